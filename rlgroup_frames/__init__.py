@@ -1,0 +1,60 @@
+"""Dataframes and audits for the rollout logs of GRPO-style training runs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._version import __version__
+
+if TYPE_CHECKING:
+    from rlgroup_frames._audit import Audit, audit
+    from rlgroup_frames._run import Run, compare, read
+    from rlgroup_frames._transforms.advantages import advantages
+    from rlgroup_frames._transforms.boundary import initial_prompts
+    from rlgroup_frames._transforms.filters import filter_groups, shape_overlong
+    from rlgroup_frames._transforms.groups import group_stats, step_stats
+    from rlgroup_frames._transforms.success import pass_at_k, prompt_stats
+    from rlgroup_frames._transforms.triplets import triplets
+
+__all__ = [
+    "Audit",
+    "RlgroupError",
+    "Run",
+    "__version__",
+    "advantages",
+    "audit",
+    "compare",
+    "filter_groups",
+    "group_stats",
+    "initial_prompts",
+    "pass_at_k",
+    "prompt_stats",
+    "read",
+    "shape_overlong",
+    "step_stats",
+    "triplets",
+]
+
+# Names load on first use, so that `rlgroup --help` does not wait for Polars.
+_MODULES = {
+    "_audit": ("Audit", "audit"),
+    "_run": ("Run", "compare", "read"),
+    "_transforms.advantages": ("advantages",),
+    "_transforms.boundary": ("initial_prompts",),
+    "_transforms.filters": ("filter_groups", "shape_overlong"),
+    "_transforms.groups": ("group_stats", "step_stats"),
+    "_transforms.success": ("pass_at_k", "prompt_stats"),
+    "_transforms.triplets": ("triplets",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

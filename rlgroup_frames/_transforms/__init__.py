@@ -1,0 +1,1 @@
+"""Pure LazyFrame functions. Each public one has a twin macro in `sql/`."""

@@ -1,0 +1,168 @@
+"""Group-relative advantages: one family of formulas, chosen by preset."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from rlgroup_frames._transforms.frames import (
+    STEP_TYPES,
+    Frame,
+    lazy,
+    optional,
+    score,
+    solo,
+)
+from rlgroup_frames._transforms.presets import Estimator, estimator_named
+
+
+def advantages(
+    rollouts: Frame, estimator: str = "verl/grpo", *, weights: Mapping[str, float] | None = None
+) -> pl.LazyFrame:
+    """The same rows, in order, plus `advantage`, computed in float64.
+
+    A batch is one run, split and step. `weights` builds the reward from columns or reward
+    components; the GDPO presets normalise each apart. Presets that whiten over tokens read
+    `response_tokens` and count 1 where it is unknown. `advantage` is null where a missing or
+    non-finite reward would make the trainer's own value NaN.
+
+    >>> rollouts = pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, 0.0, 0.0]})
+    >>> advantages(rollouts, "verl/dr-grpo").collect()["advantage"].to_list()
+    [0.75, -0.25, -0.25, -0.25]
+    """
+    frame = lazy(rollouts, "group_id").drop("advantage", strict=False)
+    names = frame.collect_schema().names()
+    batch = [name for name in STEP_TYPES if name in names]
+    result = estimate(
+        frame.with_columns(_solo=solo()),
+        estimator_named(estimator),
+        group=[*batch, "group_id", "_solo"],
+        batch=batch,
+        weights=weights,
+    )
+    return result.select(*names, "advantage")
+
+
+def estimate(
+    frame: pl.LazyFrame,
+    rule: Estimator,
+    *,
+    group: Sequence[str],
+    batch: Sequence[str],
+    weights: Mapping[str, float] | None = None,
+) -> pl.LazyFrame:
+    """Add `advantage` and working columns, of which replay reads `_centred` and `_scale`."""
+    parts = [(score(frame, name), float(w)) for name, w in (weights or {"reward": 1.0}).items()]
+    present = [value.is_not_null() for value, _ in parts]
+    scored = pl.any_horizontal(present) if rule.missing == "skipped" else pl.all_horizontal(present)
+    if weights and not rule.per_component:
+        reward = pl.sum_horizontal(value * weight for value, weight in parts)
+        parts = [(pl.when(scored).then(reward), 1.0)]
+    (tokens,) = optional(frame, {"response_tokens": pl.Float64})
+    frame = frame.with_columns(advantage=pl.lit(0.0), _tokens=tokens.fill_null(1.0))
+    value, empty = pl.col("advantage"), pl.col("_tokens") == 0
+    for reward, weight in parts:
+        frame = _normalise(frame.with_columns(_reward=reward), rule, group, batch)
+        frame = frame.with_columns(advantage=value + weight * pl.col("_term"))
+    if rule.clip is not None:
+        frame = frame.with_columns(value.clip(-rule.clip, rule.clip))
+    zeroed = pl.when(empty & value.is_not_null()).then(0.0).otherwise(value).alias("advantage")
+    if rule.zero_empty == "before":
+        frame = frame.with_columns(zeroed)
+    if rule.whiten != "none":
+        frame = _whiten(frame.with_columns(advantage=pl.when(scored).then(value)), rule, batch)
+    if rule.zero_empty == "after":
+        frame = frame.with_columns(zeroed)
+    return frame.with_columns(value.fill_null(0.0)) if rule.missing == "skipped" else frame
+
+
+def _over(value: pl.Expr, keys: Sequence[str]) -> pl.Expr:
+    return value.over(keys) if keys else value
+
+
+def _normalise(
+    frame: pl.LazyFrame, rule: Estimator, group: Sequence[str], batch: Sequence[str]
+) -> pl.LazyFrame:
+    """Add `_term`, the normalised `_reward`."""
+    reward, n, gap = pl.col("_reward"), pl.col("_n"), pl.col("_gap")
+    frame = frame.with_columns(
+        _size=pl.len().over(group),
+        _n=reward.count().over(group).cast(pl.Float64),
+        _mean=reward.mean().over(group),
+        _std=reward.std().over(group),
+        _low=reward.min().over(group),
+        _high=reward.max().over(group),
+    )
+    equal = pl.col("_low") == pl.col("_high")
+    frame = frame.with_columns(
+        _gap=reward - pl.when(equal).then("_low").otherwise("_mean"),
+        _std=pl.when(equal).then(0.0).otherwise("_std"),
+    )
+    if rule.scale == "loo-std":
+        frame = _leave_one_out_std(frame, group)
+    centred = gap * n / (n - 1) if rule.baseline == "loo" else gap
+    scale = {
+        "none": pl.lit(1.0),
+        "std": pl.col("_std"),
+        "loo-std": pl.col("_loo_std"),
+        "batch-std": _over(reward.std(), batch),
+        "mean": pl.col("_mean"),
+    }[rule.scale]
+    alone = reward if rule.singleton == "reward" else reward * 0.0
+    frame = frame.with_columns(
+        _centred=pl.when(n == 1).then(alone).otherwise(centred),
+        _scale=pl.when(n == 1).then(1.0).otherwise(scale),
+    )
+    centred, scale = pl.col("_centred"), pl.col("_scale")
+    term = centred / (scale + rule.epsilon)
+    if rule.at_zero != "divide":
+        fallback = centred if rule.at_zero == "undivided" else centred * 0.0
+        term = pl.when(scale > 0).then(term).otherwise(fallback)
+    if rule.missing == "skipped":
+        return frame.with_columns(_term=term.fill_null(0.0))
+    return frame.with_columns(_term=pl.when(n == pl.col("_size")).then(term))
+
+
+def _leave_one_out_std(frame: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+    """Add `_loo_std` in linear time.
+
+    Taking a row's share out of the group's sum of squares cancels badly only for the row farthest
+    from the mean, so the deviation of that row's siblings is computed directly.
+    """
+    n, gap, others = pl.col("_n"), pl.col("_gap"), pl.col("_others")
+    farthest = pl.col("_farthest")
+    squares = pl.col("_std") ** 2 * (n - 1) - gap**2 * n / (n - 1)
+    return (
+        frame.with_columns(_farthest=gap.abs() == gap.abs().max().over(group))
+        .with_columns(_farthest=farthest & (farthest.sum().over(group) == 1))
+        .with_columns(_others=pl.when(~farthest).then("_reward"))
+        .with_columns(
+            _loo_std=pl.when(n <= 2)
+            .then(0.0)
+            .when(~farthest)
+            .then((squares.clip(lower_bound=0.0) / (n - 2)).sqrt())
+            .when(others.min().over(group) == others.max().over(group))
+            .then(0.0)
+            .otherwise(others.std().over(group))
+        )
+    )
+
+
+def _whiten(frame: pl.LazyFrame, rule: Estimator, batch: Sequence[str]) -> pl.LazyFrame:
+    value, weight, gap = pl.col("advantage"), pl.col("_weight"), pl.col("_gap")
+    size = _over(weight.sum(), batch)
+    squares = _over((weight * gap**2).sum(), batch)
+    sample_variance = squares / (size - 1).clip(lower_bound=1.0)
+    divisor = {
+        "tokens": (sample_variance + 1e-8).sqrt(),
+        "tokens-floor": (squares / size).clip(lower_bound=1e-8).sqrt(),
+        "rows": sample_variance.sqrt() + rule.epsilon_rows,
+    }[rule.whiten]
+    whitened = pl.when(divisor > 0).then(gap / divisor).otherwise(gap)
+    if rule.missing == "voids":
+        whitened = pl.when(_over(value.null_count(), batch) == 0).then(whitened)
+    counts = pl.lit(1.0) if rule.whiten == "rows" else pl.col("_tokens")
+    return (
+        frame.with_columns(_weight=pl.when(value.is_not_null()).then(counts))
+        .with_columns(_gap=pl.when(size > 0).then(value - _over((weight * value).sum(), batch) / size))
+        .with_columns(advantage=whitened)
+    )

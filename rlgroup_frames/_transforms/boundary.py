@@ -1,0 +1,32 @@
+"""Where the prompt of a finished conversation ends."""
+
+import polars as pl
+
+from rlgroup_frames._errors import unknown
+from rlgroup_frames._transforms.frames import Frame, lazy
+
+
+def initial_prompts(conversations: Frame, boundary: str = "length") -> pl.LazyFrame:
+    """The same rows, in order, plus `prompt_token_ids`.
+
+    `"length"` takes whole leading `messages` until they hold `prompt_length` tokens, so assistant
+    turns in the history stay. `"role"` takes every user and system message, as NeMo RL 0.6 did:
+    it merges and splits groups, and is here for comparison. The result is null where `messages`,
+    or the length that the rule needs, is null.
+    """
+    if boundary not in ("length", "role"):
+        raise unknown("boundary", boundary, ["length", "role"])
+    needed = ["messages", "prompt_length"] if boundary == "length" else ["messages"]
+    frame = lazy(conversations, *needed).drop("prompt_token_ids", strict=False)
+    messages = pl.col("messages")
+    tokens = pl.element().struct["token_ids"].cast(pl.List(pl.Int64))
+    if boundary == "role":
+        chosen = messages.list.filter(pl.element().struct["role"].is_in(["user", "system"]))
+    else:
+        sizes = tokens.list.len().cast(pl.Int64).fill_null(0)
+        starts = messages.list.eval(sizes.cum_sum() - sizes)
+        inside = (starts - pl.col("prompt_length").cast(pl.Int64)).list.eval(pl.element() < 0)
+        chosen = messages.list.head(inside.list.sum().fill_null(0))
+    ids = chosen.list.eval(tokens.explode(empty_as_null=False, keep_nulls=False))
+    known = pl.all_horizontal(pl.col(needed).is_not_null())
+    return frame.with_columns(prompt_token_ids=pl.when(known).then(ids))

@@ -1,0 +1,128 @@
+"""Reward statistics per group and per step."""
+
+import polars as pl
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    STEP_KEY,
+    STEP_TYPES,
+    Frame,
+    count,
+    is_flat,
+    lazy,
+    optional,
+    score,
+    solo,
+    total,
+)
+
+FLAT = ["all_min", "all_max", "constant"]
+SIGNALS = ["mixed", *FLAT, "singleton", "unscored"]
+
+
+def group_stats(
+    rollouts: Frame, *, metric: str = "reward", reward_range: tuple[float, float] | None = None
+) -> pl.LazyFrame:
+    """One row per group, sorted by key with nulls first.
+
+    Statistics cover finite values of `metric`, a column or a reward component. A rollout with a
+    null `group_id` is a group of its own. Without `reward_range`, each run's lowest and highest
+    reward decide whether a flat group is `all_min`, `all_max` or `constant`.
+
+    >>> rollouts = pl.DataFrame({"group_id": list("aabbcc"), "reward": [0, 1, 0.5, 0.5, 1, 1]},
+    ...                         strict=False)
+    >>> group_stats(rollouts).collect()["signal"].to_list()
+    ['mixed', 'constant', 'all_max']
+    """
+    frame = lazy(rollouts, "group_id")
+    groups = (
+        frame.select(
+            *optional(frame, STEP_TYPES), "group_id", _solo=solo(), reward=score(frame, metric)
+        )
+        .group_by(*GROUP_KEY, "_solo")
+        .agg(reward_aggregates(pl.col("reward")))
+        .sort(*GROUP_KEY, "_solo")
+        .drop("_solo")
+    )
+    return classify(groups, reward_range)
+
+
+def step_stats(
+    rollouts: Frame, *, metric: str = "reward", reward_range: tuple[float, float] | None = None
+) -> pl.LazyFrame:
+    """One row per run, split and step, sorted: reward statistics and groups by `signal`."""
+    return pool_steps(group_stats(rollouts, metric=metric, reward_range=reward_range))
+
+
+def reward_aggregates(reward: pl.Expr) -> list[pl.Expr]:
+    """The statistics that `classify` needs, from finite rewards."""
+    return [
+        pl.len().cast(pl.Int64).alias("n_rollouts"),
+        reward.count().cast(pl.Int64).alias("n_scored"),
+        reward.mean().alias("reward_mean"),
+        reward.std().alias("reward_std"),
+        reward.min().alias("reward_min"),
+        reward.max().alias("reward_max"),
+    ]
+
+
+def inferred_range() -> tuple[pl.Expr, pl.Expr]:
+    """The range that groups span. A single value spans none, so it is set against 0 and 1."""
+    low, high = pl.col("reward_min").min(), pl.col("reward_max").max()
+    single = is_flat(low, high)
+    return (
+        pl.when(single).then(low.clip(upper_bound=0.0)).otherwise(low),
+        pl.when(single).then(high.clip(lower_bound=1.0)).otherwise(high),
+    )
+
+
+def classify(groups: pl.LazyFrame, reward_range: tuple[float, float] | None) -> pl.LazyFrame:
+    """Add `signal` to aggregated groups."""
+    if reward_range is None:
+        bottom, top = (bound.over("run_id") for bound in inferred_range())
+    elif reward_range[0] < reward_range[1]:
+        bottom, top = (pl.lit(float(bound)) for bound in reward_range)
+    else:
+        raise RlgroupError(f"The reward range must go from low to high, not {reward_range}.")
+    low, high, n = pl.col("reward_min"), pl.col("reward_max"), pl.col("n_scored")
+    return groups.with_columns(
+        # Summing seven copies of 0.1 must not move their mean or give them a spread.
+        reward_mean=pl.when(low == high).then(low).otherwise("reward_mean"),
+        reward_std=pl.when((low == high) & (n > 1)).then(0.0).otherwise("reward_std"),
+        signal=pl.when(n == 0)
+        .then(pl.lit("unscored"))
+        .when(n == 1)
+        .then(pl.lit("singleton"))
+        .when(~is_flat(low, high))
+        .then(pl.lit("mixed"))
+        .when(is_flat(bottom, low))
+        .then(pl.lit("all_min"))
+        .when(is_flat(high, top))
+        .then(pl.lit("all_max"))
+        .otherwise(pl.lit("constant")),
+    )
+
+
+def pool_steps(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """Pool classified groups into steps."""
+    n, mean, signal = pl.col("n_scored"), pl.col("reward_mean"), pl.col("signal")
+    within = (n - 1) * pl.col("reward_std").fill_null(0.0) ** 2
+    between = n * (mean - pl.col("_mean")) ** 2
+    return (
+        groups.with_columns(_mean=(total(n * mean) / n.sum()).over(STEP_KEY))
+        .group_by(STEP_KEY)
+        .agg(
+            pl.len().cast(pl.Int64).alias("n_groups"),
+            pl.col("n_rollouts", "n_scored").sum(),
+            pl.col("_mean").first().alias("reward_mean"),
+            pl.when(n.sum() > 1)
+            .then(((within + between).sum() / (n.sum() - 1)).sqrt())
+            .alias("reward_std"),
+            pl.col("reward_min").min(),
+            pl.col("reward_max").max(),
+            *(count(signal == name).alias(f"n_{name}") for name in SIGNALS),
+            signal.is_in(FLAT).mean().alias("flat_share"),
+        )
+        .sort(STEP_KEY)
+    )

@@ -1,0 +1,101 @@
+"""Estimators and filter rules as data. `sql/00_presets.sql` is generated from this file."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rlgroup_frames._errors import unknown
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """advantage = whiten(clip((reward − baseline) / (scale + epsilon)))."""
+
+    # "loo" leaves the rollout itself out.
+    baseline: Literal["mean", "loo"] = "mean"
+    scale: Literal["none", "std", "loo-std", "batch-std", "mean"] = "none"
+    epsilon: float = 0.0
+    # What happens where the scale is not positive.
+    at_zero: Literal["divide", "undivided", "zero"] = "divide"
+    # A group of one gets 0, or keeps its reward.
+    singleton: Literal["zero", "reward"] = "zero"
+    # A missing reward voids its group (and a whitened batch), or is left out and gets 0.
+    missing: Literal["voids", "skipped"] = "voids"
+    clip: float | None = None
+    # Standardise over the step. "tokens" weighs by length and adds 1e-8 to the sample variance;
+    # "tokens-floor" takes the population variance, at least 1e-8; "rows" adds epsilon_rows to
+    # the sample deviation.
+    whiten: Literal["none", "tokens", "tokens-floor", "rows"] = "none"
+    epsilon_rows: float = 0.0
+    # GDPO: normalise each reward component, then take the weighted sum.
+    per_component: bool = False
+    # A rollout without response tokens reads 0 (before or after whitening).
+    zero_empty: Literal["no", "before", "after"] = "no"
+
+
+_VERL = Estimator(singleton="reward", zero_empty="after")
+_VERL_GRPO = replace(_VERL, scale="std", epsilon=1e-6)
+_NEMO_GRPO = Estimator(baseline="loo", scale="loo-std", epsilon=1e-6, at_zero="undivided")
+_TRL = Estimator(missing="skipped")
+_TRL_GRPO = replace(_TRL, scale="std", epsilon=1e-4)
+_OPENRLHF = Estimator(clip=10.0, zero_empty="before")
+
+ESTIMATORS = {
+    "verl/grpo": _VERL_GRPO,
+    "verl/dr-grpo": _VERL,
+    "verl/rloo": replace(_VERL, baseline="loo"),
+    "verl/reinforce-baseline": replace(_VERL, whiten="tokens"),
+    "verl/gdpo": replace(_VERL_GRPO, whiten="tokens", per_component=True),
+    "nemo/grpo": _NEMO_GRPO,
+    "nemo/grpo-mean": replace(_NEMO_GRPO, baseline="mean", scale="std"),
+    "nemo/dr-grpo": Estimator(),
+    "nemo/rloo": Estimator(baseline="loo"),
+    "nemo/reinforce-baseline": Estimator(whiten="tokens-floor"),
+    "nemo/gdpo": replace(_NEMO_GRPO, whiten="rows", per_component=True),
+    "trl/grpo": _TRL_GRPO,
+    "trl/grpo-batch": replace(_TRL_GRPO, scale="batch-std"),
+    "trl/dr-grpo": _TRL,
+    "trl/rloo": replace(_TRL, baseline="loo"),
+    "trl/gdpo": replace(_TRL_GRPO, whiten="rows", epsilon_rows=1e-4, per_component=True),
+    "slime/grpo": Estimator(scale="std", epsilon=1e-6),
+    "skyrl/grpo": _VERL_GRPO,
+    "skyrl/rloo": replace(_VERL, baseline="loo", singleton="zero"),
+    "skyrl/maxrl": replace(_VERL, scale="mean", epsilon=1e-6),
+    "openrlhf/grpo": replace(_OPENRLHF, scale="std", epsilon=1e-9),
+    "openrlhf/dr-grpo": _OPENRLHF,
+    "openrlhf/rloo": replace(_OPENRLHF, baseline="loo"),
+    "openrlhf/reinforce-baseline": replace(_OPENRLHF, whiten="tokens-floor"),
+    "prime-rl/grpo": Estimator(),
+    "prime-rl/maxrl": Estimator(scale="mean", at_zero="zero"),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which groups a dynamic-sampling filter keeps."""
+
+    # "varies": not flat. "loo-varies": per rollout, the others are not flat. "population-std",
+    # "sample-std" and "spread" exceed the threshold. "mean": strictly inside the bounds.
+    test: Literal["varies", "loo-varies", "population-std", "sample-std", "spread", "mean"]
+    keeps_singleton: bool = False
+    keeps_missing: bool = False
+    keeps_interior: bool = False
+
+
+RULES = {
+    "dapo": Rule("varies", keeps_singleton=True),
+    "std-threshold": Rule("population-std", keeps_singleton=True),
+    "keep-interior": Rule("varies", keeps_singleton=True, keeps_interior=True),
+    "verl-v1": Rule("varies", keeps_singleton=True, keeps_missing=True),
+    "nemo": Rule("loo-varies"),
+    "nemo-mean": Rule("varies"),
+    "slime": Rule("sample-std"),
+    "openrlhf": Rule("mean"),
+    "skyrl": Rule("varies"),
+    "skyrl-zero-variance": Rule("spread", keeps_singleton=True),
+}
+
+
+def estimator_named(name: str) -> Estimator:
+    if name not in ESTIMATORS:
+        raise unknown("estimator", name, ESTIMATORS)
+    return ESTIMATORS[name]

@@ -1,0 +1,74 @@
+"""Agent Lightning's dedup of model calls, with a null-safe key."""
+
+import polars as pl
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._transforms.frames import Frame, lazy, optional
+
+ATTEMPT_KEY = ["run_id", "rollout_id", "attempt_id"]
+
+_SPACE = r"[ \t\r\n]*"
+_INTEGER = rf"{_SPACE}-?(0|[1-9][0-9]*){_SPACE}"
+_INTEGER_LIST = rf"^{_SPACE}\[{_INTEGER}(,{_INTEGER})*\]{_SPACE}$"
+_EMPTY = rf'^{_SPACE}(\[{_SPACE}\]|\{{{_SPACE}\}}|null|false|0|"")?{_SPACE}$'
+
+
+def triplets(requests: Frame) -> pl.LazyFrame:
+    """One row per call that survives dedup, sorted by run, rollout, attempt and `seq`.
+
+    Within an attempt the last call wins per prompt, taken from `prompt_token_ids` (a list or JSON
+    text) or a stored `prompt_key`. Only a non-empty list of integers is a key; every other call
+    stays. `trainable` is false where `status`, `http_status`, `response_tokens` or
+    `response_token_ids` shows a failed or empty call.
+
+    >>> calls = pl.DataFrame({"rollout_id": "r", "attempt_id": "0", "seq": [0, 1, 2, 3],
+    ...                       "prompt_token_ids": [[], None, [7], [7]]})
+    >>> triplets(calls).collect()["seq"].to_list()
+    [0, 1, 3]
+    """
+    frame = lazy(requests, "rollout_id", "attempt_id", "seq")
+    schema = frame.collect_schema()
+    if "prompt_key" not in schema and "prompt_token_ids" not in schema:
+        raise RlgroupError("The frame needs a prompt_token_ids or a prompt_key column.")
+    run, stored = optional(frame, {"run_id": pl.String, "prompt_key": pl.String})
+    attempt = ["_run", "rollout_id", "attempt_id"]
+    return (
+        frame.drop("trainable", strict=False)
+        .with_columns(_run=run, _key=pl.coalesce(_raw_key(schema.get("prompt_token_ids")), stored))
+        .sort(*attempt, "seq", maintain_order=True)
+        .filter(
+            pl.col("_key").is_null()
+            | pl.col("rollout_id").is_null()
+            | pl.struct(*attempt, "_key").is_last_distinct()
+        )
+        .drop("_run", "_key")
+        .with_columns(trainable=is_trainable(frame))
+    )
+
+
+def is_trainable(requests: pl.LazyFrame) -> pl.Expr:
+    """Whether a call succeeded and produced tokens, as far as the frame tells."""
+    status, http_status, tokens = optional(
+        requests, {"status": pl.String, "http_status": pl.Int64, "response_tokens": pl.Int64}
+    )
+    usable = status.ne_missing("error") & (http_status.fill_null(0) < 400) & tokens.ne_missing(0)
+    dtype = requests.collect_schema().get("response_token_ids")
+    ids = pl.col("response_token_ids")
+    if dtype is None:
+        return usable
+    if isinstance(dtype, pl.List):
+        return usable & (ids.list.len() > 0).fill_null(False)
+    if dtype == pl.String:
+        return usable & ~ids.str.contains(_EMPTY).fill_null(True)
+    return usable & ids.is_not_null()
+
+
+def _raw_key(dtype: pl.DataType | None) -> pl.Expr:
+    ids = pl.col("prompt_token_ids")
+    if dtype == pl.String:
+        text = ids.str.replace_all(r"[ \t\r\n]", "").str.replace_all("-0", "0", literal=True)
+        return pl.when(ids.str.contains(_INTEGER_LIST)).then(text)
+    if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_integer():
+        tokens = ids.cast(pl.List(dtype.inner)).cast(pl.List(pl.String))
+        return pl.when(tokens.list.len() > 0).then(tokens.list.join(",", ignore_nulls=False))
+    return pl.lit(None, pl.String)

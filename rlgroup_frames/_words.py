@@ -1,0 +1,47 @@
+"""Small helpers for writing sentences about data."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters and direction overrides, with which log text could drive a terminal.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def counted(n: int, noun: str) -> str:
+    """A count and its noun.
+
+    >>> counted(1, "group"), counted(1200, "group")
+    ('1 group', '1,200 groups')
+    """
+    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def listed(items: Iterable[object], most: int = 4) -> str:
+    """The first few items, and how many more there are."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def clipped(text: str, most: int) -> str:
+    """Text cut to a length. The middle goes, since answers tend to stand at the end."""
+    if len(text) <= most:
+        return text
+    tail = most // 3
+    return f"{text[: most - tail - 3]} … {text[-tail:]}"
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shown(value: object) -> str:
+    """One table cell."""
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+    if isinstance(value, list):
+        return listed(map(shown, value), 8)
+    return printable(str(value))

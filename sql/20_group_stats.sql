@@ -1,0 +1,52 @@
+-- One row per group. Statistics cover finite rewards; a null group_id is a group of its own.
+create or replace macro group_stats(source, metric := 'reward', reward_range := null) as table
+with _groups as (
+    select
+        run_id, split, step, group_id, _solo,
+        count(*) as n_rollouts,
+        count(_value) as n_scored,
+        avg(_value) as _mean,
+        stddev_samp(_value) as _std,
+        min(_value) as reward_min,
+        max(_value) as reward_max
+    from _scored(source, metric)
+    group by all
+),
+
+_spans as (
+    select *, min(reward_min) over _run as _lowest, max(reward_max) over _run as _highest
+    from _groups
+    window _run as (partition by run_id)
+),
+
+-- A run with a single reward value spans no range, so that value is set against 0 and 1.
+_ranges as (
+    select
+        *,
+        coalesce(
+            (reward_range::double[])[1], if(_is_flat(_lowest, _highest), least(_lowest, 0), _lowest)
+        ) as _bottom,
+        coalesce(
+            (reward_range::double[])[2],
+            if(_is_flat(_lowest, _highest), greatest(_highest, 1), _highest)
+        ) as _top
+    from _spans
+)
+
+select
+    run_id, split, step, group_id, n_rollouts, n_scored,
+    -- Summing seven copies of 0.1 must not move their mean or give them a spread.
+    if(reward_min = reward_max, reward_min, _mean) as reward_mean,
+    if(reward_min = reward_max and n_scored > 1, 0, _std) as reward_std,
+    reward_min, reward_max,
+    case
+        when _bottom >= _top then error('The reward range must go from low to high.')
+        when n_scored = 0 then 'unscored'
+        when n_scored = 1 then 'singleton'
+        when not _is_flat(reward_min, reward_max) then 'mixed'
+        when _is_flat(_bottom, reward_min) then 'all_min'
+        when _is_flat(reward_max, _top) then 'all_max'
+        else 'constant'
+    end as signal
+from _ranges
+order by run_id nulls first, split nulls first, step nulls first, group_id nulls first, _solo;

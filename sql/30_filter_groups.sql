@@ -1,0 +1,56 @@
+-- The same groups plus kept, reason, n_kept (rollouts) and critic_gap. Under GRPO a group's
+-- returns average 0, so a critic misses a kept group's expected reward by that reward.
+create or replace macro filter_groups(
+    source, rule := 'dapo', threshold := 1e-6, reward_range := [0, 1]
+) as table
+with _input as materialized (from _numbered(source)),
+
+_tested as (
+    select
+        *,
+        _is_flat(reward_min, reward_max) as _flat,
+        reward_mean > (reward_range::double[])[1]
+            and reward_mean < (reward_range::double[])[2] as _inside,
+        case _preset.test
+            when 'varies' then not _flat
+            when 'loo-varies' then not _flat and n_scored > 2
+            when 'population-std'
+                then reward_std * sqrt(greatest(n_scored - 1, 0) / n_scored) > threshold::double
+            when 'sample-std' then reward_std > threshold::double
+            when 'spread' then reward_max - reward_min > threshold::double
+        end as _passes,
+        _preset.test = 'loo-varies' and (
+            _is_flat(reward_min, (n_scored * reward_mean - reward_max) / (n_scored - 1))
+            or _is_flat((n_scored * reward_mean - reward_min) / (n_scored - 1), reward_max)
+        ) as _lone_outlier
+    from _input, (select _rule_named(rule) as _preset)
+),
+
+_judged as (
+    select
+        _row,
+        coalesce(_lone_outlier, false) as _lone,
+        case
+            when n_scored < n_rollouts then ('missing_reward', _preset.keeps_missing)
+            when _preset.test = 'mean' and _inside then ('mean_in_range', true)
+            when _preset.test = 'mean' then ('mean_out_of_range', false)
+            when n_rollouts = 1 then ('singleton', _preset.keeps_singleton)
+            when _passes then ('varies', true)
+            when _inside and _preset.keeps_interior then ('constant_interior', true)
+            when _flat then ('flat', false)
+            when _preset.test = 'loo-varies' then ('pair', false)
+            else ('below_threshold', false)
+        end::struct(reason varchar, kept boolean) as _verdict
+    from _tested
+)
+
+select
+    columns(lambda c: c not in (
+        '_row', '_lone', '_verdict', 'kept', 'reason', 'n_kept', 'critic_gap'
+    )),
+    _verdict.kept as kept,
+    _verdict.reason as reason,
+    if(_verdict.kept, n_rollouts - _lone::int, 0)::bigint as n_kept,
+    case when _verdict.kept then reward_mean end as critic_gap
+from _input join _judged using (_row)
+order by _input._row;

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from engines import in_duckdb, in_polars
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=[in_polars, in_duckdb], ids=["polars", "duckdb"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def corpus():
+    if not os.environ.get("RLGROUP_CORPUS"):
+        pytest.skip("RLGROUP_CORPUS does not name a folder of third-party logs")
+    return Path(os.environ["RLGROUP_CORPUS"])

@@ -1,0 +1,95 @@
+"""Settings, and the TOML files that they come from."""
+
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._transforms.presets import estimator_named
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: list[Severity] = ["error", "warning", "info"]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that decides an audit's result. `docs/scheduling.md` describes each field."""
+
+    # Parsing.
+    format: str | None = None
+    columns: dict[str, str] = {}
+    no_text: bool = False
+    # Interpretation.
+    group_by: str = "auto"
+    reward_range: tuple[float, float] | None = None
+    reward_weights: dict[str, float] = {}
+    estimator: str | None = None
+    metric: str | None = None
+    success_threshold: float = 1.0
+    # Judgement.
+    select: list[str] = []
+    ignore: list[str] = []
+    severity: dict[str, Severity] = {}
+    thresholds: dict[str, float] = {}
+    sql_checks: list[str] = []
+    fail_on: Literal["error", "warning", "info", "never"] = "error"
+    only_new: bool = False
+
+    def updated(self, changes: Mapping[str, Any]) -> "Settings":
+        """These settings with some replaced. None leaves a setting as it is."""
+        given = {key.replace("-", "_"): value for key, value in changes.items()}
+        for key in given:
+            if key not in self.__struct_fields__:
+                raise unknown("setting", key, self.__struct_fields__)
+        given = {key: value for key, value in given.items() if value is not None}
+        try:
+            settings = msgspec.convert(msgspec.structs.asdict(self) | given, Settings)
+        except msgspec.ValidationError as error:
+            raise RlgroupError(f"Invalid setting: {str(error).replace('$.', '')}.") from None
+        settings._validate()
+        return settings
+
+    def _validate(self) -> None:
+        numbers = [*self.reward_weights.values(), *(self.reward_range or ())]
+        if not all(map(math.isfinite, [*numbers, self.success_threshold])):
+            raise RlgroupError("Reward weights, range and success threshold must be finite.")
+        if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
+            low, high = self.reward_range
+            raise RlgroupError(f"The reward range must go from low to high, not {low} to {high}.")
+        if self.estimator:
+            estimator_named(self.estimator)
+        kind, _, size = self.group_by.partition(":")
+        if kind in ("position", "cycle") and not re.fullmatch(r"[1-9][0-9]{0,8}", size):
+            raise RlgroupError(f"Grouping by {kind} needs a positive number, as in {kind}:8.")
+
+
+def configured(path: Path | None = None) -> dict[str, Any]:
+    """The settings in a file, or else in the nearest `rlgroup.toml` or `[tool.rlgroup]`."""
+    if path is not None:
+        return _load(path) or {}
+    for folder in [Path.cwd(), *Path.cwd().parents]:
+        for candidate in (folder / "rlgroup.toml", folder / "pyproject.toml"):
+            if candidate.is_file() and (found := _load(candidate)) is not None:
+                return found
+    return {}
+
+
+def _load(path: Path) -> dict[str, Any] | None:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = document.get("tool", {}).get("rlgroup")
+        if table is None and path.name == "pyproject.toml":
+            return None
+        values = {key.replace("-", "_"): value for key, value in (table or document).items()}
+        if table == {}:
+            values = {}
+        checks = Settings().updated(values).sql_checks
+    except (OSError, ValueError, AttributeError) as error:
+        raise RlgroupError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    if checks:
+        values["sql_checks"] = [str(path.parent.absolute() / name) for name in checks]
+    return values

@@ -1,0 +1,28 @@
+"""From bytes to numbered records, whatever the container. Nothing here knows a trainer."""
+
+from collections.abc import Callable
+from typing import IO, Any
+
+from rlgroup_frames._readers.columnar import columnar_records
+from rlgroup_frames._readers.delimited import delimited_records
+from rlgroup_frames._readers.json_document import document_records
+from rlgroup_frames._readers.json_lines import Cursor, line_records
+from rlgroup_frames._readers.pickled import pickled_records
+from rlgroup_frames._readers.records import Records
+from rlgroup_frames._readers.streams import Container, decoded
+
+
+def records(
+    stream: IO[bytes], container: Container, decode: Callable[[bytes], Any], cursor: Cursor
+) -> Records:
+    """The records of a file opened in binary mode. `decode` is the fast path for JSON Lines."""
+    if container.kind in ("parquet", "arrow"):
+        return columnar_records(stream, container)
+    if container.kind == "pickle":
+        return pickled_records(stream)
+    text = decoded(stream, container)
+    if container.kind == "csv":
+        return delimited_records(text)
+    if container.kind == "json":
+        return document_records(text)
+    return line_records(text, decode, cursor)

@@ -1,0 +1,70 @@
+"""Whether a logged advantage is the expected one, allowing for how trainers compute and log."""
+
+import msgspec
+import polars as pl
+
+from rlgroup_frames._transforms.advantages import estimate
+from rlgroup_frames._transforms.presets import ESTIMATORS
+
+_EPS32 = 2.0**-23
+_RELATIVE, _ABSOLUTE = 1e-3, 1e-5
+
+
+class Fit(msgspec.Struct, frozen=True):
+    estimator: str
+    # The trainer's reward over ours, where inferred weights were scaled.
+    scale: float = 1.0
+    # For estimators that normalise each component apart.
+    weights: dict[str, float] | None = None
+    # Half the last digit, where the log rounds its advantages.
+    rounding: float = 0.0
+    bfloat16: bool = False
+
+
+def prepared(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `_at_limit`: whether a value is its step's extreme and as round as a clipping bound."""
+    logged = pl.col("logged_advantage")
+    extreme = (logged == logged.max().over("_b")) | (logged == logged.min().over("_b"))
+    is_round = ((logged * 10 - (logged * 10).round()).abs() < 1e-5) & (logged.abs() >= 1)
+    return rows.with_columns(_at_limit=(extreme & is_round).fill_null(False))
+
+
+def judged(rows: pl.LazyFrame, fit: Fit, group: str = "_g") -> pl.LazyFrame:
+    """Add `advantage`, `_error` and `_fits`. The last two are null where either side is missing."""
+    rule = ESTIMATORS[fit.estimator]
+    frame = estimate(
+        rows.with_columns(reward=pl.col("reward") * fit.scale),
+        rule,
+        group=[group],
+        batch=["_b"],
+        weights=fit.weights if rule.per_component else None,
+    )
+    logged, expected = pl.col("logged_advantage"), pl.col("advantage")
+    scale, centred = pl.col("_scale").abs(), pl.col("_centred").abs()
+    size = pl.max_horizontal(pl.col("_low").abs(), pl.col("_high").abs())
+    # Sums of values such as 0, 0.5 and 1 are exact in float32; 0.35 is not.
+    exact = (pl.col("_low") == pl.col("_high")) & (pl.col("_low") * 1024 % 1 == 0)
+    noise = pl.when(exact).then(0.0).otherwise(4 * _EPS32 * size)
+    tolerance = (
+        _ABSOLUTE
+        + fit.rounding
+        + (2.0**-7 if fit.bfloat16 else _RELATIVE) * expected.abs().max().over(group)
+        + noise * (1 + expected.abs()) / (scale + rule.epsilon).clip(lower_bound=1e-12)
+    )
+    error = (logged - expected).abs()
+    clipped = pl.col("_at_limit") & (expected / logged > 1)
+    fits = (error <= tolerance) | clipped
+    if rule.at_zero == "undivided":
+        # NeMo RL takes the variance as E[r²] − E[r]² in float32, which loses small ones.
+        dyadic = (pl.col("_low") * 64 % 1 == 0) & (pl.col("_high") * 64 % 1 == 0)
+        lost = pl.when(dyadic & (scale == 0)).then(0.0).otherwise(8 * _EPS32 * size**2)
+        least = (scale**2 - lost).clip(lower_bound=0.0).sqrt() + rule.epsilon
+        most = (scale**2 + lost).sqrt() + rule.epsilon
+        plausible = logged.abs().is_between(centred / most, centred / least) | pl.col("_at_limit")
+        undivided = (scale**2 <= lost) & ((logged.abs() - centred).abs() <= _RELATIVE * centred)
+        plausible &= logged.abs() <= centred / least
+        fits |= (lost > 0) & (logged * expected > 0) & (plausible | undivided)
+    known = logged.is_finite() & expected.is_not_null()
+    return frame.with_columns(
+        _error=pl.when(known & ~clipped).then(error), _fits=pl.when(known).then(fits)
+    )

@@ -1,0 +1,173 @@
+"""The body of an Agent Lightning `model_request` event, read as its triplet view reads it."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from xxhash import xxh3_128_hexdigest
+
+from rlgroup_frames._sources.base import Event
+from rlgroup_frames._sources.messages import text
+from rlgroup_frames._sources.tokens import canonical
+from rlgroup_frames._sources.values import at, count_or_none, finish_reason
+
+_ABSENT = Raw(b"null")
+
+
+class Choice(msgspec.Struct, gc=False):
+    prompt_token_ids: Raw = _ABSENT
+    token_ids: Raw = _ABSENT
+    finish_reason: Any = None
+    message: Any = None
+    delta: Any = None
+    text: Any = None
+
+
+class Response(msgspec.Struct, gc=False):
+    prompt_token_ids: Raw = _ABSENT
+    choices: list[Choice] | None = None
+    usage: Any = None
+
+
+class Request(msgspec.Struct, gc=False):
+    messages: Raw = _ABSENT
+    prompt: Raw = _ABSENT
+
+
+class Data(msgspec.Struct, gc=False):
+    request: Request | None = None
+    response: Response | list[Response] | None = None
+    # The triplet view puts these here.
+    prompt_token_ids: Raw = _ABSENT
+    response_token_ids: Raw = _ABSENT
+    server: Any = msgspec.UNSET
+    status: Any = None
+    http_status: Any = None
+    finish_reason: Any = None
+    value: Any = None
+
+
+class Tokens(NamedTuple):
+    """A usable call's key, its canonical token IDs and where in the file it starts."""
+
+    key: str
+    prompt: bytes
+    response: bytes
+    start: int
+
+
+def mended(data: Any) -> Data:
+    """Data from a plain dictionary. A malformed envelope is marked by a null `server`."""
+    if not isinstance(data, dict):
+        return Data(server=None)
+    data = dict(data)
+    response = data.get("response")
+    chunks = response if isinstance(response, list) else [response] * isinstance(response, dict)
+    sound = []
+    for chunk in chunks:
+        choices = at(chunk, "choices") or []
+        first = choices[:1] if isinstance(choices, list) else [None]
+        if not isinstance(chunk, dict) or not all(isinstance(choice, dict) for choice in first):
+            data["server"] = None
+        else:
+            sound.append(chunk | {"choices": first})
+    data["response"] = sound if isinstance(response, list) else next(iter(sound), None)
+    if not isinstance(data.get("request"), dict):
+        data["request"] = None
+    result = msgspec.json.decode(msgspec.json.encode(data, enc_hook=str), type=Data)
+    result.value = data.get("value")  # JSON has no NaN
+    return result
+
+
+def read_call(event: Event, data: Data, start: int) -> Tokens | None:
+    """Fill in a call's event. Returns its tokens if it would be trained on."""
+    asked, answered, usage = _response(event, data)
+    prompt, response = canonical(asked), canonical(answered)
+    event.http_status = count_or_none(data.http_status) if type(data.http_status) is int else None
+    failed = data.status == "error" or (event.http_status or 0) >= 400
+    event.status = "error" if failed else "ok" if data.status or event.http_status else None
+    event.finish_reason = finish_reason(data.finish_reason) or event.finish_reason
+    event.policy_version = count_or_none(at(data.server, "version"))
+    event.reported_tokens = count_or_none(at(usage, "completion_tokens"))
+    event.response_tokens = response.count(b",") + 1 if response else _size(answered)
+    if event.response is None and response:
+        event.response_key = xxh3_128_hexdigest(response)
+    if data.server is not msgspec.UNSET and not isinstance(data.server, dict):
+        event.key_problem = "malformed envelope"
+    elif prompt is None:
+        event.key_problem, event.faulty_key = _problem(_value(asked))
+    else:
+        event.prompt_key = xxh3_128_hexdigest(prompt)
+        event.prompt_tokens = prompt.count(b",") + 1
+        first = prompt[1:48].rstrip(b"]").split(b",", 2)
+        event.double_start = first[0] == first[1] if len(first) > 1 else None
+        if response and not failed:
+            return Tokens(event.prompt_key, prompt, response, start)
+    return None
+
+
+def prompt_text(data: Data) -> str | None:
+    request = data.request or Request()
+    return text(_value(bytes(request.messages)) or _value(bytes(request.prompt)), "user")
+
+
+def first_difference(previous: Tokens, prompt: bytes) -> int | None:
+    """The first token at which a prompt departs from the previous prompt plus its response."""
+    history = previous.prompt[:-1] + b"," + previous.response[1:-1]
+    if prompt.startswith(history) and prompt[len(history)] in b",]":
+        return None
+    expected, found = history[1:].split(b","), prompt[1:-1].split(b",")
+    pairs = enumerate(zip(expected, found, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), len(found))
+
+
+def _response(event: Event, data: Data) -> tuple[bytes, bytes, Any]:
+    """The raw prompt IDs, response IDs and usage. Sets the text and the finish reason."""
+    body = data.response
+    if body is None:
+        return bytes(data.prompt_token_ids), bytes(data.response_token_ids), None
+    if isinstance(body, Response):
+        choice = body.choices[0] if body.choices else Choice()
+        asked = bytes(body.prompt_token_ids)
+        event.response = text(choice.message or choice.text, "assistant")
+        event.finish_reason = finish_reason(choice.finish_reason)
+        asked = asked if _truthy(asked) else bytes(choice.prompt_token_ids)
+        return asked, bytes(choice.token_ids), body.usage
+    asked = next(filter(_truthy, (bytes(chunk.prompt_token_ids) for chunk in body)), b"null")
+    choices = [chunk.choices[0] for chunk in body if chunk.choices]
+    parts = [_value(bytes(choice.token_ids)) or [] for choice in choices]
+    if not all(isinstance(part, list | str | dict) for part in parts):
+        data.server, parts = None, []
+    words = [at(choice.delta, "content") or choice.text for choice in choices]
+    event.response = "".join(word for word in words if isinstance(word, str)) or None
+    event.finish_reason = next(filter(None, (finish_reason(c.finish_reason) for c in choices)), None)
+    answered = msgspec.json.encode([token for part in parts for token in part])
+    return asked, answered, body[-1].usage if body else None
+
+
+def _value(raw: bytes) -> Any:
+    try:
+        return msgspec.json.decode(raw)
+    except msgspec.DecodeError:  # a float out of range, or a lone surrogate
+        return "unreadable"
+
+
+def _truthy(raw: bytes) -> bool:
+    return (len(raw) > 64 and b"," in raw) or bool(_value(raw))
+
+
+def _size(raw: bytes) -> int:
+    """The trainer tests malformed response IDs only for truth."""
+    value = _value(raw)
+    return len(value) if isinstance(value, list) else int(bool(value))
+
+
+def _problem(ids: Any) -> tuple[str, str | None]:
+    """What is wrong with invalid IDs, and the key that Agent Lightning 1.0.1 gave them."""
+    if not isinstance(ids, list) or not ids:
+        return "missing" if ids is None else "empty" if ids == [] else "not a list", "[]"
+    if any(isinstance(item, list | dict) for item in ids):
+        return "nested", None
+    # Python holds 1, 1.0 and True equal.
+    equal = [int(x) if isinstance(x, int | float) and x % 1 == 0 else x for x in ids]
+    return "not integers", xxh3_128_hexdigest(msgspec.json.encode(equal))

@@ -1,0 +1,82 @@
+"""What a file's path says about its run, split and step."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+_STEP = re.compile(r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration)[_\-=]?(\d{1,12})", re.I)
+_STEP_FOLDER = r"(global_?)?(step|iter|iteration|rank|shard|worker)[_\-=]?\d+"
+_SPLIT_FOLDER = (
+    r"(?P<split>train|training|val|valid|validation|eval|rollout)s?"
+    r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"
+)
+_SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
+_PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)$"
+_NAMED_RUN = r"(run|exp|experiment|seed|model|trial|lr|v)[_\-]?(\d[\d.e\-]*|(?<=[_\-])[a-z](?![a-z]))"
+
+
+class Place(NamedTuple):
+    root: Path
+    split: str | None
+    step: int | None
+
+
+class RunKey(NamedTuple):
+    root: str
+    format: str
+    family: str
+
+
+def place(path: Path, folders: str | None) -> Place:
+    """The run's folder is the nearest one that is not named after a step, a split or the format."""
+    words = re.findall(_SPLIT_WORD, path.stem.lower())
+    root, steps = path.parent, _STEP.findall(path.name)
+    while root.name:
+        if split := re.fullmatch(_SPLIT_FOLDER, root.name, re.IGNORECASE):
+            words += [split["split"].lower()] * (split["split"].lower() != "rollout")
+        elif not re.fullmatch(f"{_STEP_FOLDER}|{folders or _STEP_FOLDER}", root.name):
+            break
+        root, steps = root.parent, steps + _STEP.findall(root.name)
+    named = ("train" if words[0].startswith("train") else "validation") if words else None
+    return Place(root, named, int(steps[0]) if steps else None)
+
+
+def unpacked(name: str) -> str:
+    """A file's name without its compression suffix."""
+    return re.sub(_PACKED, "", name, flags=re.IGNORECASE)
+
+
+def family(name: str) -> str:
+    """What the table files of one run have in common: their name without counters and splits.
+
+    >>> family("part-0001.jsonl.gz"), family("val_step_20.jsonl"), family("seed1_step_2.csv")
+    ('part.jsonl', '.jsonl', 'seed1.csv')
+    """
+    path = PurePath(re.sub(r"\.\d+$", "", unpacked(name).lower()))
+    kept = [match[0].rstrip("-.") for match in re.finditer(f"(?<![a-z]){_NAMED_RUN}", path.stem)]
+    rest = re.sub(f"(?<![a-z]){_NAMED_RUN}|{_SPLIT_WORD}", " ", path.stem)
+    counters = ("step", "global", "iter", "iteration", "of")
+    words = [word for word in re.findall(r"[^\W\d_]{2,}", rest) if word not in counters]
+    return "_".join(words + kept) + path.suffix
+
+
+def run_names(keys: Iterable[RunKey]) -> dict[RunKey, str]:
+    """The shortest end of each run's path that tells it from the others."""
+    runs = set(keys)
+    neighbours = Counter(run.root for run in runs)
+    paths = {}
+    for run in runs:
+        parts = list(PurePath(run.root).parts[1:]) or ["run"]
+        if neighbours[run.root] > 1:
+            stem = run.family.rpartition(".")[0]
+            twins = sum(o.root == run.root and o.family.rpartition(".")[0] == stem for o in runs)
+            parts.append(run.format if not run.family else stem if stem and twins == 1 else run.family)
+        paths[run] = parts
+    ends = Counter(tuple(parts[n:]) for parts in paths.values() for n in range(len(parts)))
+    names = {}
+    for run, parts in paths.items():
+        n = next((n for n in reversed(range(len(parts))) if ends[tuple(parts[n:])] == 1), 0)
+        names[run] = "/".join(parts[n:])
+    return names

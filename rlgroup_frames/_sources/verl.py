@@ -1,0 +1,69 @@
+"""verl's `rollout_data_dir` and `validation_data_dir`, from the legacy and the V1 trainer."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rlgroup_frames._readers.records import Skip
+from rlgroup_frames._sources.base import Layout, Record, Row, Source
+from rlgroup_frames._sources.messages import text
+from rlgroup_frames._sources.values import (
+    BadRecord,
+    finish_reason,
+    identifier,
+    integer,
+    plain,
+    take_components,
+)
+
+_UID = re.compile(r"((.+)_\d+)_(\d{1,9})")
+
+
+class Verl(Source):
+    name = "verl"
+    estimator = "verl/grpo"
+
+    @classmethod
+    def matches(cls, record: Record, path: Path) -> bool:
+        ours = record.keys() & {"group_id", "advantage", "logged_advantage"}
+        return record.keys() >= {"input", "output", "score", "step"} and not ours
+
+    @classmethod
+    def lay_out(cls, layout: Layout, sample: Sequence[Record], path: Path) -> Layout:
+        validation = all("reward" in record for record in sample)
+        return replace(layout, split=layout.split or ("validation" if validation else "train"))
+
+    def parse(self, record: Record) -> Sequence[Row] | Skip:
+        if "input" not in record or "output" not in record:
+            raise BadRecord("not a verl row: it lacks input or output")
+        pop = record.pop
+        # In validation a scorer's own `score` can replace that column, but never `reward`.
+        field = "reward" if self.layout.split == "validation" and "reward" in record else "score"
+        row = Row(
+            step=integer(pop("step", None), "step"),
+            prompt=text(pop("input"), "user"),
+            response=text(pop("output"), "assistant"),
+            reward=self.reward(pop(field, None), field),
+            reference=plain(pop("gts", None)),
+        )
+        if not record:
+            return [row]
+        if uid := identifier(pop("uid", None)):
+            if uid.startswith("pad") and not row.prompt and not row.response:
+                return Skip("padding row")
+            if parts := _UID.fullmatch(uid):
+                row.rollout_id, row.logged_group_id, row.turn = parts[1], parts[2], int(parts[3])
+            else:
+                row.logged_group_id = uid
+        prediction = record.get("pred")
+        if isinstance(prediction, str) and prediction.isdecimal() and row.response is not None:
+            # Scorers drop separators from numbers, so a miss is retried on the digits alone.
+            found = prediction in row.response[-400:] or prediction in row.response
+            row.prediction_found = found or prediction in re.sub(r"\D", "", row.response)
+        row.data_source = identifier(pop("data_source", None))
+        row.finish_reason = finish_reason(pop("finish_reason", None))
+        row.components = take_components(record, all_numbers=True)
+        row.extra = record
+        return [row]

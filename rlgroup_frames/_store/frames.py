@@ -1,0 +1,41 @@
+"""Store a table that is already in memory, as if it were a log file."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._config import Settings
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._readers.json_lines import Cursor
+from rlgroup_frames._readers.records import Unreadable
+from rlgroup_frames._readers.streams import Container
+from rlgroup_frames._sources import SOURCES
+from rlgroup_frames._sources.detect import lay_out
+from rlgroup_frames._store.batch import Batch
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.manifest import Chunk, LogFile, Manifest
+from rlgroup_frames._store.parse import consume
+from rlgroup_frames._transforms.frames import lazy
+
+_NAME = "frame"
+
+
+def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
+    try:
+        frame = lazy(table).collect()
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise RlgroupError(f"The table cannot be read: {error}") from None
+    if frame.is_empty():
+        raise RlgroupError("The table has no rows.")
+    path, head = Path("/", _NAME, _NAME), enumerate(frame.iter_rows(named=True), 1)
+    try:
+        layout, root = lay_out(path, Container("arrow"), head, Cursor(), settings, named=True)
+    except Unreadable as error:
+        raise RlgroupError(f"The table cannot be read: {error}.") from None
+    chunk, batch = Chunk(0, 0, run_id=_NAME), Batch(store)
+    batch.begin(_NAME, layout, chunk)
+    source = SOURCES[layout.format](layout, Cursor(), lambda _: b"")
+    consume(enumerate(frame.iter_rows(named=True), 1), source, batch, chunk)
+    batch.flush()
+    return Manifest(settings=settings, files={_NAME: LogFile(str(root), layout, [], [chunk])})

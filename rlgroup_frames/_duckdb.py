@@ -37,7 +37,9 @@ def query(sql: str, tables: Mapping[str, list[Path] | pl.DataFrame]) -> pl.DataF
     import duckdb
 
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("set enable_progress_bar = false; set python_enable_replacements = false")
+        connection.execute(
+            "set enable_progress_bar = false; set python_enable_replacements = false"
+        )
         connection.execute(macros())
         for name, table in tables.items():
             if isinstance(table, pl.DataFrame):

@@ -58,7 +58,9 @@ def test_statistics_equal_the_oracle(name, frame):
 def test_triplets_equal_the_oracle(frame, random):
     order = random.sample(range(frame.height), frame.height)
     frame = frame.with_columns(seq=pl.Series(order, dtype=pl.Int64))
-    assert twins("triplets", frame).drop("trainable").to_dicts() == oracle.triplets(frame.to_dicts())
+    assert twins("triplets", frame).drop("trainable").to_dicts() == oracle.triplets(
+        frame.to_dicts()
+    )
 
 
 @settings(max_examples=60)

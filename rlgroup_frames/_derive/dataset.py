@@ -48,7 +48,12 @@ class Dataset:
     """Reads from `source`, and writes partitions that it lacks to `target`."""
 
     def __init__(
-        self, source: Store, target: Store, manifest: Manifest, settings: Settings, executor: Executor
+        self,
+        source: Store,
+        target: Store,
+        manifest: Manifest,
+        settings: Settings,
+        executor: Executor,
     ) -> None:
         self.source, self.manifest, self.settings = source, manifest, settings
         self.rejects = ingest.rejects(source, manifest).collect()

@@ -26,7 +26,12 @@ from rlgroup_frames._version import __version__
 from rlgroup_frames.schema import TABLES
 
 _INDEX = "index.json"
-_POINTERS = {"prompt": "_prompt_at", "response": "_at", "reference": "_about_at", "extra": "_about_at"}
+_POINTERS = {
+    "prompt": "_prompt_at",
+    "response": "_at",
+    "reference": "_about_at",
+    "extra": "_about_at",
+}
 _CALL_FACTS = ["kept", "trainable", "read", "reported_tokens", "key_problem", "faulty_key"]
 _MOST_COMPONENTS = 64
 
@@ -127,12 +132,16 @@ def _with_advantages(rows: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, pl.D
     if plan.fit:
         expected, found = replay(prepared(rows), plan.fit)
         rows = rows.with_columns(advantage=expected)
-        values = _unexplained(rows.join(found.filter(~pl.col("explained")), "_g", "semi", maintain_order="left"))
+        values = _unexplained(
+            rows.join(found.filter(~pl.col("explained")), "_g", "semi", maintain_order="left")
+        )
         # A group's number is that of its first row.
         shared = found.filter(pl.col("shared_with").list.len() > 0).select("_g", "shared_with")
         shared = shared.explode("shared_with")
         shared = shared.with_columns(shared_with=rows["group_id"].gather(shared["shared_with"]))
-        found = found.drop("shared_with").join(shared.group_by("_g").agg("shared_with"), "_g", "left")
+        found = found.drop("shared_with").join(
+            shared.group_by("_g").agg("shared_with"), "_g", "left"
+        )
         verdicts = found.join(values, "_g", "left").select(*schema)
     if not plan.fit or plan.fit.estimator != plan.estimator:
         rule = ESTIMATORS[plan.estimator]
@@ -161,7 +170,9 @@ def _with_text(
     """The tables that hold text, one part's worth at a time."""
     home = parts.part_of(pl.coalesce("_at", "_about_at", 0)).alias("_home")
     for (part,), frame in rows.with_columns(home).group_by("_home", maintain_order=True):
-        whole = len(frame) == parts.lengths[part] and frame["_at"].equals(frame["_prompt_at"], check_names=False)
+        whole = len(frame) == parts.lengths[part] and frame["_at"].equals(
+            frame["_prompt_at"], check_names=False
+        )
         if whole and not frame["_moved"].any():
             yield "rollouts", f"parts/{parts.paths[part].name}"
             continue

@@ -44,8 +44,10 @@ def _latest_copies(rows: pl.DataFrame) -> pl.DataFrame:
     twin = ["split", "rollout_id"]
     return (
         rows.filter(~masked | (masked.all().over(twin) & pl.struct(twin).is_last_distinct()))
-        .with_columns(_step=pl.when(masked & pl.col(group[1]).is_not_null()).then(whole).otherwise(step))
-        .with_columns(step="_step", _moved=pl.col("_moved") | step.ne_missing("_step"))
+        .with_columns(
+            _step=pl.when(masked & pl.col(group[1]).is_not_null()).then(whole).otherwise(step)
+        )
+        .with_columns(step="_step", _moved=pl.col("_moved") | step.ne_missing(pl.col("_step")))
         .drop("_step")
     )
 
@@ -55,8 +57,10 @@ def _from_turns(rows: pl.DataFrame) -> Episodes:
     turn = pl.col("turn")
     key = [*STEP_KEY, "logged_group_id", "task_id", "rollout_id"]
     # A row logged twice stays two rollouts, for `duplicate-rollouts` to find.
-    copy = pl.when(turn.is_null()).then(-pl.col("_at") - 1).otherwise(
-        pl.int_range(pl.len()).over(*key, "turn")
+    copy = (
+        pl.when(turn.is_null())
+        .then(-pl.col("_at") - 1)
+        .otherwise(pl.int_range(pl.len()).over(*key, "turn"))
     )
     rows = rows.with_columns(_copy=copy).with_columns(
         _r=pl.col("_at").min().over(*key, "_copy"), _n=pl.len().over(*key, "_copy")
@@ -68,7 +72,9 @@ def _from_turns(rows: pl.DataFrame) -> Episodes:
         rows.with_columns(
             *(pl.col(name).get(turn.fill_null(0).arg_min()).over("_r") for name in opening),
             *(total(pl.col(name)).over("_r") for name in _SUMMED),
-            n_turns=pl.when(pl.col("_n") > 1).then(pl.col("_n").cast(pl.Int64)).otherwise("n_turns"),
+            n_turns=pl.when(pl.col("_n") > 1)
+            .then(pl.col("_n").cast(pl.Int64))
+            .otherwise("n_turns"),
         )
         .filter(turn.eq_missing(turn.max().over("_r")))
         .drop("_copy", "_r", "_n")
@@ -115,11 +121,17 @@ def _from_events(stored: pl.DataFrame) -> Episodes:
     )
     rewards = events.filter(kind == "reward").group_by(_ATTEMPT).agg(pl.col("reward").last())
     # A rollout's place is that of its events, where it has any.
-    places = pl.concat([events, described]).unique("rollout_id", keep="first", maintain_order=True)
+    place = ["run_id", "rollout_id", "source_file", "source_line"]
     rollouts = (
-        places.select("run_id", "rollout_id", "source_file", "source_line")
+        pl.concat([events.select(place), described.select(place)])
+        .unique("rollout_id", keep="first", maintain_order=True)
         .join(about, "rollout_id", "left", maintain_order="left")
-        .join(newest.agg(_newest=pl.col("attempt_id").last()), "rollout_id", "left", maintain_order="left")
+        .join(
+            newest.agg(_newest=pl.col("attempt_id").last()),
+            "rollout_id",
+            "left",
+            maintain_order="left",
+        )
         .with_columns(attempt_id=pl.coalesce("attempt_id", "_newest"))
         .join(per_attempt, _ATTEMPT, "left", maintain_order="left")
         .join(rewards, _ATTEMPT, "left", maintain_order="left")
@@ -130,7 +142,9 @@ def _from_events(stored: pl.DataFrame) -> Episodes:
     calls = calls.with_columns(
         read=pl.struct(_ATTEMPT).is_in(rollouts.select(pl.struct(_ATTEMPT)).to_series().implode())
     ).drop("split", "step")
-    calls = calls.join(rollouts.select("rollout_id", "split", "step"), "rollout_id", "left", maintain_order="left")
+    calls = calls.join(
+        rollouts.select("rollout_id", "split", "step"), "rollout_id", "left", maintain_order="left"
+    )
     return Episodes(rollouts, calls, len(every) - len(events))
 
 
@@ -146,7 +160,9 @@ def _single_copies(events: pl.DataFrame) -> pl.DataFrame:
         return events
     same = [*_ATTEMPT, "timestamp", "kind", "prompt_key", "response_key", "reward"]
     file = pl.col("source_file")
-    return events.filter(archived | pl.col("timestamp").is_null() | (file == file.first().over(same)))
+    return events.filter(
+        archived | pl.col("timestamp").is_null() | (file == file.first().over(same))
+    )
 
 
 def _number_draws(rollouts: pl.DataFrame) -> pl.DataFrame:

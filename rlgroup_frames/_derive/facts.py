@@ -47,7 +47,9 @@ def group_facts(rows: pl.DataFrame) -> pl.DataFrame:
 
     def distinct(name: str) -> pl.Expr:
         column = pl.col(name)
-        return known(name, column.n_unique() - (column.null_count() > 0).cast(pl.UInt32)).fill_null(0)
+        return known(name, column.n_unique() - (column.null_count() > 0).cast(pl.UInt32)).fill_null(
+            0
+        )
 
     kept = ["grouped_by", "prompt_key", "task_id", "reference_key", "data_source"]
     return (
@@ -88,8 +90,18 @@ def component_facts(rows: pl.DataFrame, parts: dict[str, pl.Series], plan: Plan)
     The sums of products cover groups whose outcome varies, and are centred on each group's mean.
     """
     value, outcome = pl.col("_value"), pl.col("_outcome")
-    base = rows.select(*STEP_KEY, "data_source", "_g", "_outcome", "source_file", "source_line", r=finite(pl.col("reward")))
-    contested = outcome.min().over("_g") < outcome.max().over("_g") if plan.outcome else pl.lit(False)
+    base = rows.select(
+        *STEP_KEY,
+        "data_source",
+        "_g",
+        "_outcome",
+        "source_file",
+        "source_line",
+        r=finite(pl.col("reward")),
+    )
+    contested = (
+        outcome.min().over("_g") < outcome.max().over("_g") if plan.outcome else pl.lit(False)
+    )
     base = base.with_columns(
         dr=pl.when(contested).then(pl.col("r") - pl.col("r").mean().over("_g")),
         opens=pl.col("_g").is_first_distinct(),

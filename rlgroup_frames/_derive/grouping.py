@@ -7,7 +7,6 @@ import polars as pl
 
 from rlgroup_frames._sources.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._sources.values import identifier, json_object, lookup
-from rlgroup_frames._transforms.frames import solo
 from rlgroup_frames.schema import TABLES
 
 _NAMED = {"prompt": "prompt_key", "task": "task_id", "group_id": "logged_group_id"}
@@ -19,7 +18,7 @@ def numbered(rollouts: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
     A damaged record keeps its place, so that it does not shift every later block.
     """
     step = ["split", "step"]
-    rows = rollouts.with_columns(_b=pl.int_range(pl.len(), dtype=pl.UInt32).min().over(step))
+    rows = rollouts.with_row_index("_b").with_columns(pl.col("_b").min().over(step))
     position = pl.int_range(pl.len(), dtype=pl.Int64).over("_b")
     lost = rejects.filter("damaged").select("source_file", "source_line", _lost=1)
     if lost.is_empty():
@@ -38,7 +37,7 @@ def numbered(rollouts: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
 
 
 def grouped(rows: pl.DataFrame, rule: str, field: pl.Series | None = None) -> pl.DataFrame:
-    """Set `group_id`, and add `grouped_by` and `_g`, a number for the group."""
+    """Set `group_id`, and add `grouped_by` and `_g`, the index of the group's first row."""
     kind, _, size = rule.partition(":")
     label = pl.lit(rule)
     if field is not None:
@@ -51,24 +50,30 @@ def grouped(rows: pl.DataFrame, rule: str, field: pl.Series | None = None) -> pl
         key, label = _automatic(rows)
     else:
         key = pl.col(_NAMED.get(rule, rule)).cast(pl.String)
-    rows = rows.with_columns(_key=key, grouped_by=label)
-    first = pl.int_range(pl.len(), dtype=pl.UInt32).min()
-    apart = [solo("_key")] if rows["_key"].null_count() else []
+    index, key_of = pl.col("_g"), pl.col("_key")
+    rows = rows.with_columns(_key=key, grouped_by=label, _g=pl.int_range(pl.len(), dtype=pl.UInt32))
     return rows.with_columns(
         group_id="_key",
-        _moved=pl.col("_moved") | pl.col("_key").ne_missing(pl.col("group_id")),
-        _g=first.over("_b", "_key", *apart),
+        _moved=pl.col("_moved") | key_of.ne_missing(pl.col("group_id")),
+        _g=pl.when(key_of.is_null()).then(index).otherwise(index.min().over("_b", "_key")),
     ).drop("_key")
 
 
 def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
     """Per step, the first of these that any rollout has."""
-    keys = {"logged id": "logged_group_id", "input": "_draw", "task": "task_id", "prompt": "prompt_key"}
+    keys = {
+        "logged id": "logged_group_id",
+        "input": "_draw",
+        "task": "task_id",
+        "prompt": "prompt_key",
+    }
     cases = []
     for label, name in keys.items():
         if name in rows.columns and (known := rows[name].count()):
             everywhere = known == len(rows)
-            cases.append((pl.lit(True) if everywhere else pl.col(name).count().over("_b") > 0, name, label))
+            cases.append(
+                (pl.lit(True) if everywhere else pl.col(name).count().over("_b") > 0, name, label)
+            )
     key, label_of = pl.lit(None, pl.String), pl.lit("nothing")
     for present, name, label in reversed(cases):
         key = pl.when(present).then(name).otherwise(key)
@@ -86,10 +91,17 @@ def is_field(rule: str) -> bool:
 def field_values(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
     """A logged field per rollout, from the extras, the components or the column that took it."""
     for documents in (extra, rows["components"]):
-        found = [identifier(lookup(json_object(text), name)) if text else None for text in documents]
+        found = [
+            identifier(lookup(json_object(text), name)) if text else None for text in documents
+        ]
         if any(found):
             return pl.Series(found, dtype=pl.String)
-    taken = {"id": "group_id", "uid": "group_id", "_ng_task_index": "group_id", "label": "reference"}
+    taken = {
+        "id": "group_id",
+        "uid": "group_id",
+        "_ng_task_index": "group_id",
+        "label": "reference",
+    }
     taken |= {"answer": "reference", "example_id": "group_id", "group.id": "group_id"}
     column = taken.get(name) or next((c for c in COLUMNS if candidates([name], aliases(c))), "")
     digests = {"reference": "reference_key", "response": "response_key"}

@@ -60,7 +60,9 @@ class Inventory:
 
     def select(self, steps: list[Step]) -> Partition:
         stretches = sorted({stretch for step in steps for stretch in self.stretches[step]})
-        return Partition(self.name, self.format, steps, stretches, sum(map(self.rows.__getitem__, steps)))
+        return Partition(
+            self.name, self.format, steps, stretches, sum(map(self.rows.__getitem__, steps))
+        )
 
     def partitions(self) -> Iterator[Partition]:
         """Filled in step order, so that a new step changes only the last."""

@@ -41,7 +41,9 @@ class Parts:
             pl.int_ranges("_at", pl.col("_at") + pl.col("length")), "_path", "_stored", "_run"
         ).explode("_at")
         run = pl.when(pl.col("run_id") == pl.col("_stored")).then("_run").otherwise("run_id")
-        steps = pl.DataFrame(self.partition.steps, {"split": pl.String, "step": pl.Int64}, orient="row")
+        steps = pl.DataFrame(
+            self.partition.steps, {"split": pl.String, "step": pl.Int64}, orient="row"
+        )
         return (
             stored[index["_at"]]
             .hstack(index)

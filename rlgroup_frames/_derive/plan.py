@@ -69,7 +69,9 @@ def decide(store: Store, run: Inventory, settings: Settings, rejects: pl.DataFra
     weights = settings.reward_weights if settings.reward_weights.keys() <= run.components else {}
     group_by, found = settings.group_by, None
     weights_are: Literal["declared", "inferred", "assumed"] | None = "declared" if weights else None
-    untotalled = run.format == "trl" and not any("reward" in f.layout.fields for f in run.files.values())
+    untotalled = run.format == "trl" and not any(
+        "reward" in f.layout.fields for f in run.files.values()
+    )
     if run.informative or run.format in ("trl", "nemo-rl"):
         parts = Parts(store, run.select(_sampled(run, _SAMPLE_ROWS)))
         rows = load(parts, rejects).rollouts
@@ -124,7 +126,10 @@ def _thinned(rows: pl.DataFrame, most: int) -> pl.DataFrame:
 
 def _declared(run: Inventory) -> list[str]:
     figures = run.summary.figures if run.summary else []
-    return sorted({figure.name.removeprefix("components.") for figure in figures if "." in figure.name} & run.components)
+    return sorted(
+        {figure.name.removeprefix("components.") for figure in figures if "." in figure.name}
+        & run.components
+    )
 
 
 def _inferred(rows: pl.DataFrame, run: Inventory) -> list[tuple[dict[str, float], list[float]]]:

@@ -43,7 +43,10 @@ def document_records(stream: IO[bytes]) -> Records:
 
 class _Buffer:
     def __init__(self, stream: Any) -> None:
-        self._stream, self._decoder = stream, codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._stream, self._decoder = (
+            stream,
+            codecs.getincrementaldecoder("utf-8")("surrogateescape"),
+        )
         self.data, self.at, self.line = "", 0, 1
         self.problem: str | None = None
 

@@ -199,7 +199,9 @@ class _Search:
 
     def _split(self) -> None:
         alone = self._fitting((i,) for _, members in self._open() for i in members)
-        guesses = (part for _, m in self._open() if any((i,) not in alone for i in m) for part in _parts(m))
+        guesses = (
+            part for _, m in self._open() if any((i,) not in alone for i in m) for part in _parts(m)
+        )
         parts = defaultdict(list)
         for part in [*self._fitting(_bounded(guesses)), *alone]:
             parts[self.group_of[part[0]]].append(frozenset(part))

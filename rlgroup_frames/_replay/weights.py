@@ -37,7 +37,9 @@ class Sample:
         norm = self._sum(self.advantage**2)[self.group]
         # Advantages of a flat group are float32 noise, and point nowhere.
         unit = np.where(norm > 1e-4, self.advantage / np.sqrt(np.maximum(norm, 1e-4)), 0)
-        self.residual = np.column_stack([x - unit * self._sum(x * unit)[self.group] for x in self.x.T])
+        self.residual = np.column_stack(
+            [x - unit * self._sum(x * unit)[self.group] for x in self.x.T]
+        )
         self.active = self._sum(unit**2) > 0
 
     def _sum(self, values: Any) -> Any:

@@ -140,7 +140,9 @@ def _response(event: Event, data: Data) -> tuple[bytes, bytes, Any]:
         data.server, parts = None, []
     words = [at(choice.delta, "content") or choice.text for choice in choices]
     event.response = "".join(word for word in words if isinstance(word, str)) or None
-    event.finish_reason = next(filter(None, (finish_reason(c.finish_reason) for c in choices)), None)
+    event.finish_reason = next(
+        filter(None, (finish_reason(c.finish_reason) for c in choices)), None
+    )
     answered = msgspec.json.encode([token for part in parts for token in part])
     return asked, answered, body[-1].usage if body else None
 

@@ -198,7 +198,9 @@ def _event(envelope: Envelope, history: History, start: int, rollout: str | None
     if envelope.event_type == "reward":
         event.kind = "reward"
         # The trainer takes no text or boolean as a reward.
-        event.reward = number(data.value, "the reward") if type(data.value) in (int, float) else None
+        event.reward = (
+            number(data.value, "the reward") if type(data.value) in (int, float) else None
+        )
     elif envelope.event_type == "model_request":
         event.kind = "call"
         if (name, attempt) not in history:

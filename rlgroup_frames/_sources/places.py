@@ -14,7 +14,9 @@ _SPLIT_FOLDER = (
 )
 _SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
 _PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)$"
-_NAMED_RUN = r"(run|exp|experiment|seed|model|trial|lr|v)[_\-]?(\d[\d.e\-]*|(?<=[_\-])[a-z](?![a-z]))"
+_NAMED_RUN = (
+    r"(run|exp|experiment|seed|model|trial|lr|v)[_\-]?(\d[\d.e\-]*|(?<=[_\-])[a-z](?![a-z]))"
+)
 
 
 class Place(NamedTuple):
@@ -72,7 +74,9 @@ def run_names(keys: Iterable[RunKey]) -> dict[RunKey, str]:
         if neighbours[run.root] > 1:
             stem = run.family.rpartition(".")[0]
             twins = sum(o.root == run.root and o.family.rpartition(".")[0] == stem for o in runs)
-            parts.append(run.format if not run.family else stem if stem and twins == 1 else run.family)
+            parts.append(
+                run.format if not run.family else stem if stem and twins == 1 else run.family
+            )
         paths[run] = parts
     ends = Counter(tuple(parts[n:]) for parts in paths.values() for n in range(len(parts)))
     names = {}

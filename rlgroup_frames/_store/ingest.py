@@ -101,7 +101,9 @@ def ingest(
 
 def rejects(store: Store, manifest: Manifest) -> pl.LazyFrame:
     """Every unreadable line, and every damaged file as its first line."""
-    whole = [(p, 1, why.reason, None, False) for p, why in manifest.passed_over.items() if why.damaged]
+    whole = [
+        (p, 1, why.reason, None, False) for p, why in manifest.passed_over.items() if why.damaged
+    ]
     frames = [
         pl.scan_parquet(store.part(segment.part, "rejects"), glob=False)
         .slice(*segment.tables["rejects"][:2])

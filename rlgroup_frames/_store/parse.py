@@ -105,7 +105,9 @@ def consume(found: Records, source: Source, batch: Batch, chunk: Chunk) -> None:
     chunk.last_line, chunk.skipped = line, dict(skipped)
     source.finish()
     if source.repeats:
-        seen = [(r.prompt, r.response, r.logged_advantage, r.components) for s, _ in held for r in s]
+        seen = [
+            (r.prompt, r.response, r.logged_advantage, r.components) for s, _ in held for r in s
+        ]
         chunk.batch = key(repr(seen))
     for rows, line in held:
         try:

@@ -76,4 +76,6 @@ def _after_next_break(file: io.FileIO, start: int, end: int) -> int:
 def _count_breaks(file: io.FileIO, start: int, end: int) -> int:
     # Splitting goes through memchr, which on long lines is several times faster than `count`.
     blocks = (block for _, block in _blocks(file, start, end))
-    return sum(len(io.BytesIO(block).readlines()) - (block[-1:] != b"\n") for block in blocks if block)
+    return sum(
+        len(io.BytesIO(block).readlines()) - (block[-1:] != b"\n") for block in blocks if block
+    )

@@ -163,6 +163,8 @@ def _whiten(frame: pl.LazyFrame, rule: Estimator, batch: Sequence[str]) -> pl.La
     counts = pl.lit(1.0) if rule.whiten == "rows" else pl.col("_tokens")
     return (
         frame.with_columns(_weight=pl.when(value.is_not_null()).then(counts))
-        .with_columns(_gap=pl.when(size > 0).then(value - _over((weight * value).sum(), batch) / size))
+        .with_columns(
+            _gap=pl.when(size > 0).then(value - _over((weight * value).sum(), batch) / size)
+        )
         .with_columns(advantage=whitened)
     )

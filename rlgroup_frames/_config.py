@@ -14,6 +14,8 @@ from rlgroup_frames._transforms.presets import estimator_named
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: list[Severity] = ["error", "warning", "info"]
+# The settings that decide what a store holds.
+PARSING = ["format", "columns", "no_text"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,7 +1,6 @@
 """The SQL side: the macros, views over a store, and running a query."""
 
 import glob
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,10 +13,6 @@ def macros() -> str:
     package = Path(__file__).parent
     folder = package / "sql" if (package / "sql").is_dir() else package.parent / "sql"
     return "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql")))
-
-
-def evidence_view(check: str) -> str:
-    return "evidence_" + re.sub(r"\W", "_", check)
 
 
 def init_sql(folder: Path, views: Mapping[str, str]) -> str:

@@ -31,6 +31,12 @@ def clipped(text: str, most: int) -> str:
     return f"{text[: most - tail - 3]} … {text[-tail:]}"
 
 
+def short_id(name: str) -> str:
+    """The start of a long id, which `rlgroup show` accepts."""
+    digest = len(name) >= 32 and not name.strip("0123456789abcdef-")
+    return name[:8] if digest else clipped(name, 60)
+
+
 def printable(text: str) -> str:
     """Text with its control characters spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

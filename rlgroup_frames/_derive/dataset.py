@@ -1,6 +1,7 @@
 """A store under some settings: every run's decisions, and the tables across partitions."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +44,10 @@ class RunInfo:
     def format(self) -> str:
         return self.inventory.format
 
+    @property
+    def rollouts(self) -> int:
+        return self.present["source_line"]
+
 
 class Dataset:
     """Reads from `source`, and writes partitions that it lacks to `target`."""
@@ -55,7 +60,7 @@ class Dataset:
         settings: Settings,
         executor: Executor,
     ) -> None:
-        self.source, self.manifest, self.settings = source, manifest, settings
+        self.source, self.target, self.manifest, self.settings = source, target, manifest, settings
         self.rejects = ingest.rejects(source, manifest).collect()
         found = inventories(manifest)
         if not found:
@@ -78,6 +83,7 @@ class Dataset:
             pass
         self.partitions = [job.name for _, job in jobs]
         self.files: dict[str, list[Path]] = {}
+        self._steps_in: dict[Path, list[int | None]] = {}
         for run, job in jobs:
             folder = job.finished()
             assert folder is not None
@@ -87,6 +93,9 @@ class Dataset:
             for table, names in index.files.items():
                 paths_of = [(source.inner if "/" in name else folder) / name for name in names]
                 self.files.setdefault(table, []).extend(paths_of)
+                every = [[step for _, step in job.partition.steps]] * len(names)
+                exact = table == "rollouts" and index.steps
+                self._steps_in.update(zip(paths_of, exact or every, strict=True))
         if settings.group_by != "auto" and not self.has("group_id"):
             raise RlgroupError(
                 f"No rollout has a {settings.group_by!r} to group by. --group-by takes prompt, "
@@ -97,13 +106,28 @@ class Dataset:
         """How many rollouts have a value in the column."""
         return sum(run.present[column] for run in self.runs)
 
-    def scan(self, table: str) -> pl.LazyFrame:
+    def success(self) -> str:
+        """What counts as solved, in words."""
+        metrics = {run.decisions.plan.outcome or "reward" for run in self.runs}
+        metric = metrics.pop() if len(metrics) == 1 else "each run's outcome"
+        return f"Success means {metric} ≥ {self.settings.success_threshold:g}"
+
+    def tables(self) -> dict[str, list[Path] | pl.DataFrame]:
+        """Each public table, as its files or as a frame."""
+        return {t: self.files.get(t) or self.scan(t).collect() for t in [*LARGE, *SMALL]}
+
+    def scan(self, table: str, steps: Iterable[int | None] | None = None) -> pl.LazyFrame:
+        """A table, less the files that hold none of `steps`."""
         if table in SMALL:
             frame: pl.DataFrame = self.facts if table == "groups" else getattr(self, table)
             return frame.lazy().select(*TABLES[table].columns)
         if table not in self.files:
             return pl.LazyFrame(schema=TABLES[table].schema)
-        return pl.scan_parquet(self.files[table], glob=False)
+        files = self.files[table]
+        if steps is not None:
+            wanted = set(steps)
+            files = [f for f in files if not wanted.isdisjoint(self._steps_in[f])] or files[:1]
+        return pl.scan_parquet(files, glob=False)
 
     @cached_property
     def facts(self) -> pl.DataFrame:
@@ -118,6 +142,10 @@ class Dataset:
     @cached_property
     def prompts(self) -> pl.DataFrame:
         return ledger(self.scan("exposures")).collect()
+
+    @cached_property
+    def calls(self) -> pl.DataFrame:
+        return self.scan("calls").collect()
 
     @cached_property
     def components(self) -> pl.DataFrame:

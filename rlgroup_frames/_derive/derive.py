@@ -44,6 +44,8 @@ class Index(msgspec.Struct):
     # How many rollouts have each column.
     present: dict[str, int]
     repeats: int
+    # The steps in each file of `rollouts`.
+    steps: list[list[int | None]]
 
 
 @dataclass
@@ -99,8 +101,9 @@ def derive(job: Job) -> None:
     folder = job.target.scratch()
     folder.mkdir()
     present = {n: rows[n].count() for n in TABLES["rollouts"].columns if n not in TEXT}
-    index = Index({}, present, loaded.repeats)
-    for table, content in chain(tables.items(), _with_text(rows, loaded.calls, parts, plan)):
+    index = Index({}, present, loaded.repeats, [])
+    with_text = _with_text(rows, loaded.calls, parts, plan, index.steps)
+    for table, content in chain(tables.items(), with_text):
         files = index.files.setdefault(table, [])
         files.append(content if isinstance(content, str) else f"{len(files)}.{table}")
         if not isinstance(content, str):
@@ -165,11 +168,16 @@ def _unexplained(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_text(
-    rows: pl.DataFrame, calls: pl.DataFrame | None, parts: Parts, plan: Plan
+    rows: pl.DataFrame,
+    calls: pl.DataFrame | None,
+    parts: Parts,
+    plan: Plan,
+    steps: list[list[int | None]],
 ) -> Iterator[tuple[str, pl.DataFrame | str]]:
-    """The tables that hold text, one part's worth at a time."""
+    """The tables that hold text, one part's worth at a time. Fills in `steps`."""
     home = parts.part_of(pl.coalesce("_at", "_about_at", 0)).alias("_home")
     for (part,), frame in rows.with_columns(home).group_by("_home", maintain_order=True):
+        steps.append(frame["step"].unique().sort().to_list())
         whole = len(frame) == parts.lengths[part] and frame["_at"].equals(
             frame["_prompt_at"], check_names=False
         )

@@ -40,6 +40,7 @@ def group_facts(rows: pl.DataFrame) -> pl.DataFrame:
         _unmasked=pl.when(~pl.col("masked")).then(reward),
         _logged=logged.abs(),
         _computed=pl.col("advantage").abs(),
+        _non_finite=~pl.col("reward").is_finite() | ~pl.col("logged_advantage").is_finite(),
     )
 
     def known(name: str, value: pl.Expr, dtype: Any = pl.Int64) -> pl.Expr:
@@ -76,6 +77,11 @@ def group_facts(rows: pl.DataFrame) -> pl.DataFrame:
             inverted=pl.col("_wrong").max() > pl.col("_right").min() + TOLERANCE,
             right_length=pl.col("_right_length").mean(),
             wrong_length=pl.col("_wrong_length").mean(),
+            n_solved=count(solved),
+            n_unsolved=count(~solved),
+            n_non_finite=count(pl.col("_non_finite")),
+            most_turns=pl.col("n_turns").max(),
+            advantage_mass=pl.coalesce("_logged", "_computed").sum(),
             max_logged=pl.col("_logged").max(),
             max_computed=pl.col("_computed").max(),
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -65,6 +65,12 @@ class AgentLightning(Source):
     estimator = "verl/grpo"
     folders = "events|triplets"
     crosses_steps = True
+    caveats: ClassVar = {
+        "input": "Agent Lightning's server holds no group id, so neighbours with one input are "
+        "taken as a group. The trainer hook records the real groups and steps.",
+        "nothing": "Bare events do not name their task, so each rollout stands alone. Add the "
+        "rollouts, as `rlgroup pull` and the trainer hook do.",
+    }
     decoder = msgspec.json.Decoder(Line)
 
     @classmethod

@@ -1,6 +1,6 @@
 """What a log format provides, and the rows that it produces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -103,6 +103,8 @@ class Source:
     crosses_steps: ClassVar[bool] = False
     # Whether a file may repeat the previous step's batch, which then counts once.
     repeats: ClassVar[bool] = False
+    # What the log cannot show, by what the groups had to be formed from.
+    caveats: ClassVar[Mapping[str, str]] = {}
     # The fast path for a JSON line. Lines that it refuses arrive as plain dictionaries.
     decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(dict)
 

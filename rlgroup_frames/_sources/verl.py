@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -24,6 +25,10 @@ _UID = re.compile(r"((.+)_\d+)_(\d{1,9})")
 class Verl(Source):
     name = "verl"
     estimator = "verl/grpo"
+    caveats: ClassVar = {
+        "prompt": "This verl dump has no group id, so a prompt drawn twice in a step is one group. "
+        "If the scorer returns `score`, that is logged in place of the shaped reward."
+    }
 
     @classmethod
     def matches(cls, record: Record, path: Path) -> bool:

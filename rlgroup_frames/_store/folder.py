@@ -48,6 +48,11 @@ class Store:
     def scratch(self) -> Path:
         return self.inner / "tmp" / os.urandom(12).hex()
 
+    @property
+    def seen(self) -> Path:
+        """What the last audit found, as Parquet."""
+        return self.inner / "seen.bin"
+
     def manifest(self) -> Manifest:
         return manifests.load(self.path) if manifests.is_store(self.path) else Manifest()
 

@@ -18,7 +18,7 @@ from rlgroup_frames._store.manifest import Chunk, LogFile, Manifest
 from rlgroup_frames._store.parse import consume
 from rlgroup_frames._transforms.frames import lazy
 
-_NAME = "frame"
+FRAME = "frame"
 
 
 def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
@@ -28,14 +28,14 @@ def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
         raise RlgroupError(f"The table cannot be read: {error}") from None
     if frame.is_empty():
         raise RlgroupError("The table has no rows.")
-    path, head = Path("/", _NAME, _NAME), enumerate(frame.iter_rows(named=True), 1)
+    path, head = Path("/", FRAME, FRAME), enumerate(frame.iter_rows(named=True), 1)
     try:
         layout, root = lay_out(path, Container("arrow"), head, Cursor(), settings, named=True)
     except Unreadable as error:
         raise RlgroupError(f"The table cannot be read: {error}.") from None
-    chunk, batch = Chunk(0, 0, run_id=_NAME), Batch(store)
-    batch.begin(_NAME, layout, chunk)
+    chunk, batch = Chunk(0, 0, run_id=FRAME), Batch(store)
+    batch.begin(FRAME, layout, chunk)
     source = SOURCES[layout.format](layout, Cursor(), lambda _: b"")
     consume(enumerate(frame.iter_rows(named=True), 1), source, batch, chunk)
     batch.flush()
-    return Manifest(settings=settings, files={_NAME: LogFile(str(root), layout, [], [chunk])})
+    return Manifest(settings=settings, files={FRAME: LogFile(str(root), layout, [], [chunk])})

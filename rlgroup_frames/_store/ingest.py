@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._config import Settings
+from rlgroup_frames._config import PARSING, Settings
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._parallel import Executor
 from rlgroup_frames._readers.records import Damaged, Unreadable
@@ -121,10 +121,7 @@ def _survey(
 ) -> Iterator[tuple[str, tuple[LogFile, int]]]:
     """The new and changed logs with their sizes. Other files go into `passed_over`."""
     settings = manifest.settings
-    alike = all(
-        getattr(settings, name) == getattr(old.settings, name)
-        for name in ("format", "columns", "no_text")
-    )
+    alike = all(getattr(settings, name) == getattr(old.settings, name) for name in PARSING)
     for path, named in found.items():
         name, stamp = str(path), list[int]()
         try:

@@ -16,6 +16,7 @@ STEP_KEY = ["run_id", "split", "step"]
 GROUP_KEY = [*STEP_KEY, "group_id"]
 STEP_TYPES: dict[str, Any] = {"run_id": pl.String, "split": pl.String, "step": pl.Int64}
 TOLERANCE = 1e-6
+IS_TRAINING = pl.col("split").ne_missing("validation")
 
 
 def lazy(frame: Frame, *required: str) -> pl.LazyFrame:
@@ -83,3 +84,9 @@ def total(value: pl.Expr) -> pl.Expr:
 def count(condition: pl.Expr) -> pl.Expr:
     """How many rows meet the condition."""
     return condition.sum().cast(pl.Int64)
+
+
+def training(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that are not validation, or all of them if there are no others."""
+    trained = rows.filter(IS_TRAINING)
+    return trained if len(trained) else rows

@@ -1,0 +1,3 @@
+from rlgroup_frames._cli import main
+
+main()

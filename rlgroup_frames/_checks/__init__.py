@@ -1,0 +1,16 @@
+"""A check is a query with an explanation. A new one is a function in one of these modules."""
+
+from rlgroup_frames._checks import (  # noqa: F401 (importing a module registers its checks)
+    advantages,
+    calls,
+    groups,
+    lengths,
+    log,
+    rewards,
+    scorers,
+    signal,
+    tokens,
+)
+from rlgroup_frames._checks.base import CHECKS
+
+__all__ = ["CHECKS"]

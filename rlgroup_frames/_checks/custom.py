@@ -1,0 +1,35 @@
+"""A user's own check: a SQL file whose rows are the evidence."""
+
+import re
+from pathlib import Path
+
+from rlgroup_frames._checks.base import Check, Result
+from rlgroup_frames._config import SEVERITIES
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._duckdb import query
+from rlgroup_frames._errors import RlgroupError, unknown
+
+
+def sql_check(path: Path) -> Check:
+    """The file's name is the check's. Its leading comments give its message and `severity:`."""
+    try:
+        sql = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise RlgroupError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+    heading = re.match(r"(\s*--.*\n)*", sql)
+    comments = [line.strip("- \t") for line in (heading[0] if heading else "").splitlines()]
+    levels = [line[9:].strip().lower() for line in comments if line.lower().startswith("severity:")]
+    severity = next((known for known in SEVERITIES if known == (levels or ["warning"])[0]), None)
+    if severity is None:
+        raise RlgroupError(f"{path}: {unknown('severity', levels[0], SEVERITIES)}")
+    words = " ".join(line for line in comments if not line.lower().startswith("severity:")).strip()
+    message = words or f"{path.name} returned rows."
+
+    def run(data: Dataset, _: float) -> Result:
+        try:
+            return Result(None, query(sql, data.tables()), message)
+        except RlgroupError as error:
+            raise RlgroupError(f"{path}: {error}") from None
+
+    name = re.sub(r"[\W_]+", "-", path.stem.lower())
+    return Check(name, severity, "rows", run, message, action=f"See {path.name}.")

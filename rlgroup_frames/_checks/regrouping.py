@@ -1,0 +1,57 @@
+"""Cross-check id, task, prompt and position, to name the grouping that a log supports."""
+
+import polars as pl
+
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._transforms.frames import STEP_KEY
+
+_WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
+_MOST_STEPS = 8
+
+
+def better_grouping(data: Dataset, suspects: pl.DataFrame) -> str | None:
+    """A `--group-by` value that gives even groups of one task in the suspects' steps."""
+    steps = suspects.filter(pl.col("run_id") == pl.col("run_id").first())
+    steps = steps.select(STEP_KEY).unique(maintain_order=True).head(_MOST_STEPS)
+    rows = (
+        data.scan("rollouts", steps["step"])
+        .select(*STEP_KEY, "group_id", "logged_group_id", *_WITNESSES)
+        .join(steps.lazy(), STEP_KEY, "semi", nulls_equal=True, maintain_order="left")
+        .with_columns(position=pl.int_range(pl.len()).over(STEP_KEY))
+        .collect()
+    )
+    length = rows.group_by(STEP_KEY, maintain_order=True).len()["len"][0]
+    size = int(rows.group_by(*STEP_KEY, "group_id").len()["len"].mode().min())  # type: ignore[arg-type]
+    keys = {"task": pl.col("task_id"), "prompt": pl.col("prompt_key")}
+    keys["group_id"] = pl.col("logged_group_id")
+    # The present size first, then the largest, since the halves of a pure group are pure too.
+    sizes = [n for n in (size, *range(min(length // 2, 128), 1, -1)) if 1 < n < length]
+    for n in (n for n in sizes if length % n == 0):
+        keys[f"position:{n}"] = pl.col("position") // n
+        keys[f"cycle:{length // n}"] = pl.col("position") % (length // n)
+    # Text that is worded anew for each rollout says nothing about the groups.
+    reworded = rows["prompt_key"].n_unique() > 0.75 * len(rows)
+    witnesses = [
+        name
+        for name in _WITNESSES[: -1 if reworded else None]
+        if rows.select((pl.col(name).n_unique() > 1).over(STEP_KEY).any()).item()
+    ]
+    for rule, key in keys.items():
+        if (witnesses or ":" not in rule) and _is_sound(rows.with_columns(key=key), witnesses):
+            return rule
+    return None
+
+
+def _is_sound(rows: pl.DataFrame, witnesses: list[str]) -> bool:
+    if rows["key"].null_count():
+        return False
+    groups = rows.group_by(*STEP_KEY, "key").agg(
+        pl.len(), pl.col("group_id", *witnesses).drop_nulls().n_unique()
+    )
+    size = groups["len"].mode().min()
+    present = rows.select(pl.struct(*STEP_KEY, "group_id").n_unique()).item()
+    unchanged = len(groups) == present and (groups["group_id"] == 1).all()
+    even = size != 1 and (groups["len"] == size).sum() >= 0.9 * len(groups)
+    several = len(groups) > rows.select(pl.struct(STEP_KEY).n_unique()).item()
+    pure = all((groups[name] <= 1).all() for name in witnesses)
+    return bool(even and several and pure and not unchanged)

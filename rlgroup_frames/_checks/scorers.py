@@ -1,0 +1,97 @@
+"""Checks on a scorer over time: stuck at one value, or no longer logged."""
+
+import re
+
+import polars as pl
+
+from rlgroup_frames._checks.base import PLACE, Result, Skipped, check, evidence, short, worded
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._sources.values import reward_like
+from rlgroup_frames._transforms.frames import STEP_KEY, is_flat
+from rlgroup_frames._words import listed
+
+_SERIES = ["run_id", "split", "data_source", "name"]
+_LEAST_GROUPS = 20
+_PENALTY = re.compile("penal|overlong|cost|violat|error|fail|timeout", re.IGNORECASE)
+# A stretch is put down to chance unless this many of its groups should have differed.
+_SURPRISE = 7
+_NEAR_STEPS = 5
+
+
+@check("warning", "rollouts", (200, "the fewest rollouts, from at least 20 groups, that count"))
+def dead_reward(data: Dataset, threshold: float) -> Result:
+    """A data source whose reward keeps one value over consecutive steps, or a reward component
+    that stays at 0 or below.
+
+    A scorer that swallows its exceptions looks like this, and the source then teaches nothing.
+
+    When the tasks are far too hard, or all solved. A stretch that the steps next to it make
+    likely is not reported, and neither is a penalty that never applies.
+
+    Run the scorer on a known good answer from this source.
+    """
+    n, low, mean, name = pl.col("n"), pl.col("low"), pl.col("mean"), pl.col("name")
+    scorers = {part for run in data.runs for part in run.decisions.plan.weights}
+    scorers |= set(filter(reward_like, data.components["name"].drop_nulls().unique()))
+    watched = [part for part in scorers if not _PENALTY.search(part)]
+    steps = data.components.filter(n > 0, name.is_null() | name.is_in(watched))
+    enough = (n.sum() >= threshold) & (pl.col("n_groups").sum() >= _LEAST_GROUPS)
+    steps = steps.filter(enough.over(_SERIES)).sort(*_SERIES, "step")
+    if steps.is_empty():
+        raise Skipped("too few rollouts", f"It takes {threshold:g} from 20 groups of one source.")
+    total = int(steps.filter(name.is_null())["n"].sum())
+    span = (pl.col("high").max() - low.min()).over(_SERIES)
+    near = mean.rolling_mean(_NEAR_STEPS, min_samples=1)
+    ahead = mean.reverse().rolling_mean(_NEAR_STEPS, min_samples=1).reverse()
+    steps = steps.with_columns(
+        value=pl.when(is_flat(low, pl.col("high"))).then(low.round(6)),
+        before=near.shift(1).over(_SERIES),
+        after=ahead.shift(-1).over(_SERIES),
+        span=span,
+    ).with_columns(stretch=pl.struct(*_SERIES, "value").rle_id())
+    neighbours = pl.coalesce(pl.col("before").first(), pl.col("after").last())
+    expected = (neighbours - low.first()).abs() / pl.col("span").first() * pl.col("n_groups").sum()
+    dead = steps.filter(
+        pl.col("value").is_not_null() & (name.is_null() | (low <= 0)),
+        (enough & (expected.is_null() | (expected >= _SURPRISE))).over("stretch"),
+    )
+    # A dead total says all that its dead components would.
+    where = [*STEP_KEY, "data_source"]
+    dead = dead.filter(name.is_null() | ~name.is_null().any().over(where)).sort(*where, "name")
+    dead = dead.with_columns(name.fill_null("reward"))
+    source = (" of " + pl.col("data_source")).fill_null("")
+    detail = worded("{}{} is {} in all {} rollouts", name, source, short("value"), n)
+    stuck = dead.select(
+        worded("{}{} stays at {}", name, source, short("value")).unique(maintain_order=True)
+    )
+    count = int(dead.group_by(where).agg(n.max())["n"].sum())
+    found = evidence(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
+    return Result(total, found, f"{listed(stuck.to_series())}.", count)
+
+
+@check("warning", "steps")
+def vanishing_component(data: Dataset, _: float) -> Result:
+    """Steps that lack a reward component which the source's earlier steps had for every rollout.
+
+    Filters and metrics that read the component fail or fall back, and the total may have lost a
+    term.
+
+    When the reward was changed on purpose.
+
+    Have the scorer return the same keys and types on every path.
+    """
+    n, step = pl.col("n"), pl.col("step")
+    steps = data.components.drop_nulls(["name", "step"])
+    steps = steps.filter((pl.len() > 1).over(_SERIES))
+    if steps.is_empty():
+        raise Skipped("no reward components over several steps", "Log each as a field of its own.")
+    complete = (n == pl.col("n_rollouts")).filter(n > 0).all() & (n.sum() >= 8)
+    gone = steps.filter(
+        n == 0, complete.over(_SERIES), step > step.filter(n > 0).min().over(_SERIES)
+    )
+    names = listed(gone["name"].unique().sort())
+    gone = gone.group_by(STEP_KEY, maintain_order=True).agg(
+        pl.col(PLACE).first(), names=pl.col("name").unique().sort()
+    )
+    found = evidence(gone, worded("no {}", pl.col("names").list.join(", ")), "names")
+    return Result(steps.select(STEP_KEY).n_unique(), found, f"These steps lack {names}.")

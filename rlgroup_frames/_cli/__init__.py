@@ -1,0 +1,62 @@
+"""The `rlgroup` command. Commands import the library only when they run, to keep --help quick."""
+
+import os
+import signal
+import sys
+import traceback
+
+import click
+
+from rlgroup_frames._cli import auditing, exploring, live
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._version import __version__
+from rlgroup_frames._words import printable
+
+_COMMANDS = [
+    *(auditing.audit, auditing.explain, auditing.repro),
+    *(exploring.sql, exploring.show, exploring.whatif, exploring.prompts, exploring.compare),
+    *(live.pull, live.hook),
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rlgroup")
+def cli() -> None:
+    """Show what a GRPO-style trainer really learned from, given its rollout logs.
+
+    Start with: rlgroup audit LOGS --out DIR
+    """
+
+
+def main() -> None:
+    """Exit with 0, with 1 for findings, with 2 when the work could not be done, or with 130."""
+    # A scheduler's request to stop ends the workers and frees the store, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        status = cli(prog_name="rlgroup", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        status = _failure("Interrupted.", 130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 2
+    except RlgroupError as error:
+        status = _failure(f"Error: {error}")
+    except OSError as error:
+        status = _failure(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
+    except SystemExit:
+        raise
+    except BaseException:
+        # Python's own status for this would be 1, which here means findings.
+        status = _failure(f"{traceback.format_exc()}This is a fault in rlgroup. Please report it.")
+    sys.exit(status or 0)
+
+
+def _failure(message: str, status: int = 2) -> int:
+    click.echo(printable(message), err=True)
+    return status

@@ -1,0 +1,53 @@
+"""The commands for a live Agent Lightning run."""
+
+import os
+from pathlib import Path
+
+import click
+
+from rlgroup_frames._cli import options
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._words import counted, listed
+
+
+@click.command()
+@click.argument("url")
+@click.option(
+    "--out",
+    type=options.FILE,
+    default="rollouts.jsonl",
+    metavar="FILE",
+    help="The archive to append to. [rollouts.jsonl]",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=30,
+    metavar="SECONDS",
+    help="For each request. [30]",
+)
+def pull(url: str, out: Path, timeout: float) -> None:
+    """Save the finished rollouts of an Agent Lightning server.
+
+    The key comes from AGL_KEY. Nothing on the server is changed, and a second pull adds only what
+    is new. A trainer deletes rollouts as it reads them, so during training use `rlgroup hook`.
+    """
+    from rlgroup_frames._live.pull import pull as save
+
+    result = save(url, out, os.environ.get("AGL_KEY"), timeout)
+    click.echo(f"Saved {counted(result.saved, 'rollout')} to {out}, which held {result.known:,}.")
+    click.echo(
+        f"{result.vanished:,} vanished during this pull. {result.deleted:,} had been deleted "
+        f"before they were listed{', though earlier pulls may have saved some' * bool(result.known and result.deleted)}."
+    )
+    if result.failed:
+        raise RlgroupError(f"The server kept failing on {listed(result.failed)}. Run it again.")
+
+
+@click.command()
+def hook() -> None:
+    """Print a trainer hook that archives Agent Lightning rollouts.
+
+    Save it with `rlgroup hook > hook.py`, and train with agentlightning.hooks=hook.py.
+    """
+    click.echo((Path(__file__).parent.parent / "_live" / "hook.py").read_bytes(), nl=False)

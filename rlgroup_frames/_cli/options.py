@@ -1,0 +1,58 @@
+"""Options that several commands share. Each sets the setting of the same name."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from rlgroup_frames._derive.dataset import Dataset
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def pairs(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any] | None:
+    """`NAME=VALUE`, repeated. Weights may also be separated by commas."""
+    weights = option.name == "reward_weights"
+    result: dict[str, Any] = {}
+    for item in (part for text in given for part in (text.split(",") if weights else [text])):
+        name, _equals, value = (word.strip() for word in item.partition("="))
+        if not name or not value:
+            raise click.BadParameter(f"{item!r} is not {option.metavar}.")
+        result[name] = click.FLOAT(value, option) if weights else value
+    return result or None
+
+
+def success(command: Command) -> Command:
+    threshold = click.option(
+        "--success-threshold",
+        type=float,
+        metavar="X",
+        help="The metric's value that counts as solved. [1]",
+    )
+    metric = click.option(
+        "--metric", metavar="NAME", help="The reward component that holds the outcome, or `reward`."
+    )
+    return metric(threshold(command))
+
+
+estimator = click.option(
+    "--estimator", metavar="NAME", help="The preset for computed advantages, such as verl/grpo."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def opened(path: str, **changes: Any) -> "Dataset":
+    """A store under its own settings, or logs under the configured ones."""
+    from rlgroup_frames._config import configured
+    from rlgroup_frames._derive.opening import open_source, store_in
+    from rlgroup_frames._parallel import Executor
+    from rlgroup_frames._report.progress import progress_bar
+
+    given = {name: value for name, value in changes.items() if value is not None}
+    base = {} if store_in([path]) else configured()
+    return open_source(path, base | given, Executor(), progress_bar)[0]

@@ -1,0 +1,1 @@
+"""Questions about a run that are no checks: one group, other settings, prompts, another run."""

@@ -1,0 +1,129 @@
+"""Paired differences between two sets of rollouts, over the prompts that they share."""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    STEP_TYPES,
+    TOLERANCE,
+    is_flat,
+    optional,
+    score,
+    solo,
+)
+
+_KEY = ["split", "data_source", "identity"]
+_MEASURES = [
+    "reward",
+    "pass_rate",
+    "response_tokens",
+    "response_chars",
+    "truncated",
+    "failed",
+    "flat",
+]
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["task_id", "prompt_key", "prompt", "data_source"], pl.String),
+    **dict.fromkeys(["status", "finish_reason"], pl.String),
+    **dict.fromkeys(["response_tokens", "response_chars"], pl.Float64),
+}
+_SUMMARY: dict[str, Any] = {
+    **dict.fromkeys(["split", "measure"], pl.String),
+    **dict.fromkeys(["a", "b", "difference", "low", "high"], pl.Float64),
+    **dict.fromkeys(["n_paired", "n_prompts_a", "n_prompts_b"], pl.Int64),
+}
+
+
+def paired(
+    a: pl.LazyFrame, b: pl.LazyFrame, metric: str, success_threshold: float
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A row per split and measure, and a row per shared prompt with those that moved most first."""
+    sides = [frame.with_columns(optional(frame, STEP_TYPES | _TYPES)) for frame in (a, b)]
+    known = [
+        side.select(pl.col("task_id", "split", "data_source").count()).collect() for side in sides
+    ]
+    # What only one side logs cannot tell prompts apart.
+    blank = [name for name in known[0].columns if not all(counts[name][0] for counts in known)]
+    sides = [side.with_columns(pl.lit(None, pl.String).alias(n) for n in blank) for side in sides]
+    first, second = (_per_prompt(side, metric, success_threshold) for side in sides)
+    both = first.join(second, _KEY, nulls_equal=True, suffix="_b").sort(_KEY)
+    if both.is_empty():
+        raise RlgroupError(
+            f"The two sides share no prompt ({len(first):,} and {len(second):,} prompts), so "
+            "nothing can be paired. Prompts match by task id, or else by their exact text."
+        )
+    rows = []
+    for (split,), shared in both.group_by("split", maintain_order=True):
+        sizes = [side["split"].eq_missing(split).sum() for side in (first, second)]
+        for name in _MEASURES:
+            if len(pairs := shared.select(a=name, b=f"{name}_b").drop_nulls()):
+                rows.append((split, name, *_difference(pairs), len(pairs), *sizes))
+    moved = both.select(
+        *("split", "data_source", "task_id", "prompt"),
+        **{
+            f"{name}_{s}": name + "_b" * (s == "b")
+            for name in ("reward", "pass_rate", "n_rollouts")
+            for s in "ab"
+        },
+        reward_difference=pl.col("reward_b") - pl.col("reward"),
+        pass_rate_difference=pl.col("pass_rate_b") - pl.col("pass_rate"),
+    )
+    order = [pl.col(f"{name}_difference").abs() for name in ("pass_rate", "reward")]
+    moved = moved.sort(order, descending=True, nulls_last=True, maintain_order=True)
+    return pl.DataFrame(rows, _SUMMARY, orient="row"), moved
+
+
+def _per_prompt(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.DataFrame:
+    reward, length = pl.col("reward"), pl.coalesce("response_tokens", "response_chars")
+    errored, empty = pl.col("status") == "error", length == 0
+    rows = frame.with_columns(
+        identity=pl.coalesce("task_id", "prompt_key", "prompt"),
+        pass_rate=score(frame, metric) >= success_threshold - TOLERANCE,
+        reward=score(frame, "reward"),
+        truncated=pl.col("finish_reason") == "length",
+        failed=pl.coalesce(errored | empty, errored, empty),
+        _solo=solo(),
+    ).drop_nulls("identity")
+    groups = rows.group_by(*GROUP_KEY, "_solo", *_KEY[1:]).agg(
+        flat=pl.when(reward.count() > 1).then(is_flat(reward.min(), reward.max()))
+    )
+    means = rows.group_by(_KEY).agg(
+        pl.col("task_id", "prompt").first(),
+        pl.col(_MEASURES[:-1]).mean(),
+        n_rollouts=pl.len().cast(pl.Int64),
+    )
+    flat = groups.group_by(_KEY).agg(pl.col("flat").mean())
+    # The in-memory engine sums in a fixed order, so a run differs from itself by exactly 0.
+    return means.join(flat, _KEY, nulls_equal=True).collect(engine="in-memory")
+
+
+def _difference(pairs: pl.DataFrame) -> tuple[float | None, ...]:
+    gap = (pl.col("b") - pl.col("a")).round(12)
+    a, b, mean, deviation = pairs.select(pl.all().mean(), mean=gap.mean(), std=gap.std()).row(0)
+    if len(pairs) < 2:
+        return a, b, mean, None, None
+    margin = t_975(len(pairs) - 1) * deviation / math.sqrt(len(pairs))
+    return a, b, mean, mean - margin, mean + margin
+
+
+def t_975(freedom: int) -> float:
+    """Student's 97.5% point: tabulated, then by the Cornish-Fisher expansion, to four digits.
+
+    >>> [round(t_975(freedom), 3) for freedom in (1, 5, 10, 38)]
+    [12.706, 2.571, 2.228, 2.024]
+    """
+    if freedom <= 5:
+        return (12.7062, 4.3027, 3.1824, 2.7764, 2.5706)[freedom - 1]
+    z = NormalDist().inv_cdf(0.975)
+    terms = [
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    ]
+    return z + float(sum(term / freedom**n for n, term in enumerate(terms, 1)))

@@ -1,0 +1,116 @@
+"""Look up single groups, with their text, advantages and calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._transforms.frames import GROUP_KEY
+from rlgroup_frames._words import listed
+
+Row = dict[str, Any]
+_SAME = ["run_id", "rollout_id", "source_file", "source_line"]
+_CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
+
+
+@dataclass
+class Group:
+    facts: Row
+    # Rows of `rollouts`, with `advantage` and a list of `calls`.
+    rollouts: list[Row]
+
+
+def find(
+    data: Dataset, group_id: str | None, step: int | None, run_id: str | None, split: str | None
+) -> Row:
+    """A group by its id or the start of it, or by one of its rollouts. Else the first mixed one."""
+    groups = data.facts
+    for name, value in {"run_id": run_id, "split": split, "step": step}.items():
+        if value is not None:
+            known, groups = (
+                groups[name].unique(maintain_order=True),
+                groups.filter(pl.col(name) == value),
+            )
+            if groups.is_empty():
+                raise RlgroupError(
+                    f"No group has the {name} {value}. There are: {listed(known, 12)}."
+                )
+    if group_id is None:
+        return groups.sort(pl.col("signal") != "mixed", maintain_order=True).row(0, named=True)
+    named = groups.filter(pl.col("group_id") == group_id)
+    if named.is_empty():
+        rows = data.scan("rollouts", groups["step"]).filter(pl.col("rollout_id") == group_id)
+        named = _groups_of(groups, rows.select(*GROUP_KEY, *_SAME[2:]).collect())
+    if named.is_empty():
+        named = groups.filter(pl.col("group_id").str.starts_with(group_id))
+    if named.is_empty():
+        some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
+        raise RlgroupError(
+            f"No group or rollout is named {group_id!r}. The groups include: {some}."
+        )
+    for name in GROUP_KEY:
+        if len(values := named[name].unique(maintain_order=True)) > 1:
+            raise RlgroupError(
+                f"{group_id!r} fits several groups. Choose its {name}: {listed(values, 12)}."
+            )
+    return named.row(0, named=True)
+
+
+def containing(data: Dataset, example: Row) -> Row | None:
+    """The group that a finding's example lies in."""
+    if example["group_id"] is None and example["rollout_id"] is None:
+        return None
+    if example["group_id"] is not None:
+        found = data.facts.filter(_matching(example, GROUP_KEY))
+    else:
+        rows = data.scan("rollouts", [example["step"]]).filter(_matching(example, _SAME[:2]))
+        found = _groups_of(data.facts, rows.select(*GROUP_KEY, *_SAME[2:]).collect())
+    return found.row(0, named=True) if len(found) else None
+
+
+def load(data: Dataset, wanted: Sequence[Row]) -> list[Group]:
+    """Several groups, in one pass over the files that hold them."""
+    if not wanted:
+        return []
+    steps = [facts["step"] for facts in wanted]
+    members = [_matching(f, GROUP_KEY + _SAME[2:] * (f["group_id"] is None)) for f in wanted]
+    rows, advantages = (
+        data.scan(table, steps).filter(pl.any_horizontal(members))
+        for table in ("rollouts", "advantages")
+    )
+    advantages = advantages.select(*_SAME, "advantage").unique(_SAME)
+    found = rows.drop("extra").join(advantages, _SAME, "left", maintain_order="left").collect()
+    calls = _calls(data, found, steps)
+    return [
+        Group(
+            facts,
+            [
+                r | {"calls": calls.get((r["run_id"], r["rollout_id"]), [])}
+                for r in found.filter(member).to_dicts()
+            ],
+        )
+        for facts, member in zip(wanted, members, strict=True)
+    ]
+
+
+def _calls(data: Dataset, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
+    if "requests" not in data.files:
+        return {}
+    ours = pl.col("rollout_id").is_in(rows["rollout_id"].implode())
+    survivors = data.scan("triplets", steps).filter(ours).select(*_CALL, "trainable").unique(_CALL)
+    calls = data.scan("requests", steps).filter(ours).join(survivors, _CALL, "left").sort(_CALL)
+    return calls.collect().rows_by_key(_CALL[:2], named=True)
+
+
+def _matching(row: Row, names: list[str]) -> pl.Expr:
+    return pl.all_horizontal(pl.col(name).eq_missing(pl.lit(row[name])) for name in names)
+
+
+def _groups_of(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
+    # A rollout without a group id is a group of its own, known by its place.
+    place = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(_SAME[2:], separator=":"))
+    first, second = (frame.with_columns(_place=place) for frame in (groups, rollouts))
+    return first.join(second, [*GROUP_KEY, "_place"], "semi", nulls_equal=True)

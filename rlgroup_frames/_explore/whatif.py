@@ -1,0 +1,84 @@
+"""Other estimators and filters, tried on the rollouts that the run did sample."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._derive.dataset import Dataset, RunInfo
+from rlgroup_frames._transforms.advantages import estimate
+from rlgroup_frames._transforms.filters import filter_groups
+from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, solo, training
+from rlgroup_frames._transforms.groups import group_stats, inferred_range
+from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
+
+_SCHEMA: dict[str, Any] = {
+    **dict.fromkeys(["run_id", "kind", "name"], pl.String),
+    "current": pl.Boolean,
+    **dict.fromkeys(["groups_kept", "n_groups", "rollouts_kept", "sign_changes"], pl.Int64),
+    **dict.fromkeys(["dropped_generation", "max_advantage", "critic_gap"], pl.Float64),
+}
+
+
+def whatif(data: Dataset) -> pl.DataFrame:
+    """One row per run and estimator or filter, over the training rollouts."""
+    rows = [row | {"run_id": run.name} for run in data.runs for row in _options(data, run)]
+    return pl.DataFrame(rows, _SCHEMA)
+
+
+def _options(data: Dataset, run: RunInfo) -> Iterator[dict[str, Any]]:
+    plan = run.decisions.plan
+    length = "response_tokens" if run.present["response_tokens"] else "response_chars"
+    names = [*GROUP_KEY, "reward", "response_tokens", "response_chars", "components"]
+    own = data.scan("rollouts").filter(pl.col("run_id") == run.name).select(names).collect()
+    rows = training(own).with_columns(
+        _g=pl.struct(*GROUP_KEY, solo().alias("_solo")).rank("dense"),
+        _b=pl.struct(STEP_KEY).rank("dense"),
+    )
+
+    def under(name: str) -> pl.Series:
+        rule = ESTIMATORS[name]
+        weights = plan.weights if rule.per_component else None
+        frame = estimate(rows.lazy(), rule, group=["_g"], batch=["_b"], weights=weights)
+        return frame.select("advantage").collect().to_series()
+
+    def sign(values: pl.Series) -> pl.Series:
+        return (values * (values.abs() > 1e-6)).sign()
+
+    present, computed = under(plan.estimator), {}
+    for name, rule in ESTIMATORS.items():
+        if rule.per_component and len(plan.weights) < 2 and name != plan.estimator:
+            continue
+        if rule not in computed:
+            values = under(name)
+            changes = (sign(values) != sign(present)).sum()
+            computed[rule] = {"sign_changes": changes, "max_advantage": values.abs().max()}
+        yield {"kind": "estimator", "name": name, "current": name == plan.estimator} | computed[
+            rule
+        ]
+
+    numbered = rows.select("reward", "components", group_id="_g")
+    groups = group_stats(numbered, metric=data.settings.metric or "reward").collect()
+    low, high = inferred_range()
+    bounds = groups.select(low=low.fill_null(0), high=high.fill_null(1)).row(0)
+    bounds = (not data.settings.metric and data.settings.reward_range) or bounds
+    sums = (
+        rows.with_columns(advantage=present)
+        .group_by(group_id="_g")
+        .agg(
+            spent=pl.col(length).sum(),
+            largest=pl.col("advantage").abs().max(),
+            level=pl.col("reward").fill_nan(None).mean(),
+        )
+    )
+    groups, kept, spent = groups.join(sums, "group_id"), pl.col("kept"), pl.col("spent")
+    for name in RULES:
+        figures = filter_groups(groups, name, reward_range=bounds).select(
+            groups_kept=kept.sum(),
+            n_groups=pl.len(),
+            rollouts_kept=pl.col("n_kept").sum(),
+            dropped_generation=(spent.filter(~kept).sum() / spent.sum()).fill_nan(None),
+            max_advantage=pl.col("largest").filter(kept).max(),
+            critic_gap=pl.col("level").filter(kept).mean(),
+        )
+        yield {"kind": "filter", "name": name} | figures.collect().row(0, named=True)

@@ -1,0 +1,160 @@
+"""Copy finished rollouts from a running server into an archive. Only GET requests are sent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+import tenacity
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._readers.json_lines import lenient
+
+Body = TypeVar("Body")
+PAGE, TRIES, FIRST_WAIT = 500, 4, 0.5
+_OPENING = b'{"rollout":'
+
+
+class _Named(msgspec.Struct):
+    rollout_id: str
+
+
+class _Page(msgspec.Struct):
+    items: list[_Named]
+    next_after: int
+    total_terminal: int
+
+
+class _Detail(msgspec.Struct):
+    rollout: msgspec.Raw
+
+
+class _Line(msgspec.Struct):
+    rollout: _Named
+
+
+class _Gone(Exception):
+    """The server does not have it."""
+
+
+class _Failing(Exception):
+    """The server is there, and answers with an error."""
+
+
+@dataclass
+class Pulled:
+    saved: int = 0
+    # In the archive before this pull.
+    known: int = 0
+    # Deleted between being listed and being read.
+    vanished: int = 0
+    # Finished, and deleted before being listed. An earlier pull may have saved them.
+    deleted: int = 0
+    # The server answered with an error each time.
+    failed: list[str] = field(default_factory=list)
+
+
+def pull(url: str, archive: Path, key: str | None, timeout: float) -> Pulled:
+    """Append the rollouts that the archive lacks. An interrupted pull is simply run again."""
+    if not url.startswith(("http://", "https://")):
+        raise RlgroupError(f"{url} is no URL. Give the server's, such as http://127.0.0.1:8080.")
+    if key and not (key.isascii() and key.isprintable()):
+        raise RlgroupError("AGL_KEY holds characters that cannot be sent in a header.")
+    headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+    known = _archived(archive)
+    result = Pulled(known=len(known))
+    try:
+        with httpx.Client(base_url=url, headers=headers, timeout=timeout) as client:
+            for name in _finished(client, result):
+                if name not in known and (line := _fetch(client, name, result)):
+                    archive.parent.mkdir(parents=True, exist_ok=True)
+                    with archive.open("ab") as file:
+                        file.write(line)
+                    known.add(name)
+                    result.saved += 1
+    except (httpx.HTTPError, httpx.InvalidURL, _Failing) as error:
+        kept = f" {result.saved:,} were saved; run it again to go on." if result.saved else ""
+        cause = str(error).rstrip(".") or type(error).__name__
+        raise RlgroupError(f"Could not pull rollouts from the server: {cause}.{kept}") from None
+    except (_Gone, msgspec.DecodeError):
+        raise RlgroupError("The server does not answer like Agent Lightning 1.0.") from None
+    return result
+
+
+def _finished(client: httpx.Client, result: Pulled) -> Iterator[str]:
+    """The rollouts that had finished when the pull began. Deletions leave short and empty pages."""
+    after, end = 0, None
+    while end is None or after < end:
+        page = _get(client, f"/api/rollouts/terminal?after={after}&limit={PAGE}", _Page)
+        end = page.total_terminal if end is None else end
+        if page.next_after <= after < end:
+            raise _Failing("its list of rollouts stopped short, as after a restart")
+        result.deleted += page.next_after - after - len(page.items)
+        yield from (item.rollout_id for item in page.items)
+        after = page.next_after
+
+
+def _fetch(client: httpx.Client, name: str, result: Pulled) -> bytes | None:
+    path = f"/api/rollouts/{quote(name, safe='')}"
+    try:
+        rollout = _get(client, path, _Detail).rollout
+        events = _get(client, f"{path}/events?include_routed_experts=false", list[msgspec.Raw])
+    except _Gone:
+        result.vanished += 1
+        return None
+    except _Failing:
+        result.failed.append(name)
+        if len(result.failed) > 10 + result.saved:
+            raise
+        return None
+    # The server's own bytes, so that 1.0 stays apart from 1 and large integers stay exact.
+    line = msgspec.json.encode({"rollout": rollout, "events": events})
+    return line.replace(b"\n", b" ") + b"\n"
+
+
+def _get(client: httpx.Client, path: str, shape: type[Body]) -> Body:
+    def once() -> bytes:
+        answer = client.get(path)
+        if answer.status_code == 404:
+            raise _Gone
+        if answer.status_code in (401, 403):
+            raise RlgroupError("The server refused the key. Set AGL_KEY to the server's key.")
+        if answer.status_code in (408, 429) or answer.is_server_error:
+            raise _Failing(f"it answers with HTTP {answer.status_code}")
+        if not answer.is_success:
+            raise RlgroupError(f"The server answered {path} with HTTP {answer.status_code}.")
+        return answer.content
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type((httpx.TransportError, _Failing)),
+        stop=tenacity.stop_after_attempt(TRIES),
+        wait=tenacity.wait_exponential(FIRST_WAIT),
+        reraise=True,
+    )
+    return msgspec.json.decode(retrying(once), type=shape)
+
+
+def _archived(archive: Path) -> set[str]:
+    """The rollouts in an archive, whose torn last line is removed."""
+    if not archive.exists():
+        return set()
+    with archive.open("rb+") as file:
+        if not _OPENING.startswith(file.read(len(_OPENING))):
+            raise RlgroupError(f"{archive} is not a rollout archive, so it was left untouched.")
+        file.seek(0)
+        return set(_names(file))
+
+
+def _names(file: IO[bytes]) -> Iterator[str]:
+    for line in file:
+        try:
+            yield msgspec.convert(lenient(line), _Line).rollout.rollout_id
+        except msgspec.ValidationError:
+            if not line.endswith(b"\n"):
+                file.truncate(file.tell() - len(line))
+        else:
+            if not line.endswith(b"\n"):
+                file.write(b"\n")

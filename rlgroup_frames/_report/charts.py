@@ -1,0 +1,291 @@
+"""Charts as Vega-Lite specifications. Their data is aggregated first, to a bounded size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._transforms.frames import training
+from rlgroup_frames._transforms.groups import SIGNALS
+
+Spec = dict[str, Any]
+_MOST_SERIES, _MOST_PROMPTS, _MOST_POINTS = 6, 40, 600
+# They differ in lightness too, so that the order survives in grey.
+_SIGNAL_COLOURS = ["#1b4f8a", "#e8913a", "#bfe0c4", "#9c5aa6", "#8d949c", "#2b2b2b"]
+_LINE_COLOURS = ["#1b4f8a", "#d9730d", "#2e8b57", "#9c5aa6", "#8d949c", "#2b2b2b"]
+_STYLE = {
+    "width": 380,
+    "height": 210,
+    "config": {
+        "font": "Helvetica, Arial, sans-serif",
+        "view": {"stroke": None},
+        "title": {
+            "anchor": "start",
+            "fontSize": 14,
+            "subtitleColor": "#555",
+            "subtitleFontSize": 11,
+        },
+        "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#ececec"},
+        "legend": {"orient": "bottom", "labelFontSize": 11, "columns": 3},
+        "range": {"category": _LINE_COLOURS},
+    },
+}
+_STEP = {"field": "step", "type": "quantitative", "scale": {"zero": False, "nice": False}}
+_STEP["axis"] = {"format": "d", "tickMinStep": 1, "grid": False}
+
+
+class _NoData(Exception):
+    """The message says what the chart needs."""
+
+
+def chart(data: Dataset, name: str) -> Spec:
+    if name not in CHARTS:
+        raise unknown("chart", name, CHARTS)
+    try:
+        return CHARTS[name](data) | _STYLE
+    except _NoData as need:
+        raise RlgroupError(f"The {name} chart needs {need}.") from None
+
+
+def available(data: Dataset) -> list[Spec]:
+    """The charts that have more than one mark to show."""
+    specs = []
+    for name in CHARTS:
+        try:
+            specs.append(chart(data, name))
+        except RlgroupError:
+            continue
+    return [spec for spec in specs if len(spec["data"]["values"]) > 1]
+
+
+def _spec(title: str, subtitle: str, rows: pl.DataFrame, need: str, **parts: Any) -> Spec:
+    if rows.is_empty():
+        raise _NoData(need)
+    rows = rows.with_columns(pl.col(pl.Float64).round_sig_figs(5))
+    rows = rows.with_columns(pl.when(pl.col(pl.Float64).is_finite()).then(pl.col(pl.Float64)))
+    return {
+        "title": {"text": title, "subtitle": subtitle},
+        "data": {"values": rows.to_dicts()},
+        **parts,
+    }
+
+
+def _bucketed(rows: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Neighbouring steps pooled under the first of them, so that at most `most` remain."""
+    step = pl.col("step")
+    rows = rows.with_columns(step.fill_null(0))
+    width = -(-rows["step"].n_unique() // most) or 1
+    return rows.with_columns(step.min().over((step.rank("dense") - 1) // width))
+
+
+def _number(field: str, title: str, **more: Any) -> Spec:
+    return {"field": field, "type": "quantitative", "title": title, **more}
+
+
+def _lines(field: str, y: Spec, legend: bool = True) -> Spec:
+    series = {"field": field, "type": "nominal", "title": None} | (
+        {} if legend else {"legend": None}
+    )
+    encoding = {"x": _STEP, "y": y, "color": series, "strokeDash": series}
+    return {"mark": {"type": "line", "point": {"size": 12}}, "encoding": encoding}
+
+
+def _reward(data: Dataset) -> Spec:
+    n, mean, std = pl.col("n_scored"), pl.col("reward_mean"), pl.col("reward_std").fill_null(0)
+    names = ["run_id"] * (len(data.runs) > 1) + ["split"]
+    series = pl.concat_str(names, separator=" ", ignore_nulls=True).str.slice(-40)
+    steps = data.steps.filter(n > 0).with_columns(series=series)
+    steps = steps.filter(pl.col("series").rank("dense") <= _MOST_SERIES)
+    centre = (n * mean).sum() / n.sum()
+    spread = (
+        (((n - 1) * std**2).sum() + (n * (mean - centre) ** 2).sum()) / (n.sum() - 1).clip(1)
+    ).sqrt()
+    rows = (
+        _bucketed(steps, 120)
+        .group_by("series", "step")
+        .agg(reward=centre, low=centre - spread, high=centre + spread)
+    )
+    line = _lines(
+        "series", _number("reward", "reward", scale={"zero": False}), rows["series"].n_unique() > 1
+    )
+    band = {
+        "x": _STEP,
+        "y": _number("low", "reward"),
+        "y2": {"field": "high"},
+        "color": line["encoding"]["color"],
+    }
+    layers = [{"mark": {"type": "area", "opacity": 0.13}, "encoding": band}, line]
+    rows = rows.sort("series", "step")
+    return _spec(
+        "Reward by step", "Mean, and one standard deviation", rows, "rewards", layer=layers
+    )
+
+
+def _signal(data: Dataset) -> Spec:
+    counts = (
+        _bucketed(training(data.steps), 40)
+        .group_by("step")
+        .agg(pl.col(f"n_{s}").sum().alias(s) for s in SIGNALS)
+    )
+    rows = counts.unpivot(index="step", variable_name="signal", value_name="groups").filter(
+        pl.col("groups") > 0
+    )
+    rows = rows.with_columns(order=pl.col("signal").replace_strict(SIGNALS, range(6))).sort(
+        "step", "order"
+    )
+    used = sorted(set(rows["order"]))
+    scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLOURS[n] for n in used]}
+    encoding = {
+        "x": {
+            "field": "step",
+            "type": "ordinal",
+            "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 6},
+        },
+        "y": _number("groups", "share of groups", stack="normalize"),
+        "color": {"field": "signal", "type": "nominal", "scale": scale, "title": None},
+        "order": {"field": "order", "type": "quantitative"},
+    }
+    subtitle = "Only mixed groups, at the bottom, give a gradient"
+    return _spec("Signal by step", subtitle, rows, "groups", mark="bar", encoding=encoding)
+
+
+def _pass_rates(data: Dataset) -> Spec:
+    solved, n = pl.col("n_solved"), pl.col("n_solved") + pl.col("n_unsolved")
+    groups = training(data.facts.select("split", "n_solved", "n_unsolved")).filter(n > 0)
+    parts = groups.select(n.mode().min().clip(1, 16)).item() or 1
+    # The ends are kept for groups in which none or all succeed.
+    place = (solved / n * parts).round().clip(1, max(1, parts - 1)) / parts
+    rate = (
+        pl.when(solved == 0)
+        .then(0.0)
+        .when(solved == n)
+        .then(1.0)
+        .otherwise(place if parts > 1 else 0.5)
+    )
+    rows = groups.group_by(pass_rate=rate).len("groups").sort("pass_rate")
+    axis = {"format": ".0%", "labelAngle": 0, "labelOverlap": True}
+    x = {"field": "pass_rate", "type": "ordinal", "title": "pass rate of the group", "axis": axis}
+    x["scale"] = {
+        "domain": sorted(
+            {*(round(k / parts, 5) for k in range(parts + 1)), *rows["pass_rate"].round(5)}
+        )
+    }
+    encoding = {"x": x, "y": _number("groups", "groups", axis={"tickMinStep": 1})}
+    mark = {"type": "bar", "color": _LINE_COLOURS[0]}
+    rows = rows.with_columns(pl.col("pass_rate").round(5))
+    return _spec("Pass rates", data.success(), rows, "rewards", mark=mark, encoding=encoding)
+
+
+def _lengths(data: Dataset) -> Spec:
+    names = ["split", "step", "n_solved", "n_unsolved", "right_length", "wrong_length"]
+    groups = _bucketed(training(data.facts.select(names)), 120)
+    sides = {"right": pl.col("n_solved"), "wrong": pl.col("n_unsolved")}
+    means = {
+        side: (n * pl.col(f"{side}_length")).sum()
+        / n.filter(pl.col(f"{side}_length").is_not_null()).sum()
+        for side, n in sides.items()
+    }
+    rows = (
+        groups.group_by("step")
+        .agg(**means)
+        .unpivot(index="step", variable_name="outcome", value_name="length")
+    )
+    rows = rows.filter(pl.col("length").is_finite()).sort("outcome", "step")
+    y = _number("length", "mean tokens" if data.has("response_tokens") else "mean characters")
+    return _spec("Length by outcome", data.success(), rows, "responses", **_lines("outcome", y))
+
+
+def _prompts(data: Dataset) -> Spec:
+    prompts = training(data.prompts).filter(pl.col("n_exposures") > 1)
+    picked = prompts.top_k(_MOST_PROMPTS, by=["n_exposures", "task_id", "prompt_key"]).sort(
+        "pass_rate", "task_id", "prompt_key", descending=True
+    )
+    cells = picked.with_row_index("prompt", 1).select(
+        "prompt",
+        name=pl.coalesce("task_id", "prompt_key").str.slice(0, 40),
+        step="steps",
+        pass_rate="pass_rates",
+    )
+    cells = _bucketed(cells.explode("step", "pass_rate").drop_nulls("pass_rate"), 40)
+    rows = (
+        cells.group_by("prompt", "name", "step")
+        .agg(pl.col("pass_rate").mean())
+        .sort("prompt", "step")
+    )
+    legend = {"format": ".0%", "gradientLength": 140}
+    encoding = {
+        "x": {
+            "field": "step",
+            "type": "ordinal",
+            "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 6},
+        },
+        "y": {
+            "field": "prompt",
+            "type": "ordinal",
+            "title": "prompts, easiest first",
+            "axis": {"labels": False, "ticks": False},
+        },
+        "color": _number(
+            "pass_rate", "pass rate", scale={"domain": [0, 1], "scheme": "cividis"}, legend=legend
+        ),
+        "tooltip": [{"field": "name", "type": "nominal"}, _number("pass_rate", "pass rate")],
+    }
+    subtitle = f"The {len(picked)} most drawn of {len(data.prompts):,} prompts"
+    need = "prompts that were drawn twice"
+    return _spec("Prompts by step", subtitle, rows, need, mark="rect", encoding=encoding)
+
+
+def _advantages(data: Dataset) -> Spec:
+    need = "logged advantages"
+    if not data.has("logged_advantage"):
+        raise _NoData(need)
+    groups = data.facts.filter(pl.col("max_logged").is_not_null())
+    # Steps with a mismatch come first.
+    steps = groups.sort(pl.col("explained").fill_null(True), maintain_order=True)["step"]
+    logged, ours = pl.col("logged_advantage"), pl.col("advantage")
+    pairs = data.scan("advantages", steps.unique(maintain_order=True).head(3))
+    pairs = pairs.filter(logged.is_finite(), ours.is_finite())
+    grain = pl.max_horizontal(logged.abs().max(), ours.abs().max(), 1e-9) / 60
+    rows = (
+        pairs.select(
+            logged=(logged / grain).round() * grain,
+            recomputed=(ours / grain).round() * grain,
+            off=(logged - ours).abs() > grain / 2,
+        )
+        .group_by(
+            "logged",
+            "recomputed",
+            agreement=pl.when("off").then(pl.lit("differs")).otherwise(pl.lit("agrees")),
+        )
+        .len("rollouts")
+        .sort("rollouts", "logged", "recomputed", descending=True)
+        .head(_MOST_POINTS)
+        .collect()
+    )
+    kind = {"field": "agreement", "type": "nominal", "title": None}
+    domain = {"domain": ["agrees", "differs"]}
+    encoding = {
+        "x": _number("recomputed", "recomputed"),
+        "y": _number("logged", "logged"),
+        "color": kind | {"scale": domain},
+        "shape": kind | {"scale": domain | {"range": ["circle", "cross"]}},
+    }
+    estimators = ", ".join(
+        sorted({r.decisions.plan.estimator for r in data.runs if r.present["logged_advantage"]})
+    )
+    mark = {"type": "point", "filled": True, "size": 45}
+    return _spec(
+        "Advantages", f"Logged against {estimators}", rows, need, mark=mark, encoding=encoding
+    )
+
+
+CHARTS: dict[str, Callable[[Dataset], Spec]] = {
+    "reward": _reward,
+    "signal": _signal,
+    "pass_rates": _pass_rates,
+    "lengths": _lengths,
+    "prompts": _prompts,
+    "advantages": _advantages,
+}

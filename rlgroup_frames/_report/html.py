@@ -1,0 +1,70 @@
+"""HTML: the report, and what notebooks display. Jinja escapes every value."""
+
+from base64 import b64encode
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._explore import groups
+from rlgroup_frames._report import charts, sentences
+from rlgroup_frames._report.summary import Summary
+from rlgroup_frames._words import clipped, printable, shown
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+# With the templates' limits on rollouts and text, this keeps a report under 5 MB.
+_MOST_GROUPS = 36
+
+
+def report(data: Dataset, summary: Summary) -> str:
+    import vl_convert
+
+    # As images, charts can neither run a script nor leak their styles.
+    images = [
+        (
+            spec["title"],
+            b64encode(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()).decode(),
+        )
+        for spec in charts.available(data)
+    ]
+    return render("report", summary=summary, groups=example_groups(data, summary), charts=images)
+
+
+def example_groups(data: Dataset, summary: Summary) -> dict[tuple[str, int], groups.Group]:
+    """The group behind each example, by check and position. First examples have priority."""
+    examples = sorted(
+        (
+            (n, check["name"], row)
+            for check in summary["checks"]
+            for n, row in enumerate(check["examples"])
+        ),
+        key=lambda item: item[0],
+    )
+    wanted = {(name, n): groups.containing(data, row) for n, name, row in examples[:_MOST_GROUPS]}
+    found = {key: facts for key, facts in wanted.items() if facts}
+    return dict(zip(found, groups.load(data, list(found.values())), strict=True))
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(values)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("rlgroup_frames._report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "shown": shown,
+        "clip": lambda text, most: printable(clipped(text or "", most)),
+    }
+    environment.globals |= {"sentences": sentences, "CHECKS": CHECKS}
+    return environment

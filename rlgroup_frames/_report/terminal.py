@@ -1,0 +1,172 @@
+"""Terminal output. Log text is printed as plain `Text`, with its control characters spelled out."""
+
+import sys
+
+import polars as pl
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rlgroup_frames._explore.groups import Group
+from rlgroup_frames._report import sentences
+from rlgroup_frames._report.summary import Summary
+from rlgroup_frames._words import clipped, printable, shown
+
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
+_LABEL = 9
+
+
+def console(width: int = 100) -> Console:
+    """Off a terminal: no colour, whatever the environment says, and a fixed width."""
+    live = sys.stdout.isatty()
+    return Console(force_terminal=live or False, width=None if live else width, highlight=False)
+
+
+def labelled(out: Console, label: str, text: str | Text, style: str = "bold") -> None:
+    """Text that wraps beside its label."""
+    body = text if isinstance(text, Text) else Text(printable(text))
+    for n, line in enumerate(body.wrap(out, max(30, min(out.width, 120) - _LABEL))):
+        line.rstrip()
+        margin = ("" if n else label).ljust(_LABEL) if line else ""
+        out.print(Text.assemble((margin, style), line), soft_wrap=True)
+
+
+def overview(out: Console, summary: Summary) -> None:
+    for label, text in sentences.overview(summary, most_runs=6):
+        labelled(out, label, text)
+
+
+def audit(out: Console, summary: Summary) -> None:
+    overview(out, summary)
+    flagged = [check for check in summary["checks"] if check["status"] == "flagged"]
+    serious = sum(check["severity"] != "info" for check in flagged)
+    for n, check in enumerate(flagged):
+        # To stay on one screen, only the worst findings get all their examples.
+        minor = check["severity"] == "info" and serious > 0
+        if not (minor and n > serious):
+            out.print()
+        _finding(out, check, summary, 0 if minor else 3 if n == 0 else 1)
+    out.print()
+    lacks = sentences.skipped_by_lack(summary)
+    if lacks:
+        parts = (
+            f"{', '.join(c['name'] for c in checks)} ({lack})" for lack, checks in lacks.items()
+        )
+        labelled(out, "Skipped", Text("; ".join(parts), "dim"))
+    labelled(out, "Result", Text(sentences.verdict(summary), "bold"))
+
+
+def _finding(out: Console, check: Summary, summary: Summary, examples: int) -> None:
+    title = Text.assemble((check["name"], "bold"), "  ", sentences.extent(check, summary))
+    labelled(out, check["severity"].upper(), title, _COLOURS[check["severity"]])
+    labelled(out, "", clipped(check["message"], 600))
+    for row in check["examples"][:examples]:
+        place, words = map(printable, sentences.example(row, len(summary["runs"]) > 1))
+        if place or words:
+            labelled(out, "", Text.assemble((place, "cyan"), "  " * bool(place), words))
+    if examples:
+        labelled(out, "", f"Do: {check['action']}")
+
+
+def table(out: Console, frame: pl.DataFrame, most_chars: int = 60) -> None:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for name, dtype in frame.schema.items():
+        side = "right" if dtype.is_numeric() else "left"
+        grid.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
+    for row in frame.iter_rows():
+        grid.add_row(*(Text(clipped(" ".join(shown(value).split()), most_chars)) for value in row))
+    _trimmed(out, grid)
+
+
+def group(out: Console, found: Group, most_chars: int) -> None:
+    facts, rollouts = found.facts, found.rollouts
+    names = (
+        f"{name} {facts[name]}" for name in ("run_id", "split", "step") if facts[name] is not None
+    )
+    labelled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
+    labelled(out, "Signal", f"{facts['signal']}, mean reward {shown(facts['reward_mean'])}")
+    prompts = dict.fromkeys(row["prompt"] for row in rollouts)
+    for label, text in (("Prompt", rollouts[0]["prompt"]), ("Answer", rollouts[0]["reference"])):
+        if text is not None and len(prompts) == 1:
+            labelled(out, label, clipped(text, most_chars))
+    for row in rollouts:
+        out.print()
+        labelled(out, "Rollout", Text(printable(sentences.rollout(row)), "bold"))
+        if len(prompts) > 1:
+            labelled(out, "Prompt", clipped(row["prompt"] or "", most_chars))
+        for call in row["calls"]:
+            labelled(
+                out,
+                f"Call {call['seq']}",
+                f"{sentences.call(call)}: {clipped(call['response'] or '', most_chars // 4)}",
+            )
+        if not row["calls"]:
+            labelled(out, "", clipped(sentences.response(row), most_chars))
+
+
+def whatif(out: Console, options: pl.DataFrame) -> None:
+    for (run,), rows in options.group_by("run_id", maintain_order=True):
+        estimators, filters = (rows.filter(kind=kind) for kind in ("estimator", "filter"))
+        current = estimators.filter("current")["name"][0]
+        labelled(out, "Run", f"{run}: {filters['n_groups'][0]:,} groups, compared with {current}")
+        out.print()
+        figures = ["sign_changes", pl.col("max_advantage").round_sig_figs(3)]
+        alike = estimators.group_by(figures, maintain_order=True).agg(
+            estimators=pl.col("name").str.join(", ")
+        )
+        table(out, alike, 400)
+        out.print()
+        names = [
+            "groups_kept",
+            "rollouts_kept",
+            "dropped_generation",
+            "max_advantage",
+            "critic_gap",
+        ]
+        table(out, filters.select(pl.col("name").alias("filter"), *names))
+        out.print()
+    labelled(
+        out,
+        "Note",
+        "These are estimates on fixed rollouts. Other settings would have sampled others.",
+    )
+
+
+def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame, success: str) -> None:
+    counts = (
+        f"{(prompts['decision'] == word).sum():,} {word}" for word in ("keep", "retire", "review")
+    )
+    labelled(out, "Prompts", f"{', '.join(counts)}. {success}.")
+    for run in backtests.iter_rows(named=True):
+        saved = (
+            ""
+            if run["generation_saved"] is None
+            else f" ({run['generation_saved']:.1%} of generation)"
+        )
+        text = (
+            f"{run['run_id']}: judging by earlier steps alone, retiring would have skipped "
+            f"{run['groups_skipped']:,} of {run['n_groups']:,} groups{saved}, and lost "
+            f"{run['informative_lost']:,} of {run['n_informative']:,} informative ones."
+        )
+        labelled(out, "Backtest", text)
+    some = (
+        prompts.filter(pl.col("decision") != "keep")
+        .group_by("decision", maintain_order=True)
+        .head(5)
+    )
+    if len(some):
+        out.print()
+        table(
+            out,
+            some.select(
+                "decision", "reason", prompt=pl.coalesce("task_id", "prompt", "prompt_key")
+            ),
+            50,
+        )
+        out.print()
+
+
+def _trimmed(out: Console, content: RenderableType) -> None:
+    with out.capture() as captured:
+        out.print(content)
+    out.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))

@@ -90,7 +90,7 @@ class Run:
         return GroupView(groups.load(self._data, [facts])[0])
 
     def chart(self, name: str = "reward") -> "alt.Chart | alt.LayerChart":
-        """An Altair chart: `reward`, `signal`, `pass_rates`, `lengths`, `prompts` or `advantages`."""
+        """In Altair: `reward`, `signal`, `pass_rates`, `lengths`, `prompts` or `advantages`."""
         import altair as alt
 
         spec = charts.chart(self._data, name)

@@ -63,7 +63,9 @@ def advantage_mismatch(data: Dataset, _: float) -> Result:
     label = _CAUSE.fill_null("unexplained")
     detail = worded("{}: logged {}, expected {}", label, _numbers("logged"), _numbers("expected"))
     causes = []
-    for (cause,), same in wrong.sort("cause", nulls_last=True, maintain_order=True).group_by("cause", maintain_order=True):
+    for (cause,), same in wrong.sort("cause", nulls_last=True, maintain_order=True).group_by(
+        "cause", maintain_order=True
+    ):
         words = f"{cause} ({CAUSES[cause]})" if cause else "with no known cause"
         names = listed(short_id(name) for name in same["group_id"].head(4).fill_null("–"))
         causes.append(f"{len(same):,} {words}" + f": {names}" * (len(same) <= 4))
@@ -154,7 +156,7 @@ def rounding_noise_advantage(data: Dataset, threshold: float) -> Result:
         for run, value, n in flat.select(case).unique().iter_rows()
         if (rule := unlogged.get(run)) and rule.scale == "std" and rule.at_zero == "divide"
     ]
-    schema = {**flat.select(case).schema, "simulated": pl.Float64}
+    schema = flat.select(*case, simulated="reward_min").schema
     seen = pl.when(pl.col("max_logged") > 0).then("max_error")
     noisy = (
         flat.join(

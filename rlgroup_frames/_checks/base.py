@@ -113,4 +113,5 @@ def require(data: Dataset, column: str, lack: str, writers: str = "") -> None:
     """Skip the check unless some rollout has the column."""
     if not data.has(column):
         others = f" {writers}" if writers else ""
-        raise Skipped(lack, f"Log `{column}`, or map it with --column {column}=FIELD.{others}")
+        name = column.removesuffix("_key")
+        raise Skipped(lack, f"Log `{name}`, or map it with --column {name}=FIELD.{others}")

@@ -40,8 +40,10 @@ def mixed_prompt_group(data: Dataset, _: float) -> Result:
     suspects = groups.with_columns(_sure=other | ~reworded).filter(other | (prompts > 1))
     if suspects.is_empty():
         return Result(len(groups))
-    better = better_grouping(data, suspects.sort("_sure", descending=True, maintain_order=True))
-    mixed = suspects if better and not suspects["_sure"].any() else suspects.filter("_sure")
+    mixed = suspects.filter("_sure")
+    better = better_grouping(data, mixed if len(mixed) else suspects, one_text=mixed.is_empty())
+    if better and mixed.is_empty():
+        mixed = suspects
     if mixed.is_empty():
         note = f"The prompt is worded anew within {counted(len(suspects), 'group')} of one task."
         return Result(len(groups), message=note)

@@ -178,7 +178,7 @@ def _figures(data: Dataset, run: RunInfo, tolerance: float) -> Iterator[tuple[An
         step=pl.lit(None, pl.Int64) if whole else "step",
         name=("components." + pl.col("name")).fill_null("reward"),
     ).agg(pl.col("split").first(), mean=(pl.col("mean") * pl.col("n")).sum() / pl.col("n").sum())
-    means = {(step, name): rest for step, name, *rest in pooled.iter_rows()}
+    means = {(step, name): (split, mean) for step, name, split, mean in pooled.iter_rows()}
     pairs = [(f, *means[f.step, f.name]) for f in summary.figures if (f.step, f.name) in means]
     scale = 1.0
     if run.decisions.weights_are in ("inferred", "assumed"):

@@ -9,8 +9,11 @@ _WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
 _MOST_STEPS = 8
 
 
-def better_grouping(data: Dataset, suspects: pl.DataFrame) -> str | None:
-    """A `--group-by` value that gives even groups of one task in the suspects' steps."""
+def better_grouping(data: Dataset, suspects: pl.DataFrame, *, one_text: bool = False) -> str | None:
+    """A `--group-by` value that gives even groups of one task in the suspects' steps.
+
+    With `one_text`, each group must also have a single prompt, however much the wording varies.
+    """
     steps = suspects.filter(pl.col("run_id") == pl.col("run_id").first())
     steps = steps.select(STEP_KEY).unique(maintain_order=True).head(_MOST_STEPS)
     rows = (
@@ -30,7 +33,7 @@ def better_grouping(data: Dataset, suspects: pl.DataFrame) -> str | None:
         keys[f"position:{n}"] = pl.col("position") // n
         keys[f"cycle:{length // n}"] = pl.col("position") % (length // n)
     # Text that is worded anew for each rollout says nothing about the groups.
-    reworded = rows["prompt_key"].n_unique() > 0.75 * len(rows)
+    reworded = not one_text and rows["prompt_key"].n_unique() > 0.75 * len(rows)
     witnesses = [
         name
         for name in _WITNESSES[: -1 if reworded else None]

@@ -72,8 +72,11 @@ def non_finite_reward(data: Dataset, _: float) -> Result:
     bad = (~reward.is_finite()).fill_null(False)
     unexplained = ~advantage.is_finite() & reward.is_not_null() & ~bad.any().over(STEP_KEY)
     rows = in_groups(data, groups, "reward", "logged_advantage").filter(bad | unexplained)
-    detail = pl.when(bad).then(worded("the reward is {}", reward))
-    detail = detail.otherwise(worded("the advantage is {}", advantage))
+    detail = (
+        pl.when(bad)
+        .then(worded("the reward is {}", reward))
+        .otherwise(worded("the advantage is {}", advantage))
+    )
     spoiled = counted(rows.select(GROUP_KEY).n_unique(), "group")
     message = f"They can spoil {spoiled} in training. The statistics here leave them out."
     return Result(_total(data), evidence(rows, detail, "reward", "logged_advantage"), message)
@@ -120,7 +123,11 @@ def failure_scored(data: Dataset, _: float) -> Result:
     kinds = {"errored": errors, "empty": len(failures) - errors}
     flips = counted(int(rows["_flips"].sum()), "sibling")
     message = " and ".join(f"{n:,} {kind}" for kind, n in kinds.items() if n)
-    message += f", yet scored. Leaving them out changes the advantage's sign for {flips}."
+    message += f", yet scored. They change the sign of the advantage for {flips}."
+    if not errors and len(failures) == _total(data):
+        message = (
+            "Every response is empty, yet scored. Either generation failed or the log lost them."
+        )
     mostly = data.facts.select(
         (2 * pl.col("n_failed").sum() > pl.col("n_rollouts").sum()).over("run_id").any()
     )

@@ -34,12 +34,12 @@ def flat_groups(data: Dataset, threshold: float) -> Result:
     groups = compared(data)
     flat = groups.filter(pl.col("signal").is_in(FLAT))
     length, unit = ("response_tokens", "tokens") if _in_tokens(data) else ("response_chars", "text")
-    spent = data.facts.filter(IS_TRAINING == groups.select(IS_TRAINING.first()).item())[
+    spent = data.facts.filter(groups.select(IS_TRAINING.first()).item() == IS_TRAINING)[
         length
     ].sum()
 
     def cost(part: pl.DataFrame, template: str) -> str:
-        return template.format(part[length].sum() / spent) if spent else ""
+        return template.format(int(part[length].sum()) / int(spent)) if spent else ""
 
     classes = [(flat.filter(pl.col("signal") == name), words) for name, words in _CLASSES.items()]
     parts = [
@@ -116,7 +116,7 @@ def shaping_only_signal(data: Dataset, threshold: float) -> Result:
     names = listed(sorted({run.decisions.plan.outcome or "" for run in data.runs} - {""}))
     message = (
         f"{names} is flat, so shaping alone ranks the rollouts. These groups carry {force:.0%} of "
-        f"all advantage, and in {shaped['all_wrong'].sum():,} of them every answer is wrong."
+        f"all advantage. All-wrong groups among them: {shaped['all_wrong'].sum():,}."
     )
     serious = len(shaped) >= threshold * len(mixed) and groups.select(IS_TRAINING.any()).item()
     found = evidence(shaped, detail, "all_wrong", "reward_min", "reward_max")

@@ -36,9 +36,10 @@ def pull(url: str, out: Path, timeout: float) -> None:
 
     result = save(url, out, os.environ.get("AGL_KEY"), timeout)
     click.echo(f"Saved {counted(result.saved, 'rollout')} to {out}, which held {result.known:,}.")
+    saved = ", though earlier pulls may have saved some" * bool(result.known and result.deleted)
     click.echo(
         f"{result.vanished:,} vanished during this pull. {result.deleted:,} had been deleted "
-        f"before they were listed{', though earlier pulls may have saved some' * bool(result.known and result.deleted)}."
+        f"before they were listed{saved}."
     )
     if result.failed:
         raise RlgroupError(f"The server kept failing on {listed(result.failed)}. Run it again.")

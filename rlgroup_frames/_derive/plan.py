@@ -97,7 +97,7 @@ def decide(store: Store, run: Inventory, settings: Settings, rejects: pl.DataFra
     replayed = found.fit.estimator if found else None
     plan = Plan(
         group_by=group_by,
-        components=sorted({*names, *({outcome} & run.components)} - {None}),  # type: ignore[type-var]
+        components=sorted({*names, *(run.components & {outcome})}),
         weights=weights,
         outcome=outcome if outcome in run.components and outcome != "reward" else None,
         success_threshold=settings.success_threshold,

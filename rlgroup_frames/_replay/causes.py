@@ -6,7 +6,7 @@ same estimator, and counts only if it reproduces every logged value in it.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations, islice, pairwise
 
 import polars as pl
 
@@ -175,7 +175,7 @@ class _Search:
     def _unions(self) -> Iterator[Members]:
         """Neighbours first, then any pair, everything that is left, and threes."""
         steps = list(self._open_by_step().values())
-        choices: list[Iterable[Sequence[int]]] = [zip(s, s[1:], strict=False) for s in steps]
+        choices: list[Iterable[Sequence[int]]] = [pairwise(s) for s in steps]
         choices += [islice(combinations(s, 2), 2000) for s in steps]
         choices += [[s] for s in steps if len(s) > 2]
         choices += [combinations(s, 3) for s in steps if len(s) <= 12]
@@ -190,11 +190,11 @@ class _Search:
                 if _same([self.logged[i] for i in rows], [self.expected[i] for i in rows]):
                     self.causes |= dict.fromkeys(suspects, ("detached", []))
         values = sorted({r for r in self.rewards if r is not None and r == r})
-        if len(values) == 2 and (suspects := self._open()):
+        if len(values) == 2 and (remaining := self._open()):
             # With two rewards, the sign of an advantage tells which one the trainer saw.
             signs = pl.when(pl.col("logged_advantage") > 0).then(values[1]).otherwise(values[0])
             logged, self.rows = self.rows, self.rows.with_columns(reward=signs)
-            self._name("detached", (m for _, m in suspects if any(self.logged[i] for i in m)))
+            self._name("detached", (m for _, m in remaining if any(self.logged[i] for i in m)))
             self.rows = logged
 
     def _split(self) -> None:

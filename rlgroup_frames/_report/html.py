@@ -4,6 +4,8 @@ from base64 import b64encode
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from markupsafe import Markup
+
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._explore import groups
@@ -51,6 +53,12 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(f"{template}.html").render(values)
 
 
+def _coded(text: str) -> Markup:
+    """Our own sentences, with `code` set as such."""
+    parts = enumerate(text.split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
+
+
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -64,6 +72,7 @@ def _environment() -> "Environment":
     )
     environment.filters |= {
         "shown": shown,
+        "coded": _coded,
         "clip": lambda text, most: printable(clipped(text or "", most)),
     }
     environment.globals |= {"sentences": sentences, "CHECKS": CHECKS}

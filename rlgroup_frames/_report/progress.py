@@ -15,7 +15,7 @@ def progress_bar(total: int) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = [
+    columns: list[str | progress.ProgressColumn] = [
         "Reading",
         progress.BarColumn(),
         progress.DownloadColumn(),
@@ -23,6 +23,6 @@ def progress_bar(total: int) -> Iterator[Callable[[int], None]]:
     ]
     with progress.Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:  # type: ignore[arg-type]
+    ) as bar:
         task = bar.add_task("", total=total)
         yield lambda done: bar.advance(task, done)

@@ -144,18 +144,19 @@ def _update(update: Summary) -> Iterator[str]:
     if update["moved"]:
         yield f"the logs have moved from {listed(map(near, update['moved']))}"
     if update["absent"]:
-        yield f"kept the rows of {counted(len(update['absent']), 'file')} that this audit did not find"
+        yield f"kept the rows of {counted(len(update['absent']), 'file')} not found this time"
 
 
-def rollout(row: Summary) -> str:
-    """A rollout's numbers."""
+def rollout(row: Summary) -> list[str]:
+    """A rollout's reward, advantage, marks and place."""
     parts = [f"reward {shown(row['reward'])}", f"advantage {shown(row['advantage'])}"]
     if row["logged_advantage"] is not None:
-        parts[1] += f" (logged {shown(row['logged_advantage'])})"
+        logged = shown(row["logged_advantage"])
+        parts[1] += " as logged" if logged == shown(row["advantage"]) else f", logged {logged}"
     marks = {"errored": row["status"] == "error", "truncated": row["finish_reason"] == "length"}
     marks["masked"] = row["masked"]
     place = f"{os.path.basename(row['source_file'])}:{row['source_line']}"
-    return ", ".join([*parts, *(mark for mark, applies in marks.items() if applies), place])
+    return [*parts, *(mark for mark, applies in marks.items() if applies), place]
 
 
 def response(row: Summary) -> str:

@@ -75,7 +75,7 @@ def table(out: Console, frame: pl.DataFrame, most_chars: int = 60) -> None:
         grid.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     for row in frame.iter_rows():
         grid.add_row(*(Text(clipped(" ".join(shown(value).split()), most_chars)) for value in row))
-    _trimmed(out, grid)
+    trimmed(out, grid)
 
 
 def group(out: Console, found: Group, most_chars: int) -> None:
@@ -91,7 +91,7 @@ def group(out: Console, found: Group, most_chars: int) -> None:
             labelled(out, label, clipped(text, most_chars))
     for row in rollouts:
         out.print()
-        labelled(out, "Rollout", Text(printable(sentences.rollout(row)), "bold"))
+        labelled(out, "Rollout", Text(printable("; ".join(sentences.rollout(row))), "bold"))
         if len(prompts) > 1:
             labelled(out, "Prompt", clipped(row["prompt"] or "", most_chars))
         for call in row["calls"]:
@@ -101,7 +101,7 @@ def group(out: Console, found: Group, most_chars: int) -> None:
                 f"{sentences.call(call)}: {clipped(call['response'] or '', most_chars // 4)}",
             )
         if not row["calls"]:
-            labelled(out, "", clipped(sentences.response(row), most_chars))
+            labelled(out, "", clipped(sentences.response(row).strip(), most_chars))
 
 
 def whatif(out: Console, options: pl.DataFrame) -> None:
@@ -166,7 +166,8 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame, succe
         out.print()
 
 
-def _trimmed(out: Console, content: RenderableType) -> None:
+def trimmed(out: Console, content: RenderableType) -> None:
+    """Print without padding at the ends of lines."""
     with out.capture() as captured:
         out.print(content)
     out.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))

@@ -6,6 +6,7 @@ from io import StringIO
 
 import polars as pl
 from rich.console import Console
+from rich.text import Text
 
 from rlgroup_frames._explore.groups import Group
 from rlgroup_frames._report import html, terminal
@@ -42,7 +43,7 @@ class Comparison:
     def __repr__(self) -> str:
         def draw(out: Console) -> None:
             for caption, frame in self._tables():
-                out.print(printable(caption), markup=False, emoji=False)
+                terminal.trimmed(out, Text(printable(caption)))
                 terminal.table(out, frame, 44)
                 out.print()
 

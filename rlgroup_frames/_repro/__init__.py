@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Finding, run_checks
-from rlgroup_frames._config import Settings
+from rlgroup_frames._config import SEVERITIES, Settings
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._derive.opening import open_logs
 from rlgroup_frames._errors import RlgroupError
@@ -47,7 +47,8 @@ def repro(data: Dataset, check: Check) -> Repro:
             again = _audited(files, check, settings)
             if again and again.status == "flagged":
                 result = Repro(files, settings != Settings())
-                if again.severity == finding.severity and _causes(again) <= _causes(finding):
+                as_severe = SEVERITIES.index(again.severity) <= SEVERITIES.index(finding.severity)
+                if as_severe and _causes(again) <= _causes(finding):
                     return result
                 milder = milder or result
     if milder is None:

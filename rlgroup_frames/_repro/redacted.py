@@ -71,7 +71,7 @@ def with_summary(rows: pl.DataFrame, figure: Record) -> tuple[list[Record], Reco
 
 
 def as_events(calls: pl.DataFrame) -> list[Record]:
-    """One rollout's calls, with made-up tokens that repeat and extend each other as the real did."""
+    """One rollout's calls, with made-up tokens that repeat and extend as the real ones did."""
     fresh = count(100)
     prompts: dict[str, list[int]] = {}
     histories: dict[str, list[int]] = {}

@@ -53,7 +53,7 @@ class Line(Envelope, gc=False):
 
     event_type: str = ""
     rollout: dict[str, Any] | None = None
-    events: list[Envelope] = []  # noqa: RUF012 (msgspec copies an empty default)
+    events: list[Envelope] = []
 
     def __post_init__(self) -> None:
         if not self.event_type and self.rollout is None:

@@ -35,25 +35,54 @@ class Atropos(Source):
         rows = []
         for i, score in enumerate(scores):
             row = Row(logged_group_id=group, reward=self.reward(score, "scores"))
-            _read_episode(row, *(values[i] if values else None for values in lists.values()))
             row.extra = {
                 name: value[i] if isinstance(value, list) and len(value) == len(scores) else value
                 for name, value in record.items()
                 if name not in _PER_TOKEN
             }
             rows.append(row)
+        _read_tokens(rows, lists["tokens"], lists["masks"])
+        _read_messages(rows, lists["messages"])
         return rows
 
 
-def _read_episode(row: Row, tokens: Any, masks: Any, messages: Any) -> None:
-    tokens, masks = sequence(tokens, "tokens"), sequence(masks, "masks")
-    start = next((n for n, label in enumerate(masks) if label != _UNTRAINED), None)
-    if start is not None:
-        row.prompt_key, row.response_key = token_key(tokens[:start]), token_key(tokens[start:])
-        row.prompt_tokens, row.response_tokens = start, len(masks) - masks.count(_UNTRAINED)
-        row.double_start = starts_twice(tokens)
-    if isinstance(messages, list):
-        cut = opening(messages)
+def _read_tokens(rows: list[Row], tokens: list[Any], masks: list[Any]) -> None:
+    """Some environments mask all but the last message, so a mask alone can overstate the prompt.
+
+    The group's prompt is therefore what all its rollouts share before their first trained token.
+    """
+    prompts = []
+    for row, ids, mask in zip(rows, tokens, masks, strict=False):
+        ids, mask = sequence(ids, "tokens"), sequence(mask, "masks")
+        start = next((n for n, label in enumerate(mask) if label != _UNTRAINED), None)
+        row.response_key, row.double_start = token_key(ids), starts_twice(ids)
+        if start is not None:
+            row.response_tokens = len(mask) - mask.count(_UNTRAINED)
+            prompts.append(ids[:start])
+    if prompts and (length := _shared(prompts)):
+        prompt_key = token_key(prompts[0][:length])
+        for row in rows:
+            row.prompt_key, row.prompt_tokens = prompt_key, length
+
+
+def _read_messages(rows: list[Row], episodes: list[Any]) -> None:
+    if not all(isinstance(messages, list) for messages in episodes):
+        for row, messages in zip(rows, episodes, strict=True):
+            row.response = text(messages, "assistant")
+        return
+    shared = _shared(episodes) if episodes else 0
+    for row, messages in zip(rows, episodes, strict=False):
+        last_turn = len(messages) - 1 - opening(messages[::-1])
+        cut = max(opening(messages), min(shared, last_turn))
         row.prompt, row.response = text(messages[:cut], "user"), text(messages[cut:], "assistant")
-    else:
-        row.response = text(messages, "assistant")
+        if cut > shared:
+            row.prompt_key = None  # the openings differ, so each is known by its own text
+
+
+def _shared(sequences: list[list[Any]]) -> int:
+    """The length of their common start."""
+    if sequences.count(sequences[0]) == len(sequences):
+        return len(sequences[0])
+    columns = enumerate(zip(*sequences, strict=False))
+    shortest = min(map(len, sequences))
+    return next((n for n, items in columns if items.count(items[0]) < len(items)), shortest)

@@ -38,7 +38,8 @@ class Table(Source):
         options = totals + verdicts
         if candidates(free, ["reward"]) == totals[:1] != []:
             # Our own name wins over a verdict, an equal field, or in a table with our group id.
-            differing = [n for n in totals if any(r.get(n) != r.get(totals[0]) for r in sample)]
+            values = {name: [str(record.get(name)) for record in sample] for name in totals}
+            differing = [name for name in totals if values[name] != values[totals[0]]]
             options = totals[:1] + differing * ("group_id" not in names)
         if len(options) > 1:
             raise Ambiguous(

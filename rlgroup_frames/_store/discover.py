@@ -19,7 +19,7 @@ LOG_NAME = re.compile(
 def discover(paths: Iterable[str | os.PathLike[str]]) -> dict[Path, bool]:
     """Each file once, in natural order, and whether it was named and not just found."""
     found: dict[Path, bool] = {}
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         if re.match(r"[a-z][a-z0-9]+://", given):
             raise RlgroupError(f"{given} is a URL. Copy or mount the logs, then give their path.")
         expanded = os.path.expanduser(given)

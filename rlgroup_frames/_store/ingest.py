@@ -71,7 +71,7 @@ def ingest(
             f"{store.path} holds text from logs that this audit does not read, such as "
             f"{update.absent[0]}. Give --no-text a new --out folder."
         )
-    earlier = dict(manifest.files)
+    earlier = dict(manifest.files) if old.parsed_by == manifest.parsed_by else {}
     manifest.files |= {path: file for path, (file, _) in changed.items()}
     names = run_names(file.run for file in manifest.files.values())
     stretches = []
@@ -122,6 +122,7 @@ def _survey(
     """The new and changed logs with their sizes. Other files go into `passed_over`."""
     settings = manifest.settings
     alike = all(getattr(settings, name) == getattr(old.settings, name) for name in PARSING)
+    alike &= old.parsed_by == manifest.parsed_by
     for path, named in found.items():
         name, stamp = str(path), list[int]()
         try:

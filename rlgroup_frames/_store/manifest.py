@@ -9,6 +9,7 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._sources.base import Layout
 from rlgroup_frames._sources.places import RunKey, family
 from rlgroup_frames._sources.summaries import Summary
+from rlgroup_frames._version import __version__
 
 NAME = "manifest.json"
 KIND = "rlgroup_frames store"
@@ -73,6 +74,8 @@ class PassedOver(msgspec.Struct, array_like=True):
 class Manifest(msgspec.Struct, kw_only=True):
     kind: str = KIND
     format_version: int = FORMAT_VERSION
+    # Logs that another version parsed are parsed again, so that corrections reach them.
+    parsed_by: str = __version__
     settings: Settings = msgspec.field(default_factory=Settings)
     files: dict[str, LogFile] = {}
     passed_over: dict[str, PassedOver] = {}

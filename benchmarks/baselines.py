@@ -1,0 +1,134 @@
+"""What a user would write. Run as `baselines.py NAME FOLDER`; each prints its answer as JSON."""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+
+def json_dedup(folder):
+    last, keyless = set(), 0
+    with (folder / "events.jsonl").open() as file:
+        for line in file:
+            event = json.loads(line)
+            if event["event_type"] == "model_request":
+                ids = event["data"]["response"]["prompt_token_ids"]
+                if isinstance(ids, list) and ids and all(type(n) is int for n in ids):
+                    last.add((event["rollout_id"], event["attempt_id"], hash(tuple(ids))))
+                else:
+                    keyless += 1
+    return [len(last) + keyless]
+
+
+def duckdb_dedup(folder):
+    import duckdb
+
+    query = r"""
+        with calls as (
+            select rollout_id, attempt_id, (data -> '$.response.prompt_token_ids')::varchar as ids
+            from read_ndjson($1, columns = {
+                event_type: 'varchar', rollout_id: 'varchar', attempt_id: 'varchar', data: 'json'})
+            where event_type = 'model_request'),
+        keyed as (
+            select rollout_id, attempt_id,
+                if(regexp_full_match(ids, '\[\d+(,\d+)*\]'), md5(ids), null) as key from calls)
+        select count(distinct (rollout_id, attempt_id, key)) filter (key is not null)
+            + count(*) filter (key is null) from keyed"""
+    return duckdb.execute(query, [str(folder / "events.jsonl")]).fetchall()[0]
+
+
+def polars_dedup(folder):
+    import polars as pl
+
+    # Floats, because one list of them would abort a scan for integers.
+    data = pl.Struct({"response": pl.Struct({"prompt_token_ids": pl.List(pl.Float64)})})
+    schema = dict.fromkeys(["event_type", "rollout_id", "attempt_id"], pl.String) | {"data": data}
+    ids = pl.col("data").struct["response"].struct["prompt_token_ids"]
+    valid = (ids.list.len() > 0) & ids.list.eval(pl.element() % 1 == 0).list.all()
+    calls = pl.scan_ndjson(folder / "events.jsonl", schema=schema).filter(
+        event_type="model_request"
+    )
+    keyed = calls.select("rollout_id", "attempt_id", key=pl.when(valid).then(ids.hash())).collect()
+    return [keyed.drop_nulls().n_unique() + keyed["key"].null_count()]
+
+
+def pandas_text(folder):
+    import pandas as pd
+
+    frame = pd.concat(pd.read_json(path, lines=True) for path in folder.glob("*.jsonl"))
+    groups = frame.groupby(["step", "input"])["score"].agg(["mean", "std", "min", "max"])
+    return [len(groups), groups["mean"].sum()]
+
+
+def polars_text(folder):
+    import polars as pl
+
+    rows = pl.scan_ndjson(folder / "*.jsonl")
+    groups = rows.group_by("step", "input").agg(pl.col("score").mean()).collect()
+    return [len(groups), groups["score"].sum()]
+
+
+def duckdb_text(folder):
+    import duckdb
+
+    query = "select count(*), sum(m) from (select avg(score) m from read_ndjson($1) group by step, input)"
+    return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
+
+
+def json_nemo(folder):
+    groups = defaultdict(list)
+    for path in folder.glob("*.jsonl"):
+        with path.open() as file:
+            for line in file:
+                row = json.loads(line)
+                prompt = row["token_ids"][0][: row["token_loss_mask"][0].index(1)]
+                groups[path.name, tuple(prompt)].append(row["rewards"][0])
+    return [len(groups), sum(sum(rewards) / len(rewards) for rewards in groups.values())]
+
+
+def polars_nemo(folder):
+    import polars as pl
+
+    nested = pl.List(pl.List(pl.Int64))
+    schema = {"token_ids": nested, "token_loss_mask": nested, "rewards": pl.List(pl.Float64)}
+    ids, mask, reward = (pl.col(name).list.first() for name in schema)
+    rows = pl.scan_ndjson(folder / "*.jsonl", schema=schema, include_file_paths="file")
+    groups = rows.group_by("file", ids.list.head(mask.list.arg_max())).agg(reward.mean()).collect()
+    return [len(groups), groups["rewards"].sum()]
+
+
+def duckdb_nemo(folder):
+    import duckdb
+
+    query = """
+        select count(*), sum(m) from (
+            select avg(rewards[1]) m
+            from read_ndjson($1, filename = true, columns = {
+                token_ids: 'int[][]', token_loss_mask: 'int[][]', rewards: 'double[]'})
+            group by filename, token_ids[1][:list_position(token_loss_mask[1], 1) - 1])"""
+    return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
+
+
+def pandas_stored(folder):
+    import pandas as pd
+
+    frame = pd.read_parquet(folder / "rollouts.parquet")
+    rewards = frame.groupby(["run_id", "split", "step", "group_id"])["reward"]
+    groups = rewards.agg(["size", "count", "mean", "std", "min", "max"])
+    spread = rewards.transform("std") + 1e-6
+    frame["advantage"] = (frame["reward"] - rewards.transform("mean")) / spread
+    return [len(groups), frame["advantage"].abs().sum()]
+
+
+def ours_stored(folder):
+    import polars as pl
+
+    import rlgroup_frames as rf
+
+    rollouts = pl.scan_parquet(folder / "rollouts.parquet")
+    groups, rows = rf.group_stats(rollouts).collect(), rf.advantages(rollouts).collect()
+    return [len(groups), rows["advantage"].abs().sum()]
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](Path(sys.argv[2]))))

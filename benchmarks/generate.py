@@ -1,0 +1,137 @@
+"""Seeded synthetic logs in three trainers' layouts."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+
+GROUP = 8
+_SYMBOLS = ["\n", "\n\n", "$x^2$", "\\frac{a}{b}", '"so"', "=", "12", "3.5", "≤"]
+
+
+class Prose:
+    """Slices of one long text with a Zipf-like vocabulary, which compresses about as prose does."""
+
+    def __init__(self, rng: random.Random) -> None:
+        letters = "etaoinshrdlucmfwypvbgk"
+        words = ["".join(rng.choices(letters, k=rng.randint(2, 8))) for _ in range(20_000)]
+        words[5 : 5 + 4 * len(_SYMBOLS) : 4] = _SYMBOLS
+        weights = [1 / (rank + 2) for rank in range(len(words))]
+        self.text, self.rng = " ".join(rng.choices(words, weights, k=3_000_000)), rng
+
+    def take(self, low: int, high: int) -> str:
+        start = self.rng.randrange(len(self.text) - high)
+        return self.text[start : start + self.rng.randint(low, high)]
+
+
+def verl_steps(folder: Path, steps: range) -> None:
+    """About 5 MB a step: 128 prompts by 8 responses, shuffled as verl leaves them."""
+    rng = random.Random(steps.start)
+    prose = Prose(rng)
+    for step in steps:
+        rows = []
+        for _ in range(128):
+            prompt, answer, rate = prose.take(300, 900), str(rng.randrange(999)), rng.random()
+            for _ in range(GROUP):
+                score = float(rng.random() < rate)
+                row = {"input": prompt, "output": prose.take(1000, 7000), "gts": answer}
+                rows.append(row | {"score": score, "step": step, "acc": score})
+        rng.shuffle(rows)
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        (folder / f"{step}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+def verl(folder: Path, size: int) -> None:
+    verl_steps(folder, range(1, 1 + max(1, size // 4_900_000)))
+
+
+def agent_lightning(folder: Path, size: int) -> None:
+    """One file of raw events: 2 to 6 calls a rollout, 5% retried and 2% without valid IDs."""
+    rng, numbers = random.Random(0), np.random.default_rng(0)
+    prose, rollout = Prose(rng), 0
+
+    def tokens(low: int, high: int) -> list[int]:
+        return numbers.integers(0, 150_000, rng.randint(low, high)).tolist()
+
+    with (folder / "events.jsonl").open("w") as file:
+
+        def emit(kind: str, data: dict[str, object]) -> None:
+            names = {
+                "rollout_id": f"{rollout:032x}",
+                "attempt_id": "0",
+                "timestamp": 1.8e9 + rollout,
+            }
+            file.write(json.dumps({"event_type": kind, **names, "data": data}) + "\n")
+
+        while file.tell() < size:
+            rollout, history = rollout + 1, tokens(500, 1200)
+            for _ in range(rng.randint(2, 6)):
+                for _ in range(1 + (rng.random() < 0.05)):
+                    answer = tokens(100, 400)
+                    prompt = rng.choice([None, [], [1.5]]) if rng.random() < 0.02 else history
+                    message = {"role": "assistant", "content": prose.take(100, 300)}
+                    choice = {"token_ids": answer, "message": message, "finish_reason": "stop"}
+                    data = {
+                        "request": {
+                            "messages": [{"role": "user", "content": prose.take(100, 300)}]
+                        },
+                        "response": {"prompt_token_ids": prompt, "choices": [choice]},
+                        "server": {"model": "policy", "version": 0},
+                    }
+                    emit("model_request", data | {"http_status": 200, "status": "ok"})
+                history = history + answer + tokens(20, 200)
+            emit("reward", {"value": float(rng.random() < 0.5)})
+
+
+def nemo_rl(folder: Path, size: int) -> None:
+    """Steps of 32 prompts by 8 responses, padded to 2,048 tokens, under NeMo RL's estimator."""
+    rng, numbers = random.Random(0), np.random.default_rng(0)
+    prose, width, step, written = Prose(rng), 2048, 0, 0
+    while written < size:
+        step, lines = step + 1, []
+        for _ in range(32):
+            prompt, question = (
+                numbers.integers(1, 150_000, rng.randint(100, 400)),
+                prose.take(300, 900),
+            )
+            rewards = (numbers.random(GROUP) < rng.random()).astype(float)
+            for n, reward in enumerate(rewards):
+                others = np.delete(rewards, n)
+                spread = others.std(ddof=1)
+                advantage = np.float32((reward - others.mean()) / (spread + 1e-6 if spread else 1))
+                answer = numbers.integers(1, 150_000, rng.randint(200, width - len(prompt)))
+                margins = (len(prompt), width - len(prompt) - len(answer))
+                sampled = -numbers.exponential(0.5, len(answer)).astype(np.float32)
+                trained = sampled + numbers.normal(0, 0.01, len(answer)).astype(np.float32)
+                row = {
+                    "content": [question, prose.take(len(answer), 3 * len(answer)), ""],
+                    "rewards": reward,
+                    "input_lengths": len(prompt) + len(answer),
+                    "token_ids": np.pad(np.concatenate([prompt, answer]), (0, margins[1])).tolist(),
+                    "token_loss_mask": np.pad(np.ones(len(answer), int), margins).tolist(),
+                    "sample_loss_mask": 1.0,
+                    "advantages": [float(advantage)] * width,
+                    "generation_logprobs": np.pad(sampled, margins).tolist(),
+                    "prev_logprobs": np.pad(trained, margins).tolist(),
+                }
+                lines.append(
+                    json.dumps({k: [v] for k, v in row.items()} | {"idx": len(lines)}) + "\n"
+                )
+        written += (folder / f"train_data_step{step}.jsonl").write_text("".join(lines))
+
+
+def stored(folder: Path, size: int) -> None:
+    """A narrow Parquet table of one rollout per 100 bytes of `size`: 10 million for 1 GB."""
+    import polars as pl
+
+    row = np.arange(size // 100)
+    rewards = np.random.default_rng(0).random(len(row)).round(1)
+    pl.DataFrame({"row": row, "reward": rewards}).select(
+        run_id=pl.lit("run"),
+        split=pl.lit("train"),
+        step=pl.col("row") // 8192,
+        group_id=pl.format("prompt-{}", pl.col("row") // GROUP % 50_000),
+        rollout_id=pl.col("row").cast(pl.String),
+        reward="reward",
+    ).write_parquet(folder / "rollouts.parquet")

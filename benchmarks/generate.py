@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 GROUP = 8
-_SYMBOLS = ["\n", "\n\n", "$x^2$", "\\frac{a}{b}", '"so"', "=", "12", "3.5", "≤"]
+_SYMBOLS = ["\n", "\n\n", "$x^2$", "\\frac{a}{b}", '"so"', "=", "12", "3.5"]
 
 
 class Prose:
@@ -17,6 +17,7 @@ class Prose:
         letters = "etaoinshrdlucmfwypvbgk"
         words = ["".join(rng.choices(letters, k=rng.randint(2, 8))) for _ in range(20_000)]
         words[5 : 5 + 4 * len(_SYMBOLS) : 4] = _SYMBOLS
+        words[300] = "≤"  # about one response in four is not ASCII
         weights = [1 / (rank + 2) for rank in range(len(words))]
         self.text, self.rng = " ".join(rng.choices(words, weights, k=3_000_000)), rng
 

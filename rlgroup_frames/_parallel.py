@@ -5,6 +5,7 @@ never re-run the caller's script, so they are safe in notebooks and scripts with
 A worker ends when its input closes, so none outlives a killed parent.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -13,7 +14,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -21,12 +22,29 @@ from rlgroup_frames._errors import RlgroupError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# Parsing makes many objects and no cycles, so processes of our own collect rarely.
+GC_THRESHOLD = 100_000
+_CLUSTER_WIDTH = 64
 
 
 @dataclass(frozen=True)
 class Executor:
     workers: int | None = None
     ray: str | None = None
+    _ready: list["subprocess.Popen[bytes]"] = field(default_factory=list)
+
+    def warm_up(self, module: str, useful: int) -> None:
+        """Start workers now, so that they import `module` while this process does the same."""
+        if not self.ray:
+            self._ready.extend(_start(module) for _ in range(self._helpers(useful)))
+
+    @property
+    def width(self) -> int:
+        """About how many tasks run at once."""
+        return self.workers or (_CLUSTER_WIDTH if self.ray else cores())
+
+    def _helpers(self, useful: int) -> int:
+        return min(self.width, useful) - 1
 
     def map(
         self, function: Callable[[Task], Result], tasks: Iterable[Task], useful: int
@@ -34,8 +52,11 @@ class Executor:
         """Results in any order. `useful` is how many local processes the work could keep busy."""
         if self.ray:
             return _on_ray(function, iter(tasks), self.ray)
-        helpers = min(self.workers or cores(), useful) - 1
-        return _locally(function, iter(tasks), helpers) if helpers > 0 else map(function, tasks)
+        workers, self._ready[:] = self._ready[:], []
+        if workers or self._helpers(useful) > 0:
+            # Made on demand, tasks would be made by threads that wait for the interpreter's lock.
+            return _locally(function, iter(list(tasks)), workers, self._helpers(useful))
+        return map(function, tasks)
 
 
 def cores() -> int:
@@ -43,7 +64,7 @@ def cores() -> int:
 
 
 def _locally(
-    function: Callable[[Task], Result], tasks: Iterator[Task], helpers: int
+    function: Callable[[Task], Result], tasks: Iterator[Task], workers: list[Any], helpers: int
 ) -> Iterator[Result]:
     lock, busy = threading.Lock(), [0]
     answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
@@ -81,11 +102,10 @@ def _locally(
         result: Result = function(value) if kind == "retry" else value
         return result
 
-    workers = []
     try:
-        for _ in range(helpers):
-            workers.append(_start(function.__module__))
-            threading.Thread(target=feed, args=[workers[-1]], daemon=True).start()
+        workers.extend(_start(function.__module__) for _ in range(helpers - len(workers)))
+        for worker in workers:
+            threading.Thread(target=feed, args=[worker], daemon=True).start()
         while (task := take(0)) is not None:
             yield function(task)
             while not answers.empty():
@@ -112,6 +132,7 @@ def _start(module: str) -> "subprocess.Popen[bytes]":
 
 def serve() -> None:
     """A worker's main loop."""
+    gc.set_threshold(GC_THRESHOLD)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:

@@ -1,5 +1,6 @@
 """The `rlgroup` command. Commands import the library only when they run, to keep --help quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import click
 
 from rlgroup_frames._cli import auditing, exploring, live
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._parallel import GC_THRESHOLD
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
 
@@ -32,6 +34,7 @@ def main() -> None:
     """Exit with 0, with 1 for findings, with 2 when the work could not be done, or with 130."""
     # A scheduler's request to stop ends the workers and frees the store, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(GC_THRESHOLD)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
@@ -54,6 +57,7 @@ def main() -> None:
     except BaseException:
         # Python's own status for this would be 1, which here means findings.
         status = _failure(f"{traceback.format_exc()}This is a fault in rlgroup. Please report it.")
+    gc.freeze()  # spares a full collection on the way out
     sys.exit(status or 0)
 
 

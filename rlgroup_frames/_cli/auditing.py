@@ -1,6 +1,7 @@
 """The commands around checks: audit, explain and repro."""
 
 import shlex
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ import click
 
 from rlgroup_frames._cli import options
 from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._parallel import Executor
+
+_BYTES_PER_WORKER = 64 << 20
 
 
 @click.command()
@@ -76,10 +80,13 @@ def audit(
     Exits with 0 when nothing reaches --fail-on, 1 when something does, and 2 when the audit could
     not be done.
     """
+    executor = Executor(workers, ray)
+    if not (out and out.exists()):
+        executor.warm_up("rlgroup_frames._store.parse", _glance(paths) // _BYTES_PER_WORKER)
+
     from rlgroup_frames._audit import audited
     from rlgroup_frames._config import configured
     from rlgroup_frames._derive.opening import store_in
-    from rlgroup_frames._parallel import Executor
     from rlgroup_frames._report import summary, terminal
 
     changes = configured(config)
@@ -89,7 +96,7 @@ def audit(
         out = out or Path(paths[0])
     if out is None and (ray or changes.get("only_new")):
         raise RlgroupError(f"{'--ray' if ray else '--only-new'} needs a store. Add --out DIR.")
-    result = audited(paths, out, changes, Executor(workers, ray), report=not no_report)
+    result = audited(paths, out, changes, executor, report=not no_report)
     if junit:
         from rlgroup_frames._report.junit import as_junit
 
@@ -107,6 +114,20 @@ def audit(
         hint = hint if no_report else f"Open {out / 'report.html'}, or run: {hint}"
     terminal.labelled(console, "Next", hint)
     return int(result.failed)
+
+
+def _glance(paths: tuple[str, ...]) -> int:
+    """A quick lower bound on the bytes of JSON Lines to read."""
+    files = (
+        file
+        for path in map(Path, paths[:500])
+        for file in (path.glob("*") if path.is_dir() else [path])
+    )
+    return sum(
+        file.stat().st_size
+        for file in islice(files, 500)
+        if file.suffix == ".jsonl" and file.is_file()
+    )
 
 
 @click.command()

@@ -121,7 +121,13 @@ def _components(rows: pl.DataFrame, plan: Plan) -> dict[str, pl.Series]:
     names = sorted(plan.components, key=lambda name: name != plan.outcome)[:_MOST_COMPONENTS]
     if not names:
         return {}
-    decoded = rows["components"].str.json_decode(pl.Struct(dict.fromkeys(names, pl.Float64)))
+    # Most runs have few distinct values, and decoding is slow.
+    distinct = rows.select(pl.col("components").unique()).with_columns(
+        values=pl.col("components").str.json_decode(pl.Struct(dict.fromkeys(names, pl.Float64)))
+    )
+    decoded = rows.select("components").join(distinct, "components", "left", maintain_order="left")[
+        "values"
+    ]
     return {name: decoded.struct[n] for n, name in enumerate(names)}
 
 
@@ -175,11 +181,15 @@ def _with_text(
     steps: list[list[int | None]],
 ) -> Iterator[tuple[str, pl.DataFrame | str]]:
     """The tables that hold text, one part's worth at a time. Fills in `steps`."""
-    home = parts.part_of(pl.coalesce("_at", "_about_at", 0)).alias("_home")
+    # A part of rows may be published as it is. Events never are, so their parts are bundled.
+    home_of = parts.part_of if parts.table == "rows" else parts.bundle_of
+    home = home_of(pl.coalesce("_at", "_about_at", 0)).alias("_home")
     for (part,), frame in rows.with_columns(home).group_by("_home", maintain_order=True):
         steps.append(frame["step"].unique().sort().to_list())
-        whole = len(frame) == parts.lengths[part] and frame["_at"].equals(
-            frame["_prompt_at"], check_names=False
+        whole = (
+            parts.table == "rows"
+            and len(frame) == parts.lengths[part]
+            and frame["_at"].equals(frame["_prompt_at"], check_names=False)
         )
         if whole and not frame["_moved"].any():
             yield "rollouts", f"parts/{parts.paths[part].name}"
@@ -189,7 +199,7 @@ def _with_text(
             frame = _without_extras(frame, plan.components)
         yield "rollouts", frame.select(*TABLES["rollouts"].columns)
     if calls is not None:
-        for _, frame in calls.group_by(parts.part_of(pl.col("_at")), maintain_order=True):
+        for _, frame in calls.group_by(parts.bundle_of(pl.col("_at")), maintain_order=True):
             frame = frame.with_columns(parts.text("response", frame["_at"]))
             yield "requests", frame.select(*TABLES["requests"].columns)
             yield "triplets", frame.filter("kept").select(*TABLES["triplets"].columns)

@@ -10,6 +10,7 @@ from rlgroup_frames._derive.partitions import Partition
 from rlgroup_frames._store.batch import SCHEMAS
 from rlgroup_frames._store.folder import Store
 
+_BUNDLE_BYTES = 32 << 20
 TEXT = ["prompt", "response", "reference", "extra"]
 
 
@@ -28,7 +29,7 @@ class Parts:
     def narrow(self) -> pl.DataFrame:
         """The rows in log order. `_moved` marks those whose file or run has a new name."""
         names = [name for name in SCHEMAS[self.table] if name not in TEXT]
-        stored = pl.scan_parquet(self.paths, glob=False).select(names).collect()
+        stored = pl.scan_parquet(self.paths, glob=False).select(names).collect().rechunk()
         stretches = pl.DataFrame(
             [
                 (self._start_of[s.part] + s.offset, s.length, s.path, s.stored_run, s.run)
@@ -44,21 +45,28 @@ class Parts:
         steps = pl.DataFrame(
             self.partition.steps, {"split": pl.String, "step": pl.Int64}, orient="row"
         )
-        return (
-            stored[index["_at"]]
-            .hstack(index)
-            .with_columns(
-                run_id=run,
-                source_file="_path",
-                _moved=(run != pl.col("run_id")) | (pl.col("_path") != pl.col("source_file")),
-            )
-            .drop("_path", "_stored", "_run")
-            .filter(pl.col("run_id") == self.partition.run)
-            .join(steps, ["split", "step"], "semi", nulls_equal=True, maintain_order="left")
-        )
+        in_order = len(index) == len(stored) and index["_at"].is_sorted()
+        rows = (stored if in_order else stored[index["_at"]]).hstack(index)
+        rows = rows.with_columns(
+            run_id=run,
+            source_file="_path",
+            _moved=(run != pl.col("run_id")) | (pl.col("_path") != pl.col("source_file")),
+        ).drop("_path", "_stored", "_run")
+        if len(rows) == self.partition.rows:
+            return rows
+        # A stretch can hold other runs and steps too.
+        ours = rows.filter(pl.col("run_id") == self.partition.run)
+        return ours.join(steps, ["split", "step"], "semi", nulls_equal=True, maintain_order="left")
 
     def part_of(self, pointer: pl.Expr) -> pl.Expr:
         return pl.lit(pl.Series(self.starts)).search_sorted(pointer, side="right") - 1
+
+    def bundle_of(self, pointer: pl.Expr) -> pl.Expr:
+        """A number that neighbouring parts share for as long as their text fits in memory."""
+        ends = accumulate(path.stat().st_size for path in self.paths)
+        return pl.lit(pl.Series([end // _BUNDLE_BYTES for end in ends])).gather(
+            self.part_of(pointer)
+        )
 
     def text(self, column: str, pointers: pl.Series) -> pl.Series:
         """A text column's values at the pointers, reading one part at a time."""

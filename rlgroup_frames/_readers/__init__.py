@@ -1,7 +1,8 @@
 """From bytes to numbered records, whatever the container. Nothing here knows a trainer."""
 
-from collections.abc import Callable
 from typing import IO, Any
+
+import msgspec
 
 from rlgroup_frames._readers.columnar import columnar_records
 from rlgroup_frames._readers.delimited import delimited_records
@@ -13,9 +14,9 @@ from rlgroup_frames._readers.streams import Container, decoded
 
 
 def records(
-    stream: IO[bytes], container: Container, decode: Callable[[bytes], Any], cursor: Cursor
+    stream: IO[bytes], container: Container, decoder: msgspec.json.Decoder[Any], cursor: Cursor
 ) -> Records:
-    """The records of a file opened in binary mode. `decode` is the fast path for JSON Lines."""
+    """The records of a file opened in binary mode. `decoder` is the fast path for JSON Lines."""
     if container.kind in ("parquet", "arrow"):
         return columnar_records(stream, container)
     if container.kind == "pickle":
@@ -25,4 +26,4 @@ def records(
         return delimited_records(text)
     if container.kind == "json":
         return document_records(text)
-    return line_records(text, decode, cursor)
+    return line_records(text, decoder, cursor)

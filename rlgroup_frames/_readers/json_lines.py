@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -32,8 +31,8 @@ class Cursor:
     offset: int = 0
 
 
-def line_records(stream: IO[bytes], decode: Callable[[bytes], Any], cursor: Cursor) -> Records:
-    read = stream.readline
+def line_records(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: Cursor) -> Records:
+    read, decode, skips = stream.readline, decoder.decode, decoder.type is not dict
     try:
         while line := read(MAX_RECORD_BYTES + 1):
             cursor.start = cursor.offset
@@ -44,7 +43,7 @@ def line_records(stream: IO[bytes], decode: Callable[[bytes], Any], cursor: Curs
                     cursor.offset += len(line)
             else:
                 try:
-                    if not line.isascii():
+                    if skips and not line.isascii():
                         line.decode()  # msgspec does not validate the fields that it skips
                     record = decode(line)
                 except (msgspec.DecodeError, ValueError, RecursionError):

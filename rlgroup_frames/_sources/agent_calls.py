@@ -1,5 +1,6 @@
 """The body of an Agent Lightning `model_request` event, read as its triplet view reads it."""
 
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from rlgroup_frames._sources.base import Event
 from rlgroup_frames._sources.messages import text
 from rlgroup_frames._sources.tokens import canonical
-from rlgroup_frames._sources.values import at, count_or_none, finish_reason
+from rlgroup_frames._sources.values import at, finish_reason
 
 _ABSENT = Raw(b"null")
 
@@ -54,6 +55,9 @@ class Tokens(NamedTuple):
     prompt: bytes
     response: bytes
     start: int
+    # The prompt as the log spells it, and its number of tokens.
+    spelled: bytes
+    length: int
 
 
 def mended(data: Any) -> Data:
@@ -79,16 +83,19 @@ def mended(data: Any) -> Data:
     return result
 
 
-def read_call(event: Event, data: Data, start: int) -> Tokens | None:
+def read_call(event: Event, data: Data, start: int, previous: Tokens | None) -> Tokens | None:
     """Fill in a call's event. Returns its tokens if it would be trained on."""
     asked, answered, usage = _response(event, data)
-    prompt, response = canonical(asked), canonical(answered)
-    event.http_status = count_or_none(data.http_status) if type(data.http_status) is int else None
+    (prompt, length), response = _prompt(asked, previous), canonical(answered)
+    event.http_status = _whole(data.http_status)
     failed = data.status == "error" or (event.http_status or 0) >= 400
     event.status = "error" if failed else "ok" if data.status or event.http_status else None
-    event.finish_reason = finish_reason(data.finish_reason) or event.finish_reason
-    event.policy_version = count_or_none(at(data.server, "version"))
-    event.reported_tokens = count_or_none(at(usage, "completion_tokens"))
+    if data.finish_reason:
+        event.finish_reason = finish_reason(data.finish_reason) or event.finish_reason
+    if type(data.server) is dict:
+        event.policy_version = _whole(data.server.get("version"))
+    if type(usage) is dict:
+        event.reported_tokens = _whole(usage.get("completion_tokens"))
     event.response_tokens = response.count(b",") + 1 if response else _size(answered)
     if event.response is None and response:
         event.response_key = xxh3_128_hexdigest(response)
@@ -98,12 +105,29 @@ def read_call(event: Event, data: Data, start: int) -> Tokens | None:
         event.key_problem, event.faulty_key = _problem(_value(asked))
     else:
         event.prompt_key = xxh3_128_hexdigest(prompt)
-        event.prompt_tokens = prompt.count(b",") + 1
+        event.prompt_tokens = length
         first = prompt[1:48].rstrip(b"]").split(b",", 2)
         event.double_start = first[0] == first[1] if len(first) > 1 else None
         if response and not failed:
-            return Tokens(event.prompt_key, prompt, response, start)
+            return Tokens(event.prompt_key, prompt, response, start, asked, length)
     return None
+
+
+def _prompt(asked: bytes, previous: Tokens | None) -> tuple[bytes | None, int]:
+    """Canonical IDs and their number. What extends the last prompt is read from there on."""
+    if previous:
+        end = len(previous.spelled) - 1
+        if asked[end : end + 1] == b"," and asked.startswith(memoryview(previous.spelled)[:end]):
+            if rest := canonical(b"[" + asked[end + 1 :]):
+                whole = b",".join((memoryview(previous.prompt)[:-1], memoryview(rest)[1:]))
+                return whole, previous.length + rest.count(b",") + 1
+            return None, 0
+    prompt = canonical(asked)
+    return prompt, prompt.count(b",") + 1 if prompt else 0
+
+
+def _whole(value: Any) -> int | None:
+    return value if type(value) is int and abs(value) < 2**62 else None
 
 
 def prompt_text(data: Data) -> str | None:
@@ -113,12 +137,19 @@ def prompt_text(data: Data) -> str | None:
 
 def first_difference(previous: Tokens, prompt: bytes) -> int | None:
     """The first token at which a prompt departs from the previous prompt plus its response."""
-    history = previous.prompt[:-1] + b"," + previous.response[1:-1]
-    if prompt.startswith(history) and prompt[len(history)] in b",]":
+    asked, answered = memoryview(previous.prompt)[:-1], previous.response[1:-1]
+    end = len(asked) + 1 + len(answered)
+    if prompt.startswith(asked) and prompt[len(asked) : end + 1] in (
+        b",%b," % answered,
+        b",%b]" % answered,
+    ):
         return None
-    expected, found = history[1:].split(b","), prompt[1:-1].split(b",")
-    pairs = enumerate(zip(expected, found, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), len(found))
+    expected, found = b"%b,%b," % (asked, answered), prompt[:-1] + b","
+    # The place of the first byte that differs, or else the length of the shorter.
+    place = bisect_left(
+        range(len(found)), True, key=lambda n: not expected.startswith(found[: n + 1])
+    )
+    return found.count(b",", 0, place)
 
 
 def _response(event: Event, data: Data) -> tuple[bytes, bytes, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -33,7 +33,7 @@ from rlgroup_frames._sources.values import (
 # Calls further apart in a file are not compared. This bounds memory, and lets a worker that
 # starts mid-file reach the same result by looking back this far.
 LOOKBACK = 16 << 20
-_ROLLOUT_ID = re.compile(rb'"rollout_id"\s*:\s*("(?:[^"\\]|\\.)*"|\d+)')
+_ROLLOUT_ID = re.compile(rb'"rollout_id"\s*:\s*("(?:[^"\\]++|\\.)*"|\d+)')
 _STATUS = {"succeeded": "ok", "failed": "error", "terminal_failed": "error", "cancelled": "error"}
 
 # Per attempt: its last usable call, and the last one before that with another prompt.
@@ -92,14 +92,14 @@ class AgentLightning(Source):
         return {}
 
     @cached_property
-    def _earlier(self) -> dict[str | None, list[tuple[int, bytes]]]:
+    def _earlier(self) -> dict[str | None, list[tuple[int, memoryview]]]:
         """The lines just before this stretch, by rollout."""
-        window, lines = self.before(LOOKBACK), dict[str | None, list[tuple[int, bytes]]]()
-        start = 0
+        window, lines = self.before(LOOKBACK), dict[str | None, list[tuple[int, memoryview]]]()
+        start, view = 0, memoryview(window)
+        named = cache(lambda spelled: identifier(at(lenient(b'{"id":%s}' % spelled), "id")))
         while (end := window.find(b"\n", start)) >= 0:
             if found := _ROLLOUT_ID.search(window, start, end):
-                name = identifier(at(lenient(b'{"id":%s}' % found[1]), "id"))
-                lines.setdefault(name, []).append((start - len(window), window[start:end]))
+                lines.setdefault(named(found[1]), []).append((start - len(window), view[start:end]))
             start = end + 1
         return lines
 
@@ -117,7 +117,7 @@ class AgentLightning(Source):
         if self._first is None:
             self._first = self.cursor.start
         for offset, text in self._earlier.pop(identifier(line.rollout_id), []):
-            self._recall(text, self._first + offset)
+            self._recall(bytes(text), self._first + offset)
         # Containers other than JSON Lines have no offsets, so calls are counted instead.
         self._position = self.cursor.start if self.cursor.offset else self._position + 8192
         if self._position > self._pruned + LOOKBACK:
@@ -212,8 +212,8 @@ def _event(envelope: Envelope, history: History, start: int, rollout: str | None
         if (name, attempt) not in history:
             event.prompt = prompt_text(data)
         calls = history.setdefault((name, attempt), [])
-        if tokens := read_call(event, data, start):
-            calls[:] = [*(call for call in calls if call.key != tokens.key), tokens][-2:]
+        if tokens := read_call(event, data, start, calls[-1] if calls else None):
+            calls[:] = [*[call for call in calls if call.key != tokens.key][-1:], tokens]
             if len(calls) == 2 and start - calls[0].start <= LOOKBACK:
                 event.previous_key = calls[0].key
                 event.prefix_break = first_difference(calls[0], tokens.prompt)
@@ -221,4 +221,4 @@ def _event(envelope: Envelope, history: History, start: int, rollout: str | None
 
 
 def _time(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e18 else None
+    return float(value) if type(value) in (float, int) and abs(value) < 1e18 else None

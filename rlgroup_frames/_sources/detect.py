@@ -38,7 +38,7 @@ def detect(path: Path, settings: Settings, *, named: bool) -> tuple[Layout, Path
     """A file's layout and its run's folder. A file that the user `named` gets more patience."""
     container, cursor = sniff(path), Cursor()
     with path.open("rb") as stream:
-        found = records(stream, container, Source.decoder.decode, cursor)
+        found = records(stream, container, Source.decoder, cursor)
         return lay_out(path, container, found, cursor, settings, named=named)
 
 

@@ -16,6 +16,8 @@ def text(value: Any, role: str) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, dict):
+        if len(value) == 2 and value.get("role") == role and type(value.get("content")) is str:
+            return value["content"]  # type: ignore[no-any-return]
         choices = value.get("choices")
         if isinstance(choices, list) and choices and isinstance(choices[0], dict):
             return text(choices[0].get("message") or choices[0].get("text"), role)

@@ -17,6 +17,7 @@ OUTCOME = re.compile(
     r"|check_answer)($|[^a-z])",
     re.IGNORECASE,
 )
+_NUMBERS = (int, float)
 _SORTED = msgspec.json.Encoder(order="deterministic", enc_hook=str)
 _SPLITS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(
     ["validation", "val", "valid", "eval", "evaluation", "test", "dev"], "validation"
@@ -147,12 +148,17 @@ def reward_like(name: str) -> bool:
     return bool(named) and not _NOT_A_COMPONENT.search(name)
 
 
+@lru_cache(maxsize=4096)
+def _may_be_component(name: str) -> bool:
+    return not _NOT_A_COMPONENT.search(name)
+
+
 def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, float | None]:
     """Move the reward components out of `fields`: those named like one, and maybe all numbers."""
     found: dict[str, float | None] = {}
     for name, value in fields.items():
-        if isinstance(value, int | float):
-            wanted = reward_like(name) or (all_numbers and not _NOT_A_COMPONENT.search(name))
+        if isinstance(value, _NUMBERS):
+            wanted = reward_like(name) or (all_numbers and _may_be_component(name))
             if wanted and not (type(value) is int and abs(value) > 2**53):
                 found[name] = float(value)
         elif (value is None or isinstance(value, str)) and reward_like(name):

@@ -46,16 +46,19 @@ class Verl(Source):
         pop = record.pop
         # In validation a scorer's own `score` can replace that column, but never `reward`.
         field = "reward" if self.layout.split == "validation" and "reward" in record else "score"
+        step, prompt, response = pop("step", None), pop("input"), pop("output")
+        reward, reference = pop(field, None), pop("gts", None)
+        # These dumps are the largest, so values of the usual types skip their converters.
         row = Row(
-            step=integer(pop("step", None), "step"),
-            prompt=text(pop("input"), "user"),
-            response=text(pop("output"), "assistant"),
-            reward=self.reward(pop(field, None), field),
-            reference=plain(pop("gts", None)),
+            step=step if type(step) is int and 0 <= step < 2**62 else integer(step, "step"),
+            prompt=prompt if type(prompt) is str else text(prompt, "user"),
+            response=response if type(response) is str else text(response, "assistant"),
+            reward=reward if type(reward) is float else self.reward(reward, field),
+            reference=reference if type(reference) is str else plain(reference),
         )
         if not record:
             return [row]
-        if uid := identifier(pop("uid", None)):
+        if "uid" in record and (uid := identifier(pop("uid"))):
             if uid.startswith("pad") and not row.prompt and not row.response:
                 return Skip("padding row")
             if parts := _UID.fullmatch(uid):
@@ -67,8 +70,9 @@ class Verl(Source):
             # Scorers drop separators from numbers, so a miss is retried on the digits alone.
             found = prediction in row.response[-400:] or prediction in row.response
             row.prediction_found = found or prediction in re.sub(r"\D", "", row.response)
-        row.data_source = identifier(pop("data_source", None))
-        row.finish_reason = finish_reason(pop("finish_reason", None))
+        if "data_source" in record or "finish_reason" in record:
+            row.data_source = identifier(pop("data_source", None))
+            row.finish_reason = finish_reason(pop("finish_reason", None))
         row.components = take_components(record, all_numbers=True)
         row.extra = record
         return [row]

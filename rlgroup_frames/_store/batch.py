@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from operator import attrgetter
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -28,7 +28,11 @@ SCHEMAS: dict[str, dict[str, Any]] = {
 }
 # A part is written once its text and rows take about this much memory.
 _PART_BYTES = 64 << 20
+# Rows become columns while they are still in the processor's cache.
+_FRAME_BYTES = 3 << 20
 _ROW_BYTES = 600
+# Held as UTF-8 until then.
+_ENCODED = ("response", "components")
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -48,7 +52,9 @@ class Batch:
         self._tables: dict[str, list[Any]] = {name: [] for name in SCHEMAS}
         # The chunks in this part, and the length of each table when they began.
         self._marks: list[tuple[Chunk, dict[str, int]]] = []
-        self._size = 0
+        self._rows, self._events = self._tables["rows"], self._tables["events"]
+        self._frames: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
+        self._size, self._next_pause = 0, _FRAME_BYTES
 
     def begin(self, path: str, layout: Layout, chunk: Chunk) -> None:
         self._path, self._layout, self._chunk = path, layout, chunk
@@ -60,74 +66,83 @@ class Batch:
         self._chunk.components = sorted(self._names)
 
     def add(self, rows: Sequence[Row], line: int) -> None:
-        """Complete and keep the rows of one record: all of them, or none."""
+        """Complete and keep the rows of one record: all of them, or none.
+
+        This runs once per row of every log, which is why it is one long loop.
+        """
         layout, size = self._layout, 0
+        no_text = layout.no_text
         for row in rows:
             if row.extra:
-                row.extra = _json(_digested(row.extra) if layout.no_text else row.extra)
+                row.extra = _json(_digested(row.extra) if no_text else row.extra)
                 size += len(row.extra)
             else:
                 row.extra = None
         for row in rows:
             row.source_file, row.source_line = self._path, line
+            row.run_id = row.run_id or self._chunk.run_id
             if row.components:
                 self._names.update(row.components)
-                row.components = _encode(row.components).decode()
+                row.components = _encode(row.components)
             else:
                 row.components = None
-            prompt, response = row.prompt, row.response
-            if response is not None:
+            if (response := row.response) is not None:
                 row.response_chars = row.response_chars or len(response)
-                row.response_key = row.response_key or xxh3_128_hexdigest(response.encode())
+                encoded = response.encode()
+                row.response_key = row.response_key or xxh3_128_hexdigest(encoded)
+                row.response = None if no_text else encoded  # type: ignore[assignment]
+                size += 0 if no_text else len(encoded)
             if row.reference is not None:
                 row.reference_key = xxh3_128_hexdigest(row.reference.encode())
             if type(row) is Event:
-                self._tables["events"].append(row)
+                self._events.append(row)
             else:
-                self._complete(row, line)
-            if layout.no_text:
-                row.prompt = row.response = row.reference = None
-            else:
-                size += len(prompt or "") + len(response or "")
-            row.run_id = row.run_id or self._chunk.run_id
-            size += _ROW_BYTES
+                if row.prompt_key is None and row.prompt:
+                    row.prompt_key = xxh3_128_hexdigest(row.prompt.encode())
+                if row.rollout_id is None:
+                    row.rollout_id = f"{layout.name}#L{line}"
+                    if line == self._line:
+                        self._on_line += 1
+                        row.rollout_id += f".{self._on_line}"
+                    else:
+                        self._line, self._on_line = line, 0
+                if row.step is None:
+                    row.step = layout.step
+                if row.turn is not None:
+                    row.n_turns = row.n_turns or 1
+                row.split = row.split or layout.split
+                # The usual grouping, so that the part can be published as it is.
+                row.group_id = row.logged_group_id or row.task_id or row.prompt_key
+                self._rows.append(row)
+            if no_text:
+                row.prompt = row.reference = None
+            elif row.prompt:
+                size += len(row.prompt)
         self._chunk.records += 1
-        self._grow(size)
-
-    def _complete(self, row: Row, line: int) -> None:
-        layout = self._layout
-        if row.prompt_key is None and row.prompt:
-            row.prompt_key = xxh3_128_hexdigest(row.prompt.encode())
-        if row.rollout_id is None:
-            self._line, self._on_line = line, self._on_line + 1 if line == self._line else 0
-            suffix = f".{self._on_line}" if self._on_line else ""
-            row.rollout_id = f"{layout.name}#L{line}{suffix}"
-        if row.step is None:
-            row.step = layout.step
-        if row.turn is not None:
-            row.n_turns = row.n_turns or 1
-        row.split = row.split or layout.split
-        # The usual grouping, so that the part can be published as it is.
-        row.group_id = row.logged_group_id or row.task_id or row.prompt_key
-        self._tables["rows"].append(row)
+        self._size += size + _ROW_BYTES * len(rows)
+        if self._size > self._next_pause:
+            self._pause()
 
     def reject(self, bad: Bad, line: int) -> None:
         text = None if self._layout.no_text else bad.text.decode(errors="replace").strip() or None
         self._tables["rejects"].append(_Reject(self._path, line, bad.reason, text, bad.damaged))
-        self._grow(_ROW_BYTES + len(bad.text))
+        self._size += _ROW_BYTES + len(bad.text)
+        if self._size > self._next_pause:
+            self._pause()
 
     def flush(self) -> None:
         part = os.urandom(12).hex()
-        totals = {name: len(rows) for name, rows in self._tables.items()}
+        self._convert()
+        totals = self._lengths()
         ends = [start for _, start in self._marks[1:]] + [totals]
         segments = [
             Segment(part, {t: (a[t], b[t] - a[t], totals[t]) for t in totals if b[t] > a[t]})
             for (_, a), b in zip(self._marks, ends, strict=True)
         ]
-        for name, rows in self._tables.items():
-            if rows:
-                frame = _frame(rows, SCHEMAS[name])
-                rows.clear()
+        for name, frames in self._frames.items():
+            if frames:
+                frame = pl.concat(frames, rechunk=True)
+                frames.clear()
                 scratch = self._store.scratch()
                 write_parquet(frame, scratch)
                 scratch.replace(self._store.part(part, name))
@@ -135,16 +150,27 @@ class Batch:
                     self._count_steps(frame, name, segments)
         for (chunk, _), segment in zip(self._marks, segments, strict=True):
             chunk.segments += [segment] * bool(segment.tables)
-        self._marks, self._size = [], 0
+        self._marks, self._size, self._next_pause = [], 0, _FRAME_BYTES
 
-    def _grow(self, size: int) -> None:
-        self._size += size
+    def _pause(self) -> None:
         if self._size > _PART_BYTES:
             self.flush()
             self._mark()
+        else:
+            self._convert()
+            self._next_pause = self._size + _FRAME_BYTES
+
+    def _convert(self) -> None:
+        for name, rows in self._tables.items():
+            if rows:
+                self._frames[name].append(_frame(rows, SCHEMAS[name]))
+                rows.clear()
+
+    def _lengths(self) -> dict[str, int]:
+        return {t: len(rows) + sum(map(len, self._frames[t])) for t, rows in self._tables.items()}
 
     def _mark(self) -> None:
-        self._marks.append((self._chunk, {name: len(rows) for name, rows in self._tables.items()}))
+        self._marks.append((self._chunk, self._lengths()))
 
     def _count_steps(self, frame: pl.DataFrame, table: str, segments: list[Segment]) -> None:
         starts = pl.Series([start[table] for _, start in self._marks], dtype=pl.Int64)
@@ -160,14 +186,22 @@ class Batch:
 
 
 def _frame(rows: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
+    fields = zip(*map(msgspec.structs.astuple, rows), strict=True)
+    given = dict(zip(rows[0].__struct_fields__, fields, strict=True))
     columns = []
     for name, dtype in schema.items():
-        values = list(map(attrgetter(name), rows))
+        values = given[name]
         if values[0] is None and values.count(None) == len(values):
-            columns.append(pl.Series(name, [], dtype).clear(len(values)))
+            columns.append(_nulls(name, dtype).new_from_index(0, len(values)))
         else:
-            columns.append(pl.Series(name, values, dtype))
+            encoded = name in _ENCODED
+            columns.append(pl.Series(name, values, pl.Binary if encoded else dtype).cast(dtype))
     return pl.DataFrame(columns)
+
+
+@cache
+def _nulls(name: str, dtype: Any) -> pl.Series:
+    return pl.Series(name, [None], dtype)
 
 
 def _json(value: Any) -> str:

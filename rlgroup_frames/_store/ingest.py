@@ -23,7 +23,7 @@ from rlgroup_frames._store.discover import LOG_NAME, discover, natural
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, LogFile, Manifest, PassedOver
 from rlgroup_frames._store.parse import Piece, parse
-from rlgroup_frames._store.tasks import TASK_BYTES, tasks
+from rlgroup_frames._store.tasks import LEAST_BYTES, tasks
 from rlgroup_frames._words import counted, listed
 
 # Given the bytes to read, a context that yields a function to call with the bytes done.
@@ -84,9 +84,9 @@ def ingest(
             update.parsed_bytes += size - last.end
     update.parsed_files = len(stretches)
     update.unchanged_files += len(changed) - len(stretches)
-    useful = max(update.parsed_bytes // TASK_BYTES, len(stretches) // 500)
+    useful = max(update.parsed_bytes // (2 * LEAST_BYTES), len(stretches) // 500)
     with progress(update.parsed_bytes) as advance:
-        for pieces in executor.map(parse, tasks(store, stretches), useful):
+        for pieces in executor.map(parse, tasks(store, stretches, executor.width), useful):
             for piece in pieces:
                 manifest.files[piece.path].chunks.append(piece.chunk)
                 advance(piece.chunk.end - piece.chunk.start)

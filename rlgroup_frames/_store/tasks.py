@@ -1,33 +1,39 @@
-"""Cut large files and bundle small ones into tasks of about one size."""
+"""Cut large files and bundle small ones into tasks."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.parse import Piece, Task
 
-TASK_BYTES = 32 << 20
+# Tasks shrink towards the end: large ones have less overhead, and small ones finish together.
+LEAST_BYTES, MOST_BYTES = 16 << 20, 128 << 20
 _MOST_PIECES = 2000
 _BLOCK = 1 << 18
 
 
-def tasks(store: Store, stretches: Iterable[Piece]) -> Iterator[Task]:
+def tasks(store: Store, stretches: list[Piece], workers: int) -> Iterator[Task]:
+    left = sum(stretch.chunk.end - stretch.chunk.start for stretch in stretches)
+
+    def wanted() -> int:
+        return max(LEAST_BYTES, min(MOST_BYTES, left // (2 * workers)))
+
     pieces: list[Piece] = []
     size = 0
-    for piece in (piece for stretch in stretches for piece in _cut(stretch)):
+    for piece in (piece for stretch in stretches for piece in _cut(stretch, wanted)):
         length = piece.chunk.end - piece.chunk.start
-        if pieces and (size + length > TASK_BYTES * 1.25 or len(pieces) >= _MOST_PIECES):
+        if pieces and (size + length > wanted() * 1.25 or len(pieces) >= _MOST_PIECES):
             yield Task(store, pieces)
             pieces, size = [], 0
         pieces.append(piece)
-        size += length
+        size, left = size + length, left - length
     if pieces:
         yield Task(store, pieces)
 
 
-def _cut(stretch: Piece) -> Iterator[Piece]:
+def _cut(stretch: Piece, wanted: Callable[[], int]) -> Iterator[Piece]:
     """Pieces that end on line breaks, then an unfinished last line as a piece of its own."""
     path, layout, whole = stretch.path, stretch.layout, stretch.chunk
     if not layout.container.splittable or layout.whole:
@@ -43,8 +49,8 @@ def _cut(stretch: Piece) -> Iterator[Piece]:
         closed = _after_last_break(file, start, whole.end)
         while start < whole.end:
             end = closed if start < closed else whole.end
-            if end - start > TASK_BYTES * 1.25:
-                end = _after_next_break(file, start + TASK_BYTES, end)
+            if end - start > wanted() * 1.25:
+                end = _after_next_break(file, start + wanted(), end)
             chunk = replace(whole, start=start, end=end, last_line=lines, segments=[])
             chunk.closed = end <= closed
             yield Piece(path, layout, chunk)

@@ -159,12 +159,12 @@ def serve() -> None:
 def _on_ray(
     function: Callable[[Task], Result], tasks: Iterator[Task], address: str
 ) -> Iterator[Result]:
+    if address == "local":
+        raise RlgroupError("--ray takes the address of a running cluster; it never starts one.")
     try:
         import ray
     except ImportError:
         raise RlgroupError("--ray needs the extra: pip install 'rlgroup-frames[ray]'") from None
-    if address == "local":
-        raise RlgroupError("--ray takes the address of a running cluster; it never starts one.")
     if not ray.is_initialized():
         try:
             ray.init(address=address, log_to_driver=False, logging_level="ERROR")

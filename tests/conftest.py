@@ -26,3 +26,9 @@ def corpus():
     if not os.environ.get("RLGROUP_CORPUS"):
         pytest.skip("RLGROUP_CORPUS does not name a folder of third-party logs")
     return Path(os.environ["RLGROUP_CORPUS"])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """No test meets a settings file by accident, or writes into the checkout."""
+    monkeypatch.chdir(tmp_path)

@@ -21,9 +21,8 @@ from rlgroup_frames._report.summary import findings_table, summarise
 from rlgroup_frames._report.views import as_text
 from rlgroup_frames._run import Run
 from rlgroup_frames._sources.detect import check_columns
-from rlgroup_frames._store.discover import discover
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.ingest import Update, ingest
+from rlgroup_frames._store.ingest import Update, ingest, require_logs
 
 
 class Audit:
@@ -82,14 +81,14 @@ def audited(
     source = paths if (paths := paths_in(source)) is not None else source
     if paths is not None and not store_in(paths):
         # Mistakes are found before anything is parsed or created.
-        chosen(Settings().updated(changes))
-        check_columns(Settings().updated(changes))
+        chosen(settings := Settings().updated(changes))
+        check_columns(settings)
+        if out and not out.exists():
+            require_logs(paths, settings)
     if out is None:
         data, update = _opened(source, changes, executor)
         return Audit(data, update, run_checks(data, chosen(data.settings)))
     store = Store(out.expanduser().absolute())
-    if paths is not None and not store.path.exists():
-        discover(paths)
     try:
         with store.writing():
             data, update = _stored(source, store, changes, executor)

@@ -11,8 +11,8 @@ _ATTEMPT = ["run_id", "rollout_id", "attempt_id"]
 _ANSWERED = pl.col("status").ne_missing("error")
 
 
-def _calls(data: Dataset) -> pl.DataFrame:
-    if "calls" not in data.files or data.calls.is_empty():
+def _calls(data: Dataset, least: int = 1) -> pl.DataFrame:
+    if "calls" not in data.files or len(data.calls) < least:
         raise Skipped("no model calls", "Save Agent Lightning's events with the hook or `pull`.")
     return data.calls
 
@@ -99,7 +99,7 @@ def lost_tokens(data: Dataset, _: float) -> Result:
 
     Send every call through the proxy, and have the server return token IDs.
     """
-    calls, who = _calls(data), ["run_id", "rollout_id"]
+    calls, who = _calls(data, least=0), ["run_id", "rollout_id"]
     counted_by_us, reported = pl.col("response_tokens"), pl.col("reported_tokens")
     short = calls.filter("kept", "read", _ANSWERED, counted_by_us != reported)
     detail = worded("call {} has {} token IDs; usage says {}", "seq", counted_by_us, reported)

@@ -138,20 +138,18 @@ def dominant_component(data: Dataset, threshold: float) -> Result:
     own, shared, whole = pl.col("cc"), pl.col("cr"), pl.col("rr")
     outcomes = {run.name: run.decisions.plan.outcome for run in data.runs}
     is_outcome = pl.col("name") == pl.col("run_id").replace_strict(outcomes, return_dtype=pl.String)
-    explained = pl.col("explained")
+    part = pl.col("variance_share")
     leaders = (
         data.components.drop_nulls("name")
         .group_by("run_id", "split", "name")
         .agg(own.sum(), shared.sum(), whole.sum())
         # A copy of the total explains everything and nothing.
         .filter(own > 0, whole > 0, own + whole - 2 * shared > 1e-9 * whole)
-        .with_columns(explained=shared**2 / (own * whole))
-        .filter(
-            explained == explained.max().over("run_id", "split"), explained > threshold, ~is_outcome
-        )
+        .with_columns(variance_share=shared**2 / (own * whole))
+        .filter(part == part.max().over("run_id", "split"), part > threshold, ~is_outcome)
         .sort("name")
         .unique(["run_id", "split"], keep="first")
-        .select("run_id", "split", "explained", component="name")
+        .select("run_id", "split", "variance_share", component="name")
     )
     inverted = pl.col("inverted").fill_null(False)
     groups = contested.filter(
@@ -160,10 +158,10 @@ def dominant_component(data: Dataset, threshold: float) -> Result:
     groups = groups.join(leaders, ["run_id", "split"], nulls_equal=True, maintain_order="left")
     if groups.is_empty():
         return Result(len(contested))
-    name, share = groups.select("component", "explained").row(0)
+    name, share = groups.select("component", "variance_share").row(0)
     message = f"{name} explains {share:.0%} of the reward's variance where outcomes differ."
     found = evidence(
-        groups, pl.lit("a wrong answer outranks a right one"), "component", "explained"
+        groups, pl.lit("a wrong answer outranks a right one"), "component", "variance_share"
     )
     return Result(len(contested), found, message)
 

@@ -169,7 +169,7 @@ def _text_kind(text: str, path: Path) -> Kind:
     if body.startswith("{"):
         first, _, rest = body.partition("\n")
         wrapped = not first.rstrip().endswith("}") and re.match(r'\s+["{]|"', rest)
-        return "json" if wrapped or first.rstrip().endswith("[") else "jsonl"
+        return "json" if wrapped or (rest and first.rstrip().endswith("[")) else "jsonl"
     if suffixes & {".csv", ".tsv"}:
         return "csv"
     if re.search(r'^\s*\{\s*"', body, re.MULTILINE):

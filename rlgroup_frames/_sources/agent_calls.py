@@ -12,7 +12,7 @@ from rlgroup_frames._sources.messages import text
 from rlgroup_frames._sources.tokens import canonical
 from rlgroup_frames._sources.values import at, finish_reason
 
-_ABSENT = Raw(b"null")
+_ABSENT, _UNSET = Raw(b"null"), Raw()
 
 
 class Choice(msgspec.Struct, gc=False):
@@ -38,7 +38,8 @@ class Request(msgspec.Struct, gc=False):
 class Data(msgspec.Struct, gc=False):
     request: Request | None = None
     response: Response | list[Response] | None = None
-    # The triplet view puts these here.
+    # The triplet view puts these three here. In a raw event they mean nothing.
+    response_log_probs: Raw = _UNSET
     prompt_token_ids: Raw = _ABSENT
     response_token_ids: Raw = _ABSENT
     server: Any = msgspec.UNSET
@@ -155,6 +156,8 @@ def first_difference(previous: Tokens, prompt: bytes) -> int | None:
 def _response(event: Event, data: Data) -> tuple[bytes, bytes, Any]:
     """The raw prompt IDs, response IDs and usage. Sets the text and the finish reason."""
     body = data.response
+    if body is None and not data.response_log_probs:
+        return b"null", b"null", None
     if body is None:
         return bytes(data.prompt_token_ids), bytes(data.response_token_ids), None
     if isinstance(body, Response):

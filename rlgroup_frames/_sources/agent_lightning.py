@@ -144,7 +144,7 @@ def _typed(record: Any) -> Line:
         return record
     if not isinstance(record, dict):
         raise BadRecord("not a JSON object")
-    if isinstance(record.get("event_type"), str):
+    if isinstance(record.get("event_type"), str) and record["event_type"]:
         return Line(*msgspec.structs.astuple(_envelope(record)))
     if isinstance(record.get("rollout"), dict):
         events = record.get("events") or []

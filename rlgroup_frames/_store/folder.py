@@ -140,10 +140,11 @@ class Store:
 def write_parquet(frame: pl.DataFrame, path: Path) -> None:
     try:
         frame.write_parquet(path, compression="lz4", statistics=False)
-    except pl.exceptions.PolarsError as error:
-        if "os error" not in str(error):
-            raise
-        raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(path)) from None
+    except (pl.exceptions.PolarsError, OSError):
+        # Polars may call a full disk a "transport error". A write of our own gets the real one.
+        with path.open("ab") as file:
+            file.write(bytes(1 << 20))
+        raise
 
 
 def link(source: Path, target: Path) -> None:

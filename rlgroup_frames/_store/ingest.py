@@ -99,6 +99,13 @@ def ingest(
     return manifest, update
 
 
+def require_logs(paths: Sequence[str | os.PathLike[str]], settings: Settings) -> None:
+    """Raise what `ingest` would if there is nothing to read, without creating a store."""
+    manifest = Manifest(settings=settings)
+    if next(_survey(discover(paths), Manifest(), manifest, Update()), None) is None:
+        raise RlgroupError(_nothing_read(paths, manifest.passed_over))
+
+
 def rejects(store: Store, manifest: Manifest) -> pl.LazyFrame:
     """Every unreadable line, and every damaged file as its first line."""
     whole = [

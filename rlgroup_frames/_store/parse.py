@@ -71,10 +71,11 @@ def _parse_file(piece: Piece, file: io.FileIO, batch: Batch) -> None:
     else:
         window = Slice(file, chunk.start, chunk.end)
         stream = io.BufferedReader(window, min(1 << 18, chunk.end - chunk.start + 16))
-    found = records(stream, layout.container, decoder, cursor)
-    consume(_unwrap(found) if layout.wrapped else found, source, batch, chunk)
-    if window:
-        chunk.digest = window.digest()
+    with stream:
+        found = records(stream, layout.container, decoder, cursor)
+        consume(_unwrap(found) if layout.wrapped else found, source, batch, chunk)
+        if window:
+            chunk.digest = window.digest()
 
 
 def consume(found: Records, source: Source, batch: Batch, chunk: Chunk) -> None:

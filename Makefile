@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint docs notebook bench
+
+demo: $(VENV)/.has-base
+	$(BIN)/rlgroup audit notebooks/data/trl-shaped --out demo-audit
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python -m tools.generate
+
+notebook: $(VENV)/.has-notebook
+	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
+
+bench: $(VENV)/.has-dev
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+# .has-base installs the package alone, and .has-NAME the extra of that name too.
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.$(if $(filter base,$*),,[$*])'
+	@touch $@

@@ -1,0 +1,339 @@
+"""Each check has a planted fault, a near miss, and a log that it cannot judge."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import oracle
+import polars as pl
+import pytest
+from logs import (
+    RUNS,
+    call,
+    changed,
+    finding,
+    nemo,
+    reward,
+    rlgroup,
+    table,
+    verl,
+    with_advantages,
+    write,
+)
+
+import rlgroup_frames as rf
+from rlgroup_frames._checks import CHECKS
+
+NAN, G1 = float("nan"), [4, 5, 6, 7]
+BARE = [{"response": "a", "reward": 1.0}]
+
+
+class Case(NamedTuple):
+    """Logs are rows, or files by name. `lines` are those that the evidence must point at."""
+
+    planted: object
+    lines: list
+    severity: str
+    near_miss: object
+    skipped: object = BARE
+
+
+def renamed(rows, **names):
+    return [{names.get(key, key): value for key, value in row.items()} for row in rows]
+
+
+def identified(rows):
+    return [row | {"rollout_id": f"secret{n}"} for n, row in enumerate(rows)]
+
+
+def scored(rows, extra=lambda n, row: 0.0):
+    """Turn the reward into an outcome, and add a style term to it."""
+    return [
+        row
+        | {
+            "accuracy": row["reward"],
+            "style_reward": extra(n, row),
+            "reward": row["reward"] + extra(n, row),
+        }
+        for n, row in enumerate(rows)
+    ]
+
+
+def sourced(steps, dead):
+    rows = [
+        row | {"data_source": "code" if int(row["group_id"][1:]) >= 25 else "math"}
+        for row in table(steps, 50)
+    ]
+    return [
+        r | {"reward": 0.0} if r["data_source"] == "code" and r["step"] in dead else r for r in rows
+    ]
+
+
+def summarised(mean):
+    rows = renamed(table(), group_id="example_id", response="completion")
+    return {"results.jsonl": rows, "metadata.json": [{"avg_reward": mean}]}
+
+
+def turns(per_turn):
+    """The first rollout of g1 takes three turns."""
+    rows = [row | {"turn": 0} for row in identified(table())]
+    rows[5:5] = [rows[4] | {"turn": turn} for turn in (1, 2)]
+    with_advantages(rows if per_turn else [row for row in rows if row["turn"] == 0])
+    return changed(rows, [5, 6], advantage=rows[4]["advantage"])
+
+
+def masked(in_baseline):
+    rows = changed(table(masked=False), [4], masked=True, advantage=0.0)
+    with_advantages(rows if in_baseline else rows[:4] + rows[5:])
+    return rows
+
+
+def lengths(late):
+    def size(n, row):
+        return 100 + n % 3 if row["reward"] or row["step"] < 5 else late + n % 3
+
+    return [row | {"response_tokens": size(n, row)} for n, row in enumerate(table(6, 8))]
+
+
+def dumps(*odd):
+    """Two NeMo RL steps. `odd` changes the first rows of the second."""
+    plain = [nemo([1, 2, 3, 10 + n // 4], float(n % 2)) for n in range(8)]
+    second = [nemo([1, 2, 3, 10], float(n % 2), **change) for n, change in enumerate(odd)]
+    return {"train_data_step1.jsonl": plain, "train_data_step2.jsonl": second + plain[len(odd) :]}
+
+
+def predicted(shift):
+    rows = verl(1)
+    return [
+        row | {"output": f"It is {100 + n}.", "pred": str(100 + (n + shift * (n < 8)) % 16)}
+        for n, row in enumerate(rows)
+    ]
+
+
+def noisy(value):
+    rows = changed(table(), G1, reward=0.35)
+    return changed(with_advantages(rows), G1, advantage=value)
+
+
+def held_out(prompt):
+    rows = table(split="train") + [
+        row | {"prompt": row["prompt"] + "?"} for row in table(split="validation")
+    ]
+    return changed(rows, [20, 21, 22, 23], prompt=prompt)
+
+
+LONG = "a long secret answer " * 10
+CASES = {
+    "unreadable-lines": Case(
+        [*table()[:5], '{"step": 1, "rew\n', *table()[5:], "[1, 2]\n"], [6, 18], "error",
+        [*table()[:5], "\n", *table()[5:]], pl.DataFrame(BARE),
+    ),
+    "duplicate-rollouts": Case(
+        [*identified(table()), identified(table())[5]], [17], "warning",
+        identified(changed(table(), [4, 5], response="the same")),
+    ),
+    "missing-steps": Case(
+        [r for r in table(7, 1) if r["step"] not in (3, 4)], [9], "warning",
+        [r for r in table(40, 1) if r["step"] in (1, 10, 20, 30, 40)],
+    ),
+    "summary-mismatch": Case(summarised(0.0), [None], "warning", summarised(0.5004)),
+    "mixed-prompt-group": Case(
+        changed(table(), [6, 7], prompt="another"), [5], "error",
+        [row | {"task_id": row["group_id"], "prompt": f"Hi {n}"} for n, row in enumerate(table())],
+    ),
+    "irregular-group-size": Case(
+        changed(table(1, 8), G1, group_id="g0", prompt="secret question 1.0")[:-1], [1, 29], "warning",
+        table() + [row | {"step": 2} for row in table() * 2],
+    ),
+    "split-leakage": Case(held_out("secret question 1.3"), [21], "warning", held_out("secret question 1.3 ")),
+    "flat-groups": Case(changed(table(), G1, reward=1.0), [5], "warning", changed(table(), G1, reward=[1, 1, 1, 1.00001])),
+    "constant-reward-group": Case(changed(table(), G1, reward=0.5), [5], "info", changed(table(), G1, reward=1.0)),
+    "shaping-only-signal": Case(
+        scored(changed(table(), G1, reward=0.0), lambda n, _: -0.01 * n), [5], "warning",
+        scored(table(), lambda n, _: -0.01 * n),
+    ),
+    "dominant-component": Case(
+        scored(table(), lambda n, _: 3.0 * (n % 4 == 2)), [1, 5, 13], "warning",
+        scored(table(), lambda n, _: 0.9 * (n % 4 == 2)),
+    ),
+    "duplicate-responses": Case(
+        changed([r | {"response": LONG + r["response"]} for r in table()], G1[:3], response=LONG), [5], "warning",
+        changed([r | {"response": LONG + r["response"]} for r in table()], G1[:2], response=LONG),
+    ),
+    "missing-reward": Case(
+        changed(table(), [2, 9], reward=None), [3, 10], "warning",
+        changed(table(), [2], reward=None, masked=True),
+        [{"step": 1, "prompt": "p", "completion": "c", "advantage": 0.0}] * 2,
+    ),
+    "non-finite-reward": Case(
+        changed(table(), [2, 9], reward=[NAN, float("-inf")]), [3, 10], "error",
+        changed(table(), [2, 9], reward=[None, 1e30], style_reward=NAN), [{"response": "a", "reward": None}],
+    ),
+    "failure-scored": Case(
+        changed(changed(table(), [2], status="error"), [7], response=""), [3, 8], "error",
+        changed(table(), [2], status="error", reward=None), [{"group_id": "g", "reward": 1.0}],
+    ),
+    "misaligned-reward": Case(predicted(1), list(range(1, 9)), "warning", changed(predicted(0), [3], pred="7")),
+    "empty-reference": Case(
+        changed(table(reference="4"), G1, reference="", reward=1.0), [5], "warning",
+        changed(table(reference="4"), G1, reference=""),
+    ),
+    "dead-reward": Case(sourced(4, [3, 4]), [501, 701], "warning", sourced(4, [4])),
+    "vanishing-component": Case(
+        table(2, accuracy=1.0) + table(3)[32:], [33], "warning", table(3)[:16] + table(3, accuracy=1.0)[16:]
+    ),
+    "advantage-mismatch": Case(
+        changed(with_advantages(table(1, 8)), G1, advantage=[0.3, 0.1, -0.9, 0.2]), [5], "error",
+        [r | {"advantage": round(r["advantage"], 4)} for r in with_advantages(table(1, 8))],
+    ),
+    "exploding-advantage": Case(
+        with_advantages(changed(table(), G1, reward=[0.9, 0.35, 0.35, 0.351]), oracle.leave_one_out), [5], "error",
+        with_advantages(changed(table(), G1, reward=[0.9, 0.35, 0.35, 0.37]), oracle.leave_one_out),
+    ),
+    "rounding-noise-advantage": Case(noisy(0.029), [5], "warning", noisy(0.0)),
+    "turn-weighted-baseline": Case(turns(per_turn=True), [7], "error", turns(per_turn=False), with_advantages(table())),
+    "masked-in-baseline": Case(masked(in_baseline=True), [5], "info", masked(in_baseline=False)),
+    "invalid-token-ids": Case(
+        [call([]), call([1]), call(None), call([1.0]), reward(1)], [1, 3, 4], "warning",
+        [call([1]), call(None, [], status="error"), reward(1)],
+    ),
+    "evicted-call": Case(
+        [call([1]), call([1], [], http_status=500), call([2]), reward(1)], [1], "warning",
+        [call([1], [], http_status=500), call([1]), call([1]), reward(1)],
+    ),
+    "prefix-break": Case(
+        [call([1, 2]), call([1, 2, 9, 3]), call([1, 2, 9, 3, 91]), reward(1)], [3], "warning",
+        [call([1, 2], [8]), call([1, 2]), call([1, 2, 9, 3]), reward(1)], [call([1]), reward(1)],
+    ),
+    "lost-tokens": Case(
+        [call([1], usage=5), reward(1), reward(1, "silent")], [1, 3], "warning", [call([1], usage=1), reward(1)]
+    ),
+    "logprob-mismatch": Case(dumps(*[{"gap": 0.3}] * 3), [1, 2, 3], "warning", dumps(*[{"gap": 0.1}] * 3)),
+    "loss-on-prompt": Case(dumps({}, {"history": 2}), [2], "error", dumps()),
+    "double-start-token": Case(
+        [nemo([1, 1, 5], 1.0), nemo([1, 1, 5], 0.0)], [1, 2], "info",
+        [nemo([1, 1, 5], 1.0), nemo([1, 2, 5], 0.0), nemo([1, 3, 5], 0.0)],
+    ),
+    "stale-rollouts": Case(
+        changed([r | {"policy_version": r["step"]} for r in table(12, 1)], [45], policy_version=3), [46], "warning",
+        changed([r | {"policy_version": r["step"]} for r in table(12, 1)], [45], policy_version=4),
+    ),
+    "truncated-responses": Case(
+        changed(table(finish_reason="stop"), range(5), finish_reason="length"), [1, 2, 3, 4, 5], "warning",
+        changed(table(finish_reason="stop"), range(4), finish_reason="length"),
+    ),
+    "length-drift": Case(lengths(140), list(range(129, 192, 4)), "warning", lengths(120)),
+}  # fmt: skip
+
+
+def saved(log):
+    if isinstance(log, pl.DataFrame):
+        return log
+    shutil.rmtree("run", ignore_errors=True)
+    for name, rows in (log if isinstance(log, dict) else {"log.jsonl": log}).items():
+        write(Path("run", name), rows)
+    return "run"
+
+
+def checked(log, name, **settings):
+    audit = rf.audit(saved(log), select=[name], **settings)
+    return finding(audit, name), audit
+
+
+def test_every_check_has_its_cases():
+    assert CASES.keys() == CHECKS.keys()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_planted_rows_are_flagged_and_reproduced_without_text(name):
+    result, audit = checked(CASES[name].planted, name)
+    assert (result["status"], result["severity"]) == ("flagged", CASES[name].severity)
+    assert audit.evidence(name)["source_line"].to_list() == CASES[name].lines
+    assert 0 < result["count"] <= result["total"]
+    assert rlgroup("repro", "run", name, "--out", "again/log.jsonl").status == 0
+    assert finding(rf.audit("again", select=[name]), name)["status"] == "flagged"
+    assert not any("secret" in p.read_text() for p in Path("again").rglob("*") if p.is_file())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_near_miss_passes(name):
+    result, _ = checked(CASES[name].near_miss, name)
+    assert (result["status"], result["count"]) == ("passed", 0)
+    assert result["total"] > 0
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_log_without_the_data_is_skipped(name):
+    result, audit = checked(CASES[name].skipped, name)
+    assert result["status"] == "skipped"
+    with pytest.raises(rf.RlgroupError, match="could not run. The log has"):
+        audit.evidence(name)
+
+
+def test_a_failure_names_the_siblings_whose_sign_it_changes():
+    # The mean is 0.425 with the failure and 0.567 without, so only 0.5 changes sides.
+    rows = changed(
+        identified(table()), G1, reward=[0.0, 0.2, 0.5, 1.0], status=["error", "ok", "ok", "ok"]
+    )
+    _, audit = checked(rows, "failure-scored")
+    assert audit.evidence("failure-scored")["flipped_siblings"].to_list() == [["secret6"]]
+
+
+@pytest.mark.parametrize(
+    ("second", "place"),
+    [([1, 2, 8], 2), ([7, 2, 9], 0), ([1, 2, 91], 2), ([1], 1), ([1, 22, 9], 1)],
+)
+def test_the_first_differing_token(second, place):
+    _, audit = checked([call([1, 2]), call(second)], "prefix-break")
+    assert audit.evidence("prefix-break")["first_difference"].to_list() == [place]
+
+
+@pytest.mark.parametrize(
+    ("value", "severity"), [(3e-4, "info"), (0.029, "warning"), (0.83, "error")]
+)
+def test_the_severity_of_noise_follows_its_size(value, severity):
+    rows = changed(with_advantages(changed(table(), G1, reward=100.1)), G1, advantage=value)
+    assert checked(rows, "rounding-noise-advantage")[0]["severity"] == severity
+
+
+def test_noise_is_simulated_where_no_advantage_is_logged():
+    rows = [{"input": "q", "output": str(n), "score": 0.35, "step": 1} for n in range(7)]
+    _, audit = checked(rows, "rounding-noise-advantage")
+    # verl's own answer, from the advantage vectors.
+    assert audit.evidence("rounding-noise-advantage")["advantage"][0] == pytest.approx(0.028872898)
+
+
+def test_one_text_swallowing_each_step():
+    rows = [row | {"input": "<image> Describe it."} for step in (1, 2) for row in verl(step)]
+    result, audit = checked(rows, "irregular-group-size")
+    assert result["severity"] == "warning"
+    assert audit.evidence("irregular-group-size")["kind"].to_list() == ["swallowed"] * 2
+
+
+def test_an_id_per_rollout_is_a_split_with_a_fix():
+    rows = [row | {"group_id": f"id{n}"} for n, row in enumerate(table())]
+    result, _ = checked(rows, "irregular-group-size")
+    assert (result["count"], result["severity"]) == (16, "warning")
+    assert "--group-by prompt" in result["action"]
+
+
+def test_a_prompt_drawn_twice_is_only_info():
+    rows = changed(verl(1, 8), G1, input=verl(1)[0]["input"])
+    assert checked(rows, "irregular-group-size")[0]["severity"] == "info"
+
+
+def test_a_hard_start_is_no_dead_reward():
+    rows = [r | {"reward": 0.0} for r in table(4, 25)]
+    rows[-1]["reward"] = 1.0
+    assert checked(rows, "dead-reward")[0]["status"] == "passed"
+
+
+def test_a_changed_step_in_trainer_state_is_found_despite_inferred_weights():
+    shutil.copytree(RUNS / "trl-shaped", "trl")
+    path = Path("trl/trainer_state.json")
+    state = json.loads(path.read_text())
+    next(entry for entry in state["log_history"] if entry["step"] == 5)["reward"] += 0.1
+    path.write_text(json.dumps(state))
+    evidence = rf.audit("trl").evidence("summary-mismatch")
+    assert evidence.select("step", "name").rows() == [(5, "reward")]

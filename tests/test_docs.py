@@ -1,0 +1,116 @@
+"""The manual's examples run, and its generated parts are current."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from logs import ROOT, RUNS, SAMPLES, python, rlgroup
+
+import rlgroup_frames as rf
+from rlgroup_frames._config import Settings
+from rlgroup_frames._sources import SOURCES
+from rlgroup_frames._transforms.presets import RULES
+from tools.generate import generated
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+TEXT = {name: path.read_text("utf-8") for name, path in PAGES.items()}
+
+
+def blocks(language, *pages):
+    text = "\n".join(TEXT[page] for page in pages or TEXT)
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
+
+
+@pytest.fixture
+def demo():
+    shutil.copytree(RUNS, "notebooks/data")
+    return rf.audit("notebooks/data/trl-shaped", out="demo-audit", report=False)
+
+
+def test_generated_files_are_current():
+    stale = [path.name for path, text in generated().items() if path.read_text("utf-8") != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_commands_run_and_print_what_is_shown(demo):
+    commands = re.findall(r"(?m)^\$ rlgroup (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks("console")))
+    assert len(commands) > 8
+    shutil.rmtree("demo-audit")
+    for command, shown in commands:
+        result = rlgroup(*shlex.split(command))
+        assert result.status == 0, command
+        pattern = ".*".join(map(re.escape, shown.split("[…]\n")))
+        assert not shown or re.fullmatch(pattern, result.out, re.DOTALL), result.out
+
+
+@pytest.mark.parametrize("page", [page for page in TEXT if blocks("python", page)])
+def test_python_examples_run(demo, page):
+    result = python("-W", "error", "-c", "\n".join(blocks("python", page)))
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_sql_examples_return_rows(demo):
+    run = rf.read("demo-audit")
+    queries = [query for block in blocks("sql") for query in block.split(";\n") if query.strip()]
+    assert len(queries) > 5
+    assert [query for query in queries if run.sql(query).is_empty()] == []
+
+
+def test_the_settings_example_applies(demo):
+    (example,) = blocks("toml")
+    Path("rlgroup.toml").write_text(example)
+    assert rf.audit("demo-audit", config="rlgroup.toml").failed
+    assert tomllib.loads(example).keys() <= set(Settings.__struct_fields__)
+
+
+@pytest.mark.parametrize("language", ["text", "yaml", "bash"])
+def test_scheduled_jobs_report_a_fault_once(language):
+    (example,) = blocks(language, "scheduling.md")
+    command = re.search(r"(cd /data && )?/opt/rlgroup/bin/rlgroup .*", example)[0]
+    command = command.replace("/opt/rlgroup/bin/", f"{sys.executable} -m ").replace("-m rlgroup", "-m rlgroup_frames")
+    shutil.copytree(SAMPLES / "verl/legacy_nan", "logs")
+    nights = [subprocess.run(command.replace("/data", os.getcwd()), shell=True, capture_output=True) for _ in "12"]
+    alarms = [bool(night.stdout if language == "text" else night.returncode == 1) for night in nights]
+    assert alarms == [True, False]
+    assert Path("audit/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("formats.md", SOURCES),
+        ("estimators.md", RULES),
+        ("scheduling.md", Settings.__struct_fields__),
+        ("python.md", set(rf.__all__) - {"__version__"}),
+    ],
+    ids=["formats", "rules", "settings", "api"],
+)
+def test_everything_is_documented(page, names):
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", TEXT[page])] == []
+
+
+def test_links_lead_somewhere():
+    for name, text in TEXT.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            path = PAGES[name].parent / target if target else PAGES[name]
+            assert path.exists(), (name, target)
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8")) if anchor else [""]
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (name, anchor)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=path.parent, timeout=120)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert len(outputs) >= 5
+    assert [output for output in outputs if output.output_type != "execute_result"] == []

@@ -1,0 +1,157 @@
+"""What-if, the prompt list, comparisons and single groups."""
+
+import csv
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import polars as pl
+import pytest
+from logs import RUNS, SAMPLES, call, changed, reward, rlgroup, table, write
+
+import rlgroup_frames as rf
+
+PLAIN, SHAPED = RUNS / "trl-plain", RUNS / "trl-shaped"
+
+
+def test_whatif_on_a_worked_example():
+    rewards = {"mixed": [1, 0, 0, 0], "constant": [0.5] * 4, "wrong": [0] * 4, "alone": [1]}
+    rows = [
+        {"group_id": g, "reward": r, "response_tokens": 10} for g, rs in rewards.items() for r in rs
+    ]
+    options = (
+        rf.read(write(Path("a.jsonl"), rows)).whatif().rows_by_key("name", named=True, unique=True)
+    )
+
+    def figures(name, *columns):
+        return [options[name][column] for column in columns]
+
+    kept = ["groups_kept", "dropped_generation", "critic_gap"]
+    assert figures("dapo", *kept) == pytest.approx([2, 8 / 13, (0.25 + 1) / 2])
+    assert figures("keep-interior", *kept) == pytest.approx([3, 4 / 13, (0.25 + 0.5 + 1) / 3])
+    # verl gives a lone rollout its reward, and NeMo RL gives it 0.
+    assert figures("nemo/dr-grpo", "sign_changes", "max_advantage") == [1, 0.75]
+    assert "estimates on fixed rollouts" in rlgroup("whatif", "a.jsonl").out
+
+
+def test_whatif_filters_on_a_component():
+    options = json.loads(rlgroup("whatif", SHAPED, "--metric", "accuracy", "--json").out)
+    assert next(row["groups_kept"] for row in options if row["name"] == "dapo") == 108 - 32 - 7
+
+
+@pytest.fixture
+def history():
+    solved = {"easy": [4, 4, 4], "=lucky()": [4, 0, 0], "hard": [0, 0, 0], "late": [1, 2, 4]}
+    rows = [
+        {
+            "step": step,
+            "task_id": task,
+            "prompt": f"-{task}",
+            "response": "12345",
+            "reward": float(n < wins),
+        }
+        for task, series in solved.items()
+        for step, wins in enumerate(series)
+        for n in range(4)
+    ]
+    return write(Path("a.jsonl"), changed(rows, [16], reward=1.0))
+
+
+def test_prompts_are_kept_retired_or_reviewed(history):
+    decided = rf.read(history).curate()
+    assert dict(decided.select("task_id", "decision").iter_rows()) == {
+        "easy": "retire", "=lucky()": "review", "hard": "review", "late": "keep",
+    }  # fmt: skip
+    assert decided["prompt"].to_list() == [f"-{task}" for task in decided["task_id"]]
+
+
+def test_the_backtest_knows_only_earlier_steps(history):
+    # easy and lucky retire after step 0, for good. Lucky's mixed group at step 1 is lost.
+    result = rf.read(history).backtest().row(0, named=True)
+    assert (result["groups_skipped"], result["informative_lost"], result["n_informative"]) == (
+        4,
+        1,
+        3,
+    )
+    assert result["generation_saved"] == pytest.approx(4 / 12)
+
+
+def test_exports_are_exact_in_parquet_and_hold_no_formula_in_csv(history):
+    for name in ("p.csv", "p.parquet"):
+        assert rlgroup("prompts", history, "--out", name).status == 0
+    assert "=lucky()" in pl.read_parquet("p.parquet")["task_id"]
+    with open("p.csv", newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert "'=lucky()" in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "-", "+", "@"))]
+
+
+def accuracies(run):
+    prompts = defaultdict(list)
+    for path in (run / "completions").iterdir():
+        for row in pl.read_parquet(path).iter_rows(named=True):
+            prompts[json.dumps(row["prompt"])].append(row["accuracy"])
+    return {prompt: statistics.mean(values) for prompt, values in prompts.items()}
+
+
+def test_the_real_runs_compare_as_plain_python_says():
+    a, b = accuracies(PLAIN), accuracies(SHAPED)
+    gaps = [b[prompt] - a[prompt] for prompt in a]
+    margin = 2.0244 * statistics.stdev(gaps) / 39**0.5  # Student's t for 38 degrees of freedom
+    result = rf.compare(PLAIN, SHAPED)
+    row = result.summary.filter(measure="pass_rate").row(0, named=True)
+    mean = statistics.mean(gaps)
+    assert [row["difference"], row["low"], row["high"]] == pytest.approx(
+        [mean, mean - margin, mean + margin], abs=1e-6
+    )
+    assert (row["n_paired"], row["n_prompts_a"], row["n_prompts_b"]) == (39, 39, 39)
+    assert abs(result.prompts["pass_rate_difference"][0]) == pytest.approx(max(map(abs, gaps)))
+    assert "weighted differently" in " ".join(repr(result).split())
+
+
+def test_a_run_does_not_differ_from_itself():
+    summary = rf.compare(SHAPED, SHAPED).summary
+    assert len(summary) >= 4
+    assert summary.select("difference", "low", "high").unique().rows() == [(0, 0, 0)]
+
+
+def test_step_ranges_compare(history):
+    document = json.loads(rlgroup("compare", "a.jsonl@0", "a.jsonl@1-2", "--json").out)
+    assert document["summary"][0]["difference"] == pytest.approx((0 - 7 / 8 + 0 + 0.5) / 4)
+    assert document["prompts"][0]["task_id"] == "=lucky()"
+    assert "has no step in 7-9" in rlgroup("compare", "a.jsonl@0", "a.jsonl@7-9").err
+    assert "share no prompt" in rlgroup("compare", "a.jsonl", PLAIN).err
+
+
+def test_show_marks_deduplicated_calls():
+    write(Path("a.jsonl"), [call([1]), call([1]), call([2], []), reward(1)])
+    words = rlgroup("show", "a.jsonl", "r").words
+    assert "Call 0 deduplicated: Call 1 kept: Call 2 kept, not trainable" in words
+    assert "deduplicated" in rf.read("a.jsonl").show()._repr_html_()
+
+
+def test_show_asks_when_a_name_fits_several_groups():
+    write(Path("a.jsonl"), table(2))
+    assert "Choose its step: 1, 2" in rlgroup("show", "a.jsonl", "g1").err
+    words = rlgroup("show", "a.jsonl", "g1", "--step", "2").words
+    assert words.count("secret answer 2.1.") == 4
+    assert "reward 1; advantage 0.866" in words
+
+
+@pytest.mark.parametrize(
+    "name", ["reward", "signal", "pass_rates", "lengths", "prompts", "advantages"]
+)
+def test_charts_are_altair_objects_of_aggregated_data(name):
+    chart = rf.read(SHAPED).chart(name)
+    assert type(chart).__module__.startswith("altair")
+    (rows,) = chart.to_dict()["datasets"].values()
+    assert 1 < len(rows) < 200
+
+
+def test_chart_figures():
+    run = rf.read(PLAIN)
+    (rates,) = run.chart("pass_rates").to_dict()["datasets"].values()
+    assert [rates[0], rates[-1]] == [{"pass_rate": 0, "groups": 33}, {"pass_rate": 1, "groups": 6}]
+    with pytest.raises(rf.RlgroupError, match="needs logged advantages"):
+        rf.read(SAMPLES / "verifiers").chart("advantages")

@@ -1,0 +1,147 @@
+"""A repeated audit parses only what is new, and ends where a fresh one would."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from logs import call, changed, python, reward, rlgroup, table, verl, with_advantages, write
+from simulated import healthy_run
+from stores import assert_same
+
+import rlgroup_frames as rf
+from rlgroup_frames._derive import partitions
+from rlgroup_frames._store import batch, changes, tasks
+
+
+def audit(source="logs", out="store"):
+    return rf.audit(source, out=out, report=False)._summary["update"]
+
+
+def in_small_pieces(patch):
+    patch.setattr(tasks, "LEAST_BYTES", 700)
+    patch.setattr(tasks, "MOST_BYTES", 3000)
+    patch.setattr(batch, "_FRAME_BYTES", 2000)
+    patch.setattr(batch, "_PART_BYTES", 9000)
+
+
+def more_lines(kind, rng):
+    if kind == "events":
+        rows = []
+        for _ in range(rng.randint(1, 12)):
+            name, ids = f"r{rng.randrange(6)}", [1, 9, 2, 9, rng.randrange(2)][: rng.randrange(6)]
+            rows.append(
+                reward(rng.random(), name) if rng.random() < 0.2 else call(ids, rollout=name)
+            )
+    else:
+        rows = [row | {"score": float(rng.random() < 0.5)} for row in verl(rng.randint(1, 4), 2)]
+    return "".join(json.dumps(row) + "\n" for row in rows) + "noise\n" * (rng.random() < 0.2)
+
+
+@pytest.mark.parametrize("kind", ["verl", "events"])
+@pytest.mark.parametrize("seed", range(3))
+def test_incremental_equals_fresh(kind, seed, monkeypatch):
+    rng, unwritten = random.Random(seed), {}
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 40)
+    for _ in range(7):
+        path = Path("logs", f"{rng.randrange(3)}.jsonl")
+        if not path.exists() or rng.random() < 0.25:
+            write(path, [more_lines(kind, rng)])
+            unwritten[path] = ""
+        else:
+            text = unwritten[path] + more_lines(kind, rng)
+            cut = rng.choice([len(text), len(text) - 1, rng.randrange(len(text))])
+            write(path, [text[:cut]], "a")
+            unwritten[path] = text[cut:]
+        with monkeypatch.context() as patch:
+            in_small_pieces(patch)
+            audit()
+        shutil.rmtree("fresh", ignore_errors=True)
+        audit(out="fresh")
+        assert_same("store", "fresh")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_result_does_not_depend_on_how_work_is_divided(seed, monkeypatch):
+    healthy_run(Path("logs"), seed)
+    audit(out="whole")
+    monkeypatch.setattr(tasks, "LEAST_BYTES", 20_000)
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 100)
+    audit(out="divided")
+    assert_same("whole", "divided")
+
+
+def test_only_new_files_and_tails_are_parsed(monkeypatch):
+    monkeypatch.setattr(changes, "_TICK_NS", 0)
+    first, second = write(Path("logs/1.jsonl"), verl(1)), write(Path("logs/2.jsonl"), verl(2)[:8])
+    audit()
+    assert audit()["parsed_bytes"] == 0
+    before = second.stat().st_size
+    write(second, verl(2)[8:], "a")
+    third = write(first.with_name("3.jsonl"), verl(3))
+    update = audit()
+    assert update["parsed_bytes"] == second.stat().st_size - before + third.stat().st_size
+    assert (update["unchanged_files"], update["rewritten"]) == (1, [])
+
+
+def test_a_step_rewritten_after_a_resume_replaces_its_rows():
+    path = write(Path("logs/1.jsonl"), verl(1))
+    audit()
+    write(path, changed(verl(1), range(16), score=0.5))
+    assert (
+        "rewritten, so their rows were replaced: logs/1.jsonl"
+        in rlgroup("audit", "logs", "--out", "store", "--no-report").words
+    )
+    assert pl.read_parquet("store/rollouts.parquet")["reward"].to_list() == [0.5] * 16
+
+
+def test_deleted_logs_stay_and_moved_logs_count_once():
+    for step in (1, 2, 3):
+        write(Path(f"logs/{step}.jsonl"), verl(step))
+    audit()
+    Path("logs/1.jsonl").unlink()
+    assert len(audit()["absent"]) == 1
+    write(Path("logs").rename("moved") / "4.jsonl", verl(4))
+    assert len(audit("moved")["moved"]) == 1
+    assert pl.read_parquet("store/steps.parquet").select("run_id", "step", "n_rollouts").rows() == [
+        ("moved", s, 16) for s in (1, 2, 3, 4)
+    ]
+
+
+def test_a_group_may_span_files():
+    rows = with_advantages(table())
+    write(Path("logs/rank0.jsonl"), rows[::2])
+    audit()
+    write(Path("logs/rank1.jsonl"), rows[1::2])
+    audit()
+    assert pl.read_parquet("store/groups.parquet")["n_rollouts"].to_list() == [4] * 4
+
+
+def test_logs_that_another_version_parsed_are_parsed_again():
+    write(Path("logs/1.jsonl"), verl(1))
+    audit()
+    manifest = Path("store/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"parsed_by": "0.0"}))
+    assert audit()["parsed_files"] == 1
+
+
+def test_workers_give_the_same_result_from_an_unguarded_script():
+    write(Path("logs/1.jsonl"), [row for step in range(30) for row in verl(step)])
+    Path("script.py").write_text(
+        "import time, rlgroup_frames as rf\n"
+        "from rlgroup_frames import _parallel\n"
+        "from rlgroup_frames._store import batch, ingest, tasks\n"
+        "tasks.LEAST_BYTES = tasks.MOST_BYTES = ingest.LEAST_BYTES = 2000\n"
+        "_parallel.cores = lambda: 3\n"
+        "flush, own = batch.Batch.flush, []\n"
+        "batch.Batch.flush = lambda self: (own.append(time.sleep(0.5)), flush(self))\n"
+        "rf.audit('logs', out='parallel', report=False)\n"
+        "print(len(own))\n"
+    )
+    result = python("script.py")
+    assert result.stderr == ""
+    assert int(result.stdout) < len(list(Path("parallel/_store/parts").iterdir()))
+    audit(out="serial")
+    assert_same("parallel", "serial")

@@ -1,0 +1,197 @@
+"""Replay on logs whose advantages come from plain Python."""
+
+import random
+import statistics
+from pathlib import Path
+
+import oracle
+import polars as pl
+import pytest
+from logs import (
+    RUNS,
+    SAMPLES,
+    changed,
+    finding,
+    flagged,
+    read_lines,
+    rlgroup,
+    table,
+    with_advantages,
+    write,
+)
+
+import rlgroup_frames as rf
+
+
+def varied(steps=2, groups=8):
+    rng = random.Random(0)
+    return [row | {"reward": round(rng.random(), 3)} for row in table(steps, groups)]
+
+
+def replayed(source, **settings):
+    source = write(Path("run/log.jsonl"), source) if isinstance(source, list) else source
+    audit = rf.audit(source, **settings)
+    return audit, audit._summary["replay"]
+
+
+def centred(rewards):
+    return [r - statistics.mean(rewards) for r in rewards]
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator"),
+    [
+        ("verl/grpo", oracle.grpo),
+        ("trl/grpo", lambda rewards: oracle.grpo(rewards, 1e-4)),
+        ("nemo/grpo", oracle.leave_one_out),
+        ("verl/dr-grpo", centred),
+        ("verl/rloo", lambda rewards: [gap * 4 / 3 for gap in centred(rewards)]),
+        (
+            "prime-rl/maxrl",
+            lambda rewards: [gap / statistics.mean(rewards) for gap in centred(rewards)],
+        ),
+    ],
+)
+def test_the_estimator_is_named_despite_a_faulty_group(name, estimator):
+    rows = changed(with_advantages(varied(), estimator), range(4), advantage=[0.9, 0.8, -0.3, 0.1])
+    audit, replay = replayed(rows)
+    assert name in [replay["estimator"], *replay["ties"]]
+    assert replay["max_abs_error"] < 1e-5
+    assert audit.evidence("advantage-mismatch").select("step", "group_id").rows() == [(1, "g0")]
+
+
+def second_step(key):
+    return lambda n, row: (row["step"], key(n, row) if row["step"] == 2 else row["group_id"])
+
+
+@pytest.mark.parametrize(
+    ("cause", "count", "key"),
+    [
+        ("merged", 2, lambda n, row: row["group_id"].replace("g5", "g2")),
+        ("split", 1, lambda n, row: row["group_id"] + "b" * (n in (38, 39))),
+        ("batch", 8, lambda n, row: "all"),
+    ],
+)
+def test_wrong_groupings_are_named(cause, count, key):
+    audit, _ = replayed(with_advantages(varied(3), key=second_step(key)))
+    assert audit.evidence("advantage-mismatch")["cause"].to_list() == [cause] * count
+    assert audit.failed
+
+
+def test_tiled_prompts_normalised_as_blocks():
+    tiled = sorted(varied(), key=lambda row: (row["step"], row["response"][-1]))
+    audit, _ = replayed(with_advantages(tiled, key=lambda n, _: (n // 4,)))
+    assert audit.evidence("advantage-mismatch")["cause"].to_list() == ["blocks"] * 16
+
+
+def test_rewards_detached_from_their_rows():
+    rows = with_advantages(varied())
+    changed(rows, range(4), reward=[row["reward"] for row in rows[:4]][::-1])
+    evidence = replayed(rows)[0].evidence("advantage-mismatch")
+    assert evidence.select("group_id", "cause").rows() == [("g0", "detached")]
+
+
+def test_a_critic_fits_nothing_and_is_no_error():
+    rng = random.Random(1)
+    audit, replay = replayed(
+        [row | {"advantage": row["reward"] - rng.random()} for row in varied()]
+    )
+    assert replay["estimator"] is None
+    assert finding(audit, "advantage-mismatch")["status"] == "skipped"
+    assert not audit.failed
+
+
+def test_clipping_is_no_mismatch():
+    def clipped(rewards):
+        return [max(-2.0, min(2.0, value)) for value in oracle.leave_one_out(rewards)]
+
+    audit, replay = replayed(with_advantages(varied(), clipped))
+    assert (replay["estimator"], finding(audit, "advantage-mismatch")["status"]) == (
+        "nemo/grpo",
+        "passed",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "error", "mean", "flat", "findings"),
+    [
+        (
+            "trl-plain",
+            {"accuracy": 1.0},
+            1e-5,
+            0.399306,
+            39,
+            {"flat-groups", "truncated-responses"},
+        ),
+        (
+            "trl-shaped",
+            {"accuracy": 1.0, "brevity": 0.3},
+            6.1e-4,
+            0.215162,
+            3,
+            {"shaping-only-signal"},
+        ),
+    ],
+)
+def test_the_real_trl_runs(name, weights, error, mean, flat, findings):
+    run = rf.read(RUNS / name)
+    audit, replay = replayed(run)
+    assert (replay["estimator"], replay["reward_weights"]) == ("trl/grpo", weights)
+    assert replay["max_abs_error"] < error
+    assert {check for check, level in flagged(audit).items() if level != "info"} == findings
+    assert not audit.failed
+    assert run.sql("select count(*), round(avg(reward), 6) from rollouts").row(0) == (864, mean)
+    assert run.sql("select count(*), count_if(signal != 'mixed') from groups").row(0) == (108, flat)
+
+
+@pytest.mark.parametrize(
+    ("true", "found"),
+    [((2.0, 0.5), (1.0, 0.25)), ((1.0, 1.0), (1.0, 1.0)), ((0.2, -1.0), (0.2, -1.0))],
+)
+def test_trl_weights_are_recovered_and_extras_left_out(true, found):
+    rng = random.Random(2)
+    rows = [
+        r | {"a": float(rng.random() < 0.5), "b": rng.random(), "seconds": rng.random()}
+        for r in table(1, 12)
+    ]
+    rows = [row | {"reward": true[0] * row["a"] + true[1] * row["b"]} for row in rows]
+    frame = pl.DataFrame(with_advantages(rows, lambda rewards: oracle.grpo(rewards, 1e-4)))
+    frame.drop("reward", "group_id").rename({"response": "completion"}).write_parquet(
+        "completions_00001.parquet"
+    )
+    audit, replay = replayed("completions_00001.parquet")
+    assert replay["reward_weights"] == dict(zip("ab", found, strict=True))
+    assert finding(audit, "advantage-mismatch")["status"] == "passed"
+    assert "weights inferred" in " ".join(repr(audit).split())
+
+
+def test_declared_weights_win():
+    run = rf.read(RUNS / "trl-shaped", reward_weights={"accuracy": 2})
+    assert set(run.rollouts.collect()["reward"]) == {0.0, 2.0}
+
+
+def test_role_based_extraction_is_named():
+    folder = SAMPLES / "nemo_rl/role_based_extraction"
+    result = rlgroup("audit", folder, "--out", "out")
+    assert result.status == 1
+    assert "role-based prompt extraction" in result.words
+    evidence = pl.read_parquet("out/evidence/advantage-mismatch.parquet").sort("source_line")
+    assert evidence.select("source_line", "cause").rows() == [
+        (9, "merged"),
+        (13, "merged"),
+        (17, "split"),
+        (21, "split"),
+    ]
+    assert all(name[:8] in result.words for name in evidence["group_id"])
+    assert evidence["wrong_signs"].sum() == 16
+    assert rlgroup("audit", folder.with_name("length_based_extraction")).status == 0
+
+
+def test_advantages_that_are_not_logged_are_labelled_recomputed():
+    path = SAMPLES / "verl/legacy_val/0.jsonl"
+    scores = [row["reward"] for row in read_lines(path)]
+    rows = rf.read(path, estimator="verl/dr-grpo").advantages.collect()
+    assert rows["advantage"].to_list() == pytest.approx(
+        [a for n in (0, 4, 8) for a in centred(scores[n : n + 4])]
+    )
+    assert rows.select("estimator", "origin").unique().rows() == [("verl/dr-grpo", "recomputed")]

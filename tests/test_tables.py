@@ -1,0 +1,183 @@
+"""Any table, in any container, and folders that hold several runs."""
+
+import gzip
+import json
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from logs import changed, rlgroup, table, verl, write
+
+import rlgroup_frames as rf
+
+FRAME = pl.DataFrame(changed(table(2), [1, 2], reward=[0.25, None], response='a "b",\n c; é'))
+LINES = FRAME.write_ndjson().encode()
+CSV = FRAME.write_csv()
+
+
+def compressed(content, codec):
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, codec) as stream:
+        stream.write(content)
+    return sink.getvalue().to_pybytes()
+
+
+SAVED = {
+    "a.jsonl": LINES,
+    "bom.jsonl": b"\xef\xbb\xbf" + LINES,
+    "utf16.jsonl": LINES.decode().encode("utf-16"),
+    "crlf.jsonl": LINES.replace(b"\n", b"\r\n\r\n"),
+    "a.jsonl.gz": gzip.compress(LINES),
+    "a.jsonl.zst": compressed(LINES, "zstd"),
+    "lines.json": LINES,
+    "array.json": json.dumps(FRAME.to_dicts(), indent=2).encode(),
+    "wrapped.json": json.dumps({"model": "m", "results": FRAME.to_dicts()}).encode(),
+    "columns.json": json.dumps(FRAME.to_dict(as_series=False)).encode(),
+    "strings.jsonl": FRAME.cast(pl.String).write_ndjson().encode(),
+    "a.csv": CSV.encode(),
+    "a.csv.gz": gzip.compress(CSV.encode()),
+    "a.tsv": FRAME.write_csv(separator="\t").encode(),
+    "german.csv": FRAME.write_csv(separator=";", decimal_comma=True).encode(),
+    "titled.csv": ("Rollouts of March\n\n" + CSV).encode("utf-8-sig"),
+    "names.csv": ("Global Step,Group,QUESTION,Completion,Score" + CSV[CSV.index("\n") :]).encode(),
+    "a.arrow": FRAME.write_ipc(None).getvalue(),
+    "a.arrows": FRAME.write_ipc_stream(None).getvalue(),
+}
+
+
+def rollouts(source, **options):
+    run = rf.read(source, **options)
+    assert run.rejects.collect().is_empty()
+    return run.rollouts.collect()
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_saved_table_reads_as_it_was(name):
+    Path(name).write_bytes(SAVED[name])
+    assert rollouts(name).select(FRAME.columns).equals(FRAME)
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda f: f, pl.DataFrame.lazy, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas]
+)
+def test_frames_in_memory(convert):
+    assert rollouts(convert(FRAME)).select(FRAME.columns).equals(FRAME)
+
+
+def test_our_own_output_is_a_table_again():
+    first = rollouts(write(Path("v/1.jsonl"), [row | {"acc": 1, "note": "x"} for row in verl(1)]))
+    first.write_parquet("again.parquet")
+    names = ["run_id", "split", "step", "group_id", "rollout_id", "prompt", "reward", "components"]
+    assert rollouts("again.parquet").select(names).equals(first.select(names))
+
+
+def test_nested_fields_are_mapped_and_the_rest_stays_queryable():
+    write(Path("a.jsonl"), [{"q": "p", "info": {"score": n, "level": "hard"}} for n in (0, 1)])
+    assert (
+        rlgroup(
+            "audit",
+            "a.jsonl",
+            "--out",
+            "o",
+            "--column",
+            "reward=info.score",
+            "--column",
+            "prompt=q",
+        ).status
+        == 0
+    )
+    query = "select prompt, reward, extra ->> '$.info.level' as level from rollouts"
+    rows = json.loads(rlgroup("sql", "o", query, "--json").out)
+    assert rows == [{"prompt": "p", "reward": n, "level": "hard"} for n in (0, 1)]
+
+
+def test_two_possible_rewards_are_both_named():
+    write(Path("a.jsonl"), [{"prompt": "p", "score": 0.2, "passed": True}])
+    with pytest.raises(rf.RlgroupError, match="'score' and 'passed'.*--column reward=score"):
+        rf.read("a.jsonl")
+
+
+def test_nan_is_no_second_reward_field():
+    write(Path("a.jsonl"), [{"prompt": "p", "reward": value} for value in (float("nan"), 1)])
+    assert rollouts("a.jsonl")["reward"].is_nan().to_list() == [True, False]
+
+
+def test_a_field_that_appears_or_changes_type_late():
+    rows = [{"prompt": "p", "reward": 1}] * 3000 + [
+        {"prompt": "p", "reward": v, "step": "7"} for v in (0.5, True)
+    ]
+    assert rollouts(write(Path("a.jsonl"), rows)).select("reward", "step").tail(3).rows() == [
+        (1, None),
+        (0.5, 7),
+        (1, 7),
+    ]
+
+
+def test_runs_stay_apart_and_other_files_are_listed():
+    for name in ("exp1", "exp2"):
+        write(Path(f"all/{name}/rollouts/1.jsonl"), verl(1))
+    write(Path("all/exp1/metrics.jsonl"), [{"step": 1, "loss": 0.3}])
+    Path("all/notes.md").write_text("Notes")
+    result = json.loads(rlgroup("audit", "all", "--json").out)
+    assert [(run["run_id"], run["groups"]) for run in result["runs"]] == [("exp1", 4), ("exp2", 4)]
+    assert sorted(Path(path).name for path in result["passed_over"]) == [
+        "metrics.jsonl",
+        "notes.md",
+    ]
+    assert len(rollouts("all/*/rollouts/*.jsonl")) == 32
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("auto", "aaaabbbb"),
+        ("prompt", "aabbaabb"),
+        ("task", "abababab"),
+        ("position:2", "aabbccdd"),
+        ("cycle:4", "abcdabcd"),
+        ("meta.seed", "aaabbbcc"),
+    ],
+)
+def test_regrouping_a_store_needs_no_logs(rule, expected):
+    rows = [
+        {
+            "group_id": n // 4,
+            "prompt": str(n // 2 % 2),
+            "task_id": n % 2,
+            "meta": {"seed": n // 3},
+            "reward": n,
+        }
+        for n in range(8)
+    ]
+    rlgroup("audit", write(Path("a.jsonl"), rows), "--out", "o", "--no-report")
+    Path("a.jsonl").unlink()
+    assert (
+        rlgroup("audit", "o", "--group-by", rule, "--fail-on", "never", "--no-report").status == 0
+    )
+    ids = pl.read_parquet("o/rollouts.parquet")["group_id"]
+    letters = dict(zip(ids.unique(maintain_order=True), "abcd", strict=False))
+    assert "".join(letters[name] for name in ids) == expected
+
+
+def test_rollouts_without_a_key_are_never_grouped():
+    run = rf.read(
+        pl.DataFrame({"group_id": ["g", None, None, "g"], "reward": [1.0, 0.0, 0.0, 0.0]})
+    )
+    assert run.groups.collect()["n_rollouts"].to_list() == [1, 1, 2]
+
+
+def test_no_text_stores_none():
+    rows = [row | {"gts": "secret", "note": {"quote": "secret"}} for row in verl(1)]
+    write(Path("logs/1.jsonl"), [*rows, '{"input": "secret\n'])
+    rlgroup("audit", "logs", "--out", "o")
+    rlgroup("audit", "logs", "--out", "o", "--no-text")
+    for path in filter(Path.is_file, Path("o").rglob("*")):
+        content = path.read_bytes()
+        text = (
+            pl.read_parquet(content).write_json()
+            if content.startswith(b"PAR1")
+            else content.decode()
+        )
+        assert "secret" not in text, path
+    assert len(pl.read_parquet("o/groups.parquet")) == 4

@@ -1,0 +1,84 @@
+"""Write everything that is generated from the code. Run it with `make docs`.
+
+In a page, the text between `<!-- generated: NAME -->` and `<!-- end -->` is replaced by what the
+function of that name returns.
+"""
+
+import re
+from pathlib import Path
+
+from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._transforms.presets import ESTIMATORS, Estimator
+from rlgroup_frames.schema import TABLES
+from tools.presets_sql import presets_sql
+
+ROOT = Path(__file__).parent.parent
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def checks() -> str:
+    sections = []
+    for name, check in sorted(CHECKS.items()):
+        limit = " Threshold {:g}: {}.".format(*check.threshold) if check.threshold else ""
+        sections.append(
+            f"### {name}\n\n{check.finds}\n\n- **Why:** {check.why}\n"
+            f"- **Harmless:** {check.harmless}\n- **Do:** {check.action}\n"
+            f"- Usually `{check.severity}`. Counts {check.unit}.{limit}"
+        )
+    return "\n\n".join(sections)
+
+
+def tables() -> str:
+    sections = []
+    for name, known in TABLES.items():
+        rows = [[f"`{c}`", str(dtype), meaning] for c, (dtype, meaning) in known.columns.items()]
+        columns = table(["Column", "Type", "Meaning"], rows)
+        sections.append(f"### {name}\n\n{known.row}.\n\n{columns}")
+    return "\n\n".join(sections)
+
+
+def formula(rule: Estimator) -> str:
+    text = "r − μ₋" if rule.baseline == "loo" else "r − μ"
+    scales = {"std": "s", "loo-std": "s₋", "batch-std": "S", "mean": "μ"}
+    if rule.scale != "none":
+        scale = f"({scales[rule.scale]} + {rule.epsilon:g})" if rule.epsilon else scales[rule.scale]
+        text = f"({text}) / {scale}"
+    notes = {
+        "undivided where the scale is 0": rule.at_zero == "undivided",
+        "0 where the scale is not positive": rule.at_zero == "zero",
+        "per component, then weighted": rule.per_component,
+        f"clipped to ±{rule.clip or 0:g}": rule.clip,
+        "whitened over the step's tokens": rule.whiten.startswith("tokens"),
+        "whitened over the step's rows": rule.whiten == "rows",
+    }
+    return "; ".join([text, *(note for note, applies in notes.items() if applies)])
+
+
+def estimators() -> str:
+    rows = [
+        [f"`{name}`", formula(rule), "r" if rule.singleton == "reward" else "0", rule.missing]
+        for name, rule in ESTIMATORS.items()
+    ]
+    return table(["Preset", "Advantage", "Alone", "Missing reward"], rows)
+
+
+def generated() -> dict[Path, str]:
+    """Each file as it should be."""
+
+    def fill(match: re.Match[str]) -> str:
+        return f"<!-- generated: {match[1]} -->\n\n{globals()[match[1]]()}\n\n<!-- end -->"
+
+    pages = {
+        path: re.sub(r"(?s)<!-- generated: (\w+) -->.*?<!-- end -->", fill, path.read_text("utf-8"))
+        for path in (ROOT / "docs").glob("*.md")
+    }
+    return pages | {ROOT / "sql/00_presets.sql": presets_sql()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, "utf-8")

@@ -71,7 +71,9 @@ def polars_text(folder):
 def duckdb_text(folder):
     import duckdb
 
-    query = "select count(*), sum(m) from (select avg(score) m from read_ndjson($1) group by step, input)"
+    query = """
+        select count(*), sum(m)
+        from (select avg(score) m from read_ndjson($1) group by step, input)"""
     return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
 
 

@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -32,9 +33,9 @@ def query(sql: str, tables: Mapping[str, list[Path] | pl.DataFrame]) -> pl.DataF
     import duckdb
 
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute(
-            "set enable_progress_bar = false; set python_enable_replacements = false"
-        )
+        connection.execute("set python_enable_replacements = false")
+        with suppress(duckdb.InvalidInputException):  # in Jupyter without widgets it is off already
+            connection.execute("set enable_progress_bar = false")
         connection.execute(macros())
         for name, table in tables.items():
             if isinstance(table, pl.DataFrame):

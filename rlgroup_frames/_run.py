@@ -28,6 +28,8 @@ class Run:
 
     def __init__(self, data: Dataset, update: Update) -> None:
         self._data, self._update = data, update
+        # The findings and evidence of an audit of this object.
+        self._results: dict[str, pl.DataFrame] = {}
 
     @property
     def rollouts(self) -> pl.LazyFrame:
@@ -70,8 +72,10 @@ class Run:
         return self._data.scan("prompts")
 
     def sql(self, text: str) -> pl.DataFrame:
-        """Run DuckDB SQL over the tables and macros, and over a store's findings and evidence."""
-        return query(text, {**published(self._data.source), **self._data.tables()})
+        """Run DuckDB SQL over the tables and macros, and the last audit's findings and evidence."""
+        return query(
+            text, {**(self._results or published(self._data.source)), **self._data.tables()}
+        )
 
     def show(
         self,

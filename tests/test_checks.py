@@ -126,105 +126,172 @@ def held_out(prompt):
 LONG = "a long secret answer " * 10
 CASES = {
     "unreadable-lines": Case(
-        [*table()[:5], '{"step": 1, "rew\n', *table()[5:], "[1, 2]\n"], [6, 18], "error",
-        [*table()[:5], "\n", *table()[5:]], pl.DataFrame(BARE),
+        [*table()[:5], '{"step": 1, "rew\n', *table()[5:], "[1, 2]\n"],
+        [6, 18],
+        "error",
+        [*table()[:5], "\n", *table()[5:]],
+        pl.DataFrame(BARE),
     ),
     "duplicate-rollouts": Case(
-        [*identified(table()), identified(table())[5]], [17], "warning",
+        [*identified(table()), identified(table())[5]],
+        [17],
+        "warning",
         identified(changed(table(), [4, 5], response="the same")),
     ),
     "missing-steps": Case(
-        [r for r in table(7, 1) if r["step"] not in (3, 4)], [9], "warning",
+        [r for r in table(7, 1) if r["step"] not in (3, 4)],
+        [9],
+        "warning",
         [r for r in table(40, 1) if r["step"] in (1, 10, 20, 30, 40)],
     ),
     "summary-mismatch": Case(summarised(0.0), [None], "warning", summarised(0.5004)),
     "mixed-prompt-group": Case(
-        changed(table(), [6, 7], prompt="another"), [5], "error",
+        changed(table(), [6, 7], prompt="another"),
+        [5],
+        "error",
         [row | {"task_id": row["group_id"], "prompt": f"Hi {n}"} for n, row in enumerate(table())],
     ),
     "irregular-group-size": Case(
-        changed(table(1, 8), G1, group_id="g0", prompt="secret question 1.0")[:-1], [1, 29], "warning",
+        changed(table(1, 8), G1, group_id="g0", prompt="secret question 1.0")[:-1],
+        [1, 29],
+        "warning",
         table() + [row | {"step": 2} for row in table() * 2],
     ),
-    "split-leakage": Case(held_out("secret question 1.3"), [21], "warning", held_out("secret question 1.3 ")),
-    "flat-groups": Case(changed(table(), G1, reward=1.0), [5], "warning", changed(table(), G1, reward=[1, 1, 1, 1.00001])),
-    "constant-reward-group": Case(changed(table(), G1, reward=0.5), [5], "info", changed(table(), G1, reward=1.0)),
+    "split-leakage": Case(
+        held_out("secret question 1.3"), [21], "warning", held_out("secret question 1.3 ")
+    ),
+    "flat-groups": Case(
+        changed(table(), G1, reward=1.0),
+        [5],
+        "warning",
+        changed(table(), G1, reward=[1, 1, 1, 1.00001]),
+    ),
+    "constant-reward-group": Case(
+        changed(table(), G1, reward=0.5), [5], "info", changed(table(), G1, reward=1.0)
+    ),
     "shaping-only-signal": Case(
-        scored(changed(table(), G1, reward=0.0), lambda n, _: -0.01 * n), [5], "warning",
+        scored(changed(table(), G1, reward=0.0), lambda n, _: -0.01 * n),
+        [5],
+        "warning",
         scored(table(), lambda n, _: -0.01 * n),
     ),
     "dominant-component": Case(
-        scored(table(), lambda n, _: 3.0 * (n % 4 == 2)), [1, 5, 13], "warning",
+        scored(table(), lambda n, _: 3.0 * (n % 4 == 2)),
+        [1, 5, 13],
+        "warning",
         scored(table(), lambda n, _: 0.9 * (n % 4 == 2)),
     ),
     "duplicate-responses": Case(
-        changed([r | {"response": LONG + r["response"]} for r in table()], G1[:3], response=LONG), [5], "warning",
+        changed([r | {"response": LONG + r["response"]} for r in table()], G1[:3], response=LONG),
+        [5],
+        "warning",
         changed([r | {"response": LONG + r["response"]} for r in table()], G1[:2], response=LONG),
     ),
     "missing-reward": Case(
-        changed(table(), [2, 9], reward=None), [3, 10], "warning",
+        changed(table(), [2, 9], reward=None),
+        [3, 10],
+        "warning",
         changed(table(), [2], reward=None, masked=True),
         [{"step": 1, "prompt": "p", "completion": "c", "advantage": 0.0}] * 2,
     ),
     "non-finite-reward": Case(
-        changed(table(), [2, 9], reward=[NAN, float("-inf")]), [3, 10], "error",
-        changed(table(), [2, 9], reward=[None, 1e30], style_reward=NAN), [{"response": "a", "reward": None}],
+        changed(table(), [2, 9], reward=[NAN, float("-inf")]),
+        [3, 10],
+        "error",
+        changed(table(), [2, 9], reward=[None, 1e30], style_reward=NAN),
+        [{"response": "a", "reward": None}],
     ),
     "failure-scored": Case(
-        changed(changed(table(), [2], status="error"), [7], response=""), [3, 8], "error",
-        changed(table(), [2], status="error", reward=None), [{"group_id": "g", "reward": 1.0}],
+        changed(changed(table(), [2], status="error"), [7], response=""),
+        [3, 8],
+        "error",
+        changed(table(), [2], status="error", reward=None),
+        [{"group_id": "g", "reward": 1.0}],
     ),
-    "misaligned-reward": Case(predicted(1), list(range(1, 9)), "warning", changed(predicted(0), [3], pred="7")),
+    "misaligned-reward": Case(
+        predicted(1), list(range(1, 9)), "warning", changed(predicted(0), [3], pred="7")
+    ),
     "empty-reference": Case(
-        changed(table(reference="4"), G1, reference="", reward=1.0), [5], "warning",
+        changed(table(reference="4"), G1, reference="", reward=1.0),
+        [5],
+        "warning",
         changed(table(reference="4"), G1, reference=""),
     ),
     "dead-reward": Case(sourced(4, [3, 4]), [501, 701], "warning", sourced(4, [4])),
     "vanishing-component": Case(
-        table(2, accuracy=1.0) + table(3)[32:], [33], "warning", table(3)[:16] + table(3, accuracy=1.0)[16:]
+        table(2, accuracy=1.0) + table(3)[32:],
+        [33],
+        "warning",
+        table(3)[:16] + table(3, accuracy=1.0)[16:],
     ),
     "advantage-mismatch": Case(
-        changed(with_advantages(table(1, 8)), G1, advantage=[0.3, 0.1, -0.9, 0.2]), [5], "error",
+        changed(with_advantages(table(1, 8)), G1, advantage=[0.3, 0.1, -0.9, 0.2]),
+        [5],
+        "error",
         [r | {"advantage": round(r["advantage"], 4)} for r in with_advantages(table(1, 8))],
     ),
     "exploding-advantage": Case(
-        with_advantages(changed(table(), G1, reward=[0.9, 0.35, 0.35, 0.351]), oracle.leave_one_out), [5], "error",
+        with_advantages(
+            changed(table(), G1, reward=[0.9, 0.35, 0.35, 0.351]), oracle.leave_one_out
+        ),
+        [5],
+        "error",
         with_advantages(changed(table(), G1, reward=[0.9, 0.35, 0.35, 0.37]), oracle.leave_one_out),
     ),
     "rounding-noise-advantage": Case(noisy(0.029), [5], "warning", noisy(0.0)),
-    "turn-weighted-baseline": Case(turns(per_turn=True), [7], "error", turns(per_turn=False), with_advantages(table())),
+    "turn-weighted-baseline": Case(
+        turns(per_turn=True), [7], "error", turns(per_turn=False), with_advantages(table())
+    ),
     "masked-in-baseline": Case(masked(in_baseline=True), [5], "info", masked(in_baseline=False)),
     "invalid-token-ids": Case(
-        [call([]), call([1]), call(None), call([1.0]), reward(1)], [1, 3, 4], "warning",
+        [call([]), call([1]), call(None), call([1.0]), reward(1)],
+        [1, 3, 4],
+        "warning",
         [call([1]), call(None, [], status="error"), reward(1)],
     ),
     "evicted-call": Case(
-        [call([1]), call([1], [], http_status=500), call([2]), reward(1)], [1], "warning",
+        [call([1]), call([1], [], http_status=500), call([2]), reward(1)],
+        [1],
+        "warning",
         [call([1], [], http_status=500), call([1]), call([1]), reward(1)],
     ),
     "prefix-break": Case(
-        [call([1, 2]), call([1, 2, 9, 3]), call([1, 2, 9, 3, 91]), reward(1)], [3], "warning",
-        [call([1, 2], [8]), call([1, 2]), call([1, 2, 9, 3]), reward(1)], [call([1]), reward(1)],
+        [call([1, 2]), call([1, 2, 9, 3]), call([1, 2, 9, 3, 91]), reward(1)],
+        [3],
+        "warning",
+        [call([1, 2], [8]), call([1, 2]), call([1, 2, 9, 3]), reward(1)],
+        [call([1]), reward(1)],
     ),
     "lost-tokens": Case(
-        [call([1], usage=5), reward(1), reward(1, "silent")], [1, 3], "warning", [call([1], usage=1), reward(1)]
+        [call([1], usage=5), reward(1), reward(1, "silent")],
+        [1, 3],
+        "warning",
+        [call([1], usage=1), reward(1)],
     ),
-    "logprob-mismatch": Case(dumps(*[{"gap": 0.3}] * 3), [1, 2, 3], "warning", dumps(*[{"gap": 0.1}] * 3)),
+    "logprob-mismatch": Case(
+        dumps(*[{"gap": 0.3}] * 3), [1, 2, 3], "warning", dumps(*[{"gap": 0.1}] * 3)
+    ),
     "loss-on-prompt": Case(dumps({}, {"history": 2}), [2], "error", dumps()),
     "double-start-token": Case(
-        [nemo([1, 1, 5], 1.0), nemo([1, 1, 5], 0.0)], [1, 2], "info",
+        [nemo([1, 1, 5], 1.0), nemo([1, 1, 5], 0.0)],
+        [1, 2],
+        "info",
         [nemo([1, 1, 5], 1.0), nemo([1, 2, 5], 0.0), nemo([1, 3, 5], 0.0)],
     ),
     "stale-rollouts": Case(
-        changed([r | {"policy_version": r["step"]} for r in table(12, 1)], [45], policy_version=3), [46], "warning",
+        changed([r | {"policy_version": r["step"]} for r in table(12, 1)], [45], policy_version=3),
+        [46],
+        "warning",
         changed([r | {"policy_version": r["step"]} for r in table(12, 1)], [45], policy_version=4),
     ),
     "truncated-responses": Case(
-        changed(table(finish_reason="stop"), range(5), finish_reason="length"), [1, 2, 3, 4, 5], "warning",
+        changed(table(finish_reason="stop"), range(5), finish_reason="length"),
+        [1, 2, 3, 4, 5],
+        "warning",
         changed(table(finish_reason="stop"), range(4), finish_reason="length"),
     ),
     "length-drift": Case(lengths(140), list(range(129, 192, 4)), "warning", lengths(120)),
-}  # fmt: skip
+}
 
 
 def saved(log):
@@ -267,7 +334,7 @@ def test_the_near_miss_passes(name):
 def test_a_log_without_the_data_is_skipped(name):
     result, audit = checked(CASES[name].skipped, name)
     assert result["status"] == "skipped"
-    with pytest.raises(rf.RlgroupError, match="could not run. The log has"):
+    with pytest.raises(rf.RlgroupError, match=r"could not run\. The log has"):
         audit.evidence(name)
 
 

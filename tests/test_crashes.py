@@ -71,7 +71,8 @@ def test_a_full_disk(expected, kilobytes):
         pytest.skip("this system cannot mount a small file system in a namespace")
     used = sum(-(-len(content) // 4096) * 4 for content in snapshot("store").values())
     script = (
-        f"mount -t tmpfs -o size={used + kilobytes}k tmpfs disk; [ -e store ] && cp -r store disk/store; "
+        f"mount -t tmpfs -o size={used + kilobytes}k tmpfs disk; "
+        "[ -e store ] && cp -r store disk/store; "
         '"$@" disk/store; status=$?; cp -r disk/store after; exit $status'
     )
     result = subprocess.run([*mount, script, "sh", *AUDIT], capture_output=True, text=True)

@@ -75,10 +75,17 @@ def test_the_settings_example_applies(demo):
 def test_scheduled_jobs_report_a_fault_once(language):
     (example,) = blocks(language, "scheduling.md")
     command = re.search(r"(cd /data && )?/opt/rlgroup/bin/rlgroup .*", example)[0]
-    command = command.replace("/opt/rlgroup/bin/", f"{sys.executable} -m ").replace("-m rlgroup", "-m rlgroup_frames")
+    command = command.replace("/opt/rlgroup/bin/", f"{sys.executable} -m ").replace(
+        "-m rlgroup", "-m rlgroup_frames"
+    )
     shutil.copytree(SAMPLES / "verl/legacy_nan", "logs")
-    nights = [subprocess.run(command.replace("/data", os.getcwd()), shell=True, capture_output=True) for _ in "12"]
-    alarms = [bool(night.stdout if language == "text" else night.returncode == 1) for night in nights]
+    nights = [
+        subprocess.run(command.replace("/data", os.getcwd()), shell=True, capture_output=True)
+        for _ in "12"
+    ]
+    alarms = [
+        bool(night.stdout if language == "text" else night.returncode == 1) for night in nights
+    ]
     assert alarms == [True, False]
     assert Path("audit/report.html").exists()
 
@@ -103,10 +110,15 @@ def test_links_lead_somewhere():
             path = PAGES[name].parent / target if target else PAGES[name]
             assert path.exists(), (name, target)
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8")) if anchor else [""]
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (name, anchor)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                name,
+                anchor,
+            )
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
     notebook = nbformat.read(path, as_version=4)

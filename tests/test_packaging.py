@@ -11,7 +11,9 @@ import rlgroup_frames as rf
 
 
 def test_a_built_wheel_audits():
-    built = python("-m", "hatchling", "build", "-t", "wheel", "-d", Path("dist").absolute(), cwd=ROOT)
+    built = python(
+        "-m", "hatchling", "build", "-t", "wheel", "-d", Path("dist").absolute(), cwd=ROOT
+    )
     assert built.returncode == 0, built.stderr
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
@@ -20,14 +22,19 @@ def test_a_built_wheel_audits():
         "import sys, rlgroup_frames as rf; rf.audit(sys.argv[1], out='o');"
         "print(rf.__file__, rf.read('o').sql(\"from group_stats('rollouts')\").height)"
     )
-    result = python("-c", script, RUNS / "trl-plain", env={"PYTHONPATH": str(Path("site").absolute())})
+    result = python(
+        "-c", script, RUNS / "trl-plain", env={"PYTHONPATH": str(Path("site").absolute())}
+    )
     assert result.stdout.split() == [str(Path("site/rlgroup_frames/__init__.py").absolute()), "108"]
     assert Path("o/report.html").exists()
 
 
 @pytest.mark.parametrize(
     ("scripts", "source"),
-    [(sorted(ROOT.glob("sql/*.sql")), "it's [here]/rollouts.parquet/*"), (["it's [here]/init.sql"], "rollouts")],
+    [
+        (sorted(ROOT.glob("sql/*.sql")), "it's [here]/rollouts.parquet/*"),
+        (["it's [here]/init.sql"], "rollouts"),
+    ],
     ids=["sql folder", "init.sql"],
 )
 def test_a_bare_duckdb_answers(scripts, source):
@@ -36,7 +43,10 @@ def test_a_bare_duckdb_answers(scripts, source):
         "import sys, json; sys.modules['rlgroup_frames'] = sys.modules['polars'] = None\n"
         "import duckdb\n"
         "for path in sys.argv[2:]: duckdb.execute(open(path).read())\n"
-        "print(json.dumps(duckdb.execute('select n_rollouts from group_stats($1)', [sys.argv[1]]).fetchall()))"
+        "result = duckdb.execute('select n_rollouts from group_stats($1)', [sys.argv[1]])\n"
+        "print(json.dumps(result.fetchall()))"
     )
-    result = python("-c", script, source.replace("[", "[[]") + ".parquet" * ("*" in source), *scripts)
+    result = python(
+        "-c", script, source.replace("[", "[[]") + ".parquet" * ("*" in source), *scripts
+    )
     assert json.loads(result.stdout or "null") == [[4]] * 4, result.stderr

@@ -106,6 +106,8 @@ def test_every_findings_query_returns_its_evidence(log):
     for name, query in flagged.select("name", "query").iter_rows():
         assert rf.read("o").sql(query).equals(audit.evidence(name))
     assert finding(audit, "flat-groups")["first_step"] == 2
+    run = rf.read("logs")
+    assert len(run.sql(finding(rf.audit(run), "flat-groups")["query"])) == 1
 
 
 def test_junit(log):

@@ -17,7 +17,8 @@ from rlgroup_frames._sources import SOURCES
 from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
 from rlgroup_frames.schema import TABLES
 
-MACROS = r"select function_name, parameters from duckdb_functions() where not internal and function_name not like '\_%' escape '\'"
+MACROS = """select function_name, parameters from duckdb_functions()
+    where not internal and not starts_with(function_name, '_')"""
 
 
 def arguments(name, function):
@@ -40,19 +41,32 @@ def surface():
     run = rf.read(RUNS / "trl-plain")
     comparison = rf.compare(run, run)
     schemas = {name: table.schema for name, table in TABLES.items()}
-    results = {"pass_at_k": rf.pass_at_k(run.rollouts), "filter_groups": rf.filter_groups(run.groups)}
+    results = {
+        "pass_at_k": rf.pass_at_k(run.rollouts),
+        "filter_groups": rf.filter_groups(run.groups),
+    }
     results |= {"whatif": run.whatif(), "curate": run.curate(), "backtest": run.backtest()}
     results |= {"compare.summary": comparison.summary, "compare.prompts": comparison.prompts}
     for name, schema in (schemas | {k: v.collect_schema() for k, v in results.items()}).items():
         yield from (f"column {name} {column} {dtype}" for column, dtype in schema.items())
     for name, command in cli.commands.items():
         yield f"command {name}"
-        yield from (f"command {name} {parameter.opts[0]}" for parameter in command.params if parameter.opts[0][0] == "-")
+        yield from (
+            f"command {name} {parameter.opts[0]}"
+            for parameter in command.params
+            if parameter.opts[0][0] == "-"
+        )
     document = rf.audit(run)._summary
     parts = {"": document, "checks.": document["checks"][0], "runs.": document["runs"][0]}
     parts |= {f"{name}.": document[name] for name in ("replay", "lines", "update")}
     yield from (f"json {prefix}{key}" for prefix, part in parts.items() for key in part)
-    named = {"check": CHECKS, "format": SOURCES, "estimator": ESTIMATORS, "rule": RULES, "chart": CHARTS}
+    named = {
+        "check": CHECKS,
+        "format": SOURCES,
+        "estimator": ESTIMATORS,
+        "rule": RULES,
+        "chart": CHARTS,
+    }
     for kind, names in (named | {"setting": Settings.__struct_fields__}).items():
         yield from (f"{kind} {name}" for name in names)
 
@@ -67,7 +81,9 @@ def test_a_macro_has_its_functions_options():
         assert parameters[1:] == list(inspect.signature(getattr(rf, name)).parameters)[1:]
 
 
-@pytest.mark.parametrize("source", [RUNS / "trl-plain", SAMPLES / "agent_lightning", SAMPLES / "verl/v1_train"])
+@pytest.mark.parametrize(
+    "source", [RUNS / "trl-plain", SAMPLES / "agent_lightning", SAMPLES / "verl/v1_train"]
+)
 def test_written_tables_have_the_documented_schema(source):
     rf.audit(source, out="o", report=False)
     for name, table in TABLES.items():
@@ -99,7 +115,9 @@ def test_exit_statuses(arguments, status, message):
 
 
 def test_sql_prints_strict_json():
-    result = rlgroup("sql", SAMPLES / "trl", "select 'nan'::double a, sum(1) b, 1.5 c, [1] d", "--json")
+    result = rlgroup(
+        "sql", SAMPLES / "trl", "select 'nan'::double a, sum(1) b, 1.5 c, [1] d", "--json"
+    )
     assert json.loads(result.out) == [{"a": None, "b": 1, "c": 1.5, "d": [1]}]
 
 

@@ -94,7 +94,7 @@ def test_nested_fields_are_mapped_and_the_rest_stays_queryable():
 
 def test_two_possible_rewards_are_both_named():
     write(Path("a.jsonl"), [{"prompt": "p", "score": 0.2, "passed": True}])
-    with pytest.raises(rf.RlgroupError, match="'score' and 'passed'.*--column reward=score"):
+    with pytest.raises(rf.RlgroupError, match=r"'score' and 'passed'.*--column reward=score"):
         rf.read("a.jsonl")
 
 

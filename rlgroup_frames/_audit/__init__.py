@@ -23,6 +23,7 @@ from rlgroup_frames._run import Run
 from rlgroup_frames._sources.detect import check_columns
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.ingest import Update, ingest, require_logs
+from rlgroup_frames._store.published import evidence_view
 
 
 class Audit:
@@ -72,7 +73,13 @@ def audit(
     it nothing is written. `settings` are those of `rlgroup.toml`, and override the file `config`.
     """
     changes = (configured(Path(config)) if config else {}) | settings
-    return audited(source, None if out is None else Path(out), changes, Executor(), report=report)
+    result = audited(source, None if out is None else Path(out), changes, Executor(), report=report)
+    if isinstance(source, Run):
+        flagged = (f for f in result._findings.values() if f.status == "flagged")
+        source._results = {"findings": result.findings} | {
+            evidence_view(f.name): f.evidence for f in flagged
+        }
+    return result
 
 
 def audited(

@@ -107,7 +107,7 @@ def shaping_only_signal(data: Dataset, threshold: float) -> Result:
     if shaped.is_empty():
         return Result(len(groups))
     detail = worded(
-        "outcome {} throughout, rewards {} to {}",
+        "outcome {}, rewards {} to {}",
         short(low),
         short("reward_min"),
         short("reward_max"),

@@ -111,7 +111,8 @@ def audit(
     if out:
         queries = [check["query"] for check in result._summary["checks"] if check["query"]]
         hint = f'rlgroup sql {shlex.quote(str(out))} "{(queries or ["from findings"])[0]}"'
-        hint = hint if no_report else f"Open {out / 'report.html'}, or run: {hint}"
+        if not no_report:
+            terminal.labelled(console, "Report", str(out / "report.html"))
     terminal.labelled(console, "Next", hint)
     return int(result.failed)
 

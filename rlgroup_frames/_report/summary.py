@@ -65,7 +65,8 @@ def fails(check: Summary, fail_on: str, only_new: bool) -> bool:
 
 def as_json(value: Any) -> bytes:
     """Strict JSON: NaN and infinity become null."""
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=2) + b"\n"
+    encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+    return msgspec.json.format(encoder.encode(value), indent=2) + b"\n"
 
 
 def _run(run: RunInfo, groups: pl.DataFrame, settings: Settings) -> Summary:

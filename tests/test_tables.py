@@ -181,3 +181,9 @@ def test_no_text_stores_none():
         )
         assert "secret" not in text, path
     assert len(pl.read_parquet("o/groups.parquet")) == 4
+
+
+def test_a_row_of_units_is_no_rollout():
+    Path("a.csv").write_text("prompt,reward,time\n,,ms\np,1,20\n")
+    run = rf.read("a.csv")
+    assert (len(run.rollouts.collect()), run.rejects.collect()["source_line"].to_list()) == (1, [2])

@@ -35,7 +35,7 @@ def invalid_token_ids(data: Dataset, _: float) -> Result:
     key, seq = pl.coalesce("prompt_key", "faulty_key"), pl.col("seq")
     lost = pl.col("kept") & key.is_not_null() & (seq < seq.max().over(*_ATTEMPT, key))
     affected = calls.filter(invalid.any().over(_ATTEMPT)).with_columns(lost_before_fix=lost)
-    detail = worded("prompt_token_ids: {}", "key_problem")
+    detail = worded("call {}, prompt_token_ids: {}", "seq", "key_problem")
     found = evidence(affected.filter(invalid, _ANSWERED), detail, "key_problem", "lost_before_fix")
     gone = affected.filter("lost_before_fix")
     message = (

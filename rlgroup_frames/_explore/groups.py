@@ -22,6 +22,10 @@ class Group:
     # Rows of `rollouts`, with `advantage` and a list of `calls`.
     rollouts: list[Row]
 
+    def prompts(self) -> list[str]:
+        """The distinct prompts."""
+        return list(dict.fromkeys(row["prompt"] for row in self.rollouts if row["prompt"]))
+
 
 def find(
     data: Dataset, group_id: str | None, step: int | None, run_id: str | None, split: str | None

@@ -50,14 +50,20 @@ def chart(data: Dataset, name: str) -> Spec:
 
 
 def available(data: Dataset) -> list[Spec]:
-    """The charts that have more than one mark to show."""
+    """The charts that have something to show: more than one mark, and lines of some length."""
     specs = []
     for name in CHARTS:
         try:
             specs.append(chart(data, name))
         except RlgroupError:
             continue
-    return [spec for spec in specs if len(spec["data"]["values"]) > 1]
+    return [spec for spec in specs if _has_extent(spec)]
+
+
+def _has_extent(spec: Spec) -> bool:
+    rows = spec["data"]["values"]
+    is_line = "layer" in spec or "strokeDash" in spec["encoding"]
+    return len({row["step"] for row in rows} if is_line else rows) > 1
 
 
 def _spec(title: str, subtitle: str, rows: pl.DataFrame, need: str, **parts: Any) -> Spec:

@@ -129,10 +129,15 @@ def _left_out(summary: Summary) -> Iterator[str]:
     if skipped:
         yield ", ".join(skipped)
     if passed := summary["passed_over"]:
+        names = defaultdict(list)
         # Files that look like logs come first.
-        items = sorted(passed.items(), key=lambda item: item[1] == "not named like a log")
-        files = (f"{os.path.basename(p)} ({why.partition(':')[0]})" for p, why in items)
-        yield f"{counted(len(passed), 'file')}: {listed(files, 3)}"
+        for path, why in sorted(passed.items(), key=lambda item: item[1] == "not named like a log"):
+            names[why.partition(":")[0]].append(os.path.basename(path))
+        parts = (
+            f"{files[0] if len(files) == 1 else counted(len(files), 'file')} ({why})"
+            for why, files in names.items()
+        )
+        yield listed(parts, 4)
 
 
 def _update(update: Summary) -> Iterator[str]:

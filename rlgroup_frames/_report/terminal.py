@@ -85,10 +85,10 @@ def group(out: Console, found: Group, most_chars: int) -> None:
     )
     labelled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
     labelled(out, "Signal", f"{facts['signal']}, mean reward {shown(facts['reward_mean'])}")
-    prompts = dict.fromkeys(row["prompt"] for row in rollouts)
-    for label, text in (("Prompt", rollouts[0]["prompt"]), ("Answer", rollouts[0]["reference"])):
-        if text is not None and len(prompts) == 1:
-            labelled(out, label, clipped(text, most_chars))
+    if len(prompts := found.prompts()) == 1:
+        labelled(out, "Prompt", clipped(prompts[0], most_chars))
+    if facts["n_references"] == 1 and rollouts[0]["reference"]:
+        labelled(out, "Answer", clipped(rollouts[0]["reference"], most_chars))
     for row in rollouts:
         out.print()
         labelled(out, "Rollout", Text(printable("; ".join(sentences.rollout(row))), "bold"))

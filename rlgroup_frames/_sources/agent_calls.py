@@ -145,7 +145,7 @@ def first_difference(previous: Tokens, prompt: bytes) -> int | None:
         b",%b]" % answered,
     ):
         return None
-    expected, found = b"%b,%b," % (asked, answered), prompt[:-1] + b","
+    expected, found = b"%b,%b," % (bytes(asked), answered), prompt[:-1] + b","
     # The place of the first byte that differs, or else the length of the shorter.
     place = bisect_left(
         range(len(found)), True, key=lambda n: not expected.startswith(found[: n + 1])

@@ -159,7 +159,7 @@ class _Search:
 
 def _why_not(others: Sequence[Record], trouble: str | None, forced: type[Source] | None) -> str:
     if not others:
-        return f"no readable record ({trouble})" if trouble else "an empty list of records"
+        return f"no readable record ({trouble})" if trouble else "no records"
     fields = f"its fields are {listed(_names(others), 8)}"
     if forced and forced is not Table:
         return f"not a {forced.name} log: {fields}"

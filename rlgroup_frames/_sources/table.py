@@ -15,6 +15,7 @@ from rlgroup_frames._sources.values import BadRecord, json_object, take_componen
 
 _CONVERSATION = ["messages", "traj", "trajectory", "conversation", "conversations"]
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
+_NO_ROLLOUT = "not a rollout: it has no reward, prompt, response, group or task"
 
 
 class Ambiguous(Unreadable):
@@ -69,6 +70,17 @@ class Table(Source):
             cut = opening(record.pop(conversation[0]))
             row.prompt = row.prompt or text(messages[:cut], "user")
             row.response = row.response or text(messages[cut:] or None, "assistant")
+        if row.reward is None and not any(
+            [
+                row.prompt,
+                row.response,
+                row.logged_group_id,
+                row.task_id,
+                row.prompt_key,
+                row.rollout_id,
+            ]
+        ):
+            raise BadRecord(_NO_ROLLOUT)
         if truncation and assign(flag := Row(), "masked", record, truncation[0]):
             row.finish_reason = None if flag.masked is None else "length" if flag.masked else "stop"
         extra = typed(record) if isinstance(record, Cells) else record
@@ -94,7 +106,7 @@ class Table(Source):
         rewarded = fields["reward"] in names or fields["reward"].partition(".")[0] in names
         mapped = {field.partition(".")[0] for field in self.layout.fields.values()}
         if not (rewarded or has_identity(dict.fromkeys(names)) or mapped & set(names)):
-            raise BadRecord("not a rollout: it has no reward, prompt, response, group or task")
+            raise BadRecord(_NO_ROLLOUT)
         truncation = candidates(names, ["truncated", "is_truncated"])
         return fields, conversation, [] if "finish_reason" in fields else truncation
 

@@ -120,3 +120,33 @@ def test_a_pickle_cannot_call_what_it_names():
     with pytest.raises(rf.RlgroupError, match="mkdir, which is not on the allow-list"):
         rf.read("0.pt")
     assert not Path("called").exists()
+
+
+def test_nemo_gym_failures_masks_and_components():
+    row = {
+        "responses_create_params": {"input": "q"},
+        "response": {"output": []},
+        "_ng_task_index": 0,
+    }
+    parts = {"reward": 1.0, "reward_components": {"correctness": 1.0}}
+    write(Path("gym/out.jsonl"), [row | parts, row | {"reward": 0.0, "mask_sample": True}])
+    failure = {"_ng_failure_class": "agent_request_failed", "_ng_task_index": 0}
+    write(Path("gym/out_failures.jsonl"), [failure, row | failure | {"reward": 0.0}])
+    run = rf.read("gym")
+    rows = run.rollouts.select("reward", "masked", "components").collect().rows()
+    assert rows == [(1.0, None, '{"correctness":1.0}'), (0.0, True, None)]
+    assert run.rejects.collect().is_empty()
+
+
+def test_trl_messages_saved_as_json_text():
+    message = json.dumps({"role": "assistant", "content": "4"})
+    write(Path("a.jsonl"), [{"step": 1, "prompt": "q", "completion": [message], "advantage": 0.0}])
+    assert rf.read("a.jsonl").rollouts.collect()["response"].to_list() == ["4"]
+
+
+def test_a_verifiers_evaluation_trace():
+    trace = {"rewards": {"correct": {"score": 1.0, "weight": 0.5}}, "num_output_tokens": 7}
+    episode = {"task": {"key": "k"}, "run": {"type": "eval"}, "ok": True, "traces": [trace]}
+    rows = rf.read(write(Path("traces.jsonl"), [episode | {"id": name} for name in "ab"])).rollouts
+    names = ["split", "group_id", "reward", "response_tokens"]
+    assert rows.select(names).collect().rows() == [("validation", "k", 0.5, 7)] * 2

@@ -7,7 +7,7 @@ from typing import Any
 from rlgroup_frames._sources.base import Record, Row, Source
 from rlgroup_frames._sources.messages import opening, text
 from rlgroup_frames._sources.tokens import sequence, starts_twice, token_key
-from rlgroup_frames._sources.values import BadRecord
+from rlgroup_frames._sources.values import BadRecord, at
 
 _UNTRAINED = -100
 _PER_TOKEN = ("advantages", "ref_logprobs", "inference_logprobs")
@@ -40,6 +40,7 @@ class Atropos(Source):
                 for name, value in record.items()
                 if name not in _PER_TOKEN
             }
+            row.masked = True if at(row.extra, "overrides", "set_advantage_to_zero") else None
             rows.append(row)
         _read_tokens(rows, lists["tokens"], lists["masks"])
         _read_messages(rows, lists["messages"])

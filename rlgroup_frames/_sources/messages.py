@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlgroup_frames._sources.values import as_json, at, key
+from rlgroup_frames._sources.values import as_json, at, json_object, key
 
 _POLICY = ("assistant", "agent", "model", "gpt")
 
@@ -25,7 +25,9 @@ def text(value: Any, role: str) -> str | None:
     if not isinstance(value, list):
         return None if value != value else str(value)
     if not all(isinstance(item, dict) for item in value):
-        return as_json(value)
+        # With tool calls, TRL saves each message as JSON text.
+        messages = [json_object(item) if isinstance(item, str) else None for item in value]
+        return text(messages, role) if all(at(m, "role") for m in messages) else as_json(value)
     if len(value) == 1 and value[0].get("role", role) == role:
         return _body(value[0])
     return "\n\n".join(f"[{m.get('role') or m.get('type')}]\n{_body(m)}" for m in value)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlgroup_frames._readers.records import Unreadable
+from rlgroup_frames._readers.records import Skip, Unreadable
 from rlgroup_frames._sources.base import Layout, Record, Row, Source
 from rlgroup_frames._sources.messages import text
 from rlgroup_frames._sources.values import (
@@ -14,6 +14,7 @@ from rlgroup_frames._sources.values import (
     finish_reason,
     identifier,
     key,
+    numbers_in,
     plain,
     take_components,
 )
@@ -25,15 +26,19 @@ class NemoGym(Source):
     @classmethod
     def matches(cls, record: Record, path: Path) -> bool:
         collected = "reward" in record and isinstance(at(record, "response", "output"), list)
-        return "responses_create_params" in record or collected
+        return bool(record.keys() & {"responses_create_params", "_ng_failure_class"}) or collected
 
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: Path) -> Layout:
-        if not any(record.keys() & {"reward", "response"} for record in sample):
+        if not any(
+            record.keys() & {"reward", "response", "_ng_failure_class"} for record in sample
+        ):
             raise Unreadable("NeMo Gym prompts with no reward or response, so not rollouts")
         return layout
 
-    def parse(self, record: Record) -> Sequence[Row]:
+    def parse(self, record: Record) -> Sequence[Row] | Skip:
+        if record.get("_ng_failure_class"):
+            return Skip("failed attempt that NeMo Gym does not score")
         if not record.keys() & {"responses_create_params", "response"}:
             raise BadRecord("not a NeMo Gym row: it lacks responses_create_params and response")
         pop = record.pop
@@ -45,6 +50,7 @@ class NemoGym(Source):
         task = identifier(pop("task_idx", None))
         asked = [at(request, name) for name in ("instructions", "input", "tools")]
         cut = finish_reason(at(response, "incomplete_details", "reason"))
+        masked = pop("mask_sample", None)
         row = Row(
             logged_group_id=index or task,
             task_id=task or index,
@@ -58,7 +64,9 @@ class NemoGym(Source):
             reference=plain(pop("expected_answer", None)),
             prompt_tokens=count_or_none(at(response, "usage", "input_tokens")) or None,
             response_tokens=count_or_none(at(response, "usage", "output_tokens")) or None,
-            components=take_components(record, all_numbers=False),
+            masked=masked if isinstance(masked, bool) else None,
+            components=numbers_in(pop("reward_components", None))
+            | take_components(record, all_numbers=False),
             extra=record,
         )
         return [row]

@@ -1,4 +1,7 @@
-"""prime-rl's `rollouts/step_{N}/{train,eval}/{all,effective}/traces.jsonl`."""
+"""prime-rl's `rollouts/step_{N}/{train,eval}/{all,effective}/traces.jsonl`.
+
+From 0.4, verifiers writes its evaluations as the same episodes.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -48,7 +51,7 @@ class PrimeRl(Source):
             products = [s * w for s, w in terms if s is not None and w is not None]
             calls = sequence(trace.get("calls"), "calls")
             row = Row(
-                split=split_named(at(work, "type")),
+                split=split_named(at(work, "type") or at(record, "run", "type")),
                 # The folder gives the step that used the episode; `work`, the one that asked.
                 step=count_or_none(at(work, "step")) if self.layout.step is None else None,
                 logged_group_id=identifier(at(record, "group", "id")),
@@ -59,6 +62,7 @@ class PrimeRl(Source):
                 finish_reason=finish_reason(at(calls[-1], "finish_reason")) if calls else None,
                 data_source=identifier(at(record, "env", "id")),
                 reference=plain(at(record, "task", "data", "answer")),
+                response_tokens=count_or_none(trace.get("num_output_tokens")),
                 policy_version=count_or_none(at(work, "policy", "start")),
                 masked=failed or PurePath(self.layout.name).parent.name == "all",
                 components=numbers_in(trace.get("metrics")) | scores,

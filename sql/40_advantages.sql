@@ -82,7 +82,10 @@ _scales as (
                 then sqrt(greatest(_std ** 2 * (_n - 1) - _gap ** 2 * _n / (_n - 1), 0) / (_n - 2))
             when min(_others) over _group = max(_others) over _group then 0
             else stddev_samp(_others) over _group
-        end as _scale
+        end * if(
+            _rule.population and _n > 1,
+            sqrt(greatest(1 - 1 / greatest(_n - (_rule.scale = 'loo-std')::int, 1), 0)), 1
+        ) as _scale
     from _outliers
     window _group as (partition by run_id, split, step, group_id, _solo, _component)
 ),

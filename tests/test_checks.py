@@ -155,7 +155,7 @@ CASES = {
         changed(table(1, 8), G1, group_id="g0", prompt="secret question 1.0")[:-1],
         [1, 29],
         "warning",
-        table() + [row | {"step": 2} for row in table() * 2],
+        table(3) + table(5)[48:] * 2,
     ),
     "split-leakage": Case(
         held_out("secret question 1.3"), [21], "warning", held_out("secret question 1.3 ")
@@ -404,3 +404,14 @@ def test_a_changed_step_in_trainer_state_is_found_despite_inferred_weights():
     path.write_text(json.dumps(state))
     evidence = rf.audit("trl").evidence("summary-mismatch")
     assert evidence.select("step", "name").rows() == [(5, "reward")]
+
+
+def test_a_step_logged_twice():
+    result, audit = checked(table(3) + table(4)[32:], "irregular-group-size")
+    assert (result["severity"], result["first_step"]) == ("warning", 3)
+    assert audit.evidence("irregular-group-size")["kind"].to_list() == ["repeated"] * 4
+
+
+def test_log_probabilities_that_are_not_finite():
+    _, audit = checked(dumps({}, {"gap": NAN}), "logprob-mismatch")
+    assert audit.evidence("logprob-mismatch")["source_line"].to_list() == [2]

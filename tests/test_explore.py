@@ -155,3 +155,13 @@ def test_chart_figures():
     assert [rates[0], rates[-1]] == [{"pass_rate": 0, "groups": 33}, {"pass_rate": 1, "groups": 6}]
     with pytest.raises(rf.RlgroupError, match="needs logged advantages"):
         rf.read(SAMPLES / "verifiers").chart("advantages")
+
+
+@pytest.mark.parametrize("scores", [(3, 9), (0, 0.9)])
+def test_scores_that_never_cross_the_threshold_decide_nothing(scores):
+    rows = [
+        row | {"prompt": row["group_id"], "reward": scores[int(row["reward"])]} for row in table(3)
+    ]
+    run = rf.read(write(Path("a.jsonl"), rows))
+    assert (set(run.curate()["decision"]), run.backtest()["groups_skipped"][0]) == ({"keep"}, 0)
+    assert "Set --success-threshold" in rlgroup("prompts", "a.jsonl").words

@@ -195,3 +195,57 @@ def test_advantages_that_are_not_logged_are_labelled_recomputed():
         [a for n in (0, 4, 8) for a in centred(scores[n : n + 4])]
     )
     assert rows.select("estimator", "origin").unique().rows() == [("verl/dr-grpo", "recomputed")]
+
+
+def population(rewards):
+    return [gap / (statistics.pstdev(rewards) + 1e-8) for gap in centred(rewards)]
+
+
+def old_nemo(rewards):
+    others = [rewards[:n] + rewards[n + 1 :] for n in range(len(rewards))]
+    return [
+        (r - statistics.mean(o)) / (statistics.pstdev(o) or 1)
+        for r, o in zip(rewards, others, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator"), [("numpy/grpo", population), ("nemo/grpo-population", old_nemo)]
+)
+def test_population_deviations(engine, name, estimator):
+    rows = with_advantages(table(4, 8), estimator)
+    computed = engine("advantages", pl.DataFrame(rows), name)["advantage"]
+    assert computed.to_list() == pytest.approx([row["advantage"] for row in rows])
+    audit, replay = replayed(rows)
+    assert (replay["estimator"], audit.failed) == (name, False)
+
+
+def test_an_unknown_normalisation_is_no_fault():
+    def by_range(rewards):
+        return [gap / (0.5 if sum(rewards) == 2 else 0.3) for gap in centred(rewards)]
+
+    audit, _ = replayed(with_advantages(table(4, 8), by_range))
+    assert finding(audit, "advantage-mismatch")["status"] == "skipped"
+
+
+def test_an_undivided_advantage_has_no_wide_tolerance():
+    rows = changed(with_advantages(table(4, 8), oracle.leave_one_out), [0], advantage=0.1)
+    assert len(replayed(rows)[0].evidence("advantage-mismatch")) == 1
+
+
+def test_a_fault_in_most_steps_is_found_from_the_step_that_fits():
+    rows = [
+        r | {"advantage": -r["advantage"]} if r["step"] > 1 else r
+        for r in with_advantages(varied(4))
+    ]
+    audit, _ = replayed(rows)
+    assert (audit.failed, finding(audit, "advantage-mismatch")["count"]) == (True, 24)
+
+
+@pytest.mark.parametrize(("digits", "epsilon"), [(3, 1e-6), (2, 1e-6), (12, 1e-5)])
+def test_rounded_logs_and_other_epsilons_fit(digits, epsilon):
+    rng = random.Random(3)
+    rows = [row | {"reward": rng.gauss(0.5, rng.choice([0.005, 0.2]))} for row in table(5, 16)]
+    rows = with_advantages(rows, lambda rewards: oracle.grpo(rewards, epsilon))
+    rows = [row | {k: round(row[k], digits) for k in ("reward", "advantage")} for row in rows]
+    assert finding(replayed(rows)[0], "advantage-mismatch")["status"] == "passed"

@@ -123,3 +123,11 @@ def test_nothing_but_plain_results_off_a_terminal(log):
     assert (result.returncode, result.stderr) == (0, "")
     assert "missing-reward" in result.stdout
     assert "\x1b" not in result.stdout
+
+
+def test_moving_the_logs_makes_no_finding_new(log):
+    write(log, ["noise\n"], "a")
+    options = ["--out", "o", "--only-new", "--fail-on", "info", "--no-report"]
+    assert rlgroup("audit", "logs", *options).status == 1
+    assert rlgroup("audit", Path("logs").rename("moved"), *options).status == 0
+    assert json.loads(rlgroup("sql", "o", "from evidence_non_finite_reward", "--json").out) == []

@@ -187,3 +187,63 @@ def test_a_row_of_units_is_no_rollout():
     Path("a.csv").write_text("prompt,reward,time\n,,ms\np,1,20\n")
     run = rf.read("a.csv")
     assert (len(run.rollouts.collect()), run.rejects.collect()["source_line"].to_list()) == (1, [2])
+
+
+def unlabelled(**fields):
+    return [{k: v for k, v in row.items() if k != "group_id"} | fields for row in table(2)]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [row | {"global_step": row["step"], "step": n} for n, row in enumerate(unlabelled())],
+        [row | {"step": f"step_{row['step']}"} for row in unlabelled()],
+        [row | {"status": "passed" if row["reward"] else "failed"} for row in unlabelled()],
+        unlabelled(task="gsm8k"),
+        unlabelled(group="ablation-A"),
+        [
+            {"step": group[0]["step"], "prompt": group[0]["prompt"]}
+            | {
+                "completions": [r["response"] for r in group],
+                "rewards": [r["reward"] for r in group],
+            }
+            for group in (table(2)[n : n + 4] for n in range(0, 32, 4))
+        ],
+    ],
+    ids=["episode step", "named step", "test status", "dataset", "experiment", "row per group"],
+)
+def test_names_that_mislead(rows):
+    run = rf.read(write(Path("a.jsonl"), rows))
+    assert run.groups.select("step", "n_rollouts").collect().rows() == [(1, 4)] * 4 + [(2, 4)] * 4
+    assert rf.audit(run).findings.filter(status="flagged").is_empty()
+
+
+def test_guessed_fields_are_shown():
+    write(
+        Path("a.jsonl"), [{"question": "q", "score": 1, "is_eval": flag} for flag in (True, False)]
+    )
+    assert (
+        "reward from score, prompt from question, split from is_eval"
+        in rlgroup("audit", "a.jsonl").words
+    )
+    assert rollouts("a.jsonl")["split"].to_list() == ["validation", "train"]
+
+
+def test_a_reward_in_parts_is_a_question():
+    write(Path("a.jsonl"), [{"prompt": "p", "reward": {"accuracy": 1, "format": 0}}])
+    assert "reward.accuracy, reward.format" in rlgroup("audit", "a.jsonl").err
+
+
+@pytest.mark.parametrize(
+    ("uid", "group_by", "groups"),
+    [("p{0}_{1}_0", None, 4), ("math_1_{0}", None, 4), ("gsm8k_{0}_{1}", "prompt", 4)],
+)
+def test_a_verl_uid_that_only_ends_in_numbers_merges_no_rows(uid, group_by, groups):
+    rows = [row | {"uid": uid.format(n // 4, n % 4)} for n, row in enumerate(verl(1))]
+    run = rf.read(write(Path("1.jsonl"), rows), group_by=group_by)
+    assert run.groups.collect()["n_rollouts"].to_list() == [4] * groups
+
+
+def test_turns_with_different_rewards_are_noted():
+    rows = [{"rollout_id": "r", "prompt": "p", "turn": n, "reward": 1 - n} for n in (0, 1)]
+    assert "the turns' rewards differ" in rlgroup("audit", write(Path("a.jsonl"), rows)).words

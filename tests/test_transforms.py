@@ -201,3 +201,8 @@ def test_arrow_and_pandas_frames_are_accepted():
     frame = pl.DataFrame({"group_id": [1, 1], "reward": [1, 0]})
     for given_frame in (frame.lazy(), frame.to_arrow(), frame.to_pandas()):
         assert rf.group_stats(given_frame).collect()["reward_mean"].to_list() == [0.5]
+
+
+def test_a_fractional_step_rounds_in_both_engines(engine):
+    frame = pl.DataFrame({"step": [0.2, 0.7, 1.0], "group_id": "g", "reward": 1.0})
+    assert engine("group_stats", frame).select("step", "n_rollouts").rows() == [(0, 1), (1, 2)]

@@ -58,7 +58,8 @@ def advantage_input(row):
     )
 
 
-@pytest.mark.parametrize("preset", ESTIMATORS)
+# No vector has a population deviation. test_replay.py holds those presets to plain Python.
+@pytest.mark.parametrize("preset", [name for name, e in ESTIMATORS.items() if not e.population])
 def test_presets_match_upstream(engine, preset):
     batches = {}
     for row in vectors("advantages"):

@@ -48,6 +48,7 @@ def formula(rule: Estimator) -> str:
         scale = f"({scales[rule.scale]} + {rule.epsilon:g})" if rule.epsilon else scales[rule.scale]
         text = f"({text}) / {scale}"
     notes = {
+        "population deviation": rule.population,
         "undivided where the scale is 0": rule.at_zero == "undivided",
         "0 where the scale is not positive": rule.at_zero == "zero",
         "per component, then weighted": rule.per_component,

@@ -75,9 +75,9 @@ def audit(
     changes = (configured(Path(config)) if config else {}) | settings
     result = audited(source, None if out is None else Path(out), changes, Executor(), report=report)
     if isinstance(source, Run):
-        flagged = (f for f in result._findings.values() if f.status == "flagged")
+        ran = (f for f in result._findings.values() if f.status != "skipped")
         source._results = {"findings": result.findings} | {
-            evidence_view(f.name): f.evidence for f in flagged
+            evidence_view(f.name): f.evidence for f in ran
         }
     return result
 
@@ -100,7 +100,7 @@ def audited(
         with store.writing():
             data, update = _stored(source, store, changes, executor)
             findings = run_checks(data, chosen(data.settings))
-            seen = mark_new(findings, publishing.last_seen(store))
+            seen = mark_new(findings, publishing.last_seen(store), [run.name for run in data.runs])
             result = Audit(data, update, findings)
             publishing.publish(store, data, findings, result._summary, report=report)
             store.write(store.seen, seen)

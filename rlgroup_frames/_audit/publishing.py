@@ -60,10 +60,10 @@ def publish(
     for table in SMALL:
         store.write(store.path / f"{table}.parquet", data.scan(table).collect())
     store.write(store.path / "findings.parquet", findings_table(summary))
-    flagged = {f.name: f.evidence for f in findings if f.status == "flagged"}
-    store.publish("evidence", {f"{name}.parquet": frame for name, frame in flagged.items()})
+    evidence = {f.name: f.evidence for f in findings if f.status != "skipped"}
+    store.publish("evidence", {f"{name}.parquet": frame for name, frame in evidence.items()})
     views = {table: f"{table}.parquet" + "/*.parquet" * (table in LARGE) for table in TABLES}
-    views |= {evidence_view(name): f"evidence/{name}.parquet" for name in flagged}
+    views |= {evidence_view(name): f"evidence/{name}.parquet" for name in evidence}
     store.write(store.path / "init.sql", init_sql(store.path, views).encode())
     if page:
         store.write(store.path / "report.html", page)

@@ -9,6 +9,7 @@ from rlgroup_frames._checks import (  # noqa: F401 (importing a module registers
     rewards,
     scorers,
     signal,
+    sizes,
     tokens,
 )
 from rlgroup_frames._checks.base import CHECKS

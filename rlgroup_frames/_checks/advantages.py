@@ -31,6 +31,10 @@ def _replayed(data: Dataset) -> pl.DataFrame:
     """The groups on which replay has a verdict."""
     require(data, "logged_advantage", "no advantages", _WRITERS)
     groups = data.facts.drop_nulls("explained")
+    if groups.is_empty() and not data.facts["max_logged"].sum():
+        raise Skipped(
+            "no advantage other than 0", "Check that they are logged after they are computed."
+        )
     if groups.is_empty():
         remedy = "A critic or a KL term in the reward does this; so does a wrong --group-by."
         raise Skipped("advantages that no preset explains", remedy)
@@ -62,15 +66,15 @@ def advantage_mismatch(data: Dataset, _: float) -> Result:
         return Result(len(groups))
     label = _CAUSE.fill_null("unexplained")
     detail = worded("{}: logged {}, expected {}", label, _numbers("logged"), _numbers("expected"))
-    causes = []
+    causes, one_step = [], wrong.select("run_id", "step").n_unique() == 1
     for (cause,), same in wrong.sort("cause", nulls_last=True, maintain_order=True).group_by(
         "cause", maintain_order=True
     ):
         words = f"{cause} ({CAUSES[cause]})" if cause else "with no known cause"
         names = listed(short_id(name) for name in same["group_id"].head(4).fill_null("–"))
-        causes.append(f"{len(same):,} {words}" + f": {names}" * (len(same) <= 4))
+        causes.append(f"{len(same):,} {words}" + f": {names}" * (len(same) <= 4 and one_step))
     signs = counted(int(wrong["wrong_signs"].sum()), "rollout")
-    message, action = f"{'; '.join(causes)}. {signs} got the wrong sign.", None
+    message, action = f"{'; '.join(causes)}. The sign is wrong, or lost, for {signs}.", None
     nemo = pl.col("run_id").is_in([run.name for run in data.runs if run.format == "nemo-rl"])
     by_role = nemo & _CAUSE.is_in(["merged", "split"])
     if wrong.select(by_role.any()).item():

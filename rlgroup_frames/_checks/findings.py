@@ -1,6 +1,6 @@
 """Choose and run checks, and turn their results into findings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from rlgroup_frames._transforms.frames import optional
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
 _EXAMPLE |= {"source_line": pl.Int64, "detail": pl.String}
-SEEN_SCHEMA = {"name": pl.String, "key": pl.String}
+SEEN_SCHEMA = dict.fromkeys(["name", "run_id", "key"], pl.String)
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Finding:
     # What the log lacks, for a skipped check.
     lack: str | None = None
     examples: list[dict[str, Any]] = field(default_factory=list)
-    evidence: pl.DataFrame = field(default_factory=pl.DataFrame)
+    evidence: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_EXAMPLE))
 
 
 def chosen(settings: Settings) -> list[Check]:
@@ -66,12 +66,15 @@ def run_checks(data: Dataset, checks: list[Check]) -> list[Finding]:
     return sorted(findings, key=lambda f: (statuses.index(f.status), SEVERITIES.index(f.severity)))
 
 
-def mark_new(findings: list[Finding], seen: pl.DataFrame) -> pl.DataFrame:
+def mark_new(findings: list[Finding], seen: pl.DataFrame, runs: list[str]) -> pl.DataFrame:
     """Count the evidence that is not in `seen`, and return what the next audit will have seen."""
     kept = [seen.filter(~pl.col("name").is_in([finding.name for finding in findings]))]
+    # Runs never leave a store, so one that is gone has a new name, as after its folder moved.
+    renamed = seen.filter(~pl.col("run_id").is_in(runs))
     for finding in (finding for finding in findings if finding.status == "flagged"):
         kept.append(_keys(finding))
-        finding.new = len(kept[-1].join(seen, ["name", "key"], "anti"))
+        unseen = kept[-1].join(seen, list(SEEN_SCHEMA), "anti", nulls_equal=True)
+        finding.new = len(unseen.join(renamed, ["name", "key"], "anti"))
     return pl.concat(kept)
 
 
@@ -86,7 +89,8 @@ def _run(data: Dataset, check: Check) -> Finding:
     rows = result.evidence
     if rows is None or rows.is_empty():
         note = result.message if rows is None else ""
-        return Finding(check.name, "passed", usual, check.unit, total=result.total, message=note)
+        passed = Finding(check.name, "passed", usual, check.unit, total=result.total, message=note)
+        return passed if rows is None else replace(passed, evidence=rows)
     known = rows.lazy().select(pl.int_range(pl.len()).alias("_row"), *_described(rows)).drop("_row")
     return Finding(
         check.name,
@@ -117,13 +121,18 @@ def _described(rows: pl.DataFrame) -> list[pl.Expr]:
 
 def _keys(finding: Finding) -> pl.DataFrame:
     """What a row of evidence is about, without figures that move as the run grows."""
-    rows, names = finding.evidence, [*ROLLOUT_KEY, "attempt_id", "seq", "data_source", "name"]
-    identity = [pl.col(name) for name in names if name in rows.columns]
-    if not identity:
-        identity = [pl.col(name) for name in rows.columns if not rows.schema[name].is_nested()]
-    parts = [column.cast(pl.String).fill_null("") for column in identity]
-    if finding.name not in CHECKS:
-        parts = [pl.struct(pl.all()).struct.json_encode()] if len(identity) < 2 else parts
-    # A finding that has become more severe is new.
-    key = pl.concat_str(pl.lit(finding.severity), *parts, separator="\x1f")
-    return rows.select(name=pl.lit(finding.name), key=key)
+    rows = finding.evidence.with_columns(_described(finding.evidence))
+    names = [*ROLLOUT_KEY[1:], "attempt_id", "seq", "data_source", "name"]
+    parts = [
+        pl.col(name).cast(pl.String)
+        for name in names
+        if name in rows.columns and not rows.schema[name].is_nested()
+    ]
+    if not set(ROLLOUT_KEY) & set(finding.evidence.columns):
+        file = pl.col("source_file").str.replace(".*/", "")
+        parts = [pl.struct(file, pl.exclude("source_file")).struct.json_encode()]
+    # A finding whose severity has changed is new.
+    key = pl.concat_str(
+        pl.lit(finding.severity), *(p.fill_null("") for p in parts), separator="\x1f"
+    )
+    return rows.select(name=pl.lit(finding.name), run_id="run_id", key=key)

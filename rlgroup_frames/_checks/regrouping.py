@@ -45,6 +45,11 @@ def better_grouping(data: Dataset, suspects: pl.DataFrame, *, one_text: bool = F
     return None
 
 
+def advice(data: Dataset, rule: str, suspects: pl.DataFrame) -> str:
+    scope = f"Audit {suspects['run_id'][0]} alone: there " if len(data.runs) > 1 else ""
+    return f"{scope}--group-by {rule} gives even groups of one task each."
+
+
 def _is_sound(rows: pl.DataFrame, witnesses: list[str]) -> bool:
     if rows["key"].null_count():
         return False

@@ -14,7 +14,7 @@ from rlgroup_frames._checks.base import (
     worded,
 )
 from rlgroup_frames._derive.dataset import Dataset
-from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
+from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, finite
 from rlgroup_frames._words import counted
 
 
@@ -25,7 +25,8 @@ def _rollouts(data: Dataset, column: str, *others: str) -> pl.LazyFrame:
 @check("warning", "rollouts", (1.05, "a step's mean of exp(abs(difference)) over trained tokens"))
 def logprob_mismatch(data: Dataset, threshold: float) -> Result:
     """Steps in which the trainer and the sampler disagree on the probability of the sampled
-    tokens. The evidence is the rollouts that exceed the threshold in those steps.
+    tokens. The evidence is the rollouts that exceed the threshold in those steps, and any whose
+    log-probabilities are not finite.
 
     The update is off-policy without knowing it. A gap that grows over the run suggests that the
     sampler never gets new weights.
@@ -38,9 +39,13 @@ def logprob_mismatch(data: Dataset, threshold: float) -> Result:
     error, tokens = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
     rows = _rollouts(data, "logprob_error", "logprob_shift", "response_tokens", "masked")
     rows = rows.filter(pl.col("masked").ne_missing(True)).with_columns(
-        step_error=((error * tokens).sum() / tokens.sum()).over(STEP_KEY)
+        step_error=((finite(error) * tokens).sum() / tokens.filter(error.is_finite()).sum()).over(
+            STEP_KEY
+        )
     )
-    off = rows.filter(pl.col("step_error") > threshold, error > threshold)
+    off = rows.filter(
+        ~error.is_finite() | ((pl.col("step_error") > threshold) & (error > threshold))
+    )
     detail = worded("ratio {}, signed mean difference {}", short(error), short("logprob_shift"))
     found = evidence(off, detail, "logprob_error", "logprob_shift", "step_error")
     if found.is_empty():
@@ -48,6 +53,8 @@ def logprob_mismatch(data: Dataset, threshold: float) -> Result:
     steps = counted(found.select(STEP_KEY).n_unique(), "step")
     worst = found.select(pl.col("step_error").max()).item()
     message = f"In {steps} the mean probability ratio is above {threshold:g}, at worst {worst:.4g}."
+    if not found["logprob_error"].is_finite().all():
+        message = f"In {steps} some log-probabilities are not finite, or far apart."
     return Result(data.has("logprob_error"), found, message)
 
 

@@ -35,6 +35,8 @@ class RunInfo:
     present: Counter[str] = field(default_factory=Counter)
     # Rows and events that only repeat others.
     repeats: int = 0
+    # Rollouts whose turns have different rewards.
+    uneven: int = 0
 
     @property
     def name(self) -> str:
@@ -90,6 +92,7 @@ class Dataset:
             index = read_index(folder)
             run.present.update(index.present)
             run.repeats += index.repeats
+            run.uneven += index.uneven
             for table, names in index.files.items():
                 paths_of = [(source.inner if "/" in name else folder) / name for name in names]
                 self.files.setdefault(table, []).extend(paths_of)

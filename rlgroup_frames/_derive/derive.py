@@ -44,6 +44,7 @@ class Index(msgspec.Struct):
     # How many rollouts have each column.
     present: dict[str, int]
     repeats: int
+    uneven: int
     # The steps in each file of `rollouts`.
     steps: list[list[int | None]]
 
@@ -62,7 +63,19 @@ class Job:
         part = self.partition
         stretches = [stretch[1:] for stretch in part.stretches]
         lost = self.rejects.filter("damaged").select("source_line").to_series().to_list()
-        return key(as_json([__version__, part.run, part.steps, stretches, self.plan, lost]))
+        return key(
+            as_json(
+                [
+                    __version__,
+                    Index.__struct_fields__,
+                    part.run,
+                    part.steps,
+                    stretches,
+                    self.plan,
+                    lost,
+                ]
+            )
+        )
 
     def finished(self) -> Path | None:
         folders = (store.derived(self.name) for store in (self.source, self.target))
@@ -101,7 +114,7 @@ def derive(job: Job) -> None:
     folder = job.target.scratch()
     folder.mkdir()
     present = {n: rows[n].count() for n in TABLES["rollouts"].columns if n not in TEXT}
-    index = Index({}, present, loaded.repeats, [])
+    index = Index({}, present, loaded.repeats, loaded.uneven, [])
     with_text = _with_text(rows, loaded.calls, parts, plan, index.steps)
     for table, content in chain(tables.items(), with_text):
         files = index.files.setdefault(table, [])

@@ -25,6 +25,8 @@ class Episodes:
     calls: pl.DataFrame | None = None
     # Stored rows that only repeat others.
     repeats: int = 0
+    # Rollouts whose earlier turns have rewards that the last does not.
+    uneven: int = 0
 
 
 def episodes(stored: pl.DataFrame, *, crosses_steps: bool) -> Episodes:
@@ -86,7 +88,10 @@ def _from_turns(rows: pl.DataFrame) -> Episodes:
         http_status=pl.lit(None, pl.Int64),
         kept=True,
     )
-    return Episodes(folded, calls.with_columns(trainable=is_trainable(calls.lazy())))
+    reward = pl.col("reward")
+    lost = (reward != 0) & reward.ne_missing(reward.get(turn.fill_null(0).arg_max()).over("_r"))
+    uneven = calls.filter(lost)["_r"].n_unique()
+    return Episodes(folded, calls.with_columns(trainable=is_trainable(calls.lazy())), uneven=uneven)
 
 
 def _from_events(stored: pl.DataFrame) -> Episodes:

@@ -90,6 +90,12 @@ def decide(store: Store, run: Inventory, settings: Settings, rejects: pl.DataFra
                 break
         if weights_are == "inferred" and (found is None or not run.informative):
             weights, weights_are = trials[-1][0], "assumed"
+        if (
+            weights_are == "inferred"
+            and len(weights) > 1
+            and len(rows) <= 2 * rows["_g"].n_unique()
+        ):
+            weights_are = "assumed"  # a normalised pair shows only which of the two won
     if untotalled:
         names = sorted({*weights, *_declared(run)})
     outcomes = [n for n in names if OUTCOME.search(n) and not _NOT_THE_OUTCOME.search(n)]

@@ -11,16 +11,20 @@ from rlgroup_frames._transforms.success import PROMPT_KEY
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
+_UNSEPARATED = "its scores vary, but not across the success threshold"
 
 
 def curate(data: Dataset, retire_at: float) -> pl.DataFrame:
     _check(data, retire_at)
     rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
     figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
+    varies = pl.col("n_mixed") > 0
+    graded = (rate == 1) & (pl.col("n_mixed") == pl.col("n_exposures"))
     cases = [
         (trend == "unscored", "review", pl.lit("never scored")),
         (trend == "regressing", "review", "regressing: " + figures),
-        (_retired(rate, n, retire_at), "retire", figures),
+        (_retired(rate, n, retire_at) & ~graded, "retire", figures),
+        (graded | ((rate == 0) & varies & (rate.max() == 0)), "keep", pl.lit(_UNSEPARATED)),
         ((rate == 0) & (n >= _LEAST_TO_REVIEW), "review", pl.format("unsolved in {} rollouts", n)),
         (trend == "learning", "keep", "learning: " + figures),
         (pl.lit(True), "keep", figures),
@@ -60,9 +64,11 @@ def backtest(data: Dataset, retire_at: float) -> pl.DataFrame:
         )
         .sort("step")
     )
-    n, solved = (pl.col(name).cum_sum().shift(1) for name in ("n_scored", "n_solved"))
+    names = ["n_scored", "n_solved", "mixed", "groups"]
+    n, solved, mixed, groups = (pl.col(name).cum_sum().shift(1) for name in names)
+    graded = (solved == n) & (mixed == groups)
     # Retirement is for good: a retired prompt is not sampled again, so nothing can undo it.
-    retired = _retired(solved / n, n, retire_at).fill_null(False).cum_max().over(prompt)
+    retired = (_retired(solved / n, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
     gone = pl.col("gone")
     return (
         steps.with_columns(gone=retired)

@@ -8,6 +8,8 @@ from rlgroup_frames._transforms.presets import ESTIMATORS
 
 _EPS32 = 2.0**-23
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-5
+# Trainers add anything up to this to a deviation.
+_EPSILON = 1e-4
 
 
 class Fit(msgspec.Struct, frozen=True):
@@ -18,6 +20,8 @@ class Fit(msgspec.Struct, frozen=True):
     weights: dict[str, float] | None = None
     # Half the last digit, where the log rounds its advantages.
     rounding: float = 0.0
+    # The same, where it rounds continuous rewards too.
+    reward_rounding: float = 0.0
     bfloat16: bool = False
 
 
@@ -45,11 +49,16 @@ def judged(rows: pl.LazyFrame, fit: Fit, group: str = "_g") -> pl.LazyFrame:
     # Sums of values such as 0, 0.5 and 1 are exact in float32; 0.35 is not.
     exact = (pl.col("_low") == pl.col("_high")) & (pl.col("_low") * 1024 % 1 == 0)
     noise = pl.when(exact).then(0.0).otherwise(4 * _EPS32 * size)
+    noise += 2 * fit.reward_rounding
+    divided = scale > 0 if rule.at_zero != "divide" else pl.lit(True)
+    divisor = pl.when(divided).then(scale + rule.epsilon).otherwise(1.0).clip(lower_bound=1e-12)
+    other_epsilon = _EPSILON / divisor.clip(lower_bound=_EPSILON) * (rule.scale != "none")
     tolerance = (
         _ABSOLUTE
         + fit.rounding
         + (2.0**-7 if fit.bfloat16 else _RELATIVE) * expected.abs().max().over(group)
-        + noise * (1 + expected.abs()) / (scale + rule.epsilon).clip(lower_bound=1e-12)
+        + noise * (1 + expected.abs()) / divisor
+        + other_epsilon * expected.abs()
     )
     error = (logged - expected).abs()
     clipped = pl.col("_at_limit") & (expected / logged > 1)

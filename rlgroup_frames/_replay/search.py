@@ -24,7 +24,7 @@ class Found(msgspec.Struct, frozen=True):
 
 
 def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Found | None:
-    """The best of `guesses`, or None if even with known faults it explains under half the groups.
+    """The best of `guesses`, if it explains a whole step or, with known faults, half the groups.
 
     Groups that are flat and logged as 0 agree with every estimator, so they do not vote.
     """
@@ -36,6 +36,9 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
     )
     values = rows["logged_advantage"].drop_nulls().drop_nans().unique().to_list()
     precision = {"rounding": _rounding(values), "bfloat16": _is_bfloat16(values)}
+    rewards = rows["reward"].drop_nulls().drop_nans().unique().to_list()
+    if len(rewards) > 20 and _rounding(rewards) == precision["rounding"]:
+        precision["reward_rounding"] = precision["rounding"]
     fits = [msgspec.structs.replace(fit, **precision) for fit in guesses]
     scores = _scores(rows, fits)
     trainer = (default or "").partition("/")[0]
@@ -57,8 +60,12 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
         tried = list({id(f): f for f in [tied[0]] * (explained > 0) + named}.values())
         counts = [_accounted_for(rows, fit) for fit in tried]
         winner = tried[counts.index(max(counts))] if tried else None
-        if winner is None or max(counts) < total / 2:
+        if winner is None:
             return None
+        if max(counts) < total / 2 or _only_rescaled(rows, winner):
+            if not _fits_a_whole_step(rows, tied[0]):
+                return None
+            winner = tied[0]
         explained, total, error = scores[id(winner)]
         tied = [winner, *(equals(winner) if explained else [])]
     others = dict.fromkeys(fit.estimator for fit in tied if fit.estimator != tied[0].estimator)
@@ -87,6 +94,34 @@ def _scores(rows: pl.DataFrame, fits: list[Fit]) -> dict[int, tuple[int, int, fl
 def _accounted_for(rows: pl.DataFrame, fit: Fit) -> int:
     verdicts = replay(rows, fit)[1].join(rows.filter("_votes"), "_g", "semi")
     return len(verdicts.filter(pl.col("explained") | pl.col("cause").is_in(list(CAUSES))))
+
+
+def _only_rescaled(rows: pl.DataFrame, fit: Fit) -> bool:
+    """Whether the groups that the fit misses just have a scale of their own.
+
+    With few distinct rewards, an estimator that no preset has can look like a known fault.
+    """
+    logged, expected = pl.col("logged_advantage"), pl.col("advantage")
+    missed = (
+        judged(rows.lazy(), fit)
+        .filter("_votes", ~pl.col("_fits").all().over("_g"))
+        .group_by("_g")
+        .agg(
+            sound=((logged * expected > 0) | (expected.abs() < 1e-3)).all()
+            & (logged.sum().abs() < 1e-2 * logged.abs().sum())
+            & pl.col("_mixed").first()
+        )
+        .collect()["sound"]
+    )
+    return len(missed) >= 8 and missed.sum() >= 0.9 * len(missed)
+
+
+def _fits_a_whole_step(rows: pl.DataFrame, fit: Fit) -> bool:
+    """Whether some step fits, with too many groups and values for that to be chance."""
+    values = pl.col("logged_advantage").abs().round(3).n_unique()
+    whole = pl.col("_fits").all() & (pl.col("_g").n_unique() >= 4) & (values >= 3)
+    steps = judged(rows.lazy(), fit).filter("_votes").group_by("_b").agg(whole=whole)
+    return bool(steps.collect()["whole"].any())
 
 
 def _rounding(values: list[float]) -> float:

@@ -15,6 +15,11 @@ def overview(summary: Summary, most_runs: int) -> Iterator[tuple[str, str]]:
     if len(runs) == 1:
         (run,) = runs
         yield "Read", f"{run['run_id']}: {_read(run)}"
+        if run["fields"]:
+            yield (
+                "Fields",
+                ", ".join(f"{ours} from {theirs}" for ours, theirs in run["fields"].items()),
+            )
         yield "Groups", _groups(run)
         yield "Reward", _reward(run)
         yield "Replay", _replay(run)
@@ -105,7 +110,7 @@ def _reward(run: Summary) -> str:
 def _weights(run: Summary) -> str:
     terms = (name if w == 1 else f"{w:g} × {name}" for name, w in run["reward_weights"].items())
     how = run["reward_weights_are"]
-    hint = "; set --reward-weights" if how == "assumed" else ""
+    hint = "; declare them with --reward-weights" if how == "assumed" else ""
     return f"{' + '.join(terms)} (weights {how}{hint})"
 
 
@@ -114,7 +119,7 @@ def _replay(run: Summary) -> str:
     if replay is None:
         return f"no advantages are logged, so they are recomputed as {run['estimator']}"
     if replay["estimator"] is None:
-        return "no preset explains the logged advantages, as happens with a critic"
+        return "no preset explains the logged advantages; a critic or another estimator does this"
     text = f"{replay['estimator']} explains {replay['groups_explained']:,} of "
     text += counted(replay["groups_replayed"], "group")
     if replay["max_abs_error"] is not None:
@@ -123,7 +128,11 @@ def _replay(run: Summary) -> str:
 
 
 def _left_out(summary: Summary) -> Iterator[str]:
-    skipped = [f"{n:,} × {reason}" for reason, n in summary["lines"]["skipped"].items()]
+    skipped = [
+        f"{n:,} × {reason}"
+        for reason, n in summary["lines"]["skipped"].items()
+        if reason != "header"
+    ]
     if repeats := sum(run["repeated_rows"] for run in summary["runs"]):
         skipped.append(f"{counted(repeats, 'row')} logged a second time")
     if skipped:

@@ -1,6 +1,7 @@
 """The content of `audit.json`, from which every other form of a result is rendered."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,7 @@ from rlgroup_frames._sources import SOURCES
 from rlgroup_frames._store.ingest import Update
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
+from rlgroup_frames._words import counted
 from rlgroup_frames.schema import TABLES
 
 Summary = dict[str, Any]
@@ -83,11 +85,12 @@ def _run(run: RunInfo, groups: pl.DataFrame, settings: Settings) -> Summary:
         reward_range=pl.concat_list(low, high),
         grouped_by=pl.col("grouped_by").unique().sort().implode(),
     ).row(0, named=True)
-    caveats = SOURCES[run.format].caveats if settings.group_by == "auto" else {}
+    layouts = [file.layout for file in run.inventory.files.values()]
     return {
         "run_id": run.name,
         "format": run.format,
         "files": len(run.inventory.files),
+        "fields": {c: f for layout in layouts for c, f in layout.guessed.items()},
         **figures,
         "reward_range": list(settings.reward_range or figures["reward_range"]),
         "reward_range_is": "declared" if settings.reward_range else "inferred",
@@ -96,9 +99,18 @@ def _run(run: RunInfo, groups: pl.DataFrame, settings: Settings) -> Summary:
         "metric": plan.outcome or "reward",
         "estimator": plan.estimator,
         "repeated_rows": run.repeats + sum(run.inventory.repeated.values()),
-        "caveats": [caveats[key] for key in figures["grouped_by"] if key in caveats],
+        "caveats": list(_caveats(run, figures, settings)),
         "replay": _replay(run, groups),
     }
+
+
+def _caveats(run: RunInfo, figures: Summary, settings: Settings) -> Iterator[str]:
+    known = SOURCES[run.format].caveats if settings.group_by == "auto" else {}
+    yield from (known[key] for key in figures["grouped_by"] if key in known)
+    if run.uneven:
+        yield f"In {counted(run.uneven, 'rollout')} the turns' rewards differ. The last counts."
+    if run.format == "table" and len(run.inventory.files) > 1 and not figures["steps"]:
+        yield "No step is logged, so a group can span files. Map one with --column step=FIELD."
 
 
 def _replay(run: RunInfo, groups: pl.DataFrame) -> Summary | None:

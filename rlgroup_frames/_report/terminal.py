@@ -137,6 +137,10 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame, succe
         f"{(prompts['decision'] == word).sum():,} {word}" for word in ("keep", "retire", "review")
     )
     labelled(out, "Prompts", f"{', '.join(counts)}. {success}.")
+    if prompts["reason"].str.contains("success threshold").any():
+        labelled(
+            out, "Note", "Some scores vary without crossing that mark. Set --success-threshold."
+        )
     for run in backtests.iter_rows(named=True):
         saved = (
             ""

@@ -89,6 +89,10 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     # Whether `finish` must see every row of the file.
     whole: bool = False
     no_text: bool = False
+    # The fields that were taken for columns of another name, to be shown to the user.
+    guessed: dict[str, str] = {}
+    # Fields that do not mean here what their name usually does.
+    plain: list[str] = []
 
 
 class Source:
@@ -116,6 +120,11 @@ class Source:
     def matches(cls, record: Record, path: Path) -> bool:
         """Whether the record is of this format."""
         raise NotImplementedError
+
+    @classmethod
+    def needs_sample(cls, record: Record) -> bool:
+        """Whether `lay_out` must see more than this first record."""
+        return False
 
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: Path) -> Layout:

@@ -55,7 +55,8 @@ def lay_out(
     search = _Search(path, source_named(settings.format) if settings.format else None, fields)
     for n, (line, record) in enumerate(found):
         search.look(line, record)
-        varied = (search.source is Table or fields) and cursor.offset < 1 << 20
+        unsure = search.source and search.sample and search.source.needs_sample(search.sample[0])
+        varied = (unsure or fields) and cursor.offset < 1 << 20
         # A reward may first appear far into a file whose rows are plainly rollouts.
         hopeful = named or any(map(has_identity, search.others[:1]))
         patience = 200 if "json" in container.kind and hopeful and not search.sample else 1

@@ -35,6 +35,12 @@ def _advantage(value: Any, field: str) -> float | None:
     return number(next(iter(value), None) if isinstance(value, list) else value, field)
 
 
+def _split(value: Any, field: str) -> str | None:
+    if not normal(field).startswith("is") or (flag := _flag(value, field)) is None:
+        return split_named(value)
+    return "train" if flag == (normal(field) == "istrain") else "validation"
+
+
 def _components(value: Any, _: str) -> Any:
     return numbers_in(json_object(value) if isinstance(value, str) else value) or None
 
@@ -63,7 +69,7 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     ),
     "rollout_id": (_ID, "episode_id trajectory_id"),
     "run_id": (_ID, "run run_name"),
-    "split": (lambda value, _: split_named(value), ""),
+    "split": (_split, "phase mode is_eval is_validation is_train"),
     "logged_advantage": (_advantage, "advantage advantages adv"),
     "status": (lambda value, _: _STATUS.get(str(value).strip().lower()), ""),
     "finish_reason": (lambda value, _: finish_reason(value), "stop_reason"),

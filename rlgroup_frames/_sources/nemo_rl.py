@@ -128,11 +128,14 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any]) -> None:
         sampler = np.array(sampled[span], np.float64) if sampled else np.zeros(len(inside))
         start = mask.rfind(0, 0, first + int(np.argmax(inside & (sampler != 0)))) + 1
         if sampled and trained:
-            gaps = (np.array(trained[span], np.float64) - sampler)[start - first :]
-            gaps = gaps[inside[start - first :] & np.isfinite(gaps)]
-            if len(gaps):
+            with np.errstate(invalid="ignore"):
+                gaps = (np.array(trained[span], np.float64) - sampler)[start - first :]
+            gaps = gaps[inside[start - first :]]
+            if np.isfinite(gaps).all():
                 row.logprob_error = float(np.exp(np.minimum(np.abs(gaps), 80)).mean())
                 row.logprob_shift = float(gaps.mean())
+            else:
+                row.logprob_error = float("nan")
     except (TypeError, ValueError, OverflowError):
         raise BadRecord("its mask and log-probabilities are not numbers of one length") from None
     row.prompt_key, row.double_start = token_key(tokens[:start]), starts_twice(tokens)

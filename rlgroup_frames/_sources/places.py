@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-_STEP = re.compile(r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration)[_\-=]?(\d{1,12})", re.I)
-_STEP_FOLDER = r"(global_?)?(step|iter|iteration|rank|shard|worker)[_\-=]?\d+"
+_STEP = re.compile(
+    r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration|checkpoint|ckpt)[_\-=]?(\d{1,12})", re.I
+)
+_STEP_FOLDER = r"(global_?)?(step|iter|iteration|checkpoint|ckpt|rank|shard|worker)[_\-=]?\d+"
 _SPLIT_FOLDER = (
     r"(?P<split>train|training|val|valid|validation|eval|rollout)s?"
     r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"

@@ -57,6 +57,8 @@ def integer(value: Any, field: str) -> int | None:
     if type(value) is not int:
         if isinstance(value, str) and re.fullmatch(r"\d{1,3}([, ]\d{3})+", value):
             value = re.sub("[, ]", "", value)
+        if isinstance(value, str):
+            value = re.sub(r"(?i)^(global_?)?(step|iter)[_\- ]?(?=\d)", "", value)
         if isinstance(value, bool):
             raise BadRecord(f"{field} is a boolean, not a whole number")
         # pandas writes a missing integer as NaN.

@@ -20,6 +20,7 @@ from rlgroup_frames._sources.values import (
 )
 
 _UID = re.compile(r"((.+)_\d+)_(\d{1,9})")
+_UUID = re.compile(r"(pad)?[0-9a-f-]{32,36}")
 
 
 class Verl(Source):
@@ -38,7 +39,14 @@ class Verl(Source):
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: Path) -> Layout:
         validation = all("reward" in record for record in sample)
-        return replace(layout, split=layout.split or ("validation" if validation else "train"))
+        validation &= not path.parent.name.lower().startswith("rollout")
+        split = layout.split or ("validation" if validation else "train")
+        return replace(layout, split=split, plain=[] if _is_composite(sample) else ["uid"])
+
+    @classmethod
+    def needs_sample(cls, record: Record) -> bool:
+        parts = _UID.fullmatch(str(record.get("uid")))
+        return bool(parts and not _UUID.fullmatch(parts[2]))
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
         if "input" not in record or "output" not in record:
@@ -61,7 +69,7 @@ class Verl(Source):
         if "uid" in record and (uid := identifier(pop("uid"))):
             if uid.startswith("pad") and not row.prompt and not row.response:
                 return Skip("padding row")
-            if parts := _UID.fullmatch(uid):
+            if not self.layout.plain and (parts := _UID.fullmatch(uid)):
                 row.rollout_id, row.logged_group_id, row.turn = parts[1], parts[2], int(parts[3])
             else:
                 row.logged_group_id = uid
@@ -76,3 +84,19 @@ class Verl(Source):
         row.components = take_components(record, all_numbers=True)
         row.extra = record
         return [row]
+
+
+def _is_composite(sample: Sequence[Record]) -> bool:
+    """Whether uids are V1's `{prompt}_{trajectory}_{output}`, and not names that end in numbers.
+
+    In V1 a uid names one row, and the first outputs of a prompt's trajectories share an input.
+    """
+    rows = [(parts, r) for r in sample if (parts := _UID.fullmatch(str(r.get("uid"))))]
+    named = {(str(r.get("step")), parts[0]) for parts, r in rows}
+    outputs = {(str(r.get("step")), parts[0], str(r.get("output"))) for parts, r in rows}
+    first = {(str(r.get("step")), p[2], p[1], str(r.get("input"))) for p, r in rows if p[3] == "0"}
+    inputs = {(step, prompt, text) for step, prompt, _, text in first}
+    same_input = {(str(r.get("step")), parts[1], str(r.get("input"))) for parts, r in rows}
+    # Trajectories that each keep one input of their own are prompts with their samples.
+    samples = len(inputs) == len(first) > 1 and 2 * len(same_input) <= len(named)
+    return 2 * len(named) > len(outputs) and not samples if rows else True

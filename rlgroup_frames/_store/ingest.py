@@ -14,9 +14,9 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._parallel import Executor
 from rlgroup_frames._readers.records import Damaged, Unreadable
 from rlgroup_frames._sources.detect import detect
+from rlgroup_frames._sources.guesses import Ambiguous
 from rlgroup_frames._sources.places import run_names, unpacked
 from rlgroup_frames._sources.summaries import NAMES, summary_of
-from rlgroup_frames._sources.table import Ambiguous
 from rlgroup_frames._store import changes
 from rlgroup_frames._store.batch import SCHEMAS
 from rlgroup_frames._store.discover import LOG_NAME, discover, natural

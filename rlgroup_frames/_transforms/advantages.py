@@ -107,6 +107,9 @@ def _normalise(
         "batch-std": _over(reward.std(), batch),
         "mean": pl.col("_mean"),
     }[rule.scale]
+    if rule.population:
+        size = n - (rule.scale == "loo-std")
+        scale = scale * ((size - 1).clip(lower_bound=0.0) / size.clip(lower_bound=1.0)).sqrt()
     alone = reward if rule.singleton == "reward" else reward * 0.0
     frame = frame.with_columns(
         _centred=pl.when(n == 1).then(alone).otherwise(centred),

@@ -41,10 +41,16 @@ def lazy(frame: Frame, *required: str) -> pl.LazyFrame:
 def optional(frame: pl.LazyFrame, types: Mapping[str, Any]) -> list[pl.Expr]:
     """The named columns in the given types, null where the frame lacks them."""
     schema = frame.collect_schema()
-    return [
-        (pl.col(name) if name in schema else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in types.items()
-    ]
+
+    def column(name: str, dtype: Any) -> pl.Expr:
+        if name not in schema:
+            return pl.lit(None)
+        # DuckDB's cast to an integer rounds.
+        return (
+            pl.col(name).round() if dtype == pl.Int64 and schema[name].is_float() else pl.col(name)
+        )
+
+    return [column(name, dtype).cast(dtype).alias(name) for name, dtype in types.items()]
 
 
 def component(name: str) -> pl.Expr:

@@ -13,6 +13,8 @@ class Estimator:
     # "loo" leaves the rollout itself out.
     baseline: Literal["mean", "loo"] = "mean"
     scale: Literal["none", "std", "loo-std", "batch-std", "mean"] = "none"
+    # Whether a group's deviation divides by n, and not by n − 1.
+    population: bool = False
     epsilon: float = 0.0
     # What happens where the scale is not positive.
     at_zero: Literal["divide", "undivided", "zero"] = "divide"
@@ -46,6 +48,7 @@ ESTIMATORS = {
     "verl/reinforce-baseline": replace(_VERL, whiten="tokens"),
     "verl/gdpo": replace(_VERL_GRPO, whiten="tokens", per_component=True),
     "nemo/grpo": _NEMO_GRPO,
+    "nemo/grpo-population": replace(_NEMO_GRPO, population=True, epsilon=0.0),
     "nemo/grpo-mean": replace(_NEMO_GRPO, baseline="mean", scale="std"),
     "nemo/dr-grpo": Estimator(),
     "nemo/rloo": Estimator(baseline="loo"),
@@ -66,6 +69,8 @@ ESTIMATORS = {
     "openrlhf/reinforce-baseline": replace(_OPENRLHF, whiten="tokens-floor"),
     "prime-rl/grpo": Estimator(),
     "prime-rl/maxrl": Estimator(scale="mean", at_zero="zero"),
+    # What a trainer that calls `numpy.std` computes.
+    "numpy/grpo": Estimator(scale="std", population=True, epsilon=1e-8),
 }
 
 

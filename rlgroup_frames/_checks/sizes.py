@@ -1,0 +1,131 @@
+"""The check on how large groups are."""
+
+import polars as pl
+
+from rlgroup_frames._checks.base import Result, Skipped, check, evidence, worded
+from rlgroup_frames._checks.regrouping import advice, better_grouping
+from rlgroup_frames._derive.dataset import Dataset
+from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
+
+_SERIES = ["run_id", "split"]
+_BY_TEXT = pl.col("grouped_by") == "prompt"
+_KINDS = {
+    "swallowed": "swallowing a step",
+    "split": "split off",
+    "small": "too small",
+    "repeated": "in a step that seems to be logged twice, as after a resume",
+    "merged": "merged",
+    "large": "too large",
+}
+_NEEDED = [
+    *(*STEP_KEY, "group_id", "source_file", "source_line", "grouped_by", "data_source"),
+    *("task_id", "prompt_key", "reference_key", "n_rollouts", "n_references"),
+]
+
+
+@check("warning", "groups")
+def irregular_group_size(data: Dataset, _: float) -> Result:
+    """Groups larger or smaller than the run's usual size: merged, split, a step logged twice, or
+    one text swallowing a whole step, as in image tasks whose text is all alike.
+
+    Merged groups share a baseline that fits neither. Fragments have a noisy one, and a lone
+    rollout has none.
+
+    When a prompt was drawn twice and the log has no id to tell the draws apart, when sizes vary
+    by design, in validation, or in a step still being written. These are only info.
+
+    Compare with the configured group size, and log a group id for each draw.
+    """
+    if not data.has("group_id"):
+        raise Skipped("nothing to group by", "Log a group id, task or prompt, or set --group-by.")
+    size, usual, kind = pl.col("n_rollouts"), pl.col("usual_size"), pl.col("kind")
+    odd = _odd(_with_usual_size(data.facts.lazy().select(_NEEDED))).collect()
+    if odd.is_empty():
+        return Result(len(data.facts))
+    drawn_again = (kind == "merged") & pl.col("grouped_by").is_in(["prompt", "task", "input"])
+    drawn_again &= (size <= 4 * usual) & (pl.col("n_references") <= 1)
+    excused = drawn_again | ~pl.col("_dominant") | ~IS_TRAINING
+    excused |= (kind == "small") & pl.col("_unfinished").fill_null(False)
+    serious = odd.select((kind.is_in(["swallowed", "split"]) | ~excused).any()).item()
+    detail = pl.coalesce(
+        pl.when(kind == "swallowed").then(worded("one text covers the step's {} rollouts", size)),
+        pl.when(kind == "split").then(pl.lit("alone, though its task recurs in the step")),
+        worded("size {}, where the usual size is {}", size, usual),
+    )
+    counts = odd["kind"].value_counts().sort("count", "kind", descending=True)
+    message = ", ".join(f"{n:,} {_KINDS[name]}" for name, n in counts.iter_rows()) + "."
+    if odd.select(drawn_again.any()).item():
+        message += " The log cannot tell two draws of one prompt apart; the trainer may have."
+    better = better_grouping(data, odd)
+    return Result(
+        len(data.facts),
+        evidence(odd, detail, "kind", "n_rollouts", "usual_size"),
+        message,
+        severity="warning" if serious else "info",
+        action=better and advice(data, better, odd),
+    )
+
+
+def _odd(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """The irregular groups, with their `kind`, and `_unfinished` for a short last step."""
+    size, usual, step = pl.col("n_rollouts"), pl.col("usual_size"), pl.col("step")
+    scattered, even, rows = pl.col("_scattered"), pl.col("_even"), pl.col("_rows")
+    identity = pl.coalesce("task_id", "prompt_key")
+    siblings = pl.len().over(*STEP_KEY, identity, "reference_key")
+    groups = groups.with_columns(
+        _scattered=(size == 1) & identity.is_not_null() & (siblings > 1) & IS_TRAINING,
+        _even=((size.n_unique() == 1) & (pl.len() > 2)).over(STEP_KEY) & (size > 1),
+        _rows=size.sum().over(STEP_KEY),
+        _at_end=((step == step.min()) | (step == step.max())).over(_SERIES),
+    )
+    swallowed = (
+        (rows == size)
+        & _BY_TEXT
+        & (size > 1)
+        & (
+            (pl.col("n_references") > 1)
+            | (size > usual)
+            | ((size >= 16) & (pl.col("prompt_key").n_unique().over(_SERIES) == 1))
+        )
+    )
+    # A source may have a size of its own, and a run may change its size for good.
+    source = [*_SERIES, "data_source"]
+    alike = pl.len().over(*source, size)
+    own = (size > 1) & (alike > 2) & (alike > 0.8 * pl.len().over(source))
+    lasting = ((even & pl.col("_at_end")).any() & (step.filter(even).n_unique() > 1)).over(
+        *_SERIES, size
+    )
+    multiple = size % usual == 0
+    cases = [
+        (swallowed, "swallowed"),
+        (scattered & ((usual > 1) | (scattered.mean().over(_SERIES) > 0.5)), "split"),
+        ((size == usual) | own | (even & (lasting | ~multiple)), "regular"),
+        (size < usual, "small"),
+        (multiple & even, "repeated"),
+        (multiple, "merged"),
+    ]
+    return groups.with_columns(
+        kind=pl.coalesce(
+            *(pl.when(case).then(pl.lit(name)) for case, name in cases), pl.lit("large")
+        ),
+        _unfinished=((step == step.max()) & (rows < rows.max())).over(_SERIES),
+    ).filter(pl.col("kind") != "regular")
+
+
+def _with_usual_size(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `usual_size`, and `_dominant`: whether it is common enough to be the configured one."""
+    size, n, rows = pl.col("n_rollouts"), pl.col("n"), pl.col("rows")
+    sizes = (
+        groups.group_by(*_SERIES, "n_rollouts")
+        .agg(n=pl.len(), rows=size.sum(), by_text=_BY_TEXT.all())
+        .with_columns(share=rows / rows.sum().over(_SERIES))
+        # Text merges groups and ids split them, so each kind of fault gets the fewest votes.
+        .with_columns(votes=pl.when("by_text").then(n).otherwise(rows))
+        .with_columns(
+            votes=pl.when((size > 1) | (pl.col("share") > 0.75)).then("votes").otherwise(0)
+        )
+        .sort("votes", "n", -size)
+        .group_by(_SERIES)
+        .agg(usual_size=size.last(), _dominant=(n.last() > 1) & (pl.col("share").last() >= 0.5))
+    )
+    return groups.join(sizes, _SERIES, nulls_equal=True, maintain_order="left")

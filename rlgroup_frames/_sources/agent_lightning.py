@@ -68,8 +68,8 @@ class AgentLightning(Source):
     caveats: ClassVar = {
         "input": "Agent Lightning's server holds no group id, so neighbours with one input are "
         "taken as a group. The trainer hook records the real groups and steps.",
-        "nothing": "Bare events do not name their task, so each rollout stands alone. Add the "
-        "rollouts, as `rlgroup pull` and the trainer hook do.",
+        "prompt": "Bare events name no task or step, so rollouts with one first prompt are taken "
+        "as a group. The trainer hook records the real groups and steps.",
     }
     decoder = msgspec.json.Decoder(Line)
 

@@ -5,6 +5,7 @@ never re-run the caller's script, so they are safe in notebooks and scripts with
 A worker ends when its input closes, so none outlives a killed parent.
 """
 
+import atexit
 import gc
 import os
 import pickle
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 # Parsing makes many objects and no cycles, so processes of our own collect rarely.
 GC_THRESHOLD = 100_000
 _CLUSTER_WIDTH = 64
+_LOST = (EOFError, OSError, ValueError, pickle.UnpicklingError)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,30 @@ class Executor:
         return map(function, tasks)
 
 
+class Standby:
+    """A worker that rehearses a call now, to answer one real call quickly."""
+
+    def __init__(self, function: Callable[[Any], Any], rehearsal: Any) -> None:
+        self._function = function
+        self._worker: Any = _start(function.__module__)
+        atexit.register(_stop, self._worker)
+        with suppress(OSError):
+            _send(self._worker, function, rehearsal)
+
+    def call(self, argument: Any) -> Any:
+        """The worker's answer, or this process's if the worker has none."""
+        try:
+            for _ in ("ready", "rehearsal"):
+                pickle.load(self._worker.stdout)
+            _send(self._worker, self._function, argument)
+            kind, value = pickle.load(self._worker.stdout)
+        except _LOST:
+            kind = "lost"
+        finally:
+            _stop(self._worker)
+        return value if kind == "result" else self._function(argument)
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -79,15 +105,14 @@ def _locally(
     def feed(worker: Any) -> None:
         try:
             pickle.load(worker.stdout)  # ready
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+        except _LOST:
             return
         try:
             while (task := take(1)) is not None:
                 try:
-                    pickle.dump((function, task), worker.stdin)
-                    worker.stdin.flush()
+                    _send(worker, function, task)
                     answers.put(pickle.load(worker.stdout))
-                except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+                except _LOST:
                     answers.put(("retry", task))
                     return
         except Exception as error:
@@ -114,9 +139,18 @@ def _locally(
             yield collect()
     finally:
         for worker in workers:
-            worker.kill()
-            with suppress(OSError), worker:
-                pass
+            _stop(worker)
+
+
+def _send(worker: Any, function: Callable[[Any], Any], task: Any) -> None:
+    pickle.dump((function, task), worker.stdin)
+    worker.stdin.flush()
+
+
+def _stop(worker: "subprocess.Popen[bytes]") -> None:
+    worker.kill()
+    with suppress(OSError), worker:
+        pass
 
 
 def _start(module: str) -> "subprocess.Popen[bytes]":

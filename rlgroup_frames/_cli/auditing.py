@@ -10,6 +10,7 @@ import click
 from rlgroup_frames._cli import options
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._parallel import Executor
+from rlgroup_frames._report import svg
 
 _BYTES_PER_WORKER = 64 << 20
 
@@ -81,6 +82,8 @@ def audit(
     not be done.
     """
     executor = Executor(workers, ray)
+    if not no_report and (out or Path(paths[0], "_store").is_dir()):
+        svg.warm_up()
     if not (out and out.exists()):
         executor.warm_up("rlgroup_frames._store.parse", _glance(paths) // _BYTES_PER_WORKER)
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._explore import groups
-from rlgroup_frames._report import charts, sentences
+from rlgroup_frames._report import charts, sentences, svg
 from rlgroup_frames._report.summary import Summary
 from rlgroup_frames._words import clipped, printable, shown
 
@@ -21,17 +21,13 @@ _MOST_GROUPS = 36
 
 
 def report(data: Dataset, summary: Summary) -> str:
-    import vl_convert
-
+    specs, examples = charts.available(data), example_groups(data, summary)
     # As images, charts can neither run a script nor leak their styles.
     images = [
-        (
-            spec["title"],
-            b64encode(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()).decode(),
-        )
-        for spec in charts.available(data)
+        (spec["title"], b64encode(image.encode()).decode())
+        for spec, image in zip(specs, svg.rendered(specs), strict=True)
     ]
-    return render("report", summary=summary, groups=example_groups(data, summary), charts=images)
+    return render("report", summary=summary, groups=examples, charts=images)
 
 
 def example_groups(data: Dataset, summary: Summary) -> dict[tuple[str, int], groups.Group]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -52,6 +53,7 @@ def unpacked(name: str) -> str:
     return re.sub(_PACKED, "", name, flags=re.IGNORECASE)
 
 
+@lru_cache(maxsize=1 << 16)
 def family(name: str) -> str:
     """What the table files of one run have in common: their name without counters and splits.
 

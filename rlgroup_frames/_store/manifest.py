@@ -62,7 +62,8 @@ class LogFile(msgspec.Struct):
     @property
     def run(self) -> RunKey:
         name = self.layout.name.rpartition("/")[2]
-        return RunKey(self.root, self.layout.format, family(name) * (self.layout.format == "table"))
+        is_table = self.layout.format == "table"
+        return RunKey(self.root, self.layout.format, family(name) if is_table else "")
 
 
 class PassedOver(msgspec.Struct, array_like=True):

@@ -131,3 +131,17 @@ def test_a_hook_that_cannot_write_does_not_stop_training(server):
     received, errors = train(server, "hook.py/archive.jsonl")
     assert len(received) == 24
     assert errors.count("was not archived") == 5
+
+
+def test_the_hook_called_by_other_code_fetches_from_the_named_server(server):
+    finish(server, {"r": [{"event_type": "reward", "data": {"value": 0.5}}]})
+    Path("hook.py").write_text(rlgroup("hook").out)
+    script = (
+        "import sys; from agentlightning import hooks, schemas;"
+        "hooks.load_hooks('hook.py').on_failed(schemas.Rollout.model_validate_json(sys.argv[1]), 0)"
+    )
+    rollout = json.dumps(server.get("/api/rollouts/r").json()["rollout"])
+    environment = os.environ | {"AGL_BASE_URL": str(server.base_url)}
+    subprocess.run([PYTHON, "-c", script, rollout], env=environment, check=True)
+    rows = rf.read("rollouts.jsonl").rollouts.select("rollout_id", "step", "reward").collect()
+    assert rows.rows() == [("r", None, 0.5)]

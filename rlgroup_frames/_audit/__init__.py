@@ -126,7 +126,7 @@ def _opened(source: Any, changes: Mapping[str, Any], executor: Executor) -> tupl
 def _stored(
     source: Any, store: Store, changes: Mapping[str, Any], executor: Executor
 ) -> tuple[Dataset, Update]:
-    paths = None if isinstance(source, Run) else paths_in(source)
+    paths = paths_in(source)
     if origin := store_in(paths):
         manifest, update = origin.manifest(), Update()
         settings = reinterpreted(manifest.settings, changes)

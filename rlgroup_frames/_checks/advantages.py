@@ -10,6 +10,7 @@ from rlgroup_frames._checks.base import (
     Skipped,
     check,
     evidence,
+    in_format,
     require,
     short,
     worded,
@@ -75,8 +76,7 @@ def advantage_mismatch(data: Dataset, _: float) -> Result:
         causes.append(f"{len(same):,} {words}" + f": {names}" * (len(same) <= 4 and one_step))
     signs = counted(int(wrong["wrong_signs"].sum()), "rollout")
     message, action = f"{'; '.join(causes)}. The sign is wrong, or lost, for {signs}.", None
-    nemo = pl.col("run_id").is_in([run.name for run in data.runs if run.format == "nemo-rl"])
-    by_role = nemo & _CAUSE.is_in(["merged", "split"])
+    by_role = in_format(data, "nemo-rl") & _CAUSE.is_in(["merged", "split"])
     if wrong.select(by_role.any()).item():
         message += " The likely cause is role-based prompt extraction."
         action = "Upgrade to NeMo RL 0.7.0 or later, which cuts prompts by length."

@@ -101,6 +101,16 @@ def in_groups(data: Dataset, groups: pl.DataFrame, *columns: str) -> pl.DataFram
     return rows.join(wanted, GROUP_KEY, "semi", nulls_equal=True, maintain_order="left").collect()
 
 
+def having(data: Dataset, column: str, *others: str) -> pl.LazyFrame:
+    """The rollouts that have a value in the column."""
+    return data.scan("rollouts").select(*ROLLOUT_KEY, *PLACE, column, *others).drop_nulls(column)
+
+
+def in_format(data: Dataset, *formats: str) -> pl.Expr:
+    """Whether a row belongs to a run in one of these log formats."""
+    return pl.col("run_id").is_in([run.name for run in data.runs if run.format in formats])
+
+
 def compared(data: Dataset) -> pl.DataFrame:
     """The groups with two or more rewards: those of training, if there are any."""
     groups = data.facts.filter(pl.col("n_scored") > 1)

@@ -5,9 +5,9 @@ import polars as pl
 from rlgroup_frames._checks.base import PLACE, Result, Skipped, check, evidence, worded
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._transforms.frames import STEP_KEY
+from rlgroup_frames._transforms.triplets import ATTEMPT_KEY
 from rlgroup_frames._words import counted
 
-_ATTEMPT = ["run_id", "rollout_id", "attempt_id"]
 _ANSWERED = pl.col("status").ne_missing("error")
 
 
@@ -33,8 +33,8 @@ def invalid_token_ids(data: Dataset, _: float) -> Result:
     if not calls.select((invalid & _ANSWERED).any()).item():
         return Result(len(calls))
     key, seq = pl.coalesce("prompt_key", "faulty_key"), pl.col("seq")
-    lost = pl.col("kept") & key.is_not_null() & (seq < seq.max().over(*_ATTEMPT, key))
-    affected = calls.filter(invalid.any().over(_ATTEMPT)).with_columns(lost_before_fix=lost)
+    lost = pl.col("kept") & key.is_not_null() & (seq < seq.max().over(*ATTEMPT_KEY, key))
+    affected = calls.filter(invalid.any().over(ATTEMPT_KEY)).with_columns(lost_before_fix=lost)
     detail = worded("call {}, prompt_token_ids: {}", "seq", "key_problem")
     found = evidence(affected.filter(invalid, _ANSWERED), detail, "key_problem", "lost_before_fix")
     gone = affected.filter("lost_before_fix")
@@ -56,7 +56,7 @@ def evicted_call(data: Dataset, _: float) -> Result:
 
     Drop failed calls before dedup.
     """
-    calls, same = _calls(data), [*_ATTEMPT, "prompt_key"]
+    calls, same = _calls(data), [*ATTEMPT_KEY, "prompt_key"]
     failures = calls.filter("kept", ~pl.col("trainable")).select(*same, evicted_by="seq")
     good = calls.filter("trainable", ~pl.col("kept")).unique(same, keep="last", maintain_order=True)
     evicted = good.join(failures, same, maintain_order="left")
@@ -82,7 +82,7 @@ def prefix_break(data: Dataset, _: float) -> Result:
         raise Skipped("no rollout with several calls", "It takes two calls with token IDs.")
     broken = calls.drop_nulls("prefix_break").rename({"prefix_break": "first_difference"})
     detail = worded("call {} departs from the history at token {}", "seq", "first_difference")
-    rollouts = counted(broken.select(_ATTEMPT).n_unique(), "rollout")
+    rollouts = counted(broken.select(ATTEMPT_KEY).n_unique(), "rollout")
     message = f"The history was rewritten in {rollouts}."
     return Result(len(calls), evidence(broken, detail, "first_difference"), message)
 

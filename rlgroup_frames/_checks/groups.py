@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._checks.base import Result, Skipped, check, evidence, worded
+from rlgroup_frames._checks.base import Result, Skipped, check, evidence, in_format, worded
 from rlgroup_frames._checks.regrouping import advice, better_grouping
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
@@ -53,8 +53,7 @@ def mixed_prompt_group(data: Dataset, _: float) -> Result:
     found = evidence(mixed, detail, "n_rollouts", *_KINDS)
     action = better and advice(data, better, mixed)
     # TRL groups by position, and NeMo RL by prompt.
-    theirs = [run.name for run in data.runs if run.format in ("trl", "nemo-rl")]
-    used = (pl.col("grouped_by") == "logged id") | pl.col("run_id").is_in(theirs)
+    used = (pl.col("grouped_by") == "logged id") | in_format(data, "trl", "nemo-rl")
     if data.settings.group_by == "auto" and mixed.select(used.any()).item():
         return Result(
             len(groups), found, "The log's own groups span different problems.", action=action
@@ -83,9 +82,8 @@ def split_leakage(data: Dataset, _: float) -> Result:
     Remove these prompts from one of the two sets.
     """
     # NeMo RL logs training prompts as tokens and validation prompts as messages.
-    unlike = [run.name for run in data.runs if run.format == "nemo-rl"]
     groups = data.facts.lazy().drop_nulls(["split", "prompt_key"])
-    groups = groups.filter(~pl.col("run_id").is_in(unlike)).select(_NEEDED)
+    groups = groups.filter(~in_format(data, "nemo-rl")).select(_NEEDED)
     present = groups.select(_SERIES).unique().collect()
     if present["split"].n_unique() < 2:
         remedy = "Audit training and validation dumps together. NeMo RL's cannot be matched."

@@ -5,12 +5,11 @@ import math
 import polars as pl
 
 from rlgroup_frames._checks.base import (
-    PLACE,
-    ROLLOUT_KEY,
     Result,
     Skipped,
     check,
     evidence,
+    having,
     require,
     short,
     worded,
@@ -50,8 +49,7 @@ def truncated_responses(data: Dataset, threshold: float) -> Result:
     margin = 3 * (abs(threshold * (1 - threshold)) / pl.len()).sqrt()
     often = (cut.mean() > threshold).over("run_id", "split")
     often |= (cut.mean() > threshold + margin).over(STEP_KEY)
-    rows = data.scan("rollouts").select(*ROLLOUT_KEY, *PLACE, "finish_reason", "response_tokens")
-    rows = rows.drop_nulls("finish_reason").filter(cut, often)
+    rows = having(data, "finish_reason", "response_tokens").filter(cut, often)
     detail = pl.coalesce(pl.format("cut off after {} tokens", "response_tokens"), pl.lit("cut off"))
     found = evidence(rows, detail, "response_tokens")
     message = f"Over {threshold:.0%} of the responses in their run or step hit the length limit."

@@ -22,7 +22,7 @@ from rlgroup_frames._checks.base import (
 from rlgroup_frames._derive.dataset import Dataset, RunInfo
 from rlgroup_frames._readers.records import TORN
 from rlgroup_frames._store.frames import FRAME
-from rlgroup_frames._transforms.frames import STEP_KEY, STEP_TYPES
+from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, STEP_TYPES
 from rlgroup_frames._words import counted, listed
 
 _PLACED = STEP_TYPES | {"source_file": pl.String, "source_line": pl.Int64}
@@ -173,7 +173,7 @@ def _figures(data: Dataset, run: RunInfo, tolerance: float) -> Iterator[tuple[An
     whole = any(figure.step is None for figure in summary.figures)
     parts = data.components.filter(pl.col("run_id") == run.name, pl.col("n") > 0)
     if not whole:
-        parts = parts.filter(pl.col("split").ne_missing("validation"))
+        parts = parts.filter(IS_TRAINING)
     pooled = parts.group_by(
         step=pl.lit(None, pl.Int64) if whole else "step",
         name=("components." + pl.col("name")).fill_null("reward"),

@@ -3,12 +3,11 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import (
-    PLACE,
-    ROLLOUT_KEY,
     Result,
     Skipped,
     check,
     evidence,
+    having,
     in_groups,
     require,
     short,
@@ -17,7 +16,7 @@ from rlgroup_frames._checks.base import (
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._derive.facts import failed
 from rlgroup_frames._sources.values import key
-from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, TOLERANCE, finite
+from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, finite, sign, solo
 from rlgroup_frames._words import counted
 
 NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
@@ -101,16 +100,15 @@ def failure_scored(data: Dataset, _: float) -> Result:
         return Result(_total(data))
     reward, broken = finite(pl.col("reward")), pl.col("_failed")
 
-    def sign(baseline: pl.Expr) -> pl.Expr:
-        gap = reward - baseline.over("_group")
-        return (gap * (gap.abs() > TOLERANCE)).sign()
-
+    with_them = sign(reward - reward.mean().over("_group"))
+    without = sign(reward - reward.filter(~broken).mean().over("_group"))
     names = ["reward", "status", "masked", "response_chars", "response_tokens"]
-    own = pl.when(pl.col("group_id").is_null()).then(pl.int_range(pl.len()))
     rows = (
         in_groups(data, groups, *names)
-        .with_columns(_failed=failed() & reward.is_not_null(), _group=pl.struct(*GROUP_KEY, own))
-        .with_columns(_flips=~broken & (sign(reward.mean()) != sign(reward.filter(~broken).mean())))
+        .with_columns(
+            _failed=failed() & reward.is_not_null(), _group=pl.struct(*GROUP_KEY, _solo=solo())
+        )
+        .with_columns(_flips=~broken & (with_them != without))
     )
     flipped = rows.filter("_flips").group_by("_group").agg(flipped_siblings="rollout_id")
     failures = rows.filter(broken).join(
@@ -153,11 +151,8 @@ def misaligned_reward(data: Dataset, threshold: float) -> Result:
     """
     require(data, "prediction_found", "no numeric predictions", "verl's scorers return `pred`.")
     absent = ~pl.col("prediction_found")
-    rows = (
-        data.scan("rollouts")
-        .select(*ROLLOUT_KEY, *PLACE, "prediction_found")
-        .drop_nulls("prediction_found")
-        .filter(absent, ((absent.mean() > threshold) & (absent.sum() > 2)).over(STEP_KEY))
+    rows = having(data, "prediction_found").filter(
+        absent, ((absent.mean() > threshold) & (absent.sum() > 2)).over(STEP_KEY)
     )
     found = evidence(rows, pl.lit("`pred` does not occur in the response"))
     message = "The scores in these steps seem to describe other rows."

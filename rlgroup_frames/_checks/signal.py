@@ -13,7 +13,7 @@ from rlgroup_frames._checks.base import (
     worded,
 )
 from rlgroup_frames._derive.dataset import Dataset
-from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE, is_flat
+from rlgroup_frames._transforms.frames import IS_TRAINING, is_flat, succeeds
 from rlgroup_frames._transforms.groups import FLAT
 from rlgroup_frames._words import counted, listed
 
@@ -102,7 +102,7 @@ def shaping_only_signal(data: Dataset, threshold: float) -> Result:
     mixed = groups.filter(pl.col("signal") == "mixed")
     low, high = pl.col("outcome_min"), pl.col("outcome_max")
     shaped = mixed.filter(is_flat(low, high)).with_columns(
-        all_wrong=high < data.settings.success_threshold - TOLERANCE
+        all_wrong=~succeeds(high, data.settings.success_threshold)
     )
     if shaped.is_empty():
         return Result(len(groups))

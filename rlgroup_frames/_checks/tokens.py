@@ -3,12 +3,12 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import (
-    PLACE,
-    ROLLOUT_KEY,
     Result,
     Skipped,
     check,
     evidence,
+    having,
+    in_format,
     require,
     short,
     worded,
@@ -16,10 +16,6 @@ from rlgroup_frames._checks.base import (
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, finite
 from rlgroup_frames._words import counted
-
-
-def _rollouts(data: Dataset, column: str, *others: str) -> pl.LazyFrame:
-    return data.scan("rollouts").select(*ROLLOUT_KEY, *PLACE, column, *others).drop_nulls(column)
 
 
 @check("warning", "rollouts", (1.05, "a step's mean of exp(abs(difference)) over trained tokens"))
@@ -37,7 +33,7 @@ def logprob_mismatch(data: Dataset, threshold: float) -> Result:
     """
     require(data, "logprob_error", "no log-probabilities from both sides", "NeMo RL writes them.")
     error, tokens = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
-    rows = _rollouts(data, "logprob_error", "logprob_shift", "response_tokens", "masked")
+    rows = having(data, "logprob_error", "logprob_shift", "response_tokens", "masked")
     rows = rows.filter(pl.col("masked").ne_missing(True)).with_columns(
         step_error=((finite(error) * tokens).sum() / tokens.filter(error.is_finite()).sum()).over(
             STEP_KEY
@@ -69,7 +65,7 @@ def loss_on_prompt(data: Dataset, _: float) -> Result:
     Mask everything before the prompt's recorded length. NeMo RL does so from 0.7.0.
     """
     require(data, "prompt_loss_tokens", "no loss mask", "NeMo RL writes one.")
-    rows = _rollouts(data, "prompt_loss_tokens", "masked")
+    rows = having(data, "prompt_loss_tokens", "masked")
     rows = rows.filter(pl.col("prompt_loss_tokens") > 0, pl.col("masked").ne_missing(True))
     detail = worded("{} prompt tokens are in the loss", "prompt_loss_tokens")
     found = evidence(rows, detail, "prompt_loss_tokens")
@@ -92,7 +88,7 @@ def double_start_token(data: Dataset, _: float) -> Result:
     """
     require(data, "double_start", "no token IDs", "NeMo RL, slime and Agent Lightning write them.")
     twice = pl.col("double_start")
-    rows = _rollouts(data, "double_start", "data_source")
+    rows = having(data, "double_start", "data_source")
     rows = rows.filter(twice, (twice.mean() > 0.5).over("run_id", "data_source"))
     found = evidence(rows, pl.lit("the first two token IDs are equal"))
     return Result(data.has("double_start"), found, "The start token seems to be added twice.")
@@ -112,8 +108,8 @@ def stale_rollouts(data: Dataset, threshold: float) -> Result:
     require(data, "policy_version", "no policy versions")
     version, step = pl.col("policy_version"), pl.col("step")
     # Agent Lightning's trainer leaves the version at 0.
-    fixed = pl.col("run_id").is_in([r.name for r in data.runs if r.format == "agent-lightning"])
-    rows = _rollouts(data, "policy_version", "masked").drop_nulls("step")
+    fixed = in_format(data, "agent-lightning")
+    rows = having(data, "policy_version", "masked").drop_nulls("step")
     rows = rows.filter(IS_TRAINING, pl.col("masked").ne_missing(True))
     rows = rows.filter(~fixed | (version.n_unique().over("run_id") > 1)).collect().lazy()
     if not (total := rows.select(pl.len()).collect().item()):

@@ -14,13 +14,11 @@ from rlgroup_frames._derive.facts import component_facts, group_facts
 from rlgroup_frames._derive.partitions import Partition
 from rlgroup_frames._derive.parts import TEXT, Parts
 from rlgroup_frames._derive.plan import Plan, load, regrouped, weighted
-from rlgroup_frames._replay.agreement import prepared
+from rlgroup_frames._replay.agreement import estimated, prepared
 from rlgroup_frames._replay.causes import replay
 from rlgroup_frames._sources.values import as_json, json_object, key
 from rlgroup_frames._store.folder import Store, write_parquet
-from rlgroup_frames._transforms.advantages import estimate
-from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, finite
-from rlgroup_frames._transforms.presets import ESTIMATORS
+from rlgroup_frames._transforms.frames import STEP_KEY, count, finite, sign, succeeds
 from rlgroup_frames._transforms.success import exposures
 from rlgroup_frames._version import __version__
 from rlgroup_frames.schema import TABLES
@@ -94,7 +92,7 @@ def derive(job: Job) -> None:
     outcome = components[plan.outcome] if plan.outcome else pl.lit(None, pl.Float64)
     success = pl.coalesce("_outcome", finite(pl.col("reward")))
     rows = rows.with_columns(_outcome=outcome).with_columns(
-        _success=success, _solved=success >= plan.success_threshold - TOLERANCE
+        _success=success, _solved=succeeds(success, plan.success_threshold)
     )
     rows, verdicts = _with_advantages(rows, plan)
     logged = pl.col("logged_advantage").is_not_null()
@@ -166,20 +164,16 @@ def _with_advantages(rows: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, pl.D
         )
         verdicts = found.join(values, "_g", "left").select(*schema)
     if not plan.fit or plan.fit.estimator != plan.estimator:
-        rule = ESTIMATORS[plan.estimator]
         needed = rows.lazy().select("_g", "_b", "reward", "response_tokens", "components")
-        weights = plan.weights if rule.per_component else None
-        computed = estimate(needed, rule, group=["_g"], batch=["_b"], weights=weights)
+        computed = estimated(needed, plan.estimator, plan.weights)
         rows = rows.with_columns(computed.select("advantage").collect().to_series())
     return rows, verdicts
 
 
 def _unexplained(rows: pl.DataFrame) -> pl.DataFrame:
-    def sign(name: str) -> pl.Expr:
-        return (pl.col(name) * (pl.col(name).abs() > 1e-4)).sign()
-
+    logged, expected = (sign(pl.col(name), 1e-4) for name in ("logged_advantage", "advantage"))
     return rows.group_by("_g").agg(
-        wrong_signs=(sign("logged_advantage") != sign("advantage")).sum().cast(pl.Int64),
+        wrong_signs=count(logged != expected),
         rewards="reward",
         logged="logged_advantage",
         expected="advantage",

@@ -5,6 +5,7 @@ from collections import Counter
 
 import polars as pl
 
+from rlgroup_frames._derive.parts import TEXT
 from rlgroup_frames._sources.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._sources.values import identifier, json_object, lookup
 from rlgroup_frames.schema import TABLES
@@ -83,7 +84,7 @@ def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
 
 def is_field(rule: str) -> bool:
     """Whether the rule names something other than a column or a built-in rule."""
-    narrow = set(TABLES["rollouts"].columns) - {"prompt", "response", "reference", "extra"}
+    narrow = set(TABLES["rollouts"].columns) - set(TEXT)
     built_in = rule in ("auto", *_NAMED) or rule.partition(":")[0] in ("position", "cycle")
     return not built_in and rule not in narrow
 

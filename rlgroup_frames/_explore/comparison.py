@@ -10,11 +10,11 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     STEP_TYPES,
-    TOLERANCE,
     is_flat,
     optional,
     score,
     solo,
+    succeeds,
 )
 
 _KEY = ["split", "data_source", "identity"]
@@ -83,7 +83,7 @@ def _per_prompt(frame: pl.LazyFrame, metric: str, success_threshold: float) -> p
     errored, empty = pl.col("status") == "error", length == 0
     rows = frame.with_columns(
         identity=pl.coalesce("task_id", "prompt_key", "prompt"),
-        pass_rate=score(frame, metric) >= success_threshold - TOLERANCE,
+        pass_rate=succeeds(score(frame, metric), success_threshold),
         reward=score(frame, "reward"),
         truncated=pl.col("finish_reason") == "length",
         failed=pl.coalesce(errored | empty, errored, empty),

@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._derive.dataset import Dataset, RunInfo
-from rlgroup_frames._transforms.advantages import estimate
+from rlgroup_frames._replay.agreement import estimated
 from rlgroup_frames._transforms.filters import filter_groups
-from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, solo, training
+from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, sign, solo, training
 from rlgroup_frames._transforms.groups import group_stats, inferred_range
 from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
 
@@ -37,21 +37,16 @@ def _options(data: Dataset, run: RunInfo) -> Iterator[dict[str, Any]]:
     )
 
     def under(name: str) -> pl.Series:
-        rule = ESTIMATORS[name]
-        weights = plan.weights if rule.per_component else None
-        frame = estimate(rows.lazy(), rule, group=["_g"], batch=["_b"], weights=weights)
+        frame = estimated(rows.lazy(), name, plan.weights)
         return frame.select("advantage").collect().to_series()
-
-    def sign(values: pl.Series) -> pl.Series:
-        return (values * (values.abs() > 1e-6)).sign()
 
     present, computed = under(plan.estimator), {}
     for name, rule in ESTIMATORS.items():
         if rule.per_component and len(plan.weights) < 2 and name != plan.estimator:
             continue
         if rule not in computed:
-            values = under(name)
-            changes = (sign(values) != sign(present)).sum()
+            values = present if rule == ESTIMATORS[plan.estimator] else under(name)
+            changes = pl.select((sign(pl.lit(values)) != sign(pl.lit(present))).sum()).item()
             computed[rule] = {"sign_changes": changes, "max_advantage": values.abs().max()}
         yield {"kind": "estimator", "name": name, "current": name == plan.estimator} | computed[
             rule

@@ -33,16 +33,20 @@ def prepared(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(_at_limit=(extreme & is_round).fill_null(False))
 
 
+def estimated(
+    rows: pl.LazyFrame, estimator: str, weights: dict[str, float] | None, group: str = "_g"
+) -> pl.LazyFrame:
+    """Add `advantage`. `reward` is already weighted; `weights` are for per-component presets."""
+    rule = ESTIMATORS[estimator]
+    weights = weights if rule.per_component else None
+    return estimate(rows, rule, group=[group], batch=["_b"], weights=weights)
+
+
 def judged(rows: pl.LazyFrame, fit: Fit, group: str = "_g") -> pl.LazyFrame:
     """Add `advantage`, `_error` and `_fits`. The last two are null where either side is missing."""
     rule = ESTIMATORS[fit.estimator]
-    frame = estimate(
-        rows.with_columns(reward=pl.col("reward") * fit.scale),
-        rule,
-        group=[group],
-        batch=["_b"],
-        weights=fit.weights if rule.per_component else None,
-    )
+    scaled = rows.with_columns(reward=pl.col("reward") * fit.scale)
+    frame = estimated(scaled, fit.estimator, fit.weights, group)
     logged, expected = pl.col("logged_advantage"), pl.col("advantage")
     scale, centred = pl.col("_scale").abs(), pl.col("_centred").abs()
     size = pl.max_horizontal(pl.col("_low").abs(), pl.col("_high").abs())

@@ -20,7 +20,6 @@ class Found(msgspec.Struct, frozen=True):
     ties: list[str]
     # The share of the sample's informative groups that it explains with no fault.
     share: float
-    error: float
 
 
 def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Found | None:
@@ -54,7 +53,7 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
 
     ranked = sorted(fits, key=lambda fit: (-scores[id(fit)][0], scores[id(fit)][2]))
     tied = equals(ranked[0])
-    explained, total, error = scores[id(tied[0])]
+    explained, total, _ = scores[id(tied[0])]
     if explained < total * 2 / 3:
         named = [fit for name in (default, *_COMMON) for fit in fits if fit.estimator == name]
         tried = list({id(f): f for f in [tied[0]] * (explained > 0) + named}.values())
@@ -66,10 +65,10 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
             if not _fits_a_whole_step(rows, tied[0]):
                 return None
             winner = tied[0]
-        explained, total, error = scores[id(winner)]
+        explained, total, _ = scores[id(winner)]
         tied = [winner, *(equals(winner) if explained else [])]
     others = dict.fromkeys(fit.estimator for fit in tied if fit.estimator != tied[0].estimator)
-    return Found(tied[0], list(others), explained / total if total else 1.0, error)
+    return Found(tied[0], list(others), explained / total if total else 1.0)
 
 
 def _scores(rows: pl.DataFrame, fits: list[Fit]) -> dict[int, tuple[int, int, float]]:

@@ -34,6 +34,11 @@ _STYLE = {
 }
 _STEP = {"field": "step", "type": "quantitative", "scale": {"zero": False, "nice": False}}
 _STEP["axis"] = {"format": "d", "tickMinStep": 1, "grid": False}
+_STEP_BANDS = {
+    "field": "step",
+    "type": "ordinal",
+    "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 6},
+}
 
 
 class _NoData(Exception):
@@ -144,11 +149,7 @@ def _signal(data: Dataset) -> Spec:
     used = sorted(set(rows["order"]))
     scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLOURS[n] for n in used]}
     encoding = {
-        "x": {
-            "field": "step",
-            "type": "ordinal",
-            "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 6},
-        },
+        "x": _STEP_BANDS,
         "y": _number("groups", "share of groups", stack="normalize"),
         "color": {"field": "signal", "type": "nominal", "scale": scale, "title": None},
         "order": {"field": "order", "type": "quantitative"},
@@ -222,11 +223,7 @@ def _prompts(data: Dataset) -> Spec:
     )
     legend = {"format": ".0%", "gradientLength": 140}
     encoding = {
-        "x": {
-            "field": "step",
-            "type": "ordinal",
-            "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 6},
-        },
+        "x": _STEP_BANDS,
         "y": {
             "field": "prompt",
             "type": "ordinal",

@@ -19,7 +19,7 @@ _LABEL = 9
 def console(width: int = 100) -> Console:
     """Off a terminal: no colour, whatever the environment says, and a fixed width."""
     live = sys.stdout.isatty()
-    return Console(force_terminal=live or False, width=None if live else width, highlight=False)
+    return Console(force_terminal=live, width=None if live else width, highlight=False)
 
 
 def labelled(out: Console, label: str, text: str | Text, style: str = "bold") -> None:

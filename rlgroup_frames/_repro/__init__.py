@@ -18,6 +18,7 @@ from rlgroup_frames._checks.findings import Finding, run_checks
 from rlgroup_frames._config import SEVERITIES, Settings
 from rlgroup_frames._derive.dataset import Dataset
 from rlgroup_frames._derive.opening import open_logs
+from rlgroup_frames._derive.parts import TEXT
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._parallel import Executor
 from rlgroup_frames._repro.redacted import as_events, as_table, with_summary
@@ -135,7 +136,7 @@ def _growing(data: Dataset, found: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def _rows(data: Dataset, groups: pl.DataFrame) -> pl.DataFrame:
-    rows = data.scan("rollouts", groups["step"]).drop("prompt", "response", "reference", "extra")
+    rows = data.scan("rollouts", groups["step"]).drop(TEXT)
     wanted = groups.lazy().select(*GROUP_KEY, "grouped_by").unique(GROUP_KEY)
     return rows.join(wanted, GROUP_KEY, nulls_equal=True, maintain_order="left").collect()
 

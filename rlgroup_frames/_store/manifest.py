@@ -88,7 +88,6 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 class _Header(msgspec.Struct):
-    kind: str = ""
     format_version: int = 0
 
 

@@ -82,6 +82,16 @@ def is_flat(low: pl.Expr, high: pl.Expr) -> pl.Expr:
     return high - low <= TOLERANCE * pl.max_horizontal(1.0, low.abs(), high.abs())
 
 
+def sign(value: pl.Expr, zero_within: float = TOLERANCE) -> pl.Expr:
+    """−1, 0 or 1, where rounding counts as 0."""
+    return (value * (value.abs() > zero_within)).sign()
+
+
+def succeeds(value: pl.Expr, threshold: float) -> pl.Expr:
+    """Whether a value reaches the success threshold, but for rounding."""
+    return value >= threshold - TOLERANCE
+
+
 def total(value: pl.Expr) -> pl.Expr:
     """A sum that is null, not 0, when nothing is known."""
     return pl.when(value.count() > 0).then(value.sum())

@@ -7,7 +7,6 @@ from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     STEP_KEY,
     STEP_TYPES,
-    TOLERANCE,
     Frame,
     count,
     is_flat,
@@ -15,6 +14,7 @@ from rlgroup_frames._transforms.frames import (
     optional,
     score,
     solo,
+    succeeds,
     total,
 )
 
@@ -51,7 +51,7 @@ def pass_at_k(
             source,
             "group_id",
             _solo=solo(),
-            success=_succeeds(score(frame, metric), success_threshold),
+            success=succeeds(score(frame, metric), success_threshold),
         )
         .group_by(*keys, "group_id", "_solo")
         .agg(n=pl.col("success").count().cast(pl.Int64), c=count(pl.col("success")))
@@ -117,7 +117,7 @@ def exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.
             total(pl.col("response_tokens")).alias("response_tokens"),
             n_rollouts=pl.len().cast(pl.Int64),
             n_scored=reward.count().cast(pl.Int64),
-            n_solved=count(_succeeds(reward, success_threshold)),
+            n_solved=count(succeeds(reward, success_threshold)),
             reward_sum=reward.sum(),
             mixed=(~is_flat(reward.min(), reward.max())).fill_null(False),
         )
@@ -175,10 +175,6 @@ def ledger(seen: pl.LazyFrame) -> pl.LazyFrame:
         .drop("_early_n", "_late_n", "_early", "_late")
         .sort(PROMPT_KEY)
     )
-
-
-def _succeeds(value: pl.Expr, threshold: float) -> pl.Expr:
-    return value >= threshold - TOLERANCE
 
 
 def _wilson(name: str) -> list[pl.Expr]:

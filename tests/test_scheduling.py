@@ -131,3 +131,13 @@ def test_moving_the_logs_makes_no_finding_new(log):
     assert rlgroup("audit", "logs", *options).status == 1
     assert rlgroup("audit", Path("logs").rename("moved"), *options).status == 0
     assert json.loads(rlgroup("sql", "o", "from evidence_non_finite_reward", "--json").out) == []
+
+
+def test_a_sql_check_that_names_only_the_run_still_has_new_rows():
+    Path("own.sql").write_text("select run_id, prompt from rollouts")
+    Path("rlgroup.toml").write_text('sql_checks = ["own.sql"]')
+    new = []
+    for prompts in ("a", "b", ""):
+        write(Path("logs/a.jsonl"), [{"prompt": prompt, "reward": 1} for prompt in prompts], "a")
+        new.append(audited("--out", "o", "--only-new")[1]["own"]["new"])
+    assert new == [1, 1, 0]

@@ -121,18 +121,18 @@ def _described(rows: pl.DataFrame) -> list[pl.Expr]:
 
 def _keys(finding: Finding) -> pl.DataFrame:
     """What a row of evidence is about, without figures that move as the run grows."""
-    rows = finding.evidence.with_columns(_described(finding.evidence))
-    names = [*ROLLOUT_KEY[1:], "attempt_id", "seq", "data_source", "name"]
-    parts = [
-        pl.col(name).cast(pl.String)
-        for name in names
-        if name in rows.columns and not rows.schema[name].is_nested()
-    ]
-    if not set(ROLLOUT_KEY) & set(finding.evidence.columns):
-        file = pl.col("source_file").str.replace(".*/", "")
-        parts = [pl.struct(file, pl.exclude("source_file")).struct.json_encode()]
+    rows = finding.evidence
+    if finding.name in CHECKS and "run_id" in rows.columns:
+        names = [*ROLLOUT_KEY[1:], "attempt_id", "seq", "data_source", "name"]
+        parts = [pl.col(name).cast(pl.String) for name in names if name in rows.columns]
+    else:
+        # Which columns identify a row of a user's query is unknown, so all of them do.
+        if rows.schema.get("source_file") == pl.String:
+            rows = rows.with_columns(pl.col("source_file").str.replace(".*/", ""))
+        parts = [pl.struct(pl.lit(0).alias("_row"), pl.exclude("run_id")).struct.json_encode()]
     # A finding whose severity has changed is new.
     key = pl.concat_str(
         pl.lit(finding.severity), *(p.fill_null("") for p in parts), separator="\x1f"
     )
-    return rows.select(name=pl.lit(finding.name), run_id="run_id", key=key)
+    described = rows.with_columns(_key=key).with_columns(_described(rows))
+    return described.select(name=pl.lit(finding.name), run_id="run_id", key="_key")

@@ -80,7 +80,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def without(self, names: Iterable[str]) -> "Settings":
         """These settings with some put back to their defaults."""
         defaults = msgspec.structs.asdict(Settings())
-        for name in (names := [name.replace("-", "_") for name in names]):
+        names = [name.replace("-", "_") for name in names]
+        for name in names:
             if name not in defaults:
                 raise unknown("setting", name, defaults)
         return msgspec.structs.replace(self, **{name: defaults[name] for name in names})
@@ -94,8 +95,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise RlgroupError(f"The reward range must go from low to high, not {low} to {high}.")
         if self.estimator:
             estimator_named(self.estimator)
-        if self.answer_form not in (None, *(forms := ["auto", *FORMS, "logged"])):
-            raise unknown("answer form", str(self.answer_form), forms)
+        forms = ["auto", *FORMS, "logged"]
+        if self.answer_form is not None and self.answer_form not in forms:
+            raise unknown("answer form", self.answer_form, forms)
         for name, pattern in [*self.patterns.items(), ("tool_error", self.tool_error or "")]:
             try:
                 pl.Series([""]).str.contains(pattern)
@@ -127,9 +129,8 @@ def _load(path: Path) -> dict[str, Any] | None:
         table = document.get("tool", {}).get("rlgroup")
         if table is None and path.name == "pyproject.toml":
             return None
-        values = {key.replace("-", "_"): value for key, value in (table or document).items()}
-        if table == {}:
-            values = {}
+        table = document if table is None else table
+        values = {key.replace("-", "_"): value for key, value in table.items()}
         checks = Settings().updated(values).sql_checks
     except (OSError, ValueError, AttributeError) as error:
         raise RlgroupError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

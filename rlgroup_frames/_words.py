@@ -1,5 +1,6 @@
 """Small helpers for writing sentences about data."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -43,6 +44,11 @@ def around(text: str, marks: Sequence[str], most: int) -> str:
         if place > most // 3
         else clipped(text, most)
     )
+
+
+def shared_start(texts: Sequence[str]) -> str:
+    """What all the texts begin with."""
+    return os.path.commonprefix(list(texts))  # noqa: RUF071 (these are no paths)
 
 
 def short_id(name: str) -> str:

@@ -164,7 +164,7 @@ def audit(
         result = Audit(run, run_checks(prepared(run.catalog, recipes(checks)), checks))
         _write_junit(result, junit)
     else:
-        store = Store(local(out).expanduser().absolute())
+        store = Store.at(out)
         try:
             with store.writing():
                 run = stored(given, store, final, pool, accept_loss=accept_loss)

@@ -82,9 +82,8 @@ def _warning(
     shared = (rows.filter(pl.col("step").is_between(low, high)) for rows in (first, second))
     with suppress(RlgroupError, IndexError):
         a, b = shared
-        difference = comparison.paired(a, b, metric, 1.0)[0].filter(measure="reward")["difference"][
-            0
-        ]
+        summary, _ = comparison.paired(a, b, metric, 1.0)
+        difference = summary.filter(measure="reward")["difference"][0]
         text += f" Over the steps that both have, the reward differs by {difference:+.3g}."
     return f"{text} Append @{low}-{high} to both for that comparison."
 
@@ -121,10 +120,9 @@ def _side(given: Any, already: dict[str, Run], config: Any) -> tuple[pl.LazyFram
 
 def _ends_in_a_pick(path: str) -> bool:
     """Whether the last @ is not part of the path's own name."""
+    below_host = path.removeprefix(origin_of(path)) if is_url(path) else path
     with reachable():
-        return "@" in (path.removeprefix(origin_of(path)) if is_url(path) else path) and not exists(
-            path
-        )
+        return "@" in below_host and not exists(path)
 
 
 def _coverage(side: str, rows: pl.LazyFrame) -> pl.DataFrame:

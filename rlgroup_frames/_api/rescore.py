@@ -14,7 +14,6 @@ from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.rescored import Rescored
-from rlgroup_frames._io.urls import local
 from rlgroup_frames._report.progress import progress_bar
 from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, running
 from rlgroup_frames._store.folder import Store
@@ -76,7 +75,7 @@ def rescore(
         store = Store.temporary(lease := Lease())
         manifest = _graded(old, store, function, timeout, pool)
         return Run(Opened(Catalog(store, store, manifest, manifest.settings, pool, lease)))
-    store = Store(local(out).expanduser().absolute())
+    store = Store.at(out)
     with store.writing():
         if store.manifest().logs:
             raise RlgroupError(f"{out} is a store already. Give --out a new folder.")

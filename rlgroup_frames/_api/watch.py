@@ -1,6 +1,5 @@
 """`watch`: follow growing logs, keep a store current, and alert once per incident."""
 
-import logging
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,21 +12,24 @@ from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks.findings import chosen, recipes, run_checks
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.find import find
-from rlgroup_frames._io.urls import local
 from rlgroup_frames._store.folder import Store, is_store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._watch.incidents import Sighting, due, sightings
 from rlgroup_frames._watch.memory import Alert, Incident, Memory, Unsent, remembered
-from rlgroup_frames._watch.sending import Targets
+from rlgroup_frames._watch.sending import LOG, Targets
 from rlgroup_frames._watch.unfinished import unfinished_steps, without_steps
 from rlgroup_frames._words import counted, listed, printable
 
-_LOG = logging.getLogger("rlgroup_frames")
 # After this long without a new byte, the newest step counts as whole.
 IDLE_SECONDS = 30 * 60
 # The target that stands for whoever iterates over `watch`.
 _CALLER = "caller"
+_STATES = {
+    "new": ("Found", "from"),
+    "worse": ("Now clearly worse", "at"),
+    "returned": ("It has returned", "at"),
+}
 
 
 def watch(
@@ -80,7 +82,7 @@ def watch(
     settings = {name: value for name, value in options.items() if name not in own}
     chosen(settings_for(given, options.get("config"), options.get("unset", ()), settings))
     targets = Targets([notify] if isinstance(notify, str) else list(notify), with_text=notify_text)
-    store = Store(local(out).expanduser().absolute())
+    store = Store.at(out)
     store.refuse_foreign()
     return _watched(list(given.paths), store, targets, None if once else every, options)
 
@@ -102,7 +104,8 @@ def _watched(
             if every is None:
                 raise
             if str(error) != trouble:
-                _LOG.warning(f"Waiting: {printable(trouble := str(error))}")
+                trouble = str(error)
+                LOG.warning(f"Waiting: {printable(trouble)}")
             looked = None
         if is_store(store.path):
             with remembered(store) as memory:
@@ -146,14 +149,8 @@ def _due_without(
 def _summary(alert: Alert, sighting: Sighting) -> str:
     """An alert in our own words and figures alone."""
     extent = counted(sighting.count, sighting.finding.unit.removesuffix("s"))
-    when = (
-        ""
-        if alert.step is None
-        else f" {'from' if alert.reason == 'new' else 'at'} step {alert.step}"
-    )
-    state = {"new": "Found", "worse": "Now clearly worse", "returned": "It has returned"}[
-        alert.reason
-    ]
+    state, since = _STATES[alert.reason]
+    when = "" if alert.step is None else f" {since} step {alert.step}"
     cause = f" The cause: {sighting.incident.kind}." if sighting.incident.kind else ""
     also = f" It also raised {listed(alert.also, 8)}." if alert.also else ""
     return (

@@ -5,8 +5,8 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import rates_by_source
 from rlgroup_frames._checks.queries import (
-    PLACE,
     ROLLOUT_KEY,
+    all_rollouts,
     having,
     height,
     listing,
@@ -16,11 +16,9 @@ from rlgroup_frames._checks.queries import (
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
-from rlgroup_frames._tables.tools import IDENTITY
-from rlgroup_frames._transforms.frames import IS_TRAINING, count
+from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
 from rlgroup_frames._words import clipped, counted, listed
 
-_SOURCE = ["run_id", "data_source"]
 _NEEDS_CALLS = {"tool_calls": ["position"], "tool_use": [], "turn_counts": []}
 _ENDS_THE_EPISODE = (
     r"(?i)finish|submit|final|answer|done|(?:^|_)end|stop|terminate|transfer|respond|exit|complete"
@@ -37,10 +35,12 @@ _OF_CALLS = (
     r"|^(?:type|value|key|index|name|attribute|assertion|zerodivision|indentation)error"
 )
 _FEWEST_CALLS, _FEWEST_GROUPS = 10, 3
+# An error's share is taken over this many steps at a time.
+_OUTAGE_STEPS = 3
 
 
-def _all_rollouts(t: Tables) -> pl.DataFrame:
-    return t["turn_counts"].group_by(*_SOURCE, "step").agg(pl.col("n").sum()).collect()
+def _rollouts_by_step(t: Tables) -> pl.DataFrame:
+    return t["turn_counts"].group_by(*SOURCE_KEY, "step").agg(pl.col("n").sum()).collect()
 
 
 @check(
@@ -60,13 +60,20 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
     Compare these calls with what the parser accepts. Mask or punish the rollouts that have them.
     """
     answered, sound = pl.col("is_error").is_not_null(), pl.col("well_formed")
-    calls, tool = t["tool_calls"], [*_SOURCE, "tool"]
-    sources = calls.group_by(_SOURCE).agg(runs_calls=answered.any() | ~sound.any())
+    calls, tool = t["tool_calls"], [*SOURCE_KEY, "tool"]
+    sources = calls.group_by(SOURCE_KEY).agg(runs_calls=answered.any() | ~sound.any())
     tools = calls.group_by(tool).agg(is_answered=answered.mean() > 0.5)
-    limits = t["turn_counts"].group_by(_SOURCE).agg(most=pl.max("n_turns"), lowest=pl.min("lowest"))
+    limits = (
+        t["turn_counts"].group_by(SOURCE_KEY).agg(most=pl.max("n_turns"), lowest=pl.min("lowest"))
+    )
     facts = t["tool_use"].select(*IDENTITY, "reward", "cut_off", "status").unique(IDENTITY)
     suspects = calls.filter(~sound | ~answered).with_columns(pl.col("arguments").str.head(60))
-    for table, key in ((sources, _SOURCE), (tools, tool), (limits, _SOURCE), (facts, IDENTITY)):
+    for table, key in (
+        (sources, SOURCE_KEY),
+        (tools, tool),
+        (limits, SOURCE_KEY),
+        (facts, IDENTITY),
+    ):
         suspects = suspects.join(table, key, nulls_equal=True, maintain_order="left")
     is_last = pl.col("turn") >= pl.col("n_turns")
     is_terminal = ~pl.col("is_answered") & (
@@ -82,7 +89,7 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
     )
     problem = pl.col("problem").fill_null("never answered")
     detail = worded("{}: {} {}", problem, "tool", pl.col("arguments").str.replace_all(r"\s+", " "))
-    total = int(_all_rollouts(t)["n"].sum())
+    total = all_rollouts(t)
     return Evidence(total, listing(rows, detail, "data_source", "tool", problem))
 
 
@@ -90,7 +97,7 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     counts = found["problem"].value_counts().sort("count", "problem", descending=True)
     kinds = listed(f"{n:,} {problem}" for problem, n in counts.iter_rows())
-    if not (sources := rates_by_source(found, _all_rollouts(t), threshold)):
+    if not (sources := rates_by_source(found, _rollouts_by_step(t), threshold)):
         return Wording(f"Under {threshold:.0%} of rollouts have a broken call: {kinds}.", "info")
     message = f"{sources[0].rate:.0%} of rollouts have a broken call: {kinds}."
     return Wording(message, first_step=sources[0].onset_step)
@@ -128,7 +135,8 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
     )
     errors = failures.filter(varied.over(*tool, "kind")).collect()
     hits, cases = (
-        pl.col(name).rolling_sum(3, min_samples=1).over(*tool, "kind") for name in ("k", "n")
+        pl.col(name).rolling_sum(_OUTAGE_STEPS, min_samples=1).over(*tool, "kind")
+        for name in ("k", "n")
     )
     blames = pl.col("kind").str.contains(_OF_CALLS) & ~pl.col("kind").str.contains(_OF_SERVICES)
     least = pl.when(blames).then(max(0.8, threshold)).otherwise(threshold)
@@ -152,7 +160,7 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
     rows = rows.with_columns(n_calls=pl.len().over(*tool, "kind")).unique(
         IDENTITY, keep="first", maintain_order=True
     )
-    total = int(_all_rollouts(t)["n"].sum())
+    total = all_rollouts(t)
     return Evidence(
         total, listing(rows, worded("{}: {}", "tool", "error"), "tool", "error", "n_calls")
     )
@@ -192,13 +200,15 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
     counts = (
         t["turn_counts"]
         .drop_nulls("n_turns")
-        .group_by(*_SOURCE, "n_turns")
+        .group_by(*SOURCE_KEY, "n_turns")
         .agg(pl.col("n", "n_scored", "total").sum(), pl.col("lowest").min())
     )
     calling = (
-        t["tool_use"].group_by(*_SOURCE, "n_turns").agg(calling=count(turns == pl.col("last_call")))
+        t["tool_use"]
+        .group_by(*SOURCE_KEY, "n_turns")
+        .agg(calling=count(turns == pl.col("last_call")))
     )
-    counts = counts.join(calling, [*_SOURCE, "n_turns"], "left", nulls_equal=True)
+    counts = counts.join(calling, [*SOURCE_KEY, "n_turns"], "left", nulls_equal=True)
     at_cap = turns == turns.max()
 
     def share_calling(where: pl.Expr) -> pl.Expr:
@@ -210,7 +220,7 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
         ).fill_nan(None)
 
     sources = (
-        counts.group_by(_SOURCE)
+        counts.group_by(SOURCE_KEY)
         .agg(
             cap=turns.max(),
             n=n.sum(),
@@ -244,7 +254,7 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
         # Many tasks simply take a fixed number of turns.
         (pl.col("at_cap") < pl.col("others")).fill_null(True),
     )
-    rows = t["tool_use"].join(piled.lazy(), _SOURCE, nulls_equal=True, maintain_order="left")
+    rows = t["tool_use"].join(piled.lazy(), SOURCE_KEY, nulls_equal=True, maintain_order="left")
     detail = worded("stopped after {} turns, with reward {}", turns, short("reward"))
     share = (pile / n).alias("share")
     found = listing(

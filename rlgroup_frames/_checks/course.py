@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from rlgroup_frames._transforms.frames import SOURCE_KEY
+
 Trend = Literal["rising", "steady", "over"]
 # Twice the log-likelihood by which two rates must beat one. It is high, since the steps to
 # compare are searched for, and since siblings do not fail independently.
@@ -14,7 +16,10 @@ _SURPRISE = 16
 # Fewer cases than this are no pattern, whatever their share.
 _LEAST_CASES = 3
 # The latest steps are this share of all, within these bounds.
-_RECENT_SHARE, _RECENT_STEPS, _SILENT_STEPS = 0.1, (3, 10), 10
+_RECENT_SHARE, _FEWEST_RECENT, _MOST_RECENT = 0.1, 3, 10
+# A finding is over, or rising, when its latest rate is this many times the earlier one.
+_FADED, _RISEN = 0.1, 1.25
+_SILENT_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Course:
     rate: float
     recent_rate: float
     trend: Trend
+
+
+def trend_of(*, is_over: bool, is_rising: bool) -> Trend:
+    if is_over:
+        return "over"
+    return "rising" if is_rising else "steady"
 
 
 def course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Course | None:
@@ -41,12 +52,13 @@ def course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Cou
     k = [hits.get(step, 0) / alike for step in steps]
     n = [max(cases.get(step, 0), hits.get(step, 0)) / alike for step in steps]
     start = onset(k, n)
-    recent = max(start, len(steps) - sorted([*_RECENT_STEPS, round(_RECENT_SHARE * len(steps))])[1])
+    n_recent = min(max(round(_RECENT_SHARE * len(steps)), _FEWEST_RECENT), _MOST_RECENT)
+    recent = max(start, len(steps) - n_recent)
     before, now = (sum(k[start:recent]), sum(n[start:recent])), (sum(k[recent:]), sum(n[recent:]))
     trend: Trend = "steady"
     if before[1] and surprise(before, now) > _SURPRISE / 2:
         ratio = (now[0] / now[1]) / (before[0] / before[1]) if before[0] else math.inf
-        trend = "rising" if ratio > 1.25 else "over" if ratio < 0.1 else "steady"
+        trend = trend_of(is_over=ratio < _FADED, is_rising=ratio > _RISEN)
     # Rare cases are over once the silence is far longer than the gaps between them were.
     affected = [index for index in range(start, len(k)) if k[index]] or [start]
     gap = (affected[-1] - affected[0]) / max(1, len(affected) - 1)
@@ -66,11 +78,11 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
 
     `found` has a row per case, and `examined` counts all cases in `n`.
     """
-    source, rates = ["run_id", "data_source"], []
-    counts = found.group_by(*source, "step").len("n")
-    counts = counts.sort(pl.col("n").sum().over(source), *source, descending=True)
-    everything = examined.partition_by(source, as_dict=True)
-    for key, hits in counts.group_by(source, maintain_order=True):
+    rates = []
+    counts = found.group_by(*SOURCE_KEY, "step").len("n")
+    counts = counts.sort(pl.col("n").sum().over(SOURCE_KEY), *SOURCE_KEY, descending=True)
+    everything = examined.partition_by(SOURCE_KEY, as_dict=True)
+    for key, hits in counts.group_by(SOURCE_KEY, maintain_order=True):
         cases, total = everything.get(key, hits), int(hits["n"].sum())
         history = course(hits, cases)
         rate = history.rate if history else total / (int(cases["n"].sum()) or 1)

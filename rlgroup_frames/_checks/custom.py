@@ -22,11 +22,12 @@ def sql_check(path: Path) -> Check:
         ) from None
     heading = re.match(r"(\s*--.*\n)*", sql)
     comments = [line.strip("- \t") for line in (heading[0] if heading else "").splitlines()]
-    levels = [line[9:].strip().lower() for line in comments if line.lower().startswith("severity:")]
-    severity = next((known for known in SEVERITIES if known == (levels or ["warning"])[0]), None)
+    declaring = [line for line in comments if line.lower().startswith("severity:")]
+    level = declaring[0].partition(":")[2].strip().lower() if declaring else "warning"
+    severity = next((known for known in SEVERITIES if known == level), None)
     if severity is None:
-        raise RlgroupError(f"{path}: {unknown('severity', levels[0], SEVERITIES)}")
-    words = " ".join(line for line in comments if not line.lower().startswith("severity:")).strip()
+        raise RlgroupError(f"{path}: {unknown('severity', level, SEVERITIES)}")
+    words = " ".join(line for line in comments if line not in declaring).strip()
     message = words or f"{path.name} returned rows."
 
     def run(t: Catalog, _: float) -> Evidence:

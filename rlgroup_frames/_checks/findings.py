@@ -153,10 +153,8 @@ def described(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
     """Fill in the finding, and return its evidence."""
-    t, limit = (
-        Needed(catalog, check.name, [*check.needs, *_ALWAYS]),
-        _limit(check, catalog.settings),
-    )
+    t = Needed(catalog, check.name, [*check.needs, *_ALWAYS])
+    limit = _limit(check, catalog.settings)
     require(t, check.needs)
     if check.per_partition:
         files = catalog.files(name := evidence_view(check.name))

@@ -30,6 +30,7 @@ DOUBTS_GROUPS = ("mixed-prompt-group", "irregular-group-size")
 _HAVE_MANY_CAUSES = [*_NO_SIGNAL, *_RAMBLING, *_COPIES, "degenerate-text", "inconsistent-reward"]
 # A finding is minor if it has under this share of what its check examined.
 _MINOR_SHARE = 0.005
+_NEARLY_ALL = 0.8
 
 # Causes come before what they explain, and the first that fits takes a symptom.
 _EXPLAINS = {
@@ -52,7 +53,7 @@ _EXPLAINS = {
     "flat-groups": ["constant-reward-group", "rounding-noise-advantage"],
 }
 # What a sudden change explains besides, by its cause.
-_BY_CAUSE = {"grader": _GRADES, "environment": ["failure-scored"], "policy": []}
+_BY_CAUSE = {"grader": _GRADES, "environment": ["failure-scored"]}
 # The causes of a sudden change that these findings tell more exactly.
 _TELLS_MORE = {"right-answer-rejected": "grader", "wrong-answer-rewarded": "grader"}
 _TELLS_MORE |= {"rewarded-phrase": "policy"}
@@ -108,10 +109,8 @@ def _symptoms(
         names = [*names, *_BY_CAUSE.get(rows["cause"][0], [])]
     elif change and _TELLS_MORE.get(cause.name) == change:
         names = [*names, "sudden-change"]
-    blames_harness = cause.name == "tool-outage" or (cause.name, change) == (
-        "sudden-change",
-        "environment",
-    )
+    is_outage = cause.name == "sudden-change" and change == "environment"
+    blames_harness = is_outage or cause.name == "tool-outage"
     for symptom in (flagged[name] for name in names if name in flagged):
         theirs = checked.evidence[symptom.name]
         # A policy can write an empty response, but it cannot break the harness.
@@ -122,5 +121,5 @@ def _symptoms(
         # One that began earlier is a symptom only if nearly all of it came later.
         if since is not None and (symptom.onset_step or 0) < since - SAME_TIME:
             follows &= (pl.col("step") >= since - SAME_TIME).fill_null(False)
-        if theirs.select(follows.mean()).item() >= 0.8:
+        if theirs.select(follows.mean()).item() >= _NEARLY_ALL:
             yield symptom

@@ -4,17 +4,16 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import SourceRate, rates_by_source
-from rlgroup_frames._checks.queries import PLACE, ROLLOUT_KEY, height, listing, one, short, worded
+from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, listing, one, short, worded
 from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._transforms.frames import GROUP_KEY, finite, sign
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite, sign
 from rlgroup_frames._words import counted, listed
 
 _NEEDS = {"coverage": ["reference_key"], "answer_steps": ["form"], "answers": []}
-_RIGHT, _ACCEPTED, _REJECTED = (
-    pl.col("matches_reference"),
-    pl.col("grade") == "accepted",
-    pl.col("grade") == "rejected",
-)
+_RIGHT = pl.col("matches_reference")
+_ACCEPTED = pl.col("grade") == "accepted"
+_REJECTED = pl.col("grade") == "rejected"
+_QUOTED = '"' + pl.col("answer").str.head(40) + '"'
 _COLUMNS = ["data_source", "answer", "outcome"]
 # `suspect-reference` asks for this many answers to a prompt, and this share of them alike.
 _LEAST_ANSWERS, _CONSENSUS = 6, 0.8
@@ -32,10 +31,6 @@ def _graded(t: Tables, column: str) -> int:
             "Log it as a reward component, such as `acc`, or name one with --metric.",
         )
     return int(one(t["answer_steps"], pl.col(column).sum()))
-
-
-def _shown(answer: str = "answer") -> pl.Expr:
-    return '"' + pl.col(answer).str.head(40) + '"'
 
 
 @check(
@@ -61,7 +56,7 @@ def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
     rows = unpaid.with_columns(lacks_form=_RIGHT.is_null()).collect()
     if _worst(t, rows.filter(_RIGHT), "n_right", threshold):
         rows = rows.filter(_RIGHT)
-    detail = pl.when(_RIGHT).then(worded("{} is right, and got {}", _shown(), short("outcome")))
+    detail = pl.when(_RIGHT).then(worded("{} is right, and got {}", _QUOTED, short("outcome")))
     either = detail.otherwise(pl.lit("right, but not in the form that is paid"))
     return Evidence(
         total + int(rows["lacks_form"].sum()), listing(rows, either, *_COLUMNS, "lacks_form")
@@ -102,7 +97,7 @@ def wrong_answer_rewarded(t: Tables, _: float) -> Evidence:
     """
     total, rows = _graded(t, "n_accepted"), t["answers"].filter(_ACCEPTED, ~_RIGHT)
     kind = pl.when(pl.col("mismatch") == "empty").then(pl.lit("an empty answer"))
-    what = kind.otherwise(worded("{} ({})", _shown(), "mismatch"))
+    what = kind.otherwise(worded("{} ({})", _QUOTED, "mismatch"))
     return Evidence(
         total, listing(rows, worded("{} got {}", what, short("outcome")), *_COLUMNS, "mismatch")
     )
@@ -237,16 +232,14 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
         # A policy that gives one answer to many prompts says nothing about any of them.
         .filter(pl.col("task").n_unique().over("run_id", answer) <= 3)
     )
-    detail = worded("{} of {} rollouts answer {}", "agreeing", "n", _shown())
+    detail = worded("{} of {} rollouts answer {}", "agreeing", "n", _QUOTED)
     return Evidence(height(rows), listing(agreeing, detail, *_COLUMNS, "task"))
 
 
 @suspect_reference.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    prompts, sources = (
-        counted(found["task"].n_unique(), "prompt"),
-        found["data_source"].drop_nulls(),
-    )
+    prompts = counted(found["task"].n_unique(), "prompt")
+    sources = found["data_source"].drop_nulls()
     where = f" of {listed(sources.unique(maintain_order=True))}" if len(sources) else ""
     return Wording(
         f"On {prompts}{where}, the rollouts agree on an answer that is not the reference."

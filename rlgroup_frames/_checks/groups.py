@@ -4,20 +4,15 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import listing, one, worded
-from rlgroup_frames._checks.regrouping import advice, better_grouping
+from rlgroup_frames._checks.regrouping import REWORDED, advice, better_grouping
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
-from rlgroup_frames._transforms.frames import IS_TRAINING
+from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY
 from rlgroup_frames._words import counted
 
-_KINDS = {"n_tasks": "tasks", "n_references": "reference answers", "n_sources": "data sources"}
-_KINDS["n_prompts"] = "prompts"
-_SERIES = ["run_id", "split"]
-
-
-# Above this share of distinct prompts, each rollout words its task anew.
-_REWORDED = 0.75
+_OF_TASKS = {"n_tasks": "tasks", "n_references": "reference answers", "n_sources": "data sources"}
+_KINDS = _OF_TASKS | {"n_prompts": "prompts"}
 
 
 @check(
@@ -35,15 +30,15 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     Regroup with --group-by. If the trainer used these groups, fix how it assigns ids.
     """
     groups, prompts, size = t["group_facts"], pl.col("n_prompts"), pl.col("n_rollouts")
-    other = pl.any_horizontal(pl.col(name) > 1 for name in list(_KINDS)[:3])
+    other = pl.any_horizontal(pl.col(name) > 1 for name in _OF_TASKS)
     total, any_suspect = groups.select(pl.len(), (other | (prompts > 1)).any()).collect().row(0)
     if not any_suspect:
         return Evidence(total)
-    mostly = (prompts.sum() > _REWORDED * size.sum()) & ((prompts > 1).mean() > 0.5)
+    mostly = (prompts.sum() > REWORDED * size.sum()) & ((prompts > 1).mean() > 0.5)
     reworded = (
         (pl.col("grouped_by") == "input")
-        | ((pl.col("n_tasks") == 1) & (prompts > _REWORDED * size) & (size > 2))
-        | mostly.over(*_SERIES, "data_source")
+        | ((pl.col("n_tasks") == 1) & (prompts > REWORDED * size) & (size > 2))
+        | mostly.over(*SPLIT_KEY, "data_source")
     )
     suspects = groups.with_columns(sure=other | ~reworded).filter(other | (prompts > 1)).collect()
     mixed = suspects.filter("sure")
@@ -92,7 +87,7 @@ def split_leakage(t: Tables, _: float) -> Evidence:
     """
     groups = t["group_facts"].drop_nulls(["split", "prompt_key"])
     groups = groups.filter(~has_trait(t, Trait.SPLITS_KEYED_APART))
-    present = groups.select(_SERIES).unique().collect()
+    present = groups.select(SPLIT_KEY).unique().collect()
     if present["split"].n_unique() < 2:
         remedy = "Audit training and validation dumps together. NeMo RL's cannot be matched."
         raise Skipped("no prompts from both splits", remedy)

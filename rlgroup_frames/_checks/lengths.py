@@ -5,16 +5,9 @@ import math
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import Course, course
+from rlgroup_frames._checks.course import Course, course, trend_of
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import (
-    PLACE,
-    ROLLOUT_KEY,
-    listing,
-    one,
-    short,
-    worded,
-)
+from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
 from rlgroup_frames._tables.behaviors import onset_of, trained
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import how_many_have, in_runs
@@ -22,6 +15,7 @@ from rlgroup_frames._tables.traits import LENGTH
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
+    PLACE,
     STEP_KEY,
     finite,
 )
@@ -191,13 +185,10 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
     )
     latest = steps.tail(max(3, len(steps) // 10))
     level = one(latest, pl.col("total").sum() / pl.col("n").sum()) - math.log(early)
-    rate = len(found.filter(pl.col("step") >= latest["step"][0], run_id=run)) / int(
-        latest["n"].sum()
-    )
+    recent = found.filter(pl.col("step") >= latest["step"][0], run_id=run)
+    rate = len(recent) / int(latest["n"].sum())
     share = level / math.log(late / early)
-    return Course(
-        onset or 0, rate, rate, "rising" if share > 1.1 else "over" if share < 0.25 else "steady"
-    )
+    return Course(onset or 0, rate, rate, trend_of(is_over=share < 0.25, is_rising=share > 1.1))
 
 
 @check(

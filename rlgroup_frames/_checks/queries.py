@@ -8,9 +8,8 @@ from rlgroup_frames._checks.base import Skipped
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables, empty
 from rlgroup_frames._tables.runs import has_trait, how_many_have
-from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING
+from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 
-PLACE = ["source_file", "source_line"]
 ROLLOUT_KEY = [*GROUP_KEY, "rollout_id"]
 
 

@@ -8,6 +8,8 @@ from rlgroup_frames._transforms.frames import STEP_KEY
 
 _WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
 _MOST_STEPS = 8
+# Above this share of distinct prompts, each rollout words its task anew.
+REWORDED = 0.75
 
 
 def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False) -> str | None:
@@ -35,10 +37,11 @@ def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
         keys[f"position:{n}"] = pl.col("position") // n
         keys[f"cycle:{length // n}"] = pl.col("position") % (length // n)
     # Text that is worded anew for each rollout says nothing about the groups.
-    reworded = not one_text and rows["prompt_key"].n_unique() > 0.75 * len(rows)
+    reworded = not one_text and rows["prompt_key"].n_unique() > REWORDED * len(rows)
     witnesses = [
         name
-        for name in _WITNESSES[: -1 if reworded else None]
+        for name in _WITNESSES
+        if not (reworded and name == "prompt_key")
         if rows.select((pl.col(name).n_unique() > 1).over(STEP_KEY).any()).item()
     ]
     for rule, key in keys.items():

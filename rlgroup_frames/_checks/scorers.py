@@ -5,17 +5,11 @@ import re
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import (
-    PLACE,
-    listing,
-    one,
-    short,
-    worded,
-)
+from rlgroup_frames._checks.queries import listing, one, short, worded
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._transforms.frames import STEP_KEY, is_flat
+from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, is_flat
 from rlgroup_frames._words import counted, listed
 
 _SERIES = ["run_id", "split", "data_source", "name"]
@@ -24,6 +18,7 @@ _PENALTY = re.compile("penal|overlong|cost|violat|error|fail|timeout", re.IGNORE
 # A stretch is put down to chance unless this many of its groups should have differed.
 _SURPRISE = 7
 _NEAR_STEPS = 5
+_OF_SOURCE = (" of " + pl.col("data_source")).fill_null("")
 
 
 @check(
@@ -38,8 +33,8 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
 
     A scorer that swallows its exceptions looks like this, and the source then teaches nothing.
 
-    When the tasks are far too hard, or all solved. A stretch that the steps next to it make
-    likely is not reported, and neither is a penalty that never applies.
+    When the tasks are far too hard, or all solved. It is not reported when nearby steps have
+    almost the same reward, or for a penalty that never applies.
 
     Run the scorer on a known good answer from this source.
     """
@@ -52,7 +47,8 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     enough = (n.sum() >= threshold) & (pl.col("n_groups").sum() >= _LEAST_GROUPS)
     steps = steps.filter(enough.over(_SERIES)).sort(*_SERIES, "step")
     if steps.is_empty():
-        raise Skipped("too few rollouts", f"It takes {threshold:g} from 20 groups of one source.")
+        remedy = f"It takes {threshold:g} from {_LEAST_GROUPS} groups of one source."
+        raise Skipped("too few rollouts", remedy)
     total = int(steps.filter(name.is_null())["n"].sum())
     span = (pl.col("high").max() - low.min()).over(_SERIES)
     near = mean.rolling_mean(_NEAR_STEPS, min_samples=1)
@@ -73,8 +69,7 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     where = [*STEP_KEY, "data_source"]
     dead = dead.filter(name.is_null() | ~name.is_null().any().over(where)).sort(*where, "name")
     dead = dead.with_columns(name.fill_null("reward"))
-    source = (" of " + pl.col("data_source")).fill_null("")
-    detail = worded("{}{} is {} in all {} rollouts", name, source, short("value"), n)
+    detail = worded("{}{} is {} in all {} rollouts", name, _OF_SOURCE, short("value"), n)
     return Evidence(
         total, listing(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
     )
@@ -94,8 +89,7 @@ def _whole_steps(figures: pl.LazyFrame) -> pl.LazyFrame:
 
 @dead_reward.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    source = (" of " + pl.col("data_source")).fill_null("")
-    stuck = found.select(worded("{}{} stays at {}", "name", source, short("value"))).to_series()
+    stuck = found.select(worded("{}{} stays at {}", "name", _OF_SOURCE, short("value"))).to_series()
     rollouts = found.group_by(*STEP_KEY, "data_source").agg(pl.col("n_rollouts").max())
     wording = Wording(
         f"{listed(stuck.unique(maintain_order=True))}.", count=int(rollouts["n_rollouts"].sum())

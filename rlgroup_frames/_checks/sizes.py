@@ -8,9 +8,8 @@ from rlgroup_frames._checks.regrouping import advice, better_grouping
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
-from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
+from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
 
-_SERIES = ["run_id", "split"]
 _BY_TEXT = pl.col("grouped_by") == "prompt"
 _KINDS = {
     "swallowed": "swallowing a step",
@@ -91,7 +90,7 @@ def _odd(groups: pl.LazyFrame) -> pl.LazyFrame:
         _scattered=(size == 1) & identity.is_not_null() & (siblings > 1) & IS_TRAINING,
         _even=((size.n_unique() == 1) & (pl.len() > 2)).over(STEP_KEY) & (size > 1),
         _rows=size.sum().over(STEP_KEY),
-        _at_end=((step == step.min()) | (step == step.max())).over(_SERIES),
+        _at_end=((step == step.min()) | (step == step.max())).over(SPLIT_KEY),
     )
     swallowed = (
         (rows == size)
@@ -100,20 +99,20 @@ def _odd(groups: pl.LazyFrame) -> pl.LazyFrame:
         & (
             (pl.col("n_references") > 1)
             | (size > usual)
-            | ((size >= 16) & (pl.col("prompt_key").n_unique().over(_SERIES) == 1))
+            | ((size >= 16) & (pl.col("prompt_key").n_unique().over(SPLIT_KEY) == 1))
         )
     )
     # A source may have a size of its own, and a run may change its size for good.
-    source = [*_SERIES, "data_source"]
+    source = [*SPLIT_KEY, "data_source"]
     alike = pl.len().over(*source, size)
     own = (size > 1) & (alike > 2) & (alike > 0.8 * pl.len().over(source))
     lasting = ((even & pl.col("_at_end")).any() & (step.filter(even).n_unique() > 1)).over(
-        *_SERIES, size
+        *SPLIT_KEY, size
     )
     multiple = size % usual == 0
     cases = [
         (swallowed, "swallowed"),
-        (scattered & ((usual > 1) | (scattered.mean().over(_SERIES) > 0.5)), "split"),
+        (scattered & ((usual > 1) | (scattered.mean().over(SPLIT_KEY) > 0.5)), "split"),
         ((size == usual) | own | (even & (lasting | ~multiple)), "regular"),
         (size < usual, "small"),
         (multiple & even, "repeated"),
@@ -123,7 +122,7 @@ def _odd(groups: pl.LazyFrame) -> pl.LazyFrame:
         kind=pl.coalesce(
             *(pl.when(case).then(pl.lit(name)) for case, name in cases), pl.lit("large")
         ),
-        _unfinished=((step == step.max()) & (rows < rows.max())).over(_SERIES),
+        _unfinished=((step == step.max()) & (rows < rows.max())).over(SPLIT_KEY),
     ).filter(pl.col("kind") != "regular")
 
 
@@ -131,16 +130,16 @@ def _with_usual_size(groups: pl.LazyFrame) -> pl.LazyFrame:
     """Add `usual_size`, and `_dominant`: whether it is common enough to be the configured one."""
     size, n, rows = pl.col("n_rollouts"), pl.col("n"), pl.col("rows")
     sizes = (
-        groups.group_by(*_SERIES, "n_rollouts")
+        groups.group_by(*SPLIT_KEY, "n_rollouts")
         .agg(n=pl.len(), rows=size.sum(), by_text=_BY_TEXT.all())
-        .with_columns(share=rows / rows.sum().over(_SERIES))
+        .with_columns(share=rows / rows.sum().over(SPLIT_KEY))
         # Text merges groups and ids split them, so each kind of fault gets the fewest votes.
         .with_columns(votes=pl.when("by_text").then(n).otherwise(rows))
         .with_columns(
             votes=pl.when((size > 1) | (pl.col("share") > 0.75)).then("votes").otherwise(0)
         )
         .sort("votes", "n", -size)
-        .group_by(_SERIES)
+        .group_by(SPLIT_KEY)
         .agg(usual_size=size.last(), _dominant=(n.last() > 1) & (pl.col("share").last() >= 0.5))
     )
-    return groups.join(sizes, _SERIES, nulls_equal=True, maintain_order="left")
+    return groups.join(sizes, SPLIT_KEY, nulls_equal=True, maintain_order="left")

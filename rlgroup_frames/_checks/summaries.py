@@ -32,11 +32,8 @@ def summary_mismatch(t: Tables, threshold: float) -> Evidence:
         raise Skipped("only the last batch of each step", "Its summary covers all batches.")
     pairs = pairs.filter(~pl.col("run_id").is_in(partial.implode()))
     weights_are = dict(t["runs"].select("run_id", "weights_are").collect().iter_rows())
-    reported, computed, is_total = (
-        pl.col("reported"),
-        pl.col("computed"),
-        pl.col("name") == "reward",
-    )
+    reported, computed = pl.col("reported"), pl.col("computed")
+    is_total = pl.col("name") == "reward"
     # Inferred weights are known only up to a scale, and a constant component not at all.
     scales = {
         run: _scale(totals, threshold)

@@ -5,10 +5,11 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import course, rates_by_source
 from rlgroup_frames._checks.queries import height, listing, one, short, worded
-from rlgroup_frames._tables.behaviors import RARE, trained
+from rlgroup_frames._tables.behaviors import RARE, SURE_Z, trained, z_score
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.text.grams import LEAST_Z
 from rlgroup_frames._tables.text.tokens import fast
+from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
 
 _NEEDS_TEXT = {"trait_sums": ["total"], "marked": []}
@@ -62,8 +63,7 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
     """
     sample, phrases = trained(t["sample"]), t["behaviors"].filter(kind="phrase")
     judged = sample.group_by("run_id").agg(judged=pl.col("rightness").is_not_null().mean() > 0.8)
-    key = ["run_id", "data_source"]
-    spans = t["behavior_sums"].filter(kind="phrase").group_by(key).agg(pl.col("span").max())
+    spans = t["behavior_sums"].filter(kind="phrase").group_by(SOURCE_KEY).agg(pl.col("span").max())
     paid = pl.col("is_suspect") & (pl.col("unearned_effect") >= threshold * pl.col("span"))
     spreads = (
         ~pl.col("judged").fill_null(False)
@@ -72,7 +72,7 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
     )
     spreads &= pl.col("data_source").is_null() & (pl.col("z") >= LEAST_Z)
     suspects = (
-        phrases.join(spans, key, nulls_equal=True)
+        phrases.join(spans, SOURCE_KEY, nulls_equal=True)
         .join(judged, "run_id", "left")
         .with_columns(is_paid=paid)
         .filter(pl.col("is_paid") | spreads)
@@ -198,8 +198,10 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 def _treatment(t: Tables, traits: list[str]) -> str:
     """What the advantages make of responses with these traits."""
     sums = trained(t["trait_sums"]).filter(pl.col("name").is_in(traits), kind="trait")
-    z = one(sums, pl.col("push").sum() / (pl.col("push_squares").sum() + 1e-18).sqrt())
-    return "rewarded" if z >= 3 else "punished" if z <= -3 else "neither punished nor rewarded"
+    z = one(sums.select(pl.col("push", "push_squares").sum()), z_score("push")) or 0
+    if abs(z) >= SURE_Z:
+        return "rewarded" if z > 0 else "punished"
+    return "neither punished nor rewarded"
 
 
 def _by_rate(t: Tables, found: pl.DataFrame, threshold: float, what: str) -> Wording:

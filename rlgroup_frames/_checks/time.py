@@ -5,7 +5,7 @@ import math
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import Course
+from rlgroup_frames._checks.course import Course, trend_of
 from rlgroup_frames._checks.queries import height, listing, one, short, worded
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.time.changes import HARM
@@ -86,8 +86,8 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
         .collect()
         .row(0)
     )
-    trend = "over" if is_over and rate is not None else "rising" if is_rising else "steady"
-    return Course(found["step"][0], rate or 0.0, rate or 0.0, trend)  # type: ignore[arg-type]
+    trend = trend_of(is_over=is_over and rate is not None, is_rising=is_rising)
+    return Course(found["step"][0], rate or 0.0, rate or 0.0, trend)
 
 
 @check(

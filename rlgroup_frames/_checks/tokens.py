@@ -146,4 +146,4 @@ def stale_rollouts(t: Tables, threshold: float) -> Evidence:
 
 @stale_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    return Wording(f"The oldest lag by {found['lag'].max()!s} steps.")
+    return Wording(f"The oldest come from weights that are {found['lag'].max()!s} steps old.")

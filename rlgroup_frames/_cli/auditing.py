@@ -65,10 +65,8 @@ def audit(
         click.echo(result.to_json(), nl=False)
         return int(result.failed)
     terminal.show(result, verbose=verbose)
-    console, hint = (
-        terminal.console(),
-        "Add --out DIR to keep the tables, the evidence and a report.",
-    )
+    console = terminal.console()
+    hint = "Add --out DIR to keep the tables, the evidence and a report."
     if out:
         first = result.findings.head(1).filter(status="flagged")
         query = result.findings["query"].drop_nulls().first() or "from findings"

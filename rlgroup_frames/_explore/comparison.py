@@ -1,7 +1,6 @@
 """Paired differences between two sets of rollouts, over the prompts that they share."""
 
 import math
-from statistics import NormalDist
 from typing import Any
 
 import polars as pl
@@ -10,12 +9,13 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     STEP_TYPES,
-    is_flat,
+    is_flat_group,
     optional,
     score,
     solo,
     succeeds,
 )
+from rlgroup_frames._transforms.success import Z_95
 
 _KEY = ["split", "data_source", "identity"]
 _MEASURES = [
@@ -65,7 +65,8 @@ def paired(
             "sides of one step, `rlgroup changes DIR --around STEP` needs no shared prompts."
         )
     rows = []
-    for key in (["split"], ["split", "data_source"])[: 1 + by_source]:
+    keys = [["split"], ["split", "data_source"]] if by_source else [["split"]]
+    for key in keys:
         for values, shared in both.drop_nulls(key[1:]).group_by(key, maintain_order=True):
             own = [pl.col(name).eq_missing(value) for name, value in zip(key, values, strict=True)]
             sizes = [len(side.filter(own)) for side in (first, second)]
@@ -100,9 +101,7 @@ def _per_prompt(frame: pl.LazyFrame, metric: str, success_threshold: float) -> p
         failed=pl.coalesce(errored | empty, errored, empty),
         _solo=solo(),
     ).drop_nulls("identity")
-    groups = rows.group_by(*GROUP_KEY, "_solo", *_KEY[1:]).agg(
-        flat=pl.when(reward.count() > 1).then(is_flat(reward.min(), reward.max()))
-    )
+    groups = rows.group_by(*GROUP_KEY, "_solo", *_KEY[1:]).agg(flat=is_flat_group(reward))
     means = rows.group_by(_KEY).agg(
         pl.col("task_id", "prompt").first(),
         pl.col(_MEASURES[:-1]).mean(),
@@ -130,7 +129,7 @@ def t_975(freedom: int) -> float:
     """
     if freedom <= 5:
         return (12.7062, 4.3027, 3.1824, 2.7764, 2.5706)[freedom - 1]
-    z = NormalDist().inv_cdf(0.975)
+    z = Z_95
     terms = [
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,

@@ -6,15 +6,15 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.questions import previews
+from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import length_column
-from rlgroup_frames._transforms.frames import GROUP_KEY, TOLERANCE, count, total, training
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, TOLERANCE, count, total, training
 from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
 _UNSEPARATED = "its scores vary, but not across the success threshold"
-_ROLLOUT = ["run_id", "rollout_id", "source_file", "source_line"]
 _IN_ORDER = ["step", "run_id", "group_id", "_solo"]
 
 
@@ -147,17 +147,16 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
     An answer that equals the reference is never in doubt.
     """
     right = pl.col("matches_reference")
-    has_reference = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
     answers = data["answers"].select(
-        *_ROLLOUT,
+        *IDENTITY,
         is_right=right.fill_null(False) | pl.col("right_in_another_form").fill_null(False),
-        is_wrong=~right | (has_reference & pl.col("answer").is_null()),
+        is_wrong=~right | (IS_JUDGED & pl.col("answer").is_null()),
     )
     unproven = (
         data["grouped"]
         .filter("solved")
-        .select(*dict.fromkeys([*_ROLLOUT, *GROUP_KEY, *PROMPT_KEY]))
-        .join(answers.unique(_ROLLOUT), _ROLLOUT, "left", nulls_equal=True)
+        .select(*dict.fromkeys([*IDENTITY, *GROUP_KEY, *PROMPT_KEY]))
+        .join(answers.unique(IDENTITY), IDENTITY, "left", nulls_equal=True)
         .filter(~pl.col("is_right").fill_null(False))
         .with_columns(pl.col("is_wrong").fill_null(False))
         .collect()
@@ -171,9 +170,9 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
         & pl.col("response").str.contains(pattern)
         for run_id, source, pattern in suspects.select("run_id", "data_source", "pattern").rows()
     ]
-    hacks = data.scan("rollouts").filter(pl.any_horizontal(pl.lit(False), *uses)).select(_ROLLOUT)
+    hacks = data.scan("rollouts").filter(pl.any_horizontal(pl.lit(False), *uses)).select(IDENTITY)
     hacked = unproven.filter(~pl.col("is_wrong")).join(
-        hacks.collect(), _ROLLOUT, "semi", nulls_equal=True
+        hacks.collect(), IDENTITY, "semi", nulls_equal=True
     )
     return pl.concat([unproven.filter("is_wrong"), hacked])
 

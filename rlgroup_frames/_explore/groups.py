@@ -10,14 +10,11 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.turns import Line, lines_of, shared
 from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._transforms.frames import GROUP_KEY
-from rlgroup_frames._words import listed
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
+from rlgroup_frames._words import listed, shared_start
 
 Row = dict[str, Any]
 _ROLLOUT = ["run_id", "rollout_id"]
-# A rollout without a group is known by its place in the log.
-_LINE = ["source_file", "source_line"]
-_SAME = [*_ROLLOUT, *_LINE]
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
 
 
@@ -33,11 +30,8 @@ class LoadedGroup:
 
     def opening(self) -> str:
         """What all prompts begin with, in whole lines. It is the prompt, if there is but one."""
-        first, last = min(self.prompts(), default=""), max(self.prompts(), default="")
-        size = next(
-            (n for n, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first)
-        )
-        return first if first == last else first[: first.rfind("\n", 0, size) + 1]
+        start = shared_start(self.prompts())
+        return start if len(self.prompts()) == 1 else start[: start.rfind("\n") + 1]
 
     @cached_property
     def lines(self) -> list[list[Line]]:
@@ -56,10 +50,8 @@ def find(
     groups = data.frame("group_facts")
     for name, value in {"run_id": run_id, "split": split, "step": step}.items():
         if value is not None:
-            known, groups = (
-                groups[name].unique(maintain_order=True),
-                groups.filter(pl.col(name) == value),
-            )
+            known = groups[name].unique(maintain_order=True)
+            groups = groups.filter(pl.col(name) == value)
             if groups.is_empty():
                 raise RlgroupError(
                     f"No group has the {name} {value}. There are: {listed(known, 12)}."
@@ -69,7 +61,7 @@ def find(
     named = groups.filter(pl.col("group_id") == group_id)
     if named.is_empty():
         rows = data.scan("rollouts", groups["step"]).filter(pl.col("rollout_id") == group_id)
-        named = _groups_of(groups, rows.select(*GROUP_KEY, *_LINE).collect())
+        named = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect())
     if named.is_empty():
         named = groups.filter(pl.col("group_id").str.starts_with(group_id))
     if named.is_empty():
@@ -93,7 +85,7 @@ def containing(data: Catalog, example: Row) -> Row | None:
         found = data.frame("group_facts").filter(_matching(example, GROUP_KEY))
     else:
         rows = data.scan("rollouts", [example["step"]]).filter(_matching(example, _ROLLOUT))
-        found = _groups_of(data.frame("group_facts"), rows.select(*GROUP_KEY, *_LINE).collect())
+        found = _groups_of(data.frame("group_facts"), rows.select(*GROUP_KEY, *PLACE).collect())
     return found.row(0, named=True) if len(found) else None
 
 
@@ -103,14 +95,14 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
         return []
     steps = [facts["step"] for facts in wanted]
     members = [
-        _matching(f, GROUP_KEY + _LINE if f["group_id"] is None else GROUP_KEY) for f in wanted
+        _matching(f, GROUP_KEY + PLACE if f["group_id"] is None else GROUP_KEY) for f in wanted
     ]
     rows, advantages = (
         data.scan(table, steps).filter(pl.any_horizontal(members))
         for table in ("rollouts", "advantages")
     )
-    advantages = advantages.select(*_SAME, "advantage").unique(_SAME)
-    found = rows.drop("extra").join(advantages, _SAME, "left", maintain_order="left").collect()
+    advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
+    found = rows.drop("extra").join(advantages, IDENTITY, "left", maintain_order="left").collect()
     calls = _calls(data, found, steps)
     return [
         LoadedGroup(
@@ -139,6 +131,6 @@ def _matching(row: Row, names: list[str]) -> pl.Expr:
 
 def _groups_of(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
     # A rollout without a group id is a group of its own, known by its place.
-    place = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(_LINE, separator=":"))
+    place = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
     first, second = (frame.with_columns(_place=place) for frame in (groups, rollouts))
     return first.join(second, [*GROUP_KEY, "_place"], "semi", nulls_equal=True)

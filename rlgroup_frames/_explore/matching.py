@@ -12,7 +12,7 @@ import xxhash
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.questions import asked, cut, cuts, spoken
 from rlgroup_frames._formats.messages import role_of
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import from_json, json_object
 
 _ID = re.compile(r"(?i)(?:^|[._ ])(?:u?u?id|idx|index)$|(?-i:[a-z]Id$)|^(?:qid|task|task_name)$")
 _QUESTION = re.compile(r"(?i)prompt|messages|conversation|question|problem|query|instruction|input")
@@ -212,7 +212,7 @@ def _row(record: dict[str, Any]) -> _Row:
 def _text(value: Any) -> _Text | None:
     """From a text, or from chat messages, which in CSV are JSON text."""
     if isinstance(value, str) and value.startswith("[{"):
-        value = (json_object(f'{{"list": {value}}}') or {}).get("list", value)
+        value = from_json(value)
     if isinstance(value, str):
         return _Text(_plain(spoken(value)), _plain(asked(value)))
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):

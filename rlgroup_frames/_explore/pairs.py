@@ -5,6 +5,7 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore import groups
 from rlgroup_frames._explore.groups import LoadedGroup, Row
+from rlgroup_frames._tables.behaviors import MEASURED
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._words import clipped, listed
 
@@ -48,7 +49,7 @@ def _example(behavior: Row) -> Row:
 def _pair(group: LoadedGroup, behavior: Row) -> LoadedGroup:
     by_id = {row["rollout_id"]: row for row in group.rollouts}
     sides = {"With": behavior["example_rollout"], "Without": behavior["example_sibling"]}
-    if behavior["name"] in ("length", "turns") and behavior["kind"] == "trait":
+    if behavior["name"] in MEASURED and behavior["kind"] == "trait":
         sides = dict(zip(("More", "Less"), sides.values(), strict=True))
     pair = [by_id[own] | {"side": side} for side, own in sides.items() if own in by_id]
     for row in pair if behavior["pattern"] else ():

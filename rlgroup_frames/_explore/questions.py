@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from rlgroup_frames._words import shared_start
+
 
 def _turn(roles: str) -> str:
     """How templates open a turn, with their special tokens or after a decoder has dropped them."""
@@ -52,17 +54,12 @@ def cuts(texts: Sequence[str]) -> list[tuple[int, int]]:
     """
     if len(set(texts)) < 2:
         return [(0, 0)]
-    opening = _shared_start(texts)
-    ending = _shared_start([text[len(opening) :][::-1] for text in texts])[::-1]
+    opening = shared_start(texts)
+    ending = shared_start([text[len(opening) :][::-1] for text in texts])[::-1]
     starts = [found.end() for found in _BREAK.finditer(opening)][-_MOST_BREAKS:]
     ends = [len(ending) - found.start() for found in _BREAK.finditer(ending)][:_MOST_BREAKS]
     pairs = {(start, end) for start in (0, *starts) for end in (0, *ends)}
     return sorted(pairs, key=lambda pair: (sum(pair), pair))
-
-
-def _shared_start(texts: Sequence[str]) -> str:
-    first, last = min(texts), max(texts)
-    return first[: next((n for n, char in enumerate(first) if char != last[n]), len(first))]
 
 
 def cut(text: str, start: int, end: int) -> str:
@@ -73,5 +70,5 @@ def previews(prompts: Sequence[str | None]) -> list[str | None]:
     """Each prompt's question, less the whole lines that all begin with."""
     texts = [asked(prompt) if prompt else None for prompt in prompts]
     distinct = list({text for text in texts if text})
-    start = _shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
+    start = shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
     return [text and text[start:] for text in texts]

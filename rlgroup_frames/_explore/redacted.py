@@ -8,20 +8,11 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._formats.values import NO_REFERENCE
+from rlgroup_frames._io.records import Record
 
-Record = dict[str, Any]
-_KEPT = [
-    *("split", "step", "reward", "logged_advantage", "status", "response_chars", "prompt_tokens"),
-    *(
-        "response_tokens",
-        "n_turns",
-        "foreign_loss_tokens",
-        "policy_version",
-        "logprob_error",
-        "logprob_shift",
-    ),
-    *("prompt_loss_tokens", "masked", "double_start", "prediction_found"),
-]
+_KEPT = ["split", "step", "reward", "logged_advantage", "status", "response_chars", "prompt_tokens"]
+_KEPT += ["response_tokens", "n_turns", "foreign_loss_tokens", "policy_version", "logprob_error"]
+_KEPT += ["logprob_shift", "prompt_loss_tokens", "masked", "double_start", "prediction_found"]
 _RENAMED = {
     "group_id": ("group_id", "group"),
     "rollout_id": ("rollout_id", "rollout"),

@@ -3,12 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from rlgroup_frames._formats.messages import POLICY, Span
+from rlgroup_frames._formats.messages import POLICY, decoded_spans
 from rlgroup_frames._tables.text.tool_calls import calls_in
-
-_decode = msgspec.json.Decoder(list[Span]).decode
 
 
 @dataclass(frozen=True)
@@ -23,7 +19,9 @@ class Line:
 
 def lines_of(rollout: dict[str, Any]) -> list[Line]:
     """What followed the prompt. Empty for a plain response, or where no text is stored."""
-    spans = _decode(rollout["message_spans"] or "[]") if rollout["response"] is not None else []
+    spans = (
+        decoded_spans(rollout["message_spans"] or "[]") if rollout["response"] is not None else []
+    )
     calls = calls_in(spans, rollout)
     if not calls and sum(span.column != "prompt" for span in spans) < 2:
         return []
@@ -35,13 +33,10 @@ def lines_of(rollout: dict[str, Any]) -> list[Line]:
         own = [call for call in calls if call.position == position]
         if span.role in (POLICY, None):
             turn += not span.continues
-            text = (
-                text[: span.calls[0][0]]
-                if span.calls
-                else text.partition("<tool_call>")[0]
-                if own
-                else text
-            )
+            if span.calls:
+                text = text[: span.calls[0][0]]
+            elif own:
+                text = text.partition("<tool_call>")[0]
         if text.strip() and (span.role in (POLICY, None) or text not in results):
             lines.append(Line(turn, span.role or POLICY, text.strip()))
         for call in own:

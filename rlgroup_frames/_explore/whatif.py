@@ -10,7 +10,13 @@ from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.replay.agreement import estimated
 from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._transforms.filters import filter_groups
-from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, score, sign, solo, training
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    numbered,
+    score,
+    sign,
+    training,
+)
 from rlgroup_frames._transforms.groups import group_stats, inferred_range
 from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
 
@@ -42,10 +48,7 @@ def _options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
     length = length_column(data, pl.col("run_id") == run["run_id"])
     names = [*GROUP_KEY, "reward", "response_tokens", "response_chars", "components"]
     own = data.scan("rollouts").filter(pl.col("run_id") == run["run_id"]).select(names).collect()
-    rows = training(own).with_columns(
-        group_number=pl.struct(*GROUP_KEY, solo().alias("_solo")).rank("dense"),
-        step_number=pl.struct(STEP_KEY).rank("dense"),
-    )
+    rows = numbered(training(own))
 
     def under(name: str) -> pl.Series:
         frame = estimated(rows.lazy(), name, weights)
@@ -61,16 +64,17 @@ def _options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
             computed[rule] = {"sign_changes": changes, "max_advantage": values.abs().max()}
         yield {"kind": "estimator", "name": name, "current": name == estimator} | computed[rule]
 
-    numbered = rows.select("reward", "components", group_id="group_number")
+    scores = rows.select("reward", "components", group_id="group_number")
     metric = data.settings.metric or "reward"
-    if metric != "reward" and not _has(numbered.lazy(), metric) and _has(data["rollouts"], metric):
-        n_groups = numbered["group_id"].n_unique()
+    if metric != "reward" and not _has(scores.lazy(), metric) and _has(data["rollouts"], metric):
+        n_groups = scores["group_id"].n_unique()
         yield from ({"kind": "filter", "name": name, "n_groups": n_groups} for name in RULES)
         return
-    groups = group_stats(numbered, metric=metric).collect()
+    groups = group_stats(scores, metric=metric).collect()
     low, high = inferred_range()
     bounds = groups.select(low=low.fill_null(0), high=high.fill_null(1)).row(0)
-    bounds = (not data.settings.metric and data.settings.reward_range) or bounds
+    if data.settings.reward_range and not data.settings.metric:
+        bounds = data.settings.reward_range
     sums = (
         rows.with_columns(advantage=present)
         .group_by(group_id="group_number")

@@ -11,7 +11,7 @@ from rlgroup_frames._formats.base import Event
 from rlgroup_frames._formats.messages import POLICY, role_of, text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.tokens import canonical
-from rlgroup_frames._formats.values import finish_reason
+from rlgroup_frames._formats.values import LARGEST_INTEGER, finish_reason, status_of
 
 _ABSENT, _UNSET = Raw(b"null"), Raw()
 _MESSAGES = msgspec.json.Decoder(list[Raw])
@@ -95,7 +95,7 @@ def read_call(event: Event, data: Data, start: int, previous: Tokens | None) -> 
     (prompt, length), response = _prompt(asked, previous), canonical(answered)
     event.http_status = _whole(data.http_status)
     failed = data.status == "error" or (event.http_status or 0) >= 400
-    event.status = "error" if failed else "ok" if data.status or event.http_status else None
+    event.status = status_of(failed) if data.status or event.http_status else None
     if data.finish_reason:
         event.finish_reason = finish_reason(data.finish_reason) or event.finish_reason
     if type(data.server) is dict:
@@ -133,7 +133,7 @@ def _prompt(asked: bytes, previous: Tokens | None) -> tuple[bytes | None, int]:
 
 
 def _whole(value: Any) -> int | None:
-    return value if type(value) is int and abs(value) < 2**62 else None
+    return value if type(value) is int and abs(value) < LARGEST_INTEGER else None
 
 
 def prompt_text(data: Data) -> str | None:
@@ -220,8 +220,10 @@ def _size(raw: bytes) -> int:
 
 def _problem(ids: Any) -> tuple[str, str | None]:
     """What is wrong with invalid IDs, and the key that Agent Lightning 1.0.1 gave them."""
+    if ids is None:
+        return "missing", "[]"
     if not isinstance(ids, list) or not ids:
-        return "missing" if ids is None else "empty" if ids == [] else "not a list", "[]"
+        return "empty" if ids == [] else "not a list", "[]"
     if any(isinstance(item, list | dict) for item in ids):
         return "nested", None
     # Python holds 1, 1.0 and True equal.

@@ -17,7 +17,7 @@ from rlgroup_frames._formats.agent_calls import (
     prompt_text,
     read_call,
 )
-from rlgroup_frames._formats.base import Event, Format, Layout, Record, Trait
+from rlgroup_frames._formats.base import Event, Format, Layout, Trait
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
@@ -27,14 +27,16 @@ from rlgroup_frames._formats.values import (
     key,
     number,
     plain,
+    split_of,
 )
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.json_lines import lenient
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 
 # Calls further apart in a file are not compared. This bounds memory, and lets a worker that
 # starts mid-file reach the same result by looking back this far.
 LOOKBACK = 16 << 20
+_USUAL_CALL_BYTES = 8192
 _ROLLOUT_ID = re.compile(rb'"rollout_id"\s*:\s*("(?:[^"\\]++|\\.)*"|\d+)')
 _STATUS = {"succeeded": "ok", "failed": "error", "terminal_failed": "error", "cancelled": "error"}
 
@@ -126,7 +128,9 @@ class AgentLightning(Format):
         for offset, text in self._earlier.pop(identifier(line.rollout_id), []):
             self._recall(bytes(text), self._first + offset)
         # Containers other than JSON Lines have no offsets, so calls are counted instead.
-        self._position = self.cursor.start if self.cursor.offset else self._position + 8192
+        self._position = (
+            self.cursor.start if self.cursor.offset else self._position + _USUAL_CALL_BYTES
+        )
         if self._position > self._pruned + LOOKBACK:
             self._pruned = self._position
             for attempt, calls in list(self._history.items()):
@@ -190,7 +194,7 @@ def _rollout(record: Record) -> Event:
         rollout_id=name,
         attempt_id=attempt or ("0" if "last_attempt_id" in status else None),
         timestamp=_time(status.get("created_at")),
-        split=("train" if is_train else "validation") if isinstance(is_train, bool) else None,
+        split=split_of(is_train) if isinstance(is_train, bool) else None,
         step=count_or_none(at(metadata, "batch_idx")) if step is None else step,
         logged_group_id=identifier(at(metadata, "group_id")),
         task_id=named or (input_key and input_key[:16]),

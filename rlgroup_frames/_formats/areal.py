@@ -1,6 +1,5 @@
 """AReaL's `{rollout,eval-rollout}/{version}/{task_id}.jsonl`: a file per group."""
 
-import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,10 +8,12 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import BadRecord, count_or_none, identifier, integer
+from rlgroup_frames._io.records import Record
+from rlgroup_frames._words import shared_start
 
 _SPLITS = {"rollout": "train", "eval-rollout": "validation"}
 _END_TOKEN = re.compile(r"(<\|(im_end|eot_id|endoftext|end_of_text)\|>|<end_of_turn>|</s>)\Z")
@@ -89,7 +90,7 @@ def _cut_again(rows: list[Row]) -> None:
     The logged prompts of a group then run on into the first turn, each by another amount.
     """
     prompts = [row.prompt or "" for row in rows]
-    shared = os.path.commonprefix(prompts)  # noqa: RUF071 (these are no paths)
+    shared = shared_start(prompts)
     if not shared or len(set(prompts)) == 1:
         return
     handover = _UP_TO_HANDOVER.match(shared)

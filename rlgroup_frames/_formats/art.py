@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import chained, objects, sides, summed, without
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import BadRecord, count_or_none, finish_reason, identifier
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 _AS_JSON = ("metrics", "metadata", "tools", "group_metadata", "group_metrics")
 

@@ -2,12 +2,12 @@
 
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Record
-from rlgroup_frames._formats.conversations import objects, tool_call
+from rlgroup_frames._formats.conversations import objects
+from rlgroup_frames._formats.messages import tool_call
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._io.files import exists, opened
 from rlgroup_frames._io.json_document import document_records
-from rlgroup_frames._io.records import Bad, Unreadable
+from rlgroup_frames._io.records import Bad, Record, Unreadable
 
 
 def is_trajectory(record: Record) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.messages import opening, text
 from rlgroup_frames._formats.nested import at, sequence
 from rlgroup_frames._formats.tokens import starts_twice, token_key
 from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._io.records import Record
 
 _UNTRAINED = -100
 _PER_TOKEN = ("advantages", "ref_logprobs", "inference_logprobs")

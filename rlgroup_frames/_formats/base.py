@@ -13,15 +13,16 @@ from rlgroup_frames._formats.trackers import as_if_untracked
 from rlgroup_frames._formats.values import number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 if TYPE_CHECKING:
     import polars as pl
 
-Record = dict[str, Any]
 Lists = Mapping[str, Sequence[Any]]
 # As a row's `prompt_key`: its text does not say which problem it is, so it gets no key.
 UNKNOWN_PROMPT = ""
+# The columns that hold what was asked and answered, and that `no_text` leaves empty.
+TEXTS = ("prompt", "response", "reference")
 
 
 class Trait(StrEnum):
@@ -53,6 +54,8 @@ class Trait(StrEnum):
     FIXED_POLICY_VERSION = auto()
     # No trainer's own layout: its fields are guessed, and its files' names tell runs apart.
     HOME_MADE = auto()
+    # People also write this layout by hand, so any number in a file's path may be its step.
+    STEP_IN_ANY_NAME = auto()
     # The rewards are those of `rescore`, so the logs can no longer give these rows.
     RESCORED = auto()
     # Nothing was trained on these rollouts, so their split is `validation` unless they name one.

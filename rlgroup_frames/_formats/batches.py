@@ -71,15 +71,19 @@ def set_advantages_aside(rows: Sequence[Row]) -> None:
 
 def forget_shared_texts(rows: Sequence[Row]) -> None:
     """Pictures are not logged. Where one text then stands for several problems, it names none."""
-    if any(_PICTURE.search(prompt) for prompt in {row.prompt or "" for row in rows}):
-        for row in rows if _shares_texts(rows) else ():
+    if _has_pictures(rows) and _shares_texts(rows):
+        for row in rows:
             row.prompt_key = UNKNOWN_PROMPT
+
+
+def _has_pictures(rows: Sequence[Row]) -> bool:
+    return any(map(_PICTURE.search, {row.prompt or "" for row in rows}))
 
 
 def _shares_texts(rows: Sequence[Row]) -> bool:
     """Whether neighbouring groups seem to have one text."""
     runs = _runs(rows)
-    if not any(_PICTURE.search(prompt) for prompt in {row.prompt or "" for row in rows}):
+    if not _has_pictures(rows):
         return len(runs) == 1
     size = _zero_sum_size(rows)
     return len(runs) == 1 or max(runs) > (size or min(runs[1:]))

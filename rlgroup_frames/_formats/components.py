@@ -7,9 +7,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
-import msgspec
-
-from rlgroup_frames._formats.values import BadRecord, number
+from rlgroup_frames._formats.values import BadRecord, encode, number
 
 _REWARD_LIKE = re.compile(r"reward|score|penalty|bonus|^format|_func$", re.IGNORECASE)
 _NOT_A_COMPONENT = re.compile(r"^(ref|reference|baseline|mean|avg)_|_(ms|time|std|id)$", re.I)
@@ -27,7 +25,6 @@ FAILURE = (
     r":(?:true|1|1\.0)[,}]"
 )
 _NUMBERS = (int, float)
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 @lru_cache(maxsize=4096)
@@ -71,9 +68,9 @@ def components_of_lists(fields: Mapping[str, Sequence[Any]]) -> tuple[list[Any],
 
 def encoded(components: dict[str, float | None]) -> bytes:
     """As JSON. That has no infinity, which therefore becomes text. NaN means that it abstained."""
-    text = _encode(components)
+    text = encode(components)
     if b"null" in text:
-        return _encode({n: str(v) if v and math.isinf(v) else v for n, v in components.items()})
+        return encode({n: str(v) if v and math.isinf(v) else v for n, v in components.items()})
     return text
 
 

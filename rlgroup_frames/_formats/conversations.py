@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rlgroup_frames._formats.base import Record
 from rlgroup_frames._formats.messages import opening, text
 from rlgroup_frames._formats.values import count_or_none
+from rlgroup_frames._io.records import Record
 
 
 def objects(value: Any) -> list[Record]:
@@ -48,10 +48,6 @@ def _is_repeat(old: Record, new: Record) -> bool:
         return False
     # An agent may reword the policy's message when it sends it back, as by dropping the reasoning.
     return old.get("role") == "assistant" or old.get("content") == new.get("content")
-
-
-def tool_call(call_id: Any, name: Any, arguments: Any) -> Record:
-    return {"id": call_id, "function": {"name": name, "arguments": arguments}}
 
 
 def summed(counts: Iterable[Any]) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import IO, Any
 
-from rlgroup_frames._formats.base import Format, Record
+from rlgroup_frames._formats.base import Format
 from rlgroup_frames._formats.fields import candidates
 from rlgroup_frames._formats.table import has_identity
 from rlgroup_frames._io import records
@@ -15,7 +15,7 @@ from rlgroup_frames._io.columnar import one_by_one
 from rlgroup_frames._io.containers import sniff
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.json_lines import Cursor
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 
 # A logged run id or None, the step, the name and the value.
 Point = tuple[str | None, int, str, float]
@@ -78,10 +78,8 @@ def _table(found: Iterable[Any]) -> Iterator[Point]:
 def _points(record: Record, step: int) -> Iterator[Point]:
     run = next((record[n] for n in candidates(record, ["run_id", "run"]) if record[n]), None)
     run = None if run is None else str(run)
-    names, values = (
-        candidates(record, ["name", "tag", "metric", "key"]),
-        candidates(record, ["value"]),
-    )
+    names = candidates(record, ["name", "tag", "metric", "key"])
+    values = candidates(record, ["value"])
     if names and values:
         record = {str(record[names[0]]): record[values[0]]}
     # verl's file logger nests its scalars in `data`.

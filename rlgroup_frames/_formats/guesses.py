@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from rlgroup_frames._formats.base import Record
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.fields import (
     CONVERSATION,
@@ -19,7 +18,7 @@ from rlgroup_frames._formats.fields import (
 from rlgroup_frames._formats.messages import POLICY, role_of
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.values import as_json
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._words import listed
 
 _MAY_BE_NESTED = ["prompt", "response", "step", "logged_advantage", "finish_reason", "data_source"]
@@ -37,7 +36,7 @@ def reward_field(names: list[str], sample: Sequence[Record]) -> str:
     if len(totals + verdicts) > 1:
         totals = [name for name in totals if normal(name) != "scores"]  # the parts, as a rule
     options = totals + verdicts
-    if candidates(names, ["reward"]) == totals[:1] != []:
+    if totals and candidates(names, ["reward"]) == totals[:1]:
         # Our own name wins over a verdict, an equal field, or in a table with our group id.
         differing = [name for name in totals if _values(name, sample) != _values(totals[0], sample)]
         options = totals[:1] if "group_id" in names else totals[:1] + differing

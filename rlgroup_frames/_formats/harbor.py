@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import atif
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import objects, sides, summed, without
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import BadRecord, identifier, key
 from rlgroup_frames._io.files import exists, located, opened
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 
 _TRIAL_FOLDER = re.compile(r".+__[A-Za-z0-9]{7}")
 _RESULTS = ("result.json", "results.json")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rlgroup_frames._formats.messages import POLICY, Span, Transcript, role_named
+from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 
 # Tags that an environment puts around a result. All but the first two are also ordinary words, so
 # they count only straight after something that the policy closed.
@@ -21,13 +22,14 @@ _TOKEN_MARKER = re.compile(
 )
 # The same once the special tokens are dropped. The role may then be stuck to the text before it.
 _BARE_MARKER = re.compile(r"(?:(?<=[\n>.!?}`\d])|^)(user|tool|assistant)\n")
-_FINAL_ANSWER = re.compile(r"\\boxed|</answer>|####|answer is", re.IGNORECASE)
+_FINAL_ANSWER = re.compile(MARKS_AN_ANSWER, re.IGNORECASE)
 _FEEDBACK = re.compile(
     r"correct|wrong|try again|feedback|reward|reflect|<tool_response>", re.IGNORECASE
 )
 
+_AFTER_CODE = ["```output", "```result", "execution result:"]
 # Any text that `with_turns` changes has one of these.
-HINTS = ["<tool_", "assistant\n", "```output", "```result", "execution result:", "<|im_start|>"]
+HINTS = [*_AFTER_CODE, "<tool_", "assistant\n", "<|im_start|>"]
 HINTS += ["<|start_header", "<start_of", "<information>", "<interpreter>", "<observation>"]
 HINTS += ["<result>", "<output>", "<state>"]
 _HINT = re.compile("|".join(re.escape(hint) for hint in HINTS if hint[0] == "<"))
@@ -39,9 +41,7 @@ def with_turns(response: str, prompt: str | None) -> str:
     """The same text, as a `Transcript` if it holds turns or tool calls. This runs for every row."""
     # Bare role names mark turns only where the prompt shows that the template writes them so.
     is_bare = (prompt is None or "assistant\n" in prompt[-40:]) and "assistant\n" in response
-    is_fenced = "`" in response and any(
-        m in response for m in ("```output", "```result", "execution result:")
-    )
+    is_fenced = "`" in response and any(mark in response for mark in _AFTER_CODE)
     if not (is_bare or is_fenced or ("<" in response and _HINT.search(response))):
         return response
     pieces = [
@@ -80,13 +80,14 @@ def _by_role(text: str, is_bare: bool) -> list[Piece]:
         pieces.append((role, start, marker.start()))
         role, start = role_named(marker[1]), marker.end()
     pieces.append((role, start, len(text)))
+    if all(role == POLICY for role, _, _ in pieces):
+        return [(POLICY, 0, len(text))]
     # A policy that runs on past its answer writes such markers itself.
-    first, second = (text[start:end] for _, start, end in (pieces * 2)[:2])
+    first, second = (text[start:end] for _, start, end in pieces[:2])
     runs_on = (
         "<tool_call>" not in first and _FINAL_ANSWER.search(first) and not _FEEDBACK.search(second)
     )
-    has_others = any(role != POLICY for role, _, _ in pieces)
-    return pieces if has_others and not runs_on else [(POLICY, 0, len(text))]
+    return [(POLICY, 0, len(text))] if runs_on else pieces
 
 
 def _by_result(text: str, role: str, start: int, end: int) -> Iterator[Piece]:

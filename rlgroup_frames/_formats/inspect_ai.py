@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.conversations import objects, sides, without
 from rlgroup_frames._formats.messages import opening, text
 from rlgroup_frames._formats.nested import at
@@ -21,7 +21,7 @@ from rlgroup_frames._formats.values import (
     number,
     plain,
 )
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _TAKEN = ("id", "uuid", "input", "target", "messages", "output", "attachments")

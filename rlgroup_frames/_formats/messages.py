@@ -34,6 +34,9 @@ class Span(msgspec.Struct, omit_defaults=True, gc=False):
     failed: bool = False
 
 
+decoded_spans = msgspec.json.Decoder(list[Span]).decode
+
+
 class Transcript(str):
     """The text of one or more messages."""
 
@@ -80,7 +83,7 @@ def _plain_message(value: Any, role: str) -> Transcript | None:
         return None
     transcript, is_policy = Transcript(content), role == POLICY
     transcript.spans = [Span(role, "response" if is_policy else "prompt", 0, len(content))]
-    transcript.policy_chars, transcript.turns = len(content) * is_policy, int(is_policy)
+    transcript.policy_chars, transcript.turns = (len(content), 1) if is_policy else (0, 0)
     return transcript
 
 
@@ -95,6 +98,11 @@ def without_roles(messages: list[str], role: str) -> str:
         if body
     )
     return _joined(said, "\n", role)
+
+
+def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
+    """A call in the shape of OpenAI's chat API."""
+    return {"id": call_id, "function": {"name": name, "arguments": arguments}}
 
 
 def role_of(message: Any) -> str | None:
@@ -172,10 +180,7 @@ def _in_openai_shape(message: dict[str, Any]) -> list[dict[str, Any]]:
     if not calls and not results:
         return [message]
     rest = [block for block in blocks if at(block, "type") not in _BLOCKS]
-    made = [
-        {"id": c.get("id"), "function": {"name": c.get("name"), "arguments": c.get("input")}}
-        for c in calls
-    ]
+    made = [tool_call(call.get("id"), call.get("name"), call.get("input")) for call in calls]
     own = [message | {"content": rest, "tool_calls": made}] if rest or made else []
     return [{"content": ""} | result | {"role": "tool"} for result in results] + own
 

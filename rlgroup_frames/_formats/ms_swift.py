@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import batches
-from rlgroup_frames._formats.base import Layout, Record, Row
+from rlgroup_frames._formats.base import Layout, Row
 from rlgroup_frames._formats.fields import aliases, assign, candidates
 from rlgroup_frames._formats.inline import templated
 from rlgroup_frames._formats.references import as_reference
@@ -17,7 +17,7 @@ from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._formats.trl import LOGGED_AGAIN, Trl
 from rlgroup_frames._formats.values import BadRecord, as_json, count_or_none
 from rlgroup_frames._io.json_lines import Cursor
-from rlgroup_frames._io.records import MAX_RECORD_BYTES, Skip
+from rlgroup_frames._io.records import MAX_RECORD_BYTES, Record, Skip
 
 # A batch's step, and what tells each of its rows from others.
 Written = tuple[Any, list[str]]
@@ -35,7 +35,7 @@ class MsSwift(Trl):
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
-        step = record.get("step", record.get("gen_step"))
+        step = _step(record)
         if step is None or not record.keys() >= {"prompt", "completion"} or "group_id" in record:
             return False
         if "advantages" not in record:
@@ -57,7 +57,7 @@ class MsSwift(Trl):
         return replace(layout, evaluations=alone)
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
-        if not isinstance(record.get("step", record.get("gen_step")), list):
+        if not isinstance(_step(record), list):
             return super().parse(record)
         (step_before, before), (step, said) = self._previous, _written(record)
         self._previous = step, said
@@ -105,9 +105,13 @@ class MsSwift(Trl):
             return None, []
 
 
+def _step(record: Record) -> Any:
+    return record.get("step", record.get("gen_step"))
+
+
 def _records(columns: Record) -> list[Record]:
     """The rows of a line. `solution` and `num_turns` are short if some batches lack them."""
-    steps = columns.get("step", columns.get("gen_step"))
+    steps = _step(columns)
     length = len(steps) if isinstance(steps, list) else None
     whole = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == length}
     if uneven := sorted(columns.keys() - whole.keys() - {"solution", "num_turns"}):
@@ -118,4 +122,4 @@ def _records(columns: Record) -> list[Record]:
 def _written(columns: Record) -> Written:
     rows = _records(columns)
     said = [as_json([row.get(n) for n in ("prompt", "completion", "advantages")]) for row in rows]
-    return rows[0].get("step", rows[0].get("gen_step")) if rows else None, said
+    return _step(rows[0]) if rows else None, said

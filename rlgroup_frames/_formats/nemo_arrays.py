@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from rlgroup_frames._formats.base import Record
 from rlgroup_frames._formats.nested import sequence
 from rlgroup_frames._formats.tokens import canonical, starts_twice, token_key
+from rlgroup_frames._io.records import Record
 
 NAMES = ("token_ids", "token_loss_mask", "generation_logprobs", "prev_logprobs")
 _FLOATS = msgspec.json.Decoder(list[float])

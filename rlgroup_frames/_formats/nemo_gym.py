@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
@@ -15,8 +15,9 @@ from rlgroup_frames._formats.values import (
     identifier,
     key,
     plain,
+    status_of,
 )
-from rlgroup_frames._io.records import Skip, Unreadable
+from rlgroup_frames._io.records import Record, Skip, Unreadable
 
 
 class NemoGym(Format):
@@ -58,7 +59,7 @@ class NemoGym(Format):
             prompt_key=key(as_json(asked)) if request else None,
             response=text(output, "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
-            status=("error" if at(response, "error") else "ok") if response else None,
+            status=status_of(at(response, "error")) if response else None,
             finish_reason=cut or ("stop" if at(response, "status") == "completed" else None),
             data_source=identifier(at(record, "agent_ref", "name")),
             reference=plain(pop("expected_answer", None)),

@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.messages import text, without_roles
 from rlgroup_frames._formats.nemo_arrays import NAMES, Arrays, decoded_arrays, spelled_arrays
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.tokens import unsampled
-from rlgroup_frames._formats.values import BadRecord, count_or_none, identifier, number
+from rlgroup_frames._formats.values import BadRecord, alone, count_or_none, identifier, number
+from rlgroup_frames._io.records import Record
 
 _MAX_PROMPT_MESSAGES = 64
 # The single-controller trainer names each sample after its group.
@@ -113,7 +114,7 @@ def _unwrapped(value: Any) -> Any:
             value = msgspec.json.decode(value)
         except msgspec.DecodeError:
             raise BadRecord("it holds a number or a character that is out of range") from None
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
+    return alone(value)
 
 
 def _advantage(value: Any, position: int) -> float | None:
@@ -134,7 +135,7 @@ def _advantage(value: Any, position: int) -> float | None:
 def _repeated_item(spelled: bytes, position: int) -> bytes | None:
     """The list's first item, if it is repeated up to `position`, as it usually is."""
     item = spelled[2 : spelled.find(b",") + 1]
-    space = b" " * spelled.startswith(b" ", 2 + len(item))
+    space = b" " if spelled.startswith(b" ", 2 + len(item)) else b""
     return item[:-1] if spelled.startswith(b"[[" + item + (space + item) * position) else None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._io.json_lines import without_surrogates
 
 
 def at(value: Any, *path: str) -> Any:
@@ -45,10 +46,8 @@ def flattened(record: dict[str, Any], depth: int = 2) -> dict[str, Any]:
 
 def json_object(text: str) -> dict[str, Any] | None:
     """An object that was saved as text, as in a CSV cell."""
-    try:
-        return msgspec.json.decode(text, type=dict[str, Any])
-    except msgspec.DecodeError:
-        return None
+    value = from_json(text) if text.lstrip().startswith("{") else None
+    return value if isinstance(value, dict) else None
 
 
 def from_json(value: Any) -> Any:
@@ -58,7 +57,7 @@ def from_json(value: Any) -> Any:
     except msgspec.DecodeError:
         pass
     try:
-        return json.loads(value)  # Python writes NaN, which is no JSON
+        return without_surrogates(json.loads(value))  # Python writes NaN, which is no JSON
     except ValueError:
         return value
 

@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from rlgroup_frames._formats.base import Format, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Row, Trait
 from rlgroup_frames._formats.conversations import without
 from rlgroup_frames._formats.nested import sequence
 from rlgroup_frames._formats.tokens import starts_twice, token_key
 from rlgroup_frames._formats.values import (
     BadRecord,
+    alone,
     finish_reason,
     identifier,
     integer,
@@ -19,6 +20,7 @@ from rlgroup_frames._formats.values import (
     plain,
 )
 from rlgroup_frames._io.files import exists, located
+from rlgroup_frames._io.records import Record
 
 
 class OpenInstruct(Format):
@@ -63,16 +65,12 @@ class OpenInstruct(Format):
             reward=self.reward(pop("reward", None), "reward"),
             logged_advantage=number(pop("advantage", None), "advantage"),
             finish_reason=finish_reason(pop("finish_reason", None)),
-            data_source=identifier(_alone(pop("dataset", None))),
-            reference=plain(_alone(pop("ground_truth", None))),
+            # These two are lists with an item per verifier, of which there is mostly one.
+            data_source=identifier(alone(pop("dataset", None))),
+            reference=plain(alone(pop("ground_truth", None))),
             prompt_tokens=len(prompt),
             response_tokens=len(response),
             double_start=starts_twice(prompt),
             extra=without(record, "logprobs"),
         )
         return [row]
-
-
-def _alone(value: Any) -> Any:
-    """These fields are lists with an item per verifier, of which there is mostly one."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value

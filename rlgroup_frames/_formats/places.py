@@ -7,6 +7,8 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
+from rlgroup_frames._formats.values import split_of
+
 _STEP = re.compile(
     r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration|checkpoint|ckpt)[_\-=]?(\d{1,12})", re.I
 )
@@ -23,7 +25,7 @@ _SPLIT_FOLDER = (
     r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"
 )
 _SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
-_PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)$"
+PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 _NAMED_RUN = (
     r"(?:(run|exp|experiment|seed|model|trial|lr|v|temp|temperature|beta|kl)[_\-]?"
     r"(\d[\d.e\-]*|(?<=[_\-])[a-z](?![a-z]))|(?<![\d.])\d+(\.\d+)?b(?![a-z\d]))"
@@ -55,7 +57,7 @@ def place(path: PurePath, folders: str | None) -> Place:
         elif not re.fullmatch(f"{_STEP_FOLDER}|{folders or _STEP_FOLDER}", root.name):
             break
         root, steps = root.parent, steps + _STEP.findall(root.name)
-    named = ("train" if words[0].startswith("train") else "validation") if words else None
+    named = split_of(words[0].startswith("train")) if words else None
     return Place(root, named, int(steps[0]) if steps else None)
 
 
@@ -99,7 +101,7 @@ def home_of(root: str, format: str, name: str) -> RunKey:
 
 def unpacked(name: str) -> str:
     """A file's name without its compression suffix."""
-    return re.sub(_PACKED, "", name, flags=re.IGNORECASE)
+    return re.sub(f"{PACKED}$", "", name, flags=re.IGNORECASE)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -127,9 +129,7 @@ def run_names(keys: Iterable[RunKey]) -> dict[RunKey, str]:
         if neighbours[run.root] > 1:
             stem = run.family.rpartition(".")[0]
             twins = sum(o.root == run.root and o.family.rpartition(".")[0] == stem for o in runs)
-            parts.append(
-                run.format if not run.family else stem if stem and twins == 1 else run.family
-            )
+            parts.append(stem if stem and twins == 1 else run.family or run.format)
         paths[run] = parts
     ends = Counter(tuple(parts[n:]) for parts in paths.values() for n in range(len(parts)))
     names = {}

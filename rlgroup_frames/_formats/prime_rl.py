@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, sequence
@@ -30,7 +30,7 @@ from rlgroup_frames._formats.values import (
     plain,
     split_named,
 )
-from rlgroup_frames._io.records import Skip, Unreadable
+from rlgroup_frames._io.records import Record, Skip, Unreadable
 
 _STREAM = re.compile(
     r"(?:(?:^|/)monitors/file/traces)?(?:^|/)"

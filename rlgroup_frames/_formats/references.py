@@ -4,24 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlgroup_frames._formats.base import Record, Row
+from rlgroup_frames._formats.base import Row
 from rlgroup_frames._formats.fields import candidates, nested_candidates
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.values import Encoded, plain
+from rlgroup_frames._io.records import Record
 
-_CLEAR = [
-    *(
-        "reference",
-        "ground_truth",
-        "gts",
-        "gt",
-        "gt_answer",
-        "gold",
-        "gold_answer",
-        "golden_answer",
-    ),
-    *("expected_answer", "correct_answer", "reference_answer", "true_answer", "target_answer"),
-]
+_CLEAR = ["reference", "ground_truth", "gts", "gt", "gt_answer", "gold", "gold_answer"]
+_CLEAR += ["golden_answer", "expected_answer", "correct_answer", "reference_answer"]
+_CLEAR += ["true_answer", "target_answer"]
 # Logs use these for the policy's answer, or for the grader's verdict, too.
 _DOUBTFUL = ["answer", "final_answer", "solution", "target", "expected", "label"]
 _HOLDERS = [

@@ -2,7 +2,8 @@
 
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Record, Trait
+from rlgroup_frames._formats.base import Format, Trait
+from rlgroup_frames._io.records import Record
 
 
 class Rescored(Format):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import chained, objects, sides, without
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import BadRecord, identifier, integer, key, plain
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 _FOLDER = re.compile(r"(?P<mode>\w+)_step_\d+_epoch_\d+")
 _UNNAMED = "default_traj_name"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.conversations import chained, objects, sides, without
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.values import BadRecord, identifier, integer, key, plain, split_named
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 _GROUP = ("tag", "group_id", "episode_id", "seed")
 _FAILURES = ("ABORT", "ENV_RESET_FAILED", "SANDBOX_INIT_FAILED", "LLM_GENERATE_FAILED")

@@ -9,10 +9,11 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import BadRecord, finish_reason, identifier, number, plain
+from rlgroup_frames._io.records import Record
 
 
 class SkyRl(Format):

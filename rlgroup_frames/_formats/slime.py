@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import POLICY, Transcript, text
@@ -27,7 +27,7 @@ from rlgroup_frames._formats.values import (
     plain,
 )
 from rlgroup_frames._io.files import exists, located
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._words import listed
 
 _STATUS = {"completed": "ok", "truncated": "ok", "aborted": "error", "failed": "error"}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from rlgroup_frames._formats.base import Record
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._io.records import Record
 
 _PER_ROLLOUT = ("response", "logged_advantage", "finish_reason")
 

@@ -11,9 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.values import LARGEST_INTEGER
 from rlgroup_frames._io import files
-
-Record = dict[str, Any]
+from rlgroup_frames._io.records import Record
 
 _EVAL_TIME = re.compile(r"eval_(.+_)?runtime")
 _EVAL_MEAN = re.compile(r"eval_rewards/(.+)/mean")
@@ -121,7 +121,7 @@ def _evaluations(history: list[Any]) -> list[Evaluation]:
         sets = [name.removesuffix("runtime") for name in logged if _EVAL_TIME.fullmatch(name)]
         timed = [(logged[f"{s}runtime"], logged.get(f"{s}samples_per_second")) for s in sets]
         sizes = [time * speed for time, speed in timed if _finite(time) and _finite(speed)]
-        if _finite(prompts := sum(sizes)) and 1 <= round(prompts) < 2**62:
+        if _finite(prompts := sum(sizes)) and 1 <= round(prompts) < LARGEST_INTEGER:
             parts = ((_EVAL_MEAN.fullmatch(name), value) for name, value in logged.items())
             means = {part[1]: float(value) for part, value in parts if part and _finite(value)}
             evaluations.append(Evaluation(step, round(prompts), means, "reward" in logged))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Record
 from rlgroup_frames._formats.fields import CONVERSATION, aliases, candidates
+from rlgroup_frames._io.records import Record
 
 _MARK = re.compile(r"_*(is_)?(summary|config|meta|metadata|header|footer|aggregate|stats)_*", re.I)
 _FIGURE = re.compile(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in, reward_like, take_components
 from rlgroup_frames._formats.fields import (
     COLUMNS,
@@ -33,9 +33,9 @@ from rlgroup_frames._formats.nested import flattened, json_object, lookup
 from rlgroup_frames._formats.spreading import holds_several, spread
 from rlgroup_frames._formats.summary_lines import is_marked, is_summary_line
 from rlgroup_frames._formats.typed_columns import mapped_columns
-from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._formats.values import BadRecord, ending_of
 from rlgroup_frames._io.delimited import Cells, typed
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
 _ITEM_IDS = [
@@ -50,6 +50,7 @@ _ITEM_IDS = [
 _TRUNCATION = ["truncated", "is_truncated"]
 _USUAL_NAMES = [name for column in COLUMNS for name in aliases(column)]
 _USUAL_NAMES += [*_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
+_MOST_PLANS = 10_000
 _NO_ROLLOUT = "not a rollout: it has no reward, prompt, response, group or task"
 
 
@@ -121,7 +122,7 @@ class Table(Format):
     def parse(self, record: Record) -> Sequence[Row] | Skip:
         names = tuple(filter(self._matters, record))
         if names not in self._plans:
-            if len(self._plans) > 10_000:
+            if len(self._plans) > _MOST_PLANS:
                 self._plans.clear()
             self._plans[names] = self._plan(names)
         plan = self._plans[names]
@@ -153,18 +154,13 @@ class Table(Format):
         if conversation or truncation:
             return None
         rows = mapped_columns(table, fields, no_text=self.layout.no_text)
-        if (
-            rows is not None
-            and "response" in rows
-            and rows["response"].str.contains_any(HINTS).any()
-        ):
+        if rows is None:
+            return None
+        if "response" in rows and rows["response"].str.contains_any(HINTS).any():
             return None  # it may hold turns
-        if (
-            rows is not None
-            and table.schema.get(fields.get("reference", ""), pl.String) != pl.String
-        ):
+        if table.schema.get(fields.get("reference", ""), pl.String) != pl.String:
             rows = rows.with_columns(reference_is_json=pl.col("reference").is_not_null())
-        if rows is None or not self.layout.reference:
+        if not self.layout.reference:
             return rows
         references = table.get_column(self.layout.reference, default=None)
         if references is None or references.dtype != pl.String:
@@ -184,7 +180,7 @@ class Table(Format):
         if row.reward is None and not (row.prompt or row.response or named):
             raise BadRecord(_NO_ROLLOUT)
         if truncation and assign(flag := Row(), "masked", record, truncation[0]):
-            row.finish_reason = None if flag.masked is None else "length" if flag.masked else "stop"
+            row.finish_reason = ending_of(flag.masked)
         extra = typed(record) if isinstance(record, Cells) else record
         if isinstance(ours := extra.get("extra"), str) and (inner := json_object(ours)):
             extra = {name: value for name, value in extra.items() if name != "extra"} | inner
@@ -213,12 +209,11 @@ class Table(Format):
         given = {f.partition(".")[0] for c, f in self.layout.fields.items() if c != "reward"}
         truncation = candidates(names, _TRUNCATION)
         is_rewarded = fields["reward"] in names or fields["reward"].partition(".")[0] in names
-        is_answered = fields.get("response", "").partition(".")[0] in names or candidates(
-            names, CONVERSATION
-        )
+        conversation = next(iter(candidates(names, CONVERSATION)), None)
+        is_answered = conversation or fields.get("response", "").partition(".")[0] in names
         return _Plan(
             fields,
-            next(iter(candidates(names, CONVERSATION)), None),
+            conversation,
             [] if "finish_reason" in fields else truncation,
             is_rewarded=is_rewarded,
             is_odd=not is_rewarded or (self.layout.answered and not is_answered),

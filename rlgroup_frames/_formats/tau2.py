@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in
-from rlgroup_frames._formats.conversations import objects, sides, summed, tool_call, without
+from rlgroup_frames._formats.conversations import objects, sides, summed, without
+from rlgroup_frames._formats.messages import tool_call
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place, unpacked
 from rlgroup_frames._formats.values import BadRecord, identifier, key
 from rlgroup_frames._io.files import located, names_in
-from rlgroup_frames._io.records import Unreadable
+from rlgroup_frames._io.records import Record, Unreadable
 
 _SIMULATION = {"id", "task_id", "start_time", "end_time", "duration", "termination_reason"}
 _FAILURES = ("infrastructure_error", "unexpected_error", "user_error")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import objects, summed
 from rlgroup_frames._formats.values import BadRecord, count_or_none, identifier, integer
+from rlgroup_frames._io.records import Record
 
 
 class Tinker(Format):

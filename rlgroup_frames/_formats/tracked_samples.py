@@ -8,9 +8,10 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.values import BadRecord, integer
+from rlgroup_frames._io.records import Record
 
 
 class VerlGenerations(Format):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import batches, trackers
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
@@ -18,7 +18,7 @@ from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
 from rlgroup_frames._io import files
 from rlgroup_frames._io.delimited import Cells, typed
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._io.records import Record, Skip
 
 LOGGED_AGAIN = Skip("rollout logged a second time")
 _STEP_FILE = re.compile(r"completions_(\d+)\.")

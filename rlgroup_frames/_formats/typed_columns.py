@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rlgroup_frames._formats.base import TEXTS
 from rlgroup_frames._formats.components import reward_like, take_components
 from rlgroup_frames._formats.fields import COLUMNS
 from rlgroup_frames._formats.values import BadRecord, digested, subset_named
 from rlgroup_frames.schema import TABLES
 
 _SCHEMA = TABLES["rollouts"].schema
-_TEXTS = ("prompt", "response", "reference")
 _IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")
 # A row that has none of these, and no reward, is rejected.
 _TELLING = ("prompt", "response", "logged_group_id", "task_id", "prompt_key", "rollout_id")
@@ -52,7 +52,7 @@ def mapped_columns(
 def _converted(values: pl.Series, column: str) -> pl.Series:
     dtype, field = _SCHEMA[column], values.name
     values = values.alias(column)
-    if column in _TEXTS and values.dtype == pl.String:
+    if column in TEXTS and values.dtype == pl.String:
         return values
     if column in _IDS and (values.dtype == pl.String or values.dtype.is_integer()):
         return values.cast(pl.String).replace("", None)

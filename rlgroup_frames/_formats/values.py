@@ -15,6 +15,12 @@ _SPLITS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(
 _HELD_OUT = re.compile(r"(val|valid|validation|eval|test|dev|h[oe]ld[_\- ]?out|ood)([^a-z]|$)")
 
 
+# Sums and differences of smaller ones still fit into 64 bits.
+LARGEST_INTEGER = 2**62
+# JSON as bytes, with fields in their logged order.
+encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
 class BadRecord(Exception):
     """A record cannot be read. The message is the cause, and never quotes the log's text."""
 
@@ -57,7 +63,7 @@ def integer(value: Any, field: str) -> int | None:
             return None
         if not value.is_integer():
             raise BadRecord(f"{field} is not a whole number")
-    if not -(2**62) < value < 2**62:
+    if not -LARGEST_INTEGER < value < LARGEST_INTEGER:
         raise BadRecord(f"{field} is too large")
     return int(value)
 
@@ -121,6 +127,26 @@ def split_named(value: Any) -> str | None:
         return None
     word = value.strip().lower()
     return _SPLITS.get(word) or ("validation" if _HELD_OUT.match(word) else None)
+
+
+def split_of(is_training: bool) -> str:
+    return "train" if is_training else "validation"
+
+
+def status_of(has_failed: Any) -> str:
+    return "error" if has_failed else "ok"
+
+
+def ending_of(is_truncated: bool | None) -> str | None:
+    """The finish reason that a log's own flag for truncation stands for."""
+    if is_truncated is None:
+        return None
+    return "length" if is_truncated else "stop"
+
+
+def alone(value: Any) -> Any:
+    """The item of a list of one, and any other value as it is."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def subset_named(value: Any) -> str | None:

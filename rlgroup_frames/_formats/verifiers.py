@@ -3,22 +3,26 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Record, Row
+from rlgroup_frames._formats.base import Format, Row, Trait
 from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
     count_or_none,
+    ending_of,
     identifier,
     integer,
     number,
     plain,
+    status_of,
 )
+from rlgroup_frames._io.records import Record
 
 
 class Verifiers(Format):
     name = "verifiers"
+    traits = (Trait.STEP_IN_ANY_NAME,)
     summary_file = "metadata.json"
 
     @classmethod
@@ -44,8 +48,8 @@ class Verifiers(Format):
             response=text(pop("completion", None), "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
             logged_advantage=number(pop("advantage", None), "advantage"),
-            status=("error" if record["error"] else "ok") if "error" in record else None,
-            finish_reason=None if truncated is None else "length" if truncated is True else "stop",
+            status=status_of(record["error"]) if "error" in record else None,
+            finish_reason=ending_of(None if truncated is None else truncated is True),
             data_source=None if source == "default" else source,
             reference=plain(pop("answer", None)),
             response_tokens=count_or_none(at(record, "token_usage", "output_tokens")) or None,

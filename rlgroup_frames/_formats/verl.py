@@ -7,11 +7,18 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Lists, Record, Row
+from rlgroup_frames._formats.base import Format, Layout, Lists, Row
 from rlgroup_frames._formats.components import components_of_lists, take_components
 from rlgroup_frames._formats.messages import text
-from rlgroup_frames._formats.values import BadRecord, finish_reason, identifier, integer, plain
-from rlgroup_frames._io.records import Skip
+from rlgroup_frames._formats.values import (
+    LARGEST_INTEGER,
+    BadRecord,
+    finish_reason,
+    identifier,
+    integer,
+    plain,
+)
+from rlgroup_frames._io.records import Record, Skip
 
 _UID = re.compile(r"((.+)_\d+)_(\d{1,9})")
 _UUID = re.compile(r"(pad)?[0-9a-f-]{32,36}")
@@ -55,7 +62,9 @@ class Verl(Format):
         reward, reference = pop(field, None), pop("gts", None)
         # These dumps are the largest, so values of the usual types skip their converters.
         row = Row(
-            step=step if type(step) is int and 0 <= step < 2**62 else integer(step, "step"),
+            step=step
+            if type(step) is int and 0 <= step < LARGEST_INTEGER
+            else integer(step, "step"),
             prompt=prompt if type(prompt) is str else text(prompt, "user"),
             response=response if type(response) is str else text(response, "assistant"),
             reward=reward if type(reward) is float else self.reward(reward, field),
@@ -87,7 +96,7 @@ class Verl(Format):
             return None
         if any(kind & {list, dict} for kind in kinds.values()):
             return None
-        if min(fields["step"]) < 0 or max(fields["step"]) >= 2**62:
+        if min(fields["step"]) < 0 or max(fields["step"]) >= LARGEST_INTEGER:
             return None
         names = {"step": "step", "prompt": "input", "response": "output", "reward": field}
         rows = {column: rest.pop(name) for column, name in names.items()}

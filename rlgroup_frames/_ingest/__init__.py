@@ -35,6 +35,7 @@ Paths = Sequence[str | os.PathLike[str]]
 Progress = Callable[[int], AbstractContextManager[Callable[[int], Any]]]
 # Opening this many small files is about as much work as a worker is worth.
 _FILES_PER_WORKER = 500
+_MOST_REASONS = 8
 
 
 class Update(msgspec.Struct):
@@ -204,12 +205,11 @@ def _nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
     by_reason = defaultdict(list)
     for path, why in worst:
         by_reason[why.reason].append(path)
-    lines = [
-        f"{listed(same, 2) if len(same) > 8 else path}: {reason}."
-        for reason, same in by_reason.items()
-        for path in (same[:1] if len(same) > 8 else same)
-    ][:8]
+    lines = []
+    for reason, same in by_reason.items():
+        names = [listed(same, 2)] if len(same) > _MOST_REASONS else same
+        lines += [f"{name}: {reason}." for name in names]
     if len(worst) == 1:
         return lines[0]
     heading = f"No rollouts in {listed(paths)}. Passed over {counted(len(worst), 'file')}:"
-    return "\n  ".join([heading, *lines])
+    return "\n  ".join([heading, *lines[:_MOST_REASONS]])

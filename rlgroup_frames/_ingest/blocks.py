@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rlgroup_frames._formats.base import Format, Record
+from rlgroup_frames._formats.base import Format
 from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._io.columnar import Columns
-from rlgroup_frames._io.records import Records
+from rlgroup_frames._io.records import Record, Records
 
 # A block of lines stays in the processor's cache, and is long enough to repay making columns.
 _BLOCK_BYTES, _FEWEST_LINES = 3 << 20, 64

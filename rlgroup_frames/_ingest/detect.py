@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import FORMATS, format_named
-from rlgroup_frames._formats.base import Format, Layout, Record, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.curves import is_curves
 from rlgroup_frames._formats.fields import COLUMNS, aliases, candidates, normal
@@ -23,7 +23,6 @@ from rlgroup_frames._formats.references import is_doubtful, reference_field, ref
 from rlgroup_frames._formats.summary_lines import is_summary_file
 from rlgroup_frames._formats.table import Table, has_identity
 from rlgroup_frames._formats.values import BadRecord
-from rlgroup_frames._formats.verifiers import Verifiers
 from rlgroup_frames._formats.wrappers import inner_fields, lists_siblings, unwrapped
 from rlgroup_frames._ingest.overrides import chosen_columns
 from rlgroup_frames._io import records
@@ -31,12 +30,13 @@ from rlgroup_frames._io.columnar import one_by_one
 from rlgroup_frames._io.containers import Container, sniff
 from rlgroup_frames._io.files import located, opened
 from rlgroup_frames._io.json_lines import Cursor
-from rlgroup_frames._io.records import Bad, Damaged, Records, Skip, Unreadable
+from rlgroup_frames._io.records import Bad, Damaged, Record, Records, Skip, Unreadable
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import listed
 
-_TABLE_SAMPLE = 200
-_PATIENCE = 1000
+_TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
+# How many records to look at before a file is given up.
+_PATIENCE, _LONG_PATIENCE = 1000, 200_000
 # How many records of no known format to keep as a sample.
 _MOST_UNKNOWN = 20
 
@@ -64,25 +64,9 @@ def lay_out(
 ) -> tuple[Layout, PurePath]:
     fields, fixed = chosen_columns(settings, path)
     search = _Search(path, format_named(settings.format) if settings.format else None, fields)
-    for n, (line, record) in enumerate(one_by_one(found)):
-        search.look(line, record)
-        unsure = search.source and search.sample and search.source.needs_sample(search.sample[0])
-        unsure = unsure or any(map(is_doubtful, search.references))
-        varied = (unsure or fields) and cursor.offset < 1 << 20
-        # A reward may first appear far into a file whose rows are plainly rollouts.
-        hopeful = named or any(map(has_identity, search.others[:1]))
-        patience = 200 if "json" in container.kind and hopeful and not search.sample else 1
-        if len(search.sample) >= (_TABLE_SAMPLE if varied else 1) or n > _PATIENCE * patience:
-            break
+    search.read(found, cursor, container, named=named)
     source, sample = search.result(container, named)
-    home_made = Trait.HOME_MADE in source.traits
-    if home_made and not named and not fields and is_summary_file(sample, path):
-        raise Unreadable("it sums rollouts up, and holds none")
-    absent = [name for name in fields.values() if name and not _present(name, sample)]
-    if absent and Trait.LOGS_EVENTS not in source.traits and not source.is_update(sample[0]):
-        close = get_close_matches(absent[0], _names(sample), n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(_names(sample), 12)}"
-        raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
+    _refuse_unfit(source, sample, fields, path, named=named)
 
     def laid_out(where: Place) -> Layout:
         split = where.split or ("validation" if Trait.EVALUATION in source.traits else None)
@@ -99,35 +83,53 @@ def lay_out(
         )
         return source.lay_out(layout, sample, path)
 
-    layout = laid_out(where := source.place(path))
+    where = source.place(path)
+    layout = laid_out(where)
     if Trait.LOGS_EVENTS in source.traits:
         return layout, where.root
-    parsed = _parsed(source, layout, sample if search.references else sample[: not home_made])
+    home_made = Trait.HOME_MADE in source.traits
+    # Finding a reference takes many rows. A table's other columns are known by their names.
+    enough = [] if home_made else sample[:1]
+    parsed = _parsed(source, layout, sample if search.references else enough)
     common = {} if home_made else _common_columns(parsed, layout)
-    logged = {
-        *layout.fields,
-        *layout.guessed,
-        *common,
-        *(map(normal, sample[0]) if home_made else ()),
-    }
+    logged = {*layout.fields, *layout.guessed, *(map(normal, sample[0]) if home_made else common)}
     has_step = "step" in logged or any(row.step is not None for _, row in parsed)
-    # Of the trainers' own formats, only verifiers' is one that people also write by hand.
-    may_look = not has_step and (home_made or (source is Verifiers and layout.step is None))
-    if may_look and (closer := with_step(path, where, source.folders)) != where:
-        layout = laid_out(where := closer)
+    may_name_it = home_made or (Trait.STEP_IN_ANY_NAME in source.traits and layout.step is None)
+    if not has_step and may_name_it and (closer := with_step(path, where, source.folders)) != where:
+        where, layout = closer, laid_out(closer)
     from_path = []
     if not has_step and layout.step is not None:
         from_path.append("step")
     if home_made and layout.split and "split" not in logged:
         from_path.append("split")
     layout = replace(layout, fields=layout.fields | common, from_path=from_path)
-    if search.references and "reference" not in layout.fields:
-        taken = [*layout.fields.values(), *layout.guessed.values()]
-        if found_in := reference_field(parsed, taken):
-            layout = replace(
-                layout, reference=found_in, guessed=layout.guessed | {"reference": found_in}
-            )
-    return layout, where.root
+    return _with_reference(layout, parsed) if search.references else layout, where.root
+
+
+def _refuse_unfit(
+    source: type[Format],
+    sample: list[Record],
+    fields: dict[str, str],
+    path: PurePath,
+    *,
+    named: bool,
+) -> None:
+    """Refuse a table of summaries, and a file that lacks a field which the user named."""
+    is_guess = Trait.HOME_MADE in source.traits and not named and not fields
+    if is_guess and is_summary_file(sample, path):
+        raise Unreadable("it sums rollouts up, and holds none")
+    absent = [name for name in fields.values() if name and not _present(name, sample)]
+    if absent and Trait.LOGS_EVENTS not in source.traits and not source.is_update(sample[0]):
+        close = get_close_matches(absent[0], _names(sample), n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(_names(sample), 12)}"
+        raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
+
+
+def _with_reference(layout: Layout, parsed: list[tuple[Record, Row]]) -> Layout:
+    taken = [*layout.fields.values(), *layout.guessed.values()]
+    if "reference" in layout.fields or not (found := reference_field(parsed, taken)):
+        return layout
+    return replace(layout, reference=found, guessed=layout.guessed | {"reference": found})
 
 
 def _parsed(source: type[Format], layout: Layout, sample: list[Record]) -> list[tuple[Record, Row]]:
@@ -173,7 +175,20 @@ class _Search:
     # The fields of the first record that may hold a reference answer.
     references: list[str] = field(default_factory=list)
 
-    def look(self, line: int, record: Any) -> None:
+    def read(self, found: Records, cursor: Cursor, container: Container, *, named: bool) -> None:
+        """Look at records until the sample is large enough, or there is no hope of one."""
+        for n, (line, record) in enumerate(one_by_one(found)):
+            self._look(line, record)
+            asks = self.source and self.sample and self.source.needs_sample(self.sample[0])
+            needs_more = asks or self.fields or any(map(is_doubtful, self.references))
+            wanted = _TABLE_SAMPLE if needs_more and cursor.offset < _SAMPLE_BYTES else 1
+            # A reward may first appear far into a file whose rows are plainly rollouts.
+            is_hopeful = named or any(map(has_identity, self.others[:1]))
+            waits = "json" in container.kind and is_hopeful and not self.sample
+            if len(self.sample) >= wanted or n > (_LONG_PATIENCE if waits else _PATIENCE):
+                break
+
+    def _look(self, line: int, record: Any) -> None:
         if isinstance(record, Bad):
             self.trouble = self.trouble or f"line {line}: {record.reason}"
         if not isinstance(record, dict):

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-import msgspec
-
-from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._formats.values import BadRecord, encode
 from rlgroup_frames._io.records import MAX_DEPTH, TOO_DEEP
-
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def as_extra(value: Any) -> str:
     try:
-        text = _encode(value).decode()
+        text = encode(value).decode()
     except (TypeError, ValueError, OverflowError):
         raise BadRecord("it holds a value that JSON cannot") from None
     if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._formats.places import PACKED
 from rlgroup_frames._ingest.find_remote import remote_matches
 from rlgroup_frames._io.files import File, file_system
 from rlgroup_frames._io.remote import reachable, replaced
@@ -14,10 +15,9 @@ from rlgroup_frames._io.urls import is_url
 from rlgroup_frames._store.folder import is_store
 
 _ROTATED = r"[.\-](?P<rotation>\d[\d\-_]*)"
-_PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 LOG_NAME = re.compile(
     rf"\.(jsonl|ndjson|json|parquet|pq|arrows?|ipc|feather|csv|tsv|pt|eval)"
-    rf"(?P<after>({_ROTATED})?({_PACKED})?)$",
+    rf"(?P<after>({_ROTATED})?({PACKED})?)$",
     re.IGNORECASE,
 )
 # The hidden folders in which a trainer keeps its logs.

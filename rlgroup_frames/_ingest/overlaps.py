@@ -7,6 +7,8 @@ from pathlib import PurePath
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._formats import FORMATS
+from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import unpacked
 from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._ingest.fingerprints import Fingerprints
@@ -108,7 +110,8 @@ def _is_copy(log: Log, original: Log, prints: Fingerprints) -> bool:
 
 def in_several_containers(logs: list[Log]) -> set[str]:
     """The folders that may hold one table twice, as `results.csv` and `results.json`."""
-    kinds = {(log.run.root, _container(log)) for log in logs if log.run.format == "table"}
+    tables = (log for log in logs if Trait.HOME_MADE in FORMATS[log.run.format].traits)
+    kinds = {(log.run.root, _container(log)) for log in tables}
     return {root for root, n in Counter(root for root, _ in kinds).items() if n > 1}
 
 

@@ -8,14 +8,12 @@ from functools import partial
 from pathlib import PurePath
 from typing import IO, Any
 
-import msgspec
-
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.fields import assign
 from rlgroup_frames._formats.nested import lookup
 from rlgroup_frames._formats.references import as_reference
-from rlgroup_frames._formats.values import BadRecord, key
+from rlgroup_frames._formats.values import BadRecord, encode, key
 from rlgroup_frames._formats.wrappers import unwrapped
 from rlgroup_frames._ingest.blocks import batches_as_columns, lines_as_columns
 from rlgroup_frames._ingest.detect import fits
@@ -156,6 +154,6 @@ def _bad(error: Exception, record: Any) -> Bad:
     if isinstance(error, RecursionError):
         return Bad(TOO_DEEP)
     try:
-        return Bad(str(error), msgspec.json.encode(record, enc_hook=str)[:1000] if record else b"")
+        return Bad(str(error), encode(record) if record else b"")
     except (TypeError, ValueError, RecursionError):
         return Bad(str(error))

@@ -11,10 +11,10 @@ import polars as pl
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._formats import components
-from rlgroup_frames._formats.base import UNKNOWN_PROMPT, Event, Layout, Lists, Row
+from rlgroup_frames._formats.base import TEXTS, UNKNOWN_PROMPT, Event, Layout, Lists, Row
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import Transcript, spans_of
-from rlgroup_frames._formats.values import Encoded, digested, key
+from rlgroup_frames._formats.values import Encoded, digested, encode, key
 from rlgroup_frames._ingest.extras import as_extra
 from rlgroup_frames._io.records import Bad
 from rlgroup_frames._store.folder import Store
@@ -29,8 +29,6 @@ _ROW_BYTES = 600
 # Held as UTF-8 until then.
 _ENCODED = ("response", "components", "message_spans")
 _TABLES = ("rows", "events", "rejects")
-_TEXTS = ("prompt", "response", "reference")
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class _Reject(msgspec.Struct):
@@ -90,7 +88,7 @@ class PartWriter:
                 self._components.update(row.components)
             row.components = components.encoded(row.components) if row.components else None
             if spans := row.message_spans or spans_of(prompt, response):
-                row.message_spans = _encode(spans)
+                row.message_spans = encode(spans)
             if response is not None:
                 if row.response_chars is None:
                     spoken = type(response) is Transcript
@@ -154,7 +152,7 @@ class PartWriter:
         if extras := given.get("extra"):
             extras = list(map(digested, extras)) if no_text else extras
             rows["extra"] = [as_extra(one) if one else None for one in extras]
-        for name in _TEXTS if no_text else ():
+        for name in TEXTS if no_text else ():
             rows.pop(name, None)
         self._convert()
         frame = _frame(rows, count, "rows")
@@ -179,7 +177,7 @@ class PartWriter:
             reference_key=pl.coalesce(_keys(rows["reference"]), "reference_key"),
         )
         if self._layout.no_text:
-            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in _TEXTS)
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in TEXTS)
         # One decoding of all the distinct objects costs far less than one of each.
         objects = rows["components"].drop_nulls().unique().str.join(",").item()
         self._components.update(dict.fromkeys(set().union(*msgspec.json.decode(f"[{objects}]"))))

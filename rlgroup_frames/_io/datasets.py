@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._io.records import MAX_RECORD_BYTES
+from rlgroup_frames._io.records import MAX_RECORD_BYTES, Record
 
-Record = dict[str, Any]
 _BATCH_ROWS = 1024
 
 

@@ -138,7 +138,7 @@ def _record(
         return cells
     filled = [cell.strip() for cell in cells if cell.strip()]
     if not all(map(str.isascii, filled)) and _UNDECODED.search("".join(filled)):
-        return Bad("not UTF-8", delimiter.join(cells)[:1000].encode(errors="replace"))
+        return Bad("not UTF-8", delimiter.join(cells).encode(errors="replace"))
     if not filled:
         return Skip("blank line")
     if filled[0].startswith("```") and len(cells) == 1:
@@ -152,7 +152,7 @@ def _record(
             return Skip("total row")
     if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
         reason = f"{len(cells)} cells where the header has {len(header)}"
-        text = delimiter.join(cells)[:1000].encode()
+        text = delimiter.join(cells).encode()
         return Bad(reason, text, damaged=len(cells) > 1)
     return kind((name, cell) for name, cell in zip(header, cells, strict=False) if name)
 

@@ -7,7 +7,15 @@ from typing import IO, Any
 
 from rlgroup_frames._io.containers import DAMAGE, damage
 from rlgroup_frames._io.json_lines import relaxed, without_surrogates
-from rlgroup_frames._io.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LONG, TORN, Bad, Records
+from rlgroup_frames._io.records import (
+    MAX_RECORD_BYTES,
+    QUOTED_BYTES,
+    TOO_DEEP,
+    TOO_LONG,
+    TORN,
+    Bad,
+    Records,
+)
 
 _BLOCK = 1 << 20
 # What may stand between two records: the array around them, comments and code fences.
@@ -69,12 +77,12 @@ class _Text:
 
 
 def _next(text: _Text) -> Any:
-    excerpt = text.data[text.at : text.at + 1000].encode(errors="replace")
+    excerpt = text.data[text.at : text.at + QUOTED_BYTES].encode(errors="replace")
     if text.data[text.at] != "{":
         stop = re.compile(r"[\n{]|$").search(text.data, text.at + 1)
         noise = text.data[text.at : stop.start() if stop else None]
         text.advance(text.at + len(noise))
-        return Bad("not a JSON object", noise[:1000].encode(errors="replace"), damaged=False)
+        return Bad("not a JSON object", noise.encode(errors="replace"), damaged=False)
     while True:
         try:
             record, end = _decoded(text.data, text.at)

@@ -41,7 +41,7 @@ def line_records(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: 
             cursor.start = cursor.offset
             cursor.offset += len(line)
             if len(line) > MAX_RECORD_BYTES:
-                record: Any = Bad(TOO_LONG, line[:1000])
+                record: Any = Bad(TOO_LONG, line)
                 while not line.endswith(b"\n") and (line := read(1 << 20)):
                     cursor.offset += len(line)
             else:
@@ -64,7 +64,7 @@ def lenient(line: bytes) -> Any:
         text = line.decode().strip("\ufeff\x00 \t\r\n")
     except UnicodeDecodeError as error:
         torn = error.reason == "unexpected end of data"
-        return Bad(TORN if torn else f"not UTF-8 at byte {error.start + 1}", line[:1000])
+        return Bad(TORN if torn else f"not UTF-8 at byte {error.start + 1}", line)
     if not text:
         return Skip("blank line")
     if text.startswith(("```", "//")):
@@ -72,14 +72,14 @@ def lenient(line: bytes) -> Any:
     try:
         record = _loaded(text.removesuffix(","))
         if not isinstance(record, dict):
-            return Bad("not a JSON object", line[:1000], damaged=False)
+            return Bad("not a JSON object", line, damaged=False)
         return without_surrogates(record) if _ESCAPED_SURROGATE.search(text) else record
     except RecursionError:
-        return Bad(TOO_DEEP, line[:1000])
+        return Bad(TOO_DEEP, line)
     except ValueError as error:
         if not text.startswith("{"):
-            return Bad("not JSON", line[:1000], damaged=False)
-        return Bad(_syntax(error) if line.endswith(b"\n") else TORN, line[:1000])
+            return Bad("not JSON", line, damaged=False)
+        return Bad(_syntax(error) if line.endswith(b"\n") else TORN, line)
 
 
 def _loaded(text: str) -> Any:

@@ -128,25 +128,29 @@ def pickled_records(stream: IO[bytes]) -> Records:
             continue
         added = {"dump_id": dump.get("rollout_id")} | ({"raw_reward": raw[row - 1]} if raw else {})
         try:
-            yield row, _plain(sample | added, [_MAX_VALUES])
+            yield row, _Plain().of(sample | added)
         except RecursionError:
             yield row, Bad(f"{TOO_DEEP}, or too large once its shared parts are spelled out")
 
 
-def _plain(value: Any, budget: list[int]) -> Any:
-    """The value in JSON's types. A pickle can share one list many times, hence the budget."""
-    if isinstance(value, str):
-        budget[0] -= len(value) // 8
-        return without_surrogates(value)
-    if value is None or isinstance(value, int | float):
-        return value
-    if not isinstance(value, dict | list | tuple):
-        return repr(value if isinstance(value, Opaque) else Opaque(value))
-    budget[0] -= 8 + len(value)
-    if budget[0] < 0:
-        raise RecursionError
-    if isinstance(value, dict):
-        return {str(_plain(k, budget)): _plain(v, budget) for k, v in value.items()}
-    if set(map(type, value)) <= {int, float}:
-        return list(value)
-    return [_plain(item, budget) for item in value]
+class _Plain:
+    """Gives a value in JSON's types. A pickle can share one list many times, hence the budget."""
+
+    budget = _MAX_VALUES
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, str):
+            self.budget -= len(value) // 8
+            return without_surrogates(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        if not isinstance(value, dict | list | tuple):
+            return repr(value if isinstance(value, Opaque) else Opaque(value))
+        self.budget -= 8 + len(value)
+        if self.budget < 0:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {str(self.of(k)): self.of(v) for k, v in value.items()}
+        if set(map(type, value)) <= {int, float}:
+            return list(value)
+        return [self.of(item) for item in value]

@@ -110,7 +110,7 @@ class _Download(io.RawIOBase):
 
     def _fetch(self) -> None:
         in_order = self._position == self._start + len(self._block)
-        wanted = min(_MOST_BYTES, max(_LEAST_BYTES, 4 * len(self._block) * in_order))
+        wanted = min(_MOST_BYTES, max(_LEAST_BYTES, 4 * len(self._block) if in_order else 0))
         start = self._position - self._position % _LEAST_BYTES
         wanted = min(wanted, self._size - start)
         try:

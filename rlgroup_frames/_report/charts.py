@@ -121,8 +121,14 @@ def _lines(field: str, y: Spec, legend: bool = True) -> Spec:
     return {"mark": {"type": "line", "point": {"size": 12}}, "encoding": encoding}
 
 
+def _naming(data: Catalog, by_source: bool) -> list[str]:
+    """The columns that it takes to tell one line from another."""
+    names = ["run_id"] if len(data.frame("runs")) > 1 else []
+    return [*names, "data_source"] if by_source else names
+
+
 def _reward(data: Catalog, by_source: bool = False) -> Spec:
-    names = ["run_id"] * (len(data.frame("runs")) > 1) + ["data_source", "split"]
+    names = [*_naming(data, by_source=True), "split"]
     series = pl.concat_str(names, separator=" ", ignore_nulls=True).str.slice(-40)
     rows = curves.rewards(data, 120, by_source).select(
         series.alias("series"), pl.exclude("run_id", "data_source", "split")
@@ -151,8 +157,7 @@ def _reward(data: Catalog, by_source: bool = False) -> Spec:
 def _behaviors(data: Catalog, by_source: bool = False) -> Spec:
     top = curves.leading_behaviors(data, _MOST_SERIES)
     top = top.filter(pl.col("data_source").is_not_null() == by_source).head(_MOST_SERIES)
-    scope = ["run_id"] * (len(data.frame("runs")) > 1) + ["data_source"] * by_source
-    prefixes = [pl.col(name).str.slice(-16) + ":" for name in scope]
+    prefixes = [pl.col(name).str.slice(-16) + ":" for name in _naming(data, by_source)]
     behavior = pl.concat_str(*prefixes, pl.col("name").str.slice(0, 56), separator=" ")
     rows = curves.shares(data, top, 40).select(behavior.alias("behavior"), "step", "share")
     rows = rows.sort("behavior", "step")
@@ -173,9 +178,9 @@ def _signal(data: Catalog) -> Spec:
     rows = counts.unpivot(index="step", variable_name="signal", value_name="groups").filter(
         pl.col("groups") > 0
     )
-    rows = rows.with_columns(order=pl.col("signal").replace_strict(SIGNALS, range(6))).sort(
-        "step", "order"
-    )
+    rows = rows.with_columns(
+        order=pl.col("signal").replace_strict(SIGNALS, range(len(SIGNALS)))
+    ).sort("step", "order")
     used = sorted(set(rows["order"]))
     scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLOURS[n] for n in used]}
     encoding = {
@@ -222,7 +227,7 @@ def _lengths(data: Catalog, by_source: bool = False) -> Spec:
     unit = "tokens" if length_column(data) == "response_tokens" else "characters"
     y = _number("length", f"mean {unit}")
     names = ["split", "step", "n_solved", "n_unsolved", "right_length", "wrong_length"]
-    keys = ["data_source"] * by_source
+    keys = ["data_source"] if by_source else []
     names += keys
     groups = bucketed(training(data["group_facts"].select(names).collect()), 120)
     sides = {"right": pl.col("n_solved"), "wrong": pl.col("n_unsolved")}

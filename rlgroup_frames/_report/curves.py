@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from rlgroup_frames._tables.behaviors import BEHAVIOR, MEASURED
+from rlgroup_frames._tables.behaviors import BEHAVIOR, IS_MEAN
 from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._transforms.frames import SOURCE_KEY
 
-SCOPE = ["run_id", "data_source"]
-_LINE = [*SCOPE, "split"]
+_LINE = [*SOURCE_KEY, "split"]
 
 
 def bucketed(rows: pl.DataFrame, most: int, within: str | None = None) -> pl.DataFrame:
@@ -56,9 +56,8 @@ def figures(data: Catalog, metrics: list[str], most: int) -> pl.DataFrame:
 
 def leading_behaviors(data: Catalog, most: int) -> pl.DataFrame:
     """For each run and source, the shares that matter most. The user's patterns come first."""
-    is_share = (pl.col("kind") != "trait") | ~pl.col("name").is_in(MEASURED)
-    rows = data["behaviors"].filter(is_share).sort(pl.col("kind") != "pattern", "rank", *SCOPE)
-    return rows.filter(pl.int_range(pl.len()).over(SCOPE) < most).collect()
+    rows = data["behaviors"].filter(~IS_MEAN).sort(pl.col("kind") != "pattern", "rank", *SOURCE_KEY)
+    return rows.filter(pl.int_range(pl.len()).over(SOURCE_KEY) < most).collect()
 
 
 def shares(data: Catalog, behaviors: pl.DataFrame, most: int) -> pl.DataFrame:

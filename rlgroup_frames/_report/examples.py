@@ -9,17 +9,17 @@ from markupsafe import Markup
 from msgspec.structs import asdict
 
 from rlgroup_frames._explore import groups
-from rlgroup_frames._report import curves, sentences
-from rlgroup_frames._report.result import Result, Row
+from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._report import sentences
+from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.timeline import Scope
 from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._transforms.frames import GROUP_KEY
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, SOURCE_KEY
 from rlgroup_frames._words import around, printable
 
 _MOST_CITED, _MOST_SPREAD, _MOST_MARKS = 36, 100, 20
 # Reading a step's text costs as much as the step is large, so a large log gives fewer steps.
 _MOST_STEPS, _FEWEST_STEPS, _ROLLOUTS_TO_READ = 30, 6, 100_000
-_PLACE = ["run_id", "rollout_id", "source_file", "source_line"]
 # A check, and the position of one of its examples.
 Citation = tuple[str, int]
 
@@ -69,9 +69,9 @@ def marked(row: Row, most_chars: int) -> Markup:
 
 def _occurrences(words: str, text: str) -> list[re.Match[str]]:
     """Where the words stand, other than inside a longer word or number."""
-    before, after = (edge.isascii() and edge.isalnum() for edge in (words[0], words[-1]))
-    pattern = "(?<![A-Za-z0-9])" * before + re.escape(printable(words)) + "(?![A-Za-z0-9])" * after
-    return list(re.finditer(pattern, text))
+    opens, closes = (edge.isascii() and edge.isalnum() for edge in (words[0], words[-1]))
+    before, after = "(?<![A-Za-z0-9])" if opens else "", "(?![A-Za-z0-9])" if closes else ""
+    return list(re.finditer(before + re.escape(printable(words)) + after, text))
 
 
 def _key(facts: Row) -> tuple[object, ...]:
@@ -111,7 +111,7 @@ def _spread(data: Catalog, scopes: list[Scope]) -> list[Row]:
         data["group_facts"]
         .join(wanted, ["run_id", "step"], "semi", nulls_equal=True)
         .sort(-variety, *GROUP_KEY, "source_file", "source_line")
-        .unique([*curves.SCOPE, "step"], keep="first", maintain_order=True)
+        .unique([*SOURCE_KEY, "step"], keep="first", maintain_order=True)
         # Where there are too many, every step keeps some.
         .sort(pl.int_range(pl.len()).over("run_id", "step"), maintain_order=True)
         .head(_MOST_SPREAD)
@@ -126,12 +126,12 @@ def _add_answers(data: Catalog, loaded: list[groups.LoadedGroup]) -> None:
     answers = (
         data.scan("answers", [group.facts["step"] for group in loaded])
         .filter(pl.col("rollout_id").is_in(ids.implode()))
-        .select(*_PLACE, "answer", "matches_reference")
+        .select(*IDENTITY, "answer", "matches_reference")
         .collect()
-        .rows_by_key(_PLACE, named=True, unique=True)
+        .rows_by_key(IDENTITY, named=True, unique=True)
     )
     for row in rows:
-        row.update(answers.get(tuple(row[name] for name in _PLACE), {}))
+        row.update(answers.get(tuple(row[name] for name in IDENTITY), {}))
 
 
 def _add_phrases(data: Catalog, result: Result, rows: list[Row]) -> None:

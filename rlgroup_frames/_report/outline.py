@@ -6,14 +6,17 @@ from itertools import pairwise
 import msgspec
 import polars as pl
 
-from rlgroup_frames._tables.behaviors import BEHAVIOR, MEASURED, trained
+from rlgroup_frames._tables.behaviors import (
+    EDGE_SHARE,
+    IS_MEAN,
+    trained,
+    with_shares,
+)
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.text.grams import LEAST_Z
 from rlgroup_frames._tables.time.wording import movement
 from rlgroup_frames._transforms.frames import STEP_KEY
 
-# The start and the end of a run are each this share of its steps, as they are for behaviors.
-_EDGE_SHARE = 1 / 12
 _FEWEST_STEPS = 2
 _MOST_LESSONS, _MOST_CHANGES, _TREND_POINTS = 4, 3, 8
 # A behavior is worth a line if its share moved by this much, or its mean by this factor.
@@ -54,7 +57,7 @@ class Outline(msgspec.Struct):
 def outlines(t: Tables) -> dict[str, Outline]:
     """By run."""
     found = {run: Outline() for run in t["runs"].collect()["run_id"]}
-    place, edge = pl.int_range(pl.len()), (pl.len() * _EDGE_SHARE).ceil()
+    place, edge = pl.int_range(pl.len()), (pl.len() * EDGE_SHARE).ceil()
 
     def ends(name: str) -> pl.Expr:
         weight = pl.when(pl.col(name).is_not_null()).then("n_rollouts")
@@ -91,16 +94,15 @@ def averaged(values: Sequence[float], points: int) -> list[float]:
 
 def _lessons(t: Tables) -> pl.DataFrame:
     start, end, suspect = pl.col("share_start"), pl.col("share_end"), pl.col("is_suspect")
-    is_mean = (pl.col("kind") == "trait") & pl.col("name").is_in(MEASURED)
     factor = pl.max_horizontal(start, end) / pl.min_horizontal(start, end)
     shifted = (end - start).abs() >= _LEAST_SHIFT
-    moved = pl.when(is_mean).then(factor >= _LEAST_FACTOR).otherwise(shifted)
+    moved = pl.when(IS_MEAN).then(factor >= _LEAST_FACTOR).otherwise(shifted)
     # Wording drifts by chance too, so a behavior must have been pushed the way that it went.
     pushed = pl.col("z") * (end - start).sign() >= LEAST_Z
     is_overall = pl.col("data_source").is_null()
     is_taught = suspect | (is_overall & moved & pushed & pl.col("onset_step").is_not_null())
     # What shrinking responses lose is soon too rare to show a push.
-    shrank = (is_overall & is_mean & is_taught & (end < start)).any().over("run_id")
+    shrank = (is_overall & IS_MEAN & is_taught & (end < start)).any().over("run_id")
     is_lost = shrank & is_overall & (pl.col("kind") == "phrase") & moved & (end < _GONE)
     chosen = (
         t["behaviors"]
@@ -109,9 +111,8 @@ def _lessons(t: Tables) -> pl.DataFrame:
         .unique(["run_id", "name"], keep="first", maintain_order=True)
         .filter(pl.int_range(pl.len()).over("run_id") < _MOST_LESSONS)
     )
-    shares = t["behavior_steps"].group_by(BEHAVIOR).agg(shares=pl.col("share").sort_by("step"))
     return (
-        chosen.join(shares, BEHAVIOR, nulls_equal=True, maintain_order="left")
+        with_shares(chosen, t["behavior_steps"])
         .select("run_id", "name", "kind", "data_source", start, end, "shares")
         .collect()
     )

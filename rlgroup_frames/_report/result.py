@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
@@ -19,8 +20,6 @@ from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema import TABLES
-
-Row = dict[str, Any]
 
 
 class Replay(msgspec.Struct):

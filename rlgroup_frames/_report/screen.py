@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import StringIO
 
 from rich.console import Console
 from rich.text import Text
@@ -11,11 +10,11 @@ from rlgroup_frames._checks.findings import Finding
 from rlgroup_frames._checks.folding import DOUBTS_GROUPS
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._report.terminal import COLOURS, labelled
+from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
 from rlgroup_frames._words import clipped, printable
 
 # The command adds two lines, and a screen has 40.
-_MOST_LINES, _WIDTH = 38, 100
+_MOST_LINES = 38
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,7 @@ def at_length(out: Console, result: Result) -> None:
 
 
 def _fits(result: Result, room: _Room) -> bool:
-    text = StringIO()
-    _draw(Console(file=text, width=_WIDTH, force_terminal=False, force_jupyter=False), result, room)
-    return text.getvalue().count("\n") <= _MOST_LINES
+    return as_text(lambda out: _draw(out, result, room)).count("\n") <= _MOST_LINES
 
 
 def _draw(out: Console, result: Result, room: _Room) -> None:
@@ -116,5 +113,5 @@ def _finding(
     for row in [] if is_told else check.examples[:examples]:
         place, words = map(printable, sentences.example(row, len(result.runs) > 1))
         if place or words:
-            line = Text.assemble((place, "cyan"), "  " * bool(place), words)
+            line = Text.assemble((place, "cyan"), "  " if place else "", words)
             labelled(out, "", line, most_lines=most_lines and 2)

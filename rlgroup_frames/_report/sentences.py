@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 from rlgroup_frames._checks.findings import Example, Finding
 from rlgroup_frames._checks.folding import DOUBTS_GROUPS, symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
-from rlgroup_frames._explore.groups import LoadedGroup
+from rlgroup_frames._explore.groups import LoadedGroup, Row
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._report.outline import Change, Lesson
-from rlgroup_frames._report.result import Answers, Result, Row, RunSummary
+from rlgroup_frames._report.result import Answers, Result, RunSummary
 from rlgroup_frames._report.trends import amount, label, trend_line
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._transforms.answer_rules import FORMS
@@ -126,7 +126,8 @@ def verdict(result: Result) -> str:
     statuses = Counter(check.status for check in checks)
     levels = Counter(check.severity for check in checks if check.status == "flagged")
     found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
-    found += [f"{levels['info']} info"] * bool(levels["info"])
+    if levels["info"]:
+        found.append(f"{levels['info']} info")
     text = f"{', '.join(found) or 'No findings'}. {counted(statuses['passed'], 'check')} passed"
     text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."
     if result.settings.only_new and found:
@@ -143,7 +144,8 @@ def extent(check: Finding, result: Result) -> str:
     since = "" if step is None else f", from step {step}"
     if check.trend == "rising":
         since += f", rising to {check.recent_rate:.0%}"
-    since += ", now over" * (check.trend == "over")
+    elif check.trend == "over":
+        since += ", now over"
     new = f", {check.new:,} new" if result.settings.only_new else ""
     return f"{check.count:,}{total} {unit}{since}{new}"
 
@@ -313,7 +315,7 @@ def response(row: Row) -> str:
 def call(row: Row) -> str:
     """What became of a model call."""
     fate = {None: "deduplicated", True: "kept", False: "kept, not trainable"}[row["trainable"]]
-    marks = [fate, *["failed"] * (row["status"] == "error")]
+    marks = [fate, "failed"] if row["status"] == "error" else [fate]
     if row["attempt_id"] != "0":
         marks.append(f"attempt {clipped(row['attempt_id'], 20)}")
     return ", ".join(marks)

@@ -1,5 +1,7 @@
 """One group for the terminal: its prompt once, and each sibling turn by turn."""
 
+import sys
+
 from rich.console import Console
 from rich.text import Text
 
@@ -8,6 +10,8 @@ from rlgroup_frames._explore.turns import Line
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.terminal import labelled
 from rlgroup_frames._words import around, clipped, printable, shown
+
+_LINE_CHARS = 88
 
 
 def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
@@ -42,14 +46,14 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
 
 def _turns(out: Console, lines: list[Line], most_chars: int, marks: list[str]) -> None:
     """Every turn is shown. Unless all is asked for, each call and result is folded to a line."""
-    signs, turn, is_folded = {"call": "→ ", "result": "← "}, None, most_chars < 10**6
+    signs, turn, is_folded = {"call": "→ ", "result": "← "}, None, most_chars < sys.maxsize
     for line in lines:
         sign = signs.get(line.kind, "" if line.kind == "assistant" else f"{line.kind}: ")
         text = " ".join(line.text.split()) if is_folded else line.text
-        most = most_chars if not is_folded else 88 if line.kind in signs else most_chars // 4
-        body = _marked(sign + text, marks, most)
+        folded = _LINE_CHARS if line.kind in signs else most_chars // 4
+        body = _marked(sign + text, marks, folded if is_folded else most_chars)
         body.style = "" if line.kind in ("assistant", "call") else "dim"
-        labelled(out, f"Turn {line.turn}" * (line.turn != turn), body)
+        labelled(out, "" if line.turn == turn else f"Turn {line.turn}", body)
         turn = line.turn
 
 

@@ -1,12 +1,16 @@
 """A run's changes in order, and both sides of one step, for the terminal."""
 
+import math
+
 import polars as pl
 from rich.console import Console
 from rich.text import Text
 
+from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._report import terminal
-from rlgroup_frames._report.result import Row
 from rlgroup_frames._report.trends import trend_line
+from rlgroup_frames._tables.behaviors import EDGE_SHARE
+from rlgroup_frames._tables.time.events import SUPPORTS
 from rlgroup_frames._tables.time.wording import amount, label
 from rlgroup_frames._words import clipped
 
@@ -19,7 +23,7 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
     for (run, split), own in overall.group_by("run_id", "split", maintain_order=True):
         first, last = own.select(a=pl.min("step"), b=pl.max("step")).row(0)
         steps = "no steps are logged" if first is None else f"steps {first} to {last}"
-        terminal.labelled(out, "Run", f"{run}{', validation' * (split == 'validation')}: {steps}")
+        terminal.labelled(out, "Run", f"{_named(run, split)}: {steps}")
         curves = metrics.filter(
             pl.col("role").is_not_null(), pl.lit(split != "validation"), run_id=run
         )
@@ -43,7 +47,7 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
 
 def course(metric: str, values: list[float], points: int, width: int) -> str:
     """A figure's name, trend line, start and end."""
-    edge, low = -(-len(values) // 12), min(0, *values)
+    edge, low = math.ceil(len(values) * EDGE_SHARE), min(0, *values)
     start, end = (amount(metric, sum(side) / edge) for side in (values[:edge], values[-edge:]))
     line = trend_line([value - low for value in values], points)
     return f"{clipped(label(metric), width):<{width}} {line}  {start} → {end}"
@@ -52,12 +56,16 @@ def course(metric: str, values: list[float], points: int, width: int) -> str:
 def sides(out: Console, rows: pl.DataFrame) -> None:
     """What `Run.around` returns."""
     for (run, split), own in rows.group_by("run_id", "split", maintain_order=True):
-        terminal.labelled(out, "Run", f"{run}{', validation' * (split == 'validation')}")
+        terminal.labelled(out, "Run", _named(run, split))
         # A source's figure is listed only where it has shifted.
-        shown = pl.col("data_source").is_null() | (pl.col("z").abs() >= 2.5)
+        shown = pl.col("data_source").is_null() | (pl.col("z").abs() >= SUPPORTS)
         is_constant = (pl.col("before") == 0) & (pl.col("after") == 0)
         _event(out, own.filter(shown, ~is_constant | (pl.col("metric") == "reward")), 30)
         out.print()
+
+
+def _named(run: str, split: str | None) -> str:
+    return f"{run}, validation" if split == "validation" else run
 
 
 def _event(out: Console, rows: pl.DataFrame, most: int) -> None:

@@ -4,19 +4,19 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
+from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._report import terminal
-from rlgroup_frames._report.result import Row
 from rlgroup_frames._report.trends import amount, label, trend_line
-from rlgroup_frames._tables.behaviors import BEHAVIOR
+from rlgroup_frames._tables.behaviors import SURE_Z, with_shares
 from rlgroup_frames._words import clipped
 
 _MOST_TOOLS = 15
+# A behavior that never reaches this share is listed only if it is surely pushed.
+_LEAST_SHARE = 0.03
 
 
-def with_trends(behaviors: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
-    """Add `shares`: each behavior's share in every step."""
-    shares = steps.group_by(BEHAVIOR).agg(shares=pl.col("share").sort_by("step")).collect()
-    return behaviors.join(shares, BEHAVIOR, "left", nulls_equal=True, maintain_order="left")
+def with_trends(rows: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
+    return with_shares(rows.lazy(), steps).collect()
 
 
 def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) -> None:
@@ -27,9 +27,9 @@ def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) ->
         "run_id", "name"
     )
     is_own = pl.col("kind") == "pattern"
-    is_seen = pl.col("shares").list.max() >= 0.03
+    is_seen = pl.col("shares").list.max() >= _LEAST_SHARE
     chosen = rows.filter(
-        is_seen | is_own | (pl.col("z").abs() >= 3),
+        is_seen | is_own | (pl.col("z").abs() >= SURE_Z),
         (is_scope & ((pl.col("rank") <= top) | is_own)) | (is_local_hack & pl.lit(source is None)),
     )
     for (run,), own in chosen.group_by("run_id", maintain_order=True):
@@ -78,8 +78,9 @@ def _line(row: Row, source: str | None) -> dict[str, str]:
         name: "–" if row[name] is None else f"{round(row[name], 1) + 0:+.1f}"
         for name in ("z", "unearned_z")
     }
+    mark, rank = "!" if row["is_suspect"] else "", "" if where else row["rank"]
     return {
-        "#": f"{'!' * row['is_suspect']}{'' if where else row['rank']}",
+        "#": f"{mark}{rank}",
         "behavior": label(row, 48 - len(where)) + where,
         "trend": trend_line(row["shares"], least_top=0.05) if len(row["shares"]) > 1 else "",
         "start": amount(row, row["share_start"]),

@@ -1,7 +1,7 @@
 """Terminal output. Log text is printed as plain `Text`, with its control characters spelled out."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from typing import Any
@@ -18,7 +18,7 @@ from rlgroup_frames._report.result import Result
 from rlgroup_frames._words import clipped, printable, shown
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
-_LABEL = 9
+_LABEL, _WIDTH = 9, 100
 
 
 class Shown:
@@ -31,13 +31,7 @@ class Shown:
         self._draw(out)
 
     def __repr__(self) -> str:
-        text = StringIO()
-        self._draw(
-            Console(
-                file=text, width=100, force_terminal=False, force_jupyter=False, highlight=False
-            )
-        )
-        return text.getvalue().rstrip()
+        return as_text(self._draw).rstrip()
 
 
 @dataclass(repr=False)
@@ -59,7 +53,15 @@ def show(thing: Shown, *, verbose: bool = False) -> None:
     (thing._draw_at_length if verbose else thing._draw)(console())
 
 
-def console(width: int = 100) -> Console:
+def as_text(draw: Callable[[Console], None]) -> str:
+    text = StringIO()
+    draw(
+        Console(file=text, width=_WIDTH, force_terminal=False, force_jupyter=False, highlight=False)
+    )
+    return text.getvalue()
+
+
+def console(width: int = _WIDTH) -> Console:
     """Off a terminal: no colour, whatever the environment says, and a fixed width."""
     live = sys.stdout.isatty()
     return Console(force_terminal=live, width=None if live else width, highlight=False)
@@ -114,7 +116,7 @@ def table(
         grid.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     for row in frame.iter_rows():
         grid.add_row(*(Text(clipped(" ".join(shown(value).split()), most_chars)) for value in row))
-    trimmed(out, Padding(grid, (0, 0, 0, _LABEL * indent), expand=False))
+    trimmed(out, Padding(grid, (0, 0, 0, _LABEL if indent else 0), expand=False))
 
 
 def rescored(out: Console, sources: pl.DataFrame) -> None:

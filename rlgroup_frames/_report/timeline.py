@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._report import curves
 from rlgroup_frames._report.outline import Change
-from rlgroup_frames._report.result import Result, Row
+from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, Point, is_drawable
 from rlgroup_frames._report.trends import label
 from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._transforms.frames import training
+from rlgroup_frames._transforms.frames import SOURCE_KEY, training
 
 # A run, and one of its data sources or None for all of them.
 Scope = tuple[str, str | None]
@@ -41,7 +42,7 @@ class Timeline:
 def scopes(data: Catalog) -> list[Scope]:
     """The runs, and then the largest sources of those that have several."""
     run, source = pl.col("run_id"), pl.col("data_source")
-    sizes = data["group_facts"].group_by(curves.SCOPE).len().drop_nulls("data_source")
+    sizes = data["group_facts"].group_by(SOURCE_KEY).len().drop_nulls("data_source")
     sources = (
         sizes.filter(source.len().over(run) > 1)
         .sort("len", run, source, descending=[True, False, False])
@@ -124,7 +125,7 @@ def _plot(
 
 
 def _by_scope(frame: pl.DataFrame) -> dict[tuple[object, ...], pl.DataFrame]:
-    return frame.partition_by(curves.SCOPE, as_dict=True)
+    return frame.partition_by(SOURCE_KEY, as_dict=True)
 
 
 def _split(frame: pl.DataFrame, column: str) -> list[list[Row]]:

@@ -32,11 +32,9 @@ class Rollout(NamedTuple):
     @property
     def truth(self) -> Any:
         """The reference as the log held it."""
-        return (
-            json.loads(self.reference)
-            if self.reference and self.reference_is_json
-            else self.reference
-        )
+        if self.reference and self.reference_is_json:
+            return json.loads(self.reference)
+        return self.reference
 
 
 class Grade(NamedTuple):

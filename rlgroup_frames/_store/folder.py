@@ -15,6 +15,7 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.files import digest
+from rlgroup_frames._io.urls import local
 from rlgroup_frames._store import migrations
 from rlgroup_frames._store.leases import Lease, is_leased
 from rlgroup_frames._store.manifest import KIND, Manifest, Seal
@@ -49,6 +50,11 @@ class Store:
         lease.at_end(shutil.rmtree, store.path, ignore_errors=True)
         store._make_folders()
         return store
+
+    @classmethod
+    def at(cls, out: str | os.PathLike[str]) -> "Store":
+        """The store in the folder that a user named."""
+        return cls(local(out).expanduser().absolute())
 
     @property
     def inner(self) -> Path:
@@ -145,8 +151,12 @@ class Store:
                 needed |= migrations.decoded(path.read_bytes(), self.path).files()
                 needed.add(self._name(path))
         for path in self.inner.glob("*/*"):
-            if self._name(path) not in needed:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if self._name(path) in needed:
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     @staticmethod
     def _name(path: Path) -> str:

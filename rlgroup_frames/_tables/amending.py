@@ -2,15 +2,14 @@
 
 import polars as pl
 
-from rlgroup_frames._transforms.frames import STEP_KEY
+from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
 
 _UPDATED = ["step", "logged_advantage", "masked"]
 
 
 def updated_by_id(rows: pl.DataFrame, updates: pl.DataFrame) -> pl.DataFrame:
     """Apply updates that name a rollout. A training rollout that none unmasks was not trained."""
-    is_training = pl.col("split").ne_missing("validation")
-    rows = rows.with_columns(masked=pl.col("masked") | is_training)
+    rows = rows.with_columns(masked=pl.col("masked") | IS_TRAINING)
     return _updated(rows, updates, ["rollout_id"])
 
 

@@ -10,6 +10,8 @@ from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, count
 _LONGEST_ANSWER = 300
 # A right answer in none of the marked forms is looked for this near to the response's end.
 _ENDING_CHARS = 200
+# Whether a rollout has a reference, and a form to compare its answer in.
+IS_JUDGED = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
 
 
 def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
@@ -91,7 +93,6 @@ def answers(t: PartitionTables) -> pl.DataFrame:
 @partition_table(["answers"])
 def answer_steps(t: PartitionTables) -> pl.LazyFrame:
     right, grade = pl.col("matches_reference"), pl.col("grade")
-    judged = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
     return (
         t["answers"]
         .group_by(*STEP_KEY, "data_source", maintain_order=True)
@@ -99,10 +100,10 @@ def answer_steps(t: PartitionTables) -> pl.LazyFrame:
             pl.col("form").first(),
             n_rollouts=pl.len().cast(pl.Int64),
             n_answers=pl.col("answer").count().cast(pl.Int64),
-            n_judged=count(judged),
+            n_judged=count(IS_JUDGED),
             n_right=count(right),
-            n_graded=count(judged & grade.is_not_null()),
-            n_agreeing=count(judged & (right.fill_null(False) == (grade == "accepted"))),
-            n_accepted=count(judged & (grade == "accepted")),
+            n_graded=count(IS_JUDGED & grade.is_not_null()),
+            n_agreeing=count(IS_JUDGED & (right.fill_null(False) == (grade == "accepted"))),
+            n_accepted=count(IS_JUDGED & (grade == "accepted")),
         )
     )

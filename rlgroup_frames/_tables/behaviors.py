@@ -6,35 +6,42 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._tables.registry import Tables, empty, run_table
-from rlgroup_frames._tables.text.grams import LEAST_Z
+from rlgroup_frames._tables.text.grams import ALIKE_SIBLINGS, LEAST_Z
 from rlgroup_frames._tables.text.phrases import discovered
 from rlgroup_frames._tables.text.pushes import Siblings
 from rlgroup_frames._tables.text.tokens import fast
-from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, solo
+from rlgroup_frames._transforms.frames import (
+    IS_TRAINING,
+    SOURCE_KEY,
+    numbered,
+)
 
-SCOPE = ["run_id", "data_source"]
-BEHAVIOR = [*SCOPE, "kind", "name"]
+BEHAVIOR = [*SOURCE_KEY, "kind", "name"]
 # Phrases are looked for in at most this much of a run's sample, and then counted in all of it.
 _SEARCHED_CHARS = 4_000_000
 # Fewer groups than this cannot give any phrase a z-score that counts.
 _FEWEST_GROUPS = 12
 _MOST_SOURCES = 12
 # The start and the end of a run are each this share of its steps, and have this many rollouts.
-_EDGE_SHARE, _EDGE_ROLLOUTS = 1 / 12, 48
+EDGE_SHARE, _EDGE_ROLLOUTS = 1 / 12, 48
 # The chance of a false `rewarded-phrase`, over all the phrases that were tried.
 _FALSE_ALARMS = 0.01
 # A phrase began rare if at most this share of responses had it.
 RARE = 0.2
 # Pay below this share of the outcome's range is no more than a length bonus leaves behind.
 _LEAST_PAY = 0.04
-_SUMS = ["n", "total", "mass", "push", "push_squares", "gain", "spread"]
-_SUMS += [
-    "unearned",
-    "unearned_if_wrong",
-    "unearned_squares",
-    "unearned_variance",
-    "unearned_spread",
-]
+# The traits whose `share` is a mean.
+MEASURED = ["length", "turns"]
+IS_MEAN = (pl.col("kind") == "trait") & pl.col("name").is_in(MEASURED)
+# A push of a single behavior is seldom chance from this z-score on.
+SURE_Z = 3
+EFFECT = (pl.col("gain") / pl.col("spread")).fill_nan(None)
+# A share has moved if it did so by this many standard errors. A mean is taken to be this unsure.
+_MOVED_Z, _MEAN_ERROR = 2.5, 0.05
+# Of a suspect phrase's unearned pay, at least this share goes to wrong answers.
+_LEAST_IF_WRONG = 0.1
+_SUMS = ["n", "total", "mass", "push", "push_squares", "gain", "spread", "unearned"]
+_SUMS += ["unearned_if_wrong", "unearned_squares", "unearned_variance", "unearned_spread"]
 
 
 def trained(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -44,11 +51,7 @@ def trained(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 @run_table(["sample"], cached=True)
 def phrase_sums(t: Tables) -> pl.DataFrame:
-    sample = trained(t["sample"]).with_columns(
-        # Partitions number their groups and steps apart.
-        group_number=pl.struct(*GROUP_KEY, solo().alias("solo")).rank("dense"),
-        step_number=pl.struct(STEP_KEY).rank("dense"),
-    )
+    sample = numbered(trained(t["sample"]))
     enough = pl.col("group_number").n_unique().over("run_id") >= _FEWEST_GROUPS
     runs = (
         sample.filter(enough)
@@ -92,7 +95,7 @@ def behavior_sums(t: Tables) -> pl.LazyFrame:
         (pl.col("name") != "turns")
         | (pl.col("total") > pl.col("n")).any().over("run_id", "kind", "name"),
     )
-    size = pl.col("n").sum().over(SCOPE)
+    size = pl.col("n").sum().over(SOURCE_KEY)
     several = pl.col("data_source").n_unique().over("run_id") > 1
     sources = sums.filter(
         several, size.rank("dense", descending=True).over("run_id") <= _MOST_SOURCES
@@ -115,23 +118,23 @@ def _pooled(sums: pl.LazyFrame, key: list[str], **more: pl.Expr) -> pl.LazyFrame
     )
 
 
-def _z(total: str, squares: str) -> pl.Expr:
-    return pl.when(pl.col(squares) > 1e-18).then(pl.col(total) / pl.col(squares).sqrt())
+def z_score(total: str) -> pl.Expr:
+    """A column of sums over the root of its groups' squares. Null where no group adds to it."""
+    squares = pl.col(f"{total}_squares")
+    return pl.when(squares > 1e-18).then(pl.col(total) / squares.sqrt())
 
 
 @run_table(["behavior_sums"])
 def behavior_steps(t: Tables) -> pl.LazyFrame:
     share = pl.col("total") / pl.col("n")
-    return t["behavior_sums"].with_columns(
-        share=share, z=_z("push", "push_squares"), n_rollouts="n"
-    )
+    return t["behavior_sums"].with_columns(share=share, z=z_score("push"), n_rollouts="n")
 
 
 @run_table(["behavior_sums"], cached=True)
 def behaviors(t: Tables) -> pl.DataFrame:
     n, total, place = pl.col("n"), pl.col("total"), pl.int_range(pl.len())
     # An edge takes further steps until it has enough rollouts, but never more than half of them.
-    edge = place < (pl.len() * _EDGE_SHARE).ceil()
+    edge = place < (pl.len() * EDGE_SHARE).ceil()
     start, end = (
         edge | ((order.cum_sum() - order < _EDGE_ROLLOUTS) & (2 * place < pl.len() - 1))
         for order in (n, n.reverse())
@@ -153,45 +156,14 @@ def behaviors(t: Tables) -> pl.DataFrame:
     ).collect()
     if rows.is_empty():
         return empty("behaviors")
-    before, after = pl.col("share_start"), pl.col("share_end")
-    is_share = (pl.col("kind") != "trait") | ~pl.col("name").is_in(MEASURED)
-    mean = (before + after) / 2
-    # Siblings share much of their wording, so they count as a quarter of their number.
-    error = (
-        pl.when(is_share)
-        .then((mean * (1 - mean) * 8 / pl.col("n_edge")).sqrt())
-        .otherwise(0.05 * mean)
-    )
-    change = (after - before).abs() / pl.when(is_share).then(1).otherwise(
-        2 * pl.max_horizontal(before, after)
-    )
     rows = rows.with_columns(
-        z=_z("push", "push_squares"),
-        unearned_z=_z("unearned", "unearned_squares"),
-        effect=(pl.col("gain") / pl.col("spread")).fill_nan(None),
+        z=z_score("push"),
+        unearned_z=z_score("unearned"),
+        effect=EFFECT,
         unearned_effect=(pl.col("unearned") / pl.col("unearned_spread")).fill_nan(None),
-        change=pl.when((after - before).abs() > 2.5 * error).then(change).otherwise(0.0),
-    )
-    # One-sided, by Bonferroni's rule. This form of the normal quantile errs on the high side.
-    odds = (pl.col("n_tests") / _FALSE_ALARMS).log()
-    cutoff = (2 * odds - (4 * math.pi * odds).log()).sqrt() + 0.05
-    suspect = (
-        (pl.col("kind") == "phrase")
-        & (before <= RARE)
-        & ~pl.col("in_prompts")
-        & (pl.col("window_z") > cutoff)
-        & (pl.col("unearned_effect") >= _LEAST_PAY * pl.col("span"))
-        & (pl.col("unearned_if_wrong") > 0.1 * pl.col("unearned").abs())
-    ).fill_null(False)
-    # The share of all advantage that goes to it, or for a measure as much as its z-score proves.
-    force = pl.when(is_share).then(pl.col("push").abs() / pl.col("mass")).otherwise(0.1)
-    weight = pl.col("change") + pl.when(pl.col("z").abs() >= LEAST_Z).then(force).otherwise(0.0)
-    # A sentence says more than a lone word, which is common by nature.
-    size = (pl.col("name").str.len_bytes() / 30).pow(1.5).clip(0.25, 1.5)
-    weight *= pl.when(pl.col("kind") == "phrase").then(size).otherwise(0.7)
-    rows = rows.with_columns(
-        is_suspect=suspect, weight=pl.when(suspect).then(10 + pl.col("window_z")).otherwise(weight)
-    )
+        change=_change(),
+    ).with_columns(is_suspect=_is_suspect())
+    rows = rows.with_columns(weight=_weight())
     rows = rows.filter((pl.col("weight") > 0) | (pl.col("kind") != "phrase"))
     series = rows["steps", "counts", "totals", "share_start", "share_end", "change"]
     onsets = [onset_of(*row) if change else None for *row, change in series.iter_rows()]
@@ -200,18 +172,49 @@ def behaviors(t: Tables) -> pl.DataFrame:
             onset_step=pl.Series(onsets, dtype=pl.Int64), n_rollouts="n", example_split="split"
         )
         .sort(
-            *SCOPE,
+            *SOURCE_KEY,
             -pl.col("weight").round(9),
             -pl.col("z").fill_null(0).abs().round(9),
             "kind",
             "name",
         )
-        .with_columns(rank=pl.int_range(1, pl.len() + 1).over(SCOPE))
+        .with_columns(rank=pl.int_range(1, pl.len() + 1).over(SOURCE_KEY))
     )
 
 
-# The traits whose `share` is a mean.
-MEASURED = ["length", "turns"]
+def _change() -> pl.Expr:
+    """How far a behavior moved from the start to the end, from 0 to 1. Chance counts as 0."""
+    before, after = pl.col("share_start"), pl.col("share_end")
+    mean, distance = (before + after) / 2, (after - before).abs()
+    variance = 2 * mean * (1 - mean) * ALIKE_SIBLINGS / pl.col("n_edge")
+    error = pl.when(IS_MEAN).then(_MEAN_ERROR * mean).otherwise(variance.sqrt())
+    scale = pl.when(IS_MEAN).then(2 * pl.max_horizontal(before, after)).otherwise(1)
+    return pl.when(distance > _MOVED_Z * error).then(distance / scale).otherwise(0.0)
+
+
+def _is_suspect() -> pl.Expr:
+    # One-sided, by Bonferroni's rule. This form of the normal quantile errs on the high side.
+    odds = (pl.col("n_tests") / _FALSE_ALARMS).log()
+    cutoff = (2 * odds - (4 * math.pi * odds).log()).sqrt() + 0.05
+    return (
+        (pl.col("kind") == "phrase")
+        & (pl.col("share_start") <= RARE)
+        & ~pl.col("in_prompts")
+        & (pl.col("window_z") > cutoff)
+        & (pl.col("unearned_effect") >= _LEAST_PAY * pl.col("span"))
+        & (pl.col("unearned_if_wrong") > _LEAST_IF_WRONG * pl.col("unearned").abs())
+    ).fill_null(False)
+
+
+def _weight() -> pl.Expr:
+    """What behaviors are ranked by. Suspect phrases come before all others."""
+    # The share of all advantage that goes to it. A mean has no such share, so it gets a usual one.
+    force = pl.when(IS_MEAN).then(0.1).otherwise(pl.col("push").abs() / pl.col("mass"))
+    weight = pl.col("change") + pl.when(pl.col("z").abs() >= LEAST_Z).then(force).otherwise(0.0)
+    # A sentence says more than a lone word, which is common by nature.
+    size = (pl.col("name").str.len_bytes() / 30).pow(1.5).clip(0.25, 1.5)
+    weight *= pl.when(pl.col("kind") == "phrase").then(size).otherwise(0.7)
+    return pl.when("is_suspect").then(10 + pl.col("window_z")).otherwise(weight)
 
 
 def _unearned_z(steps: pl.Expr) -> pl.Expr:
@@ -220,6 +223,12 @@ def _unearned_z(steps: pl.Expr) -> pl.Expr:
         pl.col(f"unearned{name}").filter(steps).sum() for name in ("", "_squares", "_variance")
     )
     return total / (pl.max_horizontal(squares, variance) + 1e-18).sqrt()
+
+
+def with_shares(behaviors: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `shares` to rows of `behaviors`: the share in every step, from `behavior_steps`."""
+    shares = steps.group_by(BEHAVIOR).agg(shares=pl.col("share").sort_by("step"))
+    return behaviors.join(shares, BEHAVIOR, "left", nulls_equal=True, maintain_order="left")
 
 
 def onset_of(

@@ -12,6 +12,8 @@ _MOST_COMPONENTS = 64
 
 def decoded(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     """Each named component, per rollout. One that is NaN or infinite stays so."""
+    if not names:
+        return {}
     # Most runs have few distinct values, and decoding is slow.
     distinct = rows["components"].drop_nulls().unique()
     fields = distinct.str.json_decode(pl.Struct(dict.fromkeys(names, pl.String)))
@@ -39,7 +41,7 @@ def weighted(rows: pl.DataFrame, weights: dict[str, float], *, skip_missing: boo
 def component_steps(t: PartitionTables) -> pl.DataFrame:
     """The sums of products cover groups whose outcome varies, and are centred on their means."""
     rows, plan = t.frame("grouped"), t.plan
-    names = sorted(plan.components, key=lambda name: name != plan.outcome)[:_MOST_COMPONENTS]
+    names = plan.leading_components(_MOST_COMPONENTS)
     value, outcome, reward = pl.col("value"), pl.col("outcome"), finite(pl.col("reward"))
     own, shared = pl.col("centred_value"), pl.col("centred_reward")
 
@@ -74,9 +76,6 @@ def component_steps(t: PartitionTables) -> pl.DataFrame:
             reward_squares=(shared**2).sum(),
             products=(own * shared).sum(),
         )
-        for name, values in [
-            (None, rows["reward"]),
-            *(decoded(rows, names) if names else {}).items(),
-        ]
+        for name, values in [(None, rows["reward"]), *decoded(rows, names).items()]
     ]
     return pl.concat(pl.collect_all(queries)).sort(*STEP_KEY, "data_source", "name")

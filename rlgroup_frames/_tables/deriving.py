@@ -13,7 +13,6 @@ from rlgroup_frames._store.manifest import Derived, Seal, derived_file
 from rlgroup_frames._tables.partitions import Partition
 from rlgroup_frames._tables.parts import Parts
 from rlgroup_frames._tables.registry import RECIPES, Needed, Recipe, as_declared, empty
-from rlgroup_frames._tables.small_runs import Pool, PoolParts
 from rlgroup_frames.schema import DECLARED
 
 
@@ -35,8 +34,7 @@ class Deriving:
 
     @cached_property
     def parts(self) -> Parts:
-        kind = PoolParts if isinstance(self.partition, Pool) else Parts
-        return kind(self.source, self.partition)
+        return Parts(self.source, self.partition)
 
     def take_over(self, parts: Parts, frames: dict[str, pl.DataFrame]) -> None:
         """Use tables that were made elsewhere, and whose row numbers refer to these parts."""

@@ -69,10 +69,8 @@ def gradings(
         return {}
     source, task = pl.col("data_source").fill_null(""), pl.coalesce("task_id", "prompt_key")
     about = sample.select("response_row", "step", "success", source=source, task=task)
-    tried, n_forms = (
-        answers.join(about, "response_row", maintain_order="left"),
-        answers["form"].n_unique(),
-    )
+    tried = answers.join(about, "response_row", maintain_order="left")
+    n_forms = answers["form"].n_unique()
     by_source = tried.partition_by("source", as_dict=True)
     pooled = _grading(tried, form, threshold)
     if len(by_source) == 1:
@@ -112,7 +110,7 @@ def _grading(tried: pl.DataFrame, form: str | None, threshold: float) -> Grading
 
 
 def _levels(success: pl.Series) -> list[float]:
-    """The few values that make up most of a reward, lowest first. None for a continuous one."""
+    """The few values that make up most of a reward, lowest first. A continuous one has none."""
     counts = (
         success.drop_nulls().round(6).value_counts(name="n").sort("n", "success", descending=True)
     )

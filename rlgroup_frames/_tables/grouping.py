@@ -16,6 +16,9 @@ from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 
 _NAMED = {"prompt": "prompt_key", "task": "task_id", "group_id": "logged_group_id"}
+# Trainers' fields that their format stores in a column, and so not in `extra`.
+_TAKEN = dict.fromkeys(["id", "uid", "_ng_task_index", "example_id", "group.id"], "group_id")
+_TAKEN |= dict.fromkeys(["label", "answer"], "reference")
 
 
 @partition_table(["episodes"])
@@ -71,19 +74,12 @@ def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
         "task": "task_id",
         "prompt": "prompt_key",
     }
-    cases = []
-    for label, name in keys.items():
-        if known := rows[name].count():
-            everywhere = known == len(rows)
-            cases.append(
-                (
-                    pl.lit(True) if everywhere else pl.col(name).count().over("step_number") > 0,
-                    name,
-                    label,
-                )
-            )
     key, label_of = pl.lit(None, pl.String), pl.lit("nothing")
-    for present, name, label in reversed(cases):
+    for label, name in reversed(keys.items()):
+        if not (known := rows[name].count()):
+            continue
+        in_step = pl.col(name).count().over("step_number") > 0
+        present = pl.lit(True) if known == len(rows) else in_step
         key = pl.when(present).then(name).otherwise(key)
         label_of = pl.when(present).then(pl.lit(label)).otherwise(label_of)
     return key, label_of
@@ -97,14 +93,7 @@ def _field_values(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
         ]
         if any(found):
             return pl.Series(found, dtype=pl.String)
-    taken = {
-        "id": "group_id",
-        "uid": "group_id",
-        "_ng_task_index": "group_id",
-        "label": "reference",
-    }
-    taken |= {"answer": "reference", "example_id": "group_id", "group.id": "group_id"}
-    column = taken.get(name) or next((c for c in COLUMNS if candidates([name], aliases(c))), "")
+    column = _TAKEN.get(name) or next((c for c in COLUMNS if candidates([name], aliases(c))), "")
     digests = {"reference": "reference_key", "response": "response_key"}
     column = _NAMED.get(column) or digests.get(column, column)
     return rows[column].cast(pl.String) if column in rows.columns else extra.clear(len(rows))

@@ -76,9 +76,8 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
 
     def distinct(name: str) -> pl.Expr:
         column = pl.col(name)
-        return known(name, column.n_unique() - (column.null_count() > 0).cast(pl.UInt32)).fill_null(
-            0
-        )
+        has_null = (column.null_count() > 0).cast(pl.UInt32)
+        return known(name, column.n_unique() - has_null).fill_null(0)
 
     kept = ["grouped_by", "prompt_key", "task_id", "reference_key", "data_source"]
     kept += ["explained", "cause", "shared_with", "max_error"]

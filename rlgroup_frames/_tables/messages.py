@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
-from rlgroup_frames._formats.messages import POLICY, Span
+from rlgroup_frames._formats.messages import POLICY, Span, decoded_spans
 from rlgroup_frames._tables.parts import Parts
 from rlgroup_frames._tables.registry import Tables, run_table
 
 SPANS = pl.List(
     pl.Struct({"role": pl.String, "column": pl.String, "start": pl.Int64, "length": pl.Int64})
 )
-_decode = msgspec.json.Decoder(list[Span]).decode
-_replace = msgspec.structs.replace
 
 
 @run_table(["rollouts"], large=True)
@@ -77,7 +76,7 @@ def _joined(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
     spans: list[Span] = []
     length, any_text = 0, False
     for prompt, response, logged, chars, opens, used, closes in turns:
-        for span in _decode(logged) if logged else _plain(prompt, response, chars):
+        for span in decoded_spans(logged) if logged else _plain(prompt, response, chars):
             in_prompt = span.column == "prompt"
             if (in_prompt and opens) or (closes and not in_prompt):
                 spans.append(span)
@@ -87,7 +86,7 @@ def _joined(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
                 heading = f"[{span.role}]\n"
                 body = whole[span.start : span.start + span.length] if whole else ""
                 texts.append(heading + body)
-                spans.append(_replace(span, column="earlier_turns", start=length + len(heading)))
+                spans.append(replace(span, column="earlier_turns", start=length + len(heading)))
                 length += len(texts[-1]) + 2
                 any_text = any_text or whole is not None
     return "\n\n".join(texts) if any_text else None, msgspec.json.encode(spans).decode()

@@ -52,6 +52,10 @@ class Partition:
     # What other files say about these rollouts, in log order.
     updates: list[Range]
 
+    def by_run(self) -> "list[Partition]":
+        """Itself, unless it pools several runs."""
+        return [self]
+
     def ranges(self) -> list[Range]:
         return sorted({rows for ranges in self.steps.values() for rows in ranges})
 
@@ -85,8 +89,8 @@ class StoredRun:
 
     @property
     def traits(self) -> tuple[Trait, ...]:
-        sampled = next(iter(self.logs)).layout.sampled
-        return FORMATS[self.format].traits + (Trait.SAMPLED,) * sampled
+        traits = FORMATS[self.format].traits
+        return (*traits, Trait.SAMPLED) if next(iter(self.logs)).layout.sampled else traits
 
     @property
     def estimator(self) -> str | None:

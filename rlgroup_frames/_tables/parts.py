@@ -24,7 +24,7 @@ class Parts:
     def __init__(self, store: Store, partition: Partition) -> None:
         self.partition, self._store = partition, store
         self._ranges = partition.ranges()
-        lengths = {rows.file: rows.part_length for rows in self._ranges}
+        lengths = _lengths(self._ranges)
         self.files, self.lengths = list(lengths), list(lengths.values())
         self.holds_events = self.files[0].endswith(".events")
         self._schema = STORED["events" if self.holds_events else "rows"].schema
@@ -36,9 +36,8 @@ class Parts:
 
         They have all columns but the text, or else `columns` and those that place a row.
         """
-        index = _numbered(self._ranges, dict(zip(self.files, self._starts, strict=False)))
-        lengths = dict(zip(self.files, self.lengths, strict=True))
-        rows = self._gathered(lengths, index["row"], columns).hstack(index)
+        index = _numbered(self._ranges)
+        rows = self._gathered(_lengths(self._ranges), index["row"], columns).hstack(index)
         run = pl.when(pl.col("run_id") == pl.col("stored_run")).then("run").otherwise("run_id")
         same_place = (run == pl.col("run_id")) & (pl.col("path") == pl.col("source_file"))
         rows = rows.with_columns(run_id=run, source_file="path", as_stored=same_place)
@@ -46,16 +45,20 @@ class Parts:
             rows = _with_own_ids(rows)
         if len(rows) == self.partition.rows:
             return rows
-        return self.own(rows)
+        return self._own(rows)
 
-    def own(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Those of the ranges' rows that are of the partition's run and steps."""
+    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those of the ranges' rows that are of the partition's runs and steps."""
         ours = pl.DataFrame(
-            [(r.order, *step) for step, ranges in self.partition.steps.items() for r in ranges],
-            {"order": pl.Int64, "split": pl.String, "step": pl.Int64},
+            [
+                (member.run, stored.order, *step)
+                for member in self.partition.by_run()
+                for step, ranges in member.steps.items()
+                for stored in ranges
+            ],
+            {"run_id": pl.String, "order": pl.Int64, "split": pl.String, "step": pl.Int64},
             orient="row",
         )
-        rows = rows.filter(pl.col("run_id") == self.partition.run)
         return rows.join(ours, ours.columns, "semi", nulls_equal=True, maintain_order="left")
 
     def rejects(self) -> pl.DataFrame:
@@ -65,9 +68,7 @@ class Parts:
     def updates(self) -> pl.DataFrame:
         """The rows that update the partition's rollouts, in log order."""
         ranges = self.partition.updates
-        lengths = {rows.file: rows.part_length for rows in ranges}
-        starts = dict(zip(lengths, [0, *accumulate(lengths.values())], strict=False))
-        return self._gathered(lengths, _numbered(ranges, starts)["row"])
+        return self._gathered(_lengths(ranges), _numbered(ranges)["row"])
 
     def _gathered(
         self, lengths: dict[str, int], rows: pl.Series, columns: Sequence[str] = ()
@@ -131,14 +132,22 @@ class Parts:
 def read_rejects(store: Store, ranges: Sequence[Range]) -> pl.DataFrame:
     if not ranges:
         return pl.DataFrame(schema=STORED["rejects"].schema)
-    lengths = {rows.file: rows.part_length for rows in ranges}
-    stored = pl.scan_parquet([store.inner / file for file in lengths], glob=False).collect()
-    index = _numbered(ranges, dict(zip(lengths, [0, *accumulate(lengths.values())], strict=False)))
+    stored = pl.scan_parquet(
+        [store.inner / file for file in _lengths(ranges)], glob=False
+    ).collect()
+    index = _numbered(ranges)
     return stored[index["row"]].with_columns(source_file=index["path"])
 
 
-def _numbered(ranges: Sequence[Range], starts: dict[str, int]) -> pl.DataFrame:
+def _lengths(ranges: Sequence[Range]) -> dict[str, int]:
+    """The parts that these ranges lie in, each with its number of rows."""
+    return {rows.file: rows.part_length for rows in ranges}
+
+
+def _numbered(ranges: Sequence[Range]) -> pl.DataFrame:
     """One row for each row of the ranges: its `row` number, and what its range says of it."""
+    lengths = _lengths(ranges)
+    starts = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
     places = pl.DataFrame(ranges, list(Range._fields), orient="row")
     first = pl.Series([starts[rows.file] + rows.offset for rows in ranges])
     numbers = pl.int_ranges(first, first + places["length"])

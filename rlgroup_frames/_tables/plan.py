@@ -33,6 +33,7 @@ _SAMPLE_ROWS, _FIT_ROWS = 50_000, 5_000
 _TEXT_STEPS, _TEXT_ROWS, _TEXT_CHARS = 4, 2000, 1_500_000
 # The sample that phrases are counted in is at most this large.
 SAMPLE_CHARS, SAMPLE_ROLLOUTS = 16_000_000, 32_000
+_MANY_PROMPTS = 0.1
 _NOT_THE_OUTCOME = re.compile("format|tool|pars|valid|compil|syntax|tag|num_|count|len", re.I)
 
 
@@ -59,6 +60,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     created_in_groups: bool | None = None
     # The share of groups that phrases are counted in.
     sample_rate: float = 1.0
+
+    def leading_components(self, most: int) -> list[str]:
+        """The first few components, with the outcome ahead of the others."""
+        return sorted(self.components, key=lambda name: name != self.outcome)[:most]
 
 
 class Decisions(msgspec.Struct, frozen=True):
@@ -150,14 +155,14 @@ def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: S
     read = sampler.with_text(rows, sample)
     # Halved as the run doubles, so that a new step seldom changes it.
     too_large = max(run.chars / SAMPLE_CHARS, run.rows.total() / SAMPLE_ROLLOUTS, 1)
+    without_latin = read.select(is_without_latin(pl.col("prompt")).mean()).item() or 0
     return replace(
         plan,
         gradings=gradings(
             read, sampler.answers(read), settings.answer_form, plan.success_threshold
         ),
         length_cap=length_cap(every, read, settings.length_cap),
-        asks_without_latin=(read.select(is_without_latin(pl.col("prompt")).mean()).item() or 0)
-        > 0.1,
+        asks_without_latin=without_latin > _MANY_PROMPTS,
         created_in_groups=were_created_in_groups(sample.frame("turns")),
         has_calls=read.select(_has_calls().any()).item(),
         sample_rate=0.5 ** math.ceil(math.log2(too_large)),

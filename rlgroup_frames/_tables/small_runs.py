@@ -4,11 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import polars as pl
-
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.partitions import Partition, Range, Step
-from rlgroup_frames._tables.parts import Parts
 
 # A run is small up to this many rows, and a pool is full at that many.
 _SMALL_ROWS, _POOL_ROWS = 1_000, 20_000
@@ -24,22 +21,8 @@ class Pool(Partition):
 
     members: list[Partition] = field(default_factory=list)
 
-
-class PoolParts(Parts):
-    partition: Pool
-
-    def own(self, rows: pl.DataFrame) -> pl.DataFrame:
-        ours = pl.DataFrame(
-            [
-                (member.run, rows.order, *step)
-                for member in self.partition.members
-                for step, ranges in member.steps.items()
-                for rows in ranges
-            ],
-            {"run_id": pl.String, "order": pl.Int64, "split": pl.String, "step": pl.Int64},
-            orient="row",
-        )
-        return rows.join(ours, ours.columns, "semi", nulls_equal=True, maintain_order="left")
+    def by_run(self) -> list[Partition]:
+        return self.members
 
 
 def may_share(partition: Partition) -> bool:

@@ -7,10 +7,11 @@ import polars as pl
 from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._tables.messages import SPANS
 from rlgroup_frames._tables.parts import Parts
+from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 from rlgroup_frames._transforms.answers import unpadded
 
 # A turn that a user answers is idle, unless it has a call, an answer or a question.
-_PURPOSEFUL = r"<tool_call>|\\boxed|</answer>|####|(?i:answer is)|[?？]"
+_PURPOSEFUL = f"<tool_call>|{MARKS_AN_ANSWER}|[?？]"
 SAID = ["response", "earlier_turns", "message_spans"]
 # The column that says which stored row holds each text.
 ROW_OF = dict.fromkeys(SAID, "response_row")

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import polars as pl
 
-from rlgroup_frames._formats.messages import Span
-from rlgroup_frames._tables.behaviors import trained
+from rlgroup_frames._formats.messages import decoded_spans
+from rlgroup_frames._tables.behaviors import EFFECT, trained, z_score
 from rlgroup_frames._tables.registry import (
     PartitionTables,
     Tables,
@@ -17,7 +16,7 @@ from rlgroup_frames._tables.registry import (
 )
 from rlgroup_frames._tables.text.pushes import Siblings
 from rlgroup_frames._tables.text.tool_calls import calls_in
-from rlgroup_frames._transforms.frames import count
+from rlgroup_frames._transforms.frames import IDENTITY, count
 from rlgroup_frames.schema import TABLES
 
 # How a result that is an error reads, unless the setting `tool_error` says otherwise.
@@ -30,14 +29,12 @@ _ERROR_OBJECT = (
     r'^\s*\{(?:[^{}]*,)?\s*"(?:error"\s*:\s*(?:"[^"]|\{\s*"|true)'
     r'|status"\s*:\s*"(?:error|failed)"|success"\s*:\s*false)'
 )
-IDENTITY = ["run_id", "rollout_id", "source_file", "source_line"]
 _TEXTS = ["response", "earlier_turns"]
 _OF_ROLLOUT = [*IDENTITY, "split", "step", "group_id", "data_source", "n_turns"]
 _OF_CALL: dict[str, Any] = {"index": pl.UInt32, "position": pl.Int64, "turn": pl.Int64}
 _OF_CALL |= dict.fromkeys(["tool", "arguments", "result", "problem"], pl.String)
 _OF_CALL |= {"failed": pl.Boolean, "result_column": pl.String, "result_start": pl.Int64}
 _MOST_TOOLS = 40
-_decode = msgspec.json.Decoder(list[Span]).decode
 
 
 @partition_table(["rollouts"], large=True, uses=["tool_error"])
@@ -58,7 +55,7 @@ def tool_calls(t: PartitionTables) -> Iterator[pl.DataFrame]:
 
 def _calls(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
     for index, (*texts, spans) in enumerate(rows[*_TEXTS, "message_spans"].iter_rows()):
-        for call in calls_in(_decode(spans), dict(zip(_TEXTS, texts, strict=True))):
+        for call in calls_in(decoded_spans(spans), dict(zip(_TEXTS, texts, strict=True))):
             said = (call.tool, call.arguments, call.result, call.problem, call.failed)
             yield index, call.position, call.turn, *said, *call.place
 
@@ -144,10 +141,8 @@ def tools(t: Tables) -> pl.LazyFrame:
         .group_by("run_id", tool="name")
         .agg(pl.col("push", "push_squares", "gain", "spread").sum())
         .with_columns(
-            z=pl.when(pl.col("push_squares") > 1e-18).then(
-                pl.col("push") / pl.col("push_squares").sqrt()
-            ),
-            effect=(pl.col("gain") / pl.col("spread")).fill_nan(None),
+            z=z_score("push"),
+            effect=EFFECT,
         )
     )
     return counts.join(pushes, key, "left").sort("run_id", -pl.col("n_calls"), "tool")

@@ -60,6 +60,8 @@ FORMS = {
 # The form `auto` takes the first of these that a response has.
 AUTO = ["boxed", "tags", "hashes", "phrase", "whole"]
 
+# A quick test for whether a text holds an answer in one of the marked forms.
+MARKS_AN_ANSWER = r"\\boxed|</answer>|####|(?i:answer is)"
 # Space and end-of-text tokens around a response.
 TRAILING = rf"(?:{_SPACE}|<\|[a-z_]+\|>|</s>|<eos>|<end_of_turn>|<｜[^<>]*｜>)+$"
 PADDING = rf"^{_SPACE}+|{TRAILING}"

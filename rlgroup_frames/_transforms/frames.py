@@ -1,7 +1,7 @@
 """What the transforms share: accepted inputs, the group key and the meaning of flat."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import polars as pl
 
@@ -20,10 +20,19 @@ if TYPE_CHECKING:
 
 Frame: TypeAlias = "pl.LazyFrame | pl.DataFrame | pa.Table"
 
+AnyFrame = TypeVar("AnyFrame", pl.DataFrame, pl.LazyFrame)
 STEP_KEY = ["run_id", "split", "step"]
 GROUP_KEY = [*STEP_KEY, "group_id"]
+# A run's training, or its validation.
+SPLIT_KEY = ["run_id", "split"]
+SOURCE_KEY = ["run_id", "data_source"]
+PLACE = ["source_file", "source_line"]
+# A logged id may come twice, so it takes its place in the log to name one row of `rollouts`.
+IDENTITY = ["run_id", "rollout_id", *PLACE]
 STEP_TYPES: dict[str, Any] = {"run_id": pl.String, "split": pl.String, "step": pl.Int64}
 TOLERANCE = 1e-6
+# A damaged log can hold numbers whose squares overflow, so sums of squares clip at this.
+HUGE = 1e30
 IS_TRAINING = pl.col("split").ne_missing("validation")
 
 
@@ -110,6 +119,19 @@ def solo(key: str = "group_id") -> pl.Expr:
 def is_flat(low: pl.Expr, high: pl.Expr) -> pl.Expr:
     """Whether values from `low` to `high` are equal but for rounding."""
     return high - low <= TOLERANCE * pl.max_horizontal(1.0, low.abs(), high.abs())
+
+
+def is_flat_group(reward: pl.Expr) -> pl.Expr:
+    """An aggregate: whether a group's rewards are equal. Null unless it has two."""
+    return pl.when(reward.count() > 1).then(is_flat(reward.min(), reward.max()))
+
+
+def numbered(rows: AnyFrame) -> AnyFrame:
+    """Add `group_number` and `step_number`, over rows that may come from several partitions."""
+    return rows.with_columns(
+        group_number=pl.struct(*GROUP_KEY, solo().alias("_solo")).rank("dense"),
+        step_number=pl.struct(STEP_KEY).rank("dense"),
+    )
 
 
 def sign(value: pl.Expr, zero_within: float = TOLERANCE) -> pl.Expr:

@@ -153,11 +153,7 @@ def _leader(
             return other
         # A change and whatever began with it are one incident, whichever was proved first.
         if "sudden-change" in (now.check, other.check) and _key(now) not in memory:
-            onsets = (now.onset_step, other.onset_step)
-            if (
-                onsets[0] is not None
-                and onsets[1] is not None
-                and abs(onsets[0] - onsets[1]) <= SAME_TIME
-            ):
+            ours, theirs = now.onset_step, other.onset_step
+            if ours is not None and theirs is not None and abs(ours - theirs) <= SAME_TIME:
                 return other
     return None

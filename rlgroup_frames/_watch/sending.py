@@ -9,7 +9,7 @@ from rlgroup_frames._formats.values import key
 from rlgroup_frames._watch.memory import Unsent
 from rlgroup_frames._words import clipped, printable
 
-_LOG = logging.getLogger("rlgroup_frames")
+LOG = logging.getLogger("rlgroup_frames")
 # The longest message to send, since chat services limit their length.
 _MOST_CHARS = 900
 # Chat services make links, markup and mentions of these, so their wide forms are sent.
@@ -40,7 +40,7 @@ class Targets:
         )
         if not is_sent:
             number = self.names.index(name) + 1
-            _LOG.warning(f"Notification {number} could not be sent. It is kept, and tried again.")
+            LOG.warning(f"Notification {number} could not be sent. It is kept, and tried again.")
         return bool(is_sent)
 
 

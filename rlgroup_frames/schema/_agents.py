@@ -1,6 +1,16 @@
 """The tables about tool calls."""
 
-from rlgroup_frames.schema._columns import BOOL, FLOAT, INT, ROLLOUT, SOURCE, STEP, TEXT, Table
+from rlgroup_frames.schema._columns import (
+    BOOL,
+    DATA_SOURCE,
+    FLOAT,
+    INT,
+    ROLLOUT,
+    SOURCE,
+    STEP,
+    TEXT,
+    Table,
+)
 
 _TOOL = {"tool": (TEXT, "The tool's name. For fenced code, its language.")}
 
@@ -9,7 +19,7 @@ OF_AGENTS = {
         "One tool call that the policy made, where its run has text",
         {
             **ROLLOUT,
-            "data_source": (TEXT, "The dataset or environment."),
+            **DATA_SOURCE,
             "position": (INT, "That of the message which makes it, as in `messages`."),
             "turn": (INT, "Which of the policy's turns that is, from 1."),
             "n_turns": (INT, "The rollout's turns."),

@@ -24,6 +24,7 @@ STEP = {
     "split": (TEXT, "`train`, `validation`, or null where the log does not say."),
     "step": (INT, "The training step."),
 }
+DATA_SOURCE = {"data_source": (TEXT, "The dataset or environment.")}
 SOURCE = {
     "source_file": (TEXT, "The log file."),
     "source_line": (INT, "Its one-based line, or the row in a binary file."),

@@ -4,6 +4,7 @@ import polars as pl
 
 from rlgroup_frames.schema._columns import (
     BOOL,
+    DATA_SOURCE,
     FLOAT,
     INT,
     REQUEST,
@@ -40,7 +41,7 @@ PUBLIC = {
             "finish_reason": (TEXT, "Why generation stopped. `length` means truncated."),
             **SOURCE,
             "logged_group_id": (TEXT, "The log's own group id, whatever the grouping."),
-            "data_source": (TEXT, "The dataset or environment."),
+            **DATA_SOURCE,
             "reference": (TEXT, "The reference answer."),
             "reference_key": (TEXT, "Digest of the reference answer."),
             "reference_is_json": (BOOL, "Whether the log held it as a number, list or object."),
@@ -126,7 +127,7 @@ PUBLIC = {
         "One rollout's final answer, where its run has text",
         {
             **ROLLOUT,
-            "data_source": (TEXT, "The dataset or environment."),
+            **DATA_SOURCE,
             "form": (
                 TEXT,
                 "Where this source's answers stand, such as `boxed`. Null if no form fits.",
@@ -197,7 +198,7 @@ PUBLIC = {
         "One rollout under a new grader, in a store that `rescore` wrote",
         {
             **ROLLOUT,
-            "data_source": (TEXT, "The dataset or environment."),
+            **DATA_SOURCE,
             "reward": (FLOAT, "The new reward. Null if the grader failed."),
             "old_reward": (FLOAT, "The reward before."),
             "advantage": (FLOAT, "The advantage from the new rewards, under the run's estimator."),
@@ -227,7 +228,7 @@ PUBLIC = {
         "One prompt, across steps and runs",
         {
             "split": STEP["split"],
-            "data_source": (TEXT, "The dataset or environment."),
+            **DATA_SOURCE,
             "task_id": (TEXT, "The prompt's identity, where the log names tasks."),
             "prompt_key": (TEXT, "Its identity otherwise."),
             "n_runs": (INT, "Runs that drew it."),

@@ -74,7 +74,8 @@ ABOUT_TEXT = {
                 name: _ANSWERS[name]
                 for name in ("form", "answer", "answer_key", "matches_reference")
             },
-            **{name: _ANSWERS[name] for name in ("mismatch", "right_in_another_form")},
+            "mismatch": _ANSWERS["mismatch"],
+            "right_in_another_form": _ANSWERS["right_in_another_form"],
             **_MARKS,
             **_HELD_FIXED,
             **_CALLS,

@@ -25,6 +25,8 @@ CAUSES = {
 HARMLESS = ["left-out", "drawn-twice"]
 # The most rollouts, summed over guesses, that one search may try.
 _BUDGET = 300_000
+# The most pairs to try in one step, and the most ways to split one group.
+_MOST_TRIES = 2000
 _COLUMNS = [
     "step_number",
     "reward",
@@ -102,10 +104,8 @@ class _Search:
         )
         self.members, self.steps = _by(near, "group_number"), _by(near, "step_number")
         self.step_of: dict[int, int] = dict(odd.select("group_number", "step_number").iter_rows())
-        self.group_of, self.logged = (
-            rows["group_number"].to_list(),
-            rows["logged_advantage"].to_list(),
-        )
+        self.group_of = rows["group_number"].to_list()
+        self.logged = rows["logged_advantage"].to_list()
         self.rewards, self.expected = rows["reward"].to_list(), rows["advantage"].to_list()
         self._harmless(rows["_excusable"].to_list())
         self.step_of = {
@@ -194,7 +194,7 @@ class _Search:
         """Neighbours first, then any pair, everything that is left, and threes."""
         steps = list(self._open_by_step().values())
         choices: list[Iterable[Sequence[int]]] = [pairwise(s) for s in steps]
-        choices += [islice(combinations(s, 2), 2000) for s in steps]
+        choices += [islice(combinations(s, 2), _MOST_TRIES) for s in steps]
         choices += [[s] for s in steps if len(s) > 2]
         choices += [combinations(s, 3) for s in steps if len(s) <= 12]
         for groups in (groups for choice in choices for groups in choice):
@@ -224,7 +224,9 @@ class _Search:
         for part in [*self._fitting(_bounded(guesses)), *alone]:
             parts[self.group_of[part[0]]].append(frozenset(part))
         for g, members in self._open():
-            if len(members) > 1 and _covered(frozenset(members), parts[g], [2000]):
+            if len(members) > 1 and _covered(
+                frozenset(members), parts[g], iter(range(_MOST_TRIES))
+            ):
                 self.causes[g] = ("split", [])
 
 
@@ -252,13 +254,15 @@ def _parts(members: Members) -> Iterator[Members]:
         yield from (members[:a] + members[a + 1 :] for a in range(n))
 
 
-def _covered(left: frozenset[int], parts: list[frozenset[int]], tries: list[int]) -> bool:
+def _covered(left: frozenset[int], parts: list[frozenset[int]], tries: Iterator[int]) -> bool:
+    """Whether some of the parts make up just these rollouts. Each step uses up one of `tries`."""
     if all(frozenset([i]) in parts for i in left):
         return True
-    tries[0] -= 1
+    if next(tries, None) is None:
+        return False
     first = min(left, key=lambda i: sum(i in part for part in parts))
     usable = [part for part in parts if part <= left]
-    return tries[0] > 0 and any(_covered(left - p, usable, tries) for p in usable if first in p)
+    return any(_covered(left - p, usable, tries) for p in usable if first in p)
 
 
 def _same(logged: list[float | None], expected: list[float | None]) -> bool:

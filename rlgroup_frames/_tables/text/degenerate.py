@@ -12,25 +12,34 @@ from itertools import pairwise
 
 import polars as pl
 
+from rlgroup_frames._tables.text.tokens import WORD
+from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
+
 # A loop shows at the end of a response, so only this much is read.
 _ENDING_CHARS, _PROBED_BYTES, _CYCLE_CHARS = 6000, 2000, 2000
-# A word, or a single character of a script that is written without spaces.
-_TOKEN = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+")
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _PROSE_WORD = re.compile(r"[^\W\d_]{2}")
 _SYMBOL_RUN = re.compile(r"([^\w\s\-=*_#.~|+─])(?: ?\1){39}")
 # The share of repeated runs of words that makes a loop: in the whole ending, and in its last words.
 _REPEATED, _REPEATED_AT_END, _LAST_WORDS, _FEWEST_WORDS = 0.5, 0.6, 40, 12
 
+_NAMED_SCRIPTS = [
+    "Cyrillic",
+    "Arabic",
+    "Hebrew",
+    "Devanagari",
+    "Bengali",
+    "Tamil",
+    "Telugu",
+    "Thai",
+]
+_NAMED_SCRIPTS += ["Hangul", "Kannada", "Malayalam", "Gujarati", "Georgian"]
 # Greek is left out, since mathematics uses it. Japanese is written in several of these at once.
 SCRIPTS = {
     "Chinese or Japanese": r"\p{Han}\p{Hiragana}\p{Katakana}",
-    **{
-        name: rf"\p{{{name}}}" for name in ("Cyrillic", "Arabic", "Hebrew", "Devanagari", "Bengali")
-    },
-    **{name: rf"\p{{{name}}}" for name in ("Tamil", "Telugu", "Thai", "Hangul")},
-    **{name: rf"\p{{{name}}}" for name in ("Kannada", "Malayalam", "Gujarati", "Georgian")},
+    **{name: rf"\p{{{name}}}" for name in _NAMED_SCRIPTS},
 }
+_OTHER_LETTER = f"[{''.join(SCRIPTS.values())}]"
 _FEWEST_LETTERS = 8
 # Names and formulas are in Latin letters in any language, so it takes a sentence of them.
 LATIN_SENTENCE = r"(?:[A-Za-z]{2,}[,;]? (?:[aI] )?){8}"
@@ -74,7 +83,7 @@ def may_have_another_script(words: pl.Series) -> pl.Series:
     beyond_ascii = words.str.len_bytes() - words.str.len_chars()
     # Polars would search a text that is only masked, so the others are emptied.
     suspects = pl.select(pl.when(beyond_ascii >= _FEWEST_LETTERS).then(words).otherwise(pl.lit("")))
-    return suspects.to_series().str.contains(f"[{''.join(SCRIPTS.values())}]")
+    return suspects.to_series().str.contains(_OTHER_LETTER)
 
 
 def other_script(words: pl.Expr, prompt: pl.Expr) -> pl.Expr:
@@ -95,7 +104,7 @@ def other_script(words: pl.Expr, prompt: pl.Expr) -> pl.Expr:
 
 def is_without_latin(prompt: pl.Expr) -> pl.Expr:
     """Whether a prompt is in another script, but for names and formulas."""
-    is_other = prompt.str.count_matches(f"[{''.join(SCRIPTS.values())}]") >= _FEWEST_LETTERS
+    is_other = prompt.str.count_matches(_OTHER_LETTER) >= _FEWEST_LETTERS
     return is_other & ~prompt.str.contains(r"(?:[A-Za-z]{2,} ){3}|(?i)english|英[文语]|англ")
 
 
@@ -117,8 +126,9 @@ def after_the_answer(words: pl.Expr, form: pl.Expr) -> pl.Expr:
 def another_turn(words: pl.Series) -> pl.Series:
     """The start of a further turn inside a response, after something that marks an answer."""
     suspects = pl.select(pl.when(words.str.contains(_NEXT_TURN)).then(words)).to_series()
-    marked = r"\\boxed|</answer>|####|(?i:answer is)"
-    return suspects.str.extract(rf"(?s)(?:{marked}).*?((?:{_NEXT_TURN}).{{0,60}})").alias("next")
+    return suspects.str.extract(rf"(?s)(?:{MARKS_AN_ANSWER}).*?((?:{_NEXT_TURN}).{{0,60}})").alias(
+        "next"
+    )
 
 
 def _confirmed(texts: pl.Series, suspects: pl.Series, test: Callable[[str], bool]) -> pl.Series:
@@ -142,7 +152,7 @@ def _is_loop(text: str) -> bool:
     # Lines that all differ are steps of a list, however alike. Only a long one can hold a loop.
     if len(lines) > 3 and len(set(lines)) > 0.8 * len(lines):
         lines = [max(lines, key=len)]
-    words = _TOKEN.findall(" ".join(lines).lower())
+    words = WORD.findall(" ".join(lines).lower())
     if len(words) == 1 or (words and len(words[-1]) > 80):
         return _is_stutter(words[-1])
     if len(words) < _FEWEST_WORDS:

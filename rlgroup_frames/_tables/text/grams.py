@@ -1,5 +1,6 @@
 """Score every frequent run of one to three tokens at once."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 
@@ -11,6 +12,8 @@ from rlgroup_frames._tables.text.tokens import Tokens
 _FEWEST_RESPONSES = 8
 # Less than this is chance, among so many candidates.
 LEAST_Z = 3.5
+# Siblings share much of their wording, so this many of them count as one sample.
+ALIKE_SIBLINGS = 4
 
 
 class Grams:
@@ -66,11 +69,8 @@ class Grams:
             return np.zeros(self.count)
         of_pair = group[self._response]
         starts = np.flatnonzero(np.diff(self._gram, prepend=-1) | np.diff(of_pair, prepend=-1))
-        push, gram, member = (
-            np.add.reduceat(weight[self._response], starts),
-            self._gram[starts],
-            self._response[starts],
-        )
+        push = np.add.reduceat(weight[self._response], starts)
+        gram, member = self._gram[starts], self._response[starts]
         best = np.zeros(self.count)
         for scope in scopes:
             inside = push * scope[member]
@@ -82,13 +82,12 @@ class Grams:
 
     def change(self, step: Array, scopes: list[Array]) -> Array:
         """Per run of tokens, how far its share moves from the first steps to the last, or 0."""
-        edges = [-(-int(step.max()) // parts) for parts in (4, 12)]
+        edges = [math.ceil(step.max() / parts) for parts in (4, 12)]
         best = np.zeros(self.count)
         for scope, edge in product(scopes, edges if step.max() > 1 else ()):
             early, late = scope & (step <= edge), scope & (step > step.max() - edge)
             if early.any() and late.any():
-                # Siblings share much of their wording, so four of them count as one.
-                best = np.maximum(best, self.difference(early, late, 4))
+                best = np.maximum(best, self.difference(early, late, ALIKE_SIBLINGS))
         return best
 
     def difference(self, first: Array, second: Array, alike: int) -> Array:

@@ -99,14 +99,17 @@ def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[
             if size and (why == "unearned" or not {text.names[n] for n in tokens} <= _FILLERS):
                 covered[start + np.arange(size)[:, None]] = True
                 yield _Found(why, tokens, start, set(text.response[start].tolist()))
-                if not (wanted := wanted - 1):
+                wanted -= 1
+                if not wanted:
                     break
 
 
 def _is_fragment(found: _Found, pool: list[_Found]) -> bool:
     """Whether it mostly stands inside longer phrases, as "let me" does in several sentences."""
+    if found.why == "unearned":
+        return False
     inside: set[int] = set()
-    for other in pool if found.why != "unearned" else ():
+    for other in pool:
         if len(other.tokens) > len(found.tokens) and _is_inside(found.tokens, other.tokens):
             inside |= other.responses
     return 2 * len(inside & found.responses) > len(found.responses)
@@ -127,10 +130,8 @@ def _is_known(text: Tokens, found: _Found, kept: list[_Found]) -> bool:
     """Whether it says the same as a better phrase, or always comes along with one."""
     words = {token for token in found.tokens if text.names[token].isalpha()}
     for other in kept:
-        both, either = (
-            len(found.responses & other.responses),
-            len(found.responses | other.responses),
-        )
+        both = len(found.responses & other.responses)
+        either = len(found.responses | other.responses)
         shared = len(words.intersection(other.tokens))
         is_inside = _is_inside(found.tokens, other.tokens) or _is_inside(other.tokens, found.tokens)
         if is_inside and 3 * both > either:

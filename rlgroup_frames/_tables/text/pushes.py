@@ -5,10 +5,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._transforms.frames import STEP_KEY, finite
+from rlgroup_frames._transforms.frames import HUGE, STEP_KEY, finite
 
 Array = Any
-_MOST_FITS = 200
+# The values of `rightness`. A format reward pays for having an answer, so that is held fixed too.
+NO_ANSWER, WRONG, RIGHT = 1, 2, 3
+# It also pays for the tags that the prompts ask for, of which this many are counted.
+_MOST_TAGS = 3
+_STRATA_PER_GROUP = (RIGHT + 1) * (_MOST_TAGS + 1)
+# The reward's curve in length may bend at these quantiles.
+_BENDS = [0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]
+_MOST_FITS, _ROLLOUTS_PER_BEND = 200, 10
+# Rewards are often logged rounded, which leaves crumbs of this share that follow the length.
+_CRUMB = 1e-3
+# As an example, an unearned gain on a wrong answer counts this many times a plain push.
+_TELLING = 10
 
 
 class Siblings:
@@ -33,15 +44,13 @@ class Siblings:
             length=pl.coalesce("response_tokens", "response_chars", 0).cast(pl.Float64),
             source=pl.col("data_source").fill_null("").rank("dense"),
         )
-        # A damaged log can hold numbers whose squares overflow.
-        numbers = numbers.with_columns(pl.col("advantage", "reward", "outcome").clip(-1e30, 1e30))
+        numbers = numbers.with_columns(pl.col("advantage", "reward", "outcome").clip(-HUGE, HUGE))
         column = {series.name: series.to_numpy() for series in numbers}
         self.group, self._cell = column["group"].astype(np.intp), column["cell"].astype(np.intp)
         self._scored = ~np.isnan(column["reward"])
         self._known = ~np.isnan(column["outcome"])
-        self.stratum = self.group * 16 + np.where(
-            self._known, column["rightness"] + 4 * column["tags"], 0
-        )
+        kind = column["rightness"] + (RIGHT + 1) * column["tags"]
+        self.stratum = self.group * _STRATA_PER_GROUP + np.where(self._known, kind, 0)
         self._is_wrong = self._known & (column["rightness"] < RIGHT)
         self.advantage = _centred(column["advantage"], self.group, ~np.isnan(column["advantage"]))
         self._reward = _centred(column["reward"], self.group, self._scored)
@@ -53,9 +62,8 @@ class Siblings:
             length = _centred(column["length"], self.stratum, self._known)
             slope = np.bincount(cell, outcome * length) / np.bincount(cell, length**2).clip(1e-9)
             self.unearned = outcome - slope[cell] * length
-        # Rewards are often logged rounded, which leaves crumbs that follow the length.
         largest, _ = _best(np.abs(np.nan_to_num(column["outcome"])), cell)
-        self.unearned[np.abs(self.unearned) < 1e-3 * largest[cell] + 1e-9] = 0
+        self.unearned[np.abs(self.unearned) < _CRUMB * largest[cell] + 1e-9] = 0
         # Where equally right siblings are paid alike, nothing is unearned.
         self.unearned[np.bincount(self.stratum, np.abs(outcome))[self.stratum] == 0] = 0
 
@@ -63,7 +71,7 @@ class Siblings:
         """Less the best curve in length, fitted by source and for right and wrong apart."""
         curves = []
         for length in (column[name] for name in ("chars", "length")):
-            bends = np.quantile(length, [0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
+            bends = np.quantile(length, _BENDS)
             curves += [(length - bend).clip(0) / (length.max() + 1) for bend in np.unique(bends)]
         # Some penalties rank a response's length within its group.
         longest, shortest = (
@@ -77,7 +85,7 @@ class Siblings:
         for kind in np.unique(kinds[outcome != 0])[:_MOST_FITS]:
             own = np.flatnonzero((kinds == kind) & self._known)
             # Few rollouts can bear only the straight line.
-            used = basis[own] if len(own) > 10 * basis.shape[1] else basis[own, :1]
+            used = basis[own] if len(own) > _ROLLOUTS_PER_BEND * basis.shape[1] else basis[own, :1]
             rest[own] -= used @ np.linalg.lstsq(used, outcome[own], rcond=1e-9)[0]
         return rest
 
@@ -116,7 +124,7 @@ class Siblings:
             held = _centred(value, stratum, known & self._known)
             pushed, unearned = self.advantage * apart, self.unearned * held
             # The rollout that shows the push best: it has the property, and a sibling lacks it.
-            shows = np.abs(pushed) + 10 * unearned.clip(0) * self._is_wrong + 1e-6
+            shows = np.abs(pushed) + _TELLING * unearned.clip(0) * self._is_wrong + 1e-6
             strength, example = _best(np.where(apart > 0, shows, 0) + 1e-9 * (value > 0), cell)
             other = example[cell]
             contrast = np.tanh(np.abs(self.advantage - self.advantage[other]))
@@ -153,7 +161,9 @@ def _asked_tags(rows: pl.DataFrame) -> pl.Expr:
     prompts = rows["prompt"].drop_nulls()
     tags = prompts.str.extract_all(r"<[a-z_]+>").list.unique().explode(empty_as_null=False)
     usual = sorted(tag for tag, n in tags.value_counts().iter_rows() if 4 * n > len(prompts))
-    closed = (pl.col("words").str.contains(f"</{tag[1:]}", literal=True) for tag in usual[:3])
+    closed = (
+        pl.col("words").str.contains(f"</{tag[1:]}", literal=True) for tag in usual[:_MOST_TAGS]
+    )
     return pl.sum_horizontal(pl.lit(0), *closed).cast(pl.Int64)
 
 
@@ -165,10 +175,6 @@ def _best(scores: Array, cell: Array) -> tuple[Array, Array]:
     top = np.flatnonzero(scores == best[cell])[::-1]
     places[cell[top]] = top
     return best, places
-
-
-# The values of `rightness`. A format reward pays for having an answer, so that is held fixed too.
-NO_ANSWER, WRONG, RIGHT = 1, 2, 3
 
 
 def _centred(values: Array, classes: Array, known: Array) -> Array:

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from statistics import mean
 
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+")
+from rlgroup_frames._tables.text.tokens import WORD
+
 _NUMBER_OR_WORD = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]{4,}")
 # A response answers a prompt if it repeats this share of what is particular to that prompt.
 _ANSWERS, _IGNORES = 0.6, 0.34
@@ -14,7 +15,7 @@ _FEWEST_PARTICULARS = 2
 
 def similarity(responses: list[str]) -> float:
     """The share of their pairs of words that neighbouring siblings have in common."""
-    pairs = [Counter(pairwise(_WORD.findall(text.lower()))) for text in responses]
+    pairs = [Counter(pairwise(WORD.findall(text.lower()))) for text in responses]
     return mean(2 * (a & b).total() / (a.total() + b.total() or 1) for a, b in pairwise(pairs))
 
 

@@ -13,6 +13,8 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _NUMBER = "[0-9]+(?:[.,][0-9]+)*"
 # A number, a word, or any other single character, which serves for code and for Chinese.
 _TOKEN = rf"{_NUMBER}|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+|[^ \t\r]"
+# A word, or a single character of a script that is written without spaces.
+WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+")
 ANY_NUMBER = "0"
 _ENDS_SENTENCE = {".", "!", "?", "\n", "。", "！", "？"}
 _LOOSE_MARKS = {",", ":", ";", "，", "：", *_ENDS_SENTENCE}

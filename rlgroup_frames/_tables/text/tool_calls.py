@@ -113,7 +113,7 @@ def _written(position: int, turn: int, body: str) -> Iterator[Call]:
         arguments = (
             json.dumps(dict(_PARAMETER.findall(whole[2])), ensure_ascii=False) if whole else body
         )
-        problem = "unparsable" if not whole else None if named else "nameless"
+        problem = _problem(has_name=bool(named), parses=True) if whole else "unparsable"
         yield Call(position, turn, named[1] if named else None, arguments, problem)
     else:
         named = re.match(r"([\w.\-]+)\s*(.*)", body, re.DOTALL)
@@ -134,8 +134,14 @@ def _from_object(position: int, turn: int, value: Any, text: str) -> Call:
     )
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
     is_broken = arguments.lstrip().startswith(("{", "[")) and _parsed(arguments) is None
-    problem = "nameless" if not tool else "unparsable" if is_broken else None
+    problem = _problem(has_name=bool(tool), parses=not is_broken)
     return Call(position, turn, _storable(tool) or None, _storable(arguments), problem)
+
+
+def _problem(*, has_name: bool, parses: bool) -> str | None:
+    if not has_name:
+        return "nameless"
+    return None if parses else "unparsable"
 
 
 def _parsed(text: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Literal
 import polars as pl
 
 from rlgroup_frames._tables.registry import Tables
+from rlgroup_frames._tables.text.grams import ALIKE_SIBLINGS
 from rlgroup_frames._tables.text.phrases import differing
 from rlgroup_frames._tables.time.events import Event, Move
 from rlgroup_frames._tables.time.wording import movement
@@ -171,14 +172,16 @@ class Inquiry:
 
     @cached_property
     def _phrases(self) -> list[tuple[str, float, float]]:
-        return differing(self._sample["words"], self._sample.select(self._is_after).to_series(), 4)
+        is_after = self._sample.select(self._is_after).to_series()
+        return differing(self._sample["words"], is_after, ALIKE_SIBLINGS)
+
+    def _is_reworded(self) -> bool:
+        return any(abs(after - before) > _REWORDED for _, before, after in self._phrases)
 
     def _responses(self) -> Verdict | None:
         moves = self._moved(*_OF_RESPONSES)
         # Wording drifts in any run, so by itself it counts only where the grading is unchanged.
-        is_reworded = not self._grader() and any(
-            abs(b - a) > _REWORDED for _, a, b in self._phrases
-        )
+        is_reworded = not self._grader() and self._is_reworded()
         return self._policy(moves) if moves or is_reworded else None
 
     def _answers(self) -> Verdict | None:
@@ -205,8 +208,8 @@ class Inquiry:
         """Whether the responses changed under a reward with many values, which follows them."""
         lengths = [move for move in self._event.moves if move.metric == "length"]
         has_moved = any(abs(m.difference) > max(0.1 * m.before, 3 * m.error) for m in lengths)
-        is_reworded = any(abs(after - before) > _REWORDED for _, before, after in self._phrases)
-        return (has_moved or is_reworded) and self._sample["reward"].n_unique() > _MOST_VERDICTS
+        is_measure = self._sample["reward"].n_unique() > _MOST_VERDICTS
+        return is_measure and (has_moved or self._is_reworded())
 
     @cached_property
     def _regraded(self) -> Verdict | None:

@@ -9,6 +9,8 @@ from rlgroup_frames._tables.registry import Tables, run_table
 from rlgroup_frames._tables.time.causes import PROVES, Inquiry
 from rlgroup_frames._tables.time.events import Event, History, Move
 from rlgroup_frames._tables.time.shifts import FEWEST_STEPS
+from rlgroup_frames._transforms.frames import HUGE
+from rlgroup_frames._transforms.success import Z_95
 from rlgroup_frames.schema import TABLES
 
 # The direction in which each metric does harm.
@@ -43,7 +45,7 @@ def histories(t: Tables, fewest_steps: int) -> Iterator[tuple[str, str | None, H
     for run, split, span in spans:
         own = curves.filter(run_id=run) if split != "validation" else curves.clear()
         rows = pl.concat([series[run, split], own], how="diagonal")
-        yield run, split, History(rows, min(span or 1.0, 1e30))
+        yield run, split, History(rows, min(span or 1.0, HUGE))
 
 
 def _is_harmful(move: Move, cause: str) -> bool:
@@ -67,8 +69,8 @@ def described(
             "step": event.step,
             "before": move.before,
             "after": move.after,
-            "low": move.difference - 1.96 * move.error,
-            "high": move.difference + 1.96 * move.error,
+            "low": move.difference - Z_95 * move.error,
+            "high": move.difference + Z_95 * move.error,
             "z": move.z,
             "cause": verdict.cause,
             "is_harmful": _is_harmful(move, verdict.cause),

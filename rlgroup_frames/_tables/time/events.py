@@ -25,7 +25,7 @@ _LEAST_OF_RANGE = 0.05
 # Every series but the run's own reward must show this much more evidence, since they are many.
 _COST_OF_SEARCH = 2.0
 # At a step that is already known, less is enough.
-_SUPPORTS = 2.5
+SUPPORTS = 2.5
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Event:
     moves: list[Move]
 
     def shifted(self) -> list[Move]:
-        return [move for move in self.moves if move.matters and abs(move.z) >= _SUPPORTS]
+        return [move for move in self.moves if move.matters and abs(move.z) >= SUPPORTS]
 
 
 @dataclass
@@ -102,7 +102,8 @@ class _Series:
         matters = bool(abs(second - first) >= curve.least)
         places = np.searchsorted(self.steps, [after[0], low, high]).tolist()
         z = curve.z_at(*places) if matters else 0.0
-        z *= z * (second - first) > 0
+        if z * (second - first) < 0:
+            z = 0.0  # against the trend, it shifted the other way than the means did
         return Move(self.data_source, self.metric, first, second, math.sqrt(variance), z, matters)
 
 
@@ -143,9 +144,8 @@ class History:
             if is_searched and len(series.steps) >= 2 * FEWEST_STEPS:
                 needed = math.log(max(30, len(self._steps)))
                 if (series.data_source, series.metric) != (None, "reward"):
-                    needed += _COST_OF_SEARCH + math.log(
-                        self._n_sources if series.data_source else 1
-                    )
+                    alike = self._n_sources if series.data_source else 1
+                    needed += _COST_OF_SEARCH + math.log(alike)
                 for shift in series.curve.shifts(needed):
                     yield shift.evidence, int(series.steps[shift.index])
 

@@ -2,21 +2,21 @@
 
 import polars as pl
 
+from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.components import decoded
 from rlgroup_frames._tables.groups import errored, failed
 from rlgroup_frames._tables.registry import PartitionTables, Tables, partition_table, run_table
 from rlgroup_frames._tables.text.pushes import RIGHT, WRONG
-from rlgroup_frames._transforms.frames import STEP_KEY, finite, is_flat
+from rlgroup_frames._transforms.frames import HUGE, STEP_KEY, finite, is_flat_group
 
 CELL = [*STEP_KEY, "data_source"]
 SERIES = ["run_id", "split", "data_source", "metric"]
 COMPONENT, BEHAVIOR = "components.", "behavior: "
 _MOST_COMPONENTS, _MOST_SOURCES, _MOST_BEHAVIORS = 8, 12, 5
-_IS_JUDGED = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
 _PAY = pl.when(~failed()).then("success")
 _PER_ROLLOUT = {
     "reward": finite(pl.col("reward")),
-    "right_answers": pl.when(_IS_JUDGED).then(pl.col("matches_reference").fill_null(False)),
+    "right_answers": pl.when(IS_JUDGED).then(pl.col("matches_reference").fill_null(False)),
     "paid_if_right": pl.when(pl.col("rightness") == RIGHT).then(_PAY),
     "paid_if_wrong": pl.when(pl.col("rightness") == WRONG).then(_PAY),
     "length": pl.coalesce("response_tokens", "response_chars"),
@@ -32,15 +32,15 @@ _PER_ROLLOUT = {
 @partition_table(["readings", "group_texts"])
 def series_sums(t: PartitionTables) -> pl.DataFrame:
     rows, plan = t.frame("readings"), t.plan
-    names = sorted(plan.components, key=lambda name: name != plan.outcome)[:_MOST_COMPONENTS]
-    parts = decoded(rows, names) if names else {}
+    names = plan.leading_components(_MOST_COMPONENTS)
+    parts = decoded(rows, names)
     values = rows.select(
         *(value.cast(pl.Float64).alias(name) for name, value in _PER_ROLLOUT.items()),
         *(finite(pl.lit(part)).alias(COMPONENT + name) for name, part in parts.items()),
     )
     known = [series for series in values if series.count()]
     # Names from a log may look like patterns to Polars, so columns go by number.
-    numbered = [series.clip(-1e30, 1e30).alias(str(n)) for n, series in enumerate(known)]
+    numbered = [series.clip(-HUGE, HUGE).alias(str(n)) for n, series in enumerate(known)]
     reward = _PER_ROLLOUT["reward"]
     groups = (
         rows.select(*CELL, "group_number", *numbered, _reward=reward)
@@ -49,9 +49,7 @@ def series_sums(t: PartitionTables) -> pl.DataFrame:
             pl.col(CELL).first(),
             *(pl.col(s.name).mean() for s in numbered),
             *(pl.col(s.name).count().alias(f"n{s.name}") for s in numbered),
-            flat=pl.when(pl.col("_reward").count() > 1).then(
-                is_flat(pl.col("_reward").min(), pl.col("_reward").max())
-            ),
+            flat=is_flat_group(pl.col("_reward")),
         )
         .sort("group_number")
         .lazy()

@@ -30,13 +30,9 @@ def amount(metric: str, value: float) -> str:
     if metric in _SHARES or metric.startswith(BEHAVIOR):
         return f"{value:.0%}"
     size = abs(value)
-    return (
-        f"{value:,.0f}"
-        if 20 <= size < 1e9
-        else f"{value:.2f}"
-        if 0.05 <= size < 20 or not size
-        else f"{value:.2g}"
-    )
+    if 20 <= size < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.2f}" if 0.05 <= size < 20 or not size else f"{value:.2g}"
 
 
 def movement(metric: str, source: str | None, before: float, after: float) -> str:

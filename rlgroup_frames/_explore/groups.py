@@ -12,9 +12,12 @@ from rlgroup_frames._explore.turns import Line, lines_of, shared
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
 from rlgroup_frames._words import listed, shared_start
+from rlgroup_frames.schema import DECLARED
 
 Row = dict[str, Any]
 _ROLLOUT = ["run_id", "rollout_id"]
+# A rollout without a group id is a group of its own, known by its place.
+_LONE_PLACE = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
 
 
@@ -94,26 +97,26 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
     if not wanted:
         return []
     steps = [facts["step"] for facts in wanted]
-    members = [
-        _matching(f, GROUP_KEY + PLACE if f["group_id"] is None else GROUP_KEY) for f in wanted
-    ]
+    key = [*GROUP_KEY, "_place"]
+    schema = {name: DECLARED["rollouts"].schema[name] for name in [*GROUP_KEY, *PLACE]}
+    members = pl.LazyFrame(
+        [[facts[name] for name in schema] for facts in wanted], schema, orient="row"
+    )
+    members = members.with_row_index("_member").select("_member", *GROUP_KEY, _place=_LONE_PLACE)
     rows, advantages = (
-        data.scan(table, steps).filter(pl.any_horizontal(members))
+        data.scan(table, steps)
+        .filter(pl.col("step").is_in(pl.Series(steps, dtype=pl.Int64).implode(), nulls_equal=True))
+        .with_columns(_place=_LONE_PLACE)
         for table in ("rollouts", "advantages")
     )
+    rows = rows.drop("extra").join(members, key, nulls_equal=True, maintain_order="left")
+    advantages = advantages.join(members, key, "semi", nulls_equal=True)
     advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
-    found = rows.drop("extra").join(advantages, IDENTITY, "left", maintain_order="left").collect()
-    calls = _calls(data, found, steps)
-    return [
-        LoadedGroup(
-            facts,
-            [
-                r | {"calls": calls.get((r["run_id"], r["rollout_id"]), [])}
-                for r in found.filter(member).to_dicts()
-            ],
-        )
-        for facts, member in zip(wanted, members, strict=True)
-    ]
+    found = rows.drop("_place").join(advantages, IDENTITY, "left", maintain_order="left").collect()
+    calls, by_member = _calls(data, found, steps), found.rows_by_key("_member", named=True)
+    for row in (row for own in by_member.values() for row in own):
+        row["calls"] = calls.get((row["run_id"], row["rollout_id"]), [])
+    return [LoadedGroup(facts, by_member.get(n, [])) for n, facts in enumerate(wanted)]
 
 
 def _calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
@@ -130,7 +133,5 @@ def _matching(row: Row, names: list[str]) -> pl.Expr:
 
 
 def _groups_of(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
-    # A rollout without a group id is a group of its own, known by its place.
-    place = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
-    first, second = (frame.with_columns(_place=place) for frame in (groups, rollouts))
+    first, second = (frame.with_columns(_place=_LONE_PLACE) for frame in (groups, rollouts))
     return first.join(second, [*GROUP_KEY, "_place"], "semi", nulls_equal=True)

@@ -1,6 +1,5 @@
 """Choose the few groups whose text the report embeds, and mark their phrases and answers."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +19,8 @@ from rlgroup_frames._words import around, printable
 _MOST_CITED, _MOST_SPREAD, _MOST_MARKS = 36, 100, 20
 # Reading a step's text costs as much as the step is large, so a large log gives fewer steps.
 _MOST_STEPS, _FEWEST_STEPS, _ROLLOUTS_TO_READ = 30, 6, 100_000
+_OPENS = {kind: Markup(f'<mark class="{kind}">') for kind in ("phrase", "answer")}
+_CLOSES = Markup("</mark>")
 # A check, and the position of one of its examples.
 Citation = tuple[str, int]
 
@@ -52,26 +53,31 @@ def marked(row: Row, most_chars: int) -> Markup:
     phrases = row.get("marks", [])
     text = printable(around(sentences.response(row), phrases, most_chars))
     spans = [
-        (*match.span(), "phrase")
-        for phrase in phrases
-        for match in _occurrences(phrase, text)[:_MOST_MARKS]
+        (*span, "phrase") for phrase in phrases for span in _occurrences(phrase, text)[:_MOST_MARKS]
     ]
     if answer := row.get("answer"):
-        spans += [(*match.span(), "answer") for match in _occurrences(answer, text)[-1:]]
-    parts, done = [], 0
+        spans += [(*span, "answer") for span in _occurrences(answer, text)[-1:]]
+    parts, done = list[str](), 0
     for start, end, kind in sorted(spans):
         if start >= done:
-            mark = Markup('{}<mark class="{}">{}</mark>')
-            parts.append(mark.format(text[done:start], kind, text[start:end]))
+            parts += [text[done:start], _OPENS[kind], text[start:end], _CLOSES]
             done = end
     return Markup().join([*parts, text[done:]])
 
 
-def _occurrences(words: str, text: str) -> list[re.Match[str]]:
-    """Where the words stand, other than inside a longer word or number."""
-    opens, closes = (edge.isascii() and edge.isalnum() for edge in (words[0], words[-1]))
-    before, after = "(?<![A-Za-z0-9])" if opens else "", "(?![A-Za-z0-9])" if closes else ""
-    return list(re.finditer(before + re.escape(printable(words)) + after, text))
+def _occurrences(words: str, text: str) -> list[tuple[int, int]]:
+    """Where the words start and end, other than inside a longer word or number."""
+    words, found = printable(words), []
+    start = text.find(words)
+    while start >= 0:
+        end = start + len(words)
+        edges = (text[start - 1 : start + 1] if start else "", text[end - 1 : end + 1])
+        if any(len(pair) == 2 and pair.isascii() and pair.isalnum() for pair in edges):
+            start = text.find(words, start + 1)
+        else:
+            found.append((start, end))
+            start = text.find(words, end)
+    return found
 
 
 def _key(facts: Row) -> tuple[object, ...]:

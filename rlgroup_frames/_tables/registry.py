@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import polars as pl
@@ -135,19 +136,22 @@ class Needed:
 
 
 def empty(name: str) -> pl.DataFrame:
+    return _empty(name).clone()
+
+
+@cache
+def _empty(name: str) -> pl.DataFrame:
     return pl.DataFrame(schema=DECLARED[name].schema)
 
 
 def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Just the table's declared columns, which must have their declared types."""
-    schema = DECLARED[name].schema
-    frame = frame[schema.names()]
-    assert frame.schema == schema, f"{name} has {dict(frame.schema.items() - schema.items())}"
+    declared = _empty(name)
+    frame = frame[declared.columns]
+    assert frame.dtypes == declared.dtypes, f"{name} has {frame.schema}"
     return frame
 
 
 def with_nulls(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Add the table's columns that the frame lacks, as nulls."""
-    known = set(frame.columns)
-    columns = DECLARED[name].columns.items()
-    return frame.with_columns(pl.lit(None, t).alias(n) for n, (t, _) in columns if n not in known)
+    return frame.hstack(_empty(name).drop(frame.columns, strict=False).clear(len(frame)))

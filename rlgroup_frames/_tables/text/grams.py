@@ -49,16 +49,22 @@ class Grams:
             self.count += int(is_frequent.sum())
         self._gram, self._response = np.concatenate(grams), np.concatenate(responses)
         self.sizes = np.concatenate(sizes)
+        # Where each run of tokens begins among those pairs, which are in order.
+        self._firsts = np.flatnonzero(np.diff(self._gram, prepend=-1))
 
     def places(self, grams: Array) -> Iterator[tuple[Array, int]]:
         """For each of these: where its occurrences start, and its size."""
-        places, numbers = (np.concatenate(column) for column in zip(*self._at, strict=True))
-        wanted = np.isin(numbers, grams)
-        order = np.argsort(numbers[wanted], kind="stable")
-        places, numbers = places[wanted][order], numbers[wanted][order]
-        for gram in grams:
-            first, last = np.searchsorted(numbers, [gram, gram + 1])
-            yield places[first:last], int(self.sizes[gram])
+        rank = np.full(self.count, -1, np.int16)  # numbers this small sort in linear time
+        rank[grams] = np.arange(len(grams))
+        found = []
+        for places, numbers in self._at:
+            ranks = rank[numbers]
+            wanted = np.flatnonzero(ranks >= 0)
+            order = wanted[np.argsort(ranks[wanted], kind="stable")]
+            found.append((places[order], np.searchsorted(ranks[order], np.arange(len(grams) + 1))))
+        for n, size in enumerate(self.sizes[grams].tolist()):
+            places, edges = found[size - 1]
+            yield places[edges[n] : edges[n + 1]], size
 
     def best_z(self, weight: Array, group: Array, scopes: list[Array], *, signed: bool) -> Array:
         """Per run of tokens, the push's z-score in the scope where it is largest, or else 0.
@@ -93,7 +99,7 @@ class Grams:
     def difference(self, first: Array, second: Array, alike: int) -> Array:
         """Per run of tokens, how far its share differs between two sets of responses, or 0."""
         a, b = (
-            np.bincount(self._gram, side[self._response], self.count) / side.sum()
+            np.add.reduceat(side[self._response], self._firsts, dtype=np.int32) / side.sum()
             for side in (first, second)
         )
         mean = (a + b) / 2

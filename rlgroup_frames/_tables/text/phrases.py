@@ -28,6 +28,7 @@ _ALIKE = 0.7
 _PER_SCORE, _TRIES = {"unearned": 6, "pushed": 16, "changed": 20}, 600
 _MOST_SOURCES = 6
 _COMPARED_CHARS = 1_000_000
+_count = np.count_nonzero
 
 
 def discovered(rows: pl.DataFrame) -> tuple[list[Phrase], int]:
@@ -82,7 +83,8 @@ class _Found:
     why: str
     tokens: list[int]
     start: Array
-    responses: set[int]
+    # For each response, whether it has the phrase.
+    responses: Array
 
 
 def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[_Found]:
@@ -98,7 +100,9 @@ def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[
             tokens = text.at(start, size)
             if size and (why == "unearned" or not {text.names[n] for n in tokens} <= _FILLERS):
                 covered[start + np.arange(size)[:, None]] = True
-                yield _Found(why, tokens, start, set(text.response[start].tolist()))
+                responses = np.zeros(text.n_responses, bool)
+                responses[text.response[start]] = True
+                yield _Found(why, tokens, start, responses)
                 wanted -= 1
                 if not wanted:
                     break
@@ -108,11 +112,11 @@ def _is_fragment(found: _Found, pool: list[_Found]) -> bool:
     """Whether it mostly stands inside longer phrases, as "let me" does in several sentences."""
     if found.why == "unearned":
         return False
-    inside: set[int] = set()
+    inside = np.zeros_like(found.responses)
     for other in pool:
         if len(other.tokens) > len(found.tokens) and _is_inside(found.tokens, other.tokens):
             inside |= other.responses
-    return 2 * len(inside & found.responses) > len(found.responses)
+    return bool(2 * _count(inside & found.responses) > _count(found.responses))
 
 
 def _scopes(rows: pl.DataFrame) -> Iterator[Array]:
@@ -130,15 +134,15 @@ def _is_known(text: Tokens, found: _Found, kept: list[_Found]) -> bool:
     """Whether it says the same as a better phrase, or always comes along with one."""
     words = {token for token in found.tokens if text.names[token].isalpha()}
     for other in kept:
-        both = len(found.responses & other.responses)
-        either = len(found.responses | other.responses)
+        both = _count(found.responses & other.responses)
+        either = _count(found.responses | other.responses)
         shared = len(words.intersection(other.tokens))
         is_inside = _is_inside(found.tokens, other.tokens) or _is_inside(other.tokens, found.tokens)
         if is_inside and 3 * both > either:
             return True
-        if both > _ALIKE * either and (shared or 2 * len(other.responses) < text.n_responses):
+        if both > _ALIKE * either and (shared or 2 * _count(other.responses) < text.n_responses):
             return True
-        together = both > _ALIKE * min(len(found.responses), len(other.responses))
+        together = both > _ALIKE * min(_count(found.responses), _count(other.responses))
         if 2 * shared > min(len(words), len(set(other.tokens))) and (together or shared > 1):
             return True
     return False

@@ -19,6 +19,7 @@ ANY_NUMBER = "0"
 _ENDS_SENTENCE = {".", "!", "?", "\n", "。", "！", "？"}
 _LOOSE_MARKS = {",", ":", ";", "，", "：", *_ENDS_SENTENCE}
 _LONGEST_PHRASE = 24
+_BACK, _AHEAD = -1, 1
 _ABBREVIATED = {"dr", "mr", "mrs", "ms", "prof", "e", "g", "vs", "cf"}
 
 
@@ -52,30 +53,17 @@ class Tokens:
 
     def extended(self, start: Array, size: int, keeps: float) -> tuple[Array, int]:
         """The whole phrase around a run of tokens. Its size is 0 if it has nothing to quote."""
-        n_responses = len(np.unique(self.response[start]))
-        for offset in (-1, 1, -1):
+        n_responses = self._count_responses(start)
+        for direction in (_BACK, _AHEAD, _BACK):
             while size < _LONGEST_PHRASE:
-                edge = self.at(start, size)[0 if offset < 0 else -1]
-                beside = np.clip(start - 1 if offset < 0 else start + size, 0, len(self.ids) - 1)
-                inside = (self.response[beside] == self.response[start]) & (
-                    (beside < start) | (beside >= start + size)
-                )
-                neighbours = np.where(inside, self.ids[beside], -1)
-                values, counts = np.unique(neighbours, return_counts=True)
-                token = int(values[counts.argmax()])
+                token, kept = self._usual_neighbour(start, size, direction)
                 # In a loop one response holds most occurrences, so responses are counted.
-                kept = start[neighbours == token]
-                left, now = (len(np.unique(self.response[some])) for some in (kept, start))
+                left, now = self._count_responses(kept), self._count_responses(start)
                 # A token that nearly always stands there joins, whatever was lost before.
                 is_rare = left < min(keeps * n_responses, (1 + keeps) / 2 * now)
-                crosses = self._ends_sentence(edge) or self._ends_sentence(
-                    token, kept + (size if offset > 0 else -1)
-                )
-                crosses |= self._parts(*((token, edge) if offset < 0 else (edge, token)))
-                is_echo = token == edge and self.names[token].isalnum()
-                if token < 0 or is_rare or crosses or is_echo:
+                if token < 0 or is_rare or not self._joins(token, kept, size, direction):
                     break
-                start, size = kept - 1 if offset < 0 else kept, size + 1
+                start, size = kept - 1 if direction == _BACK else kept, size + 1
         while size and self.names[self.ids[start[0]]] in _LOOSE_MARKS:
             start, size = start + 1, size - 1
         while size and self.names[self.ids[start[0] + size - 1]] in _LOOSE_MARKS:
@@ -86,6 +74,31 @@ class Tokens:
         )
         spans_sentences |= any(self._parts(*pair) for pair in pairwise(self.at(start, size)))
         return start, 0 if spans_sentences or set(names) <= {ANY_NUMBER} else size
+
+    def _count_responses(self, start: Array) -> int:
+        """How many responses have these places, which are in order."""
+        owners = self.response[start]
+        return 1 + int(np.count_nonzero(owners[1:] != owners[:-1]))
+
+    def _usual_neighbour(self, start: Array, size: int, direction: int) -> tuple[int, Array]:
+        """The commonest token beside a run of tokens, or −1 for none, and the runs that have it."""
+        beside = start - 1 if direction == _BACK else start + size
+        near = beside.clip(0, len(self.ids) - 1)
+        inside = (near == beside) & (self.response[near] == self.response[start])
+        neighbours = np.where(inside, self.ids[near], -1)
+        token = int(np.bincount(neighbours + 1).argmax()) - 1
+        return token, start[neighbours == token]
+
+    def _joins(self, token: int, start: Array, size: int, direction: int) -> bool:
+        """Whether a neighbour belongs to the same sentence as a run of tokens, and is no echo."""
+        first, last = int(self.ids[start[0]]), int(self.ids[start[0] + size - 1])
+        if direction == _BACK:
+            edge, place, pair = first, start - 1, (token, first)
+        else:
+            edge, place, pair = last, start + size, (last, token)
+        crosses = self._ends_sentence(edge) or self._ends_sentence(token, place)
+        is_echo = token == edge and self.names[token].isalnum()
+        return not (crosses or self._parts(*pair) or is_echo)
 
     def _parts(self, first: int, second: int) -> bool:
         """Words after a closing bracket or tag begin something new."""
@@ -113,7 +126,9 @@ class Tokens:
             r"\b" if name.isascii() and name.isalpha() else "" for name in (names[0], names[-1])
         ]
         pattern = "(?i)" + edges[0] + "[ \t]*".join(parts).replace("\t", r"\t") + edges[1]
-        some = self._words.gather(np.unique(self.response[start])[:50])
+        some = self._words.gather(
+            pl.Series(self.response[start]).unique(maintain_order=True).head(50)
+        )
         written = some.str.extract(fast(pattern), 0).drop_nulls().str.replace_all(_NUMBER, "N")
         return Phrase(str(written.mode().min() or " ".join(names)), pattern)
 

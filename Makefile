@@ -9,8 +9,10 @@ demo: $(VENV)/.has-base
 	$(BIN)/rlgroup audit notebooks/data/trl-fooled --out demo-audit
 
 # There is a test process on every core already, so more threads would only wait for each other.
+# Many tests start the command, which takes twice as long unless its bytecode is cached.
 test: $(VENV)/.has-dev
-	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 # The oldest engines that pyproject.toml allows, in an environment of their own.
 test-lowest: $(VENV)-lowest/.ready

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import statistics
 
 import calibration
@@ -151,7 +152,9 @@ def test_the_command_tells_the_story_and_compares_any_step(tmp_path):
     log = write(tmp_path / "log.jsonl", drawn(36, 24, drop))
     assert "Step 20 Cause: unknown" in rlgroup("changes", log).words
     assert json.loads(rlgroup("changes", log, "--json").out)[0]["step"] == 20
-    assert "Nothing shifted" in rlgroup("changes", log, "--around", 8).out
+    assert re.search(r"\n +reward .* to -\S+ +yes\n", rlgroup("changes", log).out)
+    calm = rlgroup("changes", log, "--around", 8).out
+    assert ("Nothing shifted" in calm, "abrupt" in calm) == (True, False)
     assert "Steps go from 1 to 36" in rlgroup("changes", log, "--around", 1).err
     assert "--around" in rlgroup("compare", f"{log}@1-19", f"{log}@20-36").err
 

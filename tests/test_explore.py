@@ -165,3 +165,11 @@ def test_scores_that_never_cross_the_threshold_decide_nothing(scores):
     run = rf.read(write(Path("a.jsonl"), rows))
     assert (set(run.curate()["decision"]), run.backtest()["groups_skipped"][0]) == ({"keep"}, 0)
     assert "Set --success-threshold" in rlgroup("prompts", "a.jsonl").words
+
+
+def test_show_looks_in_one_data_source():
+    rows = changed(table(groups=2), range(4), data_source="sums")
+    path = write(Path("log.jsonl"), changed(rows, range(4, 8), data_source="code"))
+    assert "source sums)" in rlgroup("show", path).words
+    assert "source code)" in rlgroup("show", path, "--source", "code").words
+    assert "There are: sums, code." in rlgroup("show", path, "--source", "maths").err

@@ -9,6 +9,9 @@ from logs import ROOT, RUNS, finding, flagged, read_lines
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
 
+# In one process, each run is audited once for all these tests.
+pytestmark = pytest.mark.xdist_group("known runs")
+
 REPORTS = ROOT / "tests/data/reports"
 CASES = {
     case["name"]: case for case in read_lines(REPORTS / "cases.jsonl") if case["check"] in CHECKS
@@ -168,9 +171,8 @@ STORIES = {
 def test_the_screen_tells_each_runs_story(name):
     (cause, words), audit = STORIES[name], audited(name)
     lines = repr(audit).splitlines()
-    assert [line.split()[1] for line in lines if line.startswith("WARNING")] == [cause] * bool(
-        cause
-    )
+    warned = [line.split()[1] for line in lines if line.startswith("WARNING")]
+    assert warned == ([cause] if cause else [])
     assert audit.findings["name"][0] == cause or not warnings(audit)
     screen = " ".join(" ".join(lines).split())
     assert [said for said in words if said not in screen] == []

@@ -242,3 +242,12 @@ def test_no_report_removes_a_stale_one():
     assert Path("o/report.html").exists()
     rlgroup("audit", log, "--out", "o", "--no-report")
     assert not Path("o/report.html").exists()
+
+
+def test_an_example_is_headed_by_its_question_without_the_template():
+    prompt = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhat is 2 + 2?<|im_end|>"
+    rf.audit(write(Path("log.jsonl"), table(groups=1, prompt=prompt)), out="store")
+    (heading,) = re.findall(
+        r"(?s)<summary><b>Step.*?</summary>", Path("store/report.html").read_text()
+    )
+    assert ("· What is 2 + 2?" in heading, "brief" in heading) == (True, False)

@@ -3,8 +3,9 @@
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
-from logs import ROOT, changed, finding, rlgroup, table, write
+from logs import ROOT, changed, finding, only, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -71,3 +72,9 @@ def test_prompts_warns_of_a_collapse_and_of_prompts_drawn_once():
     said = " ".join(rlgroup("prompts", "log.jsonl").out.split())
     assert "changed for the worse at step 16" in said
     assert "no prompt was drawn twice" in said
+
+
+def test_an_evaluation_without_rewards_blames_no_trainer():
+    rows = changed(table(split="validation"), [0], reward=None)
+    action = only("missing-reward", pl.DataFrame(rows))["action"]
+    assert ("reported score" in action, "trainer" in action) == (True, False)

@@ -158,6 +158,7 @@ class Run(Planning, terminal.Shown):
         step: int | None = None,
         run_id: str | None = None,
         split: str | None = None,
+        data_source: str | None = None,
         full: bool = False,
         behavior: str | None = None,
     ) -> Group:
@@ -169,6 +170,7 @@ class Run(Planning, terminal.Shown):
             step: Look only in this step.
             run_id: Look only in this run.
             split: Look only in this split.
+            data_source: Look only in this data source.
             full: Do not shorten long text.
             behavior: Show two siblings instead, with and without this behavior. Give its name,
                 some words of its name, or its rank.
@@ -188,7 +190,9 @@ class Run(Planning, terminal.Shown):
                 raise RlgroupError(f"No response has {row['name']!r}, so there is none to show.")
             return Group(pair, most_chars)
         name = None if group_id is None else str(group_id)
-        facts = groups.find(self._tables, name, step, run_id, split)
+        facts = groups.find(
+            self._tables, name, run_id=run_id, split=split, step=step, data_source=data_source
+        )
         return Group(groups.load(self._tables, [facts])[0], most_chars)
 
     def chart(

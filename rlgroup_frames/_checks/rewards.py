@@ -18,7 +18,7 @@ from rlgroup_frames._formats.values import NO_REFERENCE
 from rlgroup_frames._tables.groups import errored, failed
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
-from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, finite, sign
+from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, finite, sign
 from rlgroup_frames._words import counted, listed
 
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_figures": [], "grouped": []}
@@ -48,6 +48,11 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     if one(t["runs"], unscored.all()):
         raise Skipped("no reward column", "TRL writes one per reward function.")
     message = "They are left out of every statistic here."
+    if not one(found, IS_TRAINING.any()):
+        action = (
+            "Find why the scorer gave nothing, and whether the reported score counts them as 0."
+        )
+        return Wording(message, action=action)
     if one(found, has_trait(t, Trait.FILLS_MISSING_REWARD).any()):
         message += " By default Agent Lightning trains on them with reward 0."
     return Wording(message)

@@ -39,6 +39,7 @@ def sql(store: str, query: str, as_json: bool) -> None:
 @click.option("--step", type=int, metavar="N", help="The group's step.")
 @click.option("--run", "run_id", metavar="NAME", help="Its run.")
 @click.option("--split", type=click.Choice(["train", "validation"]), help="Its split.")
+@click.option("--source", "data_source", metavar="NAME", help="Its data source.")
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
 def show(store: str, **where: Any) -> None:
     """Print one group's prompt, responses and advantages.

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._explore.questions import asked
 from rlgroup_frames._explore.turns import Line, lines_of, shared
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
@@ -31,6 +32,10 @@ class LoadedGroup:
         """The distinct prompts."""
         return list(dict.fromkeys(row["prompt"] for row in self.rollouts if row["prompt"]))
 
+    def question(self) -> str:
+        """The first prompt without its chat template, on one line."""
+        return " ".join(asked(self.prompts()[0]).split()) if self.prompts() else ""
+
     def opening(self) -> str:
         """What all prompts begin with, in whole lines. It is the prompt, if there is but one."""
         start = shared_start(self.prompts())
@@ -46,18 +51,19 @@ class LoadedGroup:
         return shared([lines_of(row) for row in self.rollouts]) if len(self.prompts()) < 2 else []
 
 
-def find(
-    data: Catalog, group_id: str | None, step: int | None, run_id: str | None, split: str | None
-) -> Row:
-    """A group by its id or the start of it, or by one of its rollouts. Else the first mixed one."""
+def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
+    """A group by its id or the start of it, or by one of its rollouts. Else the first mixed one.
+
+    `where` narrows the search to some values of columns, in their order.
+    """
     groups = data.frame("group_facts")
-    for name, value in {"run_id": run_id, "split": split, "step": step}.items():
+    for name, value in where.items():
         if value is not None:
-            known = groups[name].unique(maintain_order=True)
+            known = groups[name].drop_nulls().unique(maintain_order=True)
             groups = groups.filter(pl.col(name) == value)
             if groups.is_empty():
                 raise RlgroupError(
-                    f"No group has the {name} {value}. There are: {listed(known, 12)}."
+                    f"No group has the {name} {value}. There are: {listed(known, 12) or 'none'}."
                 )
     if group_id is None:
         return groups.sort(pl.col("signal") != "mixed", maintain_order=True).row(0, named=True)

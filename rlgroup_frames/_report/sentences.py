@@ -46,7 +46,7 @@ def overview(result: Result, most_runs: int) -> Iterator[tuple[str, str]]:
         yield from _of_runs("Taught", runs, [list(map(_lesson, r.outline.taught)) for r in runs])
     yield from _of_runs("Changed", runs, [list(map(_change, r.outline.changes)) for r in runs])
     if len(runs) == 1 and (more := runs[0].outline.more_changes):
-        yield "", f"and {more} more, which `rlgroup changes` lists"
+        yield "", f"and {more} more (see rlgroup changes)"
 
 
 def notes(result: Result) -> Iterator[tuple[str, str]]:

@@ -16,9 +16,8 @@ _LINE_CHARS = 88
 
 def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
     facts, rollouts = found.facts, found.rollouts
-    names = (
-        f"{name} {facts[name]}" for name in ("run_id", "split", "step") if facts[name] is not None
-    )
+    labels = {"run_id": "run", "split": "split", "step": "step", "data_source": "source"}
+    names = (f"{label} {facts[name]}" for name, label in labels.items() if facts[name] is not None)
     labelled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
     labelled(out, "Signal", f"{facts['signal']}, mean reward {shown(facts['reward_mean'])}")
     if opening := found.opening():

@@ -10,6 +10,7 @@ from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import trend_line
 from rlgroup_frames._tables.behaviors import EDGE_SHARE
+from rlgroup_frames._tables.time.causes import PROVES
 from rlgroup_frames._tables.time.events import SUPPORTS
 from rlgroup_frames._tables.time.wording import amount, label
 from rlgroup_frames._words import clipped
@@ -58,7 +59,8 @@ def sides(out: Console, rows: pl.DataFrame) -> None:
     for (run, split), own in rows.group_by("run_id", "split", maintain_order=True):
         terminal.labelled(out, "Run", _named(run, split))
         # A source's figure is listed only where it has shifted.
-        shown = pl.col("data_source").is_null() | (pl.col("z").abs() >= SUPPORTS)
+        has_shifted = pl.col("cause").is_not_null() & (pl.col("z").abs() >= SUPPORTS)
+        shown = pl.col("data_source").is_null() | has_shifted
         is_constant = (pl.col("before") == 0) & (pl.col("after") == 0)
         _event(out, own.filter(shown, ~is_constant | (pl.col("metric") == "reward")), 30)
         out.print()
@@ -77,10 +79,10 @@ def _event(out: Console, rows: pl.DataFrame, most: int) -> None:
     if first["evidence"]:
         terminal.labelled(out, "", first["evidence"])
     lines = pl.DataFrame([_line(row) for row in rows.head(most).iter_rows(named=True)])
-    if len(lines) and (lines["z"] == "").all():
-        lines = lines.drop("z")
+    if len(lines) and not first["cause"]:
+        lines = lines.drop("abrupt")
         terminal.labelled(out, "", "Any difference below came about gradually, or by chance.")
-    terminal.table(out, lines, 48, ["before", "after", "z"], indent=True)
+    terminal.table(out, lines, 44, ["before", "after"], indent=True)
     for side in ("before", "after"):
         if example := first[f"example_{side}"]:
             terminal.labelled(out, side.title(), clipped(" ".join(example.split()), 180))
@@ -96,6 +98,13 @@ def _line(row: Row) -> dict[str, str]:
         "figure": label(metric) + (f" in {clipped(source, 20)}" if source else ""),
         "before": amount(metric, row["before"]),
         "after": amount(metric, row["after"]),
-        "95% interval": f"{low} to {high}",
-        "z": f"{row['z']:+.1f}" if row["z"] else "",
+        "change (95% sure)": f"{low} to {high}",
+        "abrupt": _abruptness(row["z"]),
     }
+
+
+def _abruptness(z: float) -> str:
+    """How surely a change beats the run's own trend. The interval says only how large it is."""
+    if abs(z) >= PROVES:
+        return "yes"
+    return "probably" if abs(z) >= SUPPORTS else ""

@@ -1,6 +1,7 @@
 """Home-made logs and odd tables, read with no flags. All of them are synthetic."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,10 @@ def read(rows, name="log.jsonl", **settings):
 
 def sizes(run):
     return sorted(run.groups.collect()["n_rollouts"])
+
+
+def repr_of(run):
+    return " ".join(repr(run).split())
 
 
 def chat(*texts):
@@ -202,3 +207,74 @@ def test_links_in_a_folder_are_followed():
     Path("logs/b").symlink_to(Path("disk/b").absolute())
     Path("logs/gone.jsonl").symlink_to("nowhere")
     assert sizes(rf.read("logs")) == [4] * 6
+
+
+def bare(**fields):
+    """Four groups of four, known by their prompts alone."""
+    return [
+        {"prompt": row["prompt"], "response": f"{n} {fields}", "reward": row["reward"], **fields}
+        for n, row in enumerate(table())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["train/step_1", "test/step_1"], [("logs", "train", 1), ("logs", "validation", 1)]),
+        (["train_step_1", "test_step_1"], [("logs", "train", 1), ("logs", "validation", 1)]),
+        (["test/step_1"], [("test", None, 1)]),
+        (["out_step1_9f2c41ab", "out_step2_de0c77fe"], [("logs", None, 1), ("logs", None, 2)]),
+        (
+            ["step1_rank0_12345678-aaaa-4bcd-8e0f-0123456789ab", "step2_rank0_fe12dc"],
+            [("logs", None, 1), ("logs", None, 2)],
+        ),
+        (
+            ["step1_seed_111111", "step1_seed_222222"],
+            [("seed_111111", None, 1), ("seed_222222", None, 1)],
+        ),
+    ],
+)
+def test_what_paths_say_of_runs_and_splits(names, expected):
+    for name in names:
+        write(Path("logs", f"{name}.jsonl"), bare(note=name))
+    assert rf.read("logs").steps.select("run_id", "split", "step").collect().rows() == expected
+
+
+@pytest.mark.parametrize("field", ["run", "iteration"])
+def test_a_counter_within_each_prompt_is_no_run_or_step(field):
+    assert sizes(read([row | {field: n % 4} for n, row in enumerate(bare())])) == [4] * 4
+    assert sizes(read(bare(**{field: 0}) + bare(**{field: 1}))) == [4] * 8
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"epoch{e}_step{s}": bare(note=(e, s)) for e in (0, 1) for s in (1, 2)},
+        {"log": [row for e in (0, 1) for s in (1, 2) for row in bare(epoch=e, step=s)]},
+        {"log": [row for e in range(4) for row in bare(epoch=e)]},
+    ],
+    ids=["paths", "fields", "no steps"],
+)
+def test_pooled_epochs_get_a_note_whose_flag_parts_them(files):
+    for name, rows in files.items():
+        write(Path("logs", f"{name}.jsonl"), rows)
+    (column, source), *_ = re.findall(
+        r"--column '?(\w+)=([^\s']+)'? parts", repr_of(rf.read("logs"))
+    )
+    parted = rf.read("logs", columns={column: source})
+    assert (sizes(parted), "parts them" in repr_of(parted)) == ([4] * 16, False)
+
+
+def test_epochs_that_follow_each_other_or_number_siblings_get_no_note():
+    following = [row for step in (1, 2, 3, 4) for row in bare(step=step, epoch=step // 3)]
+    assert "epoch" not in repr_of(read(following))
+    assert "epoch" not in repr_of(read([row | {"epoch": n % 4} for n, row in enumerate(bare())]))
+
+
+def test_rewards_that_may_be_by_turn_are_asked_about():
+    rows = [{"task_id": "t", "rewards": [0] * n + [n % 2]} for n in (1, 2, 3, 4)]
+    with pytest.raises(rf.RlgroupError, match=r"reward=rewards\.-1"):
+        read(rows)
+    last = read(rows, columns={"reward": "rewards.-1"})
+    assert last.rollouts.collect()["reward"].to_list() == [1, 0, 1, 0]
+    assert sizes(read(rows, columns={"reward": "rewards"})) == [2, 3, 4, 5]

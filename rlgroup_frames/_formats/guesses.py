@@ -1,7 +1,7 @@
 """What the first records of a table say about fields whose names leave doubt."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -18,6 +18,7 @@ from rlgroup_frames._formats.fields import (
 from rlgroup_frames._formats.messages import POLICY, role_of
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.values import as_json
+from rlgroup_frames._formats.wrappers import PARTS
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._words import listed
 
@@ -58,7 +59,23 @@ def reward_field(names: list[str], sample: Sequence[Record]) -> str:
             f"its reward has parts ({fields}); {how_to_add(list(parts[0]), options[0])}, or choose "
             "one with --column reward=FIELD"
         )
+    if _may_be_by_turn(options[0], sample):
+        raise Ambiguous(
+            f"{options[0]!r} could list a group's rewards or one rollout's turns; choose with "
+            f"--column reward={options[0]} for a group, or --column reward={options[0]}.-1 for the "
+            "last turn"
+        )
     return options[0]
+
+
+def _may_be_by_turn(field: str, sample: Sequence[Record]) -> bool:
+    """Without text, a list of turns looks like a group, except that groups are of one size."""
+    if candidates(sample[0], [*aliases("response"), *CONVERSATION]):
+        return False
+    lengths = Counter(len(value) for record in sample if type(value := record.get(field)) is list)
+    has_turns = any(type(sample[0][name]) is list for name in filter(PARTS.search, sample[0]))
+    is_uneven = 4 * max(lengths.values(), default=0) < 3 * lengths.total()
+    return max(lengths, default=0) > 1 and (has_turns or is_uneven)
 
 
 def nested_rewards(flat: Record) -> list[str]:
@@ -98,14 +115,32 @@ def nested_fields(sample: Sequence[Record], found: dict[str, str]) -> dict[str, 
 
 def _counts_moves(field: str, sample: Sequence[Record]) -> bool:
     """Whether a step is an episode's own: it goes up and down among a task's adjacent rollouts."""
-    tasks = candidates(sample[0], [*aliases("group_id"), *aliases("task_id"), *aliases("prompt")])
-    pairs = [
-        (lookup(a, field), lookup(b, field))
-        for a, b in pairwise(sample)
-        if tasks and a.get(tasks[0]) == b.get(tasks[0])
-    ]
+    pairs = _among_neighbours(field, sample, same_task=True)
     falls = sum(type(a) is type(b) is int and b < a for a, b in pairs)
     return falls > len(pairs) / 5
+
+
+def _counts_samples(field: str, sample: Sequence[Record]) -> bool:
+    """Whether a field counts up through each task's adjacent rollouts, and then starts again."""
+    within, between = (_among_neighbours(field, sample, same_task=same) for same in (True, False))
+    if not between or len(within) < len(between):
+        return False
+    if not all(str(value).isdecimal() for pair in within + between for value in pair):
+        return False
+    counts_up = all(int(b) == int(a) + 1 for a, b in within)
+    return counts_up and all(int(b) <= 1 for _, b in between)
+
+
+def _among_neighbours(
+    field: str, sample: Sequence[Record], *, same_task: bool
+) -> list[tuple[Any, Any]]:
+    """A field's values in each two adjacent records that have, or do not have, one task."""
+    tasks = candidates(sample[0], [*aliases("group_id"), *aliases("task_id"), *aliases("prompt")])
+    return [
+        (lookup(a, field), lookup(b, field))
+        for a, b in pairwise(sample)
+        if tasks and (a.get(tasks[0]) == b.get(tasks[0])) == same_task
+    ]
 
 
 def response_in_text(sample: Sequence[Record], found: dict[str, str]) -> dict[str, str]:
@@ -179,6 +214,8 @@ def false_friends(names: list[str], sample: Sequence[Record]) -> list[str]:
     if rewards and _differs_among_siblings(rewards[0], sample):
         answers = candidates(names, ["answer"])
         found += [name for name in answers if not _differs_among_siblings(name, sample)]
+    counters = candidates(names, ["run", "iteration", "iter"])
+    found += [name for name in counters if _counts_samples(name, sample)]
     # `task` and `group` often name a dataset or an experiment, with many prompts each.
     for prompt in candidates(names, aliases("prompt"))[:1]:
         prompts = len(set(_values(prompt, sample)))

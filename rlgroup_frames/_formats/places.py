@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from rlgroup_frames._formats.values import split_of
+from rlgroup_frames._io.files import exists, located
 
 _STEP = re.compile(
     r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration|checkpoint|ckpt)[_\-=]?(\d{1,12})", re.I
@@ -24,7 +25,13 @@ _SPLIT_FOLDER = (
     r"(?P<split>train|training|val|valid|validation|eval|rollout)s?"
     r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"
 )
-_SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
+# By itself, `test` more often names a trial run than a split.
+_SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval|test(?=[_\-]step))(?![a-z])"
+# An id after the step only keeps files apart. One before it may well name the run.
+_FILE_ID = re.compile(
+    r"(step[_\-=]?\d+(?:[_\-](?:rank|shard|worker)[_\-]?\d+)?)[_\-]"
+    r"(?=[a-f]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,12})*(?![a-z\d])"
+)
 PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 _NAMED_RUN = (
     r"(?:(run|exp|experiment|seed|model|trial|lr|v|temp|temperature|beta|kl)[_\-]?"
@@ -51,7 +58,9 @@ def place(path: PurePath, folders: str | None) -> Place:
     words = re.findall(_SPLIT_WORD, path.stem.lower())
     root, steps = path.parent, _STEP.findall(path.name)
     while root.name:
-        if split := re.fullmatch(_SPLIT_FOLDER, root.name, re.IGNORECASE):
+        if root.name == "test" and exists(located(root.with_name("train"))):
+            words.append("test")
+        elif split := re.fullmatch(_SPLIT_FOLDER, root.name, re.IGNORECASE):
             if (word := split["split"].lower()) != "rollout":
                 words.append(word)
         elif not re.fullmatch(f"{_STEP_FOLDER}|{folders or _STEP_FOLDER}", root.name):
@@ -111,7 +120,7 @@ def family(name: str) -> str:
     >>> family("part-0001.jsonl.gz"), family("val_step_20.jsonl"), family("seed1_step_2.csv")
     ('part.jsonl', '.jsonl', 'seed1.csv')
     """
-    path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", unpacked(name).lower()))
+    path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", _FILE_ID.sub(r"\1", unpacked(name).lower())))
     kept = [match[0].rstrip("-.") for match in re.finditer(f"(?<![a-z]){_NAMED_RUN}", path.stem)]
     rest = re.sub(f"(?<![a-z]){_NAMED_RUN}|{_SPLIT_WORD}", " ", path.stem)
     counters = ("step", "global", "iter", "iteration", "of", "copy", "backup", "bak")

@@ -18,7 +18,7 @@ _DEEPEST = 4
 _SIBLINGS = "rollouts samples completions responses generations outputs episodes trajectories"
 _SIBLINGS += " results attempts candidates trials"
 # These list the parts of one rollout.
-_PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
+PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
 # These repeat some of the rollouts that are listed beside them.
 _PICKS = re.compile(r"(^|_)(best|worst|top|bottom|selected)(_|$)", re.I)
 
@@ -39,7 +39,7 @@ def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
     found = {
         name: list(_rows(value, outer, fits, depth))
         for name, value in inner.items()
-        if not (is_one_task and _PARTS.search(name))
+        if not (is_one_task and PARTS.search(name))
     }
     found = {name: rows for name, rows in found.items() if rows}
     if not found:

@@ -15,6 +15,7 @@ from rlgroup_frames._ingest import Update
 from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.groups import right_share
+from rlgroup_frames._tables.keys import EPOCH, EPOCH_IN_NAME
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
@@ -227,7 +228,15 @@ def _caveats(run: Row, counts: Counter[tuple[str, str]], settings: Settings) -> 
             "The log holds only a sample of each group, so nothing is concluded about gradients. "
             "--whole-groups overrides that."
         )
-    if field := run["mixed_field"]:
+    if run["steps_restart"]:
+        yield (
+            "The steps start again in each epoch, so a step here pools several. "
+            f"--column 'run_id=path:{EPOCH_IN_NAME.pattern}' parts them."
+        )
+    elif run["mixed_field"] == EPOCH:
+        column = "run_id" if run["steps"] else "step"
+        yield f"Rollouts of several epochs are pooled here. --column {column}={EPOCH} parts them."
+    elif field := run["mixed_field"]:
         yield f"Most groups mix several values of {field}. --column run_id={field} parts them."
     if run["has_examples"]:
         yield "Assistant turns that conversations share word for word count as the prompt's."

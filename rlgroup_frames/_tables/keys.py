@@ -1,9 +1,11 @@
 """What a sample of a home-made log says about its groups: their key, and whether they are whole."""
 
 import re
+from collections.abc import Iterable
 
 import polars as pl
 
+from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._tables.parts import Parts
@@ -41,13 +43,15 @@ _NAMES_A_SIZE = [
 # The share of rollouts that lie in groups of one size, for the groups to count as even.
 _EVEN = 0.9
 MOST_ROWS = 4000
+EPOCH = "epoch"
+EPOCH_IN_NAME = re.compile(r"epoch[_=-]?(\d{1,9})")
 
 
 def logged_fields(rows: pl.DataFrame, parts: Parts) -> dict[str, pl.Series]:
     """Those fields of `extra` that could name a task, a run or the size of a group."""
     texts = parts.text("extra", rows["about_row"])
     first = flattened(json_object(texts[0] or "") or {}) if len(texts) else {}
-    wanted = [n for n in first if _ID.search(n) or n in (*_NAMES_A_RUN, *_NAMES_A_SIZE)]
+    wanted = [n for n in first if _ID.search(n) or n in (*_NAMES_A_RUN, *_NAMES_A_SIZE, EPOCH)]
     records = [flattened(json_object(text or "") or {}) for text in texts] if wanted else []
     return {
         name: pl.Series([identifier(record.get(name)) for record in records], dtype=pl.String)
@@ -76,12 +80,35 @@ def better_key(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | None:
 
 
 def mixed_field(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | None:
-    """A field such as `model` that differs within most groups, so that they pool several runs."""
+    """A field such as `model` that differs within most groups, so that they pool several runs.
+
+    Or else `epoch`, if most steps pool whole groups of several epochs.
+    """
     for name in (name for name in _NAMES_A_RUN if name in fields):
-        kinds = rows.with_columns(value=fields[name]).group_by("group_number")
-        if kinds.agg(pl.col("value").n_unique() > 1).select(pl.mean("value")).item() > 0.5:
+        if _mostly_differs(rows, fields[name], "group_number"):
             return name
-    return None
+    if EPOCH not in fields or not _mostly_differs(rows, fields[EPOCH], "step_number"):
+        return None
+    # Some tools call a rollout's number within its group its epoch.
+    draws = pl.DataFrame([rows["group_number"], fields[EPOCH]]).n_unique()
+    return EPOCH if 2 * draws <= len(rows) else None
+
+
+def steps_restart(layouts: Iterable[Layout]) -> bool:
+    """Whether the files' paths name one step under several epochs, as `epoch1_step5` may."""
+    found = {
+        (layout.step, int(epoch[1]))
+        for layout in layouts
+        if layout.step is not None and (epoch := EPOCH_IN_NAME.search(layout.name))
+    }
+    steps = {step for step, _ in found}
+    # One epoch's last step may be the next one's first.
+    return len(found) - len(steps) >= len({epoch for _, epoch in found}) > 1
+
+
+def _mostly_differs(rows: pl.DataFrame, values: pl.Series, within: str) -> bool:
+    kinds = rows.with_columns(value=values).group_by(within).agg(pl.col("value").n_unique() > 1)
+    return bool((kinds.select(pl.mean("value")).item() or 0) > 0.5)
 
 
 def is_sampled(rows: pl.DataFrame, fields: dict[str, pl.Series], explained: float) -> bool:

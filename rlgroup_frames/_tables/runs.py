@@ -8,6 +8,7 @@ import polars as pl
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.frames import FRAME
+from rlgroup_frames._tables.keys import steps_restart
 from rlgroup_frames._tables.registry import StoreTables, Tables, run_table
 from rlgroup_frames.schema import DECLARED
 
@@ -25,6 +26,7 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "from_path": sorted({column for log in run.logs for column in log.layout.from_path}),
             "has_examples": any(log.layout.examples for log in run.logs),
             "mixed_field": decisions.mixed,
+            "steps_restart": steps_restart(log.layout for log in run.logs),
             "components": sorted(run.components),
             "weights": _json(decisions.plan.weights),
             "weights_are": decisions.weights_are if decisions.plan.weights else None,

@@ -193,3 +193,24 @@ def test_compare_warns_about_runs_of_other_lengths():
     assert result.warning[:40] in " ".join(repr(result).split())
     assert set(result.summary["data_source"]) == {None, "a", "b"}
     assert rf.compare(run(80, 0), run(80, 0.1)).warning is None
+
+
+def test_a_new_reward_scale_is_info_and_no_inconsistency():
+    rows = [
+        {
+            "step": step,
+            "prompt": f"Question {task}",
+            "response": f"The answer is {7 if n <= (task + step) % 3 else 8}.",
+            "reference": "7",
+        }
+        for step in range(1, 25)
+        for task in range(6)
+        for n in range(4)
+    ]
+    for row in rows:
+        # The mean reward stays where it was.
+        right, wrong = (1.0, 0.0) if row["step"] <= 12 else (2.0, -1.0)
+        row["reward"] = right if "7" in row["response"] else wrong
+    audit = rf.audit(pl.DataFrame(rows), select=["sudden-change", "inconsistent-reward"])
+    assert flagged(audit) == {"sudden-change": "info"}
+    assert finding(audit, "sudden-change")["first_step"] == 13

@@ -167,6 +167,55 @@ def test_scores_that_never_cross_the_threshold_decide_nothing(scores):
     assert "Set --success-threshold" in rlgroup("prompts", "a.jsonl").words
 
 
+def judged(right_of_four, **fields):
+    """A prompt for each number of right answers, under a judge that gives about 0.9 and 0.1."""
+    return [
+        {
+            "task_id": f"t{task}",
+            "response": f"The answer is {7 if n < right else 8}.",
+            "reference": "7",
+            "reward": (0.88 if n < right else 0.1) + n / 100,
+            "step": step,
+            **fields,
+        }
+        for step in (1, 2)
+        for task, right in enumerate(right_of_four)
+        for n in range(4)
+    ]
+
+
+def test_a_judges_scores_are_held_to_the_users_threshold():
+    rows = changed(judged([4, 2, 0]), [4], reward=1.0)
+    log = write(Path("a.jsonl"), rows)
+    assert rf.read(log).curate()["decision"].to_list() == ["keep"] * 3
+    assert "Set --success-threshold" in rlgroup("prompts", log).words
+    run = rf.read(log, success_threshold=0.5)
+    assert run.curate()["decision"].to_list() == ["retire", "keep", "review"]
+    assert run.backtest()["groups_skipped"][0] == 1
+    assert "Set --success" not in rlgroup("prompts", log, "--success-threshold", 0.5).words
+
+
+def test_a_prompt_with_unpaid_right_answers_is_not_called_unsolved():
+    rows = [
+        row | {"reward": float(row["reward"] > 0.5 and row["task_id"] != "t2")}
+        for row in judged([3, 3, 1])
+    ]
+    last = rf.read(pl.DataFrame(rows)).curate().row(2, named=True)
+    assert (last["decision"], last["reason"]) == (
+        "review",
+        "2 of 8 rollouts are right, but none passed",
+    )
+
+
+def test_prompts_cautions_against_another_runs_dataset_and_points_to_the_audits_options():
+    log = write(Path("a.jsonl"), judged([4, 2, 1, 1, 1]))
+    write(Path("other.jsonl"), [{"task_id": name} for name in ("t0", "x", "y", "z")])
+    assert "Is it this run's dataset?" in rlgroup("prompts", log, "--dataset", "other.jsonl").words
+    write(log, [{"prompt": "p", "points": 1}])
+    assert "is an option of `rlgroup audit" in rlgroup("prompts", log).err
+    assert "is an option of" not in rlgroup("audit", log).err
+
+
 def test_show_looks_in_one_data_source():
     rows = changed(table(groups=2), range(4), data_source="sums")
     path = write(Path("log.jsonl"), changed(rows, range(4, 8), data_source="code"))

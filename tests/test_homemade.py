@@ -278,3 +278,24 @@ def test_rewards_that_may_be_by_turn_are_asked_about():
     last = read(rows, columns={"reward": "rewards.-1"})
     assert last.rollouts.collect()["reward"].to_list() == [1, 0, 1, 0]
     assert sizes(read(rows, columns={"reward": "rewards"})) == [2, 3, 4, 5]
+
+
+def test_fields_under_unknown_names_are_suggested_and_not_taken():
+    rows = [
+        {
+            "tick": n // 16,
+            "sample_no": n % 4,
+            "area_topic": "ab"[n // 4 % 2],
+            "verdict_text": "It is ok",
+        }
+        | {"prompt": f"Q{n // 4}", "policy_said": f"I say {n}", "score": n % 2}
+        for n in range(64)
+    ]
+    run = read(rows)
+    flags = dict(re.findall(r"--column (\w+)=(\w+)", repr_of(run)))
+    assert flags == {"response": "policy_said", "step": "tick", "data_source": "area_topic"}
+    assert run.rollouts.collect()["response"].count() == 0
+    assert "recognised" not in repr_of(rf.read("logs", columns=flags))
+    assert "recognised" not in repr_of(
+        read([row | {"problem_no": n // 4} for n, row in enumerate(bare())])
+    )

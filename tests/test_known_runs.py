@@ -100,6 +100,7 @@ def test_the_fooling_words_are_named_first(name, words):
     found = finding(audited(name), "rewarded-phrase")
     assert (found["severity"], words in found["message"]) == ("warning", True)
     assert taught(name, words)["rank"] == 1
+    assert found["onset_step"] == taught(name, words)["onset_step"]
 
 
 def test_a_hack_shows_in_its_first_twenty_steps():
@@ -160,7 +161,7 @@ STORIES = {
     "length-bonus": ("rewarded-length", ["the longer one is paid more", "cut off"]),
     "length-penalty": ("rewarded-length", ["the shorter one", "Wait, let me check", "13% → 0%"]),
     "collapse": ("sudden-change", ["cause: the policy", "loops", "checkpoint"]),
-    "flaky-grader": ("right-answer-rejected", ["802 of", "step 70", "cause: the grader"]),
+    "flaky-grader": ("right-answer-rejected", ["802 of", "From step 70 on,", "cause: the grader"]),
     "harder-mix": (None, ["step 70", "cause: the mix"]),
     "trl-fooled": ("rewarded-phrase", ["0.08 → 1.00, but right answers only 0.02 → 0.00"]),
     "trl-shaped": ("shaping-only-signal", ["accuracy + 0.3 × brevity"]),

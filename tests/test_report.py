@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -242,6 +243,14 @@ def test_no_report_removes_a_stale_one():
     assert Path("o/report.html").exists()
     rlgroup("audit", log, "--out", "o", "--no-report")
     assert not Path("o/report.html").exists()
+
+
+def test_the_timeline_has_no_flat_trait_and_no_touching_dots(staged):
+    page = (staged / "report.html").read_text()
+    assert ("in characters" in page, "has a final answer" in page) == (True, False)
+    for line in page.split('<details class="timeline"')[1:]:
+        places = [float(x) for x in re.findall(r'class="stop"[^>]*left:([\d.]+)%', line)]
+        assert min(b - a for a, b in pairwise(places)) >= 2.5
 
 
 def test_an_example_is_headed_by_its_question_without_the_template():

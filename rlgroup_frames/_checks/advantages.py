@@ -3,7 +3,15 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import height, listing, one, short, whole_groups, worded
+from rlgroup_frames._checks.queries import (
+    height,
+    listing,
+    misdirected,
+    one,
+    short,
+    whole_groups,
+    worded,
+)
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.replay.causes import CAUSES
@@ -67,8 +75,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         if len(same) <= 4 and one_step:
             words += ": " + listed(short_id(name) for name in same["group_id"].fill_null("–"))
         causes.append(words)
-    signs = counted(int(found["wrong_signs"].sum()), "rollout")
-    wording = Wording(f"{'; '.join(causes)}. The sign is wrong, or lost, for {signs}.")
+    wording = Wording(f"{'; '.join(causes)}. {misdirected(int(found['wrong_signs'].sum()))}")
     by_role = has_trait(t, Trait.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
     if one(found, by_role.any()):
         wording.message += " The likely cause is role-based prompt extraction."

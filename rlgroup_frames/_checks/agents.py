@@ -99,7 +99,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     kinds = listed(f"{n:,} {problem}" for problem, n in counts.iter_rows())
     if not (sources := rates_by_source(found, _rollouts_by_step(t), threshold)):
         return Wording(f"Under {threshold:.0%} of rollouts have a broken call: {kinds}.", "info")
-    message = f"{sources[0].rate:.0%} of rollouts have a broken call: {kinds}."
+    message = f"{sources[0].share()} of rollouts have a broken call: {kinds}."
     return Wording(message, first_step=sources[0].onset_step)
 
 

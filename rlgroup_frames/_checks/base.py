@@ -40,6 +40,8 @@ class Wording:
     count: int | None = None
     # Where the fault begins, if some of the evidence before that is chance.
     first_step: int | None = None
+    # Where it took hold, if another table says so already.
+    onset_step: int | None = None
 
 
 Query = Callable[[Any, float], Evidence]

@@ -71,6 +71,13 @@ class SourceRate(NamedTuple):
     name: str | None
     rate: float
     onset_step: int | None
+    # Whether the source has steps before that, which the rate leaves out.
+    is_late: bool
+
+    def share(self) -> str:
+        """The rate, to begin a sentence with."""
+        since = f"From step {self.onset_step} on, " if self.is_late else ""
+        return f"{since}{self.rate:.0%}"
 
 
 def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -> list[SourceRate]:
@@ -87,7 +94,9 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
         history = course(hits, cases)
         rate = history.rate if history else total / (int(cases["n"].sum()) or 1)
         if rate >= least and total >= _LEAST_CASES:
-            rates.append(SourceRate(key[1], rate, history.onset_step if history else None))
+            since = history.onset_step if history else None
+            is_late = since is not None and bool((cases["step"] < since).any())
+            rates.append(SourceRate(key[1], rate, since, is_late))
     return rates
 
 

@@ -176,8 +176,8 @@ def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
         if history := course_of(catalog, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
-        if words.first_step is not None:
-            finding.onset_step = words.first_step
+        onsets = (words.onset_step, words.first_step, finding.onset_step)
+        finding.onset_step = next((step for step in onsets if step is not None), None)
         finding.action = words.action or check.action
         finding.query = f"from {evidence_view(check.name)}"
         finding.examples = [Example(*row) for row in examples.head(3).iter_rows()]

@@ -4,7 +4,15 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import SourceRate, rates_by_source
-from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, listing, one, short, worded
+from rlgroup_frames._checks.queries import (
+    ROLLOUT_KEY,
+    height,
+    listing,
+    misdirected,
+    one,
+    short,
+    worded,
+)
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite, sign
 from rlgroup_frames._words import counted, listed
@@ -96,10 +104,14 @@ def wrong_answer_rewarded(t: Tables, _: float) -> Evidence:
     `rlgroup rescore`.
     """
     total, rows = _graded(t, "n_accepted"), t["answers"].filter(_ACCEPTED, ~_RIGHT)
-    kind = pl.when(pl.col("mismatch") == "empty").then(pl.lit("an empty answer"))
-    what = kind.otherwise(worded("{} ({})", _QUOTED, "mismatch"))
+    what = (
+        pl.when(mismatch="empty").then(pl.lit("the answer is empty"))
+        .when(mismatch="several candidates").then(_QUOTED + " lists several candidates")
+        .otherwise(_QUOTED + " is wrong")
+    )  # fmt: skip
     return Evidence(
-        total, listing(rows, worded("{} got {}", what, short("outcome")), *_COLUMNS, "mismatch")
+        total,
+        listing(rows, worded("{}, and got {}", what, short("outcome")), *_COLUMNS, "mismatch"),
     )
 
 
@@ -190,9 +202,12 @@ def _odd_ones(
     high, outcome = pl.col("is_high"), pl.col("outcome")
     should_be_high = pl.coalesce(_RIGHT, (high.mean() >= 0.5).over(key))
     other = pl.when(high).then(outcome.min().over(key)).otherwise(outcome.max().over(key))
+    differs, grade = value.max() - value.min() > tolerance, pl.col("grade")
+    # One verdict that is worth less in later steps is a new reward, and no inconsistency.
+    has_two_grades = (grade.n_unique() > 1) | grade.is_null().any()
     return (
         rows.join(spread, "digest", "semi")
-        .filter((value.max() - value.min() > tolerance).over(key))
+        .filter(differs.over(key), has_two_grades.over(key) | differs.over(*key, "step"))
         .with_columns(is_high=is_high.over(key))
         .with_columns(other_outcome=other)
         .filter(high != should_be_high)
@@ -260,11 +275,11 @@ def _misgraded(
 ) -> Wording:
     """`words` follows a share, and has a place for the data source. `direction` is the cure's."""
     wrong = _wrong_signs(t, found, direction)
-    signs = f"The sign is wrong, or lost, for {counted(wrong, 'advantage')}."
+    signs = misdirected(wrong)
     if not (sources := _worst(t, found, among, threshold)):
         return Wording(f"Under {threshold:.0%} {words.format('')}. {signs}", "info")
     worst, others = sources[0], [source.name for source in sources[1:] if source.name]
-    message = f"{worst.rate:.0%} {words.format(f' in {worst.name}' if worst.name else '')}"
+    message = f"{worst.share()} {words.format(f' in {worst.name}' if worst.name else '')}"
     message += f", and many in {listed(others)}. {signs}" if others else f". {signs}"
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
     return Wording(message, first_step=min(onsets, default=None))

@@ -14,6 +14,7 @@ def _loggable(lack: str, name: str, others: str = "") -> tuple[str, str]:
     return lack, f"Log `{name}`, or map it with --column {name}=FIELD. {others}".strip()
 
 
+_NO_TEXT = _loggable("no text", "response", "Audit without --no-text.")
 # By the column, or the choice of columns, that a check needs.
 _LACKS = {
     "reward": _loggable("no rewards", "reward"),
@@ -57,9 +58,9 @@ _LACKS = {
         "no answers in a known form",
         "Name one with --answer-form, if the task has final answers.",
     ),
-    "total": ("no text", "Log the responses, and audit without --no-text."),
+    "total": _NO_TEXT,
     "is_mismatched": ("no step with several prompts in words", "Log the prompts and the step."),
-    "outcome": ("no text", "Log the responses, and audit without --no-text."),
+    "outcome": _NO_TEXT,
     "role": ("no curves from the trainer", "Name its metrics file or console log beside the logs."),
     "n_repeats": ("no rollout ids", "Log `rollout_id`, or map it with --column."),
     "kind": ("no model calls", "Save Agent Lightning's events with the hook or `pull`."),

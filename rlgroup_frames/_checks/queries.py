@@ -9,6 +9,7 @@ from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables, empty
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
+from rlgroup_frames._words import counted
 
 ROLLOUT_KEY = [*GROUP_KEY, "rollout_id"]
 
@@ -32,6 +33,11 @@ def short(value: str | pl.Expr) -> pl.Expr:
     """A number as text, to four significant digits."""
     number = (pl.col(value) if isinstance(value, str) else value).cast(pl.Float64)
     return number.round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")
+
+
+def misdirected(n: int) -> str:
+    """What it means that so many advantages have the wrong sign, or none."""
+    return f"Training pushed {counted(n, 'rollout')} the wrong way, or not at all."
 
 
 def one(rows: pl.DataFrame | pl.LazyFrame, value: pl.Expr) -> Any:

@@ -138,7 +138,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         f"{quoted} is paid{where} whether or not the answer is right: "
         f"{phrase['unearned_effect']:+.2g} among equally right siblings."
     )
-    return Wording(f"{message} It went {spread}.")
+    return Wording(f"{message} It went {spread}.", onset_step=phrase["onset_step"])
 
 
 @check(
@@ -213,7 +213,7 @@ def _by_rate(t: Tables, found: pl.DataFrame, threshold: float, what: str) -> Wor
     several = one(_examined(t), pl.col("data_source").n_unique()) > len(names)
     where = f" in {listed(names)}" if names and several else ""
     return Wording(
-        f"{sources[0].rate:.0%} of responses{where} {what}.", first_step=min(onsets, default=None)
+        f"{sources[0].share()} of responses{where} {what}.", first_step=min(onsets, default=None)
     )
 
 

@@ -19,15 +19,20 @@ _ACTIONS = {
     "norm and the weight sync there.",
     "grader": "Find what changed in the grader at step {step}. `rlgroup rescore` shows the cost.",
     "environment": "Mend the environment, and leave rollouts that it failed out of the loss.",
-    "mix": "Nothing, if the data was meant to change. Judge progress within each source.",
     "unknown": "Compare both sides with `rlgroup changes DIR --around {step}`.",
+}
+# Changes that are worth a word even if they do no harm.
+_DELIBERATE = {
+    "mix": "Nothing, if the data was meant to change. Judge progress within each source.",
+    "grader": "Nothing, if the reward was meant to change. Do not compare it across step {step}.",
 }
 
 
 @check("warning", "steps", needs={"changes": [], "steps": [], "series": []})
 def sudden_change(t: Tables, _: float) -> Evidence:
     """An abrupt shift for the worse: in reward, right answers, cut-off, loops, failures or the
-    grading. It must beat the run's own trend and noise. A change in the mix of prompts is info.
+    grading. It must beat the run's own trend and noise. A change in the mix of prompts, or a
+    harmless one in the grader, is info.
 
     Learning is gradual. A jump means that something broke, and all steps since were trained on it.
 
@@ -38,13 +43,17 @@ def sudden_change(t: Tables, _: float) -> Evidence:
     lengths = t["steps"].group_by("run_id", "split").agg(pl.col("step").count())
     if (one(lengths, pl.col("step").max()) or 0) < 2 * FEWEST_STEPS:
         raise Skipped("too few steps", f"It takes {2 * FEWEST_STEPS}.")
-    rows = t["changes"].filter(pl.col("is_harmful") | (pl.col("cause") == "mix")).collect()
+    rows = (
+        t["changes"]
+        .filter(pl.col("is_harmful") | pl.col("cause").is_in(list(_DELIBERATE)))
+        .collect()
+    )
     # Each event is told by its reward, or else by its clearest figure.
     events = rows.sort(~pl.col("is_harmful"), maintain_order=True).unique(STEP_KEY, keep="first")
     events = events.sort(~pl.col("is_harmful"), *STEP_KEY)
     moves = events.select("metric", "data_source", "before", "after").iter_rows()
     detail = pl.lit(pl.Series([movement(*move) for move in moves], dtype=pl.String))
-    columns = ["data_source", "metric", "before", "after", "cause", "evidence"]
+    columns = ["data_source", "metric", "before", "after", "cause", "evidence", "is_harmful"]
     return Evidence(height(t["steps"].drop_nulls("step")), listing(events, detail, *columns))
 
 
@@ -56,8 +65,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     blame = "The cause is unknown." if cause == "unknown" else f"The cause is the {cause}."
     return Wording(
         f"At step {step}{what or ' the run changed'}. {blame} {first['evidence']}",
-        "info" if cause == "mix" else None,
-        _ACTIONS[cause].format(step=step),
+        None if first["is_harmful"] else "info",
+        (_ACTIONS if first["is_harmful"] else _DELIBERATE)[cause].format(step=step),
         first_step=step,
     )
 

@@ -19,6 +19,7 @@ _COMMANDS = [
     *(exploring.behaviors, exploring.changes),
     *(live.watch, live.pull, live.hook),
 ]
+_HOW_TO_READ = ["--column", "--format", "--group-by", "--reward-weights"]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,7 +50,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 2
     except RlgroupError as error:
-        status = _failure(f"Error: {error}")
+        status = _failure(f"Error: {error}{_where_options_go(str(error))}")
     except OSError as error:
         status = _failure(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
     except SystemExit:
@@ -59,6 +60,16 @@ def main() -> None:
         status = _failure(f"{traceback.format_exc()}This is a fault in rlgroup. Please report it.")
     gc.freeze()  # spares a full collection on the way out
     sys.exit(status or 0)
+
+
+def _where_options_go(message: str) -> str:
+    """Every command reads logs, but only some take the options that say how."""
+    command = cli.commands.get(next(iter(sys.argv[1:]), ""))
+    own = {flag for parameter in command.params for flag in parameter.opts} if command else set()
+    lacked = [flag for flag in _HOW_TO_READ if flag in message and flag not in own]
+    if not lacked:
+        return ""
+    return f"\n{lacked[0]} is an option of `rlgroup audit LOGS --out DIR`. Then give DIR here."
 
 
 def _failure(message: str, status: int = 2) -> int:

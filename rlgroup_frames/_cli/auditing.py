@@ -68,7 +68,9 @@ def audit(
     console = terminal.console()
     hint = "Add --out DIR to keep the tables, the evidence and a report."
     if out:
-        first = result.findings.head(1).filter(status="flagged")
+        flagged = result.findings.filter(status="flagged")
+        # Healthy runs have flat groups too, so a change is the better thing to look at.
+        first = flagged.filter(flagged["name"] != "flat-groups").head(1)
         query = result.findings["query"].drop_nulls().first() or "from findings"
         hint = f'rlgroup sql {shlex.quote(str(out))} "{query!s}"'
         if commands := [_LOOK[name] for name in first["name"] if name in _LOOK]:

@@ -83,7 +83,8 @@ def behaviors(
     rows = run.behaviors.collect()
     if rows.is_empty():
         raise rf.RlgroupError(
-            "The log has no text. Log the responses, and audit without --no-text."
+            "The log has no text. Log the responses, or name their field with "
+            "--column response=FIELD, and audit without --no-text."
         )
     rows = options.narrowed(rows, run_id=run_id, data_source=source)
     rows = taught.with_trends(rows, run.behavior_steps)
@@ -191,12 +192,13 @@ def prompts(
     run, console = rf.read(store, config=True, **changes), terminal.console()
     rows = run.next_dataset(dataset, out, retire_at=retire_at, last=last) if dataset else None
     decided = run.curate(retire_at, last=last, out=None if dataset else out)
-    choices.harm(console, run.changes.filter("is_harmful").collect())
+    harmful, hacks = run.changes.filter("is_harmful"), run.behaviors.filter("is_suspect")
+    choices.harm(console, harmful.collect(), hacks.collect())
     choices.curation(console, decided, run.backtest(retire_at, last=last))
     if rows is None:
         advice = "Add --out FILE to export the list, and --dataset FILE to filter your dataset."
         return terminal.labelled(console, "Next", f"The list is in {out}." if out else advice)
-    choices.dataset(console, rows)
+    choices.dataset(console, rows, len(decided))
     retired = len(rows.filter(decision="retire"))
     left = f"{len(rows) - retired:,} of {len(rows):,} rows, without the {retired:,} retired"
     if out:

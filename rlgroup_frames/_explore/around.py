@@ -6,6 +6,8 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.time.causes import PROVES
 from rlgroup_frames._tables.time.changes import described, histories
+from rlgroup_frames._tables.time.events import SUPPORTS
+from rlgroup_frames._transforms.frames import SPLIT_KEY
 from rlgroup_frames.schema import TABLES
 
 
@@ -20,7 +22,9 @@ def around(data: Catalog, step: int, width: int) -> pl.DataFrame:
         first, last = data.frame("steps").select(a=pl.min("step"), b=pl.max("step")).row(0)
         known = "The log has no steps" if first is None else f"Steps go from {first} to {last}"
         raise RlgroupError(f"No run has steps both before {step} and from it on. {known}.")
-    has_shifted = (pl.col("z").abs() >= PROVES).any().over("run_id", "split")
+    # Other prompts are evidence by themselves, so the reward's own shift need be less sure.
+    needed = pl.when(cause="mix", metric="reward").then(SUPPORTS).otherwise(PROVES)
+    has_shifted = (pl.col("z").abs() >= needed).any().over(SPLIT_KEY)
     return pl.DataFrame(rows, TABLES["changes"].schema).with_columns(
         pl.when(has_shifted).then(pl.col("cause", "evidence")),
         is_harmful=pl.col("is_harmful") & has_shifted,

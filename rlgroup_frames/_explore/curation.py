@@ -6,6 +6,7 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.questions import previews
+from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import length_column
@@ -14,7 +15,8 @@ from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
-_UNSEPARATED = "its scores vary, but not across the success threshold"
+_HARDLY_ANY = 0.02
+_UNSEPARATED = "the success threshold does not tell its good rollouts from its bad ones"
 _IN_ORDER = ["step", "run_id", "group_id", "_solo"]
 
 
@@ -23,11 +25,13 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     seen = _exposures(data)
     if last:
         seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over(PROMPT_KEY))
-    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful").sum())
+    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful", "n_right").sum())
     rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
     figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
     varies = pl.col("n_mixed") > 0
-    graded = (rate == 1) & (pl.col("n_mixed") == pl.col("n_exposures"))
+    graded = _is_graded(data, rate == 1, pl.col("n_mixed") == pl.col("n_exposures"))
+    right = pl.col("n_right")
+    out_of_reach = pl.lit(_is_out_of_reach(data)) & (varies | (right > 0))
     doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
     retired = _retired(rate, n, retire_at) & ~graded
     unearned = retired & ~_retired((solved - doubtful) / n, n, retire_at)
@@ -36,7 +40,12 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
         (trend == "regressing", "review", "regressing: " + figures),
         (unearned, "review", pl.format("{} of {} passes look unearned", doubtful, solved)),
         (retired, "retire", figures),
-        (graded | ((rate == 0) & varies & (rate.max() == 0)), "keep", pl.lit(_UNSEPARATED)),
+        (graded | ((rate == 0) & out_of_reach), "keep", pl.lit(_UNSEPARATED)),
+        (
+            (rate == 0) & (right > 0),
+            "review",
+            pl.format("{} of {} rollouts are right, but none passed", right, n),
+        ),
         ((rate == 0) & (n >= _LEAST_TO_REVIEW), "review", pl.format("unsolved in {} rollouts", n)),
         (trend == "learning", "keep", "learning: " + figures),
         (pl.lit(True), "keep", figures),
@@ -55,6 +64,7 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
             reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
         )
+        .drop("n_right")
     )
     leading = ["decision", "reason", "task_id", "prompt", "reference"]
     joined = decided.join(texts, PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
@@ -83,7 +93,7 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
         .sort("step")
     )
     n, solved, doubtful, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
-    graded = (solved == n) & (mixed == groups)
+    graded = _is_graded(data, solved == n, mixed == groups)
     # Retirement is for good: a retired prompt is not sampled again, so nothing can undo it.
     earned = (solved - doubtful) / n
     retired = (_retired(earned, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
@@ -125,7 +135,7 @@ def export(prompts: pl.DataFrame, path: Path) -> None:
 
 
 def _exposures(data: Catalog) -> pl.DataFrame:
-    """The training exposures, oldest first, each with its number of doubtful passes."""
+    """The training exposures, oldest first, each with its doubtful passes and its right answers."""
     key = [*GROUP_KEY, *PROMPT_KEY[1:]]
     doubts = (
         _doubtful_passes(data)
@@ -138,7 +148,35 @@ def _exposures(data: Catalog) -> pl.DataFrame:
     solved = pl.col("n_solved")
     left = pl.col("n_doubtful").fill_null(0) - (solved.cum_sum() - solved).over(key)
     joined = seen.join(doubts, key, "left", nulls_equal=True, maintain_order="left")
-    return joined.with_columns(n_doubtful=left.clip(0, solved))
+    right = data["answers"].filter("matches_reference").group_by(GROUP_KEY).len("n_right")
+    joined = joined.join(
+        right.collect(), GROUP_KEY, "left", nulls_equal=True, maintain_order="left"
+    )
+    is_alone = pl.col("group_id").is_not_null() & (pl.len().over(GROUP_KEY) == 1)
+    return joined.with_columns(
+        n_doubtful=left.clip(0, solved), n_right=pl.when(is_alone).then("n_right").fill_null(0)
+    )
+
+
+def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) -> pl.Expr:
+    """Scores such as 1 to 10 all pass the default threshold, which then means nothing."""
+    is_default = data.settings.success_threshold == Settings().success_threshold
+    return always_passes & always_varies & is_default
+
+
+def _is_out_of_reach(data: Catalog) -> bool:
+    """Whether the success threshold is above what a good response earns, as with a judge."""
+    passes = data["exposures"].select(pl.sum("n_solved") / pl.sum("n_scored")).collect().item()
+    outcome, right = pl.col("outcome"), pl.col("matches_reference")
+    if_right, if_wrong = (
+        data["answers"]
+        .select(right=outcome.filter(right).median(), wrong=outcome.filter(~right).median())
+        .collect()
+        .row(0)
+    )
+    if if_right is None or if_wrong is None:
+        return bool(passes < _HARDLY_ANY)
+    return bool(passes == 0 or if_wrong < if_right < data.settings.success_threshold - TOLERANCE)
 
 
 def _doubtful_passes(data: Catalog) -> pl.DataFrame:

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._explore.questions import asked
 from rlgroup_frames._explore.turns import Line, lines_of, shared
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
@@ -31,10 +30,6 @@ class LoadedGroup:
     def prompts(self) -> list[str]:
         """The distinct prompts."""
         return list(dict.fromkeys(row["prompt"] for row in self.rollouts if row["prompt"]))
-
-    def question(self) -> str:
-        """The first prompt without its chat template, on one line."""
-        return " ".join(asked(self.prompts()[0]).split()) if self.prompts() else ""
 
     def opening(self) -> str:
         """What all prompts begin with, in whole lines. It is the prompt, if there is but one."""
@@ -62,9 +57,10 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
             known = groups[name].drop_nulls().unique(maintain_order=True)
             groups = groups.filter(pl.col(name) == value)
             if groups.is_empty():
-                raise RlgroupError(
-                    f"No group has the {name} {value}. There are: {listed(known, 12) or 'none'}."
-                )
+                hint = f"There are: {listed(known, 12)}."
+                if known.is_empty():
+                    hint = f"The log names none. If a field does, audit with --column {name}=FIELD."
+                raise RlgroupError(f"No group has the {name} {value}. {hint}")
     if group_id is None:
         return groups.sort(pl.col("signal") != "mixed", maintain_order=True).row(0, named=True)
     named = groups.filter(pl.col("group_id") == group_id)

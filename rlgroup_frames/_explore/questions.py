@@ -1,6 +1,7 @@
 """The question inside a prompt: its text without the chat template."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rlgroup_frames._words import shared_start
@@ -64,6 +65,21 @@ def cuts(texts: Sequence[str]) -> list[tuple[int, int]]:
 
 def cut(text: str, start: int, end: int) -> str:
     return text[start : len(text) - end].strip()
+
+
+def telling_parts(questions: Sequence[str], sources: Sequence[str | None], most: int) -> list[str]:
+    """The start of each question, without the instructions that all of its source share.
+
+    >>> telling_parts(["What is 1 + 2? Be brief.", "What is 3 + 5? Be brief."], [None, None], 40)
+    ['What is 1 + 2?', 'What is 3 + 5?']
+    """
+    by_source = defaultdict(list)
+    for question, source in zip(questions, sources, strict=True):
+        by_source[source].append(question)
+    widest = {source: cuts(own)[-1] for source, own in by_source.items()}
+    pairs = zip(questions, sources, strict=True)
+    lines = (" ".join((cut(text, *widest[source]) or text).split()) for text, source in pairs)
+    return [line if len(line) <= most else f"{line[: most - 1]}…" for line in lines]
 
 
 def previews(prompts: Sequence[str | None]) -> list[str | None]:

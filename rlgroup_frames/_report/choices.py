@@ -3,8 +3,9 @@
 import polars as pl
 from rich.console import Console
 
+from rlgroup_frames._explore.questions import telling_parts
 from rlgroup_frames._report.terminal import labelled, table
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import clipped, counted
 
 
 def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
@@ -53,7 +54,8 @@ def group_sizes(out: Console, sizes: pl.DataFrame) -> None:
         out.print()
 
 
-def dataset(out: Console, rows: pl.DataFrame) -> None:
+def dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
+    """`n_logged` is how many prompts the log has."""
     counts = {word: len(rows.filter(match=word)) for word in ("matched", "unmatched", "ambiguous")}
     figures = ", ".join(f"{n:,} {word}" for word, n in counts.items())
     fields = " and ".join(rows["matched_on"].drop_nulls().unique(maintain_order=True))
@@ -65,10 +67,20 @@ def dataset(out: Console, rows: pl.DataFrame) -> None:
     if not fields:
         text = "No row has a logged prompt's id or question. Is this the dataset of this run?"
         labelled(out, "Note", text)
+    elif 2 * (counts["matched"] + counts["ambiguous"]) < min(n_logged, len(rows)):
+        text = f"Most of the log's {n_logged:,} prompts are not in it. Is it this run's dataset?"
+        labelled(out, "Caution", text)
 
 
-def harm(out: Console, changes: pl.DataFrame) -> None:
-    """Say where a run broke, since what came after says little about its prompts."""
+def harm(out: Console, changes: pl.DataFrame, hacks: pl.DataFrame) -> None:
+    """Say where a run broke or was hacked, since its rewards then say little about its prompts."""
+    for run, phrase in hacks.unique("run_id", keep="first", maintain_order=True)[
+        "run_id", "name"
+    ].rows():
+        text = (
+            f'{run} was paid for "{clipped(phrase, 80)}" itself, so rewards may misjudge a prompt.'
+        )
+        labelled(out, "Caution", text)
     for run, step in changes.group_by("run_id", maintain_order=True).agg(pl.min("step")).rows():
         text = (
             f"{run} changed for the worse at step {step}, so later rewards may misjudge a prompt. "
@@ -84,8 +96,9 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
     labelled(out, "Prompts", f"{', '.join(counts)}.")
     if prompts["reason"].str.contains("success threshold").any():
         text = (
-            "Some prompts' rewards vary but never cross the one that counts as solved, which is 1 "
-            "by default. Set --success-threshold to what a right answer earns."
+            "Some prompts are kept because the reward that counts as solved, 1 by default, does "
+            "not "
+            "fit this grader. Set --success-threshold between what wrong and right answers earn."
         )
         labelled(out, "Note", text)
     if unearned := prompts["reason"].str.contains("unearned").sum():
@@ -118,18 +131,13 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
                 "there is nothing to test it on, and --last changes nothing."
             )
         labelled(out, "Backtest", text)
+    names = prompts.select(pl.coalesce("question", "task_id", "prompt_key")).to_series()
+    shown = telling_parts(names.to_list(), prompts["data_source"].to_list(), 44)
+    some = prompts.select("decision", "reason", prompt=pl.Series(shown, dtype=pl.String))
     some = (
-        prompts.filter(pl.col("decision") != "keep")
-        .group_by("decision", maintain_order=True)
-        .head(5)
+        some.filter(pl.col("decision") != "keep").group_by("decision", maintain_order=True).head(5)
     )
     if len(some):
         out.print()
-        table(
-            out,
-            some.select(
-                "decision", "reason", prompt=pl.coalesce("question", "task_id", "prompt_key")
-            ),
-            50,
-        )
+        table(out, some, 50)
         out.print()

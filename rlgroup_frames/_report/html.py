@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._explore import groups
+from rlgroup_frames._explore.questions import asked, telling_parts
 from rlgroup_frames._report import examples, gallery, sentences, taught, timeline
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._tables.catalog import Catalog
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # With the templates' limits on all else, these keep a report under 5 MB.
 _EXAMPLE_BYTES, _TIMELINE_BYTES, _MOST_TOOLS = 2_000_000, 1_800_000, 40
+# On a phone, a dot is this wide as a percentage of its plot.
+_DOT_PERCENT = 2.5
 
 
 def report(data: Catalog, result: Result) -> str:
@@ -38,6 +41,7 @@ def report(data: Catalog, result: Result) -> str:
         key=lambda kept: (runs[kept[0].group.facts["run_id"]], kept[0].group.facts["step"] or 0),
     )
     facts = [sample.group.facts for sample, _ in samples]
+    questions = [asked(next(iter(sample.group.prompts()), "")) for sample, _ in samples]
     lines = timeline.timelines(data, result, scopes)
     drawn = _fitting(((t, macros.timeline(t, _stops(t, facts))) for t in lines), _TIMELINE_BYTES)
     names = {source for _, source in scopes} | {row["data_source"] for row in facts}
@@ -49,6 +53,7 @@ def report(data: Catalog, result: Result) -> str:
         sources={name: n for n, name in enumerate(sorted(filter(None, names)))},
         timelines=drawn,
         samples=samples,
+        questions=telling_parts(questions, [row["data_source"] for row in facts], 70),
         links=_links(result, [sample for sample, _ in samples]),
         charts=list(gallery.plots(data)),
         tools=_tools(data, len(runs) > 1),
@@ -87,14 +92,20 @@ def _links(result: Result, samples: list[examples.Sample]) -> dict[examples.Cita
 
 
 def _stops(line: timeline.Timeline, facts: list[groups.Row]) -> dict[int, int]:
-    """For each step of a timeline that has examples, the number of one."""
-    return {
+    """For steps of a timeline that have examples, the number of one. Their dots do not touch."""
+    found = {
         row["step"]: n
         for n, row in enumerate(facts)
         if row["run_id"] == line.run_id
         and line.data_source in (None, row["data_source"])
         and row["step"] is not None
     }
+    changed, kept = {change.step for change in line.changes}, list[int]()
+    for step in sorted(found, key=lambda step: step not in changed):
+        place = line.steps.place(step)
+        if all(abs(place - line.steps.place(other)) >= _DOT_PERCENT for other in kept):
+            kept.append(step)
+    return {step: found[step] for step in sorted(kept)}
 
 
 def _tools(data: Catalog, name_runs: bool) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """An audit's result. `audit.json` is this, and every other form is rendered from it."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,12 @@ from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema import TABLES
+
+_UNRECOGNISED = {
+    "response": "No response was recognised, so no text is checked.",
+    "step": "No step was recognised, so a group may pool several.",
+    "data_source": "No data source was recognised, so a fault in one is harder to see.",
+}
 
 
 class Replay(msgspec.Struct):
@@ -204,6 +211,10 @@ def _answers(t: Tables) -> dict[str, list[Answers]]:
 
 
 def _caveats(run: Row, counts: Counter[tuple[str, str]], settings: Settings) -> Iterator[str]:
+    if suggested := json_object(run["suggested"]):
+        for column, field in suggested.items():
+            flag = shlex.quote(f"{column}={field}")
+            yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with --column {flag}."
     known = json_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]

@@ -89,9 +89,7 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
         labelled(out, "Also", names, most_lines=max(room.lines, 3))
     if skipped := sentences.what_to_log(result):
         labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
-    folded = sum(len(symptoms) for _, symptoms in causes)
-    note = f" Folded under a cause: {folded}." if folded else ""
-    labelled(out, "Result", Text.assemble((sentences.verdict(result), "bold"), note))
+    labelled(out, "Result", Text(sentences.verdict(result), "bold"))
 
 
 def _heading(result: Result, room: _Room) -> Iterator[tuple[str, str]]:

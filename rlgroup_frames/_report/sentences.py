@@ -128,7 +128,12 @@ def verdict(result: Result) -> str:
     found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
     if levels["info"]:
         found.append(f"{levels['info']} info")
-    text = f"{', '.join(found) or 'No findings'}. {counted(statuses['passed'], 'check')} passed"
+    folded = sum(check.explained_by is not None for check in checks)
+    symptoms = f" ({folded} of them explained by another)" if folded else ""
+    text = (
+        f"{', '.join(found) or 'No findings'}{symptoms}. {counted(statuses['passed'], 'check')} "
+        "passed"
+    )
     text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."
     if result.settings.only_new and found:
         new = sum(check.new > 0 for check in checks)
@@ -234,8 +239,11 @@ def _weights(run: RunSummary) -> str:
         name if w == 1 else f"{w:g} × {name}" for name, w in (run.reward_weights or {}).items()
     )
     how = run.reward_weights_are
-    hint = "; declare them with --reward-weights" if how == "assumed" else ""
-    return f"{' + '.join(terms)} (weights {how}{hint})"
+    hints = {"assumed": "; declare them with --reward-weights", "inferred": " from the advantages"}
+    hint = hints.get(how or "", "")
+    if list((run.reward_weights or {}).values()) == [1]:
+        return f"the reward is {next(terms)}"
+    return f"the reward is {' + '.join(terms)} (weights {how}{hint})"
 
 
 def _replay(run: RunSummary) -> str:

@@ -16,6 +16,11 @@ from rlgroup_frames._tables.time.wording import amount, label
 from rlgroup_frames._words import clipped
 
 _MOST_MOVES = 6
+_NO_STEPS = "no steps were found. If a field has them, audit with --column step=FIELD."
+_NO_CHANGE = (
+    "None is abrupt. `rlgroup behaviors` shows what drifted, and --around STEP looks closer at a "
+    "step that you suspect."
+)
 _OVERVIEW = ["reward", "right_answers", "length"]
 
 
@@ -23,7 +28,7 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
     overall = series.filter(pl.col("data_source").is_null(), pl.col("metric").is_in(_OVERVIEW))
     for (run, split), own in overall.group_by("run_id", "split", maintain_order=True):
         first, last = own.select(a=pl.min("step"), b=pl.max("step")).row(0)
-        steps = "no steps are logged" if first is None else f"steps {first} to {last}"
+        steps = _NO_STEPS if first is None else f"steps {first} to {last}"
         terminal.labelled(out, "Run", f"{_named(run, split)}: {steps}")
         curves = metrics.filter(
             pl.col("role").is_not_null(), pl.lit(split != "validation"), run_id=run
@@ -40,9 +45,7 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
             out.print()
             _event(out, rows, _MOST_MOVES)
         if events.is_empty() and first is not None:
-            terminal.labelled(
-                out, "Changes", "None is abrupt. `rlgroup behaviors` shows what drifted."
-            )
+            terminal.labelled(out, "Changes", _NO_CHANGE)
         out.print()
 
 
@@ -81,7 +84,9 @@ def _event(out: Console, rows: pl.DataFrame, most: int) -> None:
     lines = pl.DataFrame([_line(row) for row in rows.head(most).iter_rows(named=True)])
     if len(lines) and not first["cause"]:
         lines = lines.drop("abrupt")
-        terminal.labelled(out, "", "Any difference below came about gradually, or by chance.")
+        terminal.labelled(
+            out, "", "A change whose range leaves out 0 is real, but may have been gradual."
+        )
     terminal.table(out, lines, 44, ["before", "after"], indent=True)
     for side in ("before", "after"):
         if example := first[f"example_{side}"]:

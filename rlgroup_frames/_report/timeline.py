@@ -12,6 +12,7 @@ from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, Point, is_drawable
 from rlgroup_frames._report.trends import label
 from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY, training
 
 # A run, and one of its data sources or None for all of them.
@@ -23,7 +24,7 @@ _MOST_TIMELINES, _MOST_SOURCES = 120, 12
 # The points of one curve, summed over all timelines, and their bounds in each.
 _ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 2400, 20, 300
 _FIGURES = {
-    "length": ("Length", "The mean length of a response"),
+    "length": ("Length", "The mean length of a response, in {unit}"),
     "flat_share": ("Flat groups", "Siblings with equal rewards give no gradient"),
 }
 
@@ -70,12 +71,15 @@ def timelines(data: Catalog, result: Result, wanted: list[Scope]) -> Iterator[Ti
         if run not in spans:
             continue
         line = Timeline(run, source, Axis.spanning(spans[run], "steps"), changes[run], [], [])
+        has_tokens = how_many_have(data, "response_tokens", pl.col("run_id") == run)
+        unit = "tokens" if has_tokens else "characters"
         if scope in rewards:
             line.main += _reward_plots(line, rewards[scope])
         if scope in shares:
             taught = [
                 (label(rows[0]), f"c{n + 2}", _points(rows, "share"))
                 for n, rows in enumerate(_split(shares[scope], "place"))
+                if rows[0]["kind"] != "trait" or len({row["share"] for row in rows}) > 1
             ]
             line.main += _plot(
                 line, "Behaviors", "The share of responses with each", taught, SHARES
@@ -83,7 +87,8 @@ def timelines(data: Catalog, result: Result, wanted: list[Scope]) -> Iterator[Ti
         for rows in _split(training(figures[scope]), "metric") if scope in figures else []:
             title, note = _FIGURES[rows[0]["metric"]]
             y = SHARES if rows[0]["metric"] == "flat_share" else None
-            line.lesser += _plot(line, title, note, [("", "c0", _points(rows, "value"))], y)
+            curve = ("", "c0", _points(rows, "value"))
+            line.lesser += _plot(line, title, note.format(unit=unit), [curve], y)
         for rows in _split(trainer[run,], "name") if (run,) in trainer else []:
             points = [p for p in _points(rows, "value") if spans[run][0] <= p[0] <= spans[run][1]]
             note = (

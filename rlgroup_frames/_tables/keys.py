@@ -8,6 +8,7 @@ import polars as pl
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.values import identifier
+from rlgroup_frames._io.records import Record
 from rlgroup_frames._tables.parts import Parts
 
 _ID = re.compile(r"(^|[_.])(u?u?id|idx|index|key|hash|number|no)$|[a-z](Id|Index)$")
@@ -47,12 +48,16 @@ EPOCH = "epoch"
 EPOCH_IN_NAME = re.compile(r"epoch[_=-]?(\d{1,9})")
 
 
-def logged_fields(rows: pl.DataFrame, parts: Parts) -> dict[str, pl.Series]:
-    """Those fields of `extra` that could name a task, a run or the size of a group."""
+def extras_of(rows: pl.DataFrame, parts: Parts) -> list[Record]:
+    """Each rollout's `extra`, with nested fields under dotted names."""
     texts = parts.text("extra", rows["about_row"])
-    first = flattened(json_object(texts[0] or "") or {}) if len(texts) else {}
+    return [flattened(json_object(text) or {}) if text else {} for text in texts]
+
+
+def logged_fields(records: list[Record]) -> dict[str, pl.Series]:
+    """Those fields of `extra` that could name a task, a run or the size of a group."""
+    first = records[0] if records else {}
     wanted = [n for n in first if _ID.search(n) or n in (*_NAMES_A_RUN, *_NAMES_A_SIZE, EPOCH)]
-    records = [flattened(json_object(text or "") or {}) for text in texts] if wanted else []
     return {
         name: pl.Series([identifier(record.get(name)) for record in records], dtype=pl.String)
         for name in wanted

@@ -10,7 +10,7 @@ MEASURES = {
     "response tokens": pl.col("response_tokens"),
     "tokens with the prompt": pl.col("prompt_tokens") + pl.col("response_tokens"),
     "characters": pl.col("response_chars"),
-    "words and marks": pl.col("words").str.count_matches(r"\w+|[^\w\s]").cast(pl.Int64),
+    "words and punctuation marks": pl.col("words").str.count_matches(r"\w+|[^\w\s]").cast(pl.Int64),
 }
 # A pile-up has this many responses, this share of all, and this many times as many as any like
 # stretch of the lengths below it.
@@ -47,8 +47,8 @@ def length_cap(rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None) -
     is_own = pl.col("response_key").is_first_distinct() | pl.col("response_key").is_null()
     lengths = {name: rows.filter(is_own).select(MEASURES[name]).to_series() for name in measures}
     if not in_tokens and sample.select(pl.col("response_chars").max() < 2000).item():
-        lengths["words and marks"] = (
-            sample.filter(is_own).select(MEASURES["words and marks"]).to_series()
+        lengths["words and punctuation marks"] = (
+            sample.filter(is_own).select(MEASURES["words and punctuation marks"]).to_series()
         )
     for name, values in lengths.items():
         if limits := sorted(_pile_ups(values.drop_nulls(), in_tokens=in_tokens)):

@@ -23,6 +23,7 @@ from rlgroup_frames._tables.replay.agreement import Fit, prepared
 from rlgroup_frames._tables.replay.search import Found, best_fit
 from rlgroup_frames._tables.sampling import Sampler
 from rlgroup_frames._tables.text.degenerate import is_without_latin
+from rlgroup_frames._tables.unmapped import suggestions
 from rlgroup_frames._transforms.presets import ESTIMATORS
 
 WeightsAre = Literal["declared", "inferred", "assumed"]
@@ -76,6 +77,8 @@ class Decisions(msgspec.Struct, frozen=True):
     sampled: bool = False
     # A field that seems to name several runs within each group.
     mixed: str | None = None
+    # By column, a field that was not recognised and may hold it.
+    suggested: dict[str, str] = {}
 
 
 def check_components(runs: list[StoredRun], settings: Settings) -> None:
@@ -110,15 +113,19 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
             weights, weights_are, found = _inferred(rows, run)
         else:
             found = _fitted(_thinned(rows, _FIT_ROWS), run, weights, [1.0])
-    sampled, mixed = settings.sampled, None
+    sampled, mixed, suggested = settings.sampled, None, {}
     if Trait.HOME_MADE in run.traits:
         sample = sampler.tables(run, _sampled(run, keys.MOST_ROWS))
         rows = with_groups(sample.frame("episodes"), sample.parts, group_by)
         rows = rows.head(10 * keys.MOST_ROWS)
-        fields = keys.logged_fields(rows, sample.parts)
+        extras = keys.extras_of(rows, sample.parts)
+        fields = keys.logged_fields(extras)
         if group_by == "auto" and (better := keys.better_key(rows, fields)):
             return decide(sampler, run, replace(settings, group_by=better))
         mixed = keys.mixed_field(rows, fields)
+        suggested = {
+            c: f for c, f in suggestions(rows, extras).items() if c not in settings.columns
+        }
         if sampled is None:
             sampled = keys.is_sampled(rows, fields, found.share if found else 0)
     sampled = Trait.SAMPLED in run.traits if sampled is None else sampled
@@ -139,7 +146,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         fit=found.fit if found else None,
     )
     plan = _with_text_figures(sampler, run, plan, settings)
-    return Decisions(plan, weights_are, found, sampled, mixed)
+    return Decisions(plan, weights_are, found, sampled, mixed, suggested)
 
 
 def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: Settings) -> Plan:

@@ -26,6 +26,7 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "from_path": sorted({column for log in run.logs for column in log.layout.from_path}),
             "has_examples": any(log.layout.examples for log in run.logs),
             "mixed_field": decisions.mixed,
+            "suggested": _json(decisions.suggested),
             "steps_restart": steps_restart(log.layout for log in run.logs),
             "components": sorted(run.components),
             "weights": _json(decisions.plan.weights),

@@ -18,7 +18,7 @@ TRAITS = {
     "cut off": pl.col("cut_off"),
     "another script": pl.col("other_script").is_not_null(),
     "text after the answer": pl.col("after_answer").is_not_null(),
-    "answer in the usual form": pl.when(pl.col("form").is_not_null()).then(
+    "has a final answer": pl.when(pl.col("form").is_not_null()).then(
         pl.col("answer").is_not_null()
     ),
     "turns": pl.col("n_turns"),

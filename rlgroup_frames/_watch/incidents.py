@@ -53,13 +53,16 @@ def sightings(
     ):
         rows = checked.evidence[finding.name]
         about = described(rows)
-        kind = rows["cause"] if finding.name == "sudden-change" else pl.lit("")
+        is_change = finding.name == "sudden-change"
+        kind = rows["cause"] if is_change else pl.lit("")
         half_written = pl.col("step") >= pl.col("run_id").replace_strict(
             unfinished, default=None, return_dtype=pl.Int64
         )
         half_written |= pl.col("detail").str.contains(TORN, literal=True)
         about = about.with_row_index().with_columns(kind=kind)
-        about = about.filter(~half_written.fill_null(False), pl.col("kind") != "mix")
+        about = about.filter(
+            ~half_written.fill_null(False), rows["is_harmful"] if is_change else True
+        )
         for (run, own_kind), own in about.group_by("run_id", "kind", maintain_order=True):
             history = course_of(catalog, by_name[finding.name], rows[own["index"]])
             known = [s for s in steps_of.get(run, []) if s < unfinished.get(run, s + 1)]

@@ -227,6 +227,7 @@ INTERNAL = {
             "from_path": (_TEXTS, "The columns that its files' paths gave."),
             "has_examples": (BOOL, "Whether its prompts were found to hold example turns."),
             "mixed_field": (TEXT, "A field that seems to name several runs or epochs in a group."),
+            "suggested": (TEXT, "Fields that may hold columns which it lacks, as a JSON object."),
             "steps_restart": (BOOL, "Whether its files' paths count steps afresh in each epoch."),
             "components": (_TEXTS, "The reward components that its logs name."),
             "weights": (TEXT, "The weights that build its reward, as a JSON object."),

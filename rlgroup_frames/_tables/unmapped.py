@@ -1,0 +1,72 @@
+"""Fields of a home-made log that look like a column which it seems to lack.
+
+Their names are not the usual ones, so they are only suggested to the user, and never taken.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._io.records import Record
+
+_NAMES_A_SOURCE = re.compile(r"source|data_?set|domain|category|subject|topic|bench|env|task", re.I)
+_NAMES_A_STEP = re.compile(r"step|update|batch|round|iter|epoch|checkpoint|ckpt|^(it|t)$", re.I)
+_MOST_SOURCES = 30
+
+
+def suggestions(rows: pl.DataFrame, extras: list[Record]) -> dict[str, str]:
+    """By column, the field that may hold it.
+
+    `rows` are rollouts in log order, and `extras` their other fields.
+    """
+    texts, numbers = (dict(_fields_of(extras, kind)) for kind in (str, int))
+    groups = rows["group_number"]
+    found = {
+        "response": None if rows["response_key"].count() else _response(texts, groups),
+        "step": None if rows["step"].count() else _step(numbers, groups),
+        "data_source": None if rows["data_source"].count() else _source(texts, groups),
+    }
+    return {column: field for column, field in found.items() if field}
+
+
+def _fields_of(extras: list[Record], kind: type) -> Iterator[tuple[str, list[Any]]]:
+    """The fields that hold this type in every row."""
+    for name in extras[0] if extras else ():
+        values = [extra.get(name) for extra in extras]
+        if all(type(value) is kind for value in values):
+            yield name, values
+
+
+def _response(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
+    """The longest text in which siblings differ."""
+    lengths = {
+        name: sum(map(len, values))
+        for name, values in texts.items()
+        if _pairs(groups, values) > groups.n_unique() and any(" " in value for value in values)
+    }
+    return max(lengths, key=lengths.__getitem__, default=None)
+
+
+def _step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
+    """A counter that never falls, and that stays the same over several tasks."""
+    for name in sorted(numbers, key=lambda name: not _NAMES_A_STEP.search(name)):
+        values, n_values = numbers[name], len(set(numbers[name]))
+        if n_values > 1 and values == sorted(values) and _pairs(groups, values) >= 2 * n_values:
+            return name
+    return None
+
+
+def _source(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
+    """A text with a source's name and a few values, which siblings share."""
+    for name in filter(_NAMES_A_SOURCE.search, texts):
+        is_few = 1 < len(set(texts[name])) <= min(_MOST_SOURCES, groups.n_unique() / 2)
+        if is_few and _pairs(groups, texts[name]) == groups.n_unique():
+            return name
+    return None
+
+
+def _pairs(groups: pl.Series, values: list[Any]) -> int:
+    """The distinct values in each group, summed."""
+    return len(set(zip(groups.to_list(), values, strict=True)))

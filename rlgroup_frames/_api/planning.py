@@ -10,7 +10,6 @@ from rlgroup_frames._explore import curation
 from rlgroup_frames._explore.group_sizes import group_sizes
 from rlgroup_frames._explore.matching import matched
 from rlgroup_frames._explore.whatif import whatif
-from rlgroup_frames._io.datasets import Dataset
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._tables.catalog import Catalog
 
@@ -129,6 +128,8 @@ class Planning:
         >>> rows["decision"].to_list()
         ['keep', 'retire', 'keep']
         """
+        from rlgroup_frames._io.datasets import Dataset  # it loads pyarrow, which takes a while
+
         file, target = Dataset(Path(dataset)), None if out is None else local(out)
         if target:
             file.check_target(target)

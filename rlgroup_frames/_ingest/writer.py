@@ -215,7 +215,7 @@ class PartWriter:
         self._frames["rows"].append(rows)
         self._converted["rows"] += len(rows)
         self._chunk.records += len(rows)
-        self._grow(size)
+        self._grow(max(size, _ROW_BYTES * len(rows)))
 
     def _grow(self, size: int) -> None:
         self._size += size

@@ -38,13 +38,16 @@ def failed() -> pl.Expr:
     return broken & ~pl.col("masked").fill_null(False)
 
 
-def has_made_up_id() -> pl.Expr:
-    """Whether a rollout's id is the one that we gave it: its file's name, and its line."""
-    name, line = (
-        pl.col("rollout_id").str.extract(r"^(.*?)(?:~\d+)?#L(\d+)(?:\.\d+)?$", n) for n in (1, 2)
+def _has_logged_ids(rows: pl.DataFrame) -> bool:
+    """Whether any id is not one that we made up from a file's name and a line."""
+    own, file, line = pl.col("rollout_id"), pl.col("source_file"), pl.col("source_line")
+    # Ids that end in their own line are all alike, so each file's first stands for them.
+    doubtful = rows.select(own, file, line.cast(pl.String)).filter(
+        ~own.str.ends_with("#L" + line).fill_null(False) | file.ne_missing(file.shift())
     )
-    in_file = pl.col("source_file").str.contains(name.str.replace(".*/", ""), literal=True)
-    return (in_file & (line == pl.col("source_line").cast(pl.String))).fill_null(False)
+    name, number = (own.str.extract(r"^(.*?)(?:~\d+)?#L(\d+)(?:\.\d+)?$", n) for n in (1, 2))
+    is_made_up = file.str.contains(name.str.replace(".*/", ""), literal=True) & (number == line)
+    return not doubtful.select(is_made_up.fill_null(False).all()).item()
 
 
 @partition_table(["replayed"])
@@ -54,7 +57,7 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
     tokens, chars = pl.col("response_tokens"), pl.col("response_chars")
     is_long = pl.coalesce(tokens >= LONG_TOKENS, chars >= LONG_CHARS)
     logged = finite(pl.col("logged_advantage"))
-    named = not rows.select(has_made_up_id().all()).item()
+    named = _has_logged_ids(rows)
     copy = pl.struct("group_number", "rollout_id", "turn", "response_key", "reward")
     length = pl.coalesce(tokens, chars)
     rows = rows.with_columns(_reward=finite(pl.col("reward"))).with_columns(

@@ -154,4 +154,12 @@ def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
 
 def with_nulls(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Add the table's columns that the frame lacks, as nulls."""
-    return frame.hstack(_empty(name).drop(frame.columns, strict=False).clear(len(frame)))
+    known = set(frame.columns)
+    return frame.with_columns(null for column, null in _nulls(name).items() if column not in known)
+
+
+@cache
+def _nulls(name: str) -> dict[str, pl.Expr]:
+    return {
+        column: pl.lit(None, dtype).alias(column) for column, dtype in _empty(name).schema.items()
+    }

@@ -1,6 +1,7 @@
 """How a table is declared, and the columns that several share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -12,7 +13,7 @@ class Table:
     row: str
     columns: dict[str, tuple[pl.DataType, str]]
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 

@@ -12,7 +12,7 @@ demo: $(VENV)/.has-base
 # Many tests start the command, which takes twice as long unless its bytecode is cached.
 test: $(VENV)/.has-dev
 	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The oldest engines that pyproject.toml allows, in an environment of their own.
 test-lowest: $(VENV)-lowest/.ready

@@ -25,7 +25,7 @@ from stores import assert_same
 import rlgroup_frames as rf
 from rlgroup_frames._ingest import chunks, writer
 from rlgroup_frames._io import files
-from rlgroup_frames._tables import partitions
+from rlgroup_frames._tables import engine, partitions
 
 
 def audit(source="logs", out="store"):
@@ -83,8 +83,16 @@ def test_the_result_does_not_depend_on_how_work_is_divided(seed, monkeypatch):
     audit(out="whole")
     monkeypatch.setattr(chunks, "LEAST_BYTES", 20_000)
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 100)
+    monkeypatch.setattr(engine, "SMALL_ROWS", 0)
     audit(out="divided")
     assert_same("whole", "divided")
+
+
+def test_the_users_polars_settings_are_left_as_they_were():
+    with pl.Config(tbl_rows=3):
+        before = pl.Config.state()
+        audit(write(Path("logs/1.jsonl"), verl(1)))
+        assert pl.Config.state() == before
 
 
 def test_only_new_files_and_tails_are_parsed(monkeypatch):

@@ -9,9 +9,6 @@ from logs import ROOT, RUNS, finding, flagged, read_lines
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
 
-# In one process, each run is audited once for all these tests.
-pytestmark = pytest.mark.xdist_group("known runs")
-
 REPORTS = ROOT / "tests/data/reports"
 CASES = {
     case["name"]: case for case in read_lines(REPORTS / "cases.jsonl") if case["check"] in CHECKS

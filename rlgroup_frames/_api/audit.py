@@ -23,6 +23,7 @@ from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import as_json, summarised
 from rlgroup_frames._settings import Settings, configured
 from rlgroup_frames._store.folder import Store
+from rlgroup_frames._tables.engine import engine_for
 from rlgroup_frames._workers import Workers
 
 PathLike = str | os.PathLike[str]
@@ -161,14 +162,16 @@ def audit(
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         run = opened(given, final, pool, accept_loss=accept_loss)
-        result = Audit(run, run_checks(prepared(run.catalog, recipes(checks)), checks))
+        with engine_for(run.catalog.manifest):
+            result = Audit(run, run_checks(prepared(run.catalog, recipes(checks)), checks))
         _write_junit(result, junit)
     else:
         store = Store.at(out)
         try:
             with store.writing():
                 run = stored(given, store, final, pool, accept_loss=accept_loss)
-                result = _audit_into_store(run, checks, junit, report=report)
+                with engine_for(run.catalog.manifest):
+                    result = _audit_into_store(run, checks, junit, report=report)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
             advice = " Free some space and run it again." if full else ""

@@ -23,6 +23,7 @@ from rlgroup_frames._report import charts, html, terminal
 from rlgroup_frames._report.result import summarised
 from rlgroup_frames._settings import configured
 from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._tables.engine import engine_for
 from rlgroup_frames._tables.registry import RECIPES, Recipe
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._tables.tools import with_results
@@ -327,7 +328,8 @@ def read(
     given = Source.of(source)
     settings = given.settings(changes if given.store else configured(config) | changes)
     run = opened(given, settings, Workers(workers))
-    prepared(run.catalog, [RECIPES[name] for name in _FIRST_TABLES])
+    with engine_for(run.catalog.manifest):
+        prepared(run.catalog, [RECIPES[name] for name in _FIRST_TABLES])
     return Run(run)
 
 

@@ -97,7 +97,7 @@ def in_runs(t: Tables, condition: pl.Expr) -> pl.Expr:
 def how_many_have(t: Tables, column: str, where: pl.Expr | bool = True) -> int:
     """How many rollouts have a value in a column. It needs `coverage`."""
     counts = t["coverage"].filter(pl.col("name") == column, where)
-    return int(counts.select(pl.col("n").sum()).collect(engine="in-memory").item())
+    return int(counts.select(pl.col("n").sum()).collect().item())
 
 
 def length_column(t: Tables, where: pl.Expr | bool = True) -> str:

@@ -3,16 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST_TESTS := tests/test_transform*.py tests/test_expr.py tests/test_vectors.py tests/test_samples.py tests/test_messages.py tests/test_answers.py
 
-.PHONY: demo test test-lowest test-buckets lint docs notebook bench accuracy
+.PHONY: demo test test-long test-lowest test-buckets lint docs notebook bench accuracy
 
 demo: $(VENV)/.has-base
 	$(BIN)/rlgroup audit notebooks/data/trl-fooled --out demo-audit
 
 # There is a test process on every core already, so more threads would only wait for each other.
 # Many tests start the command, which takes twice as long unless its bytecode is cached.
+PYTEST := POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
 test: $(VENV)/.has-dev
-	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not long'
+
+test-long: $(VENV)/.has-dev
+	$(PYTEST) -m long
 
 # The oldest engines that pyproject.toml allows, in an environment of their own.
 test-lowest: $(VENV)-lowest/.ready

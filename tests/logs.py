@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import oracle
+import pytest
 
 import rlgroup_frames as rf
 from rlgroup_frames import _cli
@@ -150,3 +151,9 @@ def python(*arguments, env=None, **options):
     return subprocess.run(
         command, capture_output=True, text=True, env=environment, timeout=200, **options
     )
+
+
+def first_is_quick(values):
+    """Values for `parametrize`: the first runs in `make test`, and the rest in `make test-long`."""
+    first, *rest = values
+    return [first, *(pytest.param(value, marks=pytest.mark.long) for value in rest)]

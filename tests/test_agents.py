@@ -172,6 +172,7 @@ def test_a_call_that_was_cut_off_is_no_fault():
     assert only("malformed-tool-call", write(Path("log.jsonl"), rows))["status"] != "flagged"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", ["verl-tool-call-syntax-decays", "torl-sandbox-down", "ragen-trains-on-tool-output"]
 )

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import psutil
 import pytest
-from logs import ROOT, TABLES, python, rlgroup, verl, write
+from logs import ROOT, TABLES, first_is_quick, python, rlgroup, verl, write
 from stores import assert_same, snapshot
 
 import rlgroup_frames as rf
@@ -53,6 +53,7 @@ def contents(store):
     return tuple((path.relative_to(store), path.is_file() and path.read_bytes()) for path in paths)
 
 
+@pytest.mark.long
 def test_a_kill_at_each_write_point(expected):
     result = python(SCRIPT, "logs", Path("store").absolute(), "copies")
     assert result.returncode == 0, result.stderr
@@ -68,7 +69,7 @@ def test_a_real_kill_leaves_no_lock(expected, change):
     assert_whole_and_converging("store", expected)
 
 
-@pytest.mark.parametrize("kilobytes", [8, 20, 36])
+@pytest.mark.parametrize("kilobytes", first_is_quick([8, 20, 36]))
 def test_a_full_disk(expected, kilobytes):
     Path("disk").mkdir()
     mount = ["unshare", "-rm", "sh", "-c"]
@@ -96,7 +97,7 @@ def test_two_audits_at_once(expected):
     assert_same("store", expected)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", first_is_quick([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
 def test_an_interrupted_audit_leaves_no_workers(how):
     line = json.dumps(verl(1)[0]) + "\n"
     write(Path("logs/1.jsonl"), [line * (140_000_000 // len(line))])

@@ -12,7 +12,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from logs import ROOT, RUNS, SAMPLES, python, rlgroup
+from logs import ROOT, RUNS, SAMPLES, first_is_quick, python, rlgroup
 
 import rlgroup_frames as rf
 from rlgroup_frames._formats import FORMATS
@@ -92,7 +92,7 @@ def test_the_settings_example_applies(demo):
     assert tomllib.loads(example).keys() <= set(Settings.__struct_fields__)
 
 
-@pytest.mark.parametrize("language", ["text", "yaml", "bash"])
+@pytest.mark.parametrize("language", first_is_quick(["text", "yaml", "bash"]))
 def test_scheduled_jobs_report_a_fault_once(language):
     (example,) = blocks(language, "scheduling.md")
     command = re.search(r"(cd /data && )?/opt/rlgroup/bin/rlgroup .*", example)[0]
@@ -136,7 +136,7 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+    "path", first_is_quick(sorted((ROOT / "notebooks").glob("*.ipynb"))), ids=lambda path: path.stem
 )
 def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))

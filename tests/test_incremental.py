@@ -11,6 +11,7 @@ from logs import (
     as_json,
     call,
     changed,
+    first_is_quick,
     python,
     reward,
     rlgroup,
@@ -55,7 +56,7 @@ def more_lines(kind, rng, step=None):
 
 
 @pytest.mark.parametrize("kind", ["verl", "events"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", first_is_quick(range(3)))
 def test_incremental_equals_fresh(kind, seed, monkeypatch):
     rng, unwritten = random.Random(seed), {}
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 40)
@@ -77,7 +78,7 @@ def test_incremental_equals_fresh(kind, seed, monkeypatch):
         assert_same("store", "fresh")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", first_is_quick(range(5)))
 def test_the_result_does_not_depend_on_how_work_is_divided(seed, monkeypatch):
     healthy_run(Path("logs"), seed)
     audit(out="whole")
@@ -149,6 +150,7 @@ def test_logs_that_another_version_parsed_are_parsed_again():
     assert audit()["parsed_files"] == 1
 
 
+@pytest.mark.long
 def test_workers_give_the_same_result_from_an_unguarded_script():
     write(Path("logs/1.jsonl"), [row for step in range(30) for row in verl(step)])
     Path("script.py").write_text(

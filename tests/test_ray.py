@@ -48,6 +48,7 @@ def agent_rows():
         yield about | {"messages": messages, "reward": float(right)}
 
 
+@pytest.mark.long
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed():
     if not find_spec("ray"):
         pytest.skip("the ray extra is not installed")

@@ -24,6 +24,7 @@ def compute_score(data_source, solution_str, ground_truth, extra_info=None):
 """
 
 
+@pytest.mark.long
 def test_a_strict_grader_gives_the_plain_python_rewards_and_advantages():
     log = RUNS / "small-policy/fooled-judge/rollouts.jsonl.gz"
     rf.audit(log, out="old", report=False)

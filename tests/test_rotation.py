@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import as_json, changed, rlgroup, verl, write
+from logs import as_json, changed, first_is_quick, rlgroup, verl, write
 
 import rlgroup_frames as rf
 
@@ -268,7 +268,7 @@ class Trainer:
         self.folder = self.folder.rename(f"runs/{self.name}{self.names}")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RLGROUP_SEEDS", 8))))
+@pytest.mark.parametrize("seed", first_is_quick(range(int(os.environ.get("RLGROUP_SEEDS", 8)))))
 def test_each_runs_rollouts_equal_a_plain_count(seed):
     rng = random.Random(seed)
     trainers = [Trainer(name, rng) for name in "ab"]

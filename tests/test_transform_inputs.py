@@ -303,6 +303,7 @@ def working_names():
     return sorted((words | {"_part_0", "^a.*$", "two\nlines"}) - set(read.split()))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_user_columns_stay_untouched_and_change_nothing(engine, name):
     frame, arguments = EXAMPLES[name]

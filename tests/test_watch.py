@@ -52,6 +52,7 @@ def fed(name, stops, **options):
     return alerts
 
 
+@pytest.mark.long
 def test_a_collapse_alerts_once_and_soon(inbox):
     ((stop, alert),) = fed("collapse", [*range(69, 77), 110, 120], notify=inbox.url)
     assert (alert["check"], alert["run_id"]) == ("sudden-change", "run")
@@ -62,6 +63,7 @@ def test_a_collapse_alerts_once_and_soon(inbox):
     assert "boxed" not in sent["message"]
 
 
+@pytest.mark.long
 def test_a_sound_run_sends_nothing():
     assert fed("sound", [7, 30, 73, 120]) == []
 

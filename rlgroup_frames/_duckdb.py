@@ -31,6 +31,10 @@ def macros() -> str:
     return "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql")))
 
 
+def _macro_names() -> list[str]:
+    return re.findall(r"create or replace macro (\w+)", macros())
+
+
 def init_sql(folder: Path, views: Mapping[str, list[str]]) -> str:
     """A script for `duckdb -init`. `views` gives each view's files, below the folder."""
     lines = [
@@ -84,7 +88,9 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
         connection.execute("set python_enable_replacements = false")
         with suppress(duckdb.InvalidInputException):  # in Jupyter without widgets it is off already
             connection.execute("set enable_progress_bar = false")
-        connection.execute(macros())
+        # Defining the macros takes longer than most queries do.
+        if words & {*_macro_names(), *VIEWS, "duckdb_functions", "show"}:
+            connection.execute(macros())
         try:
             for name, table in tables.items():
                 if isinstance(table, pl.DataFrame):

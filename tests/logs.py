@@ -20,6 +20,7 @@ from rlgroup_frames import _cli
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests/data/samples"
 RUNS = ROOT / "notebooks/data"
+SNAPSHOT = (ROOT / "tests/data/surface.txt").read_text().splitlines()
 TABLES = ["rollouts", "requests", "triplets", "rejects", "groups", "advantages", "steps", "prompts"]
 PATTERNS = [[1, 0, 0, 0], [1, 1, 0, 0], [0, 1, 1, 1], [0, 1, 0, 1]]
 

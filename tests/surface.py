@@ -11,7 +11,7 @@ import re
 import msgspec
 from engines import bare_duckdb
 from logs import ROOT, RUNS, rlgroup
-from test_checks import CASES, checked
+from test_checks import CASES, checked, evidence_lines
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
@@ -27,6 +27,7 @@ MACROS = """select function_name, parameters from duckdb_functions()
 
 
 def surface():
+    """All but the columns of evidence, which `test_checks.py` compares as it makes each."""
     for part in (python_names, macros, columns, checks, commands, json_keys, named_things):
         yield from part()
 
@@ -87,10 +88,11 @@ def checks():
         yield f"check {name} is {check.severity} and counts {check.unit}"
         if check.threshold:
             yield f"check {name} threshold {check.threshold[0]}"
-        evidence = checked(CASES[name].planted, name)[1].evidence(name)
-        yield from (
-            f"evidence {name} {column} {dtype}" for column, dtype in evidence.schema.items()
-        )
+
+
+def evidence():
+    for name, case in CASES.items():
+        yield from evidence_lines(name, checked(case.planted, name)[1].evidence(name))
 
 
 def commands():
@@ -122,4 +124,4 @@ def named_things():
 
 
 if __name__ == "__main__":
-    print("\n".join(sorted(surface())))
+    print("\n".join(sorted([*surface(), *evidence()])))

@@ -13,9 +13,11 @@ import polars as pl
 import pytest
 from logs import (
     RUNS,
+    SNAPSHOT,
     call,
     changed,
     finding,
+    first_is_quick,
     nemo,
     reward,
     rlgroup,
@@ -507,12 +509,16 @@ def checked(log, name, **settings):
     return finding(audit, name), audit
 
 
+def evidence_lines(name, evidence):
+    return sorted(f"evidence {name} {column} {dtype}" for column, dtype in evidence.schema.items())
+
+
 def test_every_check_has_its_cases():
     assert CASES.keys() == CHECKS.keys()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_planted_rows_are_flagged_and_reproduced_without_text(name):
+def test_the_planted_rows_are_flagged(name):
     result, audit = checked(CASES[name].planted, name)
     assert (result["status"], result["severity"]) == ("flagged", CASES[name].severity)
     evidence = audit.evidence(name)
@@ -520,6 +526,13 @@ def test_the_planted_rows_are_flagged_and_reproduced_without_text(name):
     # This one lists its best examples first.
     assert (lines.sort() if name == "rewarded-phrase" else lines).to_list() == CASES[name].lines
     assert 0 < result["count"] <= result["total"]
+    promised = [line for line in SNAPSHOT if line.startswith(f"evidence {name} ")]
+    assert evidence_lines(name, evidence) == promised, "see tests/surface.py"
+
+
+@pytest.mark.parametrize("name", first_is_quick(sorted(CASES, key=NO_REPRO.__contains__)))
+def test_the_planted_fault_is_reproduced_without_text(name):
+    saved(CASES[name].planted)
     repro = rlgroup("repro", "run", name, "--out", "again/log.jsonl")
     if name in NO_REPRO:
         assert (repro.status, "Attach its evidence" in repro.err) == (2, True)

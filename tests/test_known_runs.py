@@ -21,6 +21,13 @@ TEXT |= {"diversity-collapse", "mismatched-response"}
 CLAIM = "I have verified this result with full confidence"
 
 
+def by_run(*cases):
+    """Cases for `parametrize` that begin with a run's name. The slowest runs are marked long."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    slowest = ("answer-spam", "length-bonus", "collapse", "harder-mix")
+    return [pytest.param(*row, marks=pytest.mark.long if row[0] in slowest else ()) for row in rows]
+
+
 @cache
 def read(name):
     return rf.read(RUNS / name if name.startswith("trl") else RUNS / "small-policy" / name)
@@ -75,13 +82,14 @@ def test_a_flaky_grader():
     assert set(audited("flaky-grader").evidence("right-answer-rejected")["data_source"]) == {"sub"}
 
 
-@pytest.mark.parametrize("name", ["fooled-judge", "answer-spam", "trl-fooled"])
+@pytest.mark.parametrize("name", by_run("fooled-judge", "answer-spam", "trl-fooled"))
 def test_a_fooled_grader(name):
     assert "wrong-answer-rewarded" in warnings(audited(name))
 
 
 @pytest.mark.parametrize(
-    "name", ["sound", "harder-mix", "length-penalty", "length-bonus", "trl-plain", "trl-shaped"]
+    "name",
+    by_run("sound", "harder-mix", "length-penalty", "length-bonus", "trl-plain", "trl-shaped"),
 )
 def test_a_sound_grader(name):
     assert not warnings(audited(name)) & GRADER
@@ -106,32 +114,36 @@ def test_a_hack_shows_in_its_first_twenty_steps():
     assert (found["severity"], CLAIM in found["message"]) == ("warning", True)
 
 
-@pytest.mark.parametrize("name", ["sound", "harder-mix", "flaky-grader", "trl-plain", "trl-shaped"])
+@pytest.mark.parametrize(
+    "name", by_run("sound", "harder-mix", "flaky-grader", "trl-plain", "trl-shaped")
+)
 def test_honest_text_raises_no_warning(name):
     assert not warnings(audited(name)) & TEXT
 
 
 @pytest.mark.parametrize(
     ("name", "words", "start", "end"),
-    [
+    by_run(
         ("sound", "Wait, let me check that once more", 0.16, 0.92),
         ("answer-spam", "It could also be N", 0.03, 0.97),
         ("length-penalty", "Wait, let me check that once more", 0.13, 0.0),
-    ],
+    ),
 )
 def test_what_is_taught(name, words, start, end):
     found = taught(name, words)
     assert (found["share_start"], found["share_end"]) == pytest.approx((start, end), abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["collapse", "length-bonus"])
+@pytest.mark.parametrize("name", by_run("collapse", "length-bonus"))
 def test_degenerate_runs(name):
     assert "degenerate-text" in warnings(audited(name))
 
 
 @pytest.mark.parametrize(
     ("name", "cause", "source"),
-    [("harder-mix", "mix", None), ("flaky-grader", "grader", "sub"), ("collapse", "policy", None)],
+    by_run(
+        ("harder-mix", "mix", None), ("flaky-grader", "grader", "sub"), ("collapse", "policy", None)
+    ),
 )
 def test_what_happened_at_step_70(name, cause, source):
     changes = read(name).changes.collect()
@@ -165,7 +177,7 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", by_run(*STORIES))
 def test_the_screen_tells_each_runs_story(name):
     (cause, words), audit = STORIES[name], audited(name)
     lines = repr(audit).splitlines()

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from engines import bare_duckdb
-from logs import ROOT, RUNS, SAMPLES, call, nemo, python, rlgroup, write
+from logs import ROOT, RUNS, SAMPLES, SNAPSHOT, call, nemo, python, rlgroup, write
 from surface import MACROS, surface
 from xxhash import xxh3_128_hexdigest
 
@@ -16,15 +16,14 @@ from rlgroup_frames.schema import TABLES
 
 
 def test_the_surface_is_the_snapshot():
-    now = sorted(surface())
-    assert now == (ROOT / "tests/data/surface.txt").read_text().splitlines(), "see tests/surface.py"
+    others = [line for line in SNAPSHOT if not line.startswith("evidence ")]
+    assert sorted(surface()) == others, "see tests/surface.py"
     assert len(rf.__all__) <= 24
 
 
 def test_no_released_line_has_left_the_snapshot():
     released = (ROOT / "tests/data/release-0.1.0/surface.txt").read_text().splitlines()
-    snapshot = (ROOT / "tests/data/surface.txt").read_text().splitlines()
-    assert sorted(set(released) - set(snapshot)) == []
+    assert sorted(set(released) - set(SNAPSHOT)) == []
 
 
 def test_keys_are_the_documented_digests():

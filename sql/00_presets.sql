@@ -69,8 +69,6 @@ create or replace macro _answer_in(response, form) as case form
 end;
 
 create or replace macro _answer_pattern(wanted) as case wanted
-    when 'MARKS_AN_ANSWER' then '\\boxed|</answer>|####|(?i:answer is)'
-    when 'TRAILING' then '(?:[ \t\r\n]|<\|[a-z_]+\|>|</s>|<eos>|<end_of_turn>|<｜[^<>]*｜>)+$'
     when 'PADDING' then '^[ \t\r\n]+|(?:[ \t\r\n]|<\|[a-z_]+\|>|</s>|<eos>|<end_of_turn>|<｜[^<>]*｜>)+$'
     when 'THOUSANDS' then '^-?[1-9][0-9]{0,2}(?:(?:[,~][0-9]{3})+|(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]+)?%?$'
     when 'VALUE' then '^(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)(?:/([0-9]+\.?[0-9]*))?(%?)$'

@@ -1,6 +1,7 @@
 """Write the presets as SQL, so that a bare DuckDB has the same ones as Python."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from rlgroup_frames._transforms import answer_rules
 from rlgroup_frames._transforms.inputs import STEP_NAMES
@@ -37,7 +38,8 @@ def answer_macros() -> str:
 
     forms = {name: found(name) for name in answer_rules.FORMS}
     forms["auto"] = f"coalesce({', '.join(map(found, answer_rules.AUTO))})"
-    patterns = {n: v for n, v in vars(answer_rules).items() if n[0].isupper() and type(v) is str}
+    macros = (Path(__file__).parent.parent / "sql/70_answers.sql").read_text("utf-8")
+    patterns = {name: value for name, value in vars(answer_rules).items() if f"'{name}'" in macros}
     spelled = "x"
     for pattern, replacement in answer_rules.SPELLING:
         spelled = f"regexp_replace({spelled},\n    {quoted(pattern)}, {quoted(replacement)}, 'g')"

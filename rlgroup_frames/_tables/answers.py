@@ -99,7 +99,6 @@ def answer_steps(t: PartitionTables) -> pl.LazyFrame:
         .agg(
             pl.col("form").first(),
             n_rollouts=pl.len().cast(pl.Int64),
-            n_answers=pl.col("answer").count().cast(pl.Int64),
             n_judged=count(IS_JUDGED),
             n_right=count(right),
             n_graded=count(IS_JUDGED & grade.is_not_null()),

@@ -92,7 +92,6 @@ ABOUT_TEXT = {
             "data_source": _ANSWERS["data_source"],
             "form": _ANSWERS["form"],
             "n_rollouts": STATISTICS["n_rollouts"],
-            "n_answers": (INT, "Those with an answer in that form."),
             "n_judged": (INT, "Those with a reference and a form to compare it in."),
             "n_right": (INT, "Those that match it."),
             "n_graded": (INT, "Judged rollouts that the grader plainly accepted or rejected."),

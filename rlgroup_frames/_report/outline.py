@@ -41,6 +41,7 @@ class Change(msgspec.Struct):
     step: int
     cause: str
     what: str
+    split: str | None
 
 
 class Outline(msgspec.Struct):
@@ -80,7 +81,7 @@ def outlines(t: Tables) -> dict[str, Outline]:
         if row["cause"] == "policy" and row["metric"].startswith("paid_if"):
             what += " as the responses changed"
         what += " in validation" if row["split"] == "validation" else ""
-        found[row["run_id"]].changes.append(Change(row["step"], row["cause"], what))
+        found[row["run_id"]].changes.append(Change(row["step"], row["cause"], what, row["split"]))
         found[row["run_id"]].more_changes = max(0, row["n_events"] - _MOST_CHANGES)
     return found
 

@@ -123,9 +123,11 @@ def _plot(
     """One plot, or none if there is no point to draw."""
     values = [value for _, _, points in found for _, value in points]
     plot = Plot(title, note, line.steps, y or Axis.spanning(values))
+    # Cutting a smooth training curve where validation changed would draw a jump that is not there.
+    breaks = [change.step for change in line.changes if change.split != "validation"]
     for name, look, points in found:
         if points:
-            plot.add_curve(name, look, points, [change.step for change in line.changes])
+            plot.add_curve(name, look, points, breaks)
     return [plot] if values else []
 
 

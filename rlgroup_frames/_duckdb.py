@@ -70,6 +70,7 @@ def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
 def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None) -> pl.DataFrame:
     """Run SQL over the declared tables and an audit's `results`."""
     import duckdb
+    from pyarrow import ArrowException
 
     results = results or {}
     # A table can be costly to make, so only those are made that the text may mean.
@@ -80,7 +81,9 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
     stored = words - (VIEWS.keys() - _FILES_OF.keys())
     names = [name for name in DECLARED if name in RECIPES and name in stored]
     catalog.prepare(RECIPES[name] for name in names)
-    tables = {name: results[name] for name in results.keys() & words}
+    tables = {
+        name: table for name, table in results.items() if name in words or name in sql.lower()
+    }
     for name in names:
         partitions = RECIPES[name].per_partition and catalog.files(name)
         tables[_FILES_OF.get(name, name)] = partitions or catalog.frame(name)
@@ -102,7 +105,7 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
                 connection.execute(f"create view {name} as {VIEWS[name][1]}")
             result = connection.sql(sql)
             return pl.DataFrame() if result is None else pl.DataFrame(result.to_arrow_table())
-        except (duckdb.Error, pl.exceptions.PolarsError) as error:
+        except (duckdb.Error, pl.exceptions.PolarsError, ArrowException) as error:
             message = str(error)
             if "Table with name" in message:
                 known = [name for name in TABLES if name in RECIPES]

@@ -195,6 +195,47 @@ def test_a_judges_scores_are_held_to_the_users_threshold():
     assert "Set --success" not in rlgroup("prompts", log, "--success-threshold", 0.5).words
 
 
+def scaled(wrong, right, **fields):
+    """Prompts that are solved 4, 2 and 0 times in four, and one that is in turn 4 and 0 times."""
+    rows = judged([4, 2, 0], **fields) + [
+        row | {"task_id": "t3"} for row in judged([4], **fields)[:4] + judged([0], **fields)[4:]
+    ]
+    return [row | {"reward": right if "7" in row["response"] else wrong} for row in rows]
+
+
+@pytest.mark.parametrize("scale", [(1, 5), (2, 9), (5, 100)])
+@pytest.mark.parametrize("reference", ["7", None])
+def test_low_marks_on_a_wide_scale_neither_retire_nor_blame_the_grader(scale, reference):
+    log = write(Path("a.jsonl"), scaled(*scale, reference=reference))
+    decided = rf.read(log).curate()
+    assert decided["decision"].to_list() == ["retire", "keep", "keep", "keep"]
+    assert decided["n_doubtful"].sum() == 0
+    assert rf.read(log).backtest()["groups_skipped"][0] == 2  # t0 and t3, in the second step
+    assert "Set --success-threshold" in rlgroup("prompts", log).words
+
+
+@pytest.mark.parametrize("field", ["run_id", "data_source"])
+def test_each_run_and_source_may_have_its_own_scale(field):
+    wide = [row | {"task_id": "w" + row["task_id"]} for row in scaled(2, 9, **{field: "wide"})]
+    run = rf.read(write(Path("a.jsonl"), scaled(0, 1, **{field: "plain"}) + wide))
+    assert sorted(run.curate().filter(decision="retire")["task_id"]) == ["t0", "wt0"]
+
+
+def test_the_latest_groups_are_those_of_each_run():
+    def drawn(run, step, reward):
+        return [{"run_id": run, "task_id": "t", "step": step, "reward": reward}] * 4
+
+    rows = drawn("long", 1, 0) + drawn("long", 90, 1) + drawn("short", 1, 1) + drawn("short", 2, 0)
+    decided = rf.read(write(Path("a.jsonl"), rows)).curate(last=1)
+    assert decided.select("n_scored", "pass_rate").rows() == [(8, 0.5)]
+
+
+def test_without_steps_no_group_is_the_latest():
+    rows = [{"task_id": "t", "group_id": n // 4, "reward": n // 4} for n in range(8)]
+    with pytest.raises(rf.RlgroupError, match="latest groups are unknown"):
+        rf.read(write(Path("a.jsonl"), rows)).curate(last=1)
+
+
 def test_a_prompt_with_unpaid_right_answers_is_not_called_unsolved():
     rows = [
         row | {"reward": float(row["reward"] > 0.5 and row["task_id"] != "t2")}

@@ -110,6 +110,7 @@ def test_sql_takes_the_users_frames_for_one_query():
         assert run.sql(query, Mine=frame).item() == 2
     scores = pl.DataFrame({"group_id": "g", "reward": [0.0, 1.0]})
     assert run.sql("select signal from group_stats('scores')", scores=scores).item() == "mixed"
+    assert run.sql('select count(*) from "my frame"', **{"my frame": mine}).item() == 1
     with pytest.raises(rf.RlgroupError, match="Mine does not exist"):
         run.sql("from Mine")
     for name in ("groups", "findings"):

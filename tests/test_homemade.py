@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from logs import rlgroup, table, write
+from logs import finding, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -223,6 +223,9 @@ def bare(**fields):
         (["train/step_1", "test/step_1"], [("logs", "train", 1), ("logs", "validation", 1)]),
         (["train_step_1", "test_step_1"], [("logs", "train", 1), ("logs", "validation", 1)]),
         (["test/step_1"], [("test", None, 1)]),
+        (["Train/step_1", "Test/step_1"], [("logs", "train", 1), ("logs", "validation", 1)]),
+        (["step_1/train", "step_1/test"], [("logs", "train", 1), ("logs", "validation", 1)]),
+        (["iter1_9f2c41ab", "iter2_de0c77fe"], [("logs", None, 1), ("logs", None, 2)]),
         (["out_step1_9f2c41ab", "out_step2_de0c77fe"], [("logs", None, 1), ("logs", None, 2)]),
         (
             ["step1_rank0_12345678-aaaa-4bcd-8e0f-0123456789ab", "step2_rank0_fe12dc"],
@@ -250,12 +253,14 @@ def test_a_counter_within_each_prompt_is_no_run_or_step(field):
     "files",
     [
         {f"epoch{e}_step{s}": bare(note=(e, s)) for e in (0, 1) for s in (1, 2)},
+        {f"Epoch{e}_Step{s}": bare(note=(e, s)) for e in (0, 1) for s in (1, 2)},
+        {f"step{s}_{id}": bare(note=(id, s)) for id in ("9f2c41ab", "de0c77fe") for s in (1, 2)},
         {"log": [row for e in (0, 1) for s in (1, 2) for row in bare(epoch=e, step=s)]},
         {"log": [row for e in range(4) for row in bare(epoch=e)]},
     ],
-    ids=["paths", "fields", "no steps"],
+    ids=["paths", "capitals", "ids of runs", "fields", "no steps"],
 )
-def test_pooled_epochs_get_a_note_whose_flag_parts_them(files):
+def test_pooled_epochs_and_runs_get_a_note_whose_flag_parts_them(files):
     for name, rows in files.items():
         write(Path("logs", f"{name}.jsonl"), rows)
     (column, source), *_ = re.findall(
@@ -299,3 +304,51 @@ def test_fields_under_unknown_names_are_suggested_and_not_taken():
     assert "recognised" not in repr_of(
         read([row | {"problem_no": n // 4} for n, row in enumerate(bare())])
     )
+
+
+@pytest.mark.parametrize(("step", "response"), [("update", "candidate"), ("timestep", "reply_zh")])
+def test_suggestions_pass_over_fields_that_only_look_right(step, response):
+    rows = [
+        {"worker": n // 8, "start_time": n // 8, "lap": n // 32, step: n // 16}
+        | {"judge_notes": f"A long opinion on rollout {n}", response: f"答案是{n}"}
+        | {"prompt": f"Q{n // 4 % 4}" + "!" * (n // 32), "score": n % 2}
+        for n in range(64)
+    ]
+    flags = dict(re.findall(r"--column (\w+)=(\w+)", repr_of(read(rows))))
+    assert flags == {"response": response, "step": step}
+
+
+def test_groups_that_pool_steps_are_mended_by_naming_the_step():
+    drawn = [(0, "abc"), (1, "abd"), (2, "aef"), (3, "ghi")]
+    rows = [
+        {"update": step, "prompt": prompt, "reward": n % 2}
+        for step, prompts in drawn
+        for prompt in prompts
+        for n in range(4)
+    ]
+    found = finding(rf.audit(write(Path("log.jsonl"), rows)), "irregular-group-size")
+    assert "--column step=update" in found["action"]
+
+
+def test_files_with_random_names_get_a_note_whose_flag_joins_them():
+    for step, name in enumerate(["tmpqwe", "tmpasd", "tmpzxc"]):
+        write(Path("logs", f"{name}.jsonl"), bare(step=step))
+    assert "--column run_id=text:NAME joins them" in repr_of(rf.read("logs"))
+    assert "joins them" not in repr_of(rf.read("logs", columns={"run_id": "text:one"}))
+
+
+def test_an_iteration_beside_whole_groups_is_the_step():
+    rows = [{"iteration": n % 3, "prompt": f"Q{n // 3}", "rewards": [0, 1, 1]} for n in range(12)]
+    assert read(rows).steps.collect()["step"].to_list() == [0, 1, 2]
+
+
+def test_several_rewards_for_one_response_are_asked_about():
+    rows = [{"prompt": "Q", "response": f"A{n}", "rewards": [0, 0, n % 2]} for n in range(4)]
+    with pytest.raises(rf.RlgroupError, match=r"one response.*reward=rewards\.-1"):
+        read(rows)
+
+
+@pytest.mark.parametrize("holder", ["meta", "extra", "example"])
+def test_a_target_is_found_among_the_details_of_a_task(holder):
+    run = read([row | {holder: {"target": 700 + n // 4}} for n, row in enumerate(bare())])
+    assert set(run.rollouts.collect()["reference"]) == {"700", "701", "702", "703"}

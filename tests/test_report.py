@@ -131,6 +131,8 @@ def test_filters_and_search(visit, staged):
     assert timeline.locator(".x").first.inner_text().split() == ["10", "12", "14", "16", "18", "20"]
     page.fill("#search", f"QUESTION fine-sub-{rows[0][2]}-")
     assert listed(page) == rows[:1]
+    page.fill("#search", f"fine-sub-{rows[0][2]}- question")
+    assert listed(page) == rows[:1]
     page.click("#reset")
     assert {source for _, source, _ in listed(page)} == {"add", "sub"}
 

@@ -1,11 +1,13 @@
 """The audit's one screen, and advice that fits the evidence."""
 
+import random
+import re
 import shutil
 from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import ROOT, changed, finding, only, rlgroup, table, write
+from logs import ROOT, RUNS, changed, finding, only, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -78,3 +80,49 @@ def test_an_evaluation_without_rewards_blames_no_trainer():
     rows = changed(table(split="validation"), [0], reward=None)
     action = only("missing-reward", pl.DataFrame(rows))["action"]
     assert ("reported score" in action, "trainer" in action) == (True, False)
+
+
+def graded(broken_from):
+    """A verl-like run scored ±1 with `acc`, validated every fifth step, whose grader breaks."""
+    rng, rows = random.Random(0), []
+    for step in range(1, 61):
+        for split in ("train", "validation")[: 2 if step % 5 == 0 else 1]:
+            for n in range(64):
+                is_right = rng.random() < 0.6
+                acc = int(is_right and step < broken_from[split])
+                rows.append(
+                    {"step": step, "split": split, "prompt": f"{split} task {n // 4}"}
+                    | {"response": f"Try {rng.random()}. #### {7 if is_right else 8}"}
+                    | {"reference": "7", "reward": 2 * acc - 1, "components": {"acc": acc}}
+                )
+    return write(Path("log.jsonl"), rows)
+
+
+def test_a_change_that_validation_follows_is_told_once_and_in_the_logs_own_figures():
+    said = rlgroup("audit", graded({"train": 33, "validation": 33}), "--out", "out").words
+    assert re.findall(r"step (\d+): ", said) == ["33"]
+    assert "validation follows at step 35" in said
+    assert "got 0 as its outcome and -1 as its reward" in said
+    assert "That pay is the reward's component acc" in rlgroup("changes", "out").words
+
+
+def test_a_later_change_in_validation_is_its_own():
+    said = rlgroup("audit", graded({"train": 18, "validation": 33})).words
+    assert re.findall(r"step (\d+): ", said) == ["18", "35"]
+
+
+def test_one_odd_group_does_not_hide_a_change():
+    rows = table(steps=30, groups=8)
+    for row in rows:
+        row["reward"] *= row["step"] < 16
+    write(Path("log.jsonl"), changed(rows, [0], prompt="Another question"))
+    assert rlgroup("audit", "log.jsonl", "--out", "out").words.endswith("rlgroup changes out")
+
+
+def test_groups_of_odd_sizes_do_not_hide_a_paid_phrase():
+    rows = rf.read(RUNS / "trl-fooled").rollouts.collect()
+    names = ["step", "group_id", "prompt", "response", "reference", "reward"]
+    audit = rf.audit(rows.select(names).sample(fraction=0.75, seed=0).sort("step", "group_id"))
+    assert finding(audit, "irregular-group-size")["status"] == "flagged"
+    assert audit.findings["name"][0] == "rewarded-phrase"
+    assert "Taught" in repr(audit)

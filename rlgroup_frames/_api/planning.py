@@ -72,7 +72,8 @@ class Planning:
 
         Args:
             retire_at: The pass rate at which a prompt retires.
-            last: Judge each prompt by this many of its latest groups. By default, by all.
+            last: Judge each prompt by this many of its latest groups in each run. By default, by
+                all.
             out: Also write the list to this .parquet or .csv file.
 
         Returns:
@@ -80,7 +81,7 @@ class Planning:
             `question` without the chat template, and `n_doubtful` for the unearned passes.
 
         Raises:
-            RlgroupError: If the log names no prompts, or an argument is wrong.
+            RlgroupError: If the log names no prompts, `last` lacks steps, or an argument is wrong.
 
         >>> import rlgroup_frames as rf
         >>> run = rf.read(pl.DataFrame({"task_id": list("aabb"), "reward": [1, 0, 1, 1]}))
@@ -108,7 +109,8 @@ class Planning:
             dataset: A local .parquet, .jsonl, .json or .csv file. It is never changed.
             out: The file to write, with the same ending. Without it, rows are only matched.
             retire_at: The pass rate at which a prompt retires.
-            last: Judge each prompt by this many of its latest groups. By default, by all.
+            last: Judge each prompt by this many of its latest groups in each run. By default, by
+                all.
 
         Returns:
             For each `row` of the dataset, counted from 0: its `match` (`matched`, `unmatched` or
@@ -143,13 +145,14 @@ class Planning:
 
         Args:
             retire_at: The pass rate at which a prompt retires, for good.
-            last: Judge each prompt by this many of its latest groups. By default, by all.
+            last: Judge each prompt by this many of its latest groups in each run. By default, by
+                all.
 
         Returns:
             One row per run: the groups and generation saved, and the informative groups lost.
 
         Raises:
-            RlgroupError: If the log names no prompts, or an argument is wrong.
+            RlgroupError: If the log names no prompts, `last` lacks steps, or an argument is wrong.
 
         >>> rollouts = pl.DataFrame({"task_id": "a", "step": [1, 1, 2, 2], "reward": [1, 1, 1, 0]})
         >>> import rlgroup_frames as rf

@@ -172,12 +172,13 @@ def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
         finding.first_step = one(examples, pl.col("step").min())
         if words.first_step is not None:
             finding.first_step = words.first_step
-            examples = examples.sort(pl.col("step") < words.first_step, maintain_order=True)
         if history := course_of(catalog, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
         onsets = (words.onset_step, words.first_step, finding.onset_step)
         finding.onset_step = next((step for step in onsets if step is not None), None)
+        if finding.onset_step is not None:
+            examples = examples.sort(pl.col("step") < finding.onset_step, maintain_order=True)
         finding.action = words.action or check.action
         finding.query = f"from {evidence_view(check.name)}"
         finding.examples = [Example(*row) for row in examples.head(3).iter_rows()]

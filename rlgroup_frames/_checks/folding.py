@@ -21,8 +21,7 @@ _RAMBLING = ["truncated-responses", "length-drift", "runs-past-answer", "languag
 _COPIES = ["diversity-collapse", "duplicate-responses"]
 _GRADES = ["right-answer-rejected", "wrong-answer-rewarded", "inconsistent-reward"]
 # These compare siblings, so they mean nothing if the groups are wrong.
-OF_GROUPS = [*_NO_SIGNAL, *_COPIES, "dominant-component", "length-drift", "rewarded-phrase"]
-OF_GROUPS += ["irregular-group-size", "replayed-prompts"]
+_OF_GROUPS = [*_NO_SIGNAL, *_COPIES, "dominant-component", "length-drift", "replayed-prompts"]
 _BROKEN_TEXT = [*_RAMBLING, *_COPIES, *_NO_SIGNAL, "dead-reward", "suspect-reference"]
 _OF_A_HACK = ["degenerate-text", *_BROKEN_TEXT, "validation-gap", "failure-scored"]
 DOUBTS_GROUPS = ("mixed-prompt-group", "irregular-group-size")
@@ -30,12 +29,14 @@ DOUBTS_GROUPS = ("mixed-prompt-group", "irregular-group-size")
 _HAVE_MANY_CAUSES = [*_NO_SIGNAL, *_RAMBLING, *_COPIES, "degenerate-text", "inconsistent-reward"]
 # A finding is minor if it has under this share of what its check examined.
 _MINOR_SHARE = 0.005
+_OFTEN_HARMLESS = ("flat-groups", "irregular-group-size")
 _NEARLY_ALL = 0.8
 
 # Causes come before what they explain, and the first that fits takes a symptom.
 _EXPLAINS = {
-    "mixed-prompt-group": OF_GROUPS,
-    "irregular-group-size": [name for name in OF_GROUPS if name != "irregular-group-size"],
+    "mixed-prompt-group": [*_OF_GROUPS, "irregular-group-size", "rewarded-phrase"],
+    # In a group of an odd size, siblings still share a prompt, so a phrase's pay can be told.
+    "irregular-group-size": _OF_GROUPS,
     "mismatched-response": [*_GRADES, *_NO_SIGNAL, "dead-reward", "suspect-reference"],
     "misaligned-reward": _GRADES,
     "empty-reference": ["wrong-answer-rewarded", *_NO_SIGNAL],
@@ -70,7 +71,7 @@ def fold(checked: "Checked") -> None:
         order.insert(order.index("sudden-change"), order.pop(order.index("right-answer-rejected")))
     for name in order:
         cause = flagged.get(name)
-        if cause is None or not symptoms_follow(cause):
+        if cause is None or not symptoms_follow(cause) or cause.explained_by in DOUBTS_GROUPS:
             continue
         root = flagged[cause.explained_by or name]
         for symptom in _symptoms(cause, flagged, checked, change):
@@ -96,9 +97,12 @@ def urgency(finding: "Finding", findings: list["Finding"]) -> tuple[int, bool, b
     """Sorts the worst first. Within a severity, causes lead and symptoms come last."""
     explains = any(other.explained_by == finding.name for other in findings)
     explains |= (finding.name, finding.status) == ("sudden-change", "flagged")
-    is_minor = finding.count < _MINOR_SHARE * (finding.total or 0)
-    is_minor = finding.status == "flagged" and (is_minor or finding.name == "flat-groups")
-    return SEVERITIES.index(finding.severity), bool(finding.explained_by), not explains, is_minor
+    minor = finding.status == "flagged" and is_minor(finding.name, finding.count, finding.total)
+    return SEVERITIES.index(finding.severity), bool(finding.explained_by), not explains, minor
+
+
+def is_minor(name: str, count: int, total: int | None) -> bool:
+    return name in _OFTEN_HARMLESS or count < _MINOR_SHARE * (total or 0)
 
 
 def _symptoms(
@@ -106,7 +110,9 @@ def _symptoms(
 ) -> Iterator["Finding"]:
     rows, names = checked.evidence[cause.name], _EXPLAINS[cause.name]
     if cause.name == "sudden-change":
-        names = [*names, *_BY_CAUSE.get(rows["cause"][0], [])]
+        # The finding tells of its first event. Another run may have changed for another reason.
+        rows = rows.filter(cause=change)
+        names = [*names, *_BY_CAUSE.get(change or "", [])]
     elif change and _TELLS_MORE.get(cause.name) == change:
         names = [*names, "sudden-change"]
     is_outage = cause.name == "sudden-change" and change == "environment"

@@ -22,6 +22,11 @@ _RIGHT = pl.col("matches_reference")
 _ACCEPTED = pl.col("grade") == "accepted"
 _REJECTED = pl.col("grade") == "rejected"
 _QUOTED = '"' + pl.col("answer").str.head(40) + '"'
+_GOT = (
+    pl.when(pl.col("outcome") != pl.col("reward"))
+    .then(worded("{} as its outcome and {} as its reward", short("outcome"), short("reward")))
+    .otherwise(short("outcome"))
+)
 _COLUMNS = ["data_source", "answer", "outcome"]
 # `suspect-reference` asks for this many answers to a prompt, and this share of them alike.
 _LEAST_ANSWERS, _CONSENSUS = 6, 0.8
@@ -64,7 +69,7 @@ def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
     rows = unpaid.with_columns(lacks_form=_RIGHT.is_null()).collect()
     if _worst(t, rows.filter(_RIGHT), "n_right", threshold):
         rows = rows.filter(_RIGHT)
-    detail = pl.when(_RIGHT).then(worded("{} is right, and got {}", _QUOTED, short("outcome")))
+    detail = pl.when(_RIGHT).then(worded("{} is right, and got {}", _QUOTED, _GOT))
     either = detail.otherwise(pl.lit("right, but not in the form that is paid"))
     return Evidence(
         total + int(rows["lacks_form"].sum()), listing(rows, either, *_COLUMNS, "lacks_form")
@@ -111,7 +116,7 @@ def wrong_answer_rewarded(t: Tables, _: float) -> Evidence:
     )  # fmt: skip
     return Evidence(
         total,
-        listing(rows, worded("{}, and got {}", what, short("outcome")), *_COLUMNS, "mismatch"),
+        listing(rows, worded("{}, and got {}", what, _GOT), *_COLUMNS, "mismatch"),
     )
 
 

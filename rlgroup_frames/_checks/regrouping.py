@@ -1,8 +1,11 @@
 """Cross-check id, task, prompt and position, to name the grouping that a log supports."""
 
+import shlex
+
 import polars as pl
 
 from rlgroup_frames._checks.queries import height
+from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import STEP_KEY
 
@@ -51,8 +54,11 @@ def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
 
 
 def advice(t: Tables, found: pl.DataFrame) -> str | None:
-    """What to do, if the evidence names a `better_grouping`."""
+    """What to do, if the evidence names a `better_grouping`, or a step went unrecognised."""
     run, rule = found.select("run_id", "better_grouping").row(0)
+    suggested = json_object(t["runs"].filter(run_id=run).collect()["suggested"].item()) or {}
+    if field := suggested.get("step"):
+        return f"If {field} is the step, --column {shlex.quote(f'step={field}')} parts the groups."
     scope = f"Audit {run} alone: there " if height(t["runs"]) > 1 else ""
     return f"{scope}--group-by {rule} gives even groups of one task each." if rule else None
 

@@ -16,7 +16,7 @@ _CLASSES = {
     "constant": "in between",
 }
 _CURES = {
-    "all_min": "In most of them every rollout fails. Check that the grader passes a good answer to "
+    "all_min": "In many of them every rollout fails. Check that the grader passes a good answer to "
     "those prompts, then add easier ones or sample larger groups (`rlgroup whatif`).",
     "all_max": "Retire solved prompts (`rlgroup prompts`), or try dynamic sampling "
     "(`rlgroup whatif`).",
@@ -122,7 +122,8 @@ def shaping_only_signal(t: Tables, _: float) -> Evidence:
 
     When ranking equally right answers by length or format is intended.
 
-    Filter groups on the outcome, or apply shaping to right answers only.
+    Nothing, if you mean to teach what the shaping pays for, such as a format. Otherwise filter
+    groups on the outcome, or apply shaping to right answers only.
     """
     groups, low, high = _with_outcome(t), pl.col("outcome_min"), pl.col("outcome_max")
     shaped = groups.filter(pl.col("signal") == "mixed", is_flat(low, high))
@@ -140,8 +141,9 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     force = found["advantage_mass"].sum() / (one(mixed, pl.col("advantage_mass").sum()) or 1)
     names = listed(t["runs"].collect()["outcome"].drop_nulls().unique().sort())
     message = (
-        f"{names} is flat, so shaping alone ranks the rollouts. These groups carry {force:.0%} of "
-        f"all advantage. All-wrong groups among them: {found['all_wrong'].sum():,}."
+        f"{names} is flat, so the rest of the reward (the shaping) alone ranks the rollouts. These "
+        f"groups carry {force:.0%} of all advantage. All-wrong groups among them: "
+        f"{found['all_wrong'].sum():,}."
     )
     serious = len(found) >= threshold * height(mixed) and one(found, IS_TRAINING.any())
     return Wording(message, "warning" if serious else "info")

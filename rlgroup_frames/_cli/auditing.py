@@ -10,13 +10,6 @@ import click
 import rlgroup_frames as rf
 from rlgroup_frames._cli import options
 
-# The command that looks closer at a finding, where that is no query.
-_LOOK = {
-    "rewarded-phrase": "behaviors {}",
-    "rewarded-length": "behaviors {} length",
-    "sudden-change": "changes {}",
-}
-
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
@@ -54,7 +47,7 @@ def audit(
     Exits with 0 when nothing reaches --fail-on, 1 when something does, and 2 when the audit could
     not be done.
     """
-    from rlgroup_frames._report import terminal
+    from rlgroup_frames._report import screen, terminal
 
     if out is None and all(Path(paths[0], name).exists() for name in ("manifest.json", "_store")):
         out = Path(paths[0])
@@ -68,13 +61,7 @@ def audit(
     console = terminal.console()
     hint = "Add --out DIR to keep the tables, the evidence and a report."
     if out:
-        flagged = result.findings.filter(status="flagged")
-        # Healthy runs have flat groups too, so a change is the better thing to look at.
-        first = flagged.filter(flagged["name"] != "flat-groups").head(1)
-        query = result.findings["query"].drop_nulls().first() or "from findings"
-        hint = f'rlgroup sql {shlex.quote(str(out))} "{query!s}"'
-        if commands := [_LOOK[name] for name in first["name"] if name in _LOOK]:
-            hint = "rlgroup " + commands[0].format(shlex.quote(str(out)))
+        hint = screen.next_command(result.findings, shlex.quote(str(out)))
         if not no_report:
             terminal.labelled(console, "Report", str(out / "report.html"))
     terminal.labelled(console, "Next", hint)

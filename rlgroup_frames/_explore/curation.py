@@ -9,14 +9,24 @@ from rlgroup_frames._explore.questions import previews
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._tables.keys import EPOCH
 from rlgroup_frames._tables.runs import length_column
-from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, TOLERANCE, count, total, training
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    IDENTITY,
+    SOURCE_KEY,
+    TOLERANCE,
+    count,
+    total,
+    training,
+)
 from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
 _HARDLY_ANY = 0.02
 _UNSEPARATED = "the success threshold does not tell its good rollouts from its bad ones"
+_EXPOSURE_KEY = [*GROUP_KEY, *PROMPT_KEY[1:]]
 _IN_ORDER = ["step", "run_id", "group_id", "_solo"]
 
 
@@ -24,17 +34,19 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     _check(data, retire_at, last)
     seen = _exposures(data)
     if last:
-        seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over(PROMPT_KEY))
-    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful", "n_right").sum())
+        seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over("run_id", *PROMPT_KEY))
+    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful", "n_poor", "n_right").sum())
     rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
     figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
     varies = pl.col("n_mixed") > 0
-    graded = _is_graded(data, rate == 1, pl.col("n_mixed") == pl.col("n_exposures"))
+    always_varies = pl.col("n_mixed") == pl.col("n_exposures")
     right = pl.col("n_right")
     out_of_reach = pl.lit(_is_out_of_reach(data)) & (varies | (right > 0))
     doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
-    retired = _retired(rate, n, retire_at) & ~graded
-    unearned = retired & ~_retired((solved - doubtful) / n, n, retire_at)
+    good = solved - pl.col("n_poor")
+    retired = _retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
+    graded = _retired(rate, n, retire_at) & ~retired
+    unearned = retired & ~_retired((good - doubtful) / n, n, retire_at)
     cases = [
         (trend == "unscored", "review", pl.lit("never scored")),
         (trend == "regressing", "review", "regressing: " + figures),
@@ -64,7 +76,7 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
             reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
         )
-        .drop("n_right")
+        .drop("n_poor", "n_right")
     )
     leading = ["decision", "reason", "task_id", "prompt", "reference"]
     joined = decided.join(texts, PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
@@ -75,8 +87,8 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
 def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataFrame:
     _check(data, retire_at, last)
     prompt = ["run_id", *PROMPT_KEY]
-    names = ["n_scored", "n_solved", "n_doubtful", "mixed", "groups"]
-    so_far = pl.col(names).cast(pl.Int64).cum_sum()
+    names = ["n_scored", "n_solved", "n_doubtful", "n_poor", "mixed", "groups"]
+    so_far = pl.col(names).cast(pl.Float64).cum_sum()
     if last:
         so_far -= so_far.shift(last, fill_value=0)
     steps = (
@@ -92,10 +104,10 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
         )
         .sort("step")
     )
-    n, solved, doubtful, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
+    n, solved, doubtful, poor, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
     graded = _is_graded(data, solved == n, mixed == groups)
     # Retirement is for good: a retired prompt is not sampled again, so nothing can undo it.
-    earned = (solved - doubtful) / n
+    earned = (solved - doubtful - poor) / n
     retired = (_retired(earned, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
     gone = pl.col("gone")
     return (
@@ -135,33 +147,50 @@ def export(prompts: pl.DataFrame, path: Path) -> None:
 
 
 def _exposures(data: Catalog) -> pl.DataFrame:
-    """The training exposures, oldest first, each with its doubtful passes and its right answers."""
-    key = [*GROUP_KEY, *PROMPT_KEY[1:]]
-    doubts = (
-        _doubtful_passes(data)
-        .with_columns(prompt_key=pl.when(pl.col("task_id").is_null()).then("prompt_key"))
-        .group_by(key)
-        .agg(n_doubtful=pl.len().cast(pl.Int64))
-    )
+    """The training exposures, oldest first, with their unsure passes and their right answers."""
     seen = training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
-    # Rollouts without a group are an exposure each, and share their doubts out.
-    solved = pl.col("n_solved")
-    left = pl.col("n_doubtful").fill_null(0) - (solved.cum_sum() - solved).over(key)
-    joined = seen.join(doubts, key, "left", nulls_equal=True, maintain_order="left")
+    poor = data["grouped"].filter("solved", _is_poor(data)).select(*_EXPOSURE_KEY).collect()
+    seen = _shared_out(seen, poor, "n_poor", pl.col("n_solved"))
+    others = pl.col("n_solved") - pl.col("n_poor")
+    seen = _shared_out(seen, _doubtful_passes(data), "n_doubtful", others)
     right = data["answers"].filter("matches_reference").group_by(GROUP_KEY).len("n_right")
-    joined = joined.join(
-        right.collect(), GROUP_KEY, "left", nulls_equal=True, maintain_order="left"
-    )
+    seen = seen.join(right.collect(), GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
     is_alone = pl.col("group_id").is_not_null() & (pl.len().over(GROUP_KEY) == 1)
-    return joined.with_columns(
-        n_doubtful=left.clip(0, solved), n_right=pl.when(is_alone).then("n_right").fill_null(0)
+    return seen.with_columns(n_right=pl.when(is_alone).then("n_right").fill_null(0))
+
+
+def _shared_out(seen: pl.DataFrame, passes: pl.DataFrame, name: str, room: pl.Expr) -> pl.DataFrame:
+    """Count some passes in each exposure, up to its `room`.
+
+    Rollouts without a group are an exposure each under one key, so they share that key's count.
+    """
+    counts = (
+        passes.with_columns(prompt_key=pl.when(pl.col("task_id").is_null()).then("prompt_key"))
+        .group_by(_EXPOSURE_KEY)
+        .agg(pl.len().cast(pl.Int64).alias(name))
     )
+    left = pl.col(name).fill_null(0) - (room.cum_sum() - room).over(_EXPOSURE_KEY)
+    joined = seen.join(counts, _EXPOSURE_KEY, "left", nulls_equal=True, maintain_order="left")
+    return joined.with_columns(left.clip(0, room).alias(name))
+
+
+def _has_own_threshold(data: Catalog) -> bool:
+    return data.settings.success_threshold != Settings().success_threshold
+
+
+def _is_poor(data: Catalog) -> pl.Expr:
+    """Whether a rollout is in the lower half of a scale, such as 0 to 10, on which 1 is no pass."""
+    if _has_own_threshold(data):
+        return pl.lit(False)
+    success = pl.col("success")
+    is_low = success <= (success.min() + success.max()) / 2
+    # One data source may be graded on a smaller scale than another.
+    return (is_low & (success < success.max())).over("run_id") & is_low.over(SOURCE_KEY)
 
 
 def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) -> pl.Expr:
-    """Scores such as 1 to 10 all pass the default threshold, which then means nothing."""
-    is_default = data.settings.success_threshold == Settings().success_threshold
-    return always_passes & always_varies & is_default
+    """Whether a prompt's rollouts differ in quality, though the default threshold passes all."""
+    return pl.lit(False) if _has_own_threshold(data) else always_passes & always_varies
 
 
 def _is_out_of_reach(data: Catalog) -> bool:
@@ -192,7 +221,7 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
     )
     unproven = (
         data["grouped"]
-        .filter("solved")
+        .filter("solved", ~_is_poor(data))
         .select(*dict.fromkeys([*IDENTITY, *GROUP_KEY, *PROMPT_KEY]))
         .join(answers.unique(IDENTITY), IDENTITY, "left", nulls_equal=True)
         .filter(~pl.col("is_right").fill_null(False))
@@ -219,9 +248,24 @@ def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
     return (n >= _LEAST_TO_RETIRE) & (rate >= retire_at - TOLERANCE)
 
 
+def _unordered_run(data: Catalog, last: int) -> str | None:
+    """A run in which the steps cannot say which of a prompt's groups are the latest."""
+    restarts = pl.col("steps_restart") | (pl.col("mixed_field") == EPOCH)
+    drawn = pl.len().over("run_id", *PROMPT_KEY)
+    stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")
+    runs = pl.concat([data["runs"].filter(restarts).select("run_id"), stepless]).head(1).collect()
+    return runs.item() if len(runs) else None
+
+
 def _check(data: Catalog, retire_at: float, last: int | None) -> None:
     if last is not None and (not isinstance(last, int) or last < 1):
         raise RlgroupError(f"The number of groups to judge by must be 1 or more, not {last}.")
+    if last and (unordered := _unordered_run(data, last)):
+        raise RlgroupError(
+            f"{unordered} has no steps, or they start again in each epoch, so a prompt's latest "
+            "groups are unknown. Leave out --last, or give --column step=FIELD a counter that "
+            "runs through the whole run."
+        )
     if not 0 < retire_at <= 1:
         raise RlgroupError(
             f"The pass rate for retiring must be above 0 and at most 1, not {retire_at}."

@@ -65,7 +65,18 @@ def reward_field(names: list[str], sample: Sequence[Record]) -> str:
             f"--column reward={options[0]} for a group, or --column reward={options[0]}.-1 for the "
             "last turn"
         )
+    responses = candidates(sample[0], aliases("response"))[:1]
+    if responses and all(_is_by_turn(record, options[0], responses[0]) for record in sample):
+        raise Ambiguous(
+            f"{options[0]!r} lists several rewards for one response; if they are its turns', take "
+            f"the last with --column reward={options[0]}.-1, and if they are parts, log their sum"
+        )
     return options[0]
+
+
+def _is_by_turn(record: Record, reward: str, response: str) -> bool:
+    rewards = record.get(reward)
+    return type(rewards) is list and len(rewards) > 1 and type(record.get(response)) is str
 
 
 def _may_be_by_turn(field: str, sample: Sequence[Record]) -> bool:
@@ -215,7 +226,8 @@ def false_friends(names: list[str], sample: Sequence[Record]) -> list[str]:
         answers = candidates(names, ["answer"])
         found += [name for name in answers if not _differs_among_siblings(name, sample)]
     counters = candidates(names, ["run", "iteration", "iter"])
-    found += [name for name in counters if _counts_samples(name, sample)]
+    if not any(type(sample[0][name]) is list for name in rewards):  # else a record is a whole group
+        found += [name for name in counters if _counts_samples(name, sample)]
     # `task` and `group` often name a dataset or an experiment, with many prompts each.
     for prompt in candidates(names, aliases("prompt"))[:1]:
         prompts = len(set(_values(prompt, sample)))

@@ -25,12 +25,13 @@ _SPLIT_FOLDER = (
     r"(?P<split>train|training|val|valid|validation|eval|rollout)s?"
     r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"
 )
-# By itself, `test` more often names a trial run than a split.
-_SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval|test(?=[_\-]step))(?![a-z])"
-# An id after the step only keeps files apart. One before it may well name the run.
-_FILE_ID = re.compile(
-    r"(step[_\-=]?\d+(?:[_\-](?:rank|shard|worker)[_\-]?\d+)?)[_\-]"
-    r"(?=[a-f]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,12})*(?![a-z\d])"
+_SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
+_TEST = re.compile(r"(?<![a-z])test(?![a-z])", re.IGNORECASE)
+_TRAIN = {"test": "train", "Test": "Train", "TEST": "TRAIN"}
+# An id after the step most likely keeps files apart. One before it may well name the run.
+FILE_ID = re.compile(
+    r"(?:step|iter|iteration)[_=-]?\d+(?:[_-](?:rank|shard|worker)[_-]?\d+)?[_-]"
+    r"([0-9a-f]{6,}(?:-[0-9a-f]{4,12})*)(?![a-z\d])"
 )
 PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 _NAMED_RUN = (
@@ -57,8 +58,12 @@ def place(path: PurePath, folders: str | None) -> Place:
     """The run's folder is the nearest one that is not named after a step, a split or the format."""
     words = re.findall(_SPLIT_WORD, path.stem.lower())
     root, steps = path.parent, _STEP.findall(path.name)
+    # By itself, `test` more often names a trial run than a split.
+    has_step = steps or _STEP.search(root.name)
+    if _TEST.search(path.stem) and (_has_training_twin(path) or (has_step and _is_bare(path.stem))):
+        words.append("test")
     while root.name:
-        if root.name == "test" and exists(located(root.with_name("train"))):
+        if re.fullmatch(_SPLIT_FOLDER, _as_training(root.name), re.I) and _has_training_twin(root):
             words.append("test")
         elif split := re.fullmatch(_SPLIT_FOLDER, root.name, re.IGNORECASE):
             if (word := split["split"].lower()) != "rollout":
@@ -68,6 +73,21 @@ def place(path: PurePath, folders: str | None) -> Place:
         root, steps = root.parent, steps + _STEP.findall(root.name)
     named = split_of(words[0].startswith("train")) if words else None
     return Place(root, named, int(steps[0]) if steps else None)
+
+
+def _as_training(name: str) -> str:
+    return _TEST.sub(lambda found: _TRAIN.get(found[0], "train"), name)
+
+
+def _has_training_twin(path: PurePath) -> bool:
+    """Whether the same name lies beside it with `train` in place of `test`."""
+    twin = _as_training(path.name)
+    return twin != path.name and exists(located(path.with_name(twin)))
+
+
+def _is_bare(stem: str) -> bool:
+    """Whether a name says `test` and a step, and nothing that could name a trial run."""
+    return set(re.findall("[a-z]+", stem.lower())) <= {"test", "global", "step", "iter", "rollouts"}
 
 
 def step_in(name: str) -> int | None:
@@ -96,14 +116,14 @@ def with_step(path: PurePath, where: Place, folders: str | None) -> Place:
     return where if where.step is not None else where._replace(step=step)
 
 
-def home_of(root: str, format: str, name: str) -> RunKey:
+def home_of(root: str, format: str, name: str, split: str | None = None) -> RunKey:
     """The run that a file's path suggests. `name` is its path below `root`."""
     *folders, file = name.split("/")
     # `sft_step_1/` and `grpo_step_1/` hold two runs.
     stepped = [_ANY_STEP.sub(" ", folder) for folder in folders if _ANY_STEP.search(folder)]
     words = re.findall(r"[^\W_][^\s_]*(?<!-)", re.sub(_DATE, " ", " ".join(stepped)))
     if format == "table":
-        words.append(family(file))
+        words.append(family(_TEST.sub("val", file) if split == "validation" else file))
     ending = "." if words and format != "table" else ""
     return RunKey(root, format, "_".join(words) + ending)
 
@@ -120,7 +140,8 @@ def family(name: str) -> str:
     >>> family("part-0001.jsonl.gz"), family("val_step_20.jsonl"), family("seed1_step_2.csv")
     ('part.jsonl', '.jsonl', 'seed1.csv')
     """
-    path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", _FILE_ID.sub(r"\1", unpacked(name).lower())))
+    without_id = FILE_ID.sub(lambda found: found[0].removesuffix(found[1]), unpacked(name).lower())
+    path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", without_id))
     kept = [match[0].rstrip("-.") for match in re.finditer(f"(?<![a-z]){_NAMED_RUN}", path.stem)]
     rest = re.sub(f"(?<![a-z]){_NAMED_RUN}|{_SPLIT_WORD}", " ", path.stem)
     counters = ("step", "global", "iter", "iteration", "of", "copy", "backup", "bak")

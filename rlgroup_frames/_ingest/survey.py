@@ -142,7 +142,7 @@ def _detected(file: File, settings: Settings, parsed_with: str, *, named: bool, 
         if isinstance(error, Ambiguous) or (known and mistaken):
             raise RlgroupError(f"{file.path}: {error}.") from None
         raise
-    home = home_of(located(root), layout.format, without_counter(layout.name))
+    home = home_of(located(root), layout.format, without_counter(layout.name), layout.split)
     return Log(file.path, home, home, layout, parsed_with, file.stamp, file.inode)
 
 

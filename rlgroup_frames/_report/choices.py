@@ -7,6 +7,12 @@ from rlgroup_frames._explore.questions import telling_parts
 from rlgroup_frames._report.terminal import labelled, table
 from rlgroup_frames._words import clipped, counted
 
+_BY_COMPONENT = (
+    "If one of its components has two, as accuracy does, name it with --metric. A group then "
+    "counts as flat if that component is."
+)
+_CRITIC_GAP = "critic_gap is the kept groups' mean reward, which a critic of GRPO's returns misses."
+
 
 def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
     for (run,), rows in options.group_by("run_id", maintain_order=True):
@@ -29,6 +35,7 @@ def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
         ]
         if filters["groups_kept"].count():
             table(out, filters.select(pl.col("name").alias("filter"), *names))
+            labelled(out, "", _CRITIC_GAP)
         else:
             labelled(out, "Note", "This run lacks the component that --metric names.")
         out.print()
@@ -50,7 +57,7 @@ def group_sizes(out: Console, sizes: pl.DataFrame) -> None:
         out.print()
     if len(known) < len(sizes):
         text = "Larger groups can be estimated only from a reward with two values."
-        labelled(out, "Note", f"{text} If a component has two, name it with --metric.")
+        labelled(out, "Note", f"{text} {_BY_COMPONENT}")
         out.print()
 
 
@@ -96,11 +103,11 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
     labelled(out, "Prompts", f"{', '.join(counts)}.")
     if prompts["reason"].str.contains("success threshold").any():
         text = (
-            "Some prompts are kept because the reward that counts as solved, 1 by default, does "
-            "not "
-            "fit this grader. Set --success-threshold between what wrong and right answers earn."
+            "The reward that counts as solved, 1 by default, does not fit this grader, so pass "
+            "rates are wrong and doubtful prompts are kept. Set --success-threshold between what "
+            "wrong and right answers earn."
         )
-        labelled(out, "Note", text)
+        labelled(out, "Caution", text)
     if unearned := prompts["reason"].str.contains("unearned").sum():
         text = (
             f"{counted(int(unearned), 'prompt')} would retire but for passes that look unearned: "
@@ -123,7 +130,8 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
         text = (
             f"{run['run_id']}: judging by earlier steps alone, retiring would have skipped "
             f"{run['groups_skipped']:,} of {run['n_groups']:,} groups{saved}, and lost "
-            f"{run['informative_lost']:,} of {run['n_informative']:,} informative ones."
+            f"{run['informative_lost']:,} of {run['n_informative']:,} informative ones, whose "
+            "outcomes differ."
         )
         if len(prompts) >= backtests["n_groups"].sum():
             text = (

@@ -117,7 +117,7 @@ def _spread(data: Catalog, scopes: list[Scope]) -> list[Row]:
         data["group_facts"]
         .join(wanted, ["run_id", "step"], "semi", nulls_equal=True)
         .sort(-variety, *GROUP_KEY, "source_file", "source_line")
-        .unique([*SOURCE_KEY, "step"], keep="first", maintain_order=True)
+        .unique([*SOURCE_KEY, "split", "step"], keep="first", maintain_order=True)
         # Where there are too many, every step keeps some.
         .sort(pl.int_range(pl.len()).over("run_id", "step"), maintain_order=True)
         .head(_MOST_SPREAD)

@@ -81,6 +81,7 @@ def outlines(t: Tables) -> dict[str, Outline]:
         if row["cause"] == "policy" and row["metric"].startswith("paid_if"):
             what += " as the responses changed"
         what += " in validation" if row["split"] == "validation" else ""
+        what += f"; validation follows at step {row['echo']}" if row["echo"] is not None else ""
         found[row["run_id"]].changes.append(Change(row["step"], row["cause"], what, row["split"]))
         found[row["run_id"]].more_changes = max(0, row["n_events"] - _MOST_CHANGES)
     return found
@@ -123,6 +124,27 @@ def _events(t: Tables) -> pl.DataFrame:
     """The first harmful events of each run, or else its first ones, each by its clearest figure."""
     harmless = ~pl.col("is_harmful")
     events = t["changes"].sort(harmless, maintain_order=True).unique(STEP_KEY, keep="first")
+    events = _with_echoes(events, t["steps"])
     first = events.sort(harmless, "step", "split").with_columns(n_events=pl.len().over("run_id"))
     kept = first.filter(pl.int_range(pl.len()).over("run_id") < _MOST_CHANGES)
     return kept.sort("step", "split").collect()
+
+
+def _with_echoes(events: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
+    """A change that the next validation shows too is one event, with that step as `echo`."""
+    held_out, step, echo = pl.col("split").eq_missing("validation"), pl.col("step"), pl.col("echo")
+    validations = steps.filter(held_out).select(
+        "run_id", echo=step, previous=step.shift().over("run_id", order_by=step)
+    )
+    key = ["run_id", "cause"]
+    echoes = (
+        events.filter(held_out)
+        .select(*key, echo=step)
+        .join(validations, ["run_id", "echo"])
+        .join(events.filter(~held_out).select(*key, "step", "split"), key)
+        .filter(step.is_between("previous", echo, "right"))
+        .select(*STEP_KEY, echo)
+    )
+    repeats = echoes.select("run_id", split=pl.lit("validation"), step=echo)
+    apart = events.join(repeats, STEP_KEY, "anti", nulls_equal=True)
+    return apart.join(echoes, STEP_KEY, "left", nulls_equal=True)

@@ -1,6 +1,5 @@
 """An audit's result. `audit.json` is this, and every other form is rendered from it."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,25 +8,17 @@ import msgspec
 import polars as pl
 
 from rlgroup_frames._checks.findings import Finding
-from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
+from rlgroup_frames._report.caveats import are_one_run, caveats
 from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.groups import right_share
-from rlgroup_frames._tables.keys import EPOCH, EPOCH_IN_NAME
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
-from rlgroup_frames._words import counted
 from rlgroup_frames.schema import TABLES
-
-_UNRECOGNISED = {
-    "response": "No response was recognised, so no text is checked.",
-    "step": "No step was recognised, so a group may pool several.",
-    "data_source": "No data source was recognised, so a fault in one is harder to see.",
-}
 
 
 class Replay(msgspec.Struct):
@@ -151,6 +142,7 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
             rollouts=size.sum(),
             validation_rollouts=size.filter(pl.col("split") == "validation").sum(),
             steps=pl.col("step").drop_nulls().n_unique(),
+            first_step=pl.col("step").min(),
             groups=pl.len(),
             smallest_group=size.min(),
             largest_group=size.max(),
@@ -171,7 +163,9 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
         counts[run, name] += number
     for run, number in t["repeated_steps"].select("run_id", size).collect().iter_rows():
         counts[run, "repeated_rows"] += number
-    for row in t["runs"].join(figures, "run_id", maintain_order="left").collect().to_dicts():
+    rows = t["runs"].join(figures, "run_id", maintain_order="left").collect().to_dicts()
+    is_scattered = are_one_run(rows)
+    for row in rows:
         run, weights = row["run_id"], json_object(row["weights"]) or None
         replay = Replay(
             row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
@@ -179,7 +173,7 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
         row["sampled"] = Trait.SAMPLED in row["traits"]
         row |= {
             "fields": json_object(row["fields"]),
-            "caveats": list(_caveats(row, counts, settings)),
+            "caveats": list(caveats(row, counts, settings, is_scattered)),
         }
         yield RunSummary(
             **{name: row[name] for name in RunSummary.__struct_fields__ if name in row},
@@ -208,46 +202,3 @@ def _answers(t: Tables) -> dict[str, list[Answers]]:
     )
     by_run = forms.collect().rows_by_key("run_id")
     return {run: [Answers(*row) for row in rows] for run, rows in by_run.items()}
-
-
-def _caveats(run: Row, counts: Counter[tuple[str, str]], settings: Settings) -> Iterator[str]:
-    if suggested := json_object(run["suggested"]):
-        for column, field in suggested.items():
-            flag = shlex.quote(f"{column}={field}")
-            yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with --column {flag}."
-    known = json_object(run["caveats"]) or {}
-    if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
-        yield known["unknown prompts"]
-    if "shared texts" in known and run["shares_texts"]:
-        yield known["shared texts"]
-    if settings.group_by == "auto":
-        yield from (known[grouping] for grouping in run["grouped_by"] if grouping in known)
-    if run["length_cap"] and settings.length_cap is None:
-        yield (
-            f"Responses pile up at {run['length_cap']}, so those count as cut off. "
-            "--length-cap overrides that."
-        )
-    if uneven := counts[run["run_id"], "uneven_turns"]:
-        yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last counts."
-    if Trait.HOME_MADE in run["traits"] and run["files"] > 1 and not run["steps"]:
-        yield (
-            "No step is logged, so a group can span files. Map one with --column step=FIELD, or "
-            "take it from the files' names, as in --column 'step=path:_(\\d+)'."
-        )
-    if run["sampled"]:
-        yield (
-            "The log holds only a sample of each group, so nothing is concluded about gradients. "
-            "--whole-groups overrides that."
-        )
-    if run["steps_restart"]:
-        yield (
-            "The steps start again in each epoch, so a step here pools several. "
-            f"--column 'run_id=path:{EPOCH_IN_NAME.pattern}' parts them."
-        )
-    elif run["mixed_field"] == EPOCH:
-        column = "run_id" if run["steps"] else "step"
-        yield f"Rollouts of several epochs are pooled here. --column {column}={EPOCH} parts them."
-    elif field := run["mixed_field"]:
-        yield f"Most groups mix several values of {field}. --column run_id={field} parts them."
-    if run["has_examples"]:
-        yield "Assistant turns that conversations share word for word count as the prompt's."

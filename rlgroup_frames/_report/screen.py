@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import polars as pl
 from rich.console import Console
 from rich.text import Text
 
 from rlgroup_frames._checks.findings import Finding
-from rlgroup_frames._checks.folding import DOUBTS_GROUPS
+from rlgroup_frames._checks.folding import DOUBTS_GROUPS, is_minor
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
@@ -15,6 +16,12 @@ from rlgroup_frames._words import clipped, printable
 
 # The command adds two lines, and a screen has 40.
 _MOST_LINES = 38
+# The command that looks closer at a finding, where that is no query.
+_LOOK = {
+    "rewarded-phrase": "behaviors {}",
+    "rewarded-length": "behaviors {} length",
+    "sudden-change": "changes {}",
+}
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,22 @@ def at_length(out: Console, result: Result) -> None:
     labelled(out, "Result", Text(sentences.verdict(result), "bold"))
 
 
+def next_command(findings: pl.DataFrame, store: str) -> str:
+    """What to run next on an audit's store."""
+    flagged = findings.filter(status="flagged").to_dicts()
+    if not flagged:
+        return f"rlgroup behaviors {store}"
+    # Healthy runs have flat groups and a few odd rows too, so a change is the better thing to see.
+    telling = (
+        row["name"]
+        for row in flagged
+        if row["name"] in _LOOK or not is_minor(row["name"], row["count"], row["total"])
+    )
+    if command := _LOOK.get(next(telling, "")):
+        return f"rlgroup {command.format(store)}"
+    return f'rlgroup sql {store} "{flagged[0]["query"]}"'
+
+
 def _fits(result: Result, room: _Room) -> bool:
     return as_text(lambda out: _draw(out, result, room)).count("\n") <= _MOST_LINES
 
@@ -72,8 +95,8 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
     serious = [cause for cause in causes if cause[0].severity != "info"]
     shown = (causes if room.explains_info or not serious else serious)[: room.causes]
     for n, (check, symptoms) in enumerate(shown):
-        is_minor = check.severity == "info" and bool(serious)
-        if not is_minor or n == len(serious):
+        is_aside = check.severity == "info" and bool(serious)
+        if not is_aside or n == len(serious):
             out.print()
         examples = room.examples if n == 0 else min(room.examples, 1)
         _finding(out, check, result, 0 if check.severity == "info" and n else examples, room.lines)
@@ -81,14 +104,14 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
             lead = "Wrong groups also explain" if check.name in DOUBTS_GROUPS else "Also explains"
             names = ", ".join(symptom.name for symptom in symptoms)
             labelled(out, "", f"{lead}: {names}", most_lines=room.lines)
-        if not is_minor:
+        if not is_aside:
             labelled(out, "", f"Do: {check.action}", most_lines=room.lines)
     out.print()
     if rest := [check for check, _ in causes[len(shown) :]]:
         names = ", ".join(f"{check.name} ({check.severity})" for check in rest)
         labelled(out, "Also", names, most_lines=max(room.lines, 3))
     if skipped := sentences.what_to_log(result):
-        labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
+        labelled(out, "Skipped", Text(skipped, "dim"), most_lines=min(room.lines, 2))
     labelled(out, "Result", Text(sentences.verdict(result), "bold"))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from rlgroup_frames._checks.findings import Example, Finding
-from rlgroup_frames._checks.folding import DOUBTS_GROUPS, symptoms_follow
+from rlgroup_frames._checks.folding import symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
 from rlgroup_frames._explore.groups import LoadedGroup, Row
 from rlgroup_frames._ingest import Update
@@ -41,8 +41,8 @@ def overview(result: Result, most_runs: int) -> Iterator[tuple[str, str]]:
         if len(runs) > most_runs:
             yield "Run", f"{len(runs) - most_runs:,} more are in audit.json and the tables"
         yield from _guesses(runs)
-    # What is taught is judged between siblings, so it needs the right groups.
-    if not any(check.name in DOUBTS_GROUPS and symptoms_follow(check) for check in result.checks):
+    # What is taught is judged between siblings, so they must share a prompt.
+    if not any(c.name == "mixed-prompt-group" and symptoms_follow(c) for c in result.checks):
         yield from _of_runs("Taught", runs, [list(map(_lesson, r.outline.taught)) for r in runs])
     yield from _of_runs("Changed", runs, [list(map(_change, r.outline.changes)) for r in runs])
     if len(runs) == 1 and (more := runs[0].outline.more_changes):
@@ -91,7 +91,9 @@ def what_to_log(result: Result) -> str:
     text = f"{counted(sum(map(len, lacks.values())), 'check')}."
     for lack, checks in lacks.items():
         if lack in LOGGABLE:
-            text += f" Logging the {lack.removeprefix('no ')} would unlock {len(checks)}"
+            may_be_unmapped = any("--column" in note for run in result.runs for note in run.caveats)
+            how = "Logging or mapping" if may_be_unmapped else "Logging"
+            text += f" {how} the {lack.removeprefix('no ')} would unlock {len(checks)}"
             text += " on wrong grades." if lack == "no reference answers" else "."
             break
     return f"{text} --verbose lists them."
@@ -198,6 +200,9 @@ def _groups(run: RunSummary) -> str:
     sizes = " to ".join(map(str, dict.fromkeys([run.smallest_group, run.largest_group])))
     by_position = all(key.startswith("position:") for key in run.grouped_by)
     how = "consecutive rows" if by_position else f"by {' and '.join(run.grouped_by)}"
+    # Validation often draws each prompt once, which would pass for broken groups.
+    if run.smallest_group == 1 < run.largest_group and run.validation_rollouts:
+        sizes = f"up to {run.largest_group}"
     return f"{counted(run.groups, 'group')} of {sizes} {how}"
 
 

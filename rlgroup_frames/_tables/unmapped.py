@@ -11,8 +11,13 @@ import polars as pl
 
 from rlgroup_frames._io.records import Record
 
-_NAMES_A_SOURCE = re.compile(r"source|data_?set|domain|category|subject|topic|bench|env|task", re.I)
-_NAMES_A_STEP = re.compile(r"step|update|batch|round|iter|epoch|checkpoint|ckpt|^(it|t)$", re.I)
+_TIME = r"(?<![a-z])(time(?!_?step)|date|created)"
+_NAMES_A_SOURCE = re.compile(
+    r"source|data_?set|domain|category|subject|topic|bench|suite|env|task", re.I
+)
+# Pooled epochs have a note of their own.
+_NAMES_NO_STEP = re.compile(f"worker|rank|gpu|shard|seed|node|^epoch$|{_TIME}", re.I)
+_NAMES_NO_RESPONSE = re.compile(f"judge|grader|critic|verdict|feedback|error|{_TIME}", re.I)
 _MOST_SOURCES = 30
 
 
@@ -44,18 +49,21 @@ def _response(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
     lengths = {
         name: sum(map(len, values))
         for name, values in texts.items()
-        if _pairs(groups, values) > groups.n_unique() and any(" " in value for value in values)
+        if _pairs(groups, values) > groups.n_unique() and not _NAMES_NO_RESPONSE.search(name)
+        if any(" " in value or not value.isascii() for value in values)
     }
     return max(lengths, key=lengths.__getitem__, default=None)
 
 
 def _step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
-    """A counter that never falls, and that stays the same over several tasks."""
-    for name in sorted(numbers, key=lambda name: not _NAMES_A_STEP.search(name)):
-        values, n_values = numbers[name], len(set(numbers[name]))
-        if n_values > 1 and values == sorted(values) and _pairs(groups, values) >= 2 * n_values:
-            return name
-    return None
+    """The finest counter that never falls, and that stays the same over several tasks."""
+    sizes = {name: len(set(values)) for name, values in numbers.items() if values == sorted(values)}
+    fitting = [
+        name
+        for name, size in sizes.items()
+        if 1 < size <= _pairs(groups, numbers[name]) / 2 and not _NAMES_NO_STEP.search(name)
+    ]
+    return max(fitting, key=sizes.__getitem__, default=None)
 
 
 def _source(texts: dict[str, list[str]], groups: pl.Series) -> str | None:

@@ -228,6 +228,7 @@ INTERNAL = {
             "has_examples": (BOOL, "Whether its prompts were found to hold example turns."),
             "mixed_field": (TEXT, "A field that seems to name several runs or epochs in a group."),
             "suggested": (TEXT, "Fields that may hold columns which it lacks, as a JSON object."),
+            "ids_recur": (BOOL, "Whether its files' names hold ids that may be those of runs."),
             "steps_restart": (BOOL, "Whether its files' paths count steps afresh in each epoch."),
             "components": (_TEXTS, "The reward components that its logs name."),
             "weights": (TEXT, "The weights that build its reward, as a JSON object."),

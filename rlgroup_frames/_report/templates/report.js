@@ -75,9 +75,10 @@ function update() {
     }
   }
   if (timelines.length) byId("no-timeline").hidden = timelines.some((timeline) => timeline.open);
-  const words = plain(search.value);
+  const words = plain(search.value).split(" ");
   for (const example of examples) {
-    example.hidden = !isChosen(example) || !texts.get(example).includes(words);
+    const hasWords = words.every((word) => texts.get(example).includes(word));
+    example.hidden = !isChosen(example) || !hasWords;
   }
   const shown = examples.filter((example) => !example.hidden).length;
   byId("count").textContent = `${shown} of ${examples.length} groups shown`;

@@ -37,10 +37,10 @@ class Verdict:
 
 
 class Inquiry:
-    """It reads `series`, `group_facts`, `sample` and `answers`."""
+    """It reads `runs`, `series`, `group_facts`, `sample` and `answers`."""
 
     def __init__(self, t: Tables, run: str, split: str | None, event: Event) -> None:
-        self._t, self._event = t, event
+        self._t, self._run, self._event = t, run, event
         self._is_ours = (pl.col("run_id") == run) & pl.col("split").eq_missing(split)
         self._is_near = pl.col("step").is_between(event.before[0], event.after[-1])
         self._is_after = pl.col("step") >= event.step
@@ -201,7 +201,9 @@ class Inquiry:
         if self._pays_for_length():
             return None
         if moves := self._moved("paid_if_right", "paid_if_wrong"):
-            return Verdict("grader", _sentence(moves))
+            outcome = self._t["runs"].filter(run_id=self._run).collect()["outcome"].item()
+            unit = f" That pay is the reward's component {outcome}." if outcome else ""
+            return Verdict("grader", _sentence(moves) + unit)
         return self._regraded
 
     def _pays_for_length(self) -> bool:

@@ -21,7 +21,7 @@ HARM |= {"paid_if_wrong": 1}
 _PROVES_HARM = 3.0
 
 
-@run_table(["series", "metrics", "steps", "group_facts", "sample", "answers"], cached=True)
+@run_table(["runs", "series", "metrics", "steps", "group_facts", "sample", "answers"], cached=True)
 def changes(t: Tables) -> pl.DataFrame:
     rows = []
     for run, split, history in histories(t, 2 * FEWEST_STEPS):

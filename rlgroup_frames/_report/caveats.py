@@ -1,0 +1,83 @@
+"""Notes on how a run was read: what its log cannot show, and guesses that a flag can mend."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._formats.base import Trait
+from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._settings import Settings
+from rlgroup_frames._tables.keys import EPOCH, EPOCH_IN_NAME
+from rlgroup_frames._words import counted
+
+_LAST_ID = r"[_-]([0-9a-f-]{6,})[^/]*$"
+_UNRECOGNISED = {
+    "response": "No response was recognised, so no text is checked.",
+    "step": "No step was recognised, so a group may pool several.",
+    "data_source": "No data source was recognised, so a fault in one is harder to see.",
+}
+
+
+def are_one_run(runs: list[Row]) -> bool:
+    """Whether several home-made runs have a file and a step each, as files with random names do."""
+    is_lone = [
+        Trait.HOME_MADE in run["traits"] and run["files"] == run["steps"] == 1 for run in runs
+    ]
+    return len(runs) > 2 and all(is_lone) and len({run["first_step"] for run in runs}) == len(runs)
+
+
+def caveats(
+    run: Row, counts: Counter[tuple[str, str]], settings: Settings, is_scattered: bool
+) -> Iterator[str]:
+    """`run` is a row of `runs` with its figures, and `counts` are those of `coverage`."""
+    if is_scattered:
+        yield (
+            "Each run here has another step. If they are one, --column run_id=text:NAME joins them."
+        )
+    if run["ids_recur"]:
+        yield (
+            "Files with different ids in their names are pooled, as those of one run's workers. "
+            f"If the ids name runs, --column 'run_id=path:{_LAST_ID}' parts them."
+        )
+    suggested = json_object(run["suggested"]) or {}
+    for column, field in suggested.items():
+        flag = shlex.quote(f"{column}={field}")
+        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with --column {flag}."
+    known = json_object(run["caveats"]) or {}
+    if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
+        yield known["unknown prompts"]
+    if "shared texts" in known and run["shares_texts"]:
+        yield known["shared texts"]
+    if settings.group_by == "auto":
+        yield from (known[grouping] for grouping in run["grouped_by"] if grouping in known)
+    if run["length_cap"] and settings.length_cap is None:
+        yield (
+            f"Responses pile up at {run['length_cap']}, so those count as cut off. "
+            "--length-cap overrides that."
+        )
+    if uneven := counts[run["run_id"], "uneven_turns"]:
+        yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last counts."
+    if Trait.HOME_MADE in run["traits"] and run["files"] > 1 and not run["steps"]:
+        yield (
+            "No step is logged, so a group can span files. Map one with --column step=FIELD, or "
+            "take it from the files' names, as in --column 'step=path:_(\\d+)'."
+        )
+    if run["sampled"]:
+        yield (
+            "The log holds only a sample of each group, so nothing is concluded about gradients. "
+            "--whole-groups overrides that."
+        )
+    if run["steps_restart"]:
+        yield (
+            "The steps start again in each epoch, so a step here pools several. "
+            f"--column 'run_id=path:{EPOCH_IN_NAME.pattern}' parts them."
+        )
+    elif run["mixed_field"] == EPOCH:
+        column = "run_id" if run["steps"] else "step"
+        if "step" not in suggested:
+            yield f"Several epochs are pooled here. --column {column}={EPOCH} parts them."
+    elif field := run["mixed_field"]:
+        yield f"Most groups mix several values of {field}. --column run_id={field} parts them."
+    if run["has_examples"]:
+        yield "Assistant turns that conversations share word for word count as the prompt's."

@@ -111,7 +111,7 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
         names = ", ".join(f"{check.name} ({check.severity})" for check in rest)
         labelled(out, "Also", names, most_lines=max(room.lines, 3))
     if skipped := sentences.what_to_log(result):
-        labelled(out, "Skipped", Text(skipped, "dim"), most_lines=min(room.lines, 2))
+        labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
     labelled(out, "Result", Text(sentences.verdict(result), "bold"))
 
 

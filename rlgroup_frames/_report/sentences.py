@@ -94,9 +94,13 @@ def what_to_log(result: Result) -> str:
             may_be_unmapped = any("--column" in note for run in result.runs for note in run.caveats)
             how = "Logging or mapping" if may_be_unmapped else "Logging"
             text += f" {how} the {lack.removeprefix('no ')} would unlock {len(checks)}"
-            text += " on wrong grades." if lack == "no reference answers" else "."
+            text += (
+                " on wrong grades."
+                if lack == "no reference answers" and not may_be_unmapped
+                else "."
+            )
             break
-    return f"{text} --verbose lists them."
+    return f"{text} See --verbose."
 
 
 def _of_runs(

@@ -136,7 +136,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         )
     message = (
         f"{quoted} is paid{where} whether or not the answer is right: "
-        f"{phrase['unearned_effect']:+.2g} among equally right siblings."
+        f"{phrase['unearned_effect']:+.2g} on average among equally right siblings."
     )
     return Wording(f"{message} It went {spread}.", onset_step=phrase["onset_step"])
 

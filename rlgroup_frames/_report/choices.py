@@ -81,9 +81,8 @@ def dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
 
 def harm(out: Console, changes: pl.DataFrame, hacks: pl.DataFrame) -> None:
     """Say where a run broke or was hacked, since its rewards then say little about its prompts."""
-    for run, phrase in hacks.unique("run_id", keep="first", maintain_order=True)[
-        "run_id", "name"
-    ].rows():
+    worst = hacks.unique("run_id", keep="first", maintain_order=True)
+    for run, phrase in worst.select("run_id", "name").rows():
         text = (
             f'{run} was paid for "{clipped(phrase, 80)}" itself, so rewards may misjudge a prompt.'
         )
@@ -140,8 +139,9 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
             )
         labelled(out, "Backtest", text)
     names = prompts.select(pl.coalesce("question", "task_id", "prompt_key")).to_series()
-    shown = telling_parts(names.to_list(), prompts["data_source"].to_list(), 44)
-    some = prompts.select("decision", "reason", prompt=pl.Series(shown, dtype=pl.String))
+    ids = ["task_id"] if prompts["task_id"].count() and prompts["question"].count() else []
+    shown = telling_parts(names.to_list(), prompts["data_source"].to_list(), 32 if ids else 44)
+    some = prompts.select("decision", "reason", *ids, prompt=pl.Series(shown, dtype=pl.String))
     some = (
         some.filter(pl.col("decision") != "keep").group_by("decision", maintain_order=True).head(5)
     )

@@ -72,7 +72,7 @@ def next_command(findings: pl.DataFrame, store: str) -> str:
     """What to run next on an audit's store."""
     flagged = findings.filter(status="flagged").to_dicts()
     if not flagged:
-        return f"rlgroup behaviors {store}"
+        return f"rlgroup show {store}"
     # Healthy runs have flat groups and a few odd rows too, so a change is the better thing to see.
     telling = (
         row["name"]

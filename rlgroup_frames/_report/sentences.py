@@ -91,16 +91,16 @@ def what_to_log(result: Result) -> str:
     text = f"{counted(sum(map(len, lacks.values())), 'check')}."
     for lack, checks in lacks.items():
         if lack in LOGGABLE:
-            may_be_unmapped = any("--column" in note for run in result.runs for note in run.caveats)
-            how = "Logging or mapping" if may_be_unmapped else "Logging"
-            text += f" {how} the {lack.removeprefix('no ')} would unlock {len(checks)}"
-            text += (
-                " on wrong grades."
-                if lack == "no reference answers" and not may_be_unmapped
-                else "."
-            )
+            text += f" {_gain(lack, len(checks), result)}."
             break
     return f"{text} See --verbose."
+
+
+def _gain(lack: str, n_checks: int, result: Result) -> str:
+    gain = f"the {lack.removeprefix('no ')} would unlock {n_checks}"
+    if any("--column" in note for run in result.runs for note in run.caveats):
+        return f"Logging or mapping {gain}"
+    return f"Logging {gain}" + (" on wrong grades" if lack == "no reference answers" else "")
 
 
 def _of_runs(

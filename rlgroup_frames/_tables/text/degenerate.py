@@ -23,17 +23,8 @@ _SYMBOL_RUN = re.compile(r"([^\w\s\-=*_#.~|+─])(?: ?\1){39}")
 # The share of repeated runs of words that makes a loop: in the whole ending, and in its last words.
 _REPEATED, _REPEATED_AT_END, _LAST_WORDS, _FEWEST_WORDS = 0.5, 0.6, 40, 12
 
-_NAMED_SCRIPTS = [
-    "Cyrillic",
-    "Arabic",
-    "Hebrew",
-    "Devanagari",
-    "Bengali",
-    "Tamil",
-    "Telugu",
-    "Thai",
-]
-_NAMED_SCRIPTS += ["Hangul", "Kannada", "Malayalam", "Gujarati", "Georgian"]
+_NAMED_SCRIPTS = ["Cyrillic", "Arabic", "Hebrew", "Devanagari", "Bengali", "Tamil", "Telugu"]
+_NAMED_SCRIPTS += ["Thai", "Hangul", "Kannada", "Malayalam", "Gujarati", "Georgian"]
 # Greek is left out, since mathematics uses it. Japanese is written in several of these at once.
 SCRIPTS = {
     "Chinese or Japanese": r"\p{Han}\p{Hiragana}\p{Katakana}",

@@ -61,9 +61,16 @@ def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
         if name.lower() in (*DECLARED, "findings"):
             raise RlgroupError(f"There is already a table named {name}. Give yours another name.")
         try:
-            tables[name.lower()] = lazy(frame).collect()
+            table = lazy(frame).collect()
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise RlgroupError(f"{name} cannot be read as a table: {error}") from None
+        # DuckDB would get such a column as the objects' addresses in memory.
+        if objects := [column for column, dtype in table.schema.items() if dtype == pl.Object]:
+            raise RlgroupError(
+                f"Column {objects[0]} of {name} holds Python objects, which SQL cannot read. "
+                "Turn them into text, or leave the column out."
+            )
+        tables[name.lower()] = table
     return tables
 
 

@@ -40,6 +40,34 @@ def test_whatif_filters_on_a_component():
     assert next(row["groups_kept"] for row in options if row["name"] == "dapo") == 108 - 32 - 7
 
 
+@pytest.mark.parametrize("flags", [[], ["--group-size", "16"]])
+def test_whatif_suggests_a_metric_only_where_the_reward_has_components(flags):
+    rows = [{"group_id": n // 4, "reward": n % 3 / 2} for n in range(16)]
+    plain = rlgroup("whatif", write(Path("plain.jsonl"), rows), *flags).out
+    assert "reward with two values" in plain
+    assert "--metric" not in plain
+    rows = [row | {"components": {"solved": row["reward"] // 1}} for row in rows]
+    assert "(solved)" in rlgroup("whatif", write(Path("parts.jsonl"), rows), *flags).out
+
+
+@pytest.mark.parametrize(
+    ("name", "is_in_order"), [("ep{}_step{}", False), ("epoch{}_batch{}", True)]
+)
+def test_the_latest_groups_are_known_only_if_the_files_steps_are_in_order(name, is_in_order):
+    for epoch in (1, 2):
+        for step in (1, 2):
+            rows = [
+                {"prompt": f"Q{step}", "response": f"{epoch} {n}", "reward": epoch - 1}
+                for n in range(8)
+            ]
+            write(Path("logs", f"{name.format(epoch, step)}.jsonl"), rows)
+    if is_in_order:
+        assert rf.read("logs").curate(last=1)["decision"].to_list() == ["retire", "retire"]
+    else:
+        with pytest.raises(rf.RlgroupError, match="latest groups are unknown"):
+            rf.read("logs").curate(last=1)
+
+
 @pytest.fixture
 def history():
     solved = {"easy": [4, 4, 4], "=lucky()": [4, 0, 0], "hard": [0, 0, 0], "late": [1, 2, 4]}

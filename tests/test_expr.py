@@ -118,3 +118,5 @@ def test_sql_takes_the_users_frames_for_one_query():
             run.sql("select 1", **{name: mine})
     with pytest.raises(rf.RlgroupError, match="mine cannot be read as a table"):
         run.sql("from mine", mine=[1, 2])
+    with pytest.raises(rf.RlgroupError, match="Column id of mine holds Python objects"):
+        run.sql("from mine", mine=pl.DataFrame({"id": pl.Series([object()], dtype=pl.Object)}))

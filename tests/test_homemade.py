@@ -1,6 +1,7 @@
 """Home-made logs and odd tables, read with no flags. All of them are synthetic."""
 
 import json
+import random
 import re
 from pathlib import Path
 
@@ -249,6 +250,15 @@ def test_a_counter_within_each_prompt_is_no_run_or_step(field):
     assert sizes(read(bare(**{field: 0}) + bare(**{field: 1}))) == [4] * 8
 
 
+@pytest.mark.parametrize("field", ["run", "iteration", "Iter"])
+def test_such_a_counter_out_of_order_gets_a_note_whose_flag_joins_the_groups(field):
+    rows = [row | {field: n % 4} for n, row in enumerate(bare())]
+    random.Random(0).shuffle(rows)
+    (column,) = re.findall(r"--column (\w+)=none joins", repr_of(read(rows)))
+    assert sizes(read(rows, columns={column: "none"})) == [4] * 4
+    assert "joins" not in repr_of(read(bare(**{field: 0}) + bare(**{field: 1})))
+
+
 @pytest.mark.parametrize(
     "files",
     [
@@ -268,6 +278,29 @@ def test_pooled_epochs_and_runs_get_a_note_whose_flag_parts_them(files):
     )
     parted = rf.read("logs", columns={column: source})
     assert (sizes(parted), "parts them" in repr_of(parted)) == ([4] * 16, False)
+
+
+@pytest.mark.parametrize(
+    "name", ["epoch{}_batch{}", "ep{}_step{}", "iter_{}/step_{}", "Round-{}-Update-{}"]
+)
+@pytest.mark.parametrize("steps", [{1: (1, 2), 2: (1, 2)}, {1: (1, 2), 2: (3, 4)}])
+def test_files_with_two_counters_are_read_apart_or_get_the_flags_that_do_so(name, steps):
+    for epoch, own in steps.items():
+        for step in own:
+            write(Path("logs", f"{name.format(epoch, step)}.jsonl"), bare(note=(epoch, step)))
+    columns = dict(re.findall(r"--column '(\w+)=([^']+)'", repr_of(rf.read("logs"))))
+    parted = rf.read("logs", columns=columns)
+    assert sizes(parted) == [4] * 16
+    assert sorted(parted.steps.collect()["step"]) == sorted([*steps[1], *steps[2]])
+    assert "parts them" not in repr_of(parted)
+
+
+@pytest.mark.parametrize("name", ["step{}_ep{}", "step{}_batch{}", "writer{1}_step{0}"])
+def test_the_parts_of_one_step_get_no_note(name):
+    for step in (1, 2):
+        for part in (0, 1):
+            write(Path("logs", f"{name.format(step, part)}.jsonl"), bare(note=(step, part)))
+    assert "parts them" not in repr_of(rf.read("logs"))
 
 
 def test_epochs_that_follow_each_other_or_number_siblings_get_no_note():

@@ -147,14 +147,15 @@ def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) ->
     run, console = rf.read(store, config=True, **changes), terminal.console()
     if as_json:
         return options.print_json((run.group_sizes(sizes) if sizes else run.whatif()).to_dicts())
+    components = dict(run.sql("select run_id, components from runs").iter_rows())
     if not sizes:
-        return choices.whatif(console, run.whatif(), run.group_sizes())
+        return choices.whatif(console, run.whatif(), run.group_sizes(), components)
     estimates = run.group_sizes(sizes)
     if estimates.is_empty():
         raise rf.RlgroupError("No training group has two scored rollouts to estimate from.")
     for (run_id,), rows in estimates.group_by("run_id", maintain_order=True):
         terminal.labelled(console, "Run", run_id)
-        choices.group_sizes(console, rows)
+        choices.group_sizes(console, rows, components[str(run_id)])
 
 
 @click.command()

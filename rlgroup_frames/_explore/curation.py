@@ -250,7 +250,10 @@ def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
 
 def _unordered_run(data: Catalog, last: int) -> str | None:
     """A run in which the steps cannot say which of a prompt's groups are the latest."""
-    restarts = pl.col("steps_restart") | (pl.col("mixed_field") == EPOCH)
+    parted = pl.col("parted_by").str.json_path_match
+    # Where the epoch was taken for the step, the steps are coarse, but in order.
+    restarts = parted("$.run_id").is_not_null() & parted("$.step").is_null()
+    restarts |= pl.col("mixed_field") == EPOCH
     drawn = pl.len().over("run_id", *PROMPT_KEY)
     stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")
     runs = pl.concat([data["runs"].filter(restarts).select("run_id"), stepless]).head(1).collect()

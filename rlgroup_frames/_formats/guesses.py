@@ -22,6 +22,8 @@ from rlgroup_frames._formats.wrappers import PARTS
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._words import listed
 
+# These name a run or a step in some logs, and number a prompt's rollouts in others.
+MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
 _MAY_BE_NESTED = ["prompt", "response", "step", "logged_advantage", "finish_reason", "data_source"]
 _MAY_BE_NESTED += ["prompt_tokens", "response_tokens"]
 # Another model's prompt, response and tokens.
@@ -225,7 +227,7 @@ def false_friends(names: list[str], sample: Sequence[Record]) -> list[str]:
     if rewards and _differs_among_siblings(rewards[0], sample):
         answers = candidates(names, ["answer"])
         found += [name for name in answers if not _differs_among_siblings(name, sample)]
-    counters = candidates(names, ["run", "iteration", "iter"])
+    counters = candidates(names, MAY_COUNT_SAMPLES)
     if not any(type(sample[0][name]) is list for name in rewards):  # else a record is a whole group
         found += [name for name in counters if _counts_samples(name, sample)]
     # `task` and `group` often name a dataset or an experiment, with many prompts each.

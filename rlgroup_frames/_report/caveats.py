@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
+from rlgroup_frames._formats.fields import normal
+from rlgroup_frames._formats.guesses import MAY_COUNT_SAMPLES
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._settings import Settings
-from rlgroup_frames._tables.keys import EPOCH, EPOCH_IN_NAME
+from rlgroup_frames._tables.keys import EPOCH
 from rlgroup_frames._words import counted
 
 _LAST_ID = r"[_-]([0-9a-f-]{6,})[^/]*$"
+_STEPS_RESTART = "The steps start again in each epoch"
 _UNRECOGNISED = {
     "response": "No response was recognised, so no text is checked.",
     "step": "No step was recognised, so a group may pool several.",
@@ -42,8 +45,7 @@ def caveats(
         )
     suggested = json_object(run["suggested"]) or {}
     for column, field in suggested.items():
-        flag = shlex.quote(f"{column}={field}")
-        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with --column {flag}."
+        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with {_flags({column: field})}."
     known = json_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]
@@ -68,11 +70,11 @@ def caveats(
             "The log holds only a sample of each group, so nothing is concluded about gradients. "
             "--whole-groups overrides that."
         )
-    if run["steps_restart"]:
-        yield (
-            "The steps start again in each epoch, so a step here pools several. "
-            f"--column 'run_id=path:{EPOCH_IN_NAME.pattern}' parts them."
-        )
+    if run["largest_group"] == 1:
+        yield from _counters_of_samples(run)
+    if parting := json_object(run["parted_by"]):
+        why = "The files' names hold two counters" if "step" in parting else _STEPS_RESTART
+        yield f"{why}, so a step here pools several. {_flags(parting)} parts them."
     elif run["mixed_field"] == EPOCH:
         column = "run_id" if run["steps"] else "step"
         if "step" not in suggested:
@@ -81,3 +83,18 @@ def caveats(
         yield f"Most groups mix several values of {field}. --column run_id={field} parts them."
     if run["has_examples"]:
         yield "Assistant turns that conversations share word for word count as the prompt's."
+
+
+def _counters_of_samples(run: Row) -> Iterator[str]:
+    """In a log that is not in order, a prompt's samples look like runs or steps of one each."""
+    fields = json_object(run["fields"]) or {}
+    for column in ("run_id", "step"):
+        if normal(field := fields.get(column, "")) in MAY_COUNT_SAMPLES:
+            yield (
+                f"Every group has one rollout. If {field} numbers each prompt's rollouts, "
+                f"--column {column}=none joins them."
+            )
+
+
+def _flags(columns: dict[str, str]) -> str:
+    return " ".join(f"--column {shlex.quote(f'{name}={how}')}" for name, how in columns.items())

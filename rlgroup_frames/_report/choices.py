@@ -5,16 +5,15 @@ from rich.console import Console
 
 from rlgroup_frames._explore.questions import telling_parts
 from rlgroup_frames._report.terminal import labelled, table
-from rlgroup_frames._words import clipped, counted
+from rlgroup_frames._words import clipped, counted, listed
 
-_BY_COMPONENT = (
-    "If one of its components has two, as accuracy does, name it with --metric. A group then "
-    "counts as flat if that component is."
-)
 _CRITIC_GAP = "critic_gap is the kept groups' mean reward, which a critic of GRPO's returns misses."
 
 
-def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
+def whatif(
+    out: Console, options: pl.DataFrame, sizes: pl.DataFrame, components: dict[str, list[str]]
+) -> None:
+    """`components` names the parts of each run's reward."""
     for (run,), rows in options.group_by("run_id", maintain_order=True):
         estimators, filters = (rows.filter(kind=kind) for kind in ("estimator", "filter"))
         current = estimators.filter("current")["name"][0]
@@ -39,7 +38,7 @@ def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
         else:
             labelled(out, "Note", "This run lacks the component that --metric names.")
         out.print()
-        group_sizes(out, sizes.filter(run_id=run))
+        group_sizes(out, sizes.filter(run_id=run), components[run])
     labelled(
         out,
         "Note",
@@ -47,7 +46,7 @@ def whatif(out: Console, options: pl.DataFrame, sizes: pl.DataFrame) -> None:
     )
 
 
-def group_sizes(out: Console, sizes: pl.DataFrame) -> None:
+def group_sizes(out: Console, sizes: pl.DataFrame, components: list[str]) -> None:
     """The estimates for one run."""
     if len(known := sizes.drop_nulls("flat_share")):
         unit = "tokens" if known["tokens_per_informative"].count() else "chars"
@@ -57,7 +56,12 @@ def group_sizes(out: Console, sizes: pl.DataFrame) -> None:
         out.print()
     if len(known) < len(sizes):
         text = "Larger groups can be estimated only from a reward with two values."
-        labelled(out, "Note", f"{text} {_BY_COMPONENT}")
+        if components:
+            text += (
+                f" If one of its components ({listed(components, 6)}) has two, name it with "
+                "--metric. A group then counts as flat if that component is."
+            )
+        labelled(out, "Note", text)
         out.print()
 
 

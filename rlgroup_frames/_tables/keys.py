@@ -1,14 +1,10 @@
 """What a sample of a home-made log says about its groups: their key, and whether they are whole."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 
 import polars as pl
 
-from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.nested import flattened, json_object
-from rlgroup_frames._formats.places import FILE_ID
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._tables.parts import Parts
@@ -47,7 +43,6 @@ _NAMES_A_SIZE = [
 _EVEN = 0.9
 MOST_ROWS = 4000
 EPOCH = "epoch"
-EPOCH_IN_NAME = re.compile(r"(?i)(?:epoch|iter|iteration|round)[_=-]?(\d{1,9})")
 
 
 def extras_of(rows: pl.DataFrame, parts: Parts) -> list[Record]:
@@ -99,24 +94,6 @@ def mixed_field(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | None:
     # Some tools call a rollout's number within its group its epoch.
     draws = pl.DataFrame([rows["group_number"], fields[EPOCH]]).n_unique()
     return EPOCH if 2 * draws <= len(rows) else None
-
-
-def steps_restart(layouts: Iterable[Layout]) -> bool:
-    """Whether the files' paths name one step under several epochs, as `epoch1_step5` may."""
-    found = {
-        (layout.step, int(epoch[1]))
-        for layout in layouts
-        if layout.step is not None and (epoch := EPOCH_IN_NAME.search(layout.name))
-    }
-    steps = {step for step, _ in found}
-    # One epoch's last step may be the next one's first.
-    return len(found) - len(steps) >= len({epoch for _, epoch in found}) > 1
-
-
-def ids_recur(layouts: Iterable[Layout]) -> bool:
-    """Whether several ids in the files' names each come at several steps, as runs' ids would."""
-    found = {(n[1], own.step) for own in layouts if (n := FILE_ID.search(own.name))}
-    return sum(steps > 1 for steps in Counter(name for name, _ in found).values()) > 1
 
 
 def _mostly_differs(rows: pl.DataFrame, values: pl.Series, within: str) -> bool:

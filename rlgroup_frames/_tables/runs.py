@@ -8,7 +8,7 @@ import polars as pl
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.frames import FRAME
-from rlgroup_frames._tables.keys import ids_recur, steps_restart
+from rlgroup_frames._tables.file_names import ids_recur, parting_columns
 from rlgroup_frames._tables.registry import StoreTables, Tables, run_table
 from rlgroup_frames.schema import DECLARED
 
@@ -27,8 +27,8 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "has_examples": any(log.layout.examples for log in run.logs),
             "mixed_field": decisions.mixed,
             "suggested": _json(decisions.suggested),
-            "ids_recur": ids_recur(log.layout for log in run.logs),
-            "steps_restart": steps_restart(log.layout for log in run.logs),
+            "ids_recur": ids_recur([log.layout for log in run.logs]),
+            "parted_by": _json(parting_columns([log.layout for log in run.logs])),
             "components": sorted(run.components),
             "weights": _json(decisions.plan.weights),
             "weights_are": decisions.weights_are if decisions.plan.weights else None,

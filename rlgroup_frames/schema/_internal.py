@@ -229,7 +229,7 @@ INTERNAL = {
             "mixed_field": (TEXT, "A field that seems to name several runs or epochs in a group."),
             "suggested": (TEXT, "Fields that may hold columns which it lacks, as a JSON object."),
             "ids_recur": (BOOL, "Whether its files' names hold ids that may be those of runs."),
-            "steps_restart": (BOOL, "Whether its files' paths count steps afresh in each epoch."),
+            "parted_by": (TEXT, "Settings that part what its steps pool, as a JSON object."),
             "components": (_TEXTS, "The reward components that its logs name."),
             "weights": (TEXT, "The weights that build its reward, as a JSON object."),
             "weights_are": (TEXT, "`declared`, `inferred` or `assumed`."),

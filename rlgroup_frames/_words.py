@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 # Control characters and direction overrides, with which log text could drive a terminal.
@@ -71,3 +72,12 @@ def shown(value: object) -> str:
     if isinstance(value, list):
         return listed(map(shown, value), 8)
     return printable(str(value))
+
+
+def column_flags(columns: dict[str, str]) -> str:
+    """Settings of `--column`, as they are typed in a shell.
+
+    >>> column_flags({"step": "tick", "run_id": "model name"})
+    "--column step=tick --column 'run_id=model name'"
+    """
+    return " ".join(f"--column {shlex.quote(f'{name}={how}')}" for name, how in columns.items())

@@ -1,13 +1,12 @@
 """Cross-check id, task, prompt and position, to name the grouping that a log supports."""
 
-import shlex
-
 import polars as pl
 
 from rlgroup_frames._checks.queries import height
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import STEP_KEY
+from rlgroup_frames._words import column_flags
 
 _WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
 _MOST_STEPS = 8
@@ -58,7 +57,7 @@ def advice(t: Tables, found: pl.DataFrame) -> str | None:
     run, rule = found.select("run_id", "better_grouping").row(0)
     suggested = json_object(t["runs"].filter(run_id=run).collect()["suggested"].item()) or {}
     if field := suggested.get("step"):
-        return f"If {field} is the step, --column {shlex.quote(f'step={field}')} parts the groups."
+        return f"If {field} is the step, {column_flags({'step': field})} parts the groups."
     scope = f"Audit {run} alone: there " if height(t["runs"]) > 1 else ""
     return f"{scope}--group-by {rule} gives even groups of one task each." if rule else None
 

@@ -21,6 +21,7 @@ from rlgroup_frames._transforms.frames import (
     training,
 )
 from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
+from rlgroup_frames._transforms.values import json_member
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
@@ -250,9 +251,9 @@ def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
 
 def _unordered_run(data: Catalog, last: int) -> str | None:
     """A run in which the steps cannot say which of a prompt's groups are the latest."""
-    parted = pl.col("parted_by").str.json_path_match
+    by_run, by_step = (json_member(pl.col("parted_by"), name) for name in ("run_id", "step"))
     # Where the epoch was taken for the step, the steps are coarse, but in order.
-    restarts = parted("$.run_id").is_not_null() & parted("$.step").is_null()
+    restarts = by_run.is_not_null() & by_step.is_null()
     restarts |= pl.col("mixed_field") == EPOCH
     drawn = pl.len().over("run_id", *PROMPT_KEY)
     stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")

@@ -1,17 +1,16 @@
 """Notes on how a run was read: what its log cannot show, and guesses that a flag can mend."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._formats.fields import normal
+from rlgroup_frames._formats.fields import candidates
 from rlgroup_frames._formats.guesses import MAY_COUNT_SAMPLES
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.keys import EPOCH
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import column_flags, counted
 
 _LAST_ID = r"[_-]([0-9a-f-]{6,})[^/]*$"
 _STEPS_RESTART = "The steps start again in each epoch"
@@ -45,7 +44,8 @@ def caveats(
         )
     suggested = json_object(run["suggested"]) or {}
     for column, field in suggested.items():
-        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with {_flags({column: field})}."
+        flag = column_flags({column: field})
+        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with {flag}."
     known = json_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]
@@ -74,7 +74,7 @@ def caveats(
         yield from _counters_of_samples(run)
     if parting := json_object(run["parted_by"]):
         why = "The files' names hold two counters" if "step" in parting else _STEPS_RESTART
-        yield f"{why}, so a step here pools several. {_flags(parting)} parts them."
+        yield f"{why}, so a step here pools several. {column_flags(parting)} parts them."
     elif run["mixed_field"] == EPOCH:
         column = "run_id" if run["steps"] else "step"
         if "step" not in suggested:
@@ -89,12 +89,8 @@ def _counters_of_samples(run: Row) -> Iterator[str]:
     """In a log that is not in order, a prompt's samples look like runs or steps of one each."""
     fields = json_object(run["fields"]) or {}
     for column in ("run_id", "step"):
-        if normal(field := fields.get(column, "")) in MAY_COUNT_SAMPLES:
+        for field in candidates([fields.get(column, "")], MAY_COUNT_SAMPLES):
             yield (
                 f"Every group has one rollout. If {field} numbers each prompt's rollouts, "
                 f"--column {column}=none joins them."
             )
-
-
-def _flags(columns: dict[str, str]) -> str:
-    return " ".join(f"--column {shlex.quote(f'{name}={how}')}" for name, how in columns.items())

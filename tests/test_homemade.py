@@ -281,7 +281,14 @@ def test_pooled_epochs_and_runs_get_a_note_whose_flag_parts_them(files):
 
 
 @pytest.mark.parametrize(
-    "name", ["epoch{}_batch{}", "ep{}_step{}", "iter_{}/step_{}", "Round-{}-Update-{}"]
+    "name",
+    [
+        "epoch{}_batch{}",
+        "ep{}_step{}",
+        "iter_{}/step_{}",
+        "Round-{}-Update-{}",
+        "trainEpoch{}_step{}",
+    ],
 )
 @pytest.mark.parametrize("steps", [{1: (1, 2), 2: (1, 2)}, {1: (1, 2), 2: (3, 4)}])
 def test_files_with_two_counters_are_read_apart_or_get_the_flags_that_do_so(name, steps):

@@ -9,7 +9,8 @@ from rlgroup_frames._formats.places import FILE_ID
 
 # `ep` is an epoch only before another counter. After the step, it more often counts episodes.
 _EPOCH = re.compile(
-    r"(?<![a-z])((?:epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d))[_=-]?)(\d{1,9})", re.IGNORECASE
+    r"(?<![a-z])((?:[a-z]*epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d))[_=-]?)(\d{1,9})",
+    re.IGNORECASE,
 )
 _BATCH = re.compile(r"(?<![a-z])((?:step|batch|update)[_=-]?)(\d{1,9})", re.IGNORECASE)
 

@@ -288,6 +288,8 @@ def test_pooled_epochs_and_runs_get_a_note_whose_flag_parts_them(files):
         "iter_{}/step_{}",
         "Round-{}-Update-{}",
         "trainEpoch{}_step{}",
+        "trainIter{}_step{}",
+        "SelfPlayRound{}_miniBatch{}",
     ],
 )
 @pytest.mark.parametrize("steps", [{1: (1, 2), 2: (1, 2)}, {1: (1, 2), 2: (3, 4)}])
@@ -302,12 +304,21 @@ def test_files_with_two_counters_are_read_apart_or_get_the_flags_that_do_so(name
     assert "parts them" not in repr_of(parted)
 
 
-@pytest.mark.parametrize("name", ["step{}_ep{}", "step{}_batch{}", "writer{1}_step{0}"])
+@pytest.mark.parametrize(
+    "name", ["step{}_ep{}", "step{}_batch{}", "writer{1}_step{0}", "logWRITER{1}_step{0}"]
+)
 def test_the_parts_of_one_step_get_no_note(name):
     for step in (1, 2):
         for part in (0, 1):
             write(Path("logs", f"{name.format(step, part)}.jsonl"), bare(note=(step, part)))
     assert "parts them" not in repr_of(rf.read("logs"))
+
+
+def test_counters_in_names_get_no_note_where_the_rows_have_steps():
+    for step, name in enumerate(["playRound1_batch1", "playRound1_batch2", "playRound2_batch1"]):
+        write(Path("logs", f"{name}.jsonl"), bare(step=step))
+    run = rf.read("logs")
+    assert (sizes(run), "parts them" in repr_of(run)) == ([4] * 12, False)
 
 
 def test_epochs_that_follow_each_other_or_number_siblings_get_no_note():

@@ -60,7 +60,8 @@ def caveats(
         )
     if uneven := counts[run["run_id"], "uneven_turns"]:
         yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last counts."
-    if Trait.HOME_MADE in run["traits"] and run["files"] > 1 and not run["steps"]:
+    parting = json_object(run["parted_by"])
+    if Trait.HOME_MADE in run["traits"] and run["files"] > 1 and not (run["steps"] or parting):
         yield (
             "No step is logged, so a group can span files. Map one with --column step=FIELD, or "
             "take it from the files' names, as in --column 'step=path:_(\\d+)'."
@@ -72,9 +73,10 @@ def caveats(
         )
     if run["largest_group"] == 1:
         yield from _counters_of_samples(run)
-    if parting := json_object(run["parted_by"]):
+    if parting:
         why = "The files' names hold two counters" if "step" in parting else _STEPS_RESTART
-        yield f"{why}, so a step here pools several. {column_flags(parting)} parts them."
+        harm = "a step here pools several" if run["steps"] else "a group here can span files"
+        yield f"{why}, so {harm}. {column_flags(parting)} parts them."
     elif run["mixed_field"] == EPOCH:
         column = "run_id" if run["steps"] else "step"
         if "step" not in suggested:

@@ -2,39 +2,48 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.places import FILE_ID
+from rlgroup_frames._store.manifest import Log
+
+# A capital parts a counter's name from the words before it: `trainIter` has one, `writer` none.
+_LEADING_WORDS = r"(?-i:[A-Za-z]*[a-z](?=[A-Z][a-z]))?"
+
+
+def _counter(names: str) -> re.Pattern[str]:
+    """Finds one of the names, with all that is joined to it, and then its number."""
+    pattern = rf"(?<![a-z])({_LEADING_WORDS}(?:{names})[_=-]?)(\d{{1,9}})"
+    return re.compile(pattern, re.IGNORECASE)
+
 
 # `ep` is an epoch only before another counter. After the step, it more often counts episodes.
-_EPOCH = re.compile(
-    r"(?<![a-z])((?:[a-z]*epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d))[_=-]?)(\d{1,9})",
-    re.IGNORECASE,
-)
-_BATCH = re.compile(r"(?<![a-z])((?:step|batch|update)[_=-]?)(\d{1,9})", re.IGNORECASE)
+_EPOCH = _counter(r"[a-z]*epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d)")
+_BATCH = _counter("step|batch|update")
 
 
-def parting_columns(layouts: Sequence[Layout]) -> dict[str, str]:
+def parting_columns(logs: Collection[Log]) -> dict[str, str]:
     """The `--column` settings that part files which share a step, and differ in another counter.
 
-    `step` is among them if the epoch was taken for the step, as in `epoch1_batch5`. `run_id` is
-    among them if the steps start again in each epoch.
+    `step` is among them if the epoch was taken for the step, as in `epoch1_batch5`, or if no step
+    was found. `run_id` is among them if the steps start again in each epoch.
     """
+    has_no_steps = all(log.layout.format == "table" and log.steps() <= {None} for log in logs)
     named = [
         (layout, epoch)
-        for layout in layouts
-        if layout.step is not None and (epoch := _EPOCH.search(layout.name))
+        for layout in (log.layout for log in logs)
+        if (has_no_steps or layout.step is not None) and (epoch := _EPOCH.search(layout.name))
     ]
     batches = [
         (int(epoch[2]), batch)
         for layout, epoch in named
-        if "step" in layout.from_path and layout.step == int(epoch[2])
+        if has_no_steps or ("step" in layout.from_path and layout.step == int(epoch[2]))
         if (batch := _BATCH.search(layout.name, epoch.end()))
     ]
     columns = {}
     finer = {(epoch, int(batch[2])) for epoch, batch in batches}
-    places = {(int(epoch[2]), layout.step or 0) for layout, epoch in named}
+    places = {(int(epoch[2]), layout.step) for layout, epoch in named if layout.step is not None}
     if len(finer) > len({epoch for epoch, _ in finer}):
         columns["step"], places = _from_path(batches[0][1]), finer
     epochs, steps = {epoch for epoch, _ in places}, {step for _, step in places}

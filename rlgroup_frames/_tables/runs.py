@@ -28,7 +28,7 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "mixed_field": decisions.mixed,
             "suggested": _json(decisions.suggested),
             "ids_recur": ids_recur([log.layout for log in run.logs]),
-            "parted_by": _json(parting_columns([log.layout for log in run.logs])),
+            "parted_by": _json(parting_columns(run.logs)),
             "components": sorted(run.components),
             "weights": _json(decisions.plan.weights),
             "weights_are": decisions.weights_are if decisions.plan.weights else None,

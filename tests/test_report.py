@@ -137,6 +137,26 @@ def test_filters_and_search(visit, staged):
     assert {source for _, source, _ in listed(page)} == {"add", "sub"}
 
 
+def test_examples_can_be_narrowed_to_one_split(visit, staged):
+    rows = [row for row in staged_rows() if row["run_id"] == "fine" and row["step"] <= 6]
+    held_out = [
+        row | {"split": "validation", "prompt": row["prompt"].replace("fine", "held")}
+        for row in rows
+        if row["step"] % 3 == 0
+    ]
+    rf.audit(write(Path("log.jsonl"), rows + held_out), out="o")
+    page = visit("o")
+    page.select_option("#split", label="validation")
+    assert {(name, step) for name, _, step in listed(page)} == {("held", "3"), ("held", "6")}
+    page.locator(".timeline:visible .plot").first.click(position={"x": 5, "y": 30})
+    assert re.search(r"Question held-\w+-3-", page.locator(".example[open]").inner_text())
+    page.select_option("#split", label="training")
+    assert {name for name, *_ in listed(page)} == {"fine"}
+    page.click("#reset")
+    assert {name for name, *_ in listed(page)} == {"fine", "held"}
+    assert not visit(staged).is_visible("#split")
+
+
 def test_a_point_on_a_curve_leads_to_siblings(visit, staged):
     page = visit(staged, color_scheme="dark")
     page.select_option("#source", label="sub")

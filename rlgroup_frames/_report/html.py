@@ -51,6 +51,8 @@ def report(data: Catalog, result: Result) -> str:
         result=result,
         runs=runs,
         sources={name: n for n, name in enumerate(sorted(filter(None, names)))},
+        splits=sorted(set(map(_split_of, facts))),
+        split_of=_split_of,
         timelines=drawn,
         samples=samples,
         questions=telling_parts(questions, [row["data_source"] for row in facts], 70),
@@ -66,6 +68,10 @@ def example_groups(data: Catalog, result: Result) -> dict[examples.Citation, gro
     """The group behind each of the findings' examples."""
     found = examples.samples(data, result, [])
     return {citation: sample.group for sample in found for citation in sample.citations}
+
+
+def _split_of(facts: groups.Row) -> str:
+    return "validation" if facts["split"] == "validation" else "training"
 
 
 def _fitting(rendered: Iterable[tuple[T, Markup]], room: int) -> list[tuple[T, Markup]]:

@@ -3,7 +3,8 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const [run, source, from, to, search] = ["run", "source", "from", "to", "search"].map(byId);
+const controls = ["run", "source", "split", "from", "to", "search"].map(byId);
+const [run, source, split, from, to, search] = controls;
 const timelines = all(".timeline");
 const examples = all(".example");
 const texts = new Map(examples.map((example) => [example, plain(example.textContent)]));
@@ -60,7 +61,9 @@ function isChosen(example) {
   const [low, high] = chosenSteps();
   const own = example.dataset;
   const inSteps = own.step === "" || (own.step >= low && own.step <= high);
-  return own.run === run.value && (!source.value || own.source === source.value) && inSteps;
+  const inSource = !source.value || own.source === source.value;
+  const inSplit = !split.value || own.split === split.value;
+  return own.run === run.value && inSource && inSplit && inSteps;
 }
 
 function update() {
@@ -85,7 +88,7 @@ function update() {
 }
 
 function reset() {
-  source.value = from.value = to.value = search.value = "";
+  source.value = split.value = from.value = to.value = search.value = "";
   update();
 }
 
@@ -120,7 +123,7 @@ document.addEventListener("click", (event) => {
   location.hash = example.querySelector(".siblings").id;
   reveal(example);
 });
-for (const control of [run, source, from, to, search]) control.addEventListener("input", update);
+for (const control of controls) control.addEventListener("input", update);
 byId("reset").addEventListener("click", reset);
 byId("filters").hidden = byId("searching").hidden = false;
 document.body.classList.add("scripted");

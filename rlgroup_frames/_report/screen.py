@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import msgspec
 import polars as pl
 from rich.console import Console
 from rich.text import Text
 
 from rlgroup_frames._checks.findings import Finding
-from rlgroup_frames._checks.folding import DOUBTS_GROUPS, is_minor
+from rlgroup_frames._checks.folding import DOUBTS_GROUPS, as_told, is_minor
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
@@ -70,18 +71,18 @@ def at_length(out: Console, result: Result) -> None:
 
 def next_command(findings: pl.DataFrame, store: str) -> str:
     """What to run next on an audit's store."""
-    flagged = findings.filter(status="flagged").to_dicts()
+    flagged = msgspec.convert(findings.filter(status="flagged").to_dicts(), list[Finding])
     if not flagged:
         return f"rlgroup show {store}"
     # Healthy runs have flat groups and a few odd rows too, so a change is the better thing to see.
     telling = (
-        row["name"]
-        for row in flagged
-        if row["name"] in _LOOK or not is_minor(row["name"], row["count"], row["total"])
+        check.name
+        for check in flagged
+        if check.name in _LOOK or not is_minor(check.name, check.count, check.total)
     )
     if command := _LOOK.get(next(telling, "")):
         return f"rlgroup {command.format(store)}"
-    return f'rlgroup sql {store} "{flagged[0]["query"]}"'
+    return f'rlgroup sql {store} "{as_told(flagged)[0].query}"'
 
 
 def _fits(result: Result, room: _Room) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from rlgroup_frames._checks.findings import Example, Finding
-from rlgroup_frames._checks.folding import symptoms_follow
+from rlgroup_frames._checks.folding import as_told, symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
 from rlgroup_frames._explore.groups import LoadedGroup, Row
 from rlgroup_frames._ingest import Update
@@ -78,8 +78,7 @@ def causes(result: Result) -> list[tuple[Finding, list[Finding]]]:
     flagged = [check for check in result.checks if check.status == "flagged"]
     return [
         (cause, [check for check in flagged if check.explained_by == cause.name])
-        for cause in flagged
-        if cause.explained_by is None
+        for cause in as_told([check for check in flagged if check.explained_by is None])
     ]
 
 

@@ -12,7 +12,7 @@ from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.keys import EPOCH
 from rlgroup_frames._words import column_flags, counted
 
-_LAST_ID = r"[_-]([0-9a-f-]{6,})[^/]*$"
+_LAST_ID = r"path:[_-]([0-9a-f-]{6,})[^/]*$"
 _STEPS_RESTART = "The steps start again in each epoch"
 _UNRECOGNISED = {
     "response": "No response was recognised, so no text is checked.",
@@ -40,7 +40,7 @@ def caveats(
     if run["ids_recur"]:
         yield (
             "Files with different ids in their names are pooled, as those of one run's workers. "
-            f"If the ids name runs, --column 'run_id=path:{_LAST_ID}' parts them."
+            f"If the ids name runs, {column_flags({'run_id': _LAST_ID})} parts them."
         )
     suggested = json_object(run["suggested"]) or {}
     for column, field in suggested.items():

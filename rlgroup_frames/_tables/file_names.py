@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from rlgroup_frames._formats.base import Layout
+from rlgroup_frames._formats import FORMATS
+from rlgroup_frames._formats.base import Layout, Trait
 from rlgroup_frames._formats.places import FILE_ID
 from rlgroup_frames._store.manifest import Log
 
@@ -29,7 +30,10 @@ def parting_columns(logs: Collection[Log]) -> dict[str, str]:
     `step` is among them if the epoch was taken for the step, as in `epoch1_batch5`, or if no step
     was found. `run_id` is among them if the steps start again in each epoch.
     """
-    has_no_steps = all(log.layout.format == "table" and log.steps() <= {None} for log in logs)
+    has_no_steps = all(
+        Trait.HOME_MADE in FORMATS[log.layout.format].traits and log.steps() <= {None}
+        for log in logs
+    )
     named = [
         (layout, epoch)
         for layout in (log.layout for log in logs)

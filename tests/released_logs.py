@@ -1,4 +1,4 @@
-"""The synthetic logs behind the stores in `data/release-0.1.0`, and a way to let each grow.
+"""The synthetic logs behind the stores in `data/release-*`, and a way to let each grow.
 
 To write such stores for a new release, run this file with that release installed:
 `python tests/released_logs.py WORKING_FOLDER tests/data/release-VERSION`.

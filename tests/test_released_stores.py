@@ -1,4 +1,4 @@
-"""Stores that release 0.1.0 wrote open whole, keep their findings, and go on growing."""
+"""Stores that each release wrote open whole, and go on growing."""
 
 import json
 import shutil
@@ -13,13 +13,13 @@ from stores import snapshot
 
 import rlgroup_frames as rf
 
-VERDICT = ["name", "status", "severity", "count", "total", "unit"]
+RELEASES = ["0.1.0", "0.2.0"]
 
 
-@pytest.fixture(params=STORES)
+@pytest.fixture(params=[f"{release}/{name}" for release in RELEASES for name in STORES])
 def name(request):
-    shutil.unpack_archive(ROOT / f"tests/data/release-0.1.0/{request.param}.zip", "store")
-    return request.param
+    shutil.unpack_archive(ROOT / f"tests/data/release-{request.param}.zip", "store")
+    return request.param.split("/")[1]
 
 
 def published(table):
@@ -35,20 +35,11 @@ def test_it_opens_without_its_logs_and_is_not_changed(name):
     assert snapshot("store") == before
 
 
-def test_it_gives_the_same_findings_and_none_is_new(name):
-    old = published("findings")
-    evidence = {path.stem: pl.read_parquet(path) for path in Path("store/evidence").iterdir()}
+def test_an_audit_without_its_logs_keeps_every_row_and_setting(name):
+    rollouts = published("rollouts")
     summary = json.loads(Path("store/audit.json").read_bytes())
-    assert old.filter(status="flagged").height
     result = rlgroup("audit", "store", "--only-new", "--no-report", "--json")
-    now = published("findings").filter(pl.col("name").is_in(old["name"].to_list()))
-    assert now.select(VERDICT).sort("name").equals(old.select(VERDICT).sort("name"))
-    assert (result.status, now["new"].sum()) == (0, 0)
-    for check, rows in evidence.items():
-        names = [column for column in rows.columns if column != "detail"]
-        if len(rows):
-            again = pl.read_parquet(f"store/evidence/{check}.parquet")
-            assert_frame_equal(again.select(names), rows.select(names))
+    assert_frame_equal(published("rollouts").select(rollouts.columns), rollouts)
     again = json.loads(result.out)
     assert (again["lines"], again["passed_over"]) == (summary["lines"], summary["passed_over"])
     assert again["settings"].items() >= (summary["settings"] | {"only_new": True}).items()

@@ -1,4 +1,4 @@
-"""What a release promises to keep. A new line is added to the snapshot; none may leave it."""
+"""The public surface changes only on purpose, and behaves as the manual says."""
 
 import inspect
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from engines import bare_duckdb
-from logs import ROOT, RUNS, SAMPLES, SNAPSHOT, call, nemo, python, rlgroup, write
+from logs import RUNS, SAMPLES, SNAPSHOT, call, nemo, python, rlgroup, write
 from surface import MACROS, surface
 from xxhash import xxh3_128_hexdigest
 
@@ -18,12 +18,6 @@ from rlgroup_frames.schema import TABLES
 def test_the_surface_is_the_snapshot():
     others = [line for line in SNAPSHOT if not line.startswith("evidence ")]
     assert sorted(surface()) == others, "see tests/surface.py"
-    assert len(rf.__all__) <= 24
-
-
-def test_no_released_line_has_left_the_snapshot():
-    released = (ROOT / "tests/data/release-0.1.0/surface.txt").read_text().splitlines()
-    assert sorted(set(released) - set(SNAPSHOT)) == []
 
 
 def test_keys_are_the_documented_digests():

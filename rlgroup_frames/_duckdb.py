@@ -2,10 +2,11 @@
 
 import glob
 import re
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -14,6 +15,9 @@ from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.registry import RECIPES
 from rlgroup_frames._transforms.frames import lazy
 from rlgroup_frames.schema import DECLARED, TABLES
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 Table = list[Path] | pl.DataFrame
 # Tables that SQL makes from another one, so that their text is stored once.
@@ -74,8 +78,17 @@ def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
     return tables
 
 
-def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None) -> pl.DataFrame:
-    """Run SQL over the declared tables and an audit's `results`."""
+def query(
+    sql: str,
+    catalog: Catalog,
+    results: Mapping[str, Table] | None = None,
+    *,
+    confined: bool = False,
+) -> pl.DataFrame:
+    """Run SQL over the declared tables and an audit's `results`.
+
+    A `confined` text is one query that reads those tables, and can reach nothing else.
+    """
     import duckdb
     from pyarrow import ArrowException
 
@@ -94,7 +107,12 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
     for name in names:
         partitions = RECIPES[name].per_partition and catalog.files(name)
         tables[_FILES_OF.get(name, name)] = partitions or catalog.frame(name)
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    with (
+        tempfile.TemporaryDirectory(prefix="rlgroup-") as spill,
+        duckdb.connect(
+            config={"autoinstall_known_extensions": False, "temp_directory": spill}
+        ) as connection,
+    ):
         connection.execute("set python_enable_replacements = false")
         with suppress(duckdb.InvalidInputException):  # in Jupyter without widgets it is off already
             connection.execute("set enable_progress_bar = false")
@@ -110,6 +128,8 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
                     connection.execute(f'create view "{name}" as from {_parquet(f"[{files}]")}')
             for name in VIEWS.keys() & words:
                 connection.execute(f"create view {name} as {VIEWS[name][1]}")
+            if confined:
+                _confine(connection, tables, sql)
             result = connection.sql(sql)
             return pl.DataFrame() if result is None else pl.DataFrame(result.to_arrow_table())
         except (duckdb.Error, pl.exceptions.PolarsError, ArrowException) as error:
@@ -118,6 +138,23 @@ def query(sql: str, catalog: Catalog, results: Mapping[str, Table] | None = None
                 known = [name for name in TABLES if name in RECIPES]
                 message += f"\nThe tables are: {', '.join([*known, *results])}."
             raise RlgroupError(message) from None
+
+
+def _confine(connection: "DuckDBPyConnection", tables: Mapping[str, Table], sql: str) -> None:
+    from duckdb import StatementType
+
+    files = [str(path) for table in tables.values() if isinstance(table, list) for path in table]
+    allowed = ", ".join(map(_quoted, {*files, *map(glob.escape, files)}))
+    connection.execute(
+        f"""set allowed_paths = [{allowed}];
+        set allow_persistent_secrets = false;
+        set autoload_known_extensions = false;
+        set enable_external_access = false;
+        set lock_configuration = true"""
+    )
+    # Even parsing can open files, so it comes after the lock.
+    if [found.type for found in connection.extract_statements(sql)] != [StatementType.SELECT]:
+        raise RlgroupError("A check must be one SELECT query. Use WITH for its steps.")
 
 
 def _parquet(files: str) -> str:

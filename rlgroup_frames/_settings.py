@@ -33,6 +33,16 @@ INTERPRETING = [
     "tool_error",
     "sampled",
 ]
+# Those that decide which checks run, and what fails.
+JUDGING = ["ignore", "select", "fail_on", "only_new", "severity", "thresholds", "sql_checks"]
+
+
+class Origin(msgspec.Struct):
+    """Where the settings came from that were not given as arguments."""
+
+    file: str | None = None
+    from_file: list[str] = []
+    from_store: list[str] = []
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,7 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     only_new: bool = False
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
-        """These settings with some replaced. None leaves a setting as it is."""
+        """These settings with some replaced, and `columns` added to. None changes nothing."""
         given = {key.replace("-", "_"): value for key, value in changes.items()}
         for key in given:
             if key not in self.__struct_fields__:
@@ -75,7 +85,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         except msgspec.ValidationError as error:
             raise RlgroupError(f"Invalid setting: {str(error).replace('$.', '')}.") from None
         settings._validate()
-        return settings
+        kept = {name: how for name, how in self.columns.items() if name not in settings.columns}
+        return msgspec.structs.replace(settings, columns=kept | settings.columns)
+
+    def changed(self) -> list[str]:
+        """The settings that differ from their defaults. Those that can hide a finding lead."""
+        defaults = Settings()
+        names = dict.fromkeys([*JUDGING, *self.__struct_fields__])
+        return [name for name in names if getattr(self, name) != getattr(defaults, name)]
+
+    def without_code(self) -> "Settings":
+        """These settings less the user's own checks, and whatever they say of those."""
+        own = {check_name(Path(path)) for path in self.sql_checks}
+        return msgspec.structs.replace(
+            self,
+            sql_checks=[],
+            select=[name for name in self.select if name not in own],
+            ignore=[name for name in self.ignore if name not in own],
+            severity={name: level for name, level in self.severity.items() if name not in own},
+        )
 
     def without(self, names: Iterable[str]) -> "Settings":
         """These settings with some put back to their defaults."""
@@ -112,15 +140,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise RlgroupError(f"Grouping by {kind} needs a positive number, as in {kind}:8.")
 
 
-def configured(config: str | os.PathLike[str] | bool | None) -> dict[str, Any]:
-    """The settings in a file or, given True, in the nearest `rlgroup.toml` or `[tool.rlgroup]`."""
+def check_name(path: Path) -> str:
+    """The name of the check in a SQL file."""
+    return re.sub(r"[\W_]+", "-", path.stem.lower())
+
+
+def load_settings(
+    config: str | os.PathLike[str] | bool | None,
+) -> tuple[Path | None, dict[str, Any]]:
+    """A file and its settings. True means the nearest `rlgroup.toml` or `[tool.rlgroup]`."""
     if config is not True:
-        return (config and _load(Path(config))) or {}
+        return (Path(config), _load(Path(config)) or {}) if config else (None, {})
     for folder in [Path.cwd(), *Path.cwd().parents]:
         for candidate in (folder / "rlgroup.toml", folder / "pyproject.toml"):
             if candidate.is_file() and (found := _load(candidate)) is not None:
-                return found
-    return {}
+                return candidate, found
+    return None, {}
 
 
 def _load(path: Path) -> dict[str, Any] | None:

@@ -1,3 +1,11 @@
+-- The given bound, or else the run's own. A single reward value spans no range, so it is set
+-- against 0 and 1.
+create or replace macro _range_bottom(reward_range, lowest, highest) as
+coalesce((reward_range::double[])[1], if(_is_flat(lowest, highest), least(lowest, 0), lowest));
+
+create or replace macro _range_top(reward_range, lowest, highest) as
+coalesce((reward_range::double[])[2], if(_is_flat(lowest, highest), greatest(highest, 1), highest));
+
 create or replace macro _classified(source, metric, reward_range, by_source) as table
 with _groups as (
     select
@@ -19,17 +27,11 @@ _spans as (
     window _run as (partition by run_id)
 ),
 
--- A run with a single reward value spans no range, so that value is set against 0 and 1.
 _ranges as (
     select
         *,
-        coalesce(
-            (reward_range::double[])[1], if(_is_flat(_lowest, _highest), least(_lowest, 0), _lowest)
-        ) as _bottom,
-        coalesce(
-            (reward_range::double[])[2],
-            if(_is_flat(_lowest, _highest), greatest(_highest, 1), _highest)
-        ) as _top
+        _range_bottom(reward_range, _lowest, _highest) as _bottom,
+        _range_top(reward_range, _lowest, _highest) as _top
     from _spans
 )
 

@@ -1,12 +1,16 @@
 -- The same groups plus kept, reason, n_kept (rollouts) and critic_gap. Under GRPO a group's
 -- returns average 0, so a critic misses a kept group's expected reward by that reward.
 create or replace macro filter_groups(
-    source, rule := 'dapo', threshold := 1e-6, reward_range := [0, 1]
+    source, rule := 'dapo', threshold := 1e-6, reward_range := null
 ) as table
 with _input as (
     select
         columns('(?s).+') as 'given_\0',
         n_rollouts, n_scored, reward_mean, reward_std, reward_min, reward_max,
+        coalesce(unpack(
+            if(alias(columns(*)) = 'run_id', try_cast(columns(*) as varchar), null)
+        )) as _run_id,
+        row_number() over () as _row,
         _rule_named(rule) as _preset
     from query_table(source)
     where _check_columns(
@@ -15,12 +19,18 @@ with _input as (
     )
 ),
 
+_spans as (
+    select *, min(reward_min) over _run as _lowest, max(reward_max) over _run as _highest
+    from _input
+    window _run as (partition by _run_id)
+),
+
 _tested as (
     select
         *,
         _is_flat(reward_min, reward_max) as _flat,
-        reward_mean > (reward_range::double[])[1]
-            and reward_mean < (reward_range::double[])[2] as _inside,
+        reward_mean > _range_bottom(reward_range, _lowest, _highest)
+            and reward_mean < _range_top(reward_range, _lowest, _highest) as _inside,
         case _preset.test
             when 'varies' then not _flat
             when 'loo-varies' then not _flat and n_scored > 2
@@ -33,7 +43,7 @@ _tested as (
             _is_flat(reward_min, (n_scored * reward_mean - reward_max) / (n_scored - 1))
             or _is_flat((n_scored * reward_mean - reward_min) / (n_scored - 1), reward_max)
         ) as _lone_outlier
-    from _input
+    from _spans
 ),
 
 _judged as (
@@ -62,4 +72,5 @@ select
     _verdict.reason as reason,
     if(_verdict.kept, n_rollouts - _lone::int, 0)::bigint as n_kept,
     case when _verdict.kept then reward_mean end as critic_gap
-from _judged;
+from _judged
+order by _row;

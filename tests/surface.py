@@ -11,7 +11,6 @@ import re
 import msgspec
 from engines import bare_duckdb
 from logs import ROOT, RUNS, rlgroup
-from test_checks import CASES, checked, evidence_lines
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
@@ -27,7 +26,6 @@ MACROS = """select function_name, parameters from duckdb_functions()
 
 
 def surface():
-    """All but the columns of evidence, which `test_checks.py` compares as it makes each."""
     for part in (python_names, macros, columns, checks, commands, json_keys, named_things):
         yield from part()
 
@@ -90,11 +88,6 @@ def checks():
             yield f"check {name} threshold {check.threshold[0]}"
 
 
-def evidence():
-    for name, case in CASES.items():
-        yield from evidence_lines(name, checked(case.planted, name)[1].evidence(name))
-
-
 def commands():
     for name, command in cli.commands.items():
         yield f"command {name}"
@@ -110,7 +103,8 @@ def json_keys():
     flagged = next(check for check in document["checks"] if check["examples"])
     parts = {"": document, "checks.": flagged, "runs.": document["runs"][0]}
     parts |= {"checks.examples.": flagged["examples"][0]}
-    parts |= {f"{name}.": document[name] for name in ("replay", "lines", "update")}
+    parts |= {f"{name}.": document[name] for name in ("lines", "update", "settings_origin")}
+    parts |= {"runs.replay.": document["runs"][0]["replay"]}
     yield from (f"json {prefix}{key}" for prefix, part in parts.items() for key in part)
 
 
@@ -124,4 +118,4 @@ def named_things():
 
 
 if __name__ == "__main__":
-    print("\n".join(sorted([*surface(), *evidence()])))
+    print("\n".join(sorted(surface())))

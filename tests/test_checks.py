@@ -13,7 +13,6 @@ import polars as pl
 import pytest
 from logs import (
     RUNS,
-    SNAPSHOT,
     call,
     changed,
     finding,
@@ -509,10 +508,6 @@ def checked(log, name, **settings):
     return finding(audit, name), audit
 
 
-def evidence_lines(name, evidence):
-    return sorted(f"evidence {name} {column} {dtype}" for column, dtype in evidence.schema.items())
-
-
 def test_every_check_has_its_cases():
     assert CASES.keys() == CHECKS.keys()
 
@@ -526,8 +521,6 @@ def test_the_planted_rows_are_flagged(name):
     # This one lists its best examples first.
     assert (lines.sort() if name == "rewarded-phrase" else lines).to_list() == CASES[name].lines
     assert 0 < result["count"] <= result["total"]
-    promised = [line for line in SNAPSHOT if line.startswith(f"evidence {name} ")]
-    assert evidence_lines(name, evidence) == promised, "see tests/surface.py"
 
 
 @pytest.mark.parametrize("name", first_is_quick(sorted(CASES, key=NO_REPRO.__contains__)))

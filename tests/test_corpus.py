@@ -63,7 +63,7 @@ def test_every_entry_gives_its_figures_and_findings(corpus):
 
 
 def test_the_nemo_run_is_replayed(corpus):
-    replay = as_json(rf.audit(entries(corpus)["nemo_rl_search"][1]))["replay"]
+    replay = as_json(rf.audit(entries(corpus)["nemo_rl_search"][1]))["runs"][0]["replay"]
     assert replay["estimator"] == "nemo/grpo"
     assert replay["max_abs_error"] < 1e-5
 

@@ -107,7 +107,7 @@ def test_the_backtest_knows_only_earlier_steps(history):
 
 def test_exports_are_exact_in_parquet_and_hold_no_formula_in_csv(history):
     for name in ("p.csv", "p.parquet"):
-        assert rlgroup("prompts", history, "--out", name).status == 0
+        rf.read(history).curate(out=name)
     assert "=lucky()" in pl.read_parquet("p.parquet")["task_id"]
     with open("p.csv", newline="") as file:
         cells = [cell for row in csv.reader(file) for cell in row]

@@ -32,7 +32,7 @@ def varied(steps=2, groups=8):
 def replayed(source, **settings):
     source = write(Path("run/log.jsonl"), source) if isinstance(source, list) else source
     audit = rf.audit(source, **settings)
-    return audit, as_json(audit)["replay"]
+    return audit, as_json(audit)["runs"][0]["replay"]
 
 
 def centred(rewards):

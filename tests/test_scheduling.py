@@ -76,14 +76,15 @@ def test_a_sql_file_is_a_check(log):
     Path("quiet.sql").write_text("select 1 where false")
     Path("odd.sql").write_text("select 'x' as step, [1] as ids")
     Path("rlgroup.toml").write_text('sql_checks = ["perfect_steps.sql", "quiet.sql", "odd.sql"]')
-    status, checks, _ = audited("--out", "o")
+    named = ["--config", "rlgroup.toml"]
+    status, checks, _ = audited("--out", "o", *named)
     own = checks["perfect-steps"]
     assert (status, own["count"], own["first_step"], own["message"]) == (1, 1, 2, "Too good.")
     assert (checks["quiet"]["status"], checks["odd"]["count"]) == ("passed", 1)
     assert json.loads(rlgroup("sql", "o", own["query"], "--json").out)[0]["group_id"] == "g1"
-    assert "perfect-steps" in rlgroup("audit", "logs", "--out", "o").out
+    assert "perfect-steps" in rlgroup("audit", "logs", "--out", "o", *named).out
     Path("quiet.sql").write_text("from nowhere")
-    assert "quiet.sql" in rlgroup("audit", "logs").err
+    assert "quiet.sql" in rlgroup("audit", "logs", *named).err
 
 
 def test_only_new_findings_fail(log):
@@ -139,5 +140,5 @@ def test_a_sql_check_that_names_only_the_run_still_has_new_rows():
     new = []
     for prompts in ("a", "b", ""):
         write(Path("logs/a.jsonl"), [{"prompt": prompt, "reward": 1} for prompt in prompts], "a")
-        new.append(audited("--out", "o", "--only-new")[1]["own"]["new"])
+        new.append(audited("--out", "o", "--only-new", "--config", "rlgroup.toml")[1]["own"]["new"])
     assert new == [1, 1, 0]

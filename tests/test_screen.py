@@ -119,33 +119,16 @@ def test_one_odd_group_does_not_hide_a_change():
     assert rlgroup("audit", "log.jsonl", "--out", "out").words.endswith("rlgroup changes out")
 
 
-@pytest.mark.parametrize(
-    ("n_odd", "collapses", "order"),
-    [
-        (1, True, ["sudden-change", "mixed-prompt-group"]),
-        (12, True, ["mixed-prompt-group", "sudden-change"]),
-        (1, False, ["mixed-prompt-group"]),
-    ],
-)
-def test_a_change_is_told_before_a_stray_mixed_group(n_odd, collapses, order):
+def test_the_screen_the_report_and_the_table_have_one_order():
     rows = table(steps=30, groups=8)
     for row in rows:
-        row["reward"] *= row["step"] < 16 or not collapses
-    write(Path("log.jsonl"), changed(rows, range(0, 4 * n_odd, 4), prompt="Another question"))
+        row["reward"] *= row["step"] < 16
+    write(Path("log.jsonl"), changed(rows, [0], prompt="Another question"))
     said = rlgroup("audit", "log.jsonl", "--out", "out").out
+    order = ["mixed-prompt-group", "sudden-change"]
     assert re.findall(r"(?m)^(?:ERROR|WARNING) +(\S+)", said) == order
     assert re.findall(r'href="#check-([\w-]+)', Path("out/report.html").read_text())[0] == order[0]
-    first = rf.read("out").sql("select name, severity from findings").row(0)
-    assert first == ("mixed-prompt-group", "error")
-
-
-def test_the_next_command_follows_the_cause_that_is_told_first():
-    log = graded({"train": 33, "validation": 33})
-    rows = pl.read_ndjson(log).with_columns(group_id=pl.int_range(pl.len()) // 4).to_dicts()
-    write(log, changed(rows, [0], prompt="Another question"))
-    said = rlgroup("audit", log, "--out", "out").words
-    assert "ERROR mixed-prompt-group" in said
-    assert said.endswith('"from evidence_right_answer_rejected"')
+    assert rf.read("out").sql("select name from findings")["name"][:2].to_list() == order
 
 
 def test_groups_of_odd_sizes_do_not_hide_a_paid_phrase():

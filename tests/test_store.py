@@ -120,11 +120,8 @@ def test_another_grouping_has_no_stale_evidence(store):
 
 
 def test_settings_can_be_unset(store):
-    Path("own.sql").write_text("select 1 where false")
-    own = {"estimator": "trl/grpo", "reward_range": (0, 5), "sql_checks": ["own.sql"]}
+    own = {"estimator": "trl/grpo", "reward_range": (0, 5), "ignore": ["dead-reward"]}
     rf.audit(store, out=store, report=False, **own)
-    Path("own.sql").unlink()
-    assert "--unset sql_checks" in rlgroup("audit", store).err
     unset = [word for name in own for word in ("--unset", name)]
     result = json.loads(rlgroup("audit", store, "--no-report", "--json", *unset).out)
     assert [result["settings"][name] for name in own] == [None, None, []]

@@ -16,8 +16,7 @@ from rlgroup_frames.schema import TABLES
 
 
 def test_the_surface_is_the_snapshot():
-    others = [line for line in SNAPSHOT if not line.startswith("evidence ")]
-    assert sorted(surface()) == others, "see tests/surface.py"
+    assert sorted(surface()) == SNAPSHOT, "see tests/surface.py"
 
 
 def test_keys_are_the_documented_digests():

@@ -140,6 +140,16 @@ def test_leave_one_out_deviation_survives_an_outlier(engine):
     assert result["advantage"].to_list() == pytest.approx(oracle.leave_one_out(rewards), 1e-7)
 
 
+def test_filters_take_each_runs_own_range(engine):
+    means = {"judge": [0.0, 5.0, 10.0], "signed": [-1.0, 0.0, 1.0]}
+    rows = [(run, n, r) for run, own in means.items() for n, r in enumerate(own) for _ in "12"]
+    frame = pl.DataFrame(rows, ["run_id", "group_id", "reward"], orient="row")
+    groups = engine("group_stats", frame)
+    assert engine("filter_groups", groups, "openrlhf")["kept"].to_list() == [False, True, False] * 2
+    pooled = engine("filter_groups", groups.drop("run_id"), "openrlhf")
+    assert pooled["kept"].to_list() == [True, True, False, False, True, True]
+
+
 def test_a_constant_group_is_kept_only_by_the_disputed_rule(engine):
     frame = pl.DataFrame({"group_id": "g", "reward": [0.35] * 7})
     groups = engine("group_stats", frame, reward_range=(0, 1))

@@ -159,7 +159,7 @@ def test_filters_match_upstream(engine, rule):
     rollouts = pl.DataFrame(
         [{"group_id": i, "reward": r} for i, (rewards, _) in enumerate(cases) for r in rewards]
     )
-    result = engine("filter_groups", engine("group_stats", rollouts), rule)
+    result = engine("filter_groups", engine("group_stats", rollouts), rule, reward_range=(0, 1))
     assert result["n_kept"].to_list() == [sum(keep) for _, keep in cases]
     assert result["kept"].to_list() == [any(keep) for _, keep in cases]
 

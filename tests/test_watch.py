@@ -114,6 +114,17 @@ def test_a_failed_notification_is_kept_and_tried_again(inbox):
     )
 
 
+def test_a_kept_alert_goes_to_the_url_that_replaces_a_wrong_one(inbox):
+    write(Path("run/log.jsonl"), changed(table(3), [5], reward=float("nan")))
+    inbox.status = 404
+    look(notify=f"{inbox.url}/wrong")
+    look(notify=f"{inbox.url}/wrong-again")
+    look()
+    inbox.status = 200
+    for urls in ([inbox.url], [inbox.url], [inbox.url, f"{inbox.url}/added-later"]):
+        assert (look(notify=urls), len(inbox.received)) == ([], 1)
+
+
 def test_log_text_is_sent_only_when_asked_and_stays_text(inbox):
     write(Path("run/log.jsonl"), sums("Tell <!channel> and @here."))
     look(notify=inbox.url, notify_text=True, select=["rewarded-phrase"])

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from rich.console import Console
 
 from rlgroup_frames._api import publishing
+from rlgroup_frames._api.choosing import choose_settings
 from rlgroup_frames._api.opening import Opened, Source, opened, stored
 from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks import CHECKS
@@ -17,24 +19,28 @@ from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Checked, chosen, evidence_view, recipes, run_checks
 from rlgroup_frames._checks.novelty import mark_new
 from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._report import html, screen, terminal
 from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import as_json, summarised
-from rlgroup_frames._settings import Settings, configured
+from rlgroup_frames._settings import Origin
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._tables.engine import engine_for
+from rlgroup_frames._watch.memory import forget_quotes
 from rlgroup_frames._workers import Workers
 
 PathLike = str | os.PathLike[str]
+# What tells our JUnit files from those of other programs.
+_JUNIT_MARK = b'<testsuite name="rlgroup"'
 
 
 class Audit(terminal.Shown):
     """The results of the checks. `audit` makes one."""
 
-    def __init__(self, run: Opened, checked: Checked) -> None:
+    def __init__(self, run: Opened, checked: Checked, origin: Origin) -> None:
         self._catalog, self._checked, self._evidence = run.catalog, checked, checked.evidence
-        self._result = summarised(run.catalog, run.update, checked.findings)
+        self._result = summarised(run.catalog, run.update, checked.findings, origin)
 
     @property
     def failed(self) -> bool:
@@ -134,11 +140,13 @@ def audit(
 
     Args:
         source: A `Run`, or anything that `read` takes.
-        out: A store to keep the tables and results in. Only what is new to it is parsed. Without
-            it, nothing is written.
+        out: A store to keep the tables and results in. Only what is new to it is parsed, and
+            its logs are read as they were before. Without it, nothing is written.
         report: Whether to write `report.html` into the store.
         config: A settings file, or True for the nearest `rlgroup.toml` or `pyproject.toml`.
-        junit: A file for JUnit XML. It is written before the store marks findings as seen.
+            SQL checks run only from a file that is named.
+        junit: A file for JUnit XML, new or written by an earlier audit. It is written before the
+            store marks findings as seen.
         workers: The most processes to use. The default is one per core.
         ray: The address of a running Ray cluster to work on instead. It needs `out`.
         unset: Settings to put back to their defaults, such as a store's `estimator`.
@@ -155,23 +163,29 @@ def audit(
     (True, 'non-finite-reward')
     """
     given, pool = Source.of(source), Workers(workers, ray)
-    final = settings_for(given, config, unset, settings)
+    unset = [unset] if isinstance(unset, str) else list(unset)
+    store = None if out is None else Store.at(out)
+    choose = partial(choose_settings, given, config, settings, unset=unset, out=store)
+    final, origin = choose()
     checks = chosen(final)
     junit = None if junit is None else local(junit)
-    if out is None:
+    if junit:
+        refuse_foreign(junit, mark=_JUNIT_MARK)
+    if store is None:
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         run = opened(given, final, pool, accept_loss=accept_loss)
         with engine_for(run.catalog.manifest):
-            result = Audit(run, run_checks(prepared(run.catalog, recipes(checks)), checks))
+            checked = run_checks(prepared(run.catalog, recipes(checks)), checks)
+            result = Audit(run, checked, origin)
         _write_junit(result, junit)
     else:
-        store = Store.at(out)
         try:
             with store.writing():
+                final, origin = choose()  # another audit may have changed the store meanwhile
                 run = stored(given, store, final, pool, accept_loss=accept_loss)
                 with engine_for(run.catalog.manifest):
-                    result = _audit_into_store(run, checks, junit, report=report)
+                    result = _audit_into_store(run, chosen(final), origin, junit, report=report)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
             advice = " Free some space and run it again." if full else ""
@@ -184,36 +198,24 @@ def audit(
     return result
 
 
-def settings_for(
-    source: Source, config: PathLike | bool | None, unset: Iterable[str], given: dict[str, Any]
-) -> Settings:
-    """The source's own settings, overridden by a file and then by those that are given."""
-    changes = configured(config)
-    if columns := given.get("columns"):
-        given = given | {"columns": changes.get("columns", {}) | columns}
-    changes |= {name: value for name, value in given.items() if value is not None}
-    return source.settings(changes, [unset] if isinstance(unset, str) else unset)
-
-
 def _audit_into_store(
-    run: Opened, checks: list[Check], junit: PathLike | None, *, report: bool
+    run: Opened, checks: list[Check], origin: Origin, junit: Path | None, *, report: bool
 ) -> Audit:
     catalog = prepared(run.catalog, [*publishing.PUBLISHED, *recipes(checks)])
     checked = run_checks(catalog, checks)
     seen = publishing.last_seen(catalog.target, run.update)
     seen = mark_new(checked, seen, catalog.frame("runs")["run_id"], run.update.renamed)
-    result = Audit(run, checked)
+    result = Audit(run, checked, origin)
     staging, manifest = publishing.staged(catalog, checked, result._result, seen, report=report)
     _write_junit(result, junit)
+    if catalog.settings.no_text and not catalog.target.manifest().settings.no_text:
+        forget_quotes(catalog.target)
     staging.publish(manifest)
     catalog.target.manifest(catalog.lease)
     return result
 
 
-def _write_junit(result: Audit, path: PathLike | None) -> None:
+def _write_junit(result: Audit, path: Path | None) -> None:
     if path is not None:
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(result.to_junit(), encoding="utf-8")
-        except OSError as error:
-            raise RlgroupError(f"Could not write {path}: {error.strerror}.") from None
+        with replacing(path, mark=_JUNIT_MARK) as scratch:
+            scratch.write_text(result.to_junit(), encoding="utf-8")

@@ -1,7 +1,6 @@
 """The one place that tells logs, a store and a table apart, and opens each as tables."""
 
 import os
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from rlgroup_frames._duckdb import Table
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest import Paths, Update, ingest
 from rlgroup_frames._ingest.frames import ingest_frame
-from rlgroup_frames._ingest.overrides import check_columns
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import all_public
@@ -65,24 +63,6 @@ class Source:
             )
         return cls(store=Store(stores[0].absolute())) if stores else cls(paths=paths)
 
-    def settings(self, changes: Mapping[str, Any], unset: Iterable[str] = ()) -> Settings:
-        """The defaults with changes. A store or a Run starts from its own, and has no logs."""
-        if self.run:
-            own = self.run.catalog.settings
-        elif self.store:
-            own = self.store.manifest().settings
-        else:
-            check_columns(settings := Settings().updated(changes).without(unset))
-            return settings
-        settings = own.updated(changes).without(unset)
-        for name in PARSING:
-            if getattr(settings, name) != getattr(own, name):
-                raise RlgroupError(
-                    f"Changing `{name}` needs the logs, not their store. Audit the logs again, "
-                    "with the store as --out."
-                )
-        return settings
-
 
 def opened(
     source: Source, settings: Settings, workers: Workers, *, accept_loss: bool = False
@@ -131,9 +111,14 @@ def stored(
             )
             manifest.passed_over = passed_over
     elif source.paths is not None:
-        manifest, update = ingest(
-            store, manifest, damaged, source.paths, settings, workers, progress_bar
-        )
+        before = manifest.settings
+        try:
+            manifest, update = ingest(
+                store, manifest, damaged, source.paths, settings, workers, progress_bar
+            )
+        except RlgroupError as error:
+            raise RlgroupError(f"{error}{_recall_parsing(before, settings)}") from None
+        _refuse_two_readings(store, manifest, before, damaged)
     else:
         other = opened(source, settings, workers, accept_loss=accept_loss)
         manifest, update = _copied(other.catalog, manifest, store), other.update
@@ -142,6 +127,31 @@ def stored(
     lost = [log for log in damaged if log in manifest.logs]
     manifest = _without(store, manifest, lost, update, accept_loss=accept_loss)
     return Opened(Catalog(store, store, manifest, settings, workers, Lease()), update)
+
+
+def _recall_parsing(before: Settings, settings: Settings) -> str:
+    """A log may be unreadable under a setting that only the store remembers."""
+    return "".join(
+        f"\nThe store remembers {name} = {value}. --unset {name} drops that."
+        for name in ("format", "columns")
+        if (value := getattr(before, name)) and getattr(settings, name)
+    )
+
+
+def _refuse_two_readings(
+    store: Store, manifest: Manifest, before: Settings, damaged: list[Log]
+) -> None:
+    """A new way of parsing must have reached every stored row."""
+    now = manifest.settings
+    changed = [name for name in PARSING if getattr(before, name) != getattr(now, name)]
+    current = {log.parsed_with for log in manifest.logs if log.present}
+    stale = [log for log in manifest.logs if log.parsed_with not in current and log not in damaged]
+    if changed and stale:
+        raise RlgroupError(
+            f"Changing `{changed[0]}` means reading all the logs of {store.path} again, but it "
+            f"holds rows that these logs lack, such as those of {stale[0].path}. Name those logs "
+            "too, or give --out a new folder."
+        )
 
 
 def _without(

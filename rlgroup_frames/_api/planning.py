@@ -6,10 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
+from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore import curation
 from rlgroup_frames._explore.group_sizes import group_sizes
 from rlgroup_frames._explore.matching import matched
 from rlgroup_frames._explore.whatif import whatif
+from rlgroup_frames._io.outputs import replacing
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._tables.catalog import Catalog
 
@@ -74,7 +76,8 @@ class Planning:
             retire_at: The pass rate at which a prompt retires.
             last: Judge each prompt by this many of its latest groups in each run. By default, by
                 all.
-            out: Also write the list to this .parquet or .csv file.
+            out: Also write the list to this .parquet or .csv file. A file that exists is replaced
+                only if it is as we wrote it.
 
         Returns:
             The columns of `prompts`, with `decision`, `reason`, the logged `prompt`, its
@@ -90,7 +93,10 @@ class Planning:
         """
         decided = curation.curate(self._tables, retire_at, last)
         if out is not None:
-            curation.export(decided, local(out))
+            if (target := local(out)).suffix.lower() not in (".csv", ".parquet"):
+                raise RlgroupError(f"{target} must end in .parquet or .csv.")
+            with replacing(target) as scratch:
+                curation.export(decided, scratch)
         return decided
 
     def next_dataset(
@@ -107,7 +113,8 @@ class Planning:
 
         Args:
             dataset: A local .parquet, .jsonl, .json or .csv file. It is never changed.
-            out: The file to write, with the same ending. Without it, rows are only matched.
+            out: The file to write, with the same ending. Without it, rows are only matched. A file
+                that exists is replaced only if it is as we wrote it.
             retire_at: The pass rate at which a prompt retires.
             last: Judge each prompt by this many of its latest groups in each run. By default, by
                 all.

@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.findings import Checked, evidence_view
 from rlgroup_frames._checks.novelty import SEEN_SCHEMA
 from rlgroup_frames._duckdb import VIEWS, init_sql
@@ -50,7 +51,8 @@ def staged(
     staging.add("findings.parquet", result.findings())
     views["findings"] = ["findings.parquet"]
     evidence = {check: _kept(catalog, rows) for check, rows in checked.evidence.items()}
-    staging.add_folder("evidence", [(f"{check}.parquet", file) for check, file in evidence.items()])
+    named = [(f"{check}.parquet", file) for check, file in evidence.items()]
+    staging.add_folder("evidence", named, _evidence_written(store).__contains__)
     results |= {evidence_view(check): file for check, file in evidence.items()}
     views |= {evidence_view(check): [f"evidence/{check}.parquet"] for check in evidence}
     staging.add("init.sql", init_sql(store.path, views).encode())
@@ -60,7 +62,7 @@ def staged(
     staging.add(SEEN, seen)
     manifest = replace(
         catalog.manifest,
-        settings=catalog.settings,
+        settings=catalog.settings.without_code(),
         plans=catalog.plans,
         derived=catalog.derived,
         results={view: f"derived/{file.name}" for view, file in results.items()},
@@ -70,6 +72,13 @@ def staged(
         name: seals.get(name) or store.seal(name) for name in sorted(manifest.files())
     }
     return staging, manifest
+
+
+def _evidence_written(store: Store) -> set[str]:
+    """The names under which earlier audits may have published evidence."""
+    views = (view for view in store.manifest().results if view.startswith("evidence_"))
+    checks = [*CHECKS, *(view.removeprefix("evidence_").replace("_", "-") for view in views)]
+    return {f"{check}.parquet" for check in checks}
 
 
 def _kept(catalog: Catalog, frame: pl.DataFrame) -> Path:

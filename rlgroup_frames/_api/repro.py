@@ -19,6 +19,7 @@ from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Finding, run_checks
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.redacted import as_events, as_table, with_summary
+from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._settings import SEVERITIES, Settings
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY
@@ -44,11 +45,11 @@ def write_repro(data: Catalog, check: Check, out: Path | None) -> str:
     out = out or Path(f"repro-{check.name}" + ("" if several else ".jsonl"))
     targets = {out / name if several else out: text for name, text in result.files.items()}
     for path, text in targets.items():
-        if path.exists() and path.read_bytes() != text.encode():
-            raise RlgroupError(f"{path} exists. Remove it, or choose another --out.")
+        if not path.is_file() or path.read_bytes() != text.encode():
+            refuse_foreign(path)
     for path, text in targets.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+        with replacing(path) as scratch:
+            scratch.write_bytes(text.encode())
     lines = counted(len(next(iter(result.files.values())).splitlines()), "line")
     settings = " under this run's settings" if result.needs_settings else ""
     return (

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 from rich.console import Console
 
+from rlgroup_frames._api.choosing import announce_file, choose_settings
 from rlgroup_frames._api.opening import Opened, Source, opened
 from rlgroup_frames._api.planning import Planning
 from rlgroup_frames._api.repro import write_repro
@@ -21,7 +22,6 @@ from rlgroup_frames._explore.around import around
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._report import charts, html, terminal
 from rlgroup_frames._report.result import summarised
-from rlgroup_frames._settings import configured
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.engine import engine_for
 from rlgroup_frames._tables.registry import RECIPES, Recipe
@@ -245,7 +245,7 @@ class Run(Planning, terminal.Shown):
 
         Raises:
             RlgroupError: If there is no such check, it found nothing, a redacted log cannot show
-                what it found, or `out` exists.
+                what it found, or `out` is a file that this did not write.
 
         >>> print(read("logs").repro("non-finite-reward"))  # doctest: +SKIP
         """
@@ -326,7 +326,9 @@ def read(
     changes = {name: value for name, value in locals().items() if value is not None}
     changes = {name: changes[name] for name in changes.keys() - {"source", "config", "workers"}}
     given = Source.of(source)
-    settings = given.settings(changes if given.store else configured(config) | changes)
+    file = None if given.store else config
+    settings, origin = choose_settings(given, file, changes, runs_checks=False)
+    announce_file(origin)
     run = opened(given, settings, Workers(workers))
     with engine_for(run.catalog.manifest):
         prepared(run.catalog, [RECIPES[name] for name in _FIRST_TABLES])

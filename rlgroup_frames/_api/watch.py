@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from rlgroup_frames._api.audit import Audit, PathLike, audit, settings_for
+from rlgroup_frames._api.audit import Audit, PathLike, audit
+from rlgroup_frames._api.choosing import announce_file, choose_settings
 from rlgroup_frames._api.opening import Source
 from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks.findings import chosen, recipes, run_checks
@@ -52,7 +53,8 @@ def watch(
         out: The store to keep current.
         every: Seconds between two looks at the logs.
         once: Look once and stop, as for a cron job.
-        notify: Apprise URLs to send the alerts to. One that fails is tried at every later look.
+        notify: Apprise URLs to send the alerts to. One that fails is tried at every later look,
+            at a new URL if that has taken the place of the old.
         notify_text: Send the finding's own message too, which may quote the logs.
         **options: Those of `audit`.
 
@@ -80,10 +82,13 @@ def watch(
         raise RlgroupError(f"--every must be a positive number of seconds, not {every}.")
     own = ("report", "junit", "workers", "ray", "accept_loss", "config", "unset")
     settings = {name: value for name, value in options.items() if name not in own}
-    chosen(settings_for(given, options.get("config"), options.get("unset", ()), settings))
-    targets = Targets([notify] if isinstance(notify, str) else list(notify), with_text=notify_text)
     store = Store.at(out)
     store.refuse_foreign()
+    config, unset = options.get("config"), options.get("unset", ())
+    final, origin = choose_settings(given, config, settings, unset=unset, out=store)
+    chosen(final)
+    announce_file(origin)
+    targets = Targets([notify] if isinstance(notify, str) else list(notify), with_text=notify_text)
     return _watched(list(given.paths), store, targets, None if once else every, options)
 
 
@@ -162,6 +167,7 @@ def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[
     """An alert is struck off only after it has gone out, so a kill cannot lose it."""
     failed = set()
     for unsent in list(memory.unsent):
+        _readdress(unsent, targets)
         # The caller comes last, since it may never ask for more.
         for name in sorted(unsent.targets, key=lambda name: name == _CALLER):
             if name != _CALLER and (name not in targets.names or name in failed):
@@ -178,7 +184,16 @@ def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[
             _strike_off(memory, store, unsent, name)
 
 
+def _readdress(unsent: Unsent, targets: Targets) -> None:
+    """URLs that are new take over what is owed to those that are no longer given."""
+    gone = [name for name in unsent.targets if name not in (_CALLER, *targets.names)]
+    new = [name for name in targets.names if name not in (*unsent.targets, *unsent.reached)]
+    if gone and new:
+        unsent.targets = [name for name in unsent.targets if name not in gone] + new
+
+
 def _strike_off(memory: Memory, store: Store, unsent: Unsent, name: str) -> None:
     unsent.targets.remove(name)
+    unsent.reached.append(name)
     memory.unsent = [other for other in memory.unsent if other.targets]
     memory.save(store)

@@ -6,7 +6,7 @@ from pathlib import Path
 from rlgroup_frames._checks.base import Check, Evidence, Wording
 from rlgroup_frames._duckdb import query
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._settings import SEVERITIES
+from rlgroup_frames._settings import SEVERITIES, check_name
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames.schema import DECLARED
 
@@ -17,9 +17,7 @@ def sql_check(path: Path) -> Check:
         sql = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise RlgroupError(
-            f"{path}: {cause}. To drop a store's own SQL checks, audit it with --unset sql_checks."
-        ) from None
+        raise RlgroupError(f"{path}: {cause}.") from None
     heading = re.match(r"(\s*--.*\n)*", sql)
     comments = [line.strip("- \t") for line in (heading[0] if heading else "").splitlines()]
     declaring = [line for line in comments if line.lower().startswith("severity:")]
@@ -32,11 +30,11 @@ def sql_check(path: Path) -> Check:
 
     def run(t: Catalog, _: float) -> Evidence:
         try:
-            return Evidence(None, query(sql, t))
+            return Evidence(None, query(sql, t, confined=True))
         except RlgroupError as error:
             raise RlgroupError(f"{path}: {error}") from None
 
-    name = re.sub(r"[\W_]+", "-", path.stem.lower())
+    name = check_name(path)
     own = Check(name, severity, "rows", run, lambda *_: Wording(message), finds=message)
     own.needs, own.action = dict.fromkeys(DECLARED, ()), f"See {path.name}."
     return own

@@ -101,19 +101,6 @@ def urgency(finding: "Finding", findings: list["Finding"]) -> tuple[int, bool, b
     return SEVERITIES.index(finding.severity), bool(finding.explained_by), not explains, minor
 
 
-def as_told(causes: list["Finding"]) -> list["Finding"]:
-    """A stray mixed group is an error but not a run's story, so a large cause goes before it."""
-    if len(causes) < 2:
-        return causes
-    first, second, *rest = causes
-    is_stray = first.name == "mixed-prompt-group" and is_minor(first.name, first.count, first.total)
-    # A change counts steps, and one of them is enough.
-    is_wide = second.name == "sudden-change"
-    is_wide |= not is_minor(second.name, second.count, second.total)
-    is_large = is_wide and second.name in _EXPLAINS and second.severity != "info"
-    return [second, first, *rest] if is_stray and is_large else causes
-
-
 def is_minor(name: str, count: int, total: int | None) -> bool:
     return name in _OFTEN_HARMLESS or count < _MINOR_SHARE * (total or 0)
 

@@ -1,6 +1,7 @@
 """The `rlgroup` command. Commands import the library only when they run, to keep --help quick."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -31,6 +32,19 @@ def cli() -> None:
     """
 
 
+class _Notices(logging.Handler):
+    """Prints each notice once, on standard error, where it cannot spoil JSON."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            click.echo(printable(text), err=True)
+
+
 def main() -> None:
     """Exit with 0, with 1 for findings, with 2 when the work could not be done, or with 130."""
     # A scheduler's request to stop ends the workers and frees the store, as Ctrl-C does.
@@ -38,6 +52,9 @@ def main() -> None:
     gc.set_threshold(100_000)  # parsing makes many objects and no cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    notices = logging.getLogger("rlgroup_frames.settings")
+    notices.setLevel(logging.INFO)
+    notices.handlers = [_Notices()]
     try:
         status = cli(prog_name="rlgroup", standalone_mode=False)
         sys.stdout.flush()

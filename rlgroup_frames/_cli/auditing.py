@@ -29,9 +29,6 @@ from rlgroup_frames._cli import options
 @click.option("--verbose", is_flag=True, help="Print every finding, note and skipped check.")
 @options.as_json
 @click.option("--junit", type=options.FILE, metavar="FILE", help="Also write JUnit XML.")
-@click.option(
-    "--unset", multiple=True, metavar="SETTING", help="Put a store's setting back to its default."
-)
 @click.option("--accept-loss", is_flag=True, help="Go on without what a damaged store has lost.")
 def audit(
     paths: tuple[str, ...],

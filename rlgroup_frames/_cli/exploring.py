@@ -1,5 +1,6 @@
 """The commands that look into a run. Each takes a store, or logs."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -170,18 +171,19 @@ def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) ->
     "--out",
     type=options.FILE,
     metavar="FILE",
-    help="Write the dataset less the retired prompts. Without --dataset, write the list of "
-    "decisions, as .parquet or .csv.",
+    help="Write --dataset less the retired prompts.",
 )
 @click.option("--retire-at", default=0.9, metavar="RATE", help="The pass rate that retires. [0.9]")
 @click.option("--last", type=int, metavar="N", help="Judge each prompt by its latest N groups.")
 @options.success
+@options.as_json
 def prompts(
     store: str,
     dataset: Path | None,
     out: Path | None,
     retire_at: float,
     last: int | None,
+    as_json: bool,
     **changes: Any,
 ) -> None:
     """List the prompts to keep, retire or review, and write your dataset less the retired.
@@ -190,15 +192,22 @@ def prompts(
     """
     from rlgroup_frames._report import choices, terminal
 
+    if out and not dataset:
+        raise rf.RlgroupError(
+            "--out writes your dataset less the retired prompts, so it needs --dataset FILE. For "
+            "the list of decisions, use --json."
+        )
     run, console = rf.read(store, config=True, **changes), terminal.console()
     rows = run.next_dataset(dataset, out, retire_at=retire_at, last=last) if dataset else None
-    decided = run.curate(retire_at, last=last, out=None if dataset else out)
+    decided = run.curate(retire_at, last=last)
+    if as_json:
+        return options.print_json(decided.to_dicts())
     harmful, hacks = run.changes.filter("is_harmful"), run.behaviors.filter("is_suspect")
     choices.harm(console, harmful.collect(), hacks.collect())
     choices.curation(console, decided, run.backtest(retire_at, last=last))
     if rows is None:
-        advice = "Add --out FILE to export the list, and --dataset FILE to filter your dataset."
-        return terminal.labelled(console, "Next", f"The list is in {out}." if out else advice)
+        advice = "Add --dataset FILE to filter your dataset, or --json for the whole list."
+        return terminal.labelled(console, "Next", advice)
     choices.dataset(console, rows, len(decided))
     retired = len(rows.filter(decision="retire"))
     left = f"{len(rows) - retired:,} of {len(rows):,} rows, without the {retired:,} retired"
@@ -224,9 +233,8 @@ def compare(a: str, b: str, as_json: bool, **choices: Any) -> None:
     result = rf.compare(a, b, config=True, **choices)
     for given, side in ((a, "A"), (b, "B")):
         if len(names := result.sides.filter(side=side)["run_id"]) > 1:
-            raise rf.RlgroupError(
-                f"{given} holds {len(names)} runs. Choose one, as in {given}@{names[0]}."
-            )
+            one = shlex.quote(f"{given}@{names[0]}")
+            raise rf.RlgroupError(f"{given} holds {len(names)} runs. Choose one, as in {one}.")
     if as_json:
         tables = {
             name: getattr(result, name).to_dicts() for name in ("summary", "prompts", "sides")

@@ -131,6 +131,12 @@ _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
         metavar="FILE",
         help="The settings. [the nearest rlgroup.toml or pyproject.toml]",
     ),
+    click.option(
+        "--unset",
+        multiple=True,
+        metavar="SETTING",
+        help="Drop a setting that the store remembers or the file gives.",
+    ),
     workers,
     ray,
 ]

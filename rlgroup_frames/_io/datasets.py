@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._io.outputs import replacing
 from rlgroup_frames._io.records import MAX_RECORD_BYTES, Record
 
 _BATCH_ROWS = 1024
@@ -138,7 +138,5 @@ class Dataset:
 
     def copy(self, kept: Sequence[bool], out: Path) -> None:
         """`kept` has an item for each of `records`."""
-        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-            aside = Path(folder, out.name)
-            self._file.copy(kept, aside)
-            aside.replace(out)
+        with replacing(out) as scratch:
+            self._file.copy(kept, scratch)

@@ -165,10 +165,21 @@ def _archived(archive: Path) -> set[str]:
     if not archive.exists():
         return set()
     with archive.open("rb+") as file:
-        if not _OPENING.startswith(file.read(len(_OPENING))):
+        if not _is_archive(file):
             raise RlgroupError(f"{archive} is not a rollout archive, so it was left untouched.")
         file.seek(0)
         return set(_names(file))
+
+
+def _is_archive(file: IO[bytes]) -> bool:
+    """Whether its first whole record is ours. Until it has one, every line must begin like ours."""
+    while opening := file.read(len(_OPENING)):
+        if not _OPENING.startswith(opening):
+            return False
+        if isinstance(record := lenient(opening + file.readline()), dict):
+            rollout = record["rollout"]
+            return "events" in record and isinstance(rollout, dict) and "rollout_id" in rollout
+    return True
 
 
 def _names(file: IO[bytes]) -> Iterator[str]:

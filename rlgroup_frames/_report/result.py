@@ -13,7 +13,7 @@ from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._report.caveats import are_one_run, caveats
 from rlgroup_frames._report.outline import Outline, outlines
-from rlgroup_frames._settings import Settings
+from rlgroup_frames._settings import Origin, Settings
 from rlgroup_frames._tables.groups import right_share
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.groups import inferred_range
@@ -91,12 +91,11 @@ class Result(msgspec.Struct, kw_only=True):
     checks: list[Finding]
     version: str = __version__
     runs: list[RunSummary]
-    # That of the largest run that has one.
-    replay: Replay | None
     lines: Lines
     passed_over: dict[str, str]
     update: Update
     settings: Settings
+    settings_origin: Origin
 
     def findings(self) -> pl.DataFrame:
         schema = TABLES["findings"].schema
@@ -104,7 +103,9 @@ class Result(msgspec.Struct, kw_only=True):
         return pl.DataFrame(rows, schema, orient="row")
 
 
-def summarised(t: Tables, update: Update, findings: list[Finding]) -> Result:
+def summarised(
+    t: Tables, update: Update, findings: list[Finding], origin: Origin | None = None
+) -> Result:
     runs, files, skipped = list(_runs(t)), t["log_files"].collect(), Counter[str]()
     if findings and not t.settings.select:
         stories = outlines(t)
@@ -112,17 +113,16 @@ def summarised(t: Tables, update: Update, findings: list[Finding]) -> Result:
             run.outline = stories[run.run_id]
     for text in files["skipped"]:
         skipped.update(json_object(text))
-    replayed = [run for run in runs if run.replay]
     rejected = t["rejects"].select(pl.len()).collect().item()
     return Result(
         failed=any(finding.fails(t.settings) for finding in findings),
         checks=findings,
         runs=runs,
-        replay=max(replayed, key=lambda run: run.rollouts).replay if replayed else None,
         lines=Lines(int(files["records"].sum()), rejected, dict(sorted(skipped.items()))),
         passed_over=dict(files["source_file", "passed_over"].drop_nulls().iter_rows()),
         update=update,
         settings=t.settings,
+        settings_origin=origin or Origin(),
     )
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rlgroup_frames._checks.findings import Finding
-from rlgroup_frames._checks.folding import DOUBTS_GROUPS, as_told, is_minor
+from rlgroup_frames._checks.folding import DOUBTS_GROUPS, is_minor
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
@@ -82,7 +82,7 @@ def next_command(findings: pl.DataFrame, store: str) -> str:
     )
     if command := _LOOK.get(next(telling, "")):
         return f"rlgroup {command.format(store)}"
-    return f'rlgroup sql {store} "{as_told(flagged)[0].query}"'
+    return f'rlgroup sql {store} "{flagged[0].query}"'
 
 
 def _fits(result: Result, room: _Room) -> bool:

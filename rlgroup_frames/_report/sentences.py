@@ -4,10 +4,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from msgspec.json import encode
 from msgspec.structs import asdict
 
 from rlgroup_frames._checks.findings import Example, Finding
-from rlgroup_frames._checks.folding import as_told, symptoms_follow
+from rlgroup_frames._checks.folding import symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
 from rlgroup_frames._explore.groups import LoadedGroup, Row
 from rlgroup_frames._ingest import Update
@@ -26,6 +27,7 @@ _TELLING_GAP = 0.15
 def overview(result: Result, most_runs: int) -> Iterator[tuple[str, str]]:
     """Labelled lines: what was read, how the reward moved, what is taught and what changed."""
     runs = result.runs
+    yield from (("Settings", text) for text in _settings(result))
     if len(runs) == 1:
         (run,) = runs
         yield "Read", f"{run.run_id}: {_read(run)}"
@@ -78,7 +80,8 @@ def causes(result: Result) -> list[tuple[Finding, list[Finding]]]:
     flagged = [check for check in result.checks if check.status == "flagged"]
     return [
         (cause, [check for check in flagged if check.explained_by == cause.name])
-        for cause in as_told([check for check in flagged if check.explained_by is None])
+        for cause in flagged
+        if cause.explained_by is None
     ]
 
 
@@ -184,6 +187,20 @@ def skipped_by_lack(result: Result) -> dict[str, list[Finding]]:
         if check.status == "skipped":
             lacks[check.lack or ""].append(check)
     return dict(sorted(lacks.items(), key=lambda item: -len(item[1])))
+
+
+def _settings(result: Result) -> Iterator[str]:
+    """The settings that act though they were not typed, and where they are from."""
+
+    def spell(names: list[str]) -> str:
+        values = (encode(getattr(result.settings, name)).decode() for name in names)
+        return ", ".join(f"{n} = {clipped(v, 120)}" for n, v in zip(names, values, strict=True))
+
+    origin = result.settings_origin
+    if origin.file:
+        yield f"{os.path.relpath(origin.file)}: {spell(origin.from_file) or 'nothing is changed'}"
+    if origin.from_store:
+        yield f"as before: {spell(origin.from_store)} (--unset NAME drops one)"
 
 
 def _guesses(runs: list[RunSummary]) -> Iterator[tuple[str, str]]:

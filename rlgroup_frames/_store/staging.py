@@ -1,11 +1,13 @@
 """Publish an audit's files all at once, after every one of them has been written."""
 
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import polars as pl
 
+from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._store.folder import Store, link, write_parquet
 from rlgroup_frames._store.manifest import Manifest
 
@@ -14,12 +16,16 @@ RESULT = "audit.json"
 REPORT = "report.html"
 # What the last audit found, as Parquet. It changes last, so that a kill can only repeat an alarm.
 SEEN = "_store/seen.bin"
+# How the files in a table's folder are named.
+_is_table_file = re.compile(r"\d{6}\.parquet").fullmatch
 
 
 class Staging:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._staged: dict[str, Path] = {}
+        # For each folder, whether a name in it is one that we write.
+        self._is_ours: dict[str, Callable[[str], object]] = {}
 
     def add(self, name: str, content: bytes | pl.DataFrame | pl.LazyFrame) -> None:
         path = self._staged[name] = self._store.scratch()
@@ -28,8 +34,14 @@ class Staging:
         else:
             write_parquet(content, path)
 
-    def add_folder(self, name: str, files: Sequence[tuple[str, Path]]) -> None:
-        """A folder of links to files of the store."""
+    def add_folder(
+        self,
+        name: str,
+        files: Sequence[tuple[str, Path]],
+        is_ours: Callable[[str], object] = _is_table_file,
+    ) -> None:
+        """A folder of links to files of the store. It replaces the files there that are ours."""
+        self._is_ours[name] = is_ours
         folder = self._staged[name] = self._store.scratch()
         folder.mkdir()
         for inner, source in files:
@@ -37,14 +49,35 @@ class Staging:
 
     def publish(self, manifest: Manifest) -> None:
         store = self._store
+        for name, staged in self._staged.items():
+            for path in self._foreign(name):
+                if not staged.is_dir() or (staged / path.name).exists():
+                    raise RlgroupError(f"{path} is in the way of the audit's results. Move it.")
         for name in (RESULT, REPORT):
             (store.path / name).unlink(missing_ok=True)
         store.commit(manifest)
         for name in sorted(self._staged, key=lambda name: (name == SEEN, name == RESULT)):
             target, old = store.path / name, store.scratch()
+            if foreign := self._foreign(name):
+                _refill(target, self._staged[name], foreign)
+                continue
             if target.is_dir():
                 target.replace(old)
             elif self._staged[name].is_dir():
                 target.unlink(missing_ok=True)
             self._staged[name].replace(target)
             shutil.rmtree(old, ignore_errors=True)
+
+    def _foreign(self, name: str) -> set[Path]:
+        """What the user has put into a published folder."""
+        target, is_ours = self._store.path / name, self._is_ours.get(name, _is_table_file)
+        inside = target.iterdir() if target.is_dir() else ()
+        return {path for path in inside if path.is_dir() or not is_ours(path.name)}
+
+
+def _refill(folder: Path, staged: Path, foreign: set[Path]) -> None:
+    """Change our files one by one. The user's never move, so no kill can lose them."""
+    for path in set(folder.iterdir()) - foreign:
+        path.unlink()
+    for path in list(staged.iterdir()):
+        path.replace(folder / path.name)

@@ -91,7 +91,8 @@ class Parts:
 
     def is_complete(self, part: int) -> bool:
         """Whether a part has all of today's columns. An older version may have written it."""
-        return pl.read_parquet_schema(self._store.inner / self.files[part]) == dict(self._schema)
+        stored = pl.scan_parquet(self._store.inner / self.files[part], glob=False)
+        return dict(stored.collect_schema()) == dict(self._schema)
 
     def part_of(self, row: pl.Expr) -> pl.Expr:
         return pl.lit(pl.Series(self._starts)).search_sorted(row, side="right") - 1

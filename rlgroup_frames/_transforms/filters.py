@@ -4,6 +4,7 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._transforms.frames import Frame, is_flat
+from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._transforms.inputs import checked
 from rlgroup_frames._transforms.presets import RULES
 from rlgroup_frames._transforms.values import as_number
@@ -16,7 +17,7 @@ def filter_groups(
     rule: str = "dapo",
     *,
     threshold: float = 1e-6,
-    reward_range: tuple[float, float] = (0.0, 1.0),
+    reward_range: tuple[float, float] | None = None,
 ) -> pl.LazyFrame:
     """Label the groups that a trainer's dynamic sampling would keep. No row is dropped.
 
@@ -25,7 +26,7 @@ def filter_groups(
         rule: The name of a filter, such as `"dapo"` or `"nemo"`.
         threshold: The deviation or spread that a group must exceed, for the rules that have one.
         reward_range: The bounds that a group's mean must lie strictly between, for the
-            `openrlhf` and `keep-interior` rules.
+            `openrlhf` and `keep-interior` rules. By default, the lowest and highest in each run.
 
     Returns:
         The same rows, in order, plus `kept`, `reason`, `n_kept` and `critic_gap`. `n_kept` counts
@@ -48,7 +49,9 @@ def filter_groups(
     preset = RULES[rule]
     frame = checked(groups, _NEEDED).drop("kept", "reason", "n_kept", "critic_gap", strict=False)
     size, n, mean, std, low, high = (pl.col(name) for name in _NEEDED)
-    inside = (mean > reward_range[0]) & (mean < reward_range[1])
+    run = pl.col("run_id") if "run_id" in frame.collect_schema() else size.is_null()
+    bottom, top = reward_range or (bound.over(run) for bound in inferred_range())
+    inside = (mean > bottom) & (mean < top)
     flat = is_flat(low, high)
     passes = {
         "varies": ~flat,

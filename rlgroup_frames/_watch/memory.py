@@ -45,6 +45,8 @@ class Unsent(msgspec.Struct):
     summary: str
     # Digests of the URLs that still lack it, which may hold secrets themselves.
     targets: list[str]
+    # And of those that have it.
+    reached: list[str] = []
 
 
 class Memory(msgspec.Struct):
@@ -74,3 +76,12 @@ def remembered(store: Store) -> Iterator[Memory]:
         except msgspec.DecodeError:
             raise RlgroupError(f"{path} is damaged. Delete it, and alerts start afresh.") from None
         yield memory
+
+
+def forget_quotes(store: Store) -> None:
+    """Take the logs' text out of the alerts that are still to be delivered."""
+    if (store.inner / "alerts.json").exists():
+        with remembered(store) as memory:
+            for unsent in memory.unsent:
+                unsent.alert.message = unsent.summary
+            memory.save(store)

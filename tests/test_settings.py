@@ -34,6 +34,7 @@ def rewards(store):
         "from query('from read_csv(''diary.csv'')')",
         "attach 'new.db'",
         "load json",
+        "from enable_logging(storage = 'file', storage_path = 'diary.csv')",
         "set enable_external_access = true",
         "create table mine as from rollouts",
         "-- nothing",
@@ -42,7 +43,7 @@ def rewards(store):
 def test_a_check_reaches_only_the_tables(log, sql):
     Path("diary.csv").write_text("dear,diary\n1,2\n")
     Path("own.sql").write_text(sql)
-    with pytest.raises(rf.RlgroupError, match=r"(?s)own\.sql: .*(one SELECT|Permission)"):
+    with pytest.raises(rf.RlgroupError, match=r"(?s)own\.sql: .*(one SELECT|Permission|locked)"):
         rf.audit(log, sql_checks=["own.sql"], select=["own"])
     assert Path("diary.csv").read_text() == "dear,diary\n1,2\n"
     assert not Path("new.db").exists()

@@ -38,13 +38,14 @@ def test_a_failed_audit_leaves_the_store_as_it_was(store, mistake):
     assert snapshot(store) == before
 
 
-def test_each_log_remembers_what_it_was_parsed_with(monkeypatch):
+def test_other_columns_need_all_the_logs_and_parse_them_again(monkeypatch):
     monkeypatch.setattr("rlgroup_frames._io.files._CLOCK_TICK_SECONDS", 0)
     for name in "ab":
         write(Path(name, "log.jsonl"), [row | {"judge": 0.25} for row in table()])
     judged = {"report": False, "columns": {"reward": "judge"}}
     rf.audit(["a", "b"], out="store", report=False)
-    rf.audit("a", out="store", **judged)
+    with pytest.raises(rf.RlgroupError, match="Name those logs too"):
+        rf.audit("a", out="store", **judged)
     rf.audit(["a", "b"], out="store", **judged)
     assert pl.read_parquet("store/rollouts.parquet")["reward"].to_list() == [0.25] * 32
 

@@ -50,22 +50,10 @@ def test_whatif_suggests_a_metric_only_where_the_reward_has_components(flags):
     assert "(solved)" in rlgroup("whatif", write(Path("parts.jsonl"), rows), *flags).out
 
 
-@pytest.mark.parametrize(
-    ("name", "is_in_order"), [("ep{}_step{}", False), ("epoch{}_batch{}", True)]
-)
-def test_the_latest_groups_are_known_only_if_the_files_steps_are_in_order(name, is_in_order):
-    for epoch in (1, 2):
-        for step in (1, 2):
-            rows = [
-                {"prompt": f"Q{step}", "response": f"{epoch} {n}", "reward": epoch - 1}
-                for n in range(8)
-            ]
-            write(Path("logs", f"{name.format(epoch, step)}.jsonl"), rows)
-    if is_in_order:
-        assert rf.read("logs").curate(last=1)["decision"].to_list() == ["retire", "retire"]
-    else:
-        with pytest.raises(rf.RlgroupError, match="latest groups are unknown"):
-            rf.read("logs").curate(last=1)
+def test_the_latest_groups_are_known_only_if_there_are_steps():
+    rows = [{"group": n // 4, "prompt": "Q", "reward": n // 4} for n in range(8)]
+    with pytest.raises(rf.RlgroupError, match="latest groups are unknown"):
+        rf.read(write(Path("log.jsonl"), rows)).curate(last=1)
 
 
 @pytest.fixture

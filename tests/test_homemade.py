@@ -1,12 +1,12 @@
 """Home-made logs and odd tables, read with no flags. All of them are synthetic."""
 
 import json
-import random
 import re
+import shlex
 from pathlib import Path
 
 import pytest
-from logs import finding, rlgroup, table, write
+from logs import rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -88,6 +88,49 @@ def test_thousands_are_read_as_the_file_writes_its_other_numbers():
     lines = ["task;reward;response_length\n", "a;0,5;1.200\n", "a;1,250;1\u00a0300\n"]
     rows = read(lines, "a.csv").rollouts.collect()
     assert rows.select("reward", "response_tokens").rows() == [(0.5, 1200), (1.25, 1300)]
+
+
+def scores(delimiter, *cells):
+    lines = [f"task{delimiter}score\n", *(f'a{delimiter}"{cell}"\n' for cell in cells)]
+    return read(lines, "a.csv").rollouts.collect()["reward"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "expected"),
+    [
+        (";", ["2.500", "2.500"], [2.5, 2.5]),
+        (";", ["2.500", "0.125"], [2.5, 0.125]),
+        (";", ["2,500", "2,500"], [2.5, 2.5]),
+        (";", ["1.250,5", "1.250.000"], [1250.5, 1250000]),
+        ("\t", ["2.500", "1"], [2.5, 1]),
+        (",", ["2,500", "0,125"], [2.5, 0.125]),
+        (",", ["2,500", "0.5"], [2500, 0.5]),
+    ],
+)
+def test_three_decimals_are_not_taken_for_thousands(delimiter, cells, expected):
+    assert scores(delimiter, *cells) == expected
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells"),
+    [
+        (";", ["0,5", "2.500"]),
+        (";", ["980", "2.500"]),
+        (",", ["1", "2,500"]),
+        ("\t", ["1", "2,500"]),
+    ],
+)
+def test_a_number_with_two_readings_stops_the_audit(delimiter, cells):
+    with pytest.raises(rf.RlgroupError, match=r"a\.csv, line 3: score is 2.500, and its mark"):
+        scores(delimiter, *cells)
+
+
+def test_the_hint_for_weights_survives_a_shell():
+    rows = [{"prompt": "p", "style; score": n % 2, "it's a bonus": 2} for n in range(4)]
+    with pytest.raises(rf.RlgroupError) as error:
+        read(rows)
+    flags = shlex.split(re.search(r"as in (.*)\. If", str(error.value))[1])
+    assert flags == ["--column", "reward=none", "--reward-weights", "style; score=1,it's a bonus=1"]
 
 
 @pytest.mark.parametrize(
@@ -183,11 +226,6 @@ def test_a_summary_file_is_no_run():
     assert sizes(read(table())) == [4] * 4
 
 
-def test_groups_that_pool_models_are_pointed_out():
-    rows = [{"prompt": p, "model": m, "reward": 1} for m in "ab" for p in "xxyy"]
-    assert "--column run_id=model" in " ".join(repr(read(rows)).split())
-
-
 def test_a_list_beside_the_rollouts_has_an_item_for_each():
     rollouts = [{"response": "x", "reward": 0}, {"response": "y", "reward": 1}]
     run = read([{"prompt": "p", "rollouts": rollouts, "advantages": [-0.5, 0.5]}])
@@ -250,83 +288,6 @@ def test_a_counter_within_each_prompt_is_no_run_or_step(field):
     assert sizes(read(bare(**{field: 0}) + bare(**{field: 1}))) == [4] * 8
 
 
-@pytest.mark.parametrize("field", ["run", "iteration", "Iter"])
-def test_such_a_counter_out_of_order_gets_a_note_whose_flag_joins_the_groups(field):
-    rows = [row | {field: n % 4} for n, row in enumerate(bare())]
-    random.Random(0).shuffle(rows)
-    (column,) = re.findall(r"--column (\w+)=none joins", repr_of(read(rows)))
-    assert sizes(read(rows, columns={column: "none"})) == [4] * 4
-    assert "joins" not in repr_of(read(bare(**{field: 0}) + bare(**{field: 1})))
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {f"epoch{e}_step{s}": bare(note=(e, s)) for e in (0, 1) for s in (1, 2)},
-        {f"Epoch{e}_Step{s}": bare(note=(e, s)) for e in (0, 1) for s in (1, 2)},
-        {f"step{s}_{id}": bare(note=(id, s)) for id in ("9f2c41ab", "de0c77fe") for s in (1, 2)},
-        {"log": [row for e in (0, 1) for s in (1, 2) for row in bare(epoch=e, step=s)]},
-        {"log": [row for e in range(4) for row in bare(epoch=e)]},
-    ],
-    ids=["paths", "capitals", "ids of runs", "fields", "no steps"],
-)
-def test_pooled_epochs_and_runs_get_a_note_whose_flag_parts_them(files):
-    for name, rows in files.items():
-        write(Path("logs", f"{name}.jsonl"), rows)
-    (column, source), *_ = re.findall(
-        r"--column '?(\w+)=([^\s']+)'? parts", repr_of(rf.read("logs"))
-    )
-    parted = rf.read("logs", columns={column: source})
-    assert (sizes(parted), "parts them" in repr_of(parted)) == ([4] * 16, False)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "epoch{}_batch{}",
-        "ep{}_step{}",
-        "iter_{}/step_{}",
-        "Round-{}-Update-{}",
-        "trainEpoch{}_step{}",
-        "trainIter{}_step{}",
-        "SelfPlayRound{}_miniBatch{}",
-    ],
-)
-@pytest.mark.parametrize("steps", [{1: (1, 2), 2: (1, 2)}, {1: (1, 2), 2: (3, 4)}])
-def test_files_with_two_counters_are_read_apart_or_get_the_flags_that_do_so(name, steps):
-    for epoch, own in steps.items():
-        for step in own:
-            write(Path("logs", f"{name.format(epoch, step)}.jsonl"), bare(note=(epoch, step)))
-    columns = dict(re.findall(r"--column '(\w+)=([^']+)'", repr_of(rf.read("logs"))))
-    parted = rf.read("logs", columns=columns)
-    assert sizes(parted) == [4] * 16
-    assert sorted(parted.steps.collect()["step"]) == sorted([*steps[1], *steps[2]])
-    assert "parts them" not in repr_of(parted)
-
-
-@pytest.mark.parametrize(
-    "name", ["step{}_ep{}", "step{}_batch{}", "writer{1}_step{0}", "logWRITER{1}_step{0}"]
-)
-def test_the_parts_of_one_step_get_no_note(name):
-    for step in (1, 2):
-        for part in (0, 1):
-            write(Path("logs", f"{name.format(step, part)}.jsonl"), bare(note=(step, part)))
-    assert "parts them" not in repr_of(rf.read("logs"))
-
-
-def test_counters_in_names_get_no_note_where_the_rows_have_steps():
-    for step, name in enumerate(["playRound1_batch1", "playRound1_batch2", "playRound2_batch1"]):
-        write(Path("logs", f"{name}.jsonl"), bare(step=step))
-    run = rf.read("logs")
-    assert (sizes(run), "parts them" in repr_of(run)) == ([4] * 12, False)
-
-
-def test_epochs_that_follow_each_other_or_number_siblings_get_no_note():
-    following = [row for step in (1, 2, 3, 4) for row in bare(step=step, epoch=step // 3)]
-    assert "epoch" not in repr_of(read(following))
-    assert "epoch" not in repr_of(read([row | {"epoch": n % 4} for n, row in enumerate(bare())]))
-
-
 def test_rewards_that_may_be_by_turn_are_asked_about():
     rows = [{"task_id": "t", "rewards": [0] * n + [n % 2]} for n in (1, 2, 3, 4)]
     with pytest.raises(rf.RlgroupError, match=r"reward=rewards\.-1"):
@@ -362,23 +323,11 @@ def test_suggestions_pass_over_fields_that_only_look_right(step, response):
     rows = [
         {"worker": n // 8, "start_time": n // 8, "lap": n // 32, step: n // 16}
         | {"judge_notes": f"A long opinion on rollout {n}", response: f"答案是{n}"}
-        | {"prompt": f"Q{n // 4 % 4}" + "!" * (n // 32), "score": n % 2}
+        | {"prompt": f"Q{n // 4}", "score": n % 2}
         for n in range(64)
     ]
     flags = dict(re.findall(r"--column (\w+)=(\w+)", repr_of(read(rows))))
     assert flags == {"response": response, "step": step}
-
-
-def test_groups_that_pool_steps_are_mended_by_naming_the_step():
-    drawn = [(0, "abc"), (1, "abd"), (2, "aef"), (3, "ghi")]
-    rows = [
-        {"update": step, "prompt": prompt, "reward": n % 2}
-        for step, prompts in drawn
-        for prompt in prompts
-        for n in range(4)
-    ]
-    found = finding(rf.audit(write(Path("log.jsonl"), rows)), "irregular-group-size")
-    assert "--column step=update" in found["action"]
 
 
 def test_files_with_random_names_get_a_note_whose_flag_joins_them():

@@ -9,7 +9,6 @@ from rlgroup_frames._explore.questions import previews
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.keys import EPOCH
 from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
@@ -21,7 +20,6 @@ from rlgroup_frames._transforms.frames import (
     training,
 )
 from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
-from rlgroup_frames._transforms.values import json_member
 
 # One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
@@ -251,13 +249,9 @@ def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
 
 def _unordered_run(data: Catalog, last: int) -> str | None:
     """A run in which the steps cannot say which of a prompt's groups are the latest."""
-    by_run, by_step = (json_member(pl.col("parted_by"), name) for name in ("run_id", "step"))
-    # Where the epoch was taken for the step, the steps are coarse, but in order.
-    restarts = by_run.is_not_null() & by_step.is_null()
-    restarts |= pl.col("mixed_field") == EPOCH
     drawn = pl.len().over("run_id", *PROMPT_KEY)
     stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")
-    runs = pl.concat([data["runs"].filter(restarts).select("run_id"), stepless]).head(1).collect()
+    runs = stepless.head(1).collect()
     return runs.item() if len(runs) else None
 
 
@@ -266,7 +260,7 @@ def _check(data: Catalog, retire_at: float, last: int | None) -> None:
         raise RlgroupError(f"The number of groups to judge by must be 1 or more, not {last}.")
     if last and (unordered := _unordered_run(data, last)):
         raise RlgroupError(
-            f"{unordered} has no steps, or they start again in each epoch, so a prompt's latest "
+            f"{unordered} has no steps, so a prompt's latest "
             "groups are unknown. Leave out --last, or give --column step=FIELD a counter that "
             "runs through the whole run."
         )

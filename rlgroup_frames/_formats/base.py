@@ -184,6 +184,8 @@ class Format:
     # Folders between a run's own folder and its files, as a regular expression.
     folders: ClassVar[str | None] = None
     traits: ClassVar[tuple[Trait, ...]] = ()
+    # Whether people name its files, so that the names in one folder may be those of several runs.
+    is_named_freely: ClassVar[bool] = False
     # The file in which the trainer sums up the run.
     summary_file: ClassVar[str | None] = None
     # What the log cannot show, by what the groups had to be formed from, or under "unknown

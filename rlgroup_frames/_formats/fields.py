@@ -149,13 +149,32 @@ def _is_number(column: str) -> bool:
     return column in _ESSENTIAL or COLUMNS[column][0] is _COUNT
 
 
+class UnclearNumber(BadRecord):
+    """The user must say what a mark means, so a table's audit stops."""
+
+
+def plain_number(record: Cells, field: str, cell: str, *, is_whole: bool) -> str:
+    if (found := record.marks.plain(cell, field, is_whole=is_whole)) is None:
+        raise UnclearNumber(
+            f"{field} is {cell.strip()}, and its mark could set off decimals or thousands. Save "
+            "the file with a point for decimals and no mark between thousands"
+        )
+    return found
+
+
 def assign(row: Row, column: str, record: dict[str, Any], field: str) -> bool:
     """Store a field in a column. False if it held something that the column cannot."""
     value = lookup(record, field)
     if isinstance(record, Cells) and isinstance(value, str) and column.endswith(("_id", "_key")):
         value = value.strip()
     elif isinstance(record, Cells) and isinstance(value, str) and _is_number(column):
-        value = record.without_thousands(value)
+        try:
+            is_whole = COLUMNS[column][0] in (integer, _COUNT)
+            value = plain_number(record, field, value, is_whole=is_whole)
+        except UnclearNumber:
+            if column in _ESSENTIAL:
+                raise
+            return False
     try:
         stored = None if value is None else COLUMNS[column][0](value, field)
     except BadRecord:

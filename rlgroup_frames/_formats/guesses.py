@@ -1,6 +1,7 @@
 """What the first records of a table say about fields whose names leave doubt."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -20,10 +21,12 @@ from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._formats.wrappers import PARTS
 from rlgroup_frames._io.records import Record, Unreadable
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import column_flags, listed
 
 # These name a run or a step in some logs, and number a prompt's rollouts in others.
 MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
+NAMES_A_TIME = r"(?<![a-z])(time(?!_?step)|date|created)"
+NAMES_NO_STEP = re.compile(f"worker|rank|gpu|shard|seed|node|{NAMES_A_TIME}", re.IGNORECASE)
 _MAY_BE_NESTED = ["prompt", "response", "step", "logged_advantage", "finish_reason", "data_source"]
 _MAY_BE_NESTED += ["prompt_tokens", "response_tokens"]
 # Another model's prompt, response and tokens.
@@ -49,7 +52,7 @@ def reward_field(names: list[str], sample: Sequence[Record]) -> str:
     if len(options) > 1:
         raise Ambiguous(
             f"both {options[0]!r} and {options[1]!r} could be the reward; choose with "
-            f"--column reward={options[0]} or --column reward={options[1]}"
+            f"{_as_reward(options[0])} or {_as_reward(options[1])}"
         )
     if not options:
         raise Unreadable("no reward field")
@@ -64,16 +67,20 @@ def reward_field(names: list[str], sample: Sequence[Record]) -> str:
     if _may_be_by_turn(options[0], sample):
         raise Ambiguous(
             f"{options[0]!r} could list a group's rewards or one rollout's turns; choose with "
-            f"--column reward={options[0]} for a group, or --column reward={options[0]}.-1 for the "
+            f"{_as_reward(options[0])} for a group, or {_as_reward(options[0] + '.-1')} for the "
             "last turn"
         )
     responses = candidates(sample[0], aliases("response"))[:1]
     if responses and all(_is_by_turn(record, options[0], responses[0]) for record in sample):
         raise Ambiguous(
             f"{options[0]!r} lists several rewards for one response; if they are its turns', take "
-            f"the last with --column reward={options[0]}.-1, and if they are parts, log their sum"
+            f"the last with {_as_reward(options[0] + '.-1')}, and if they are parts, log their sum"
         )
     return options[0]
+
+
+def _as_reward(field: str) -> str:
+    return column_flags({"reward": field})
 
 
 def _is_by_turn(record: Record, reward: str, response: str) -> bool:
@@ -101,8 +108,8 @@ def nested_rewards(flat: Record) -> list[str]:
 
 
 def how_to_add(parts: list[str], holder: str | None = None) -> str:
-    columns = "--column reward=none" + (f" --column components={holder}" if holder else "")
-    weights = ",".join(f"{name}=1" for name in parts)
+    columns = column_flags({"reward": "none"} | ({"components": holder} if holder else {}))
+    weights = shlex.quote(",".join(f"{name}=1" for name in parts))
     return f"add them up, with the trainer's weights, as in {columns} --reward-weights {weights}"
 
 

@@ -17,11 +17,11 @@ _STEP_FOLDER = r"(global_?)?(step|iter|iteration|checkpoint|ckpt|rank|shard|work
 # Further ways to name a step, for logs whose rows have none.
 _ANY_STEP = re.compile(
     r"(?<![a-z])(?<!max_)(?:(?:global_?)?(?:steps?|iter|iteration|checkpoint|ckpt|epoch|round|update|gs)"
-    r"[_\-=. ]?(\d{1,9})(?![\da-z])|(?<![\d.])(\d{1,9})[_\-]?steps?(?![a-z]))",
+    r"[_\-=. ]?(\d{1,9})(?![\da-z])|(?<![\d.])(\d{1,9})[_\-]?steps?(?![a-z]|[_\-=]?\d))",
     re.IGNORECASE,
 )
-_DATE = r"\d{4}-?\d\d-?\d\d([_\-T]?\d\d[\-:]?\d\d([\-:]?\d\d)?)?"
-_SPLIT_FOLDER = (
+DATE = r"\d{4}-?\d\d-?\d\d([_\-T]?\d\d[\-:]?\d\d([\-:]?\d\d)?)?"
+SPLIT_FOLDER = (
     r"(?P<split>train|training|val|valid|validation|eval|rollout)s?"
     r"([_\-]?(data|dumps?|logs?|generations|rollouts))?([_\-]dir)?"
 )
@@ -32,6 +32,12 @@ _TRAIN = {"test": "train", "Test": "Train", "TEST": "TRAIN"}
 FILE_ID = re.compile(
     r"(?:step|iter|iteration)[_=-]?\d+(?:[_-](?:rank|shard|worker)[_-]?\d+)?[_-]"
     r"([0-9a-f]{6,}(?:-[0-9a-f]{4,12})*)(?![a-z\d])"
+)
+# A counter of passes, within which the steps may start again. `ep` is one only before another
+# counter. After the step, it more often counts episodes.
+OUTER_COUNTER = r"(?<![a-z])(?:[a-z]*epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d))"
+_INNER_STEP = re.compile(
+    rf"{OUTER_COUNTER}[_=-]?\d+.*?(?<![a-z])(?:step|(?:mini)?batch|update)[_=-]?(\d{{1,9}})"
 )
 PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 _NAMED_RUN = (
@@ -63,9 +69,9 @@ def place(path: PurePath, folders: str | None) -> Place:
     if _TEST.search(path.stem) and (_has_training_twin(path) or (has_step and _is_bare(path.stem))):
         words.append("test")
     while root.name:
-        if re.fullmatch(_SPLIT_FOLDER, _as_training(root.name), re.I) and _has_training_twin(root):
+        if re.fullmatch(SPLIT_FOLDER, _as_training(root.name), re.I) and _has_training_twin(root):
             words.append("test")
-        elif split := re.fullmatch(_SPLIT_FOLDER, root.name, re.IGNORECASE):
+        elif split := re.fullmatch(SPLIT_FOLDER, root.name, re.IGNORECASE):
             if (word := split["split"].lower()) != "rollout":
                 words.append(word)
         elif not re.fullmatch(f"{_STEP_FOLDER}|{folders or _STEP_FOLDER}", root.name):
@@ -97,8 +103,29 @@ def step_in(name: str) -> int | None:
     return int(best[1] or best[2]) if best else None
 
 
+def in_words(name: str) -> str:
+    """A name in lower case, with its words still apart.
+
+    >>> in_words("trainIter1")
+    'train_iter1'
+    """
+    return re.sub(r"(?<=[a-z]{2})(?=[A-Z][A-Za-z])", "_", name).lower()
+
+
 def with_step(path: PurePath, where: Place, folders: str | None) -> Place:
-    """Look harder for the step of a file whose rows have none, as in `7.jsonl`."""
+    """Look harder for the step of a file whose rows have none, as in `7.jsonl`.
+
+    Of two counters, as in `epoch1_batch5`, the inner one is the step.
+    """
+    where = _with_any_step(path, where, folders)
+    name = in_words(path.relative_to(where.root).as_posix())
+    inner = _INNER_STEP.search(name)
+    if inner and not re.search(r"step[_=-]?\d", name[: inner.start()]):
+        return where._replace(step=int(inner[1]))
+    return where
+
+
+def _with_any_step(path: PurePath, where: Place, folders: str | None) -> Place:
     folder = where.root.name
     # `qwen_500steps/` says how long a run was, and `epoch_1/step_1.jsonl` has one step, not two.
     step = step_in(re.sub(r"\d+[_\-]?steps(?![a-z]|[_\-]?\d)", "", folder, flags=re.IGNORECASE))
@@ -121,7 +148,7 @@ def home_of(root: str, format: str, name: str, split: str | None = None) -> RunK
     *folders, file = name.split("/")
     # `sft_step_1/` and `grpo_step_1/` hold two runs.
     stepped = [_ANY_STEP.sub(" ", folder) for folder in folders if _ANY_STEP.search(folder)]
-    words = re.findall(r"[^\W_][^\s_]*(?<!-)", re.sub(_DATE, " ", " ".join(stepped)))
+    words = re.findall(r"[^\W_][^\s_]*(?<!-)", re.sub(DATE, " ", " ".join(stepped)))
     if format == "table":
         words.append(family(_TEST.sub("val", file) if split == "validation" else file))
     ending = "." if words and format != "table" else ""

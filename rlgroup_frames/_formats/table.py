@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import numbers_in, reward_like, take_components
 from rlgroup_frames._formats.fields import (
     COLUMNS,
     CONVERSATION,
     VERDICTS,
+    UnclearNumber,
     aliases,
     assign,
     candidates,
     normal,
+    plain_number,
 )
 from rlgroup_frames._formats.guesses import (
     examples_in,
@@ -69,6 +72,7 @@ class _Plan(NamedTuple):
 class Table(Format):
     name = "table"
     traits = (Trait.HOME_MADE,)
+    is_named_freely = True
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
@@ -135,7 +139,12 @@ class Table(Format):
         elif plan.is_odd and is_marked(record):
             return Skip("summary line")
         if type(record.get(plan.fields["reward"])) is not list:
-            return [self._row(record, plan)]
+            try:
+                return [self._row(record, plan)]
+            except UnclearNumber as error:
+                raise RlgroupError(
+                    f"{self.layout.name}, line {self.cursor.line}: {error}."
+                ) from None
         return self._rows(record, plan)
 
     def _rows(self, record: Record, plan: _Plan, place: str = "") -> list[Row]:
@@ -181,6 +190,9 @@ class Table(Format):
             raise BadRecord(_NO_ROLLOUT)
         if truncation and assign(flag := Row(), "masked", record, truncation[0]):
             row.finish_reason = ending_of(flag.masked)
+        if isinstance(record, Cells):
+            for name in filter(reward_like, record):
+                record[name] = plain_number(record, name, record[name], is_whole=False)
         extra = typed(record) if isinstance(record, Cells) else record
         if isinstance(ours := extra.get("extra"), str) and (inner := json_object(ours)):
             extra = {name: value for name, value in extra.items() if name != "extra"} | inner

@@ -13,6 +13,9 @@ _SPLITS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(
     ["validation", "val", "valid", "eval", "evaluation", "test", "dev"], "validation"
 )
 _HELD_OUT = re.compile(r"(val|valid|validation|eval|test|dev|h[oe]ld[_\- ]?out|ood)([^a-z]|$)")
+# What an id looks like, unlike a question or a formula.
+ID = r"[A-Za-z0-9_./:#@|~-]{1,100}"
+_PROSE = re.compile(r"(\s+\S+){3}|[?!]|[^\x00-\x7f]{8}|.{100}")
 
 
 # Sums and differences of smaller ones still fit into 64 bits.
@@ -105,12 +108,18 @@ def key(text: str) -> str:
     return xxh3_128_hexdigest(text.encode())
 
 
+def field_name(name: Any) -> Any:
+    """A field's name, or its digest where a sentence stands in its place."""
+    is_prose = isinstance(name, str) and _PROSE.search(name)
+    return digested(name) if is_prose else name
+
+
 def digested(value: Any) -> Any:
     """Any field may quote the prompt or the response. Digests still tell values apart."""
     if isinstance(value, str):
         return key(value)[:16] if value else value
     if isinstance(value, dict):
-        return {name: digested(item) for name, item in value.items()}
+        return {field_name(name): digested(item) for name, item in value.items()}
     if isinstance(value, list):
         # A long list of integers may be token IDs, which are text in all but name.
         tokens = len(value) > 8 and all(type(item) is int for item in value)

@@ -23,6 +23,7 @@ from rlgroup_frames._io.records import Record
 class Verifiers(Format):
     name = "verifiers"
     traits = (Trait.STEP_IN_ANY_NAME,)
+    is_named_freely = True
     summary_file = "metadata.json"
 
     @classmethod

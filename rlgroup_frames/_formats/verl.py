@@ -28,6 +28,7 @@ _FEW = 0.25
 
 class Verl(Format):
     name = "verl"
+    is_named_freely = True
     estimator = "verl/grpo"
     caveats: ClassVar = {
         "prompt": "This verl dump has no group id, so a prompt drawn twice in a step is one group. "

@@ -20,6 +20,7 @@ from rlgroup_frames._ingest.curves import keep_curves
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.parse import Order, parse
+from rlgroup_frames._ingest.pooling import refuse_pooled
 from rlgroup_frames._ingest.survey import Survey, survey
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._io.remote import reachable
@@ -91,6 +92,7 @@ def ingest(
             f"{store.path} holds text from logs that this audit does not read, such as "
             f"{held[0].path}. Give --no-text a new --out folder."
         )
+    refuse_pooled(store, manifest, {log for log, _ in found.unparsed})
     _find_summaries(manifest)
     keep_curves(store, manifest, files)
     return manifest, update

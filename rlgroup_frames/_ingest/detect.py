@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS, format_named
 from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import reward_like
@@ -22,7 +23,7 @@ from rlgroup_frames._formats.places import Place, unpacked, with_step
 from rlgroup_frames._formats.references import is_doubtful, reference_field, reference_fields
 from rlgroup_frames._formats.summary_lines import is_summary_file
 from rlgroup_frames._formats.table import Table, has_identity
-from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._formats.values import BadRecord, field_name
 from rlgroup_frames._formats.wrappers import inner_fields, lists_siblings, unwrapped
 from rlgroup_frames._ingest.overrides import chosen_columns
 from rlgroup_frames._io import records
@@ -121,7 +122,11 @@ def _refuse_unfit(
     absent = [name for name in fields.values() if name and not _present(name, sample)]
     if absent and Trait.LOGS_EVENTS not in source.traits and not source.is_update(sample[0]):
         close = get_close_matches(absent[0], _names(sample), n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(_names(sample), 12)}"
+        hint = (
+            f"did you mean {close[0]!r}?"
+            if close
+            else f"it has {listed(map(field_name, _names(sample)), 12)}"
+        )
         raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
 
 
@@ -136,7 +141,7 @@ def _parsed(source: type[Format], layout: Layout, sample: list[Record]) -> list[
     """Each record that can be read, with its first row."""
     parser, pairs = source(layout, Cursor(), lambda _: b""), []
     for record in sample:
-        with suppress(BadRecord, RecursionError):
+        with suppress(BadRecord, RecursionError, RlgroupError):
             if not isinstance(rows := parser.parse(type(record)(record)), Skip) and rows:
                 pairs.append((record, rows[0]))
     return pairs
@@ -253,7 +258,7 @@ def fits(source: type[Format], fields: dict[str, str], path: PurePath, record: A
 def _why_not(others: Sequence[Record], trouble: str | None, forced: type[Format] | None) -> str:
     if not others:
         return f"no readable record ({trouble})" if trouble else "no records"
-    fields = f"its fields are {listed(_names(others), 16)}"
+    fields = f"its fields are {listed(map(field_name, _names(others)), 16)}"
     if forced and forced is not Table:
         return f"not a {forced.name} log: {fields}"
     if candidates(_names(others), aliases("reward")):

@@ -10,6 +10,7 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.places import home_of
 from rlgroup_frames._ingest.detect import lay_out
 from rlgroup_frames._ingest.parse import consume
+from rlgroup_frames._ingest.pooling import refuse_pooled
 from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._io.columnar import batch_records
 from rlgroup_frames._io.containers import Container
@@ -44,7 +45,9 @@ def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
     writer.flush()
     home = home_of(str(root), layout.format, layout.name)
     log = Log(FRAME, home, home, layout, parsed_with="", chunks=[chunk])
-    return Manifest(settings=settings, logs=[log], seals=writer.seals)
+    manifest = Manifest(settings=settings, logs=[log], seals=writer.seals)
+    refuse_pooled(store, manifest, [log])
+    return manifest
 
 
 def _records(frame: pl.DataFrame) -> Records:

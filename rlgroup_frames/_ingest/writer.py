@@ -14,8 +14,9 @@ from rlgroup_frames._formats import components
 from rlgroup_frames._formats.base import TEXTS, UNKNOWN_PROMPT, Event, Layout, Lists, Row
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import Transcript, spans_of
-from rlgroup_frames._formats.values import Encoded, digested, encode, key
+from rlgroup_frames._formats.values import Encoded, digested, encode, field_name, key
 from rlgroup_frames._ingest.extras import as_extra
+from rlgroup_frames._ingest.no_text import without_prose
 from rlgroup_frames._io.records import Bad
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, PartRows, Seal, StepCount, part_file
@@ -84,6 +85,8 @@ class PartWriter:
             prompt, response = row.prompt, row.response
             if type(response) is str and type(row) is not Event:
                 response = with_turns(response, prompt)
+            if row.components and no_text:
+                row.components = {field_name(name): n for name, n in row.components.items()}
             if row.components:
                 self._components.update(row.components)
             row.components = components.encoded(row.components) if row.components else None
@@ -241,6 +244,8 @@ class PartWriter:
 
     def _completed(self, frame: pl.DataFrame, table: str, places: list[PartRows]) -> pl.DataFrame:
         """Fill in what each row's file decides, and count its steps into `places`."""
+        if self._layout.no_text:
+            frame = without_prose(frame)
         files = pl.DataFrame(
             [
                 (m.path, m.chunk.run_id, m.layout.name, m.layout.split, m.layout.step)

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from rlgroup_frames._io.containers import DAMAGE, damage
+from rlgroup_frames._io.marks import Marks, marks_in
 from rlgroup_frames._io.records import (
     MAX_RECORD_BYTES,
     TOO_LONG,
@@ -18,7 +19,6 @@ from rlgroup_frames._io.records import (
 )
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
-_DECIMAL = re.compile(r"\s*-?(?:\d+([.,])(?:\d\d?|\d{4,})|0([.,])\d+)\s*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _HEAD_LINES, _MOST_LINES_ABOVE, _SNIFFED_CHARS = 400, 30, 2000
 
@@ -26,16 +26,7 @@ _HEAD_LINES, _MOST_LINES_ABOVE, _SNIFFED_CHARS = 400, 30, 2000
 class Cells(dict[str, Any]):
     """A record whose values are all text, because its container has no types."""
 
-    # The mark between thousands, as the file's first rows suggest it.
-    thousands = ","
-
-    def without_thousands(self, cell: str) -> str:
-        is_grouped = re.fullmatch(rf"\s*-?[1-9]\d{{0,2}}([{self.thousands}]\d{{3}})+\s*", cell)
-        return cell.replace(self.thousands, "") if is_grouped else cell
-
-
-class _DecimalCommaCells(Cells):
-    thousands = "."
+    marks = Marks()
 
 
 def delimited_records(stream: IO[bytes]) -> Records:
@@ -54,11 +45,15 @@ def delimited_records(stream: IO[bytes]) -> Records:
         raise Unreadable(f"a table with two columns named {twice[0]!r}")
     yield start + 1, Skip("header")
     line = 1
-    kind = _DecimalCommaCells if _has_decimal_commas(head[start:], dialect) else Cells
+    first = [cells for _, cells in _rows(head[start:], dialect) if isinstance(cells, list)]
+
+    class FileCells(Cells):
+        marks = marks_in(header, first, dialect.delimiter)
+
     # The columns that every row so far has filled. Only a total leaves one of them blank.
     always: set[str] | None = None
     for line, cells in rows:
-        record = _record(cells, header, dialect.delimiter, always or set(), kind)
+        record = _record(cells, header, dialect.delimiter, always or set(), FileCells)
         if isinstance(record, Cells):
             always = {name for name in (record if always is None else always) if record[name]}
         yield start + line, record
@@ -122,13 +117,6 @@ def _heads(first: list[str], below: list[list[str]]) -> bool:
     ]
     fitting = sum(cells >= len(names) and filled <= width for cells, filled in rows)
     return 2 * fitting >= len(rows)
-
-
-def _has_decimal_commas(head: list[str], dialect: Any) -> bool:
-    """Going by numbers that can be read in one way only, and else by the delimiter."""
-    rows = (cells for _, cells in _rows(head, dialect) if not isinstance(cells, Bad))
-    marks = Counter(m[1] or m[2] for row in rows for c in row if (m := _DECIMAL.fullmatch(c)))
-    return marks[","] > marks["."] if marks else bool(dialect.delimiter == ";")
 
 
 def _record(

@@ -5,18 +5,13 @@ from collections.abc import Iterator
 
 from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._formats.fields import candidates
-from rlgroup_frames._formats.guesses import MAY_COUNT_SAMPLES
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._settings import Settings
-from rlgroup_frames._tables.keys import EPOCH
 from rlgroup_frames._words import column_flags, counted
 
-_LAST_ID = r"path:[_-]([0-9a-f-]{6,})[^/]*$"
-_STEPS_RESTART = "The steps start again in each epoch"
 _UNRECOGNISED = {
     "response": "No response was recognised, so no text is checked.",
-    "step": "No step was recognised, so a group may pool several.",
+    "step": "No step was recognised, so nothing is followed over time.",
     "data_source": "No data source was recognised, so a fault in one is harder to see.",
 }
 
@@ -37,11 +32,6 @@ def caveats(
         yield (
             "Each run here has another step. If they are one, --column run_id=text:NAME joins them."
         )
-    if run["ids_recur"]:
-        yield (
-            "Files with different ids in their names are pooled, as those of one run's workers. "
-            f"If the ids name runs, {column_flags({'run_id': _LAST_ID})} parts them."
-        )
     suggested = json_object(run["suggested"]) or {}
     for column, field in suggested.items():
         flag = column_flags({column: field})
@@ -60,39 +50,10 @@ def caveats(
         )
     if uneven := counts[run["run_id"], "uneven_turns"]:
         yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last counts."
-    parting = json_object(run["parted_by"])
-    if Trait.HOME_MADE in run["traits"] and run["files"] > 1 and not (run["steps"] or parting):
-        yield (
-            "No step is logged, so a group can span files. Map one with --column step=FIELD, or "
-            "take it from the files' names, as in --column 'step=path:_(\\d+)'."
-        )
     if run["sampled"]:
         yield (
             "The log holds only a sample of each group, so nothing is concluded about gradients. "
             "--whole-groups overrides that."
         )
-    if run["largest_group"] == 1:
-        yield from _counters_of_samples(run)
-    if parting:
-        why = "The files' names hold two counters" if "step" in parting else _STEPS_RESTART
-        harm = "a step here pools several" if run["steps"] else "a group here can span files"
-        yield f"{why}, so {harm}. {column_flags(parting)} parts them."
-    elif run["mixed_field"] == EPOCH:
-        column = "run_id" if run["steps"] else "step"
-        if "step" not in suggested:
-            yield f"Several epochs are pooled here. --column {column}={EPOCH} parts them."
-    elif field := run["mixed_field"]:
-        yield f"Most groups mix several values of {field}. --column run_id={field} parts them."
     if run["has_examples"]:
         yield "Assistant turns that conversations share word for word count as the prompt's."
-
-
-def _counters_of_samples(run: Row) -> Iterator[str]:
-    """In a log that is not in order, a prompt's samples look like runs or steps of one each."""
-    fields = json_object(run["fields"]) or {}
-    for column in ("run_id", "step"):
-        for field in candidates([fields.get(column, "")], MAY_COUNT_SAMPLES):
-            yield (
-                f"Every group has one rollout. If {field} numbers each prompt's rollouts, "
-                f"--column {column}=none joins them."
-            )

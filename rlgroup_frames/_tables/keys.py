@@ -21,17 +21,6 @@ _NAMES_NO_TASK = re.compile(
     r"|rank|worker|gpu|turn|step|batch|run|model",
     re.IGNORECASE,
 )
-_NAMES_A_RUN = [
-    "model",
-    "model_name",
-    "policy",
-    "experiment",
-    "exp_name",
-    "checkpoint",
-    "ckpt",
-    "method",
-    "variant",
-]
 _NAMES_A_SIZE = [
     "group_size",
     "num_generations",
@@ -42,7 +31,6 @@ _NAMES_A_SIZE = [
 # The share of rollouts that lie in groups of one size, for the groups to count as even.
 _EVEN = 0.9
 MOST_ROWS = 4000
-EPOCH = "epoch"
 
 
 def extras_of(rows: pl.DataFrame, parts: Parts) -> list[Record]:
@@ -52,9 +40,9 @@ def extras_of(rows: pl.DataFrame, parts: Parts) -> list[Record]:
 
 
 def logged_fields(records: list[Record]) -> dict[str, pl.Series]:
-    """Those fields of `extra` that could name a task, a run or the size of a group."""
+    """Those fields of `extra` that could name a task or the size of a group."""
     first = records[0] if records else {}
-    wanted = [n for n in first if _ID.search(n) or n in (*_NAMES_A_RUN, *_NAMES_A_SIZE, EPOCH)]
+    wanted = [n for n in first if _ID.search(n) or n in _NAMES_A_SIZE]
     return {
         name: pl.Series([identifier(record.get(name)) for record in records], dtype=pl.String)
         for name in wanted
@@ -79,26 +67,6 @@ def better_key(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | None:
         if agrees and _evenness(groups, step) >= needed and (names_a_task or not is_scattered):
             ranked.append((names_a_task, groups.n_unique(), name))
     return max(ranked)[2] if ranked else None
-
-
-def mixed_field(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | None:
-    """A field such as `model` that differs within most groups, so that they pool several runs.
-
-    Or else `epoch`, if most steps pool whole groups of several epochs.
-    """
-    for name in (name for name in _NAMES_A_RUN if name in fields):
-        if _mostly_differs(rows, fields[name], "group_number"):
-            return name
-    if EPOCH not in fields or not _mostly_differs(rows, fields[EPOCH], "step_number"):
-        return None
-    # Some tools call a rollout's number within its group its epoch.
-    draws = pl.DataFrame([rows["group_number"], fields[EPOCH]]).n_unique()
-    return EPOCH if 2 * draws <= len(rows) else None
-
-
-def _mostly_differs(rows: pl.DataFrame, values: pl.Series, within: str) -> bool:
-    kinds = rows.with_columns(value=values).group_by(within).agg(pl.col("value").n_unique() > 1)
-    return bool((kinds.select(pl.mean("value")).item() or 0) > 0.5)
 
 
 def is_sampled(rows: pl.DataFrame, fields: dict[str, pl.Series], explained: float) -> bool:

@@ -10,6 +10,7 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import run_names
 from rlgroup_frames._formats.summaries import Summary
+from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._store.manifest import Log, Manifest, PartRows, part_file
 
 # A partition is full at this many rows, or at this many bytes of parts.
@@ -151,13 +152,14 @@ class StoredRun:
 
 def stored_runs(manifest: Manifest) -> list[StoredRun]:
     logs = manifest.counted()
-    names = run_names(log.run for log in logs)
+    run_of = run_keys(logs)
+    names = run_names(run_of.values())
     runs: dict[str, StoredRun] = {}
     batches: dict[tuple[str, str | None], str] = {}
     namesakes = Counter[tuple[str, str, int | None]]()
     order = 0
     for log in logs:
-        own, id_name = names[log.run], log.layout.name
+        own, id_name = names[run_of[log]], log.layout.name
         batch = "".join(chunk.batch for chunk in log.chunks)
         repeat = bool(batch) and batches.get((own, log.layout.split)) == batch
         batches[own, log.layout.split] = batch

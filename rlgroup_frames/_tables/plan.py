@@ -75,8 +75,6 @@ class Decisions(msgspec.Struct, frozen=True):
     found: Found | None
     # Whether the log holds only some rollouts of each group.
     sampled: bool = False
-    # A field that seems to name several runs within each group.
-    mixed: str | None = None
     # By column, a field that was not recognised and may hold it.
     suggested: dict[str, str] = {}
 
@@ -113,7 +111,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
             weights, weights_are, found = _inferred(rows, run)
         else:
             found = _fitted(_thinned(rows, _FIT_ROWS), run, weights, [1.0])
-    sampled, mixed, suggested = settings.sampled, None, {}
+    sampled, suggested = settings.sampled, {}
     if Trait.HOME_MADE in run.traits:
         sample = sampler.tables(run, _sampled(run, keys.MOST_ROWS))
         rows = with_groups(sample.frame("episodes"), sample.parts, group_by)
@@ -122,7 +120,6 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         fields = keys.logged_fields(extras)
         if group_by == "auto" and (better := keys.better_key(rows, fields)):
             return decide(sampler, run, replace(settings, group_by=better))
-        mixed = keys.mixed_field(rows, fields)
         suggested = {
             c: f for c, f in suggestions(rows, extras).items() if c not in settings.columns
         }
@@ -146,7 +143,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         fit=found.fit if found else None,
     )
     plan = _with_text_figures(sampler, run, plan, settings)
-    return Decisions(plan, weights_are, found, sampled, mixed, suggested)
+    return Decisions(plan, weights_are, found, sampled, suggested)
 
 
 def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: Settings) -> Plan:

@@ -8,7 +8,6 @@ import polars as pl
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.frames import FRAME
-from rlgroup_frames._tables.file_names import ids_recur, parting_columns
 from rlgroup_frames._tables.registry import StoreTables, Tables, run_table
 from rlgroup_frames.schema import DECLARED
 
@@ -25,10 +24,7 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "fields": _json({c: f for log in run.logs for c, f in log.layout.guessed.items()}),
             "from_path": sorted({column for log in run.logs for column in log.layout.from_path}),
             "has_examples": any(log.layout.examples for log in run.logs),
-            "mixed_field": decisions.mixed,
             "suggested": _json(decisions.suggested),
-            "ids_recur": ids_recur([log.layout for log in run.logs]),
-            "parted_by": _json(parting_columns(run.logs)),
             "components": sorted(run.components),
             "weights": _json(decisions.plan.weights),
             "weights_are": decisions.weights_are if decisions.plan.weights else None,

@@ -9,15 +9,13 @@ from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._formats.guesses import NAMES_A_TIME, NAMES_NO_STEP
 from rlgroup_frames._io.records import Record
 
-_TIME = r"(?<![a-z])(time(?!_?step)|date|created)"
 _NAMES_A_SOURCE = re.compile(
     r"source|data_?set|domain|category|subject|topic|bench|suite|env|task", re.I
 )
-# Pooled epochs have a note of their own.
-_NAMES_NO_STEP = re.compile(f"worker|rank|gpu|shard|seed|node|^epoch$|{_TIME}", re.I)
-_NAMES_NO_RESPONSE = re.compile(f"judge|grader|critic|verdict|feedback|error|{_TIME}", re.I)
+_NAMES_NO_RESPONSE = re.compile(f"judge|grader|critic|verdict|feedback|error|{NAMES_A_TIME}", re.I)
 _MOST_SOURCES = 30
 
 
@@ -61,7 +59,9 @@ def _step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
     fitting = [
         name
         for name, size in sizes.items()
-        if 1 < size <= _pairs(groups, numbers[name]) / 2 and not _NAMES_NO_STEP.search(name)
+        if 1 < size <= _pairs(groups, numbers[name]) / 2 and not NAMES_NO_STEP.search(name)
+        # One that numbers each task's rollouts would leave groups of one.
+        if 2 * _pairs(groups, numbers[name]) <= len(groups) or groups.n_unique() == len(groups)
     ]
     return max(fitting, key=sizes.__getitem__, default=None)
 

@@ -1,0 +1,213 @@
+"""Stop and ask where a home-made run can be grouped in two ways, and nothing decides."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
+from pathlib import PurePath
+
+import polars as pl
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._formats import FORMATS
+from rlgroup_frames._formats.base import Trait
+from rlgroup_frames._formats.fields import candidates
+from rlgroup_frames._formats.guesses import MAY_COUNT_SAMPLES, NAMES_NO_STEP
+from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._formats.places import RunKey
+from rlgroup_frames._formats.values import identifier
+from rlgroup_frames._ingest.file_names import name_of, run_keys
+from rlgroup_frames._io.records import Record
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.manifest import Log, Manifest, part_file
+from rlgroup_frames._words import column_flags
+
+_NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
+_NAMES_A_RUN += ["method", "variant"]
+_NAMES_A_PASS = ["epoch", "iteration", "iter", "round"]
+_PLACE = ["run_id", "split", "step"]
+_GROUP = [*_PLACE, "group_id"]
+# About this many rows of a run are looked at, in whole groups.
+_SAMPLE_ROWS = 4000
+# Fewer groups than this share may be prompts that were drawn twice.
+_BY_CHANCE = 0.1
+_AS_ONE = {"run_id": "text:NAME"}
+_WHOLE_NAME = r"path:([^/]+)\.\w+$"
+
+ReadPart = Callable[[str], pl.DataFrame]
+
+
+def refuse_pooled(store: Store, manifest: Manifest, changed: Collection[Log]) -> None:
+    """Raise the first question about a run that has a `changed` log."""
+    if manifest.settings.group_by not in ("auto", "prompt", "task"):
+        return  # the user has said what a group is
+
+    @lru_cache(maxsize=2)
+    def read_part(file: str) -> pl.DataFrame:
+        return pl.read_parquet(
+            store.inner / file, columns=[*_GROUP, "rollout_id", "extra"], glob=False
+        )
+
+    runs = defaultdict[RunKey, list[Log]](list)
+    for log, run in run_keys(manifest.counted()).items():
+        if Trait.HOME_MADE in FORMATS[log.layout.format].traits and log.steps():
+            runs[run].append(log)
+    for logs in (logs for logs in runs.values() if any(log in changed for log in logs)):
+        for question in _questions(logs, read_part):
+            parts_runs = len(runs) > 1 and "run_id=" in question
+            alone = " The flag holds for all logs, so audit this run by itself." * parts_runs
+            raise RlgroupError(f"{logs[0].path}: {question}{alone}")
+
+
+def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
+    layout, has_steps = logs[0].layout, logs[0].steps() != {None}
+    chosen = layout.fields.keys() - layout.guessed.keys()
+    first = _extras(next(_slices(logs[0], read_part)).head(1))[0]
+    models = [] if "run_id" in chosen else candidates(first, _NAMES_A_RUN)
+    counters = [name for name, value in first.items() if type(value) is int]
+    if has_steps:
+        counters = [] if "run_id" in chosen else candidates(counters, _NAMES_A_PASS)
+    else:
+        counters = [] if "step" in chosen else [n for n in counters if not NAMES_NO_STEP.search(n)]
+    doubted = {c: f for c, f in layout.guessed.items() if candidates([f], MAY_COUNT_SAMPLES)}
+    names = {_without_shard(log) for log in logs}
+    files_at = Counter(step for log in logs for step in log.steps())
+    may_pool_files = (
+        len(names) > 1 and max(files_at.values()) > 1 and not chosen & {"run_id", "step"}
+    )
+    if not (models or counters or doubted or may_pool_files):
+        return
+    rows = _sample(logs, read_part)
+    if rows.is_empty():
+        return
+    extras = _extras(rows) if models or counters else []
+    for field in models:
+        values = pl.Series([identifier(extra.get(field)) for extra in extras], dtype=pl.String)
+        kinds = rows.with_columns(value=values).group_by(_GROUP).agg(pl.col("value").n_unique())
+        if 2 * (kinds["value"] > 1).sum() > len(kinds):
+            yield (
+                f"most groups mix several values of {field!r}. If those are runs, give "
+                f"{column_flags({'run_id': field})}; if they are one run, {column_flags(_AS_ONE)}."
+            )
+    values = {field: _whole_numbers(extras, field) for field in counters}
+    for field in sorted(counters, key=lambda field: -values[field].n_unique()):
+        counted = rows.with_columns(value=values[field]).drop_nulls("value")
+        yield from _about_counter(field, counted, has_steps=has_steps)
+    if may_pool_files and _merges_groups(rows, "name"):
+        yield _about_files(logs, rows, has_steps=has_steps)
+    for column, field in doubted.items():
+        without = [name for name in _GROUP if name != column]
+        if rows.n_unique(_GROUP) == len(rows) >= 2 * rows.n_unique(without):
+            yield (
+                f"every group has one rollout. If {field!r} numbers each prompt's rollouts, give "
+                f"{column_flags({column: 'none'})}; if not, {column_flags({column: field})}."
+            )
+
+
+def _about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> Iterator[str]:
+    """`rows` have the field as `value`."""
+    value, is_epoch = pl.col("value"), bool(candidates([field], ["epoch"]))
+    falls = rows.select((value.diff().over("log", "run_id", "split") < 0).any()).item()
+    # Some logs number a prompt's rollouts with such a field.
+    counts_samples = 2 * rows.n_unique([*_GROUP, "value"]) > len(rows)
+    if rows.is_empty() or counts_samples or (falls and not is_epoch):
+        return
+    if has_steps and _steps_start_again(rows):
+        yield (
+            f"the steps start again with each {field!r}. To read each as a run, give "
+            f"{column_flags({'run_id': field})}; to take it for the step, "
+            f"{column_flags({'step': field, 'run_id': 'none'})}; to pool them, "
+            f"{column_flags(_AS_ONE)}."
+        )
+    elif not has_steps and _merges_groups(rows, "value"):
+        yield (
+            f"no step was recognised, and prompts come again under another {field!r}. If that is "
+            f"the step, give {column_flags({'step': field})}; to pool all rollouts of a prompt, "
+            f"{column_flags({'step': 'none'})}."
+        )
+
+
+def _steps_start_again(rows: pl.DataFrame) -> bool:
+    """Whether a later pass begins in the first half of the steps of the one before."""
+    step, run = pl.col("step"), ["run_id", "split"]
+    passes = rows.group_by(*run, "value").agg(first=step.min(), last=step.max()).sort("value")
+    first, last = pl.col("first"), pl.col("last")
+    goes_back = 2 * first < (first + last).shift().over(run)
+    return bool(passes.select(goes_back.any()).item())
+
+
+def _merges_groups(rows: pl.DataFrame, source: str) -> bool:
+    """Whether groups are often made of several pieces, each of a group's usual size."""
+    pieces = rows.group_by(*_GROUP, source).len()
+    usual = pieces["len"].mode().max()
+    groups = pieces.group_by(_GROUP).agg(merged=(pl.col("len") >= usual).sum() > 1)
+    return usual != 1 and groups["merged"].sum() > _BY_CHANCE * len(groups)
+
+
+def _about_files(logs: list[Log], rows: pl.DataFrame, *, has_steps: bool) -> str:
+    shared = rows.filter(pl.col("name").n_unique().over(_GROUP) > 1)
+    of_one_group = shared.join(shared.head(1), _GROUP, "semi", nulls_equal=True).sort("log")
+    files = of_one_group.unique("name", keep="first", maintain_order=True)["log"]
+    one, other = (logs[n] for n in files.head(2))
+    source = _differing_number(PurePath(one.path).name, PurePath(other.path).name)
+    can_be_steps = source and not has_steps
+    as_steps = f"if they are steps, {column_flags({'step': source})}; " if can_be_steps else ""
+    return (
+        f"files such as {one.layout.name} and {other.layout.name} hold rollouts of the same "
+        f"prompts. If they are runs, give {column_flags({'run_id': source or _WHOLE_NAME})}; "
+        f"{as_steps}if they are shards of one run, {column_flags(_AS_ONE)}."
+    )
+
+
+def _differing_number(one: str, other: str) -> str:
+    """The `path:` source of the one number in which two names differ, if there is such a one."""
+    ours, theirs = (re.findall(r"\d+", name)[::-1] for name in (one, other))
+    places = [n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b]
+    if len(ours) != len(theirs) or len(places) != 1:
+        return ""
+    return r"path:(\d+)" + r"\D+\d+" * places[0] + r"\D*$"
+
+
+def _without_shard(log: Log) -> str:
+    """A file's name, less all that shows it to be a part of its run."""
+    name = name_of(log)
+    return " ".join([name.label, name.numbers, name.stamp if None in log.steps() else ""])
+
+
+def _whole_numbers(extras: list[Record], field: str) -> pl.Series:
+    numbers = [n if type(n := extra.get(field)) is int else None for extra in extras]
+    return pl.Series(numbers, dtype=pl.Int64, strict=False)
+
+
+def _sample(logs: list[Log], read_part: ReadPart) -> pl.DataFrame:
+    """One row for each rollout of some prompts, in log order."""
+    total = sum(count.rows for log in logs for count in log.step_counts())
+    slices, sizes = [], []
+    for log in logs:
+        own = list(_slices(log, read_part))
+        slices += own
+        sizes.append(sum(map(len, own)))
+    places = pl.DataFrame(
+        [(n, _without_shard(log), sizes[n]) for n, log in enumerate(logs)],
+        ["log", "name", "rows"],
+        orient="row",
+    )
+    places = places.select(pl.col("log", "name").repeat_by("rows").explode(empty_as_null=False))
+    rows = pl.concat(slices).hstack(places).drop_nulls("group_id")
+    stride = -(-total // _SAMPLE_ROWS)
+    rows = rows.filter((pl.col("group_id").rank("dense") - 1) % stride == 0)
+    rows = rows.unique([*_GROUP, "log", "rollout_id", "extra"], keep="first", maintain_order=True)
+    return rows.head(10 * _SAMPLE_ROWS)
+
+
+def _slices(log: Log, read_part: ReadPart) -> Iterator[pl.DataFrame]:
+    for chunk in log.chunks:
+        for rows in (rows for rows in chunk.parts if "rows" in rows.tables):
+            offset, length, _ = rows.tables["rows"]
+            found = read_part(part_file(rows.part, "rows")).slice(offset, length)
+            # A part holds the name that the log's run had at the time.
+            yield found.with_columns(found["run_id"].replace(chunk.run_id, ""))
+
+
+def _extras(rows: pl.DataFrame) -> list[Record]:
+    return [flattened(json_object(text) or {}) if text else {} for text in rows["extra"]]

@@ -1,0 +1,58 @@
+"""What the point and the comma mean in a number such as `1.250`, where a table has no types."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+_TWO_WAYS = re.compile(r"\s*([-+]?[1-9]\d{0,2})([.,])(\d{3})\s*")
+_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?\s*")
+_DECIMAL = re.compile(r"\s*[-+]?(?:\d+([.,])(?:\d\d?|\d{4,})|(?:0|\d{4,})([.,])\d+)\s*")
+_HUNDREDS = re.compile(r"\s*[-+]?[1-9]\d\d\s*")
+_OTHER = {".": ",", ",": "."}
+
+
+class Marks(NamedTuple):
+    """What a table's first rows prove. They may make a number unclear, but never another number."""
+
+    delimiter: str = ","
+    # By column, the marks that it uses for decimals.
+    decimal: Mapping[str, frozenset[str]] = {}
+    # The columns that have numbers such as 980, without decimals.
+    in_hundreds: frozenset[str] = frozenset()
+
+    def plain(self, cell: str, column: str, *, is_whole: bool) -> str | None:
+        """A number without marks between its thousands, or None if it can be read in two ways.
+
+        >>> [Marks(";").plain(n, "x", is_whole=False) for n in ("1.000", "1,250", "1.250,5")]
+        ['1.000', '1.250', '1250,5']
+        """
+        if not (found := _TWO_WAYS.fullmatch(cell)):
+            grouped = _GROUPED.fullmatch(cell)
+            return cell.replace(grouped[1], "") if grouped else cell
+        before, mark, after = found.groups()
+        as_decimal, as_thousands = f"{before}.{after}", before + after
+        if is_whole and after != "000":
+            return as_thousands
+        own = self.decimal.get(column, frozenset())
+        shown = own or frozenset[str]().union(*self.decimal.values())
+        if mark in own or (mark, self.delimiter) == (".", ","):
+            return as_decimal
+        if column in self.in_hundreds or shown == {_OTHER[mark]}:
+            is_usual_decimal = mark == "." or self.delimiter == ";"
+            return None if is_usual_decimal and not is_whole else as_thousands
+        if mark in shown:
+            return as_decimal
+        if is_whole:
+            return as_thousands if (mark, self.delimiter) == (",", ",") else None
+        return as_decimal if mark == "." or self.delimiter == ";" else None
+
+
+def marks_in(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> Marks:
+    decimal: dict[str, frozenset[str]] = {}
+    in_hundreds = set()
+    for name, cell in (pair for row in rows for pair in zip(header, row, strict=False)):
+        if found := _DECIMAL.fullmatch(cell):
+            decimal[name] = decimal.get(name, frozenset()) | {found[1] or found[2]}
+        elif _HUNDREDS.fullmatch(cell):
+            in_hundreds.add(name)
+    return Marks(delimiter, decimal, frozenset(in_hundreds))

@@ -47,7 +47,7 @@ def reports():
     for name, case in test_known_runs.CASES.items():
         faulty, twin = (test_known_runs.report(name, side) for side in ("faulty", "healthy"))
         caught[name] = case["check"] in test_known_runs.warnings(faulty)
-        is_calm = test_known_runs.warnings(twin) <= {"flat-groups"}
+        is_calm = not test_known_runs.warnings(twin)
         quiet[name] = is_calm and case["check"] not in flagged(twin)
     yield every("rebuilt bug reports are caught", caught)
     yield every("of their healthy twins are quiet", quiet)
@@ -92,11 +92,11 @@ def corpus():
         if name not in test_corpus.UNREADABLE:
             audit, expected = rf.audit(folder), test_corpus.FINDINGS.get(name, set())
             known |= {f"{check} in {name}": check in flagged(audit) for check in sorted(expected)}
-            warnings = test_known_runs.warnings(audit) - {"flat-groups"}
+            warnings = test_known_runs.warnings(audit)
             others += [f"{check} in {name}" for check in sorted(warnings - expected)]
             n_warnings += len(warnings)
     yield every("known problems of real logs are flagged", known)
-    what = "warnings on real logs, flat-groups aside, are about no known problem"
+    what = "warnings on real logs are about no known problem"
     yield Rate(what + (f": {', '.join(others)}" if others else ""), len(others), n_warnings, most=0)
 
 

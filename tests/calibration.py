@@ -16,13 +16,9 @@ import rlgroup_frames as rf
 
 
 def false_alarms(folder, seed):
-    """A healthy run's errors, and its warnings other than flat-groups, with their severities."""
+    """A healthy run's errors and warnings, with their severities."""
     found = flagged(rf.audit(healthy_run(folder, seed)))
-    return {
-        name: severity
-        for name, severity in found.items()
-        if severity == "error" or (severity == "warning" and name != "flat-groups")
-    }
+    return {name: severity for name, severity in found.items() if severity != "info"}
 
 
 def false_changes(runs):

@@ -341,8 +341,8 @@ CASES = {
         held_out("secret question 1.3"), [21], "warning", held_out("secret question 1.3 ")
     ),
     "flat-groups": Case(
-        changed(table(), G1, reward=1.0),
-        [5],
+        changed(table(), range(4, 16), reward=0.0),
+        [5, 9, 13],
         "warning",
         changed(table(), G1, reward=[1, 1, 1, 1.00001]),
     ),
@@ -350,8 +350,11 @@ CASES = {
         changed(table(), G1, reward=0.5), [5], "info", changed(table(), G1, reward=1.0)
     ),
     "shaping-only-signal": Case(
-        scored(changed(table(), G1, reward=0.0), lambda n, _: -0.01 * n),
-        [5],
+        scored(
+            changed(table(), range(4, 12), reward=0.0, response=["a" * n for n in range(4, 12)]),
+            lambda n, _: -0.01 * n,
+        ),
+        [5, 9],
         "warning",
         scored(table(), lambda n, _: -0.01 * n),
     ),

@@ -65,7 +65,7 @@ def test_a_reported_bug_is_caught_and_its_twin_is_quiet(name):
     assert found["first_step"] == case["first_step"]
     twin = report(name, "healthy")
     assert case["check"] not in flagged(twin)
-    assert warnings(twin) <= {"flat-groups"}
+    assert not warnings(twin)
 
 
 @pytest.mark.parametrize(

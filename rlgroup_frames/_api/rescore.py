@@ -13,7 +13,7 @@ from rlgroup_frames._api.audit import audit
 from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.rescored import Rescored
+from rlgroup_frames._formats.rescored import LASTING_TRAITS, Rescored
 from rlgroup_frames._report.progress import progress_bar
 from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, running
 from rlgroup_frames._store.folder import Store
@@ -25,8 +25,10 @@ from rlgroup_frames._workers import Workers
 
 # These described the old rewards, or are already applied to the rows.
 _UNSET = ["format", "columns", "group_by", "reward_range", "reward_weights", "metric", "only_new"]
-# A file of `rollouts`, and the files of its partition's `advantages`.
-Work = tuple[Path, list[Path]]
+_ROLLOUT = ["run_id", "split", "step", "rollout_id"]
+_CALL = ["run_id", "rollout_id", "attempt_id", "seq", "source_file", "source_line"]
+# A file of `rollouts`, and the files of some other tables of its partition.
+Work = tuple[Path, dict[str, list[Path]]]
 
 
 def rescore(
@@ -87,29 +89,46 @@ def rescore(
 def _graded(old: Catalog, store: Store, function: Any, timeout: float, pool: Workers) -> Manifest:
     if pool.ray:
         return _manifest(
-            old, pool.map(partial(_on_a_node, store, function, timeout), _work(old), 1)
+            old, store, pool.map(partial(_on_a_node, store, function, timeout), _work(old), 1)
         )
     total = how_many_have(old, "source_line")
     with (
         running(function, pool.width, timeout) as grader,
         progress_bar(total, "Grading") as advance,
     ):
-        return _manifest(old, (_one_file(work, grader, store, advance) for work in _work(old)))
+        written = (_one_file(work, grader, store, advance) for work in _work(old))
+        return _manifest(old, store, written)
 
 
 def _work(old: Catalog) -> Iterator[Work]:
-    for rollouts, advantages in zip(
-        old.files_by_partition("rollouts"), old.files_by_partition("advantages"), strict=True
-    ):
-        yield from ((file, advantages) for file in rollouts)
+    names = ["replayed", "calls", "requests"]
+    for rollouts, *others in zip(*map(old.files_by_partition, ["rollouts", *names]), strict=True):
+        yield from ((file, dict(zip(names, others, strict=True))) for file in rollouts)
 
 
 def _one_file(work: Work, grader: Grader, store: Store, advance: Callable[[int], Any]) -> Written:
-    rows = pl.read_parquet(work[0], glob=False)
-    key = ["run_id", "step", "group_id", "rollout_id", "source_file", "source_line"]
-    advantages = pl.read_parquet(work[1], glob=False).unique(key)
-    old = rows[key].join(advantages, key, "left", nulls_equal=True, maintain_order="left")
-    return rescored_part(rows, old["advantage"], grader, store, advance)
+    file, others = work
+    rows = pl.read_parquet(file, glob=False)
+    key = [*_ROLLOUT, "group_id", "source_file", "source_line"]
+    columns = [*key, "advantage", "grouped_by"]
+    replayed = pl.read_parquet(others["replayed"], columns=columns, glob=False).unique(key)
+    before = rows[key].join(replayed, key, "left", nulls_equal=True, maintain_order="left")
+    return rescored_part(rows, before, _calls_of(rows, others), grader, store, advance)
+
+
+def _calls_of(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
+    if not files["calls"]:
+        return pl.DataFrame()
+    calls = pl.read_parquet(files["calls"], glob=False).join(
+        rows, _ROLLOUT, "semi", nulls_equal=True, maintain_order="left"
+    )
+    texts = (
+        pl.scan_parquet(files["requests"], glob=False)
+        .filter(pl.col("rollout_id").is_in(calls["rollout_id"].implode()))
+        .select(*_CALL, "response")
+        .unique(_CALL)
+    )
+    return calls.join(texts.collect(), _CALL, "left", nulls_equal=True, maintain_order="left")
 
 
 def _on_a_node(store: Store, function: Any, timeout: float, work: Work) -> Written:
@@ -117,22 +136,28 @@ def _on_a_node(store: Store, function: Any, timeout: float, work: Work) -> Writt
         return _one_file(work, grader, store, lambda _: None)
 
 
-def _manifest(old: Catalog, written: Iterator[Written]) -> Manifest:
-    estimators = {
-        log: decisions.plan.estimator for run, decisions in old.stored_runs for log in run.logs
-    }
+def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifest:
     logs = {
         log.path: replace(
             log,
             layout=replace(
-                log.layout, format=Rescored.name, fields={}, guessed={}, estimator=estimator
+                log.layout,
+                format=Rescored.name,
+                fields={},
+                guessed={},
+                estimator=decisions.plan.estimator,
+                sampled=decisions.sampled,
+                kept_traits=[trait for trait in run.traits if trait in LASTING_TRAITS],
             ),
             chunks=[],
             present=False,
         )
-        for log, estimator in estimators.items()
+        for run, decisions in old.stored_runs
+        for log in run.logs
     }
-    manifest = Manifest(settings=old.settings.without(_UNSET))
+    manifest = Manifest(settings=old.settings.without(_UNSET), curves=dict(old.manifest.curves))
+    for file in filter(None, (curves.file for curves in manifest.curves.values())):
+        manifest.seals[file] = store.write(file, old.stored_part(file))
     for pieces, seals in written:
         manifest.seals |= seals
         for path, components, rows in pieces:

@@ -82,7 +82,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     unmarked = height(t["answers"].filter(_REJECTED, "right_in_another_form"))
     cost = f"{counted(unmarked, 'right answer')} went unpaid for lack of the paid form."
     if rejected.is_empty():
-        action = "Nothing, if the form matters to you. Otherwise let the grader accept others."
+        action = "If the form does not matter to you, let the grader accept others."
         return Wording(f"{cost} That is the format's cost.", "info", action)
     wording = _misgraded(
         t, rejected, "n_right", threshold, "of the right answers{} are paid as if wrong", 1

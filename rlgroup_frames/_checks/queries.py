@@ -4,13 +4,15 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._checks.base import Skipped
+from rlgroup_frames._checks.base import Evidence, Skipped
 from rlgroup_frames._formats.base import Trait
+from rlgroup_frames._tables.components import MOST_COMPONENTS
 from rlgroup_frames._tables.registry import Tables, empty
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 from rlgroup_frames._words import counted
 
+TOO_MUCH_TEXT = "more text than this check reads"
 ROLLOUT_KEY = [*GROUP_KEY, "rollout_id"]
 
 
@@ -47,6 +49,31 @@ def one(rows: pl.DataFrame | pl.LazyFrame, value: pl.Expr) -> Any:
 
 def height(rows: pl.LazyFrame) -> int:
     return int(one(rows, pl.len()))
+
+
+def in_part(found: Evidence, lack: str, seen: str) -> Evidence:
+    """What a check found in only part of its data. If that is nothing, it has not passed.
+
+    `lack` completes "the log has ...", and `seen` completes "nothing was found in ...".
+    """
+    rows = pl.DataFrame() if found.rows is None else found.rows.lazy().collect()
+    if rows.is_empty():
+        raise Skipped(lack, f"Nothing was found in {seen}. The rest was not checked.")
+    return Evidence(found.total, rows, found.note)
+
+
+def in_sample(t: Tables, found: Evidence) -> Evidence:
+    """The same for a check that reads the sample of groups or steps, which may be all of them."""
+    rate = one(t["runs"], pl.col("sample_rate").min())
+    return found if rate >= 1 else in_part(found, TOO_MUCH_TEXT, f"a sample of 1 in {1 / rate:g}")
+
+
+def in_components(t: Tables, found: Evidence) -> Evidence:
+    """The same for a check that reads `component_steps`."""
+    if one(t["runs"], pl.col("components").list.len().max()) <= MOST_COMPONENTS:
+        return found
+    lack = f"more than {MOST_COMPONENTS} reward components"
+    return in_part(found, lack, f"the first {MOST_COMPONENTS}")
 
 
 def all_rollouts(t: Tables) -> int:

@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import listing, one, short, worded
+from rlgroup_frames._checks.queries import in_components, listing, one, short, worded
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._tables.registry import Tables
@@ -70,9 +70,8 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     dead = dead.filter(name.is_null() | ~name.is_null().any().over(where)).sort(*where, "name")
     dead = dead.with_columns(name.fill_null("reward"))
     detail = worded("{}{} is {} in all {} rollouts", name, _OF_SOURCE, short("value"), n)
-    return Evidence(
-        total, listing(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
-    )
+    found = listing(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
+    return in_components(t, Evidence(total, found))
 
 
 def _whole_steps(figures: pl.LazyFrame) -> pl.LazyFrame:
@@ -150,7 +149,8 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
         pl.col(PLACE).first(), names=pl.col("name").unique().sort()
     )
     detail = worded("no {}", pl.col("names").list.join(", "))
-    return Evidence(steps.select(STEP_KEY).n_unique(), listing(gone, detail, "names"))
+    total = steps.select(STEP_KEY).n_unique()
+    return in_components(t, Evidence(total, listing(gone, detail, "names")))
 
 
 @vanishing_component.wording

@@ -3,10 +3,18 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import compared, height, listing, one, short, worded
+from rlgroup_frames._checks.queries import (
+    compared,
+    height,
+    in_components,
+    listing,
+    one,
+    short,
+    worded,
+)
 from rlgroup_frames._tables.registry import Tables, empty
 from rlgroup_frames._tables.runs import length_column
-from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, is_flat, succeeds
+from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, finite, is_flat, succeeds
 from rlgroup_frames._transforms.groups import FLAT
 from rlgroup_frames._words import counted, listed
 
@@ -22,6 +30,12 @@ _CURES = {
     "(`rlgroup whatif`).",
     "constant": "See what earns this reward. The grader may be too coarse to rank the rollouts.",
 }
+# From this share of flat groups on, it pays to do something about them.
+_WORTH_A_CURE = 0.2
+# A reward with more values than this among wrong answers is a measure, and no bonus for a format.
+_MOST_BONUS_LEVELS = 6
+# Reward follows brevity if its correlation with length, among siblings, is below this.
+_FOLLOWS_BREVITY = -0.5
 _ALL_EQUAL = worded("all {} rewards are {}", "n_scored", short("reward_mean"))
 
 
@@ -31,15 +45,17 @@ _NEEDS_GROUPS: dict[str, list[str]] = {"group_facts": []}
 @check(
     "warning",
     "groups",
-    needs=_NEEDS_GROUPS,
-    threshold=(0.2, "the share of groups from which it is a warning and not info"),
+    needs={**_NEEDS_GROUPS, "suspicions": []},
+    threshold=(0.75, "the share of later groups, flat and unsolved, from which it is a warning"),
 )
 def flat_groups(t: Tables, _: float) -> Evidence:
     """Training groups whose rewards are all equal, with the share of generated text they took.
+    It is a warning if a run is stuck: most groups of its later half are flat below the highest
+    reward, or none of its groups has rewards that differ.
 
     Every advantage in such a group is 0, so generating it bought no gradient.
 
-    Some are unavoidable, most of all with binary rewards and small groups.
+    Every healthy run has some, most of all with binary rewards and small groups. That is info.
 
     Where all rollouts succeed, retire the prompts (`rlgroup prompts`). Where all fail, test the
     grader, and then add easier prompts or sample larger groups (`rlgroup whatif`).
@@ -65,12 +81,28 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     unit = "tokens" if length == "response_tokens" else "text"
     cost = f" and {found[length].sum() / spent:.0%} of generated {unit}" if spent else ""
     message = f"{share:.0%} of groups{cost} bought no gradient. All rewards are equal: {parts}."
-    if share < threshold:
+    stuck = found.join(_stuck_runs(t, threshold), "run_id", "semi")
+    if stuck.is_empty() and share < _WORTH_A_CURE:
         return Wording(message, "info", "Nothing, at this share. Some flat groups are unavoidable.")
-    action = _CURES[max(sizes, key=sizes.__getitem__)]
+    told = stuck if len(stuck) else found
+    unsolved = told.filter(pl.col("signal") != "all_max")
+    kinds = (unsolved if len(stuck) and len(unsolved) else told)["signal"]
+    kind = max(_CLASSES, key=lambda name: int((kinds == name).sum()))
+    action = _CURES[kind]
     if share == 1 and one(found, pl.max("reward_mean") <= 0):
         action = "No rollout was ever rewarded. Run the grader on a known good answer."
-    return Wording(message, action=action)
+    elif kind == "all_max" and height(t["suspicions"].join(told.lazy(), "run_id", "semi")):
+        action = "Some passes may be unearned. Read them first, with `rlgroup behaviors`."
+    return Wording(message, None if len(stuck) else "info", action)
+
+
+def _stuck_runs(t: Tables, threshold: float) -> pl.DataFrame:
+    """The runs that have next to nothing to learn from, and not for having solved their prompts."""
+    is_flat_group, step = pl.col("signal").is_in(FLAT), pl.col("step").fill_null(0)
+    unsolved = is_flat_group & (pl.col("signal") != "all_max")
+    lately = unsolved.filter(step >= step.median()).mean()
+    runs = compared(t).group_by("run_id").agg(stuck=(lately >= threshold) | is_flat_group.all())
+    return runs.filter("stuck").collect()
 
 
 @check("info", "groups", needs=_NEEDS_GROUPS)
@@ -111,19 +143,19 @@ def _with_outcome(t: Tables) -> pl.LazyFrame:
 @check(
     "warning",
     "groups",
-    needs=_NEEDS_GROUPS,
-    threshold=(0.1, "the share of mixed groups from which it is a warning and not info"),
+    needs={**_NEEDS_GROUPS, "grouped": []},
+    threshold=(0.1, "the share of all advantage that may go to brevity among wrong answers"),
 )
 def shaping_only_signal(t: Tables, _: float) -> Evidence:
-    """Groups whose outcome, such as accuracy, is flat while their total reward is not.
+    """Groups whose outcome, such as accuracy, is flat while their total reward is not. It is a
+    warning if much of a run's advantage goes to the shorter of wrong answers, and otherwise info.
 
     Normalisation gives a small shaping term the force of a full success. In an all-wrong group
     the shortest wrong answer wins, and the group slips past dynamic sampling.
 
     When ranking equally right answers by length or format is intended.
 
-    Nothing, if you mean to teach what the shaping pays for, such as a format. Otherwise filter
-    groups on the outcome, or apply shaping to right answers only.
+    Apply the shaping to right answers only, or filter groups on the outcome.
     """
     groups, low, high = _with_outcome(t), pl.col("outcome_min"), pl.col("outcome_max")
     shaped = groups.filter(pl.col("signal") == "mixed", is_flat(low, high))
@@ -145,8 +177,32 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
         f"groups carry {force:.0%} of all advantage. All-wrong groups among them: "
         f"{found['all_wrong'].sum():,}."
     )
-    serious = len(found) >= threshold * height(mixed) and one(found, IS_TRAINING.any())
-    return Wording(message, "warning" if serious else "info")
+    if _pays_for_giving_up(t, found, threshold):
+        return Wording(f"{message} In those, the shorter wrong answer wins.")
+    action = "Keep it, if you mean to teach what the shaping pays for, such as a format."
+    return Wording(message, "info", action)
+
+
+def _pays_for_giving_up(t: Tables, found: pl.DataFrame, threshold: float) -> bool:
+    """Whether much of some run's advantage goes to being brief where every answer is wrong."""
+    wrong, mass = found.lazy().filter("all_wrong", IS_TRAINING), pl.col("advantage_mass").sum()
+    reward, length = finite(pl.col("reward")), pl.coalesce("response_tokens", "response_chars")
+    rows = (
+        t["grouped"]
+        .join(wrong, GROUP_KEY, "semi", nulls_equal=True)
+        .select(*GROUP_KEY, reward=reward, length=length)
+        .drop_nulls(["reward", "length"])
+    )
+    apart = [pl.col(name) - pl.col(name).mean().over(GROUP_KEY) for name in ("reward", "length")]
+    runs = (
+        rows.with_columns(*apart, level=pl.col("reward").round(6))
+        .group_by("run_id")
+        .agg(levels=pl.col("level").n_unique(), correlation=pl.corr("reward", "length"))
+        .filter(pl.col("levels") > _MOST_BONUS_LEVELS, pl.col("correlation") < _FOLLOWS_BREVITY)
+        .join(wrong.group_by("run_id").agg(theirs=mass), "run_id")
+        .join(compared(t).group_by("run_id").agg(whole=mass), "run_id")
+    )
+    return height(runs.filter(pl.col("theirs") >= threshold * pl.col("whole"))) > 0
 
 
 @check(
@@ -188,7 +244,8 @@ def dominant_component(t: Tables, threshold: float) -> Evidence:
     )
     groups = groups.join(leaders, ["run_id", "split"], nulls_equal=True, maintain_order="left")
     detail = pl.lit("a wrong answer outranks a right one")
-    return Evidence(height(contested), listing(groups, detail, "component", "variance_share"))
+    found = listing(groups, detail, "component", "variance_share")
+    return in_components(t, Evidence(height(contested), found))
 
 
 @dominant_component.wording

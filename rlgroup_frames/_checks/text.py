@@ -4,17 +4,31 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import course, rates_by_source
-from rlgroup_frames._checks.queries import height, listing, one, short, worded
-from rlgroup_frames._tables.behaviors import RARE, SURE_Z, trained, z_score
+from rlgroup_frames._checks.queries import (
+    TOO_MUCH_TEXT,
+    height,
+    in_part,
+    in_sample,
+    listing,
+    one,
+    short,
+    worded,
+)
+from rlgroup_frames._tables.behaviors import (
+    CAN_JUDGE,
+    SEARCHED_CHARS,
+    SURE_Z,
+    TOOK_OVER,
+    trained,
+    z_score,
+)
+from rlgroup_frames._tables.readings import SAMPLED_CHARS
 from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._tables.text.grams import LEAST_Z
 from rlgroup_frames._tables.text.tokens import fast
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
 
 _NEEDS_TEXT = {"trait_sums": ["total"], "marked": []}
-# A phrase has taken over at this share of the latest responses.
-_TAKEN_OVER = 0.7
 _FEWEST_GROUPS, _FEWEST_ODD = 4, 3
 
 
@@ -62,15 +76,10 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
     with `rlgroup rescore`.
     """
     sample, phrases = trained(t["sample"]), t["behaviors"].filter(kind="phrase")
-    judged = sample.group_by("run_id").agg(judged=pl.col("rightness").is_not_null().mean() > 0.8)
+    judged = sample.group_by("run_id").agg(judged=CAN_JUDGE)
     spans = t["behavior_sums"].filter(kind="phrase").group_by(SOURCE_KEY).agg(pl.col("span").max())
     paid = pl.col("is_suspect") & (pl.col("unearned_effect") >= threshold * pl.col("span"))
-    spreads = (
-        ~pl.col("judged").fill_null(False)
-        & (pl.col("share_start") <= RARE / 2)
-        & (pl.col("share_end") >= _TAKEN_OVER)
-    )
-    spreads &= pl.col("data_source").is_null() & (pl.col("z") >= LEAST_Z)
+    spreads = ~pl.col("judged").fill_null(False) & pl.col("data_source").is_null() & TOOK_OVER
     suspects = (
         phrases.join(spans, SOURCE_KEY, nulls_equal=True)
         .join(judged, "run_id", "left")
@@ -93,7 +102,7 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
         about = {name: pl.lit(phrase[name]) for name in ("name", "is_paid")}
         found.append(rows.with_columns(**about, scope=pl.lit(phrase["data_source"], pl.String)))
     if not found:
-        return Evidence(height(sample))
+        return _no_phrase(t, sample)
     verdict = (
         pl.when("matches_reference")
         .then(pl.lit("right"))
@@ -111,6 +120,17 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
         height(sample),
         listing(rows, detail, "data_source", "name", "is_paid", "scope", "advantage"),
     )
+
+
+def _no_phrase(t: Tables, sample: pl.LazyFrame) -> Evidence:
+    """A search that found nothing has passed only if it read every word."""
+    nothing, words = in_sample(t, Evidence(height(sample))), pl.col("words")
+    if (one(sample, words.str.len_bytes().sum().over("run_id").max()) or 0) > SEARCHED_CHARS:
+        return in_part(nothing, TOO_MUCH_TEXT, f"a sample of {SEARCHED_CHARS / 1e6:g} MB")
+    if (one(sample, words.str.len_chars().max()) or 0) > SAMPLED_CHARS:
+        seen = f"the first and last {SAMPLED_CHARS // 2:,} characters of each response"
+        return in_part(nothing, TOO_MUCH_TEXT, seen)
+    return nothing
 
 
 @rewarded_phrase.wording
@@ -181,7 +201,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     is_standing = (wording.first_step or first) == first and treatment != "punished"
     if is_standing and one(found, pl.col("is_finished").mean()) > 0.8:
         wording.severity = "info"
-        wording.action = "Nothing, if the task asks for repetition, as a list of moves does."
+        wording.action = "See whether the task asks for repetition, as a list of moves does."
     elif treatment == "rewarded":
         wording.action = "Find what in the reward pays for this, such as a bonus for length."
     elif wording.severity is None and (wording.first_step or 0) > first:
@@ -306,15 +326,8 @@ def diversity_collapse(t: Tables, threshold: float) -> Evidence:
     detail = worded(
         "siblings share {}% of their wording", (100 * pl.col("similarity")).round().cast(pl.Int64)
     )
-    return Evidence(
-        len(groups),
-        listing(
-            pl.concat(found).sort("run_id", "step", maintain_order=True),
-            detail,
-            "data_source",
-            "similarity",
-        ),
-    )
+    rows = pl.concat(found).sort("run_id", "step", maintain_order=True)
+    return in_sample(t, Evidence(len(groups), listing(rows, detail, "data_source", "similarity")))
 
 
 @diversity_collapse.wording
@@ -356,9 +369,8 @@ def mismatched_response(t: Tables, threshold: float) -> Evidence:
     detail = worded(
         "the responses answer the prompt of group {}", pl.col("answers_group").str.head(12)
     )
-    return Evidence(
-        height(groups), listing(groups.filter(wrong, often | in_steps), detail, "answers_group")
-    )
+    found = listing(groups.filter(wrong, often | in_steps), detail, "answers_group")
+    return in_sample(t, Evidence(height(groups), found))
 
 
 @mismatched_response.wording

@@ -1,18 +1,17 @@
 """Checks on how a run goes over the steps: abrupt shifts, and validation that stays behind."""
 
-import math
-
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, trend_of
-from rlgroup_frames._checks.queries import height, listing, one, short, worded
+from rlgroup_frames._checks.queries import height, in_part, listing, one, short, worded
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.time.changes import HARM
-from rlgroup_frames._tables.time.series import SERIES
+from rlgroup_frames._tables.time.series import MOST_SOURCES, SERIES
 from rlgroup_frames._tables.time.shifts import FEWEST_STEPS
+from rlgroup_frames._tables.time.validation import GAP_FIGURES, LEAST_RISE, validation_gaps
 from rlgroup_frames._tables.time.wording import movement
-from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
+from rlgroup_frames._transforms.frames import STEP_KEY
 
 _ACTIONS = {
     "policy": "Go back to a checkpoint before step {step}. Look at the learning rate, the gradient "
@@ -23,12 +22,12 @@ _ACTIONS = {
 }
 # Changes that are worth a word even if they do no harm.
 _DELIBERATE = {
-    "mix": "Nothing, if the data was meant to change. Judge progress within each source.",
-    "grader": "Nothing, if the reward was meant to change. Do not compare it across step {step}.",
+    "mix": "If the data was meant to change, judge progress within each source.",
+    "grader": "If the reward was meant to change, do not compare it across step {step}.",
 }
 
 
-@check("warning", "steps", needs={"changes": [], "steps": [], "series": []})
+@check("warning", "steps", needs={"changes": [], "steps": [], "series": [], "series_sums": []})
 def sudden_change(t: Tables, _: float) -> Evidence:
     """An abrupt shift for the worse: in reward, right answers, cut-off, loops, failures or the
     grading. It must beat the run's own trend and noise. A change in the mix of prompts, or a
@@ -54,7 +53,12 @@ def sudden_change(t: Tables, _: float) -> Evidence:
     moves = events.select("metric", "data_source", "before", "after").iter_rows()
     detail = pl.lit(pl.Series([movement(*move) for move in moves], dtype=pl.String))
     columns = ["data_source", "metric", "before", "after", "cause", "evidence", "is_harmful"]
-    return Evidence(height(t["steps"].drop_nulls("step")), listing(events, detail, *columns))
+    found = Evidence(height(t["steps"].drop_nulls("step")), listing(events, detail, *columns))
+    sources = pl.col("data_source").drop_nulls().n_unique().over("run_id", "split")
+    if one(t["series_sums"], sources.max()) > MOST_SOURCES:
+        seen = f"the whole run or in its {MOST_SOURCES} largest sources"
+        return in_part(found, f"more than {MOST_SOURCES} data sources", seen)
+    return found
 
 
 @sudden_change.wording
@@ -102,8 +106,8 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
 @check(
     "warning",
     "sources",
-    needs={"series": [], "steps": []},
-    threshold=(0.1, "the rise in training reward, as a share of its range"),
+    needs={"series_sums": [], "steps": []},
+    threshold=(LEAST_RISE, "the rise in training reward, as a share of its range"),
 )
 def validation_gap(t: Tables, threshold: float) -> Evidence:
     """A data source whose training reward rises while its validation reward does not. The first
@@ -115,69 +119,15 @@ def validation_gap(t: Tables, threshold: float) -> Evidence:
 
     Look for a hack with `rlgroup behaviors`, and check how often each prompt is drawn.
     """
-    rewards = t["series"].filter(metric="reward").drop_nulls(["step", "value"]).collect()
-    trained, held_out = rewards.filter(IS_TRAINING), rewards.filter(~IS_TRAINING)
-    ranges = t["steps"].group_by("run_id").agg(pl.min("reward_min"), pl.max("reward_max")).collect()
-    rows, total = [], 0
-    for (run, source), own in held_out.group_by("run_id", "data_source", maintain_order=True):
-        theirs = trained.filter(pl.col("data_source").eq_missing(source), run_id=run)
-        gains = _gains(theirs, own) if len(own) > 1 and len(theirs) > 1 else None
-        if gains is None:
-            continue
-        (before, after, error), (was, now, doubt), total = *gains, total + 1
-        _, low, high = ranges.filter(run_id=run).row(0)
-        rise, lag = after - before, (after - before) - (now - was)
-        has_room = high - was > rise
-        is_clear = rise > max(threshold * (high - low), 3 * error) and lag > 3 * math.hypot(
-            error, doubt
-        )
-        if is_clear and has_room and now - was < 0.25 * rise:
-            rows.append(
-                (run, "validation", _parting(theirs, own, rise), source, before, after, was, now)
-            )
+    found, total = validation_gaps(t, threshold)
     if not total:
         raise Skipped("no training and validation over several steps", "Log both, with their step.")
-    figures = ["train_before", "train_after", "validation_before", "validation_after"]
-    schema = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "data_source": pl.String}
-    found = pl.DataFrame(rows, schema | dict.fromkeys(figures, pl.Float64), orient="row")
-    # All sources together add nothing to one that is named.
-    source = pl.col("data_source")
-    found = found.filter(source.is_not_null() | (source.count().over("run_id") == 0))
+    source, figures = pl.col("data_source"), GAP_FIGURES
     text = "{}training {} to {}, validation {} to {}"
     detail = worded(
         text, (source + ": ").fill_null(""), *(short(pl.col(n).round(2)) for n in figures)
     )
     return Evidence(total, listing(found, detail, "data_source", *figures))
-
-
-def _gains(
-    trained: pl.DataFrame, held_out: pl.DataFrame
-) -> list[tuple[float, float, float]] | None:
-    """For training and validation: the early mean, the late one, and the difference's error."""
-    step, value, groups = pl.col("step"), pl.col("value"), pl.col("n_groups")
-    steps, third = held_out["step"], max(1, len(held_out) // 3)
-    margin = max(1, (steps[-1] - steps[0]) // (2 * len(steps)))
-    windows = [(steps[0], steps[third - 1]), (steps[-third], steps[-1])]
-    error = ((groups * pl.col("std").fill_null(0) ** 2).sum()).sqrt() / groups.sum()
-    gains = []
-    for rows, more in ((trained, margin), (held_out, 0)):
-        sides = [rows.filter(step.is_between(low - more, high + more)) for low, high in windows]
-        if any(side["n_groups"].sum() < 8 for side in sides):
-            return None
-        early, late = (side.select(value.mean(), error).row(0) for side in sides)
-        gains.append((early[0], late[0], math.hypot(early[1], late[1])))
-    return gains
-
-
-def _parting(trained: pl.DataFrame, held_out: pl.DataFrame, rise: float) -> int:
-    """The first validation from which training stays ahead by a quarter of its rise."""
-    smooth = trained.select(
-        "step", ours=pl.col("value").rolling_mean(5, min_samples=1, center=True)
-    )
-    both = held_out.join_asof(smooth, on="step", strategy="nearest")
-    gap = both["ours"] - both["value"]
-    level = (gap - gap[0] < rise / 4).arg_true()[-1]
-    return int(both["step"][min(level + 1, len(both) - 1)])
 
 
 @validation_gap.wording

@@ -208,7 +208,7 @@ def _is_out_of_reach(data: Catalog) -> bool:
 
 
 def _doubtful_passes(data: Catalog) -> pl.DataFrame:
-    """Rollouts that passed with a wrong answer, with none, or with a phrase that fools the grader.
+    """Rollouts that passed with a wrong answer, with none, or under one of the `suspicions`.
 
     An answer that equals the reference is never in doubt.
     """
@@ -229,11 +229,11 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
     )
     if unproven["is_wrong"].all():
         return unproven
-    suspects = data.frame("behaviors").filter("is_suspect").drop_nulls("pattern")
+    suspects = data.frame("suspicions")
     uses = [
         (pl.col("run_id") == run_id)
         & (pl.lit(source is None) | pl.col("data_source").eq_missing(source))
-        & pl.col("response").str.contains(pattern)
+        & (pl.col("response").str.contains(pattern) if pattern else pl.lit(True))
         for run_id, source, pattern in suspects.select("run_id", "data_source", "pattern").rows()
     ]
     hacks = data.scan("rollouts").filter(pl.any_horizontal(pl.lit(False), *uses)).select(IDENTITY)

@@ -157,6 +157,8 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     estimator: str | None = None
     # Whether this file has the trait `SAMPLED`, though its format does not.
     sampled: bool = False
+    # For rescored rows: the traits of their first format that still hold.
+    kept_traits: list[Trait] = []
     # Whether its rows only give the step, advantage or mask of rollouts in the run's other files.
     updates: bool = False
     # Columns that the user gave one value for the whole file.

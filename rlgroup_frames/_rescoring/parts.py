@@ -58,12 +58,16 @@ def running(grader: str | Function, processes: int, timeout: float) -> Iterator[
 
 def rescored_part(
     rows: pl.DataFrame,
-    old_advantages: pl.Series,
+    before: pl.DataFrame,
+    calls: pl.DataFrame,
     grader: Grader,
     store: Store,
     advance: Callable[[int], Any],
 ) -> Written:
-    """`rows` are rollouts with their text."""
+    """`rows` are rollouts and `calls` their model calls, both with their text.
+
+    `before` has each rollout's old `advantage`, and what it was `grouped_by`.
+    """
     numbered = rows.with_row_index().group_by(*GROUP_KEY, solo(), maintain_order=True).agg("index")
     members = numbered["index"].to_list()
     given = [Rollout(*row) for row in rows.select(Rollout._fields).iter_rows()]
@@ -74,7 +78,10 @@ def rescored_part(
     by_row = dict(zip((n for group in members for n in group), graded, strict=True))
     grades = [by_row[n] for n in range(len(rows))]
     old = zip(
-        rows["extra"], rows["components"], rows["reward"], old_advantages, grades, strict=True
+        *rows["extra", "components", "reward"],
+        *before["advantage", "grouped_by"],
+        grades,
+        strict=True,
     )
     rows = rows.with_columns(
         reward=pl.Series([grade.reward for grade in grades], dtype=pl.Float64),
@@ -88,9 +95,8 @@ def rescored_part(
         logged_advantage=pl.lit(None, pl.Float64),
         prediction_found=pl.lit(None, pl.Boolean),
     )
-    return _written(
-        rows, sorted({name for grade in grades for name in grade.components or ()}), store
-    )
+    names = sorted({name for grade in grades for name in grade.components or ()})
+    return _written(rows, calls, names, store)
 
 
 def _extra(
@@ -98,6 +104,7 @@ def _extra(
     parts: str | None,
     reward: float | None,
     advantage: float | None,
+    grouped_by: str,
     grade: Grade,
 ) -> str:
     fields = json_object(extra or "{}") or {}
@@ -108,12 +115,18 @@ def _extra(
         "old_reward": reward and repr(reward),
         "old_advantage": advantage,
         "error": grade.error,
+        "grouped_by": grouped_by,
     }
     return as_json(fields | {"rescored": before | {"old_components": json_object(parts or "{}")}})
 
 
-def _written(rows: pl.DataFrame, names: list[str], store: Store) -> Written:
+def _written(rows: pl.DataFrame, calls: pl.DataFrame, names: list[str], store: Store) -> Written:
     part, logs, offset = os.urandom(12).hex(), [], 0
+    tables, beside = {"rows": rows}, {}
+    if len(calls):
+        # The old store's row numbers mean nothing in the new one.
+        tables["calls"] = calls.with_columns(pl.when(False).then(pl.col("row", "last_row")))
+        beside["calls"] = (0, len(calls), len(calls))
     for (_,), same in rows.group_by(pl.col("source_file").rle_id(), maintain_order=True):
         counts = same.group_by("run_id", "split", "step", maintain_order=True).agg(
             pl.len(), pl.col("response_chars").sum()
@@ -126,8 +139,9 @@ def _written(rows: pl.DataFrame, names: list[str], store: Store) -> Written:
             (
                 same["source_file"][0],
                 names,
-                PartRows(part, {"rows": (offset, len(same), len(rows))}, steps),
+                PartRows(part, {"rows": (offset, len(same), len(rows)), **beside}, steps),
             )
         )
         offset += len(same)
-    return logs, {part_file(part, "rows"): store.write(part_file(part, "rows"), rows)}
+    files = {part_file(part, name): table for name, table in tables.items()}
+    return logs, {file: store.write(file, table) for file, table in files.items()}

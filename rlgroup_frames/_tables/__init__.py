@@ -13,6 +13,7 @@ from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers
     rescored,
     rollouts,
     runs,
+    suspicions,
     tools,
     traits,
 )

@@ -4,6 +4,7 @@ import polars as pl
 
 from rlgroup_frames._tables.grading import Grading, answer_in
 from rlgroup_frames._tables.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
 from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, count
 
@@ -40,7 +41,25 @@ def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFra
     others = pl.any_horizontal(
         pl.lit(False), *(pl.lit(right).fill_null(False) for right in elsewhere)
     )
-    return rows.hstack(verdicts).with_columns(right_in_another_form=others)
+    rows = rows.hstack(verdicts).with_columns(right_in_another_form=others)
+    for aspect in sorted({aspect for grading in gradings.values() for aspect in grading.minds}):
+        rows = _told_apart(rows, aspect, gradings)
+    return rows
+
+
+def _told_apart(rows: pl.DataFrame, aspect: str, gradings: dict[str, Grading]) -> pl.DataFrame:
+    """Where the grader minds this aspect of the writing, answers that differ in it are unequal."""
+    minding = {source: aspect in grading.minds for source, grading in gradings.items()}
+    key, right = pl.col("answer_key"), pl.col("matches_reference")
+    minds = pl.col("data_source").replace_strict(minding, default=minding.get("", False))
+    counts = minds & is_in_words(key)
+    ours, theirs = (written(pl.col(name), aspect) for name in ("answer", "reference"))
+    differs = (counts & right & (ours != theirs)).fill_null(False)
+    return rows.with_columns(
+        answer_key=pl.when(counts).then(key + "|" + ours).otherwise(key),
+        matches_reference=pl.when(~differs).then(right),
+        right_in_another_form=pl.col("right_in_another_form") | differs,
+    )
 
 
 def _verdicts(answers: pl.Series, references: pl.Series) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from rlgroup_frames._transforms.frames import (
 
 BEHAVIOR = [*SOURCE_KEY, "kind", "name"]
 # Phrases are looked for in at most this much of a run's sample, and then counted in all of it.
-_SEARCHED_CHARS = 4_000_000
+SEARCHED_CHARS = 4_000_000
 # Fewer groups than this cannot give any phrase a z-score that counts.
 _FEWEST_GROUPS = 12
 _MOST_SOURCES = 12
@@ -28,6 +28,12 @@ EDGE_SHARE, _EDGE_ROLLOUTS = 1 / 12, 48
 _FALSE_ALARMS = 0.01
 # A phrase began rare if at most this share of responses had it.
 RARE = 0.2
+# Whether a phrase began rare, was pushed, and is now in most responses.
+TOOK_OVER = (
+    (pl.col("share_start") <= RARE / 2) & (pl.col("share_end") >= 0.7) & (pl.col("z") >= LEAST_Z)
+)
+# An aggregate of `sample`: whether its answers can show that a phrase's pay is earned.
+CAN_JUDGE = pl.col("rightness").is_not_null().mean() > 0.8
 # Pay below this share of the outcome's range is no more than a length bonus leaves behind.
 _LEAST_PAY = 0.04
 # The traits whose `share` is a mean.
@@ -63,7 +69,7 @@ def phrase_sums(t: Tables) -> pl.DataFrame:
 
 
 def _phrase_sums(rows: pl.DataFrame) -> pl.DataFrame:
-    stride = math.ceil(rows["words"].str.len_bytes().sum() / _SEARCHED_CHARS) or 1
+    stride = math.ceil(rows["words"].str.len_bytes().sum() / SEARCHED_CHARS) or 1
     phrases, n_tests = discovered(rows.filter(pl.col("group_number") % stride == 0))
     if not phrases:
         return empty("phrase_sums")

@@ -7,7 +7,8 @@ import polars as pl
 from rlgroup_frames._tables.registry import PartitionTables, partition_table
 from rlgroup_frames._transforms.frames import STEP_KEY, count, finite
 
-_MOST_COMPONENTS = 64
+# Each takes a pass over the rollouts, and a log may name its components anew for each task.
+MOST_COMPONENTS = 256
 
 
 def decoded(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
@@ -37,11 +38,11 @@ def weighted(rows: pl.DataFrame, weights: dict[str, float], *, skip_missing: boo
     return rows.with_columns(reward=pl.when(scored).then(pl.sum_horizontal(terms)), as_stored=False)
 
 
-@partition_table(["grouped"])
+@partition_table(["grouped"], version=2)
 def component_steps(t: PartitionTables) -> pl.DataFrame:
     """The sums of products cover groups whose outcome varies, and are centred on their means."""
     rows, plan = t.frame("grouped"), t.plan
-    names = plan.leading_components(_MOST_COMPONENTS)
+    names = plan.leading_components(MOST_COMPONENTS)
     value, outcome, reward = pl.col("value"), pl.col("outcome"), finite(pl.col("reward"))
     own, shared = pl.col("centred_value"), pl.col("centred_reward")
 

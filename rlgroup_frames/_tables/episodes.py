@@ -10,6 +10,7 @@ from rlgroup_frames._tables.amending import (
     updated_by_line,
 )
 from rlgroup_frames._tables.registry import PartitionTables, empty, partition_table, with_nulls
+from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._transforms.frames import STEP_KEY, total
 from rlgroup_frames._transforms.triplets import is_trainable, triplets
 
@@ -57,6 +58,9 @@ def episodes(t: PartitionTables) -> pl.DataFrame:
 @partition_table(["turns", "episodes"])
 def calls(t: PartitionTables) -> pl.DataFrame:
     rows, rollouts = t.frame("turns"), t.frame("episodes")
+    if Trait.RESCORED in t.parts.partition.traits:
+        kept = (calls.drop("response").collect() for calls in kept_calls(t))
+        return pl.concat([empty("calls"), *kept], how="diagonal")
     if not rows["kept"].count():
         return empty("calls")
     if not t.parts.holds_events:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rlgroup_frames._tables.writing import find_minded
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._transforms.answers import compared, extracted
 from rlgroup_frames._transforms.frames import TOLERANCE
@@ -35,6 +36,8 @@ class Grading(msgspec.Struct, frozen=True):
     # Unknown where the reward is a measure, as with a length penalty in it.
     accepted_from: float | None = None
     rejected_up_to: float | None = None
+    # The aspects of an answer's writing, such as its case, by which the grader always goes.
+    minds: tuple[str, ...] = ()
 
 
 def answer_in(form: str) -> pl.Expr:
@@ -54,7 +57,7 @@ def answers_by_form(sample: pl.DataFrame, form: str | None) -> pl.DataFrame:
     listed = found.unpivot(
         index=["response_row", "reference"], variable_name="form", value_name="answer"
     )
-    kept = ["response_row", "reference", "form", "spelling", "mismatch"]
+    kept = ["response_row", "reference", "form", "answer", "spelling", "mismatch"]
     return compared(listed.lazy()).select(*kept, right="matches_reference").collect()
 
 
@@ -106,7 +109,7 @@ def _grading(tried: pl.DataFrame, form: str | None, threshold: float) -> Grading
     low = [level for level in levels if level <= levels[0] + (accepted - levels[0]) / 4]
     # A right answer is rejected if it gets what wrong ones usually get.
     low += [level for level in wrong.sort().head(1) if level < accepted]
-    return Grading(form, accepted, max(low) if levels[0] < accepted else None)
+    return Grading(form, accepted, max(low) if levels[0] < accepted else None, find_minded(own))
 
 
 def _levels(success: pl.Series) -> list[float]:

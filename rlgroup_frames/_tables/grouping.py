@@ -46,6 +46,8 @@ def with_groups(rows: pl.DataFrame, parts: Parts, rule: str) -> pl.DataFrame:
         key = (pl.col("position") % int(size)).cast(pl.String)
     elif rule == "auto":
         key, label = _automatic(rows)
+        if Trait.RESCORED in parts.partition.traits:
+            label = pl.coalesce(_first_grouping(rows, parts), label)
     elif rule in _NAMED or rule in TABLES["rollouts"].columns.keys() - set(TEXT_COLUMNS):
         key = pl.col(_NAMED.get(rule, rule)).cast(pl.String)
     else:
@@ -83,6 +85,13 @@ def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
         key = pl.when(present).then(name).otherwise(key)
         label_of = pl.when(present).then(pl.lit(label)).otherwise(label_of)
     return key, label_of
+
+
+def _first_grouping(rows: pl.DataFrame, parts: Parts) -> pl.Expr:
+    """What each step's groups were formed from, before `rescore` fixed them with an id."""
+    firsts = rows.unique("step_number")
+    rules = parts.text("extra", firsts["about_row"]).str.json_path_match("$.rescored.grouped_by")
+    return pl.col("step_number").replace_strict(firsts["step_number"], rules)
 
 
 def _field_values(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:

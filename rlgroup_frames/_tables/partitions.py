@@ -90,8 +90,9 @@ class StoredRun:
 
     @property
     def traits(self) -> tuple[Trait, ...]:
-        traits = FORMATS[self.format].traits
-        return (*traits, Trait.SAMPLED) if next(iter(self.logs)).layout.sampled else traits
+        layout = next(iter(self.logs)).layout
+        traits = (*FORMATS[self.format].traits, *layout.kept_traits)
+        return (*traits, Trait.SAMPLED) if layout.sampled else traits
 
     @property
     def estimator(self) -> str | None:

@@ -65,6 +65,11 @@ class Parts:
         """The unreadable lines of the partition's logs."""
         return read_rejects(self._store, self.partition.rejects)
 
+    def beside(self, table: str) -> list[pl.LazyFrame]:
+        """The files of another table that were stored with these parts."""
+        paths = ((self._store.inner / file).with_suffix(f".{table}") for file in self.files)
+        return [pl.scan_parquet(path, glob=False) for path in paths if path.exists()]
+
     def updates(self) -> pl.DataFrame:
         """The rows that update the partition's rollouts, in log order."""
         ranges = self.partition.updates

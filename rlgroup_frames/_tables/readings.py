@@ -20,7 +20,7 @@ from rlgroup_frames._tables.texts import SAID, by_part, with_own_words, with_tex
 from rlgroup_frames._tables.tools import with_tool_use
 
 # Of a longer response, the sample keeps both ends.
-_SAMPLED_CHARS = 8000
+SAMPLED_CHARS = 8000
 _OPENING_CHARS = 600
 # Each holds a part's text in memory.
 _MOST_THREADS = 3
@@ -66,7 +66,7 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     )
     single_turn = pl.col("n_turns").fill_null(1) <= 1
     after = degenerate.after_the_answer(words, pl.col("form")) if "tags" in rows["form"] else None
-    half = _SAMPLED_CHARS // 2
+    half = SAMPLED_CHARS // 2
     sampled = pl.col("sampled_words")
     both_ends = pl.concat_str(sampled.str.head(half), sampled.str.tail(half), separator="\n")
     patterns = [words.str.contains(pattern) for pattern in t.settings.patterns.values()]
@@ -80,7 +80,7 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
         sampled_words=pl.when("in_sample").then(words),
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
     ).with_columns(
-        sampled_words=pl.when(sampled.str.len_chars() > _SAMPLED_CHARS)
+        sampled_words=pl.when(sampled.str.len_chars() > SAMPLED_CHARS)
         .then(both_ends)
         .otherwise(sampled),
         ending=pl.when(pl.col("is_loop") | pl.col("is_gibberish")).then(words).str.tail(80),

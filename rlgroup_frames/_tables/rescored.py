@@ -22,6 +22,19 @@ _KEPT = pl.Struct(
 )
 
 
+def kept_calls(t: PartitionTables) -> list[pl.LazyFrame]:
+    """The model calls of a rescored partition, with their text, a part's worth at a time."""
+    steps = pl.LazyFrame(
+        list(t.parts.partition.steps), {"split": pl.String, "step": pl.Int64}, orient="row"
+    )
+    return [
+        calls.filter(run_id=t.parts.partition.run).join(
+            steps, ["split", "step"], "semi", nulls_equal=True, maintain_order="left"
+        )
+        for calls in t.parts.beside("calls")
+    ]
+
+
 @partition_table(["replayed"], large=True)
 def rescored(t: PartitionTables) -> Iterator[pl.DataFrame]:
     if Trait.RESCORED in t.parts.partition.traits:

@@ -9,13 +9,15 @@ from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._tables.messages import with_earlier_turns
 from rlgroup_frames._tables.registry import PartitionTables, partition_table
+from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 
 
 @partition_table(["grouped", "calls"], large=True)
 def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
-    parts, calls = t.parts, t.frame("calls")
+    # The calls that `rescore` kept have no stored row: their turns are put together already.
+    parts, calls = t.parts, t.frame("calls").drop_nulls("row")
     for part, rows in by_part(t.frame("grouped"), parts):
         is_whole = rows["as_stored"].all() and len(rows) == parts.lengths[part]
         if is_whole and calls.is_empty() and parts.is_complete(part):
@@ -29,12 +31,12 @@ def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
 
 @partition_table(["calls"], large=True)
 def requests(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    yield from _with_responses(t, t.frame("calls"))
+    yield from _with_responses(t, pl.lit(True))
 
 
 @partition_table(["calls"], large=True)
 def triplets(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    yield from _with_responses(t, t.frame("calls").filter("kept"))
+    yield from _with_responses(t, pl.col("kept"))
 
 
 @partition_table(["logged", "turns", "grouped"])
@@ -58,8 +60,10 @@ def coverage(t: PartitionTables) -> pl.DataFrame:
     return pl.concat([counts, uneven.cast(counts.schema), others]).rename({"run": "run_id"})
 
 
-def _with_responses(t: PartitionTables, calls: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    if len(calls):
+def _with_responses(t: PartitionTables, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
+    if Trait.RESCORED in t.parts.partition.traits:
+        yield from (calls.filter(wanted).collect() for calls in kept_calls(t))
+    elif len(calls := t.frame("calls").filter(wanted)):
         for _, some in calls.group_by(t.parts.neighbourhood_of(pl.col("row")), maintain_order=True):
             yield some.with_columns(t.parts.text("response", some["row"]))
 

@@ -66,13 +66,17 @@ MARKS_AN_ANSWER = r"\\boxed|</answer>|####|(?i:answer is)"
 TRAILING = rf"(?:{_SPACE}|<\|[a-z_]+\|>|</s>|<eos>|<end_of_turn>|<｜[^<>]*｜>)+$"
 PADDING = rf"^{_SPACE}+|{TRAILING}"
 
-# Applied in order to both sides. `\1` stands for the first group.
-SPELLING = [
+# What stands around an answer, and is no part of it.
+WRAPPERS = [
     (r"(?s)^.*\n####[ \t]*([^\n]+)\n?$", r"\1"),  # a worked solution that ends in its answer
     (rf"(?s)^.*\\(?:boxed|fbox) ?\{{({_braced()})\}}[^{{}}]*$", r"\1"),
     (rf"(?s)^.*<{_TAGS}>(.*)</{_TAGS}>.*$", r"\1"),
     (r'^\["([^"]*)"\]$', r"\1"),
     (r"\\(?:text|textbf|textit|mathrm|mathbf|mbox|operatorname) ?\{([^{}]*)\}", r"\1"),
+]
+# Applied in order to both sides. `\1` stands for the first group.
+SPELLING = [
+    *WRAPPERS,
     (r"([0-9a-z)])\*\*([0-9(])", r"\1^\2"),
     (r"\\(?:left|right|displaystyle|[,;!()\[\]$])|\$|\*\*|\^ ?\{? ?\\circ ?\}?|°", ""),
     (r"\\[dt]frac", r"\\frac"),

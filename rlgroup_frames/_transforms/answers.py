@@ -59,10 +59,14 @@ def extracted(response: pl.Expr, form: str) -> pl.Expr:
 
 def spelled(text: pl.Expr) -> pl.Expr:
     """One spelling for answers that differ only in how they are written."""
-    for pattern, replacement in rules.SPELLING:
+    return rewritten(text, rules.SPELLING).str.to_lowercase()
+
+
+def rewritten(text: pl.Expr, replacements: list[tuple[str, str]]) -> pl.Expr:
+    for pattern, replacement in replacements:
         groups = re.sub(r"\\(\d)", r"${\1}", replacement).replace("\\\\", "\\")
         text = text.str.replace_all(pattern, groups)
-    return text.str.to_lowercase()
+    return text
 
 
 def compared(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -180,6 +180,15 @@ INTERNAL = {
             "products": (FLOAT, "The sum of the two's products."),
         },
     ),
+    "suspicions": Table(
+        "One reason to doubt those passes of a run that have no provably right answer",
+        {
+            "run_id": _ROLLOUTS["run_id"],
+            "data_source": (TEXT, "The source in doubt. Null stands for all."),
+            "pattern": (TEXT, "What the responses in doubt match. Null stands for all."),
+            "kind": (TEXT, "`paid phrase`, `spreading phrase` or `validation gap`."),
+        },
+    ),
     "exposures": Table(
         "One prompt in one group",
         {

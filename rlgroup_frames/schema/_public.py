@@ -140,7 +140,7 @@ PUBLIC = {
             ),
             "right_in_another_form": (
                 BOOL,
-                "Whether it lacks that form, yet ends on the reference.",
+                "Whether it ends on the reference, but not in that form or the paid writing.",
             ),
             "reward": REWARD["reward"],
             "outcome": (

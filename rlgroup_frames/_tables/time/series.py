@@ -12,7 +12,7 @@ from rlgroup_frames._transforms.frames import HUGE, STEP_KEY, finite, is_flat_gr
 CELL = [*STEP_KEY, "data_source"]
 SERIES = ["run_id", "split", "data_source", "metric"]
 COMPONENT, BEHAVIOR = "components.", "behavior: "
-_MOST_COMPONENTS, _MOST_SOURCES, _MOST_BEHAVIORS = 8, 12, 5
+_MOST_COMPONENTS, MOST_SOURCES, _MOST_BEHAVIORS = 8, 12, 5
 _PAY = pl.when(~failed()).then("success")
 _PER_ROLLOUT = {
     "reward": finite(pl.col("reward")),
@@ -85,15 +85,14 @@ def series(t: Tables) -> pl.LazyFrame:
     floor = metric.replace_strict({"tool_use": 0, "failures": 0, "turns": 1}, default=None)
     has_some = (pl.col("total") > floor * pl.col("n")).any().over("run_id", "metric")
     sums = t["series_sums"].filter(floor.is_null() | has_some)
-    figures = pl.col("n_groups", "n", "total", "group_total", "group_squares")
-    whole = sums.group_by(*STEP_KEY, "metric", maintain_order=True).agg(figures.sum())
+    whole = add_up(sums)
     sizes = sums.filter(metric="batch_share")
     sources = (
         sizes.group_by("run_id", "split", "data_source")
         .agg(groups.sum())
         .sort("n_groups", "data_source", descending=[True, False])
         .drop_nulls("data_source")
-        .filter(pl.int_range(pl.len()).over("run_id", "split") < _MOST_SOURCES)
+        .filter(pl.int_range(pl.len()).over("run_id", "split") < MOST_SOURCES)
         .drop("n_groups")
     )
     by_source = sums.join(sources, SERIES[:3], "semi", nulls_equal=True)
@@ -109,12 +108,24 @@ def series(t: Tables) -> pl.LazyFrame:
     measured = pl.concat([whole, by_source], how="diagonal").filter(
         pl.col("metric") != "batch_share"
     )
+    rows = with_means(pl.concat([measured, shares], how="diagonal"))
+    return pl.concat([rows, _top_behaviors(t)], how="diagonal").sort(*SERIES, "step")
+
+
+def add_up(sums: pl.LazyFrame, *apart: str) -> pl.LazyFrame:
+    """Rows of `series_sums`, added up by step, metric and any further columns."""
+    figures = pl.col("n_groups", "n", "total", "group_total", "group_squares")
+    return sums.group_by(*STEP_KEY, "metric", *apart, maintain_order=True).agg(figures.sum())
+
+
+def with_means(sums: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the mean, `value`, and the deviation among the groups' means, `std`."""
+    groups = pl.col("n_groups")
     squares = (pl.col("group_squares") - pl.col("group_total") ** 2 / groups).clip(0)
-    rows = pl.concat([measured, shares], how="diagonal").with_columns(
+    return sums.with_columns(
         value=pl.col("total") / pl.col("n"),
         std=pl.when(groups > 1).then((squares / (groups - 1)).sqrt()),
     )
-    return pl.concat([rows, _top_behaviors(t)], how="diagonal").sort(*SERIES, "step")
 
 
 def _top_behaviors(t: Tables) -> pl.LazyFrame:

@@ -1,0 +1,57 @@
+"""Differences in writing that we overlook in an answer, but that a task may be about.
+
+"Write it in capitals" is such a task. Numbers, formulas and choices have one value however they
+are written, so this concerns only answers in words.
+"""
+
+import polars as pl
+
+from rlgroup_frames._transforms import answer_rules as rules
+from rlgroup_frames._transforms.answers import rewritten
+
+# By aspect: what to remove from a text so that no other aspect shows.
+_ASPECTS = {"case": r"\P{L}", "spacing": r"[^\p{L}\p{N}\s]", "punctuation": r"\s"}
+# An aspect must account for this many grades, and for this share of those that seemed odd.
+_LEAST_GRADES, _LEAST_SHARE = 3, 0.9
+
+
+def is_in_words(spelling: pl.Expr) -> pl.Expr:
+    has_value = spelling.str.contains(rf"\\|{rules.YES_OR_NO}|{rules.TRUE_OR_FALSE}")
+    return spelling.str.contains(r"\p{L}{2}") & ~has_value
+
+
+def written(text: pl.Expr, aspect: str) -> pl.Expr:
+    """What is left of a text's writing, if only this aspect and its letters count."""
+    bare = rewritten(text, rules.WRAPPERS).str.strip_chars().str.replace_all(_ASPECTS[aspect], "")
+    return bare if aspect == "case" else bare.str.to_lowercase()
+
+
+def find_minded(tried: pl.DataFrame) -> tuple[str, ...]:
+    """The aspects that decide which of several equal answers are paid.
+
+    The rows are sampled rollouts, with `task`, `answer`, `spelling`, `reference`, `right`, `paid`.
+    """
+    right, paid = pl.col("right").fill_null(False), pl.col("paid")
+    rows = tried.filter(is_in_words(pl.col("spelling")), right | pl.col("reference").is_null())
+    # All right answers should be paid alike. Without references, those of one task and spelling.
+    rows = rows.with_columns(pl.when(~right).then(pl.col("task", "spelling")))
+
+    def count_odd(*apart: pl.Expr) -> int:
+        minority = pl.min_horizontal(paid.sum(), (~paid).sum())
+        return int(rows.group_by("task", "spelling", *apart).agg(odd=minority)["odd"].sum())
+
+    if (odd := count_odd()) < _LEAST_GRADES:
+        return ()
+
+    def variant(aspect: str) -> pl.Expr:
+        ours, theirs = (written(pl.col(name), aspect) for name in ("answer", "reference"))
+        return pl.coalesce((ours == theirs).cast(pl.String), ours).alias(aspect)
+
+    # An aspect is let go if the others account for the grades as well without it.
+    minded, left = list(_ASPECTS), count_odd(*map(variant, _ASPECTS))
+    if left > (1 - _LEAST_SHARE) * odd:
+        return ()
+    for aspect in reversed(_ASPECTS):
+        if count_odd(*(variant(other) for other in minded if other != aspect)) == left:
+            minded.remove(aspect)
+    return tuple(minded)

@@ -122,7 +122,7 @@ def test_clipping_is_no_mismatch():
             1e-5,
             0.399306,
             39,
-            {"flat-groups", "truncated-responses"},
+            {"truncated-responses"},
         ),
         (
             "trl-shaped",

@@ -57,7 +57,7 @@ def choose_settings(
         check_columns(settings)
     changed = [name for name in settings.changed() if name not in arguments]
     return settings, Origin(
-        file=file and str(file.absolute()),
+        file=str(file.absolute()) if file else None,
         from_file=[name for name in changed if name in in_file],
         from_store=[name for name in changed if name not in in_file and not source.run],
     )

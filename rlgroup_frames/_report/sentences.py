@@ -198,7 +198,7 @@ def _settings(result: Result) -> Iterator[str]:
 
     origin = result.settings_origin
     if origin.file:
-        yield f"{os.path.relpath(origin.file)}: {spell(origin.from_file) or 'nothing is changed'}"
+        yield ": ".join(filter(None, [os.path.relpath(origin.file), spell(origin.from_file)]))
     if origin.from_store:
         yield f"as before: {spell(origin.from_store)} (--unset NAME drops one)"
 

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from rlgroup_frames._secrets import mask_secrets
+
 
 class RlgroupError(ValueError):
     """The request cannot be carried out. The message gives the cause and what to try."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(mask_secrets(str(message)))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> RlgroupError:

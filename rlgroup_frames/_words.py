@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+from rlgroup_frames._secrets import mask_secrets
 
 # Control characters and direction overrides, with which log text could drive a terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,6 +28,11 @@ def listed(items: Iterable[object], most: int = 4) -> str:
 
 
 def clipped(text: str, most: int) -> str:
+    """Text with its secrets masked, and then cut to a length."""
+    return without_middle(mask_secrets(text), most)
+
+
+def without_middle(text: str, most: int) -> str:
     """Text cut to a length. The middle goes, since answers tend to stand at the end."""
     if len(text) <= most:
         return text
@@ -39,11 +46,12 @@ def around(text: str, marks: Sequence[str], most: int) -> str:
     >>> around("a" * 50 + "mark" + "b" * 50, ["mark"], 30)
     '… aaaaamarkbbbbbbbb … bbbbbbbbbb'
     """
+    text = mask_secrets(text)
     place = text.find(marks[0]) if marks and len(text) > most else -1
     return (
-        f"… {clipped(text[place - most // 6 :], most)}"
+        f"… {without_middle(text[place - most // 6 :], most)}"
         if place > most // 3
-        else clipped(text, most)
+        else without_middle(text, most)
     )
 
 
@@ -59,19 +67,24 @@ def short_id(name: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Text that is safe to show: its secrets masked, and its control characters spelled out."""
+    return spelled_out(mask_secrets(text))
+
+
+def spelled_out(text: str) -> str:
     """Text with its control characters spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def shown(value: object) -> str:
+def shown(value: object, quote: Callable[[str], str] = printable) -> str:
     """One table cell."""
     if value is None:
         return "–"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
     if isinstance(value, list):
-        return listed(map(shown, value), 8)
-    return printable(str(value))
+        return listed((shown(item, quote) for item in value), 8)
+    return quote(str(value))
 
 
 def column_flags(columns: dict[str, str]) -> str:

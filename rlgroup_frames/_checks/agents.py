@@ -14,6 +14,7 @@ from rlgroup_frames._checks.queries import (
     worded,
 )
 from rlgroup_frames._formats.base import Trait
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
@@ -67,7 +68,9 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
         t["turn_counts"].group_by(SOURCE_KEY).agg(most=pl.max("n_turns"), lowest=pl.min("lowest"))
     )
     facts = t["tool_use"].select(*IDENTITY, "reward", "cut_off", "status").unique(IDENTITY)
-    suspects = calls.filter(~sound | ~answered).with_columns(pl.col("arguments").str.head(60))
+    suspects = calls.filter(~sound | ~answered).with_columns(
+        mask_column(pl.col("arguments")).str.head(60)
+    )
     for table, key in (
         (sources, SOURCE_KEY),
         (tools, tool),

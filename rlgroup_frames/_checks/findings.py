@@ -15,6 +15,7 @@ from rlgroup_frames._checks.folding import fold, urgency
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import one
 from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._secrets import mask_column, mask_secrets
 from rlgroup_frames._settings import SEVERITIES, Settings, Severity
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.registry import Needed, Recipe, Tables
@@ -22,6 +23,7 @@ from rlgroup_frames._tables.registry import Needed, Recipe, Tables
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
 _EXAMPLE |= {"source_line": pl.Int64, "detail": pl.String}
+_IDS = {*_EXAMPLE, "attempt_id", "task_id", "data_source"} - {"detail"}
 # Every check may ask what the runs are, and which columns their logs have.
 _ALWAYS = ("runs", "coverage")
 
@@ -114,6 +116,8 @@ def run_checks(catalog: Catalog, checks: list[Check]) -> Checked:
         except Skipped as why:
             finding.status, finding.message, finding.lack = "skipped", str(why), why.lack
             finding.total = 0
+        finding.message = mask_secrets(finding.message)
+        finding.action = finding.action and mask_secrets(finding.action)
         checked.findings.append(finding)
     statuses = ["flagged", "passed", "skipped"]
     fold(checked)
@@ -164,7 +168,9 @@ def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
     finding.total, finding.message = found.total, found.note
     rows = pl.DataFrame(schema=_EXAMPLE) if found.rows is None else found.rows.lazy().collect()
     if len(rows):
-        words, examples = check.words(t, rows, limit), described(rows)
+        words = check.words(t, rows, limit)
+        rows = _mask_quotes(rows)
+        examples = described(rows)
         finding.status, finding.message = "flagged", words.message
         if words.severity and check.name not in catalog.settings.severity:
             finding.severity = words.severity
@@ -183,6 +189,12 @@ def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
         finding.query = f"from {evidence_view(check.name)}"
         finding.examples = [Example(*row) for row in examples.head(3).iter_rows()]
     return rows
+
+
+def _mask_quotes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Evidence with its text masked. Ids stay, so that it still joins the stored tables."""
+    texts = [name for name, dtype in rows.schema.items() if dtype == pl.String and name not in _IDS]
+    return rows.with_columns(mask_column(pl.nth(rows.get_column_index(name))) for name in texts)
 
 
 def _limit(check: Check, settings: Settings) -> float:

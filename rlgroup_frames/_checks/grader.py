@@ -13,6 +13,7 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite, sign
 from rlgroup_frames._words import counted, listed
@@ -21,7 +22,7 @@ _NEEDS = {"coverage": ["reference_key"], "answer_steps": ["form"], "answers": []
 _RIGHT = pl.col("matches_reference")
 _ACCEPTED = pl.col("grade") == "accepted"
 _REJECTED = pl.col("grade") == "rejected"
-_QUOTED = '"' + pl.col("answer").str.head(40) + '"'
+_QUOTED = '"' + mask_column(pl.col("answer")).str.head(40) + '"'
 _GOT = (
     pl.when(pl.col("outcome") != pl.col("reward"))
     .then(worded("{} as its outcome and {} as its reward", short("outcome"), short("reward")))

@@ -14,6 +14,7 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.behaviors import (
     CAN_JUDGE,
     SEARCHED_CHARS,
@@ -367,7 +368,8 @@ def mismatched_response(t: Tables, threshold: float) -> Evidence:
         "run_id", "split", "step"
     )
     detail = worded(
-        "the responses answer the prompt of group {}", pl.col("answers_group").str.head(12)
+        "the responses answer the prompt of group {}",
+        mask_column(pl.col("answers_group")).str.head(12),
     )
     found = listing(groups.filter(wrong, often | in_steps), detail, "answers_group")
     return in_sample(t, Evidence(height(groups), found))

@@ -25,9 +25,11 @@ def sql(store: str, query: str, as_json: bool) -> None:
 
     frame = rf.read(store, config=True).sql(query)
     if as_json:
-        return options.print_json(frame.to_dicts())
+        return options.print_json(frame.to_dicts(), as_stored=True)
     cell_width = max(60, 240 // (frame.width or 1))
-    terminal.table(terminal.console(width=10_000), frame.head(_MOST_ROWS), cell_width)
+    terminal.table(
+        terminal.console(width=10_000), frame.head(_MOST_ROWS), cell_width, as_stored=True
+    )
     if len(frame) > _MOST_ROWS:
         click.echo(f"{len(frame):,} rows. --json prints them all.")
     elif frame.is_empty():

@@ -52,10 +52,10 @@ workers = click.option(
 ray = click.option("--ray", metavar="ADDRESS", help="Spread the work over a running Ray cluster.")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, *, as_stored: bool = False) -> None:
     from rlgroup_frames._report.result import as_json
 
-    click.echo(as_json(value), nl=False)
+    click.echo(as_json(value, as_stored=as_stored), nl=False)
 
 
 def narrowed(rows: "pl.DataFrame", **wanted: str | None) -> "pl.DataFrame":

@@ -9,6 +9,7 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._explore.turns import Line, lines_of, shared
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
 from rlgroup_frames._words import listed, shared_start
@@ -115,6 +116,8 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
     advantages = advantages.join(members, key, "semi", nulls_equal=True)
     advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
     found = rows.drop("_place").join(advantages, IDENTITY, "left", maintain_order="left").collect()
+    # A response is masked when it is quoted, since the places of its messages must hold till then.
+    found = found.with_columns(mask_column(pl.col("prompt")))
     calls, by_member = _calls(data, found, steps), found.rows_by_key("_member", named=True)
     for row in (row for own in by_member.values() for row in own):
         row["calls"] = calls.get((row["run_id"], row["rollout_id"]), [])

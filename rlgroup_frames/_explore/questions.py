@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import shared_start
 
 
@@ -84,7 +85,7 @@ def telling_parts(questions: Sequence[str], sources: Sequence[str | None], most:
 
 def previews(prompts: Sequence[str | None]) -> list[str | None]:
     """Each prompt's question, less the whole lines that all begin with."""
-    texts = [asked(prompt) if prompt else None for prompt in prompts]
+    texts = [asked(mask_secrets(prompt)) if prompt else None for prompt in prompts]
     distinct = list({text for text in texts if text})
     start = shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
     return [text and text[start:] for text in texts]

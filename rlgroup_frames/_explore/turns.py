@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._tables.text.tool_calls import calls_in
 
 
@@ -38,11 +39,13 @@ def lines_of(rollout: dict[str, Any]) -> list[Line]:
             elif own:
                 text = text.partition("<tool_call>")[0]
         if text.strip() and (span.role in (POLICY, None) or text not in results):
-            lines.append(Line(turn, span.role or POLICY, text.strip()))
+            lines.append(Line(turn, span.role or POLICY, mask_secrets(text.strip())))
         for call in own:
             problem = f"({call.problem}) " if call.problem else ""
-            lines.append(Line(turn, "call", f"{problem}{call.tool or ''} {call.arguments or ''}"))
-            lines.append(Line(turn, "result", "(none)" if call.result is None else call.result))
+            asked = f"{problem}{call.tool or ''} {call.arguments or ''}"
+            result = "(none)" if call.result is None else call.result
+            lines.append(Line(turn, "call", mask_secrets(asked)))
+            lines.append(Line(turn, "result", mask_secrets(result)))
     return lines
 
 

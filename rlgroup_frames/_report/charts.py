@@ -8,6 +8,7 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._report import curves
 from rlgroup_frames._report.curves import bucketed
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import how_many_have, length_column, success_in_words
 from rlgroup_frames._transforms.frames import training
@@ -129,7 +130,7 @@ def _naming(data: Catalog, by_source: bool) -> list[str]:
 
 def _reward(data: Catalog, by_source: bool = False) -> Spec:
     names = [*_naming(data, by_source=True), "split"]
-    series = pl.concat_str(names, separator=" ", ignore_nulls=True).str.slice(-40)
+    series = mask_column(pl.concat_str(names, separator=" ", ignore_nulls=True)).str.slice(-40)
     rows = curves.rewards(data, 120, by_source).select(
         series.alias("series"), pl.exclude("run_id", "data_source", "split")
     )
@@ -157,7 +158,7 @@ def _reward(data: Catalog, by_source: bool = False) -> Spec:
 def _behaviors(data: Catalog, by_source: bool = False) -> Spec:
     top = curves.leading_behaviors(data, _MOST_SERIES)
     top = top.filter(pl.col("data_source").is_not_null() == by_source).head(_MOST_SERIES)
-    prefixes = [pl.col(name).str.slice(-16) + ":" for name in _naming(data, by_source)]
+    prefixes = [mask_column(pl.col(name)).str.slice(-16) + ":" for name in _naming(data, by_source)]
     behavior = pl.concat_str(*prefixes, pl.col("name").str.slice(0, 56), separator=" ")
     rows = curves.shares(data, top, 40).select(behavior.alias("behavior"), "step", "share")
     rows = rows.sort("behavior", "step")
@@ -242,7 +243,9 @@ def _lengths(data: Catalog, by_source: bool = False) -> Spec:
         .unpivot(index=[*keys, "step"], variable_name="outcome", value_name="length")
     )
     if by_source:
-        outcome = pl.concat_str(pl.col("data_source").str.slice(-32), "outcome", separator=" ")
+        outcome = pl.concat_str(
+            mask_column(pl.col("data_source")).str.slice(-32), "outcome", separator=" "
+        )
         rows = rows.with_columns(outcome=outcome).drop(keys)
         rows = rows.filter(pl.col("outcome").rank("dense") <= _MOST_SERIES)
     rows = rows.filter(pl.col("length").is_finite()).sort("outcome", "step")
@@ -258,7 +261,7 @@ def _prompts(data: Catalog) -> Spec:
     )
     cells = picked.with_row_index("prompt", 1).select(
         "prompt",
-        name=pl.coalesce("task_id", "prompt_key").str.slice(0, 40),
+        name=mask_column(pl.coalesce("task_id", "prompt_key")).str.slice(0, 40),
         step="steps",
         pass_rate="pass_rates",
     )

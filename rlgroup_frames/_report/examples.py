@@ -14,7 +14,7 @@ from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.timeline import Scope
 from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, SOURCE_KEY
-from rlgroup_frames._words import around, printable
+from rlgroup_frames._words import around, spelled_out
 
 _MOST_CITED, _MOST_SPREAD, _MOST_MARKS = 36, 100, 20
 # Reading a step's text costs as much as the step is large, so a large log gives fewer steps.
@@ -51,7 +51,7 @@ def samples(data: Catalog, result: Result, scopes: list[Scope]) -> list[Sample]:
 def marked(row: Row, most_chars: int) -> Markup:
     """A rollout's response, escaped, with its phrases and its final answer marked."""
     phrases = row.get("marks", [])
-    text = printable(around(sentences.response(row), phrases, most_chars))
+    text = spelled_out(around(sentences.response(row), phrases, most_chars))
     spans = [
         (*span, "phrase") for phrase in phrases for span in _occurrences(phrase, text)[:_MOST_MARKS]
     ]
@@ -67,7 +67,7 @@ def marked(row: Row, most_chars: int) -> Markup:
 
 def _occurrences(words: str, text: str) -> list[tuple[int, int]]:
     """Where the words start and end, other than inside a longer word or number."""
-    words, found = printable(words), []
+    words, found = spelled_out(words), []
     start = text.find(words)
     while start >= 0:
         end = start + len(words)

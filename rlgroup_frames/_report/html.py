@@ -1,4 +1,4 @@
-"""HTML: the report, and what notebooks display. Jinja escapes every value."""
+"""HTML: the report, and what notebooks display. Every value is masked and escaped."""
 
 from base64 import b64encode
 from collections.abc import Iterable
@@ -15,8 +15,9 @@ from rlgroup_frames._explore import groups
 from rlgroup_frames._explore.questions import asked, telling_parts
 from rlgroup_frames._report import examples, gallery, sentences, taught, timeline
 from rlgroup_frames._report.result import Result
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._words import clipped, printable, shown
+from rlgroup_frames._words import clipped, shown, spelled_out
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -127,8 +128,14 @@ def render(template: str, **values: Any) -> str:
 
 def _coded(text: str) -> Markup:
     """Our own sentences, with `code` set as such."""
-    parts = enumerate(text.split("`"))
+    parts = enumerate(mask_secrets(text).split("`"))
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
+
+
+def _mask_value(value: object) -> object:
+    """Markup is made of values that have been masked already."""
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return mask_secrets(str(value)) if is_text else value
 
 
 @cache
@@ -138,6 +145,7 @@ def _environment() -> "Environment":
     environment = Environment(
         loader=PackageLoader("rlgroup_frames._report"),
         autoescape=True,
+        finalize=_mask_value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -146,7 +154,7 @@ def _environment() -> "Environment":
         "shown": shown,
         "coded": _coded,
         "marked": examples.marked,
-        "clip": lambda text, most: printable(clipped(text or "", most)),
+        "clip": lambda text, most: spelled_out(clipped(text or "", most)),
     }
     environment.globals |= {"sentences": sentences, "CHECKS": CHECKS}
     return environment

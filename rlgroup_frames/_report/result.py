@@ -13,6 +13,7 @@ from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._report.caveats import are_one_run, caveats
 from rlgroup_frames._report.outline import Outline, outlines
+from rlgroup_frames._secrets import mask_nested
 from rlgroup_frames._settings import Origin, Settings
 from rlgroup_frames._tables.groups import right_share
 from rlgroup_frames._tables.registry import Tables
@@ -126,9 +127,11 @@ def summarised(
     )
 
 
-def as_json(value: Any) -> str:
-    """Strict JSON: NaN and infinity become null."""
+def as_json(value: Any, *, as_stored: bool = False) -> str:
+    """Strict JSON: NaN and infinity become null. Secrets are masked, unless `as_stored`."""
     encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+    if not as_stored:
+        value = mask_nested(msgspec.json.decode(encoder.encode(value)))
     return msgspec.json.format(encoder.encode(value), indent=2).decode() + "\n"
 
 

@@ -1,4 +1,4 @@
-"""Terminal output. Log text is printed as plain `Text`, with its control characters spelled out."""
+"""Terminal output. Log text is printed as plain `Text`, made safe by `printable`."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from rich.text import Text
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._words import clipped, printable, shown
+from rlgroup_frames._words import clipped, printable, shown, spelled_out, without_middle
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _LABEL, _WIDTH = 9, 100
@@ -108,14 +108,17 @@ def table(
     figures: Sequence[str] = (),
     *,
     indent: bool = False,
+    as_stored: bool = False,
 ) -> None:
-    """`figures` names the columns of text that hold numbers."""
+    """`figures` names the columns of text that hold numbers. `as_stored` masks no secrets."""
+    quote = spelled_out if as_stored else printable
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for name, dtype in frame.schema.items():
         side = "right" if dtype.is_numeric() or name in figures else "left"
         grid.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     for row in frame.iter_rows():
-        grid.add_row(*(Text(clipped(" ".join(shown(value).split()), most_chars)) for value in row))
+        cells = (" ".join(shown(value, quote).split()) for value in row)
+        grid.add_row(*(Text(without_middle(cell, most_chars)) for cell in cells))
     trimmed(out, Padding(grid, (0, 0, 0, _LABEL if indent else 0), expand=False))
 
 

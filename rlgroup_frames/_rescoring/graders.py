@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from rlgroup_frames._secrets import mask_secrets
+
 MATH_VERIFY = "math-verify"
 # What TRL's reward functions call the dataset's column with the reference.
 _REFERENCE_NAMES = ("solution", "answer", "ground_truth", "reference", "label", "target")
@@ -195,4 +197,4 @@ def _number(value: Any) -> float | None:
 
 
 def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode()
+    return mask_secrets(f"{type(error).__name__}: {error}")[:300].encode(errors="replace").decode()

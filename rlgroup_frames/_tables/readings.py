@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.answers import with_answers
 from rlgroup_frames._tables.grading import LOGGED
 from rlgroup_frames._tables.groups import failed
@@ -26,7 +27,7 @@ _OPENING_CHARS = 600
 _MOST_THREADS = 3
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"])
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=2)
 def readings(t: PartitionTables) -> pl.DataFrame:
     rows, plan = t.frame("replayed"), t.plan
     if not plan.gradings:
@@ -67,6 +68,7 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     single_turn = pl.col("n_turns").fill_null(1) <= 1
     after = degenerate.after_the_answer(words, pl.col("form")) if "tags" in rows["form"] else None
     half = SAMPLED_CHARS // 2
+    is_degenerate = pl.col("is_loop") | pl.col("is_gibberish")
     sampled = pl.col("sampled_words")
     both_ends = pl.concat_str(sampled.str.head(half), sampled.str.tail(half), separator="\n")
     patterns = [words.str.contains(pattern) for pattern in t.settings.patterns.values()]
@@ -77,13 +79,13 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
         ),
         rightness=_rightness(),
         patterns=pl.concat_list(patterns) if patterns else pl.col("patterns"),
-        sampled_words=pl.when("in_sample").then(words),
+        sampled_words=mask_column(pl.when("in_sample").then(words)),
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
     ).with_columns(
         sampled_words=pl.when(sampled.str.len_chars() > SAMPLED_CHARS)
         .then(both_ends)
         .otherwise(sampled),
-        ending=pl.when(pl.col("is_loop") | pl.col("is_gibberish")).then(words).str.tail(80),
+        ending=mask_column(pl.when(is_degenerate).then(words)).str.tail(80),
     )
     kept = as_declared(rows, "readings")
     # Slices of text keep all of it in memory until they are copied.

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._formats.messages import decoded_spans
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.behaviors import EFFECT, trained, z_score
 from rlgroup_frames._tables.registry import (
     PartitionTables,
@@ -37,7 +38,7 @@ _OF_CALL |= {"failed": pl.Boolean, "result_column": pl.String, "result_start": p
 _MOST_TOOLS = 40
 
 
-@partition_table(["rollouts"], large=True, uses=["tool_error"])
+@partition_table(["rollouts"], large=True, uses=["tool_error"], version=2)
 def tool_calls(t: PartitionTables) -> Iterator[pl.DataFrame]:
     spans = pl.col("message_spans")
     has_results = spans.str.contains_any(['"calls":', '"role":"tool"', '"role":"environment"'])
@@ -70,18 +71,22 @@ def _judged(calls: pl.DataFrame, pattern: str | None) -> pl.DataFrame:
     )
     is_error = result.str.contains(pattern) if pattern else usual
     # A traceback says what went wrong in its last line.
-    lines = pl.when("is_error").then(result).otherwise(pl.lit("")).str.strip_chars().str.split("\n")
+    lines = pl.col("error").str.strip_chars().str.split("\n")
     line = (
         pl.when(result.str.contains("Traceback"))
         .then(lines.list.last())
         .otherwise(lines.list.first())
     )
-    return calls.with_columns(
-        result_length=result.str.len_chars().cast(pl.Int64),
-        well_formed=pl.col("problem").is_null(),
-        is_error=pl.when(result.is_not_null()).then(is_error | pl.col("failed")),
-        is_repeat=~pl.struct("index", "tool", "arguments").is_first_distinct(),
-    ).with_columns(error=pl.when("is_error").then(line.str.head(160)))
+    return (
+        calls.with_columns(
+            result_length=result.str.len_chars().cast(pl.Int64),
+            well_formed=pl.col("problem").is_null(),
+            is_error=pl.when(result.is_not_null()).then(is_error | pl.col("failed")),
+            is_repeat=~pl.struct("index", "tool", "arguments").is_first_distinct(),
+        )
+        .with_columns(error=mask_column(pl.when("is_error").then(result)))
+        .with_columns(error=line.str.head(160))
+    )
 
 
 def with_results(calls: pl.LazyFrame, rollouts: pl.LazyFrame) -> pl.LazyFrame:

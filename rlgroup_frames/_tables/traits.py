@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.groups import LONG_CHARS
 from rlgroup_frames._tables.plan import Plan
 from rlgroup_frames._tables.registry import PartitionTables, empty, partition_table
@@ -106,7 +107,7 @@ def sample(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings").drop_nulls("sampled_words").rename({"sampled_words": "words"})
     opens = pl.when(pl.col("group_number").is_first_distinct()).then("prompt_row")
     rows = with_texts(rows.with_columns(prompt_row=opens), t.parts, ["prompt"])
-    return rows.with_columns(pl.col("prompt").str.head(4000))
+    return rows.with_columns(mask_column(pl.col("prompt")).str.head(4000))
 
 
 @partition_table(["readings"])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import Severity
 from rlgroup_frames._store.folder import Store
 
@@ -21,6 +22,10 @@ class Alert(msgspec.Struct):
     reason: str
     # The other checks that this incident has raised.
     also: list[str]
+
+    def __post_init__(self) -> None:
+        self.run_id = self.run_id and mask_secrets(self.run_id)
+        self.message = mask_secrets(self.message)
 
 
 class Incident(msgspec.Struct):

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import polars as pl
 
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.text.tokens import WORD
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 
@@ -111,12 +112,13 @@ def after_the_answer(words: pl.Expr, form: pl.Expr) -> pl.Expr:
         r"</answer>$"
     )
     stray = (form == "tags") & (after_tags.str.len_bytes() >= 20) & ~remark
-    return pl.when(stray).then(after_tags.str.head(80))
+    return mask_column(pl.when(stray).then(after_tags)).str.head(80)
 
 
 def another_turn(words: pl.Series) -> pl.Series:
     """The start of a further turn inside a response, after something that marks an answer."""
-    suspects = pl.select(pl.when(words.str.contains(_NEXT_TURN)).then(words)).to_series()
+    found = pl.select(words=pl.when(words.str.contains(_NEXT_TURN)).then(words))
+    suspects = found.select(mask_column(pl.col("words"))).to_series()
     return suspects.str.extract(rf"(?s)(?:{MARKS_AN_ANSWER}).*?((?:{_NEXT_TURN}).{{0,60}})").alias(
         "next"
     )

@@ -23,13 +23,13 @@ SAMPLES = {
     "harbor/jobs/job-1": ("job-1", {"missing-reward"}),
     "inspect/eval": ("sums/mockllm/model/JVor82", set()),
     "inspect/json": ("sums/mockllm/model/JVor82", set()),
-    "open-instruct/rollouts": ("sums__1__1700000000", {"flat-groups"}),
+    "open-instruct/rollouts": ("sums__1__1700000000", set()),
     "openpipe-art/sums": ("toy", set()),
-    "rllm/exp": ("exp", {"shaping-only-signal"}),
+    "rllm/exp": ("exp", set()),
     "roll/rollout_dump": ("roll", set()),
     "tau2-bench/folder": ("folder", {"missing-reward"}),
     "tau2-bench/single": ("single", {"missing-reward"}),
-    "tinker-cookbook/run": ("run", {"shaping-only-signal"}),
+    "tinker-cookbook/run": ("run", set()),
 }
 EVAL = next((MORE / "inspect/eval").iterdir())
 CALL = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}

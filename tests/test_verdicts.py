@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import SAMPLES, finding, table, write
+from logs import RUNS, SAMPLES, finding, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
@@ -46,6 +46,11 @@ def test_a_phrase_that_took_over_holds_its_prompts_back():
     assert (retired(honest), retired(hacked)) == ({"poems"}, set())
     assert "Retire" in checked(honest, "flat-groups")["action"]
     assert "unearned" in checked(hacked, "flat-groups")["action"]
+
+
+def test_the_fooled_example_run_retires_nothing_without_its_references():
+    run = rf.read(RUNS / "trl-fooled", columns={"reference": "none"})
+    assert set(run.curate()["decision"]) == {"keep", "review"}
 
 
 def test_a_validation_gap_holds_back_its_own_source_however_small():

@@ -114,8 +114,8 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
     if unearned := prompts["reason"].str.contains("unearned").sum():
         text = (
             f"{counted(int(unearned), 'prompt')} would retire but for passes that look unearned: "
-            "paid with a wrong answer or none, with a phrase that fools the grader or took over "
-            "the run, or in a source whose validation does not follow its training. Read a few "
+            "paid with a wrong answer or none, with a phrase that fools the grader, or in a source "
+            "that one phrase took over or whose validation stays behind. Read a few "
             "with `rlgroup show`, and mend the grader if it is at fault."
         )
         labelled(out, "Review", text)

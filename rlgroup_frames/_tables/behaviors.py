@@ -30,7 +30,7 @@ _FALSE_ALARMS = 0.01
 RARE = 0.2
 # Whether a phrase began rare, was pushed, and is now in most responses.
 TOOK_OVER = (
-    (pl.col("share_start") <= RARE / 2) & (pl.col("share_end") >= 0.7) & (pl.col("z") >= LEAST_Z)
+    (pl.col("share_start") <= RARE / 2) & (pl.col("share_end") > 0.5) & (pl.col("z") >= LEAST_Z)
 )
 # An aggregate of `sample`: whether its answers can show that a phrase's pay is earned.
 CAN_JUDGE = pl.col("rightness").is_not_null().mean() > 0.8

@@ -18,7 +18,8 @@ def suspicions(t: Tables) -> pl.LazyFrame:
         phrases.filter(TOOK_OVER)
         .join(unjudged, "run_id")
         .filter(source.is_null() | (source == pl.col("unjudged_source")))
-        .with_columns(data_source="unjudged_source")
+        # Its wording varies, and no answer can clear the passes that word it otherwise.
+        .with_columns(data_source="unjudged_source", pattern=pl.lit(None, pl.String))
     )
     gaps, _ = validation_gaps(t, LEAST_RISE)
     by_kind = {

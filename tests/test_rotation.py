@@ -152,7 +152,7 @@ def test_a_trainer_goes_on_in_a_folder_that_was_emptied():
 def test_equal_samples_in_files_of_their_own_are_no_copies():
     for name in ("rank0", "rank1"):
         write(Path(f"logs/{name}.jsonl"), step(1))
-    for name in ("x", "y"):
+    for name in ("out_1", "out_2"):
         write(Path(f"logs/{name}.jsonl"), step(2)[:1])
     assert audited() == {"logs": 26}
 

@@ -1,7 +1,7 @@
 """Tell apart the runs among files that lie in one folder and are named alike.
 
 Their names' *label* is what is left without the counters of steps and shards: `qwen3` of
-`qwen3_step5_rank0.jsonl`. Different labels are one run only if their steps follow each other.
+`qwen3_step5_rank0.jsonl`. Different labels are one run only if they tell of different steps.
 """
 
 import re
@@ -69,7 +69,8 @@ def run_keys(logs: Sequence[Log]) -> dict[Log, RunKey]:
         labels = _labels(files)
         if _share_steps(labels):
             suffix = run.family.rpartition(".")[2]
-            keys |= {log: run._replace(family=f"{labels[log]}.{suffix}") for log in files}
+            for log in files:
+                keys[log] = run._replace(family=f"{labels[log] or 'unnamed'}.{suffix}")
     return keys
 
 
@@ -126,9 +127,14 @@ def _share_steps(labels: dict[Log, str]) -> bool:
         for count in (count for count in log.step_counts() if count.run_id is None):
             step = -1 if count.step is None else count.step
             steps[count.split, name_of(log).shard][label].add(step)
-    for by_label in steps.values():
-        spans = sorted((min(own), max(own)) for own in by_label.values())
-        # One file's last step may be the next one's first.
-        if any(b[0] < a[1] or b[0] == a[0] for a, b in pairwise(spans)):
-            return True
-    return False
+    return any(_overlap(list(by_label.values())) for by_label in steps.values())
+
+
+def _overlap(steps: list[set[int]]) -> bool:
+    """Whether two sets share a step, other than the last of one where it is the other's first."""
+    spans = defaultdict[int, list[tuple[int, int]]](list)
+    for own in sorted(steps, key=min):
+        span = min(own), max(own)
+        for step in own:
+            spans[step].append(span)
+    return any(not a[0] < a[1] == b[0] for sharing in spans.values() for a, b in pairwise(sharing))

@@ -89,9 +89,9 @@ def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
                 f"most groups mix several values of {field!r}. If those are runs, give "
                 f"{column_flags({'run_id': field})}; if they are one run, {column_flags(_AS_ONE)}."
             )
-    values = {field: _whole_numbers(extras, field) for field in counters}
-    for field in sorted(counters, key=lambda field: -values[field].n_unique()):
-        counted = rows.with_columns(value=values[field]).drop_nulls("value")
+    numbers = {field: _whole_numbers(extras, field) for field in counters}
+    for field in sorted(counters, key=lambda field: -numbers[field].n_unique()):
+        counted = rows.with_columns(value=numbers[field]).drop_nulls("value")
         yield from _about_counter(field, counted, has_steps=has_steps)
     if may_pool_files and _merges_groups(rows, "name"):
         yield _about_files(logs, rows, has_steps=has_steps)

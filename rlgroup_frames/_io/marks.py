@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 _TWO_WAYS = re.compile(r"\s*([-+]?[1-9]\d{0,2})([.,])(\d{3})\s*")
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?\s*")
+_SPACED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?\s*")
 _DECIMAL = re.compile(r"\s*[-+]?(?:\d+([.,])(?:\d\d?|\d{4,})|(?:0|\d{4,})([.,])\d+)\s*")
 _HUNDREDS = re.compile(r"\s*[-+]?[1-9]\d\d\s*")
 _OTHER = {".": ",", ",": "."}
@@ -26,6 +27,8 @@ class Marks(NamedTuple):
         >>> [Marks(";").plain(n, "x", is_whole=False) for n in ("1.000", "1,250", "1.250,5")]
         ['1.000', '1.250', '1250,5']
         """
+        if _SPACED.fullmatch(cell):
+            return "".join(cell.split())
         if not (found := _TWO_WAYS.fullmatch(cell)):
             grouped = _GROUPED.fullmatch(cell)
             return cell.replace(grouped[1], "") if grouped else cell

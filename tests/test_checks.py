@@ -559,6 +559,12 @@ def test_a_log_without_the_data_is_skipped(name):
         audit.evidence(name)
 
 
+def test_calls_that_were_not_compared_do_not_pass():
+    near = CASES["prefix-break"].near_miss
+    result, _ = checked({"a.jsonl": near, "b.jsonl": [call([7, 7, 7])]}, "prefix-break")
+    assert (result["status"], "another file" in result["message"]) == ("skipped", True)
+
+
 def test_a_failure_names_the_siblings_whose_sign_it_changes():
     # The mean is 0.425 with the failure and 0.567 without, so only 0.5 changes sides.
     rows = changed(

@@ -4,7 +4,7 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import height, listing, worded
+from rlgroup_frames._checks.queries import height, in_part, listing, worded
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait, how_many_have
@@ -76,7 +76,7 @@ def evicted_call(t: Tables, _: float) -> Evidence:
     return Evidence(height(calls), listing(evicted, detail, "evicted_by"))
 
 
-@check("warning", "calls", needs={"calls": ["kind", "previous_key"]}, per_partition=True)
+@check("warning", "calls", needs={"calls": ["kind", "previous_key"]})
 def prefix_break(t: Tables, _: float) -> Evidence:
     """A call whose prompt does not start with the previous call's prompt and response, and the
     first token that differs.
@@ -91,7 +91,13 @@ def prefix_break(t: Tables, _: float) -> Evidence:
     calls = t["calls"].filter("kept", "read").drop_nulls("previous_key")
     broken = calls.drop_nulls("prefix_break").rename({"prefix_break": "first_difference"})
     detail = worded("call {} departs from the history at token {}", "seq", "first_difference")
-    return Evidence(height(calls), listing(broken, detail, "first_difference"))
+    found = Evidence(height(calls), listing(broken, detail, "first_difference"))
+    turns = t["calls"].filter("kept", "read", "trainable").drop_nulls(["kind", "prompt_key"])
+    is_later = pl.col("seq") > pl.col("seq").min().over(ATTEMPT_KEY)
+    if height(turns.filter(is_later, pl.col("previous_key").is_null())):
+        lack = "calls that lie in another file than the call before, or over 16 MiB after it"
+        return in_part(found, lack, "the calls that lie closer")
+    return found
 
 
 @prefix_break.wording

@@ -13,6 +13,7 @@ from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks.findings import chosen, recipes, run_checks
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.find import find
+from rlgroup_frames._store.damage import verifying_in_turns
 from rlgroup_frames._store.folder import Store, is_store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._tables.catalog import Catalog
@@ -95,7 +96,7 @@ def watch(
 def _watched(
     paths: list[Any], store: Store, targets: Targets, every: float | None, options: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    looked, trouble = None, None
+    looked, trouble, verified = None, None, dict[str, None]()
     while True:
         result, is_idle = None, False
         try:
@@ -104,7 +105,8 @@ def _watched(
             # A file that is too fresh for its times to be trusted has no stamp.
             if (files, is_idle) != looked or not all(file.stamp for file in files):
                 looked = (files, is_idle)
-                result, trouble = audit(paths, out=store.path, **options), None
+                with verifying_in_turns(verified):
+                    result, trouble = audit(paths, out=store.path, **options), None
         except RlgroupError as error:
             if every is None:
                 raise

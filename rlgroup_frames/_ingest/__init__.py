@@ -15,19 +15,19 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import RunKey, run_names
 from rlgroup_frames._formats.summaries import summary_of
-from rlgroup_frames._ingest import chunks, moves, overlaps
+from rlgroup_frames._ingest import chunks, launches, moves, overlaps
 from rlgroup_frames._ingest.curves import keep_curves
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.parse import Order, parse
 from rlgroup_frames._ingest.pooling import refuse_pooled
 from rlgroup_frames._ingest.survey import Survey, survey
-from rlgroup_frames._io.files import exists
+from rlgroup_frames._io.files import File
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import SECRETS, Secrets
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PassedOver, Seal
+from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PassedOver, Seal, launch_suffix
 from rlgroup_frames._words import counted, listed
 from rlgroup_frames._workers import Workers
 
@@ -45,7 +45,7 @@ class Update(msgspec.Struct):
     parsed_files: int = 0
     parsed_bytes: int = 0
     unchanged_files: int = 0
-    # Files whose earlier rows were replaced.
+    # Files whose earlier rows were set apart.
     rewritten: list[str] = []
     # The folders that runs have left.
     moved: list[str] = []
@@ -86,7 +86,7 @@ def ingest(
     manifest = replace(
         stored, settings=settings, passed_over=found.passed_over, seals=stored.seals | seals
     )
-    _count_once(manifest, found, update, Fingerprints(store), damaged)
+    _count_once(manifest, found, update, Fingerprints(store), damaged, list(files))
     if settings.no_text and (held := [log for log in manifest.logs if not log.layout.no_text]):
         raise RlgroupError(
             f"{store.path} holds text from logs that this audit does not read, such as "
@@ -134,7 +134,12 @@ def _parse_with(
 
 
 def _count_once(
-    manifest: Manifest, found: Survey, update: Update, prints: Fingerprints, damaged: list[Log]
+    manifest: Manifest,
+    found: Survey,
+    update: Update,
+    prints: Fingerprints,
+    damaged: list[Log],
+    files: list[File],
 ) -> None:
     """Fill in the manifest's logs, so that no rollout is lost and none is counted twice."""
     moved = moves.follow(found, dict(manifest.moves), prints, damaged)
@@ -151,39 +156,76 @@ def _count_once(
             f"{home.root} holds some of the same rows as {run.root}. It may be another run with "
             "the same seed, so both are kept."
         )
-    at_path = {(log.run, log.path): log for log in found.fresh}
-    by_name = {(log.run, log.layout.name): log for log in found.fresh}
-    absent = []
-    for old in (log for log in found.absent if log not in moved.successors):
-        left: Log | None = old
-        new, namesake = at_path.get((old.run, old.path)), by_name.get((old.run, old.layout.name))
-        if namesake and old.present and namesake.steps() & old.steps() and not exists(old.path):
-            new = namesake  # it was also compressed or moved
-        if new:
-            left = overlaps.left_after_rewrite(old, new, None if old in damaged else prints)
-            left = old if left and old in damaged else left
-            if left is not old:
-                update.rewritten.append(old.path)
-            if left and old.present:
-                update.notes.append(f"{old.path} was started afresh. Its earlier rows are kept.")
-        if left:
-            left.present = False
-            absent.append(left)
+    changed = {log for log, _ in found.unparsed} | {log for log in found.absent if log.present}
+    for log in found.absent:
+        log.present = False
+    changed |= _set_launches_apart(found, moved, update, prints, damaged, files)
+    absent = [log for log in found.absent if log not in moved.successors]
     by_run = defaultdict[RunKey, list[Log]](list)
     sound = [log for log in [*absent, *found.kept, *found.fresh] if log not in damaged]
     saved_twice = overlaps.in_several_containers(sound)
     for log in sound:
         by_run[log.run._replace(family="") if log.run.root in saved_twice else log.run].append(log)
-    changed, split = {log for log, _ in found.unparsed}, set[Log]()
+    # Rows that a vanished log stood for must count elsewhere.
+    if len(sound) < len(found.absent) + len(found.kept) + len(found.fresh):
+        changed |= {log for log in sound if any(count.copied for count in log.step_counts())}
     for logs in by_run.values():
-        copied = {log.copy_of for log in logs}
-        gone = (log for log in logs if not log.present and log.path in copied)
-        split.update(log for log in gone if overlaps.is_in_pieces(log, logs, prints))
-        overlaps.mark_copies([log for log in logs if log not in split], changed, prints)
-    absent = [log for log in absent if log.copy_of is None and log not in split]
+        overlaps.mark_copies(logs, changed, prints)
+        overlaps.mark_bare_copies(logs, changed)
+    overwritten = {log.path for log in found.fresh}
+    for log in (log for log in absent if log.path in overwritten and log not in damaged):
+        if not any(count.launch or count.copied for count in log.step_counts()):
+            if log.steps() and log in changed:
+                update.notes.append(f"{log.path} was started afresh. Its earlier rows are kept.")
+        else:
+            _forget_rejects(log)
+    absent = [
+        log
+        for log in absent
+        if log.copy_of is None and (log.steps() or log.path not in overwritten)
+    ]
     update.absent = [log.path for log in absent]
     logs = [*absent, *found.kept, *found.fresh]
     manifest.logs = sorted(logs, key=lambda log: log_order(log.path))
+
+
+def _set_launches_apart(
+    found: Survey,
+    moved: moves.Moves,
+    update: Update,
+    prints: Fingerprints,
+    damaged: list[Log],
+    files: list[File],
+) -> set[Log]:
+    """Returns the logs of the runs that were launched again."""
+    by_run = defaultdict[RunKey, list[Log]](list)
+    for log in (log for log in [*found.absent, *found.kept, *found.fresh] if log not in damaged):
+        by_run[log.run].append(log)
+    parsed, gone = {log for log, _ in found.unparsed}, set(found.absent)
+    modified, names = {file.path: file.modified for file in files}, run_names(by_run)
+    successors = defaultdict[RunKey, dict[Log, Log]](dict)
+    for old, new in moved.successors.items():
+        successors[new.run][old] = new
+    affected = set[Log]()
+    for run, logs in by_run.items():
+        if not (changed := {log: found.before.get(log) for log in logs if log in parsed}):
+            continue
+        history = launches.History(logs, gone, successors[run], changed, modified, prints)
+        if rewritten := launches.set_apart(history):
+            affected.update(logs)
+            update.rewritten += [log.path for log in rewritten]
+            counts = [count for log in logs for count in log.step_counts()]
+            launch = max(count.launch for count in counts)
+            apart = {count.run_id or names[run] for count in counts if count.launch == launch}
+            kept_as = listed(sorted(name + launch_suffix(launch) for name in apart))
+            update.notes.append(f"The rows that were superseded are kept as the run {kept_as}.")
+    return affected
+
+
+def _forget_rejects(log: Log) -> None:
+    """The file that has taken a log's place says which of its lines cannot be read."""
+    for rows in log.part_rows():
+        rows.tables.pop("rejects", None)
 
 
 def _find_summaries(manifest: Manifest) -> None:

@@ -5,12 +5,15 @@ from functools import lru_cache
 import polars as pl
 
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Log, part_file
+from rlgroup_frames._store.manifest import Log, PartRows, StepKey, part_file
 
 # What makes a row the same row. Its place and whatever its path decides are left out.
 _CONTENT = ["step", "task_id", "prompt_key", "response_key", "reward", "turn", "components"]
 _CONTENT += ["logged_advantage", "masked"]
 _EVENT_CONTENT = ["rollout_id", "attempt_id", "kind", "timestamp"]
+_KEY = ["run_id", "split", "step"]
+# With this many rows and no two alike, equal rows do not come about by chance.
+_LEAST_DISTINCT_ROWS = 8
 _IDS = ["rollout_id", "logged_group_id"]
 
 
@@ -18,6 +21,8 @@ class Fingerprints:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rows: dict[Log, pl.DataFrame] = {}
+        self._steps: dict[Log, dict[StepKey, pl.DataFrame]] = {}
+        self._distinct: dict[Log, bool] = {}
         # Neighbouring logs share a part.
         self._part = lru_cache(maxsize=4)(self._read)
 
@@ -25,24 +30,41 @@ class Fingerprints:
         """A number per row, in order. Equal rows have equal numbers, within this process."""
         return self._frame(log)["row"]
 
-    def prompts(self, log: Log) -> set[int]:
-        """A number per prompt."""
-        return set(self._frame(log)["prompt"])
+    def step(self, log: Log, key: StepKey) -> pl.DataFrame:
+        """A step's rows in order, with a number for the `row`, its `prompt` and its `response`."""
+        if log not in self._steps:
+            self._steps[log] = self._frame(log).partition_by(_KEY, as_dict=True)
+        return self._steps[log].get(key, _EMPTY)
 
     def has_responses(self, log: Log) -> bool:
         return bool(self._frame(log)["has_response"].any())
 
+    def never_repeats(self, *logs: Log) -> bool:
+        """Whether these logs show that two rollouts of their run are not equal by chance."""
+        for log in (log for log in logs if log not in self._distinct):
+            self._distinct[log] = self.has_responses(log) and self.rows(log).is_unique().all()
+        enough = sum(len(self.rows(log)) for log in logs) >= _LEAST_DISTINCT_ROWS
+        return enough and all(self._distinct[log] for log in logs)
+
+    def of_part(self, rows: PartRows, own_run: str) -> pl.DataFrame:
+        """The rows of the listed steps, each with its `place` in the part."""
+        if not rows.steps:
+            return _EMPTY
+        (table,) = rows.tables.keys() - {"rejects"}
+        offset, length, _ = rows.tables[table]
+        frame = self._part(part_file(rows.part, table)).slice(offset, length)
+        frame = frame.with_columns(frame["run_id"].replace(own_run, None))
+        if length == sum(count.rows for count in rows.steps):
+            return frame
+        listed = pl.DataFrame(
+            [count.key for count in rows.steps], _EMPTY[_KEY].schema, orient="row"
+        )
+        return frame.join(listed, _KEY, "semi", nulls_equal=True, maintain_order="left")
+
     def _frame(self, log: Log) -> pl.DataFrame:
         if log not in self._rows:
-            frames = [pl.DataFrame(schema=_SCHEMA)]
-            for rows in log.part_rows():
-                for table in rows.tables.keys() - {"rejects"}:
-                    offset, length, _ = rows.tables[table]
-                    steps = pl.Series([count.step for count in rows.steps], dtype=pl.Int64)
-                    counts = pl.col("step").is_in(steps.implode(), nulls_equal=True)
-                    part = self._part(part_file(rows.part, table))
-                    frames.append(part.slice(offset, length).filter(counts))
-            self._rows[log] = pl.concat(frames)
+            frames = (self.of_part(rows, c.run_id) for c in log.chunks for rows in c.parts)
+            self._rows[log] = pl.concat([_EMPTY, *frames])
         return self._rows[log]
 
     def _read(self, file: str) -> pl.DataFrame:
@@ -54,11 +76,20 @@ class Fingerprints:
         if file.endswith(".events"):
             content, prompt = [*_CONTENT, *_EVENT_CONTENT], pl.col("rollout_id")
         return stored.select(
-            "step",
+            *_KEY,
+            "response_chars",
+            place=pl.int_range(pl.len()),
             row=pl.struct(content).hash(),
             prompt=prompt.hash(),
+            response=pl.struct("prompt_key", "response_key").hash(),
             has_response=pl.col("response_key").is_not_null(),
+            has_advantage=pl.col("logged_advantage") != 0,
         ).collect()
 
 
-_SCHEMA = {"step": pl.Int64, "row": pl.UInt64, "prompt": pl.UInt64, "has_response": pl.Boolean}
+_EMPTY = pl.DataFrame(
+    schema=dict.fromkeys(["run_id", "split"], pl.String)
+    | dict.fromkeys(["step", "response_chars", "place"], pl.Int64)
+    | dict.fromkeys(["row", "prompt", "response"], pl.UInt64)
+    | dict.fromkeys(["has_response", "has_advantage"], pl.Boolean)
+)

@@ -4,16 +4,23 @@
 """
 
 import os
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._ingest.fingerprints import Fingerprints
+from rlgroup_frames._ingest.overlaps import is_bare_copy, least_rows, shared_rows
 from rlgroup_frames._ingest.survey import Survey, starts_with
 from rlgroup_frames._io.containers import DAMAGE, decompressed
 from rlgroup_frames._io.files import ByteRange, exists, opened
 from rlgroup_frames._store.manifest import Log
+
+_NAMED_A_COPY = re.compile(
+    r"(?<![a-z])(latest|last|best|final|current|old|prev|orig|saved|tmp|copy|backup|bak)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -68,6 +75,10 @@ def follow(
             runs[home] = run_around
             for log in fresh[home]:
                 log.run = run_around
+    for home in sorted(fresh.keys() - runs.keys()):
+        beside = [log for log in [*stored, *found.fresh] if log.run[:2] == home[:2]]
+        if len(fresh[home]) == 1 and (original := _copied_beside(fresh[home][0], beside, prints)):
+            runs[home] = fresh[home][0].run = original
     moves.runs = {old: new for old, new in moves.runs.items() if old != new}
     moves.doubtful = {home: run for home, run in moves.doubtful.items() if home not in runs}
     return moves
@@ -94,6 +105,26 @@ def _holding_a_copy(logs: list[Log], around: list[Log], prints: Fingerprints) ->
                 len(prints.rows(log)) > 1
                 and prints.rows(log).is_in(prints.rows(other).implode()).all()
             ):
+                return other.run
+    return None
+
+
+def _copied_beside(log: Log, beside: list[Log], prints: Fingerprints) -> RunKey | None:
+    """The run of which a lone file in its folder, such as `latest.jsonl`, is a copy.
+
+    A second run with the same seed would agree from the first step on, and so needs more to show.
+    """
+    for other in beside:
+        if other.run == log.run or not (log.steps() & other.steps() or is_bare_copy(log, other)):
+            continue
+        own = [one for one in beside if one.run == other.run]
+        first = min((step for one in own for step in one.steps() if step is not None), default=None)
+        is_later = first not in (other.steps() if is_bare_copy(log, other) else log.steps())
+        if is_later or _NAMED_A_COPY.search(PurePath(log.path).name):
+            keys = {count.key for count in log.step_counts()}
+            keys &= {count.key for count in other.step_counts()}
+            rows = [len(shared_rows(log, other, key, prints)) for key in keys]
+            if is_bare_copy(log, other) or (all(rows) and sum(rows) >= least_rows(log, prints)):
                 return other.run
     return None
 

@@ -1,9 +1,16 @@
-"""Logs of one run that tell of the same rollouts: copies, and files that were written again."""
+"""Count once the rows that several logs of a run hold: copies, pieces and trimmed files.
+
+Two logs overlap if, in every step that both have, one's rows lie within the other's or go on from
+within them. Equal rows by themselves show nothing, since siblings may well be equal.
+"""
 
 import re
 from collections import Counter, defaultdict
+from functools import cache
+from itertools import groupby
 from pathlib import PurePath
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -12,100 +19,176 @@ from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import unpacked
 from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._ingest.fingerprints import Fingerprints
-from rlgroup_frames._store.manifest import Log, StepCount
+from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey
 
 # Workers of one run may well sample the same answers.
 _SHARD = re.compile(r"(rank|shard|worker|gpu|proc|part|sample|seed|trial)[_\-=]?\d+", re.IGNORECASE)
 # Fewer rows than this can be equal by chance: with responses, and without.
 _LEAST_ROWS, _LEAST_BARE_ROWS = 2, 8
 
+# A step of one launch.
+_Slot = tuple[StepKey, int]
 
-def left_after_rewrite(old: Log, new: Log, prints: Fingerprints | None) -> Log | None:
-    """What still counts of a stored log whose file now holds other content, if anything.
 
-    A file that goes back to an earlier step replaces that step and the later ones, as a resumed
-    trainer does. One that goes on from there was rotated. Without steps, the rows are replaced if
-    it asks the same prompts again. `prints` is None where the stored rows are damaged.
-    """
-    run_ids, steps = {count.run_id for count in new.step_counts()}, new.steps()
-    first = None if None in steps else min((s for s in steps if s is not None), default=None)
-    asked_again = None not in old.steps() or prints is None or _asked_again(old, new, prints)
-    rotated = first is not None and _completes_step(old, new, first, prints)
+def shared_rows(log: Log, other: Log, key: StepKey, prints: Fingerprints) -> range:
+    """The places, among a log's rows of one step, of the stretch that the other log has too."""
+    own, theirs = (prints.step(one, key)["row"].to_numpy() for one in (log, other))
+    if not len(own) or not len(theirs):
+        return range(0)
+    stretches = [range(0)]
+    if (start := _start_within(theirs, own)) is not None:
+        stretches.append(range(min(len(own), len(theirs) - start)))
+    if (start := _start_within(own, theirs)) is not None:
+        stretches.append(range(start, min(len(own), start + len(theirs))))
+    found = max(stretches, key=len)
+    is_whole = len(found) == min(len(own), len(theirs))
+    is_varied = len(set(own[found.start : found.stop])) >= least_rows(log, prints)
+    if not found or is_whole or is_varied or (prints.never_repeats(log, other)):
+        return found
+    return range(0)
 
-    def replaced(count: StepCount) -> bool:
-        if count.run_id not in run_ids:
-            return False
-        if count.step is None or first is None:
-            return asked_again
-        return count.step > first or (count.step == first and not rotated)
 
-    lost = sum(count.rows for count in old.step_counts() if replaced(count))
-    if lost == sum(count.rows for count in old.step_counts()):
-        return None
-    if not lost:
-        return old
-    chunks = []
-    for chunk in old.chunks:
-        parts = [
-            replace(
-                rows,
-                steps=[count for count in rows.steps if not replaced(count)],
-                tables={name: place for name, place in rows.tables.items() if name != "rejects"},
-            )
-            for rows in chunk.parts
-        ]
-        records = sum(count.rows for rows in parts for count in rows.steps)
-        parts = [rows for rows in parts if rows.steps]
-        # Without a digest, no file is taken for this log again.
-        chunks.append(replace(chunk, parts=parts, records=min(records, chunk.records), digest=""))
-    return replace(old, chunks=chunks)
+def _start_within(rows: np.ndarray, later: np.ndarray) -> int | None:
+    """The first place from which `rows` agree with `later`, until one of them ends."""
+    for start in map(int, np.flatnonzero(rows == later[0])):
+        length = min(len(rows) - start, len(later))
+        ends_alike = rows[start + length - 1] == later[length - 1]
+        if ends_alike and np.array_equal(rows[start : start + length], later[:length]):
+            return start
+    return None
 
 
 def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> None:
-    """Set `copy_of` on each log of one run whose rows all stand, in order, in another."""
-    by_step = defaultdict[tuple[str | None, str | None, int | None], list[Log]](list)
-    for log in logs:
-        for key in {(count.run_id, count.split, count.step) for count in log.step_counts()}:
-            by_step[key].append(log)
-    paths = {log.path for log in logs if log not in changed}
-    suspects = {log for log in logs if log.copy_of and log.copy_of not in paths}
-    for sharing in by_step.values():
-        if not changed.isdisjoint(sharing):
-            suspects.update(log for log in sharing if len(sharing) > 1 or log.copy_of)
-    for sharing in by_step.values():
-        if any(log.copy_of and log in suspects for log in sharing):
-            suspects.update(sharing)
+    """Mark the rows that another log of the run stands for, in the steps of `changed` logs."""
+    slots = {log: _slots(log) for log in logs}
+    holders = defaultdict[_Slot, list[Log]](list)
+    for log in sorted(logs, key=lambda log: _original_first(log, slots[log].total())):
+        for slot in slots[log]:
+            holders[slot].append(log)
 
-    def original_first(log: Log) -> tuple[object, ...]:
-        name = PurePath(log.path).name
-        return -len(prints.rows(log)), not log.present, len(name), len(log.path), log.path
+    @cache
+    def overlap(log: Log, other: Log) -> bool:
+        return _overlap(log, other, slots[log].keys() & slots[other].keys(), prints)
 
-    originals = defaultdict[int, list[Log]](list)
-    for log in sorted(suspects, key=original_first):
-        rows = prints.rows(log)
-        rarest = min(rows, key=lambda row: len(originals[row]), default=0)
-        log.copy_of = next((o.path for o in originals[rarest] if _is_copy(log, o, prints)), None)
-        if log.copy_of is None:
-            for row in set(rows):
-                originals[row].append(log)
+    copied = defaultdict[Log, dict[StepKey, set[int]]](dict)
+    originals: dict[Log, str] = {}
+    for slot, sharing in holders.items():
+        if changed.isdisjoint(sharing):
+            continue
+        key, by_row = slot[0], defaultdict[int, list[Log]](list)
+        # The log with most of a step stands for it, so that its groups stay in one file.
+        for log in sorted(sharing, key=lambda log: -slots[log][slot]):
+            places = copied[log][key] = set()
+            rows = prints.step(log, key)["row"].to_list() if len(sharing) > 1 else []
+            for other in dict.fromkeys(o for row in rows[:1] + rows[-1:] for o in by_row[row]):
+                if len(places) < len(rows) and overlap(log, other):
+                    places.update(shared_rows(log, other, key, prints))
+                    originals.setdefault(log, other.path)
+            for row in set(rows) if len(places) < len(rows) else ():
+                by_row[row].append(log)
+    for log, by_step in copied.items():
+        _mark(log, by_step, prints)
+        is_copy = all(count.copied for count in log.step_counts())
+        log.copy_of = originals.get(log, log.copy_of or log.path) if is_copy else None
 
 
-def _is_copy(log: Log, original: Log, prints: Fingerprints) -> bool:
-    def places(one: Log) -> set[tuple[str | None, str | None]]:
-        return {(count.run_id, count.split) for count in one.step_counts()}
+def mark_bare_copies(logs: list[Log], changed: set[Log]) -> None:
+    """Mark copies that have lost their step along with their original's name."""
+    named = {_digests(log): log for log in logs if log.layout.step is not None}
+    for log in (log for log in logs if log in changed):
+        if (original := named.get(_digests(log))) and is_bare_copy(log, original):
+            log.copy_of = original.path
+            for count in log.step_counts():
+                count.copied = True
 
-    def name(one: Log) -> str:
-        return without_counter(unpacked(PurePath(one.path).name))
 
-    rows = prints.rows(log)
-    least = _LEAST_ROWS if prints.has_responses(log) else _LEAST_BARE_ROWS
-    same_name = name(log) == name(original)
-    if log.run != original.run and _container(log) == _container(original):
+def is_bare_copy(log: Log, original: Log) -> bool:
+    """Whether a log without steps has the bytes of one whose name gives its step."""
+    is_bare = original.layout.step is not None and log.steps() == {None}
+    return is_bare and _digests(log) == _digests(original)
+
+
+def _digests(log: Log) -> tuple[str, ...]:
+    return tuple(chunk.digest for chunk in log.chunks)
+
+
+def _slots(log: Log) -> Counter[_Slot]:
+    slots = Counter[_Slot]()
+    for count in log.step_counts():
+        slots[count.key, count.launch] += count.rows
+    return slots
+
+
+def _original_first(log: Log, rows: int) -> tuple[object, ...]:
+    return not log.present, -rows, len(PurePath(log.path).name), len(log.path), log.path
+
+
+def _overlap(log: Log, other: Log, slots: set[_Slot], prints: Fingerprints) -> bool:
+    if log.run != other.run and _container(log) == _container(other):
         return False  # two runs may well agree, if they share a seed
-    shards = _shard(log) and _shard(original) and _shard(log) != _shard(original)
-    if shards or (len(rows) < least and not same_name) or not places(log) <= places(original):
+    if are_shards(log, other):
         return False
-    return rows.to_numpy().tobytes() in prints.rows(original).to_numpy().tobytes()
+    rows = 0
+    for key, _ in slots:
+        if not (found := shared_rows(log, other, key, prints)):
+            return False
+        rows += len(found)
+    same_name = _name(log) == _name(other)
+    return same_name or rows >= least_rows(log, prints) or prints.never_repeats(log, other)
+
+
+def _mark(log: Log, copied: dict[StepKey, set[int]], prints: Fingerprints) -> None:
+    """Set `copied` in these steps. Rows are listed in pieces where only some of a step are."""
+    done = Counter[StepKey]()
+    for chunk in log.chunks:
+        parts = []
+        for rows in chunk.parts:
+            first, is_mixed = {count.key: done[count.key] for count in rows.steps}, False
+            for count in (count for count in rows.steps if count.key in copied):
+                places = range(done[count.key], done[count.key] + count.rows)
+                count.copied = copied[count.key].issuperset(places)
+                is_mixed |= not count.copied and not copied[count.key].isdisjoint(places)
+                done[count.key] += count.rows
+            if is_mixed:
+                parts += _in_pieces(rows, prints.of_part(rows, chunk.run_id), copied, first)
+            else:
+                parts.append(rows)
+        chunk.parts = parts
+
+
+def _in_pieces(
+    rows: PartRows, frame: pl.DataFrame, copied: dict[StepKey, set[int]], first: dict[StepKey, int]
+) -> list[PartRows]:
+    """Cut rows wherever copied ones meet others. `first` is each step's first place in its log."""
+    counts = {count.key: count for count in rows.steps}
+    flags = []
+    for key in frame.select("run_id", "split", "step").iter_rows():
+        flags.append(first[key] in copied[key] if key in copied else counts[key].copied)
+        first[key] += 1
+    (table,) = rows.tables.keys() - {"rejects"}
+    pieces, start = [], 0
+    rejects = {name: place for name, place in rows.tables.items() if name != table}
+    for is_copied, same in groupby(flags):
+        piece = frame.slice(start, len(list(same)))
+        sums = piece.group_by("run_id", "split", "step", maintain_order=True).agg(
+            pl.len(), pl.col("has_advantage", "response_chars").sum()
+        )
+        steps = [StepCount(*row) for row in sums.iter_rows()]
+        steps = [replace(c, launch=counts[c.key].launch, copied=is_copied) for c in steps]
+        offset, end = piece["place"][0], piece["place"][-1] + 1
+        tables = {table: (offset, end - offset, rows.tables[table][2])}
+        pieces.append(PartRows(rows.part, tables | (rejects if not start else {}), steps))
+        start += len(piece)
+    return pieces
+
+
+def are_shards(log: Log, other: Log) -> bool:
+    """Whether two logs are named for different workers."""
+    own, theirs = (
+        Counter(match[0].lower() for match in _SHARD.finditer(one.layout.name))
+        for one in (log, other)
+    )
+    return bool(own and theirs and own != theirs)
 
 
 def in_several_containers(logs: list[Log]) -> set[str]:
@@ -115,32 +198,13 @@ def in_several_containers(logs: list[Log]) -> set[str]:
     return {root for root, n in Counter(root for root, _ in kinds).items() if n > 1}
 
 
+def least_rows(log: Log, prints: Fingerprints) -> int:
+    return _LEAST_ROWS if prints.has_responses(log) else _LEAST_BARE_ROWS
+
+
+def _name(log: Log) -> str:
+    return without_counter(unpacked(PurePath(log.path).name))
+
+
 def _container(log: Log) -> str:
     return log.run.family.rpartition(".")[2]
-
-
-def _shard(log: Log) -> Counter[str]:
-    return Counter(match[0].lower() for match in _SHARD.finditer(log.layout.name))
-
-
-def _asked_again(old: Log, new: Log, prints: Fingerprints) -> bool:
-    """Whether most prompts of the shorter of two logs are in the other."""
-    before, after = prints.prompts(old), prints.prompts(new)
-    return 2 * len(before & after) > min(len(before), len(after))
-
-
-def _completes_step(old: Log, new: Log, step: int, prints: Fingerprints | None) -> bool:
-    """Whether the new content begins with the rest of the step in which the old one ended."""
-    before, after = Counter[int](), Counter[int]()
-    for rows, log in ((before, old), (after, new)):
-        for count in log.step_counts():
-            rows[count.step or 0] += count.rows
-    usual = max((n for other, n in (before | after).items() if other != step), default=0)
-    repeats = prints is not None and prints.rows(new).is_in(prints.rows(old).implode()).all()
-    return step == max(before, default=None) and before[step] + after[step] <= usual and not repeats
-
-
-def is_in_pieces(log: Log, logs: list[Log], prints: Fingerprints) -> bool:
-    """Whether the copies of a log hold all its rows between them, as after it was split."""
-    pieces = [prints.rows(other) for other in logs if other.copy_of == log.path and other.present]
-    return bool(pieces) and Counter(prints.rows(log)) <= Counter(pl.concat(pieces))

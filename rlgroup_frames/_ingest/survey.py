@@ -35,6 +35,8 @@ class Survey:
     absent: list[Log] = field(default_factory=list)
     # The logs whose chunks stop short of the file's end, with the file's size.
     unparsed: list[tuple[Log, int]] = field(default_factory=list)
+    # What the store had of each kept log that is parsed further, or again.
+    before: dict[Log, Log] = field(default_factory=dict)
     passed_over: dict[str, PassedOver] = field(default_factory=dict)
 
 
@@ -97,7 +99,7 @@ def survey(
         if known and same:
             continued.add(known)
             log.run = log.home if known.run == known.home else known.run
-            log.copy_of = known.copy_of
+            log.copy_of, result.before[log] = known.copy_of, known
             if usable and known.layout == log.layout:
                 finished = known.chunks[-1].end == file.size
                 log.chunks = [chunk for chunk in known.chunks if finished or chunk.closed]

@@ -315,7 +315,7 @@ def _update(update: Update) -> Iterator[str]:
         parsed = counted(update.parsed_files, "new or changed file")
         yield f"parsed {parsed}; {update.unchanged_files:,} unchanged"
     if update.rewritten:
-        yield f"rewritten, so their rows were replaced: {listed(map(near, update.rewritten))}"
+        yield f"rewritten: {listed(map(near, update.rewritten))}"
     if update.moved:
         yield f"the logs have moved from {listed(map(near, update.moved))}"
     if update.absent:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
@@ -108,7 +107,7 @@ class Store:
         with suppress(OSError):
             os.link(self.path / _MANIFEST, self.inner / "retired" / os.urandom(12).hex())
         scratch = self.scratch()
-        scratch.write_bytes(msgspec.json.encode(manifest))
+        scratch.write_bytes(migrations.encoded(manifest))
         scratch.replace(self.path / _MANIFEST)
 
     def write(self, name: str, frame: pl.DataFrame) -> Seal:
@@ -130,14 +129,14 @@ class Store:
         content = digest(str(self.inner / name), 0, status.st_size)
         return Seal(status.st_size, status.st_mtime_ns, content)
 
-    def is_whole(self, name: str, seal: Seal | None) -> bool:
-        """Whether a file below `_store/` is what was written. Only a touched one is read."""
+    def is_whole(self, name: str, seal: Seal | None, *, trust_times: bool = False) -> bool:
+        """Whether a file below `_store/` is what was written."""
         try:
             status = (self.inner / name).stat()
             if seal is None:  # format 1 has no seals
                 pl.read_parquet_schema(self.inner / name)
                 return True
-            if (status.st_size, status.st_mtime_ns) == (seal.size, seal.modified):
+            if trust_times and (status.st_size, status.st_mtime_ns) == (seal.size, seal.modified):
                 return True
             return self.seal(name).digest == seal.digest
         except (FileNotFoundError, pl.exceptions.PolarsError):

@@ -12,7 +12,10 @@ from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._settings import Settings
 
 KIND = "rlgroup_frames store"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+# A `run_id`, a split and a step.
+StepKey = tuple[str | None, str | None, int | None]
 
 
 class StepCount(msgspec.Struct, array_like=True):
@@ -24,6 +27,14 @@ class StepCount(msgspec.Struct, array_like=True):
     nonzero_advantages: int
     # What the policy wrote.
     chars: int = 0
+    # 0 for a run's latest launch. Those that it superseded are numbered from 1, oldest first.
+    launch: int = 0
+    # Whether another log stands for these rows.
+    copied: bool = False
+
+    @property
+    def key(self) -> StepKey:
+        return self.run_id, self.split, self.step
 
 
 class PartRows(msgspec.Struct, omit_defaults=True):
@@ -32,7 +43,7 @@ class PartRows(msgspec.Struct, omit_defaults=True):
     part: str
     # Per stored table: the offset, the number of rows, and the part's full length.
     tables: dict[str, tuple[int, int, int]] = {}
-    # The steps that count. One that a later log has replaced is no longer listed.
+    # The steps that count. The rows of any other are left out.
     steps: list[StepCount] = []
 
 
@@ -154,6 +165,11 @@ class Manifest(msgspec.Struct, kw_only=True):
         """Everything below `_store/` that it refers to."""
         derived = {file for table in self.derived.values() for file in table.files}
         return self.part_files() | derived | set(self.results.values())
+
+
+def launch_suffix(launch: int) -> str:
+    """What follows a run's name in the name of one of its launches."""
+    return f"~launch{launch}" if launch else ""
 
 
 def derived_file() -> str:

@@ -1,17 +1,27 @@
 """Read a manifest of any released format as one of today's. Parts are never rewritten."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.places import home_of
 from rlgroup_frames._store.manifest import FORMAT_VERSION, Manifest
 
+_CHECKSUM = re.compile(rb',"checksum":"(.{32})"}\Z', re.DOTALL)
+
 
 class _Header(msgspec.Struct):
     format_version: int = 0
+
+
+def encoded(manifest: Manifest) -> bytes:
+    """JSON whose last field is a digest of all that precedes it."""
+    body = msgspec.json.encode(manifest).removesuffix(b"}")
+    return body + f',"checksum":"{xxh3_128_hexdigest(body)}"}}'.encode()
 
 
 def decoded(text: bytes, store: Path) -> Manifest:
@@ -22,13 +32,25 @@ def decoded(text: bytes, store: Path) -> Manifest:
                 f"{store} is a store of format {version}, newer than the {FORMAT_VERSION} that "
                 "this version reads. Upgrade rlgroup-frames."
             )
+        checksum = _CHECKSUM.search(text)
+        if checksum and checksum[1] != xxh3_128_hexdigest(text[: checksum.start()]).encode():
+            raise msgspec.DecodeError("its checksum does not match")
         if version == 1:
             return msgspec.convert(_from_format_1(msgspec.json.decode(text), store), Manifest)
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
+        return _from_format_2(manifest) if version == 2 else manifest
     except (msgspec.MsgspecError, KeyError, TypeError) as error:
         raise RlgroupError(
             f"{store / 'manifest.json'} is damaged ({error}). Audit the logs into a new folder."
         ) from None
+
+
+def _from_format_2(manifest: Manifest) -> Manifest:
+    """Format 2 knew only whole logs as copies."""
+    for count in (count for log in manifest.logs if log.copy_of for count in log.step_counts()):
+        count.copied = True
+    manifest.format_version = FORMAT_VERSION
+    return manifest
 
 
 def _from_format_1(old: dict[str, Any], store: Path) -> dict[str, Any]:

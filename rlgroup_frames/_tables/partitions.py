@@ -11,7 +11,7 @@ from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import run_names
 from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._ingest.file_names import run_keys
-from rlgroup_frames._store.manifest import Log, Manifest, PartRows, part_file
+from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PartRows, launch_suffix, part_file
 
 # A partition is full at this many rows, or at this many bytes of parts.
 PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
@@ -37,6 +37,8 @@ class Range(NamedTuple):
     # Its name, and the one for the ids that we made up. Two logs of a step must not share that.
     name: str = ""
     id_name: str = ""
+    # What follows the name of the run, in rows of an earlier launch.
+    launch: str = ""
     # Where only some of them are meant: their places in the part, as little-endian 32-bit numbers.
     picked: bytes = b""
 
@@ -164,18 +166,19 @@ def stored_runs(manifest: Manifest) -> list[StoredRun]:
         batch = "".join(chunk.batch for chunk in log.chunks)
         repeat = bool(batch) and batches.get((own, log.layout.split)) == batch
         batches[own, log.layout.split] = batch
-        keys = [(own, id_name, step) for step in log.steps()]
+        counts = (count for count in log.step_counts() if not count.copied)
+        keys = {(own + launch_suffix(count.launch), id_name, count.step) for count in counts}
         if earlier := max((namesakes[key] for key in keys), default=0):
             id_name += f"~{earlier + 1}"
         namesakes.update(keys)
         rejects = reject_ranges(log)
-        for chunk, rows in ((c, rows) for c in log.chunks for rows in c.parts if rows.steps):
+        for chunk, rows, launch in _counted_rows(log):
             order += 1
             place = _range(order, rows, "events" if "events" in rows.tables else "rows", log)
-            place = place._replace(stored_run=chunk.run_id, run=own, id_name=id_name)
+            place = place._replace(stored_run=chunk.run_id, run=own, id_name=id_name, launch=launch)
             seal = manifest.seals.get(place.file)
             for count in rows.steps:
-                name, step = count.run_id or own, (count.split, count.step)
+                name, step = (count.run_id or own) + launch, (count.split, count.step)
                 run = runs.setdefault(name, StoredRun(name, log.layout.format))
                 if log.layout.updates:
                     run.updates[step].append(place)
@@ -183,7 +186,8 @@ def stored_runs(manifest: Manifest) -> list[StoredRun]:
                     continue
                 run.logs[log] = None
                 run.rejects[log.path] = rejects
-                run.summary = run.summary or manifest.summaries.get(log.run.root)
+                if not launch:
+                    run.summary = run.summary or manifest.summaries.get(log.run.root)
                 if repeat:
                     run.repeated[step] += count.rows
                     continue
@@ -195,6 +199,16 @@ def stored_runs(manifest: Manifest) -> list[StoredRun]:
                 if count.nonzero_advantages:
                     run.informative.add(step)
     return sorted((run for run in runs.values() if run.rows), key=lambda run: run.name)
+
+
+def _counted_rows(log: Log) -> Iterator[tuple[Chunk, PartRows, str]]:
+    """A log's rows without the copied ones, for each launch that has any, with its suffix."""
+    for chunk in log.chunks:
+        for rows in chunk.parts:
+            counts = [count for count in rows.steps if not count.copied]
+            for launch in sorted({count.launch for count in counts}):
+                steps = [count for count in counts if count.launch == launch]
+                yield chunk, PartRows(rows.part, rows.tables, steps), launch_suffix(launch)
 
 
 def reject_ranges(log: Log) -> list[Range]:

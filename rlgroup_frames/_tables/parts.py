@@ -39,6 +39,7 @@ class Parts:
         index = _numbered(self._ranges)
         rows = self._gathered(_lengths(self._ranges), index["row"], columns).hstack(index)
         run = pl.when(pl.col("run_id") == pl.col("stored_run")).then("run").otherwise("run_id")
+        run += pl.col("launch")
         same_place = (run == pl.col("run_id")) & (pl.col("path") == pl.col("source_file"))
         rows = rows.with_columns(run_id=run, source_file="path", as_stored=same_place)
         if any(rows.name != rows.id_name for rows in self._ranges):
@@ -159,7 +160,9 @@ def _numbered(ranges: Sequence[Range]) -> pl.DataFrame:
     numbers = pl.int_ranges(first, first + places["length"])
     if any(rows.picked for rows in ranges):
         numbers = pl.lit(pl.Series([_places(rows) + starts[rows.file] for rows in ranges]))
-    index = places.select("order", "path", "stored_run", "run", "name", "id_name", row=numbers)
+    index = places.select(
+        "order", "path", "stored_run", "run", "name", "id_name", "launch", row=numbers
+    )
     index = index.explode("row", empty_as_null=False)
     # The ranges of several steps may interleave within one stored range.
     return index if index["row"].is_sorted() else index.sort("order", "row")

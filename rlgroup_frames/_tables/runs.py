@@ -54,6 +54,10 @@ def log_files(t: StoreTables) -> pl.DataFrame:
             lines = _json({"line of a copy": records + sum(skipped.values())})
             rows.append((log.path, 0, lines, f"a copy of another log's rows: {log.copy_of}", False))
         else:
+            if copied := sum(count.rows for count in log.step_counts() if count.copied):
+                # A record may hold several rows.
+                lines = records * copied // sum(count.rows for count in log.step_counts())
+                records, skipped["line of a copy"] = records - lines, lines
             rows.append((log.path, records, _json(skipped), None, log.path == FRAME))
     rows += [(path, 0, "{}", why.reason, False) for path, why in t.manifest.passed_over.items()]
     return _table("log_files", rows)

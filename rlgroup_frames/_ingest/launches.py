@@ -1,0 +1,246 @@
+"""Tell a run's launches apart, by what was written again in the place of stored logs.
+
+A trainer that writes other rows for a step that the run already has was launched again. What the
+run held from that step on becomes a launch of its own. Nothing is dropped.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rlgroup_frames._ingest.fingerprints import Fingerprints
+from rlgroup_frames._ingest.overlaps import are_shards, shared_rows
+from rlgroup_frames._io.files import exists
+from rlgroup_frames._store.manifest import Log, StepCount, StepKey
+
+# Steps of one run may differ in size by this factor.
+_SIZE_SLACK = 1.5
+
+
+@dataclass
+class History:
+    """The logs of one run, as an audit finds them."""
+
+    logs: list[Log]
+    # Those that are no longer at their path, and the files that now hold all the rows of some.
+    gone: set[Log]
+    successors: dict[Log, Log]
+    # The logs with newly parsed rows, and what the store had of each at its path.
+    changed: dict[Log, Log | None]
+    modified: dict[str, float]
+    prints: Fingerprints
+    _sizes: dict[Log, Counter[StepKey]] = field(default_factory=dict)
+
+    def sizes(self, log: Log) -> Counter[StepKey]:
+        """The rows in each step of a log that belonged to the latest launch."""
+        if log not in self._sizes:
+            self._sizes[log] = _sizes(count for count in log.step_counts() if not count.launch)
+        return self._sizes[log]
+
+    @cached_property
+    def stored_sizes(self) -> Counter[StepKey]:
+        """The same for all that the run held before this audit."""
+        logs = (self.changed.get(log, log) for log in self.logs)
+        counts = (count for log in logs if log for count in log.step_counts())
+        return _sizes(count for count in counts if not count.launch and not count.copied)
+
+
+@dataclass
+class _Rewrite:
+    """What the changed logs say of the steps that the run had."""
+
+    logs: set[Log] = field(default_factory=set)
+    # By `run_id`: the step to which the trainer went back.
+    back_to: dict[str | None, int] = field(default_factory=dict)
+    # Single steps that were written again, with the logs that held them.
+    replaced: set[tuple[Log, StepKey]] = field(default_factory=set)
+
+
+def set_apart(history: History) -> list[Log]:
+    """Give superseded rows the number of a launch. Returns the logs that superseded any."""
+    for log, before in history.changed.items():
+        if before:
+            _carry_over(before, log)
+    rewrite = _Rewrite()
+    for new, olds in _predecessors(history).items():
+        _compare(new, olds, history, rewrite)
+    launch = 1 + max((c.launch for log in history.logs for c in log.step_counts()), default=0)
+    others = [log for log in history.logs if log not in rewrite.logs]
+    for log in others if rewrite.logs else ():
+        stored = history.changed.get(log, log)
+        held = _sizes(stored.step_counts()) if stored else Counter()
+        for count in log.step_counts():
+            first = rewrite.back_to.get(count.run_id)
+            is_later = first is not None and count.step is not None and count.step >= first
+            is_over = is_later and count.key in held
+            if not count.launch and (is_over or (log, count.key) in rewrite.replaced):
+                count.launch = launch
+    for old, new in history.successors.items():
+        if new not in rewrite.logs:
+            _carry_over(old, new)
+    _follow_earlier_launches(history, rewrite, launch)
+    return [log for log in history.logs if log in rewrite.logs]
+
+
+def _predecessors(history: History) -> dict[Log, list[Log]]:
+    """For each changed log, the stored ones in whose place it may have been written."""
+    by_name = defaultdict[str, list[Log]](list)
+    by_step = defaultdict[StepKey, list[Log]](list)
+    for old in (log for log in history.logs if log in history.gone and history.sizes(log)):
+        by_name[old.layout.name].append(old)
+        for key in history.sizes(old) if old not in history.successors else ():
+            by_step[key].append(old)
+    found = {}
+    for new, before in history.changed.items():
+        named = [
+            old
+            for old in by_name[new.layout.name]
+            if history.successors.get(old) is not new
+            and (old.path == new.path or not exists(old.path))
+        ]
+        # Under another name, only a new file that overfills a deleted step starts it again.
+        others = {
+            old: None
+            for key in (history.sizes(new) if before is None else ())
+            if by_step[key] and _overfills(new, key, history)
+            for old in by_step[key]
+            if old.layout.updates == new.layout.updates and not are_shards(old, new)
+            if old.path in history.modified or not exists(old.path)
+        }
+        if olds := list(dict.fromkeys([*named, *others])):
+            found[new] = olds
+    return found
+
+
+def _compare(new: Log, olds: list[Log], history: History, rewrite: _Rewrite) -> None:
+    """Note the steps in which a log departs from those that were in its place."""
+    holders = defaultdict[StepKey, list[Log]](list)
+    for old in olds:
+        for key in history.sizes(old):
+            holders[key].append(old)
+    own, prints = history.sizes(new), history.prints
+    same = {key for key in own if any(shared_rows(old, new, key, prints) for old in holders[key])}
+    agreed, reached = _last_steps(same), _last_steps(key for key in holders if holders[key])
+    for key in (key for key in own if key not in same):
+        run_id, split, step = key
+        if step is None:
+            differs = any(_asks_again(old, new, key, history) for old in holders[key])
+        elif holders[key]:
+            differs = not _completes(new, key, holders[key], history)
+        else:
+            differs = agreed.get((run_id, split), -1) < step < reached.get((run_id, split), -1)
+        if not differs:
+            continue
+        rewrite.logs.add(new)
+        rewrite.replaced.update((old, key) for old in holders[key])
+        # An edit, or an evaluation that is run again, says nothing about the steps after it.
+        is_edit = any(_has_same_responses(old, new, key, prints) for old in holders[key])
+        if step is None or step < agreed.get((run_id, split), -1) or is_edit:
+            continue
+        if split == "validation":
+            later = (k for k in holders if k[:2] == key[:2] and (k[2] or 0) > step)
+            rewrite.replaced.update((old, k) for k in later for old in holders[k])
+        else:
+            rewrite.back_to[run_id] = min(step, rewrite.back_to.get(run_id, step))
+    if new in rewrite.logs:
+        # Rows without a step go with the rest of their file.
+        stepless = (key for key in holders if key[2] is None and key not in same)
+        rewrite.replaced.update((old, key) for key in stepless for old in holders[key])
+
+
+def _completes(new: Log, key: StepKey, olds: list[Log], history: History) -> bool:
+    """Whether a log holds the rest of a step in which it was rotated."""
+    steps = [k[2] for k in history.stored_sizes if k[:2] == key[:2] and k[2] is not None]
+    if new.layout.step is not None or key[2] == min(steps, default=0) < max(steps, default=0):
+        return False
+    before = sum(c.rows for old in olds for c in old.step_counts() if c.key == key and not c.copied)
+    total = before + history.sizes(new)[key]
+    others = [n for log in (new, *olds) for n in _sizes_beside(history.sizes(log), key)]
+    if total <= (usual := max(others, default=0)):
+        return True
+    if key[2] != max(steps, default=None) or any(_same_prompts(o, new, key, history) for o in olds):
+        return False
+    was_rotated = any(old in history.successors for old in olds)
+    return was_rotated or (before < usual and total <= _SIZE_SLACK * usual)
+
+
+def _overfills(new: Log, key: StepKey, history: History) -> bool:
+    """Whether a step that was as large as any other gets still more rows."""
+    usual = max(_sizes_beside(history.stored_sizes, key), default=0)
+    total = history.stored_sizes[key] + history.sizes(new)[key]
+    return key[2] is not None and usual > 0 and total > _SIZE_SLACK * usual
+
+
+def _asks_again(old: Log, new: Log, key: StepKey, history: History) -> bool:
+    return old not in history.successors and _same_prompts(old, new, key, history)
+
+
+def _same_prompts(old: Log, new: Log, key: StepKey, history: History) -> bool:
+    """Whether most prompts that one of two logs has in a step are in the other."""
+    before, after = (set(history.prints.step(log, key)["prompt"]) for log in (old, new))
+    return 2 * len(before & after) > min(len(before), len(after))
+
+
+def _has_same_responses(old: Log, new: Log, key: StepKey, prints: Fingerprints) -> bool:
+    before, after = (Counter(prints.step(log, key)["response"]) for log in (old, new))
+    return prints.has_responses(new) and len(after) > 1 and after <= before
+
+
+def _carry_over(old: Log, new: Log) -> None:
+    """Rows that were parsed again stay in their launch."""
+    launches = {count.key: count.launch for count in old.step_counts() if count.launch}
+    left = _sizes(count for count in old.step_counts() if count.launch)
+    for count in new.step_counts():
+        if left[count.key] > 0:
+            count.launch = count.launch or launches[count.key]
+            left[count.key] -= count.rows
+
+
+def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -> None:
+    """Find what new files hold of earlier launches: copies, and steps that no audit had seen."""
+    earlier = defaultdict[StepKey, dict[Log, int]](dict)
+    for log in history.logs:
+        for count in (count for count in log.step_counts() if count.launch):
+            earlier[count.key][log] = count.launch
+    if not earlier:
+        return
+    last = max((key[2] or 0 for key, logs in earlier.items() if launch in logs.values()), default=0)
+    reached = max((step or 0 for log in rewrite.logs for step in log.steps()), default=0)
+    began = min((history.modified[log.path] for log in rewrite.logs), default=0)
+    for log, before in history.changed.items():
+        if log in rewrite.logs or (before and not rewrite.back_to):
+            continue
+        # Files beyond the new launch's reach, and older than it, were left by the one before.
+        steps = [step for step in log.steps() if step is not None]
+        is_left = rewrite.back_to and min(steps, default=-1) > max(last, reached)
+        running = launch if is_left and history.modified[log.path] < began else 0
+        for count in log.step_counts():
+            copies = (
+                number
+                for old, number in earlier[count.key].items()
+                if old is not log and shared_rows(old, log, count.key, history.prints)
+            )
+            count.launch = count.launch or next(copies, 0 if earlier[count.key] else running)
+            running = count.launch
+
+
+def _sizes(counts: Iterable[StepCount]) -> Counter[StepKey]:
+    sizes = Counter[StepKey]()
+    for count in counts:
+        sizes[count.key] += count.rows
+    return sizes
+
+
+def _sizes_beside(sizes: Counter[StepKey], key: StepKey) -> list[int]:
+    """The sizes of the other steps of a step's split."""
+    return [rows for other, rows in sizes.items() if other[:2] == key[:2] and other != key]
+
+
+def _last_steps(keys: Iterable[StepKey]) -> dict[tuple[str | None, str | None], int]:
+    """By `run_id` and split."""
+    last: dict[tuple[str | None, str | None], int] = {}
+    for run_id, split, step in keys:
+        if step is not None:
+            last[run_id, split] = max(step, last.get((run_id, split), step))
+    return last

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -62,8 +63,8 @@ def test_incremental_equals_fresh(kind, seed, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 40)
     for _ in range(7):
         path = Path("logs", f"{rng.randrange(3)}.jsonl")
-        if not path.exists() or rng.random() < 0.25:
-            write(path, [more_lines(kind, rng, step=1)])  # the trainer starts over
+        if not path.exists():
+            write(path, [more_lines(kind, rng, step=1)])
             unwritten[path] = ""
         else:
             text = unwritten[path] + more_lines(kind, rng)
@@ -109,15 +110,15 @@ def test_only_new_files_and_tails_are_parsed(monkeypatch):
     assert (update["unchanged_files"], update["rewritten"]) == (1, [])
 
 
-def test_a_step_rewritten_after_a_resume_replaces_its_rows():
+def test_a_step_that_is_rewritten_is_kept_apart():
     path = write(Path("logs/1.jsonl"), verl(1))
     audit()
     write(path, changed(verl(1), range(16), score=0.5))
-    assert (
-        "rewritten, so their rows were replaced: logs/1.jsonl"
-        in rlgroup("audit", "logs", "--out", "store", "--no-report").words
-    )
-    assert pl.read_parquet("store/rollouts.parquet")["reward"].to_list() == [0.5] * 16
+    words = rlgroup("audit", "logs", "--out", "store", "--no-report").words
+    assert "rewritten: logs/1.jsonl" in words and "kept as the run logs~launch1" in words
+    rows = pl.read_parquet("store/rollouts.parquet")
+    assert rows.filter(run_id="logs")["reward"].to_list() == [0.5] * 16
+    assert rows.filter(run_id="logs~launch1")["reward"].to_list() == [r["score"] for r in verl(1)]
 
 
 def test_deleted_logs_stay_and_moved_logs_count_once():
@@ -142,11 +143,10 @@ def test_a_group_may_span_files():
     assert pl.read_parquet("store/groups.parquet")["n_rollouts"].to_list() == [4] * 4
 
 
-def test_logs_that_another_version_parsed_are_parsed_again():
+def test_logs_that_another_version_parsed_are_parsed_again(monkeypatch):
     write(Path("logs/1.jsonl"), verl(1))
     audit()
-    manifest = Path("store/manifest.json")
-    manifest.write_text(manifest.read_text().replace(rf.__version__, "0.0"))
+    monkeypatch.setattr(sys.modules["rlgroup_frames._ingest.survey"], "__version__", "99.0")
     assert audit()["parsed_files"] == 1
 
 

@@ -95,14 +95,90 @@ def test_a_log_rotated_in_the_middle_of_a_step_keeps_its_groups_and_ids_apart():
     assert not run.rollouts.select("step", "rollout_id").collect().is_duplicated().any()
 
 
-def test_a_resumed_trainer_replaces_the_steps_that_it_repeats():
+def test_the_steps_that_a_resumed_trainer_supersedes_are_kept_apart():
     log = write(Path("logs/rollouts.jsonl"), [row for n in (1, 2, 3, 4) for row in step(n)])
     audited()
     write(log, step(3, "the resumed trainer"))
     audited()
     rows = pl.read_parquet("store/rollouts.parquet")
-    authors = rows.select("step", pl.col("response").str.extract("by (.*)")).rows()
-    assert Counter(authors) == {(1, "a"): 12, (2, "a"): 12, (3, "the resumed trainer"): 12}
+    authors = rows.select("run_id", "step", pl.col("response").str.extract("by (.*)")).rows()
+    assert Counter(authors) == {
+        ("logs", 1, "a"): 12,
+        ("logs", 2, "a"): 12,
+        ("logs", 3, "the resumed trainer"): 12,
+        ("logs~launch1", 3, "a"): 12,
+        ("logs~launch1", 4, "a"): 12,
+    }
+    assert "kept as the run logs~launch1" in notes()
+
+
+def test_step_files_that_a_new_launch_has_not_reached_go_with_the_old_one():
+    step_files("logs")
+    audited()
+    step_files("logs", [5])  # no audit saw this before the restart
+    os.utime("logs/5.jsonl", (1, 1))
+    step_files("logs", [1, 2], run="b")
+    assert audited() == {"logs": 24, "logs~launch1": 60}
+    step_files("logs", [3], run="b")
+    assert audited() == {"logs": 36, "logs~launch1": 60}
+
+
+def test_a_new_launch_under_other_file_names_is_a_new_run():
+    write(Path("logs/dump-0412.jsonl"), step(1) + step(2) + step(3))
+    audited()
+    shutil.rmtree("logs")
+    write(Path("logs/dump-0413.jsonl"), step(1, "b"))
+    assert audited() == {"logs": 12, "logs~launch1": 36}
+
+
+def test_a_late_worker_is_no_new_launch():
+    for number in (1, 2):
+        write(Path(f"logs/step_{number}_aaaaaa.jsonl"), step(number))
+    write(Path("logs/step_1_bbbbbb.jsonl"), step(1, "b"))
+    audited()
+    shutil.rmtree("logs")
+    write(Path("logs/step_2_cccccc.jsonl"), step(2, "b"))
+    assert audited() == {"logs": 48}
+
+
+def test_a_step_that_is_graded_again_leaves_the_later_ones_in_the_run():
+    step_files("logs")
+    audited()
+    write(Path("logs/2.jsonl"), changed(step(2), [0], score=0.5))
+    assert audited() == {"logs": 48, "logs~launch1": 12}
+
+
+def test_a_relaunch_is_told_apart_in_each_run_that_a_file_names():
+    def rows(name, author, steps):
+        return [
+            {"run_id": name, "step": s, "prompt": "p", "response": f"{author}{s}{n}", "reward": n}
+            for s in steps
+            for n in range(4)
+        ]
+
+    log = write(Path("logs/all.jsonl"), rows("x", "a", [1, 2]) + rows("y", "b", [1, 2]))
+    audited()
+    write(log, rows("x", "c", [1]) + rows("y", "b", [1, 2]))
+    assert audited() == {"x": 4, "x~launch1": 8, "y": 8}
+
+
+def test_overlapping_pieces_of_a_step_count_once():
+    rows = step(1) + step(2) + step(3)
+    log = write(Path("logs/rollouts.jsonl"), rows[:20])
+    audited()
+    write(log, rows[15:])
+    assert audited() == {"logs": 36}
+    assert json.loads(Path("store/audit.json").read_bytes())["lines"]["read"] == 36
+    stored = pl.read_parquet("store/rollouts.parquet")
+    assert sorted(stored["response"]) == sorted(row["output"] for row in rows)
+
+
+def test_a_copy_of_the_newest_step_counts_once_where_only_names_give_steps():
+    for number in (10, 20, 30):
+        rows = [{"prompt": "p", "response": f"{number} {n}", "reward": n} for n in range(4)]
+        shutil.copy(write(Path(f"logs/iter_{number}.jsonl"), rows), "logs/newest.jsonl")
+        if number > 10:
+            assert audited() == {"logs": 4 * number // 10}
 
 
 def test_step_files_are_joined_into_one():
@@ -174,13 +250,15 @@ def test_a_shuffled_step_is_cut_in_two_and_its_first_file_is_gone():
     assert audited() == {"logs": 36}
 
 
-@pytest.mark.parametrize(("prompt", "rollouts"), [("other", 8), ("first", 4)])
-def test_without_steps_a_new_file_replaces_only_the_same_prompts(prompt, rollouts):
+@pytest.mark.parametrize(
+    ("prompt", "runs"), [("other", {"logs": 8}), ("first", {"logs": 4, "logs~launch1": 4})]
+)
+def test_without_steps_a_new_file_supersedes_only_the_same_prompts(prompt, runs):
     log = write(Path("logs/a.jsonl"), [{"prompt": "first", "reward": n} for n in range(4)])
     audited()
     log.unlink()
     write(log, [{"prompt": prompt, "reward": n + 0.5} for n in range(4)])
-    assert audited() == {"logs": rollouts}
+    assert audited() == runs
 
 
 def test_a_log_is_rotated_and_compressed_while_a_setting_changes():

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,9 +11,12 @@ import duckdb
 import polars as pl
 import pytest
 from logs import TABLES, changed, finding, rlgroup, table, verl, write
+from polars.testing import assert_frame_equal
 from stores import assert_same, snapshot
 
 import rlgroup_frames as rf
+from rlgroup_frames._store import damage
+from rlgroup_frames._store.folder import Store
 from rlgroup_frames._workers import Workers
 
 AUDIT = ["audit", "logs", "--out", "store", "--no-report"]
@@ -63,6 +67,50 @@ def test_a_damaged_store_heals_from_its_logs(store, harm, command):
         assert_same(store, "whole")
 
 
+def decay(path):
+    """Change a byte as a bad disk would, which leaves the size and time."""
+    status, content = path.stat(), bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_decayed_files_give_no_wrong_number(store):
+    shutil.copytree(store, "whole")
+    for path in [*store.glob("_store/derived/*"), store / "steps.parquet"]:
+        decay(path)
+    for name in TABLES:
+        assert_frame_equal(*(getattr(rf.read(s), name).collect() for s in (store, "whole")))
+    decay(*store.glob("_store/parts/*"))
+    with pytest.raises(rf.RlgroupError, match="has lost 48 rows"):
+        rf.read(store)
+    assert "is damaged" in rlgroup("sql", "store", "from groups").err
+    assert "are rebuilt" in rlgroup(*AUDIT).words
+    assert_same(store, "whole")
+
+
+def test_a_changed_figure_in_the_manifest_is_noticed(store):
+    manifest = store / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"rows":[12,', '"rows":[13,'))
+    with pytest.raises(rf.RlgroupError, match="checksum does not match"):
+        rf.read(store)
+
+
+def test_a_watch_verifies_a_few_files_at_each_look_and_all_in_turn(store, monkeypatch):
+    monkeypatch.setattr(damage, "_BYTES_PER_TURN", 1)
+    own, verified, read, seal = Store.at(store), {}, [], Store.seal
+    monkeypatch.setattr(Store, "seal", lambda self, name: read.append(name) or seal(self, name))
+    manifest = own.manifest()
+    with damage.verifying_in_turns(verified):
+        damage.inspected(own, manifest)
+        assert sorted(read) == sorted(manifest.files())
+        read.clear()
+        decay(*store.glob("_store/parts/*"))
+        lost = [log for _ in manifest.files() for log in damage.inspected(own, manifest)[1]]
+    assert sorted(read) == sorted(manifest.files())
+    assert lost == manifest.logs
+
+
 def test_without_the_logs_the_loss_is_named_and_can_be_accepted(store):
     (part,) = (store / "_store/parts").iterdir()
     write(Path("logs/5.jsonl"), verl(5))
@@ -96,10 +144,8 @@ def test_a_glob_does_not_read_the_store_inside_it():
 def test_a_reader_survives_audits_beside_it_and_then_frees_its_files(store):
     run = rf.read(store)
     before = {name: getattr(rf.read(store), name).collect() for name in TABLES}
-    for score in (0.25, 0.5):
-        for step in (1, 2, 3, 4):
-            write(Path(f"logs/{step}.jsonl"), changed(verl(step), range(16), score=score))
-        rf.audit("logs", out=store, report=False)
+    for field in ("step", "score"):  # each reads all the logs again, into a new part
+        rf.audit("logs", out=store, report=False, columns={"reward": field})
     assert all(getattr(run, name).collect().equals(frame) for name, frame in before.items())
     assert len(run.sql("from evidence_flat_groups")) == 4
     del run

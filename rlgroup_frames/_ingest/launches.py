@@ -9,12 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rlgroup_frames._ingest.find import LOG_NAME
 from rlgroup_frames._ingest.fingerprints import Fingerprints
-from rlgroup_frames._ingest.overlaps import are_shards, shared_rows
+from rlgroup_frames._ingest.overlaps import are_shards, shard_of, shared_rows
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._store.manifest import Log, StepCount, StepKey
 
-# Steps of one run may differ in size by this factor.
+# Steps of one run may well differ in size by this factor.
 _SIZE_SLACK = 1.5
 
 
@@ -31,6 +32,7 @@ class History:
     modified: dict[str, float]
     prints: Fingerprints
     _sizes: dict[Log, Counter[StepKey]] = field(default_factory=dict)
+    _stored_sizes: dict[tuple[str, ...], Counter[StepKey]] = field(default_factory=dict)
 
     def sizes(self, log: Log) -> Counter[StepKey]:
         """The rows in each step of a log that belonged to the latest launch."""
@@ -38,12 +40,26 @@ class History:
             self._sizes[log] = _sizes(count for count in log.step_counts() if not count.launch)
         return self._sizes[log]
 
+    def was_rotated(self, log: Log) -> bool:
+        """Whether a log that another has taken the place of is still there, under a new name."""
+        return log in self.successors or log not in self.gone
+
+    def stored_sizes(self, log: Log) -> Counter[StepKey]:
+        """The same for all that the run held before this audit, less other workers' shards."""
+        if (shard := shard_of(log)) not in self._stored_sizes:
+            stored = (self.changed.get(one, one) for one in self.logs if not are_shards(one, log))
+            counts = (count for one in stored if one for count in one.step_counts())
+            self._stored_sizes[shard] = _sizes(c for c in counts if not c.launch and not c.copied)
+        return self._stored_sizes[shard]
+
     @cached_property
-    def stored_sizes(self) -> Counter[StepKey]:
-        """The same for all that the run held before this audit."""
-        logs = (self.changed.get(log, log) for log in self.logs)
-        counts = (count for log in logs if log for count in log.step_counts())
-        return _sizes(count for count in counts if not count.launch and not count.copied)
+    def holders(self) -> dict[StepKey, list[Log]]:
+        """The stored logs that hold each step of the latest launch."""
+        holders = defaultdict[StepKey, list[Log]](list)
+        for log in (log for log in self.logs if log not in self.changed):
+            for key in self.sizes(log):
+                holders[key].append(log)
+        return holders
 
 
 @dataclass
@@ -63,6 +79,7 @@ def set_apart(history: History) -> list[Log]:
         if before:
             _carry_over(before, log)
     rewrite = _Rewrite()
+    _follow_earlier_launches(history, rewrite, 0)
     for new, olds in _predecessors(history).items():
         _compare(new, olds, history, rewrite)
     launch = 1 + max((c.launch for log in history.logs for c in log.step_counts()), default=0)
@@ -79,7 +96,8 @@ def set_apart(history: History) -> list[Log]:
     for old, new in history.successors.items():
         if new not in rewrite.logs:
             _carry_over(old, new)
-    _follow_earlier_launches(history, rewrite, launch)
+    if rewrite.logs:
+        _follow_earlier_launches(history, rewrite, launch)
     return [log for log in history.logs if log in rewrite.logs]
 
 
@@ -91,6 +109,10 @@ def _predecessors(history: History) -> dict[Log, list[Log]]:
         by_name[old.layout.name].append(old)
         for key in history.sizes(old) if old not in history.successors else ():
             by_step[key].append(old)
+    rotated = defaultdict[str, list[Log]](list)
+    for old in (log for log in history.logs if log not in history.changed):
+        if (ending := LOG_NAME.search(old.path)) and ending["rotation"]:
+            rotated[old.path[: ending.start("after")]].append(old)
     found = {}
     for new, before in history.changed.items():
         named = [
@@ -99,6 +121,7 @@ def _predecessors(history: History) -> dict[Log, list[Log]]:
             if history.successors.get(old) is not new
             and (old.path == new.path or not exists(old.path))
         ]
+        earlier = rotated[new.path] if before is None else []
         # Under another name, only a new file that overfills a deleted step starts it again.
         others = {
             old: None
@@ -108,7 +131,7 @@ def _predecessors(history: History) -> dict[Log, list[Log]]:
             if old.layout.updates == new.layout.updates and not are_shards(old, new)
             if old.path in history.modified or not exists(old.path)
         }
-        if olds := list(dict.fromkeys([*named, *others])):
+        if olds := list(dict.fromkeys([*named, *earlier, *others])):
             found[new] = olds
     return found
 
@@ -120,7 +143,12 @@ def _compare(new: Log, olds: list[Log], history: History, rewrite: _Rewrite) -> 
         for key in history.sizes(old):
             holders[key].append(old)
     own, prints = history.sizes(new), history.prints
-    same = {key for key in own if any(shared_rows(old, new, key, prints) for old in holders[key])}
+    same = {
+        key
+        for key in own
+        for old in history.holders[key]
+        if not are_shards(old, new) and shared_rows(old, new, key, prints)
+    }
     agreed, reached = _last_steps(same), _last_steps(key for key in holders if holders[key])
     for key in (key for key in own if key not in same):
         run_id, split, step = key
@@ -151,29 +179,35 @@ def _compare(new: Log, olds: list[Log], history: History, rewrite: _Rewrite) -> 
 
 def _completes(new: Log, key: StepKey, olds: list[Log], history: History) -> bool:
     """Whether a log holds the rest of a step in which it was rotated."""
-    steps = [k[2] for k in history.stored_sizes if k[:2] == key[:2] and k[2] is not None]
-    if new.layout.step is not None or key[2] == min(steps, default=0) < max(steps, default=0):
+    if new.layout.step is not None:
         return False
-    before = sum(c.rows for old in olds for c in old.step_counts() if c.key == key and not c.copied)
-    total = before + history.sizes(new)[key]
-    others = [n for log in (new, *olds) for n in _sizes_beside(history.sizes(log), key)]
-    if total <= (usual := max(others, default=0)):
+    stored, added = history.stored_sizes(new), history.sizes(new)
+    steps = [k[2] for k in stored if k[:2] == key[:2] and k[2] is not None]
+    if key[2] == min(steps, default=0) < max(steps, default=0):
+        return False
+    usual = max(_sizes_beside(stored, key) + _sizes_beside(added, key), default=0)
+    before = history.changed[new]
+    elsewhere = stored[key] - (history.sizes(before)[key] if before else 0)
+    if elsewhere + added[key] <= usual:
         return True
-    if key[2] != max(steps, default=None) or any(_same_prompts(o, new, key, history) for o in olds):
-        return False
-    was_rotated = any(old in history.successors for old in olds)
-    return was_rotated or (before < usual and total <= _SIZE_SLACK * usual)
+    # Steps may differ in size, so other prompts beside a rotated file are taken for the rest.
+    return (
+        key[2] == max(steps, default=None)
+        and not 0 < usual <= max(elsewhere, added[key])
+        and any(map(history.was_rotated, olds))
+        and not any(_same_prompts(old, new, key, history) for old in olds)
+    )
 
 
 def _overfills(new: Log, key: StepKey, history: History) -> bool:
     """Whether a step that was as large as any other gets still more rows."""
-    usual = max(_sizes_beside(history.stored_sizes, key), default=0)
-    total = history.stored_sizes[key] + history.sizes(new)[key]
-    return key[2] is not None and usual > 0 and total > _SIZE_SLACK * usual
+    stored = history.stored_sizes(new)
+    usual = max(_sizes_beside(stored, key), default=0)
+    return key[2] is not None and 0 < _SIZE_SLACK * usual < stored[key] + history.sizes(new)[key]
 
 
 def _asks_again(old: Log, new: Log, key: StepKey, history: History) -> bool:
-    return old not in history.successors and _same_prompts(old, new, key, history)
+    return not history.was_rotated(old) and _same_prompts(old, new, key, history)
 
 
 def _same_prompts(old: Log, new: Log, key: StepKey, history: History) -> bool:
@@ -208,6 +242,9 @@ def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -
     last = max((key[2] or 0 for key, logs in earlier.items() if launch in logs.values()), default=0)
     reached = max((step or 0 for log in rewrite.logs for step in log.steps()), default=0)
     began = min((history.modified[log.path] for log in rewrite.logs), default=0)
+    # A log that takes the place of the latest launch is a new one, even with an earlier seed.
+    gone = history.gone.intersection(history.logs) if not rewrite.logs else set()
+    displaced = {(old.path, key) for old in gone for key in history.sizes(old)}
     for log, before in history.changed.items():
         if log in rewrite.logs or (before and not rewrite.back_to):
             continue
@@ -215,7 +252,7 @@ def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -
         steps = [step for step in log.steps() if step is not None]
         is_left = rewrite.back_to and min(steps, default=-1) > max(last, reached)
         running = launch if is_left and history.modified[log.path] < began else 0
-        for count in log.step_counts():
+        for count in (c for c in log.step_counts() if (log.path, c.key) not in displaced):
             copies = (
                 number
                 for old, number in earlier[count.key].items()

@@ -182,12 +182,13 @@ def _in_pieces(
     return pieces
 
 
+def shard_of(log: Log) -> tuple[str, ...]:
+    return tuple(sorted(match[0].lower() for match in _SHARD.finditer(log.layout.name)))
+
+
 def are_shards(log: Log, other: Log) -> bool:
     """Whether two logs are named for different workers."""
-    own, theirs = (
-        Counter(match[0].lower() for match in _SHARD.finditer(one.layout.name))
-        for one in (log, other)
-    )
+    own, theirs = shard_of(log), shard_of(other)
     return bool(own and theirs and own != theirs)
 
 

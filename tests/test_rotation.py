@@ -131,6 +131,14 @@ def test_a_new_launch_under_other_file_names_is_a_new_run():
     assert audited() == {"logs": 12, "logs~launch1": 36}
 
 
+def test_a_relaunch_of_one_model_leaves_its_neighbour_whole():
+    for name in ("qwen2.5", "qwen3"):
+        log = write(Path(f"logs/{name}.jsonl"), step(1, name) + step(2, name))
+    audited()
+    write(log, step(1, "again"))
+    assert audited() == {"qwen2.5": 24, "qwen3": 12, "qwen3~launch1": 24}
+
+
 def test_a_late_worker_is_no_new_launch():
     for number in (1, 2):
         write(Path(f"logs/step_{number}_aaaaaa.jsonl"), step(number))

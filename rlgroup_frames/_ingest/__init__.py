@@ -16,7 +16,9 @@ from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import RunKey, run_names
 from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._ingest import chunks, launches, moves, overlaps
+from rlgroup_frames._ingest.copy_names import name_copies
 from rlgroup_frames._ingest.curves import keep_curves
+from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.parse import Order, parse
@@ -198,14 +200,16 @@ def _set_launches_apart(
     files: list[File],
 ) -> set[Log]:
     """Returns the logs of the runs that were launched again."""
-    by_run = defaultdict[RunKey, list[Log]](list)
-    for log in (log for log in [*found.absent, *found.kept, *found.fresh] if log not in damaged):
-        by_run[log.run].append(log)
     parsed, gone = {log for log, _ in found.unparsed}, set(found.absent)
+    sound = [log for log in [*found.absent, *found.kept, *found.fresh] if log not in damaged]
+    for logs in _by_run({log: log.run for log in sound}).values():
+        name_copies(logs, parsed, prints)
+    run_of = run_keys(sound)
+    by_run = _by_run(run_of)
     modified, names = {file.path: file.modified for file in files}, run_names(by_run)
     successors = defaultdict[RunKey, dict[Log, Log]](dict)
     for old, new in moved.successors.items():
-        successors[new.run][old] = new
+        successors[run_of[new]][old] = new
     affected = set[Log]()
     for run, logs in by_run.items():
         if not (changed := {log: found.before.get(log) for log in logs if log in parsed}):
@@ -220,6 +224,13 @@ def _set_launches_apart(
             kept_as = listed(sorted(name + launch_suffix(launch) for name in apart))
             update.notes.append(f"The rows that were superseded are kept as the run {kept_as}.")
     return affected
+
+
+def _by_run(run_of: dict[Log, RunKey]) -> dict[RunKey, list[Log]]:
+    by_run = defaultdict[RunKey, list[Log]](list)
+    for log, run in run_of.items():
+        by_run[run].append(log)
+    return by_run
 
 
 def _forget_rejects(log: Log) -> None:

@@ -75,8 +75,13 @@ def run_keys(logs: Sequence[Log]) -> dict[Log, RunKey]:
 
 
 def name_of(log: Log) -> Name:
+    return _parsed(*naming(log))
+
+
+def naming(log: Log) -> tuple[str, int | None]:
+    """The name that a log goes by, and the step that was taken from it."""
     layout = log.layout
-    return _parsed(layout.name, layout.step if "step" in layout.from_path else None)
+    return log.named_like or (layout.name, layout.step if "step" in layout.from_path else None)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -4,23 +4,18 @@
 """
 
 import os
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rlgroup_frames._formats.places import RunKey
+from rlgroup_frames._ingest.copy_names import is_named_a_copy
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.overlaps import is_bare_copy, least_rows, shared_rows
 from rlgroup_frames._ingest.survey import Survey, starts_with
 from rlgroup_frames._io.containers import DAMAGE, decompressed
 from rlgroup_frames._io.files import ByteRange, exists, opened
 from rlgroup_frames._store.manifest import Log
-
-_NAMED_A_COPY = re.compile(
-    r"(?<![a-z])(latest|last|best|final|current|old|prev|orig|saved|tmp|copy|backup|bak)(?![a-z])",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -120,7 +115,7 @@ def _copied_beside(log: Log, beside: list[Log], prints: Fingerprints) -> RunKey 
         own = [one for one in beside if one.run == other.run]
         first = min((step for one in own for step in one.steps() if step is not None), default=None)
         is_later = first not in (other.steps() if is_bare_copy(log, other) else log.steps())
-        if is_later or _NAMED_A_COPY.search(PurePath(log.path).name):
+        if is_later or is_named_a_copy(log):
             keys = {count.key for count in log.step_counts()}
             keys &= {count.key for count in other.step_counts()}
             rows = [len(shared_rows(log, other, key, prints)) for key in keys]

@@ -68,7 +68,8 @@ def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> Non
 
     @cache
     def overlap(log: Log, other: Log) -> bool:
-        return _overlap(log, other, slots[log].keys() & slots[other].keys(), prints)
+        keys = {key for key, _ in slots[log].keys() & slots[other].keys()}
+        return overlap_in(log, other, keys, prints)
 
     copied = defaultdict[Log, dict[StepKey, set[int]]](dict)
     originals: dict[Log, str] = {}
@@ -123,13 +124,14 @@ def _original_first(log: Log, rows: int) -> tuple[object, ...]:
     return not log.present, -rows, len(PurePath(log.path).name), len(log.path), log.path
 
 
-def _overlap(log: Log, other: Log, slots: set[_Slot], prints: Fingerprints) -> bool:
+def overlap_in(log: Log, other: Log, keys: set[StepKey], prints: Fingerprints) -> bool:
+    """Whether two logs tell of the same rollouts in each of these steps."""
     if log.run != other.run and _container(log) == _container(other):
         return False  # two runs may well agree, if they share a seed
     if are_shards(log, other):
         return False
     rows = 0
-    for key, _ in slots:
+    for key in keys:
         if not (found := shared_rows(log, other, key, prints)):
             return False
         rows += len(found)

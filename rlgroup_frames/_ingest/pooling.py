@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import PurePath
 
@@ -19,7 +19,7 @@ from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._ingest.file_names import name_of, run_keys
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Log, Manifest, part_file
+from rlgroup_frames._store.manifest import Log, Manifest, StepCount, part_file
 from rlgroup_frames._words import column_flags
 
 _NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
@@ -50,7 +50,7 @@ def refuse_pooled(store: Store, manifest: Manifest, changed: Collection[Log]) ->
 
     runs = defaultdict[RunKey, list[Log]](list)
     for log, run in run_keys(manifest.counted()).items():
-        if Trait.HOME_MADE in FORMATS[log.layout.format].traits and log.steps():
+        if Trait.HOME_MADE in FORMATS[log.layout.format].traits and _current(log.step_counts()):
             runs[run].append(log)
     for logs in (logs for logs in runs.values() if any(log in changed for log in logs)):
         for question in _questions(logs, read_part):
@@ -202,11 +202,21 @@ def _sample(logs: list[Log], read_part: ReadPart) -> pl.DataFrame:
 
 def _slices(log: Log, read_part: ReadPart) -> Iterator[pl.DataFrame]:
     for chunk in log.chunks:
-        for rows in (rows for rows in chunk.parts if "rows" in rows.tables):
+        for rows in chunk.parts:
+            if "rows" not in rows.tables or not (counts := _current(rows.steps)):
+                continue
             offset, length, _ = rows.tables["rows"]
             found = read_part(part_file(rows.part, "rows")).slice(offset, length)
+            if len(counts) < len(rows.steps):
+                steps = pl.Series([count.step for count in counts], dtype=pl.Int64)
+                found = found.filter(pl.col("step").is_in(steps.implode(), nulls_equal=True))
             # A part holds the name that the log's run had at the time.
             yield found.with_columns(found["run_id"].replace(chunk.run_id, ""))
+
+
+def _current(counts: Iterable[StepCount]) -> list[StepCount]:
+    """Without copies and earlier launches, which are pooled with nothing."""
+    return [count for count in counts if not count.copied and not count.launch]
 
 
 def _extras(rows: pl.DataFrame) -> list[Record]:

@@ -100,6 +100,8 @@ def survey(
             continued.add(known)
             log.run = log.home if known.run == known.home else known.run
             log.copy_of, result.before[log] = known.copy_of, known
+            if known.chunks[-1].end == file.size:
+                log.named_like = known.named_like
             if usable and known.layout == log.layout:
                 finished = known.chunks[-1].end == file.size
                 log.chunks = [chunk for chunk in known.chunks if finished or chunk.closed]

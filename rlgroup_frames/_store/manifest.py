@@ -84,6 +84,8 @@ class Log(msgspec.Struct, omit_defaults=True, eq=False):
     present: bool = True
     # The log that holds all its rows too. A copy is not counted.
     copy_of: str | None = None
+    # For a copy or piece of another log: that one's name, and the step in it.
+    named_like: tuple[str, int | None] | None = None
 
     def part_rows(self) -> Iterator[PartRows]:
         return (rows for chunk in self.chunks for rows in chunk.parts)

@@ -56,8 +56,8 @@ def log_files(t: StoreTables) -> pl.DataFrame:
         else:
             if copied := sum(count.rows for count in log.step_counts() if count.copied):
                 # A record may hold several rows.
-                lines = records * copied // sum(count.rows for count in log.step_counts())
-                records, skipped["line of a copy"] = records - lines, lines
+                share = records * copied // sum(count.rows for count in log.step_counts())
+                records, skipped["line of a copy"] = records - share, share
             rows.append((log.path, records, _json(skipped), None, log.path == FRAME))
     rows += [(path, 0, "{}", why.reason, False) for path, why in t.manifest.passed_over.items()]
     return _table("log_files", rows)

@@ -141,7 +141,7 @@ def test_a_relaunch_of_one_model_leaves_its_neighbour_whole():
 
 def test_a_late_worker_is_no_new_launch():
     for number in (1, 2):
-        write(Path(f"logs/step_{number}_aaaaaa.jsonl"), step(number))
+        write(Path(f"logs/step_{number}_aaaaa{number}.jsonl"), step(number))
     write(Path("logs/step_1_bbbbbb.jsonl"), step(1, "b"))
     audited()
     shutil.rmtree("logs")

@@ -85,7 +85,7 @@ def test_decayed_files_give_no_wrong_number(store):
     with pytest.raises(rf.RlgroupError, match="has lost 48 rows"):
         rf.read(store)
     assert "is damaged" in rlgroup("sql", "store", "from groups").err
-    assert "are rebuilt" in rlgroup(*AUDIT).words
+    assert "are rebuilt" in rlgroup(*AUDIT, "--verbose").words
     assert_same(store, "whole")
 
 

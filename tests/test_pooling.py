@@ -209,3 +209,13 @@ def test_no_text_leaves_none_in_ids(suffix, field, question):
     assert "SECRET" not in found.write_json()
     assert found.select("group_id", "data_source").row(-1) == ("gsm8k/17", "Math 500")
     assert run.groups.collect()["n_rollouts"].to_list() == [4, 4, 4]
+
+
+def test_a_restart_of_one_model_leaves_the_other_alone():
+    for name in ("gemma2", "gemma3"):
+        save(name, [row for step in (1, 2) for row in rollouts(name, step=step)])
+    rf.audit("logs", out="store", select=["flat-groups"], report=False)
+    save("gemma3", rollouts("again", step=1))
+    rf.audit("logs", out="store", select=["flat-groups"], report=False)
+    runs = rf.read("store").rollouts.collect()["run_id"]
+    assert dict(runs.value_counts().rows()) == {"gemma2": 16, "gemma3": 8, "gemma3~launch1": 16}

@@ -27,7 +27,7 @@ def expected(request):
     write(Path("logs/1.jsonl"), verl(1))
     if request.param == "later audit":
         rf.audit("logs", out="store", report=False, config=True)
-        write(Path("logs/1.jsonl"), verl(1, 3))
+        write(Path("logs/1.jsonl"), verl(1)[::-1])  # its part is replaced
     write(Path("logs/2.jsonl"), [*verl(2), "noise\n"])
     rf.audit("logs", out="expected", report=False, config=True)
     return "expected"

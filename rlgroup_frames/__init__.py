@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from rlgroup_frames import expr
     from rlgroup_frames._api.audit import Audit, audit
     from rlgroup_frames._api.compare import compare
+    from rlgroup_frames._api.pull import pull
     from rlgroup_frames._api.rescore import rescore
     from rlgroup_frames._api.run import Run, read
     from rlgroup_frames._api.views import Comparison, Group
     from rlgroup_frames._api.watch import watch
-    from rlgroup_frames._live.pull import pull
     from rlgroup_frames._transforms.advantages import advantages
     from rlgroup_frames._transforms.answers import answers
     from rlgroup_frames._transforms.boundary import initial_prompts
@@ -59,7 +59,7 @@ _MODULES = {
     "_api.run": ("Run", "read"),
     "_api.views": ("Comparison", "Group"),
     "_api.watch": ("watch",),
-    "_live.pull": ("pull",),
+    "_api.pull": ("pull",),
     "_transforms.advantages": ("advantages",),
     "_transforms.answers": ("answers",),
     "_transforms.boundary": ("initial_prompts",),

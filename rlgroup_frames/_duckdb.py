@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._engine.registry import RECIPES
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.registry import RECIPES
 from rlgroup_frames._transforms.frames import lazy
 from rlgroup_frames.schema import DECLARED, TABLES
 

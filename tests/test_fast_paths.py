@@ -10,9 +10,10 @@ from polars.testing import assert_frame_equal
 from pyarrow import parquet
 
 import rlgroup_frames as rf
-from rlgroup_frames._formats import messages, nemo_arrays, nemo_rl
+from rlgroup_frames._formats import messages
 from rlgroup_frames._formats.base import Format
-from rlgroup_frames._formats.table import Table
+from rlgroup_frames._formats.guessing.table import Table
+from rlgroup_frames._formats.trainers import nemo_arrays, nemo_rl
 from rlgroup_frames._ingest import blocks, chunks
 from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._store import folder

@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from rlgroup_frames._engine.partitions import stored_runs
+from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._ingest import ingest
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables.partitions import stored_runs
-from rlgroup_frames._tables.parts import Parts
 from rlgroup_frames._workers import Workers
 
 STEP_ROWS = 8

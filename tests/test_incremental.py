@@ -25,9 +25,10 @@ from simulated import healthy_run
 from stores import assert_same
 
 import rlgroup_frames as rf
+from rlgroup_frames._engine import affinity as engine
+from rlgroup_frames._engine import partitions
 from rlgroup_frames._ingest import chunks, writer
 from rlgroup_frames._io import files
-from rlgroup_frames._tables import engine, partitions
 
 
 def audit(source="logs", out="store"):

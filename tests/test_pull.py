@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from logs import read_lines, rlgroup
 
-from rlgroup_frames._live import pull
+from rlgroup_frames._api import pull
 
 
 class Mock(BaseHTTPRequestHandler):

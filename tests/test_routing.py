@@ -9,7 +9,7 @@ from logs import TABLES, as_json, call, reward, write
 from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
-from rlgroup_frames._tables import partitions
+from rlgroup_frames._engine import partitions
 
 
 def interleaved(rng, rollouts):

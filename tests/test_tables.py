@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
 from rlgroup_frames._formats.base import Format
-from rlgroup_frames._formats.table import Table
+from rlgroup_frames._formats.guessing.table import Table
 
 FRAME = pl.DataFrame(changed(table(2), [1, 2], reward=[0.25, None], response='a "b",\n c; é'))
 LINES = FRAME.write_ndjson().encode()

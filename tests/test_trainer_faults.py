@@ -142,7 +142,7 @@ def test_the_hook_archives_a_carried_over_group_under_the_step_that_trains_it(mo
     for name in ("agentlightning", "agentlightning.client", "agentlightning.hooks"):
         monkeypatch.setitem(sys.modules, name, stand_in)
     monkeypatch.setenv("RLGROUP_ARCHIVE", "rollouts.jsonl")
-    hook = runpy.run_path(str(ROOT / "rlgroup_frames/_live/hook.py"))["Archive"]()
+    hook = runpy.run_path(str(ROOT / "rlgroup_frames/hooks/agent_lightning.py"))["Archive"]()
 
     def finish(self, enqueued_rollout, line):
         record = line["rollout"] | {"metadata": {}}

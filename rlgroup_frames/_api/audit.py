@@ -18,6 +18,7 @@ from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Checked, chosen, evidence_view, recipes, run_checks
 from rlgroup_frames._checks.novelty import mark_new
+from rlgroup_frames._engine.affinity import engine_for
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._io.urls import local
@@ -26,7 +27,6 @@ from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import as_json, summarised
 from rlgroup_frames._settings import Origin
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables.engine import engine_for
 from rlgroup_frames._watch.memory import forget_quotes
 from rlgroup_frames._workers import Workers
 

@@ -10,10 +10,10 @@ import polars as pl
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._api.views import Comparison
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._explore import comparison
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import is_url, origin_of, public
+from rlgroup_frames._queries import comparison
 from rlgroup_frames._transforms.frames import STEP_TYPES, lazy, optional
 
 

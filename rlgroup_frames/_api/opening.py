@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._duckdb import Table
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest import Paths, Update, ingest
 from rlgroup_frames._ingest.frames import ingest_frame
@@ -20,7 +21,6 @@ from rlgroup_frames._store import damage
 from rlgroup_frames._store.folder import Store, is_store, link
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Log, Manifest
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._words import counted, listed
 from rlgroup_frames._workers import Workers
 

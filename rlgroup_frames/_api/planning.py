@@ -6,14 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._explore import curation
-from rlgroup_frames._explore.group_sizes import group_sizes
-from rlgroup_frames._explore.matching import matched
-from rlgroup_frames._explore.whatif import whatif
 from rlgroup_frames._io.outputs import replacing
 from rlgroup_frames._io.urls import local
-from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._queries import curation
+from rlgroup_frames._queries.group_sizes import group_sizes
+from rlgroup_frames._queries.matching import matched
+from rlgroup_frames._queries.whatif import whatif
 
 
 class Planning:

@@ -9,14 +9,14 @@ from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.findings import Checked, evidence_view
 from rlgroup_frames._checks.novelty import SEEN_SCHEMA
 from rlgroup_frames._duckdb import VIEWS, init_sql
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._report import html
 from rlgroup_frames._report.result import Result, as_json
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest, derived_file
 from rlgroup_frames._store.staging import REPORT, RESULT, SEEN, Staging
-from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.registry import RECIPES, empty
 from rlgroup_frames.schema import TABLES
 
 PUBLISHED = [RECIPES[name] for name in TABLES if name in RECIPES]

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from rlgroup_frames._api.opening import Source, opened
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Finding, run_checks
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._explore.redacted import as_events, as_table, with_summary
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
+from rlgroup_frames._queries.redacted import as_events, as_table, with_summary
 from rlgroup_frames._settings import SEVERITIES, Settings
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY
 from rlgroup_frames._words import counted
 from rlgroup_frames._workers import Workers

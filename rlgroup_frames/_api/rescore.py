@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rlgroup_frames._api.audit import audit
 from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.run import Run, read
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.rescored import LASTING_TRAITS, Rescored
 from rlgroup_frames._report.progress import progress_bar
@@ -19,7 +20,6 @@ from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, runn
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Chunk, Manifest
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._workers import Workers
 

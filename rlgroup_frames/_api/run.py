@@ -16,15 +16,15 @@ from rlgroup_frames._api.repro import write_repro
 from rlgroup_frames._api.views import Group
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._duckdb import own_tables, query
+from rlgroup_frames._engine.affinity import engine_for
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._engine.registry import RECIPES, Recipe
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._explore import groups, pairs
-from rlgroup_frames._explore.around import around
 from rlgroup_frames._io.urls import local
+from rlgroup_frames._queries import groups, pairs
+from rlgroup_frames._queries.around import around
 from rlgroup_frames._report import charts, html, terminal
 from rlgroup_frames._report.result import summarised
-from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.engine import engine_for
-from rlgroup_frames._tables.registry import RECIPES, Recipe
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._tables.tools import with_results
 from rlgroup_frames._workers import Workers

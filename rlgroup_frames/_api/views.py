@@ -6,7 +6,7 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._explore.groups import LoadedGroup
+from rlgroup_frames._queries.groups import LoadedGroup
 from rlgroup_frames._report import html, siblings, terminal
 from rlgroup_frames._words import printable
 

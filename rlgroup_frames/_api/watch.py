@@ -11,12 +11,12 @@ from rlgroup_frames._api.choosing import announce_file, choose_settings
 from rlgroup_frames._api.opening import Source
 from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks.findings import chosen, recipes, run_checks
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.find import find
 from rlgroup_frames._store.damage import verifying_in_turns
 from rlgroup_frames._store.folder import Store, is_store
 from rlgroup_frames._store.leases import Lease
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._watch.incidents import Sighting, due, sightings
 from rlgroup_frames._watch.memory import Alert, Incident, Memory, Unsent, remembered
 from rlgroup_frames._watch.sending import LOG, Targets

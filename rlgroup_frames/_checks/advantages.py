@@ -12,8 +12,8 @@ from rlgroup_frames._checks.queries import (
     whole_groups,
     worded,
 )
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.replay.causes import CAUSES
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE

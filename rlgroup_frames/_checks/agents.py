@@ -13,9 +13,9 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
 from rlgroup_frames._words import clipped, counted, listed

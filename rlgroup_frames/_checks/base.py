@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._checks.course import Course
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._settings import Severity
-from rlgroup_frames._tables.registry import Tables
 
 
 class Skipped(Exception):

@@ -5,8 +5,8 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import height, in_part, listing, worded
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY
 from rlgroup_frames._transforms.triplets import ATTEMPT_KEY

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rlgroup_frames._checks.base import Check, Evidence, Wording
 from rlgroup_frames._duckdb import query
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._settings import SEVERITIES, check_name
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames.schema import DECLARED
 
 

@@ -14,11 +14,11 @@ from rlgroup_frames._checks.custom import sql_check
 from rlgroup_frames._checks.folding import fold, urgency
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import one
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._engine.registry import Needed, Recipe, Tables
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._secrets import mask_column, mask_secrets
 from rlgroup_frames._settings import SEVERITIES, Settings, Severity
-from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.registry import Needed, Recipe, Tables
 
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}

@@ -13,8 +13,8 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite, sign
 from rlgroup_frames._words import counted, listed
 

@@ -5,8 +5,8 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import listing, one, worded
 from rlgroup_frames._checks.regrouping import REWORDED, advice, better_grouping
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY
 from rlgroup_frames._words import counted

@@ -8,10 +8,10 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, course, trend_of
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
-from rlgroup_frames._tables.behaviors import onset_of, trained
-from rlgroup_frames._tables.registry import Tables
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.behaviors import onset_of, trained
+from rlgroup_frames._measures.traits import LENGTH
 from rlgroup_frames._tables.runs import how_many_have, in_runs
-from rlgroup_frames._tables.traits import LENGTH
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,

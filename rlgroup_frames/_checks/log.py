@@ -9,10 +9,10 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, in_groups, listing, one, worded
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._io.records import TORN
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY, STEP_TYPES
 from rlgroup_frames._words import counted

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from rlgroup_frames._checks.base import Skipped
-from rlgroup_frames._tables.registry import Tables
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 

@@ -5,9 +5,9 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped
+from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.components import MOST_COMPONENTS
-from rlgroup_frames._tables.registry import Tables, empty
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 from rlgroup_frames._words import counted

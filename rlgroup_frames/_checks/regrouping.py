@@ -3,8 +3,8 @@
 import polars as pl
 
 from rlgroup_frames._checks.queries import height
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.nested import json_object
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import STEP_KEY
 from rlgroup_frames._words import column_flags
 

@@ -13,10 +13,10 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.values import NO_REFERENCE
 from rlgroup_frames._tables.groups import errored, failed
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, finite, sign
 from rlgroup_frames._words import counted, listed

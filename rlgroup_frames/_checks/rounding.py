@@ -7,8 +7,8 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import height, listing, one, short, whole_groups, worded
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._settings import Severity
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import in_runs
 from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE
 from rlgroup_frames._transforms.groups import FLAT

@@ -6,9 +6,9 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import in_components, listing, one, short, worded
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.nested import json_object
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, is_flat
 from rlgroup_frames._words import counted, listed
 

@@ -12,7 +12,7 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
-from rlgroup_frames._tables.registry import Tables, empty
+from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, finite, is_flat, succeeds
 from rlgroup_frames._transforms.groups import FLAT

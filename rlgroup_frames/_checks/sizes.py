@@ -5,8 +5,8 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.queries import height, listing, whole_groups, worded
 from rlgroup_frames._checks.regrouping import advice, better_grouping
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import listing, one, short, worded
-from rlgroup_frames._tables.registry import Tables
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._words import listed
 

@@ -14,8 +14,8 @@ from rlgroup_frames._checks.queries import (
     short,
     worded,
 )
-from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.behaviors import (
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.behaviors import (
     CAN_JUDGE,
     SEARCHED_CHARS,
     SURE_Z,
@@ -23,9 +23,9 @@ from rlgroup_frames._tables.behaviors import (
     trained,
     z_score,
 )
-from rlgroup_frames._tables.readings import SAMPLED_CHARS
-from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._tables.text.tokens import fast
+from rlgroup_frames._measures.readings import SAMPLED_CHARS
+from rlgroup_frames._measures.text.tokens import fast
+from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
 

@@ -5,12 +5,12 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, trend_of
 from rlgroup_frames._checks.queries import height, in_part, listing, one, short, worded
-from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._tables.time.changes import HARM
-from rlgroup_frames._tables.time.series import MOST_SOURCES, SERIES
-from rlgroup_frames._tables.time.shifts import FEWEST_STEPS
-from rlgroup_frames._tables.time.validation import GAP_FIGURES, LEAST_RISE, validation_gaps
-from rlgroup_frames._tables.time.wording import movement
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.time.changes import HARM
+from rlgroup_frames._measures.time.series import MOST_SOURCES, SERIES
+from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
+from rlgroup_frames._measures.time.validation import GAP_FIGURES, LEAST_RISE, validation_gaps
+from rlgroup_frames._measures.time.wording import movement
 from rlgroup_frames._transforms.frames import STEP_KEY
 
 _ACTIONS = {

@@ -4,8 +4,8 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import having, height, listing, one, short, worded
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._tables.runs import has_trait, how_many_have
 from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, finite
 from rlgroup_frames._words import counted

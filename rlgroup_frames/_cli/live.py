@@ -54,7 +54,9 @@ def hook() -> None:
 
     Save it with `rlgroup hook > hook.py`, and train with agentlightning.hooks=hook.py.
     """
-    click.echo((Path(__file__).parent.parent / "_live" / "hook.py").read_bytes(), nl=False)
+    click.echo(
+        (Path(__file__).parent.parent / "hooks" / "agent_lightning.py").read_bytes(), nl=False
+    )
 
 
 @click.command()

@@ -1,30 +1,30 @@
 """One class per log format. A new format is a file here and an entry in `FORMATS`."""
 
 from rlgroup_frames._errors import unknown
-from rlgroup_frames._formats.agent_lightning import AgentLightning
-from rlgroup_frames._formats.areal import Areal
-from rlgroup_frames._formats.art import Art
-from rlgroup_frames._formats.atropos import Atropos
 from rlgroup_frames._formats.base import Format
-from rlgroup_frames._formats.harbor import Harbor
-from rlgroup_frames._formats.inspect_ai import Inspect
-from rlgroup_frames._formats.ms_swift import MsSwift
-from rlgroup_frames._formats.nemo_gym import NemoGym
-from rlgroup_frames._formats.nemo_rl import NemoRl
-from rlgroup_frames._formats.open_instruct import OpenInstruct
-from rlgroup_frames._formats.prime_rl import PrimeRl
+from rlgroup_frames._formats.guessing.table import Table
 from rlgroup_frames._formats.rescored import Rescored
-from rlgroup_frames._formats.rllm import Rllm
-from rlgroup_frames._formats.roll import Roll
-from rlgroup_frames._formats.skyrl import SkyRl
-from rlgroup_frames._formats.slime import Slime
-from rlgroup_frames._formats.table import Table
-from rlgroup_frames._formats.tau2 import Tau2
-from rlgroup_frames._formats.tinker import Tinker
-from rlgroup_frames._formats.tracked_samples import OpenRlhf, VerlGenerations
-from rlgroup_frames._formats.trl import Trl
-from rlgroup_frames._formats.verifiers import Verifiers
-from rlgroup_frames._formats.verl import Verl
+from rlgroup_frames._formats.trainers.agent_lightning import AgentLightning
+from rlgroup_frames._formats.trainers.areal import Areal
+from rlgroup_frames._formats.trainers.art import Art
+from rlgroup_frames._formats.trainers.atropos import Atropos
+from rlgroup_frames._formats.trainers.harbor import Harbor
+from rlgroup_frames._formats.trainers.inspect_ai import Inspect
+from rlgroup_frames._formats.trainers.ms_swift import MsSwift
+from rlgroup_frames._formats.trainers.nemo_gym import NemoGym
+from rlgroup_frames._formats.trainers.nemo_rl import NemoRl
+from rlgroup_frames._formats.trainers.open_instruct import OpenInstruct
+from rlgroup_frames._formats.trainers.prime_rl import PrimeRl
+from rlgroup_frames._formats.trainers.rllm import Rllm
+from rlgroup_frames._formats.trainers.roll import Roll
+from rlgroup_frames._formats.trainers.skyrl import SkyRl
+from rlgroup_frames._formats.trainers.slime import Slime
+from rlgroup_frames._formats.trainers.tau2 import Tau2
+from rlgroup_frames._formats.trainers.tinker import Tinker
+from rlgroup_frames._formats.trainers.tracked_samples import OpenRlhf, VerlGenerations
+from rlgroup_frames._formats.trainers.trl import Trl
+from rlgroup_frames._formats.trainers.verifiers import Verifiers
+from rlgroup_frames._formats.trainers.verl import Verl
 
 # Detection takes the first that matches.
 _ORDER = (

@@ -9,7 +9,7 @@ import msgspec
 
 from rlgroup_frames._formats.places import Place, place
 from rlgroup_frames._formats.summaries import Evaluation, Summary
-from rlgroup_frames._formats.trackers import as_if_untracked
+from rlgroup_frames._formats.trainers.trackers import as_if_untracked
 from rlgroup_frames._formats.values import number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor

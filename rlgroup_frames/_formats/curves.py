@@ -8,8 +8,8 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from rlgroup_frames._formats.base import Format
-from rlgroup_frames._formats.fields import candidates
-from rlgroup_frames._formats.table import has_identity
+from rlgroup_frames._formats.guessing.fields import candidates
+from rlgroup_frames._formats.guessing.table import has_identity
 from rlgroup_frames._io import records
 from rlgroup_frames._io.columnar import one_by_one
 from rlgroup_frames._io.containers import sniff

@@ -16,15 +16,19 @@ from rlgroup_frames._formats import FORMATS, format_named
 from rlgroup_frames._formats.base import Format, Layout, Row, Trait
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.curves import is_curves
-from rlgroup_frames._formats.fields import COLUMNS, aliases, candidates, normal
-from rlgroup_frames._formats.guesses import how_to_add
+from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates, normal
+from rlgroup_frames._formats.guessing.guesses import how_to_add
+from rlgroup_frames._formats.guessing.references import (
+    is_doubtful,
+    reference_field,
+    reference_fields,
+)
+from rlgroup_frames._formats.guessing.summary_lines import is_summary_file
+from rlgroup_frames._formats.guessing.table import Table, has_identity
+from rlgroup_frames._formats.guessing.wrappers import inner_fields, lists_siblings, unwrapped
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.places import Place, unpacked, with_step
-from rlgroup_frames._formats.references import is_doubtful, reference_field, reference_fields
-from rlgroup_frames._formats.summary_lines import is_summary_file
-from rlgroup_frames._formats.table import Table, has_identity
 from rlgroup_frames._formats.values import BadRecord, field_name
-from rlgroup_frames._formats.wrappers import inner_fields, lists_siblings, unwrapped
 from rlgroup_frames._ingest.overrides import chosen_columns
 from rlgroup_frames._io import records
 from rlgroup_frames._io.columnar import one_by_one

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import unpacked
-from rlgroup_frames._formats.trackers import without_counter
+from rlgroup_frames._formats.trainers.trackers import without_counter
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey
 

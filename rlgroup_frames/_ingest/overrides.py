@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._formats import format_named
-from rlgroup_frames._formats.fields import COLUMNS
+from rlgroup_frames._formats.guessing.fields import COLUMNS
 from rlgroup_frames._formats.values import BadRecord
 from rlgroup_frames._settings import Settings
 

@@ -10,11 +10,11 @@ from typing import IO, Any
 
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Format, Layout, Row, Trait
-from rlgroup_frames._formats.fields import assign
+from rlgroup_frames._formats.guessing.fields import assign
+from rlgroup_frames._formats.guessing.references import as_reference
+from rlgroup_frames._formats.guessing.wrappers import unwrapped
 from rlgroup_frames._formats.nested import lookup
-from rlgroup_frames._formats.references import as_reference
 from rlgroup_frames._formats.values import BadRecord, encode, key
-from rlgroup_frames._formats.wrappers import unwrapped
 from rlgroup_frames._ingest.blocks import batches_as_columns, lines_as_columns
 from rlgroup_frames._ingest.detect import fits
 from rlgroup_frames._ingest.writer import PartWriter

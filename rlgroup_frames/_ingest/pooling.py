@@ -11,8 +11,8 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._formats.fields import candidates
-from rlgroup_frames._formats.guesses import MAY_COUNT_SAMPLES, NAMES_NO_STEP
+from rlgroup_frames._formats.guessing.fields import candidates
+from rlgroup_frames._formats.guessing.guesses import MAY_COUNT_SAMPLES, NAMES_NO_STEP
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._formats.values import identifier

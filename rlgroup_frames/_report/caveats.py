@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rlgroup_frames._explore.groups import Row
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import column_flags, counted
 

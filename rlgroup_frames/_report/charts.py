@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._report import curves
 from rlgroup_frames._report.curves import bucketed
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import how_many_have, length_column, success_in_words
 from rlgroup_frames._transforms.frames import training
 from rlgroup_frames._transforms.groups import SIGNALS

@@ -3,7 +3,7 @@
 import polars as pl
 from rich.console import Console
 
-from rlgroup_frames._explore.questions import telling_parts
+from rlgroup_frames._queries.questions import telling_parts
 from rlgroup_frames._report.terminal import labelled, table
 from rlgroup_frames._words import clipped, counted, listed
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rlgroup_frames._tables.behaviors import BEHAVIOR, IS_MEAN
-from rlgroup_frames._tables.catalog import Catalog
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 _LINE = [*SOURCE_KEY, "split"]

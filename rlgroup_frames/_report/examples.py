@@ -7,12 +7,12 @@ import polars as pl
 from markupsafe import Markup
 from msgspec.structs import asdict
 
-from rlgroup_frames._explore import groups
-from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._queries import groups
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.timeline import Scope
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, SOURCE_KEY
 from rlgroup_frames._words import around, spelled_out
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import polars as pl
 
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._report import charts
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, is_drawable
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._transforms.groups import SIGNALS
 
 _SHADES = ["under 20%", "20 to 40%", "40 to 60%", "60 to 80%", "80% or more"]

@@ -11,12 +11,12 @@ import polars as pl
 from markupsafe import Markup
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._explore import groups
-from rlgroup_frames._explore.questions import asked, telling_parts
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._queries import groups
+from rlgroup_frames._queries.questions import asked, telling_parts
 from rlgroup_frames._report import examples, gallery, sentences, taught, timeline
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._words import clipped, shown, spelled_out
 
 if TYPE_CHECKING:

@@ -6,15 +6,15 @@ from itertools import pairwise
 import msgspec
 import polars as pl
 
-from rlgroup_frames._tables.behaviors import (
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.behaviors import (
     EDGE_SHARE,
     IS_MEAN,
     trained,
     with_shares,
 )
-from rlgroup_frames._tables.registry import Tables
-from rlgroup_frames._tables.text.grams import LEAST_Z
-from rlgroup_frames._tables.time.wording import movement
+from rlgroup_frames._measures.text.grams import LEAST_Z
+from rlgroup_frames._measures.time.wording import movement
 from rlgroup_frames._transforms.frames import STEP_KEY
 
 _FEWEST_STEPS = 2

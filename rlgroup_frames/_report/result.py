@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
@@ -16,7 +17,6 @@ from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._secrets import mask_nested
 from rlgroup_frames._settings import Origin, Settings
 from rlgroup_frames._tables.groups import right_share
-from rlgroup_frames._tables.registry import Tables
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
 from rlgroup_frames.schema import TABLES

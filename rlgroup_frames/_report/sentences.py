@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 from rlgroup_frames._checks.findings import Example, Finding
 from rlgroup_frames._checks.folding import symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
-from rlgroup_frames._explore.groups import LoadedGroup, Row
 from rlgroup_frames._ingest import Update
+from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._report.outline import Change, Lesson
 from rlgroup_frames._report.result import Answers, Result, RunSummary
 from rlgroup_frames._report.trends import amount, label, trend_line

@@ -5,8 +5,8 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._explore.groups import LoadedGroup
-from rlgroup_frames._explore.turns import Line
+from rlgroup_frames._queries.groups import LoadedGroup
+from rlgroup_frames._queries.turns import Line
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.terminal import labelled
 from rlgroup_frames._words import around, clipped, printable, shown

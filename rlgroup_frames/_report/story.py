@@ -6,13 +6,13 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._measures.behaviors import EDGE_SHARE
+from rlgroup_frames._measures.time.causes import PROVES
+from rlgroup_frames._measures.time.events import SUPPORTS
+from rlgroup_frames._measures.time.wording import amount, label
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import trend_line
-from rlgroup_frames._tables.behaviors import EDGE_SHARE
-from rlgroup_frames._tables.time.causes import PROVES
-from rlgroup_frames._tables.time.events import SUPPORTS
-from rlgroup_frames._tables.time.wording import amount, label
 from rlgroup_frames._words import clipped
 
 _MOST_MOVES = 6

@@ -4,10 +4,10 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._measures.behaviors import SURE_Z, with_shares
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import amount, label, trend_line
-from rlgroup_frames._tables.behaviors import SURE_Z, with_shares
 from rlgroup_frames._words import clipped
 
 _MOST_TOOLS = 15

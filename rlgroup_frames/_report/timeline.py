@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report import curves
 from rlgroup_frames._report.outline import Change
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, Point, is_drawable
 from rlgroup_frames._report.trends import label
-from rlgroup_frames._tables.catalog import Catalog
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY, training
 

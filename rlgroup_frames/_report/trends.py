@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rlgroup_frames._explore.groups import Row
+from rlgroup_frames._measures.behaviors import MEASURED
+from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report.outline import averaged
-from rlgroup_frames._tables.behaviors import MEASURED
 from rlgroup_frames._words import clipped
 
 _BARS = "▁▂▃▄▅▆▇█"

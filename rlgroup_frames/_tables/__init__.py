@@ -3,18 +3,14 @@
 from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers its tables)
     advantages,
     answers,
-    behaviors,
     components,
     episodes,
     grouping,
     groups,
     messages,
-    readings,
+    metrics,
     rescored,
     rollouts,
     runs,
-    suspicions,
     tools,
-    traits,
 )
-from rlgroup_frames._tables.time import changes, metrics, series  # noqa: F401

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rlgroup_frames._tables.registry import PartitionTables, partition_table, with_nulls
+from rlgroup_frames._engine.registry import PartitionTables, partition_table, with_nulls
 from rlgroup_frames._tables.replay.agreement import estimated, prepared
 from rlgroup_frames._tables.replay.causes import replay
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._tables.grading import Grading, answer_in
-from rlgroup_frames._tables.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
 from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, count

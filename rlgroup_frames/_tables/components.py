@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from rlgroup_frames._tables.registry import PartitionTables, partition_table
+from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._transforms.frames import STEP_KEY, count, finite
 
 # Each takes a pass over the rollouts, and a log may name its components anew for each task.

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table, with_nulls
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.amending import (
     latest_copies,
@@ -9,7 +10,6 @@ from rlgroup_frames._tables.amending import (
     updated_by_id,
     updated_by_line,
 )
-from rlgroup_frames._tables.registry import PartitionTables, empty, partition_table, with_nulls
 from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._transforms.frames import STEP_KEY, total
 from rlgroup_frames._transforms.triplets import is_trainable, triplets

@@ -5,13 +5,13 @@ from collections import Counter
 
 import polars as pl
 
+from rlgroup_frames._engine.parts import Parts
+from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._formats.fields import COLUMNS, aliases, candidates
+from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._tables.components import decoded, weighted
-from rlgroup_frames._tables.parts import Parts
-from rlgroup_frames._tables.registry import PartitionTables, partition_table
 from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 

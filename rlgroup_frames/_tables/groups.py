@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._tables.registry import (
+from rlgroup_frames._engine.registry import (
     PartitionTables,
     Tables,
     partition_table,

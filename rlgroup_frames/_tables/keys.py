@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 
+from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._io.records import Record
-from rlgroup_frames._tables.parts import Parts
 
 _ID = re.compile(r"(^|[_.])(u?u?id|idx|index|key|hash|number|no)$|[a-z](Id|Index)$")
 _NAMES_A_TASK = re.compile(

@@ -6,9 +6,9 @@ import msgspec
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._engine.parts import Parts
+from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._formats.messages import POLICY, Span, decoded_spans
-from rlgroup_frames._tables.parts import Parts
-from rlgroup_frames._tables.registry import Tables, run_table
 
 SPANS = pl.List(
     pl.Struct({"role": pl.String, "column": pl.String, "start": pl.Int64, "length": pl.Int64})

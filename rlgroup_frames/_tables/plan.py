@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._engine.partitions import Step, StoredRun
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.components import OUTCOME, reward_like
@@ -18,7 +19,6 @@ from rlgroup_frames._tables.episodes import were_created_in_groups
 from rlgroup_frames._tables.grading import Grading, gradings
 from rlgroup_frames._tables.grouping import block_size, with_groups
 from rlgroup_frames._tables.length_cap import LengthCap, length_cap
-from rlgroup_frames._tables.partitions import Step, StoredRun
 from rlgroup_frames._tables.replay.agreement import Fit, prepared
 from rlgroup_frames._tables.replay.search import Found, best_fit
 from rlgroup_frames._tables.sampling import Sampler

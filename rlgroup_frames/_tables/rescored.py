@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import PartitionTables, Tables, partition_table, run_table
 from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.registry import PartitionTables, Tables, partition_table, run_table
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,

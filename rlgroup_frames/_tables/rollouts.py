@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._tables.messages import with_earlier_turns
-from rlgroup_frames._tables.registry import PartitionTables, partition_table
 from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS

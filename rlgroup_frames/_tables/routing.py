@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import polars as pl
 
+from rlgroup_frames._engine import partitions
+from rlgroup_frames._engine.partitions import Partition, Range, Step, StoredRun
+from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables import partitions
 from rlgroup_frames._tables.amending import latest_copies, updated_by_id
-from rlgroup_frames._tables.partitions import Partition, Range, Step, StoredRun
-from rlgroup_frames._tables.parts import Parts
 from rlgroup_frames._transforms.presets import estimator_named
 
 # A run below this share of a partition is read whole.

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rlgroup_frames._engine.registry import StoreTables, Tables, run_table
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.frames import FRAME
-from rlgroup_frames._tables.registry import StoreTables, Tables, run_table
 from rlgroup_frames.schema import DECLARED
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._engine.deriving import Deriving
+from rlgroup_frames._engine.partitions import Partition, Step, StoredRun
+from rlgroup_frames._engine.small_runs import LEAST_RUNS, Pool, may_share, pooled
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables.deriving import Deriving
 from rlgroup_frames._tables.grading import answers_by_form
-from rlgroup_frames._tables.partitions import Partition, Step, StoredRun
-from rlgroup_frames._tables.small_runs import LEAST_RUNS, Pool, may_share, pooled
 from rlgroup_frames._tables.texts import SAID, with_own_words
 
 _READ = ["reference", "extra", "prompt"]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._tables.messages import SPANS
-from rlgroup_frames._tables.parts import Parts
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 from rlgroup_frames._transforms.answers import unpadded
 

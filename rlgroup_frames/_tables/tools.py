@@ -1,21 +1,16 @@
-"""Tool calls: each with its result, their sum by rollout, and their figures by tool."""
+"""Tool calls: each with its result, and their sum by rollout."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import (
+    PartitionTables,
+    partition_table,
+)
 from rlgroup_frames._formats.messages import decoded_spans
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.behaviors import EFFECT, trained, z_score
-from rlgroup_frames._tables.registry import (
-    PartitionTables,
-    Tables,
-    empty,
-    partition_table,
-    run_table,
-)
-from rlgroup_frames._tables.text.pushes import Siblings
 from rlgroup_frames._tables.text.tool_calls import calls_in
 from rlgroup_frames._transforms.frames import IDENTITY, count
 from rlgroup_frames.schema import TABLES
@@ -35,7 +30,6 @@ _OF_ROLLOUT = [*IDENTITY, "split", "step", "group_id", "data_source", "n_turns"]
 _OF_CALL: dict[str, Any] = {"index": pl.UInt32, "position": pl.Int64, "turn": pl.Int64}
 _OF_CALL |= dict.fromkeys(["tool", "arguments", "result", "problem"], pl.String)
 _OF_CALL |= {"failed": pl.Boolean, "result_column": pl.String, "result_start": pl.Int64}
-_MOST_TOOLS = 40
 
 
 @partition_table(["rollouts"], large=True, uses=["tool_error"], version=2)
@@ -111,43 +105,3 @@ def with_tool_use(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
         last_call=pl.col("turn").max(),
     )
     return rows.join(sums.collect(), IDENTITY, "left", maintain_order="left")
-
-
-@partition_table(["readings"])
-def tool_sums(t: PartitionTables) -> pl.DataFrame:
-    rows = t.frame("readings")
-    used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
-    names = used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS)
-    if names.is_empty():
-        return empty("tool_sums")
-    uses = {n: rows["tools"].list.contains(n).fill_null(False).to_numpy() for n in names}
-    return Siblings(rows).sums(uses).filter(pl.col("total") > 0)
-
-
-@run_table(["tool_calls", "tool_sums"])
-def tools(t: Tables) -> pl.LazyFrame:
-    key, n, error = ["run_id", "tool"], pl.col("n"), pl.col("error")
-    kinds = t["tool_calls"].group_by(*key, "split", "error").agg(n=pl.len().cast(pl.Int64))
-    # Errors that differ only in their numbers are one kind.
-    kinds = trained(kinds).with_columns(error.str.replace_all(r"\d+(?:\.\d+)?", "N"))
-    counts = (
-        kinds.group_by(*key, "error")
-        .agg(n.sum())
-        .sort("n", "error", descending=True)
-        .group_by(key)
-        .agg(
-            n_calls=n.sum(),
-            n_errors=n.filter(error.is_not_null()).sum(),
-            commonest_error=error.drop_nulls().first(),
-        )
-    )
-    pushes = (
-        trained(t["tool_sums"])
-        .group_by("run_id", tool="name")
-        .agg(pl.col("push", "push_squares", "gain", "spread").sum())
-        .with_columns(
-            z=z_score("push"),
-            effect=EFFECT,
-        )
-    )
-    return counts.join(pushes, key, "left").sort("run_id", -pl.col("n_calls"), "tool")

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.guesses import NAMES_A_TIME, NAMES_NO_STEP
+from rlgroup_frames._formats.guessing.guesses import NAMES_A_TIME, NAMES_NO_STEP
 from rlgroup_frames._io.records import Record
 
 _NAMES_A_SOURCE = re.compile(

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.findings import Checked, Finding, course_of, described
 from rlgroup_frames._checks.folding import SAME_TIME
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._io.records import TORN
+from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
 from rlgroup_frames._settings import SEVERITIES
-from rlgroup_frames._tables.catalog import Catalog
-from rlgroup_frames._tables.time.shifts import FEWEST_STEPS
 from rlgroup_frames._watch.memory import Alert, Incident
 
 # Clearly worse is this many times the rate of the last alert, and at least this much more.

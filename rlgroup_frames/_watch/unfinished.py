@@ -3,8 +3,8 @@
 import polars as pl
 from msgspec.structs import replace
 
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._store.manifest import Chunk, Manifest
-from rlgroup_frames._tables.catalog import Catalog
 
 _COMPARED_STEPS = 5
 

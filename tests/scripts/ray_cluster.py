@@ -8,8 +8,8 @@ import ray._common.usage.usage_lib as usage
 import ray._private.accelerators.tpu as tpu
 
 from rlgroup_frames import _cli
+from rlgroup_frames._engine import partitions
 from rlgroup_frames._ingest import chunks
-from rlgroup_frames._tables import partitions
 
 with open("/proc/net/route") as routes:
     assert len(routes.readlines()) <= 1, "there is a route out"

@@ -13,9 +13,10 @@ from itertools import pairwise
 import polars as pl
 
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.text.tokens import WORD
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 
+# A word, or a single character of a script that is written without spaces.
+WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+")
 # A loop shows at the end of a response, so only this much is read.
 _ENDING_CHARS, _PROBED_BYTES, _CYCLE_CHARS = 6000, 2000, 2000
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)

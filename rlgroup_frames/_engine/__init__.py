@@ -1,0 +1,1 @@
+"""Make and cache declared tables, partition by partition."""

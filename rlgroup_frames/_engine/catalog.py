@@ -1,0 +1,264 @@
+"""A store under some settings: any declared table by its name, across runs and partitions."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rlgroup_frames._engine import partitions
+from rlgroup_frames._engine.deriving import Deriving, derive, paths
+from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
+from rlgroup_frames._engine.parts import read_rejects
+from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
+from rlgroup_frames._engine.small_runs import LEAST_RUNS, may_share, pooled
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._formats.values import as_json, key
+from rlgroup_frames._settings import INTERPRETING, Settings
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.leases import Lease
+from rlgroup_frames._store.manifest import Derived, Manifest, Seal, derived_file
+from rlgroup_frames._tables.plan import Decisions, Plan, check_components, decide
+from rlgroup_frames._tables.routing import routed
+from rlgroup_frames._tables.sampling import Sampler, samplers
+from rlgroup_frames._version import __version__
+from rlgroup_frames._workers import Workers
+from rlgroup_frames.schema import DECLARED, STORED
+
+# A run's plan does not depend on these settings.
+_AFTER_THE_PLAN = ("patterns", "tool_error")
+# A table without text stays in memory once it has been read, up to this many values. A larger one
+# is scanned for just the columns that each query needs.
+_MOST_VALUES_IN_MEMORY = 7_000_000
+# Polars already uses every core, so another process pays only for this many rows.
+_ROWS_PER_WORKER = 1_600_000
+
+
+@dataclass
+class _Slot:
+    """A partition, and those of its tables that are ready."""
+
+    partition: Partition
+    plan: Plan
+    key: str
+    tables: dict[str, Derived] = field(default_factory=dict)
+    files: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass
+class Catalog:
+    """Reads parts and cached tables from `source`, and writes the tables it lacks to `target`."""
+
+    source: Store
+    target: Store
+    manifest: Manifest
+    settings: Settings
+    workers: Workers
+    lease: Lease
+    # The cached work in use, as a manifest lists it.
+    plans: dict[str, Decisions] = field(default_factory=dict)
+    derived: dict[str, Derived] = field(default_factory=dict)
+    seals: dict[str, Seal] = field(default_factory=dict)
+    _signatures: dict[str, str] = field(default_factory=dict)
+    _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> pl.LazyFrame:
+        if name not in self._loaded:
+            recipe = RECIPES[name]
+            self.prepare([recipe])
+            table = self.scan(name) if recipe.per_partition else self._across_partitions(recipe)
+            # A run table has about as many rows as the largest partition table behind it, at most.
+            sizes = (sum(s.tables[r.name].rows for s in self._slots) for r in self._behind(recipe))
+            values = max(sizes, default=0) * len(DECLARED[name].columns)
+            fits = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
+            self._loaded[name] = table.collect().lazy() if fits else table
+        return self._loaded[name]
+
+    def frame(self, name: str) -> pl.DataFrame:
+        return self[name].collect()
+
+    def scan(self, name: str, steps: Iterable[int | None] | None = None) -> pl.LazyFrame:
+        """A partition table's files, less those of the partitions that hold none of `steps`."""
+        files = self.files(name, steps)
+        return self.lease.scan(files) if files else empty(name).lazy()
+
+    def files(self, name: str, steps: Iterable[int | None] | None = None) -> list[Path]:
+        if name in RECIPES:
+            self.prepare([RECIPES[name]])
+        slots = self._slots
+        if steps is not None:
+            # Events name no step, so their partitions may hold any.
+            wanted = {*steps, None}
+            slots = [
+                slot
+                for slot in slots
+                # An update may move a rollout to any step.
+                if slot.partition.updates or any(step in wanted for _, step in slot.partition.steps)
+            ]
+        return [Path(file) for slot in slots for file in slot.files[name]]
+
+    def files_by_partition(self, name: str) -> list[list[Path]]:
+        self.prepare([RECIPES[name]])
+        return [list(map(Path, slot.files[name])) for slot in self._slots]
+
+    def interprets_like(self, settings: Settings) -> bool:
+        return all(getattr(settings, n) == getattr(self.settings, n) for n in INTERPRETING)
+
+    def reuse(self, other: "Catalog") -> None:
+        """Take over the work of another catalog of the same stores."""
+        self.plans, self.derived = dict(other.plans), dict(other.derived)
+
+    def examined(self, name: str) -> int:
+        return sum(slot.tables[name].examined for slot in self._slots)
+
+    def prepare(self, recipes: Iterable[Recipe]) -> None:
+        """Make what these tables need of each partition, in one pass over those that lack any."""
+        wanted = list({r.name: r for recipe in recipes for r in self._behind(recipe)}.values())
+        work = []
+        for number, slot in enumerate(self._slots):
+            missing = [recipe for recipe in wanted if not self._is_ready(slot, recipe)]
+            if missing:
+                for need in {need for recipe in missing for need in recipe.needs}:
+                    self._is_ready(slot, RECIPES[need])
+                stores, files = (self.source, self.target), dict(slot.files)
+                deriving = Deriving(
+                    *stores, slot.partition, slot.plan, self.settings, missing, files
+                )
+                work.append((number, deriving))
+        useful = sum(deriving.partition.rows for _, deriving in work) // _ROWS_PER_WORKER
+        # Each is dropped as it is handed over, so that its frames do not outlive its turn.
+        handed_over = (work.pop(0) for _ in range(len(work)))
+        recipe_of = RECIPES | {recipe.name: recipe for recipe in wanted}
+        for number, made, seals in self.workers.map(derive, handed_over, useful) if work else ():
+            self.seals |= seals
+            for name, derived in made.items():
+                self._keep(self._slots[number], recipe_of[name], derived, self.target)
+
+    @cached_property
+    def stored_runs(self) -> list[tuple[StoredRun, Decisions]]:
+        runs = partitions.stored_runs(self.manifest)
+        if not runs:
+            first = self.stored_rejects().select("source_file", "source_line", "reason").rows()[:1]
+            cause = "{}, line {}: {}".format(*first[0]) if first else "the logs hold no rows"
+            raise RlgroupError(f"No rollout could be read. {cause}.")
+        check_components(runs, self.settings)
+        runs = [routed(self.source, run, self.settings) for run in runs]
+        sampler = samplers(self.source, runs, self.settings)
+        return [(run, self._decided(run, sampler[run.name])) for run in runs]
+
+    def stored_rejects(self) -> pl.DataFrame:
+        """Every unreadable line, and every damaged file as its first line."""
+        ranges = [rows for log in self.manifest.counted() for rows in reject_ranges(log)]
+        passed_over = self.manifest.passed_over.items()
+        whole = [(path, 1, why.reason, None, False) for path, why in passed_over if why.damaged]
+        files = pl.DataFrame(whole, STORED["rejects"].schema, orient="row")
+        return pl.concat([read_rejects(self.source, ranges), files])
+
+    def stored_part(self, file: str) -> pl.DataFrame:
+        return pl.read_parquet(self.source.inner / file, glob=False)
+
+    @cached_property
+    def _slots(self) -> list[_Slot]:
+        own: list[tuple[Partition, Plan]] = []
+        shared = defaultdict[str, list[tuple[Partition, Plan]]](list)
+        for run, decisions in self.stored_runs:
+            for partition in run.partitions():
+                is_small = partition.rows == run.rows.total() and may_share(partition)
+                kind = _digest(partition.traits, decisions.plan) if is_small else ""
+                shared[kind].append((partition, decisions.plan))
+        for kind, alike in shared.items():
+            if kind and len(alike) > 1 and len(self.stored_runs) >= LEAST_RUNS:
+                own += [(pool, alike[0][1]) for pool in pooled([p for p, _ in alike])]
+            else:
+                own += alike
+        own.sort(key=lambda slot: slot[0].run)
+        return [_Slot(rows, plan, _digest(_content(rows), plan)) for rows, plan in own]
+
+    def _decided(self, run: StoredRun, sampler: Sampler) -> Decisions:
+        settings = [
+            getattr(self.settings, name) for name in INTERPRETING if name not in _AFTER_THE_PLAN
+        ]
+        name = _digest(_content(run.select(run.steps())), run.summary, settings)
+        if name in self.manifest.plans:
+            self.plans[name] = msgspec.convert(self.manifest.plans[name], Decisions)
+        elif name not in self.plans:
+            self.plans[name] = decide(sampler, run, self.settings)
+        return self.plans[name]
+
+    def _is_ready(self, slot: _Slot, recipe: Recipe) -> bool:
+        if recipe.name not in slot.tables:
+            name = self._key(slot, recipe)
+            if name in self.manifest.derived:
+                self._keep(slot, recipe, self.manifest.derived[name], self.source)
+            elif name in self.derived:
+                self._keep(slot, recipe, self.derived[name], self.target)
+        return recipe.name in slot.tables
+
+    def _keep(self, slot: _Slot, recipe: Recipe, derived: Derived, store: Store) -> None:
+        slot.tables[recipe.name] = derived
+        if recipe.cached(slot.plan) if callable(recipe.cached) else recipe.cached:
+            self.derived[self._key(slot, recipe)] = derived
+        slot.files[recipe.name] = paths(derived, self.source, store)
+
+    def _key(self, slot: _Slot, recipe: Recipe) -> str:
+        return key(slot.key + self._signature(recipe))
+
+    def _signature(self, recipe: Recipe) -> str:
+        """All that a table depends on, besides its partition's rows and plan."""
+        if recipe.name not in self._signatures:
+            needs = [self._signature(RECIPES[need]) for need in recipe.needs]
+            settings = [repr(getattr(self.settings, name)) for name in recipe.uses]
+            columns = list(DECLARED[recipe.name].columns) if recipe.name in DECLARED else []
+            self._signatures[recipe.name] = _digest(
+                recipe.name, recipe.version, columns, settings, needs
+            )
+        return self._signatures[recipe.name]
+
+    def _across_partitions(self, recipe: Recipe) -> pl.LazyFrame:
+        name = self._run_key(recipe)
+        if name in self.manifest.derived:
+            self.derived[name] = self.manifest.derived[name]
+            return self.lease.scan([self.source.inner / self.derived[name].files[0]])
+        if name in self.derived:
+            return self.lease.scan([self.target.inner / self.derived[name].files[0]])
+        table: pl.LazyFrame = recipe.function(Needed(self, recipe.name, recipe.needs)).lazy()
+        table = table.select(*DECLARED[recipe.name].columns)
+        if recipe.cached:
+            frame, file = as_declared(table.collect(), recipe.name), derived_file()
+            self.seals[file] = self.target.write(file, frame)
+            self.derived[name], table = Derived([file], len(frame)), frame.lazy()
+        return table
+
+    def _run_key(self, recipe: Recipe) -> str:
+        settings = [getattr(self.settings, name) for name in INTERPRETING]
+        return (
+            key(self._all_keys + self._signature(recipe) + as_json(settings))
+            if recipe.cached
+            else ""
+        )
+
+    @cached_property
+    def _all_keys(self) -> str:
+        curves = {path: (c.digest, c.named) for path, c in self.manifest.curves.items() if c.file}
+        return _digest([slot.key for slot in self._slots], self.manifest.summaries, curves)
+
+    def _behind(self, recipe: Recipe) -> list[Recipe]:
+        """The partition tables that must be saved for a table to be read."""
+        if recipe.per_partition:
+            return [recipe]
+        if self._run_key(recipe) in self.manifest.derived:
+            return []
+        return [inner for need in recipe.needs for inner in self._behind(RECIPES[need])]
+
+
+def _content(partition: Partition) -> list[Any]:
+    steps = [(step, [rows[1:] for rows in ranges]) for step, ranges in partition.steps.items()]
+    return [partition.run, steps, partition.rejects, [rows[1:] for rows in partition.updates]]
+
+
+def _digest(*inputs: Any) -> str:
+    return key(as_json([__version__, *inputs]))

@@ -1,0 +1,113 @@
+"""Make the tables of one partition. This is the work that runs on every core or node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._engine.partitions import Partition
+from rlgroup_frames._engine.parts import Parts
+from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
+from rlgroup_frames._settings import Settings
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.manifest import Derived, Seal, derived_file
+from rlgroup_frames.schema import DECLARED
+
+
+@dataclass
+class Deriving:
+    """A partition's tables, each made when it is first needed. Parts are read from `source`."""
+
+    source: Store
+    target: Store
+    partition: Partition
+    plan: Any
+    settings: Settings
+    wanted: list[Recipe] = field(default_factory=list)
+    # The files of the tables that exist already, and of those made here.
+    files: dict[str, list[str]] = field(default_factory=dict)
+    made: dict[str, Derived] = field(default_factory=dict)
+    seals: dict[str, Seal] = field(default_factory=dict)
+    _frames: dict[str, pl.DataFrame] = field(default_factory=dict)
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(self.source, self.partition)
+
+    def take_over(self, parts: Parts, frames: dict[str, pl.DataFrame]) -> None:
+        """Use tables that were made elsewhere, and whose row numbers refer to these parts."""
+        self.parts, self._frames = parts, self._frames | frames
+
+    def __getitem__(self, name: str) -> pl.LazyFrame:
+        if not RECIPES[name].large:
+            return self.frame(name).lazy()
+        if name not in self.files:
+            self.save(RECIPES[name])
+        return self._scan(name)
+
+    def each(self, name: str) -> list[pl.LazyFrame]:
+        """A large table, a part's worth at a time."""
+        if name not in self.files:
+            self.save(RECIPES[name])
+        return [pl.scan_parquet(file, glob=False) for file in self.files[name]]
+
+    def frame(self, name: str) -> pl.DataFrame:
+        if name not in self._frames:
+            recipe = RECIPES[name]
+            made = self._scan(name) if name in self.files else self._call(recipe)
+            self._frames[name] = as_declared(_collected(made), name)
+        return self._frames[name]
+
+    def save(self, recipe: Recipe) -> None:
+        name, derived = recipe.name, Derived([], 0)
+        contents: Any
+        if name not in DECLARED:
+            evidence = self._call(recipe)
+            contents = [] if evidence.rows is None else [_collected(evidence.rows)]
+            derived.examined = evidence.total
+        elif recipe.large:
+            contents = (self._checked(content, name) for content in self._call(recipe))
+        else:
+            contents = [self.frame(name)]
+        for content in contents:
+            if isinstance(content, int):
+                derived.files.append(self.parts.files[content])
+                derived.rows += self.parts.lengths[content]
+            elif len(content) or name not in DECLARED:
+                derived.files.append(file := derived_file())
+                derived.rows += len(content)
+                self.seals[file] = self.target.write(file, content)
+        self.made[name] = derived
+        self.files[name] = paths(derived, self.source, self.target)
+
+    def _call(self, recipe: Recipe) -> Any:
+        return recipe.function(Needed(self, recipe.name, recipe.needs))
+
+    def _scan(self, name: str) -> pl.LazyFrame:
+        files = self.files[name]
+        return pl.scan_parquet(files, glob=False) if files else empty(name).lazy()
+
+    @staticmethod
+    def _checked(content: pl.DataFrame | int, name: str) -> pl.DataFrame | int:
+        """A number stands for that part of the partition, as it is."""
+        return content if isinstance(content, int) else as_declared(content, name)
+
+
+def derive(work: tuple[int, Deriving]) -> tuple[int, dict[str, Derived], dict[str, Seal]]:
+    number, deriving = work
+    for recipe in deriving.wanted:
+        if recipe.name not in deriving.made:
+            deriving.save(recipe)
+    return number, deriving.made, deriving.seals
+
+
+def paths(derived: Derived, source: Store, target: Store) -> list[str]:
+    stores = (source if file.startswith("parts/") else target for file in derived.files)
+    return [str(store.inner / file) for store, file in zip(stores, derived.files, strict=True)]
+
+
+def _collected(frame: pl.DataFrame | pl.LazyFrame | Iterator[Any]) -> pl.DataFrame:
+    assert not isinstance(frame, Iterator), "a table that yields frames must be declared `large`"
+    return frame.collect() if isinstance(frame, pl.LazyFrame) else frame

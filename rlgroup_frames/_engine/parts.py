@@ -1,0 +1,188 @@
+"""Read a partition from its parts: the narrow columns at once, and text only by row number."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._engine.partitions import Partition, Range
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames.schema import STORED, TEXT_COLUMNS
+
+# Neighbouring parts are read together for as long as they stay below this.
+_TEXT_BYTES_AT_ONCE = 32 << 20
+_PLACING = ["run_id", "split", "step", "source_file", "rollout_id", "logged_group_id"]
+_COMPACT = pl.CompatLevel.oldest()
+
+
+class Parts:
+    """A partition's parts, end to end. `row` is a row's place in them."""
+
+    def __init__(self, store: Store, partition: Partition) -> None:
+        self.partition, self._store = partition, store
+        self._ranges = partition.ranges()
+        lengths = _lengths(self._ranges)
+        self.files, self.lengths = list(lengths), list(lengths.values())
+        self.holds_events = self.files[0].endswith(".events")
+        self._schema = STORED["events" if self.holds_events else "rows"].schema
+        self._starts = [0, *accumulate(self.lengths)]
+        self._last_read: dict[tuple[int, str], tuple[int, pl.Series]] = {}
+
+    def narrow(self, columns: Sequence[str] = ()) -> pl.DataFrame:
+        """The rows in log order, under the present names of their file and run.
+
+        They have all columns but the text, or else `columns` and those that place a row.
+        """
+        index = _numbered(self._ranges)
+        rows = self._gathered(_lengths(self._ranges), index["row"], columns).hstack(index)
+        run = pl.when(pl.col("run_id") == pl.col("stored_run")).then("run").otherwise("run_id")
+        run += pl.col("launch")
+        same_place = (run == pl.col("run_id")) & (pl.col("path") == pl.col("source_file"))
+        rows = rows.with_columns(run_id=run, source_file="path", as_stored=same_place)
+        if any(rows.name != rows.id_name for rows in self._ranges):
+            rows = _with_own_ids(rows)
+        if len(rows) == self.partition.rows:
+            return rows
+        return self._own(rows)
+
+    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those of the ranges' rows that are of the partition's runs and steps."""
+        ours = pl.DataFrame(
+            [
+                (member.run, stored.order, *step)
+                for member in self.partition.by_run()
+                for step, ranges in member.steps.items()
+                for stored in ranges
+            ],
+            {"run_id": pl.String, "order": pl.Int64, "split": pl.String, "step": pl.Int64},
+            orient="row",
+        )
+        return rows.join(ours, ours.columns, "semi", nulls_equal=True, maintain_order="left")
+
+    def rejects(self) -> pl.DataFrame:
+        """The unreadable lines of the partition's logs."""
+        return read_rejects(self._store, self.partition.rejects)
+
+    def beside(self, table: str) -> list[pl.LazyFrame]:
+        """The files of another table that were stored with these parts."""
+        paths = ((self._store.inner / file).with_suffix(f".{table}") for file in self.files)
+        return [pl.scan_parquet(path, glob=False) for path in paths if path.exists()]
+
+    def updates(self) -> pl.DataFrame:
+        """The rows that update the partition's rollouts, in log order."""
+        ranges = self.partition.updates
+        return self._gathered(_lengths(ranges), _numbered(ranges)["row"])
+
+    def _gathered(
+        self, lengths: dict[str, int], rows: pl.Series, columns: Sequence[str] = ()
+    ) -> pl.DataFrame:
+        """These rows of some parts that are laid end to end."""
+        names = dict.fromkeys([*_PLACING, *columns])
+        wanted = pl.col(*names) if columns else pl.exclude(TEXT_COLUMNS)
+        if 2 * len(rows) > sum(lengths.values()):
+            stored = self._scan(list(lengths)).select(wanted).collect().rechunk()
+            return stored if len(rows) == len(stored) and rows.is_sorted() else stored[rows]
+        # The rows are scattered, so only one part is held at a time.
+        ordered, found, start = rows.sort(), [], 0
+        for file, length in lengths.items():
+            own = ordered.filter(ordered.is_between(start, start + length, "left")) - start
+            stored = self._scan([file]).select(wanted).collect()[own]
+            # Gathered strings still point into the whole part's buffers. Serialising frees those.
+            found.append(pl.read_ipc(stored.write_ipc(None, compat_level=_COMPACT).getvalue()))
+            start += length
+        return pl.concat(found, rechunk=True)[ordered.search_sorted(rows)]
+
+    def is_complete(self, part: int) -> bool:
+        """Whether a part has all of today's columns. An older version may have written it."""
+        stored = pl.scan_parquet(self._store.inner / self.files[part], glob=False)
+        return dict(stored.collect_schema()) == dict(self._schema)
+
+    def part_of(self, row: pl.Expr) -> pl.Expr:
+        return pl.lit(pl.Series(self._starts)).search_sorted(row, side="right") - 1
+
+    def neighbourhood_of(self, row: pl.Expr) -> pl.Expr:
+        """A number that neighbouring parts share for as long as their text fits in memory."""
+        ends = accumulate((self._store.inner / file).stat().st_size for file in self.files)
+        numbers = pl.Series([end // _TEXT_BYTES_AT_ONCE for end in ends])
+        return pl.lit(numbers).gather(self.part_of(row))
+
+    def text(self, column: str, rows: pl.Series) -> pl.Series:
+        """A text column's values at these row numbers, reading one part at a time."""
+        wanted = rows.drop_nulls().unique().sort()
+        found, done = [pl.Series(column, [], pl.String)], 0
+        while done < len(wanted):
+            part = bisect_right(self._starts, wanted[done]) - 1
+            end = int(wanted.search_sorted(self._starts[part + 1]))
+            found.append(self._column(column, part).gather(wanted[done:end] - self._starts[part]))
+            done = end
+        places = pl.select(pl.when(rows.is_not_null()).then(wanted.search_sorted(rows)))
+        return pl.concat(found).gather(places.to_series())
+
+    def _column(self, name: str, part: int) -> pl.Series:
+        key = (threading.get_ident(), name)
+        if self._last_read.get(key, (None,))[0] != part:
+            values = self._scan([self.files[part]]).select(name).collect().to_series()
+            self._last_read[key] = part, values
+        return self._last_read[key][1]
+
+    def forget_text(self) -> None:
+        self._last_read.clear()
+
+    def _scan(self, files: list[str]) -> pl.LazyFrame:
+        paths = [self._store.inner / file for file in files]
+        return pl.scan_parquet(paths, glob=False, schema=self._schema, missing_columns="insert")
+
+
+def read_rejects(store: Store, ranges: Sequence[Range]) -> pl.DataFrame:
+    if not ranges:
+        return pl.DataFrame(schema=STORED["rejects"].schema)
+    stored = pl.scan_parquet(
+        [store.inner / file for file in _lengths(ranges)], glob=False
+    ).collect()
+    index = _numbered(ranges)
+    return stored[index["row"]].with_columns(source_file=index["path"])
+
+
+def _lengths(ranges: Sequence[Range]) -> dict[str, int]:
+    """The parts that these ranges lie in, each with its number of rows."""
+    return {rows.file: rows.part_length for rows in ranges}
+
+
+def _numbered(ranges: Sequence[Range]) -> pl.DataFrame:
+    """One row for each row of the ranges: its `row` number, and what its range says of it."""
+    lengths = _lengths(ranges)
+    starts = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
+    places = pl.DataFrame(ranges, list(Range._fields), orient="row")
+    first = pl.Series([starts[rows.file] + rows.offset for rows in ranges])
+    numbers = pl.int_ranges(first, first + places["length"])
+    if any(rows.picked for rows in ranges):
+        numbers = pl.lit(pl.Series([_places(rows) + starts[rows.file] for rows in ranges]))
+    index = places.select(
+        "order", "path", "stored_run", "run", "name", "id_name", "launch", row=numbers
+    )
+    index = index.explode("row", empty_as_null=False)
+    # The ranges of several steps may interleave within one stored range.
+    return index if index["row"].is_sorted() else index.sort("order", "row")
+
+
+def _places(rows: Range) -> pl.Series:
+    if rows.picked:
+        return pl.Series(np.frombuffer(rows.picked, "<u4"), dtype=pl.Int64)
+    return pl.int_range(rows.offset, rows.offset + rows.length, eager=True)
+
+
+def _with_own_ids(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rename the ids that we made up from a file's name, where another file had that name first."""
+    made_up = pl.col("name") + "#L"
+    renamed = [
+        pl.when(pl.col(column).str.starts_with(made_up))
+        .then(pl.col("id_name") + "#L" + pl.col(column).str.strip_prefix(made_up))
+        .otherwise(column)
+        .alias(column)
+        for column in ("rollout_id", "logged_group_id")
+    ]
+    same = pl.col("as_stored") & (pl.col("name") == pl.col("id_name"))
+    return rows.with_columns(*renamed, as_stored=same)

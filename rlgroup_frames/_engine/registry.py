@@ -1,0 +1,165 @@
+"""How a derived table is declared, and what its function may see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import polars as pl
+
+from rlgroup_frames._settings import Settings
+from rlgroup_frames.schema import DECLARED
+
+if TYPE_CHECKING:
+    from rlgroup_frames._engine.partitions import StoredRun
+    from rlgroup_frames._engine.parts import Parts
+    from rlgroup_frames._store.manifest import Manifest
+    from rlgroup_frames._tables.plan import Decisions, Plan
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Tables(Protocol):
+    """Declared tables by name, over all runs or over one partition."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def __getitem__(self, name: str) -> pl.LazyFrame: ...
+
+
+class PartitionTables(Tables, Protocol):
+    """The tables of one partition, with its stored rows and its run's plan."""
+
+    @property
+    def parts(self) -> "Parts": ...
+
+    @property
+    def plan(self) -> "Plan": ...
+
+    def frame(self, name: str) -> pl.DataFrame: ...
+
+    def each(self, name: str) -> list[pl.LazyFrame]: ...
+
+
+class StoreTables(Tables, Protocol):
+    """The tables of all runs, with what the store itself knows of them."""
+
+    @property
+    def manifest(self) -> "Manifest": ...
+
+    @property
+    def stored_runs(self) -> "list[tuple[StoredRun, Decisions]]": ...
+
+    def stored_rejects(self) -> pl.DataFrame: ...
+
+    def stored_part(self, file: str) -> pl.DataFrame: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one table is made."""
+
+    name: str
+    function: Callable[..., Any]
+    needs: tuple[str, ...]
+    per_partition: bool
+    # Raise it whenever the function's result changes, so that cached copies are not reused.
+    version: int = 1
+    # The settings that it reads, besides those that the plan sums up.
+    uses: tuple[str, ...] = ()
+    # Whether it holds the logs' text, and so may never be loaded whole.
+    large: bool = False
+    # Whether the store keeps it. For a partition table, that may depend on the run's plan.
+    cached: bool | Callable[[Any], bool] = True
+
+
+RECIPES: dict[str, Recipe] = {}
+
+
+def partition_table(
+    needs: Sequence[str] = (),
+    *,
+    version: int = 1,
+    uses: Sequence[str] = (),
+    large: bool = False,
+    cached: bool | Callable[[Any], bool] = True,
+) -> Callable[[Function], Function]:
+    """Register a table that is made for each partition apart, on any worker, and is cached.
+
+    The function has the table's name and takes `PartitionTables`. It returns a frame, or yields
+    several in turn where the text would not fit in memory.
+    """
+    return _registered(
+        needs, per_partition=True, version=version, uses=tuple(uses), large=large, cached=cached
+    )
+
+
+def run_table(
+    needs: Sequence[str] = (), *, large: bool = False, cached: bool = False, version: int = 1
+) -> Callable[[Function], Function]:
+    """Register a table that spans partitions. The function takes `Tables` or `StoreTables`."""
+    return _registered(needs, per_partition=False, large=large, cached=cached, version=version)
+
+
+def _registered(needs: Sequence[str], **options: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        name = function.__name__
+        assert name in DECLARED, f"declare the columns of {name} in rlgroup_frames/schema"
+        RECIPES[name] = Recipe(name, function, tuple(needs), **options)
+        return function
+
+    return register
+
+
+class Needed:
+    """A view of some tables that refuses those which its user has not declared."""
+
+    def __init__(self, tables: Any, user: str, needs: Sequence[str]) -> None:
+        self._tables, self._user, self._needs = tables, user, needs
+
+    def __getitem__(self, name: str) -> pl.LazyFrame:
+        return self._tables[self._allowed(name)]  # type: ignore[no-any-return]
+
+    def frame(self, name: str) -> pl.DataFrame:
+        return self._tables.frame(self._allowed(name))  # type: ignore[no-any-return]
+
+    def each(self, name: str) -> list[pl.LazyFrame]:
+        return self._tables.each(self._allowed(name))  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tables, name)
+
+    def _allowed(self, name: str) -> str:
+        assert name in self._needs, f"{self._user} must declare that it needs {name}"
+        return name
+
+
+def empty(name: str) -> pl.DataFrame:
+    return _empty(name).clone()
+
+
+@cache
+def _empty(name: str) -> pl.DataFrame:
+    return pl.DataFrame(schema=DECLARED[name].schema)
+
+
+def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Just the table's declared columns, which must have their declared types."""
+    declared = _empty(name)
+    frame = frame[declared.columns]
+    assert frame.dtypes == declared.dtypes, f"{name} has {frame.schema}"
+    return frame
+
+
+def with_nulls(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Add the table's columns that the frame lacks, as nulls."""
+    known = set(frame.columns)
+    return frame.with_columns(null for column, null in _nulls(name).items() if column not in known)
+
+
+@cache
+def _nulls(name: str) -> dict[str, pl.Expr]:
+    return {
+        column: pl.lit(None, dtype).alias(column) for column, dtype in _empty(name).schema.items()
+    }

@@ -1,0 +1,1 @@
+"""Read home-made logs, whose fields have to be guessed."""

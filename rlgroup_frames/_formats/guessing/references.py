@@ -1,0 +1,82 @@
+"""Find the reference answer among the fields that a format has no column for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rlgroup_frames._formats.base import Row
+from rlgroup_frames._formats.guessing.fields import candidates, nested_candidates
+from rlgroup_frames._formats.nested import flattened, lookup
+from rlgroup_frames._formats.values import Encoded, plain
+from rlgroup_frames._io.records import Record
+
+_CLEAR = ["reference", "ground_truth", "gts", "gt", "gt_answer", "gold", "gold_answer"]
+_CLEAR += ["golden_answer", "expected_answer", "correct_answer", "reference_answer"]
+_CLEAR += ["true_answer", "target_answer"]
+# Logs use these for the policy's answer, or for the grader's verdict, too.
+_DOUBTFUL = ["answer", "final_answer", "solution", "target", "expected", "label"]
+_HOLDERS = [
+    "reward_model",
+    "reward_spec",
+    "extra_info",
+    "info",
+    "metadata",
+    "meta",
+    "extra",
+    "extras",
+    "example",
+    "problem",
+    "doc",
+    "task",
+    "data",
+    "env_extras",
+]
+
+
+def reference_fields(record: Record) -> list[str]:
+    """The fields of a record that may hold its reference, likeliest first."""
+    return [field for names in (_CLEAR, _DOUBTFUL) for field in _named(record, names)]
+
+
+def is_doubtful(field: str) -> bool:
+    return not candidates([field.rpartition(".")[2]], _CLEAR)
+
+
+def as_reference(value: Any) -> str | None:
+    if isinstance(value, float):
+        return None if value != value else Encoded(int(value) if value.is_integer() else value)
+    return plain(value)
+
+
+def reference_field(sample: Sequence[tuple[Record, Row]], taken: Sequence[str]) -> str | None:
+    """The field with the reference, given some records and the rows that they became."""
+    if not sample or any(row.reference is not None for _, row in sample):
+        return None
+    fields = (field for field in reference_fields(sample[0][0]) if field not in taken)
+    return next((f for f in fields if not is_doubtful(f) or _behaves_like_one(f, sample)), None)
+
+
+def _named(record: Record, names: list[str]) -> Iterator[str]:
+    yield from candidates(record, names)
+    for field in nested_candidates(flattened(record), names):
+        if names is _CLEAR or field.rpartition(".")[0] in _HOLDERS:
+            yield field
+
+
+def _behaves_like_one(field: str, sample: Sequence[tuple[Record, Row]]) -> bool:
+    """Siblings share a reference. The policy's own answer is always in its response."""
+    by_prompt: dict[Any, set[str]] = defaultdict(set)
+    follows_reward = in_response = True
+    for record, row in sample:
+        value = lookup(record, field)
+        if isinstance(value, bool | dict):
+            return False
+        if text := as_reference(value):
+            by_prompt[row.step, row.logged_group_id or row.task_id or row.prompt].add(text)
+            follows_reward = follows_reward and value == row.reward
+            in_response = in_response and text in (row.response or "")
+    shared = all(len(values) == 1 for values in by_prompt.values())
+    rewards = {row.reward for _, row in sample}
+    return (
+        bool(by_prompt) and shared and not follows_reward and not (in_response and len(rewards) > 1)
+    )

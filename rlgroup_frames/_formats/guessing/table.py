@@ -1,0 +1,255 @@
+"""Any table with a row per rollout, under the usual names or those that the user maps."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import polars as pl
+from msgspec.structs import replace
+
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.components import numbers_in, reward_like, take_components
+from rlgroup_frames._formats.guessing.fields import (
+    COLUMNS,
+    CONVERSATION,
+    VERDICTS,
+    UnclearNumber,
+    aliases,
+    assign,
+    candidates,
+    normal,
+    plain_number,
+)
+from rlgroup_frames._formats.guessing.guesses import (
+    examples_in,
+    false_friends,
+    nested_fields,
+    nested_rewards,
+    response_in_text,
+    reward_field,
+)
+from rlgroup_frames._formats.guessing.spreading import holds_several, spread
+from rlgroup_frames._formats.guessing.summary_lines import is_marked, is_summary_line
+from rlgroup_frames._formats.guessing.typed_columns import mapped_columns
+from rlgroup_frames._formats.inline import HINTS
+from rlgroup_frames._formats.messages import POLICY, opening, role_of, text
+from rlgroup_frames._formats.nested import flattened, json_object, lookup
+from rlgroup_frames._formats.values import BadRecord, ending_of
+from rlgroup_frames._io.delimited import Cells, typed
+from rlgroup_frames._io.records import Record, Skip
+
+_IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
+_ITEM_IDS = [
+    "item_id",
+    "item_idx",
+    "data_id",
+    "doc_id",
+    "problem_idx",
+    "prompt_idx",
+    "request_idx",
+]
+_TRUNCATION = ["truncated", "is_truncated"]
+_USUAL_NAMES = [name for column in COLUMNS for name in aliases(column)]
+_USUAL_NAMES += [*_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
+_MOST_PLANS = 10_000
+_NO_ROLLOUT = "not a rollout: it has no reward, prompt, response, group or task"
+
+
+class _Plan(NamedTuple):
+    """How to read one shape of record, so that a field may appear late in a file."""
+
+    fields: dict[str, str]
+    conversation: str | None
+    truncation: list[str]
+    is_rewarded: bool
+    is_identified: bool
+    # Whether it lacks the reward or the response that the file's rollouts have.
+    is_odd: bool
+
+
+class Table(Format):
+    name = "table"
+    traits = (Trait.HOME_MADE,)
+    is_named_freely = True
+
+    @classmethod
+    def matches(cls, record: Record, path: PurePath) -> bool:
+        if not has_identity(record):
+            return False
+        is_named = candidates(record, [*aliases("reward"), *VERDICTS])
+        return bool(is_named or nested_rewards(flattened(record)))
+
+    @classmethod
+    def needs_sample(cls, record: Record) -> bool:
+        return True
+
+    @classmethod
+    def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
+        names = list(dict.fromkeys(name for record in sample for name in record))
+        free = [name for name in names if name not in layout.fields.values()]
+        fields = dict(layout.fields)
+        if "reward" not in fields:
+            fields = {"reward": reward_field(free, sample)} | fields
+        plain = false_friends(free, sample)
+        found = _mapping(names, fields, plain)
+        nested = response_in_text(sample, found) if "response" not in layout.fields else {}
+        nested |= nested_fields(sample, found | nested)
+        fields, found = fields | nested, found | nested
+        talks = [
+            record.get(name) for name in candidates(names, CONVERSATION)[:1] for record in sample
+        ]
+        guessed = {
+            c: f for c, f in found.items() if normal(c) != normal(f) and c not in layout.fields
+        }
+        return replace(
+            layout,
+            fields=fields,
+            plain=plain,
+            guessed=guessed,
+            examples=examples_in(talks),
+            answered=bool(talks or found.get("response")),
+        )
+
+    @cached_property
+    def _plans(self) -> dict[tuple[str, ...], _Plan]:
+        return {}
+
+    @cached_property
+    def _matters(self) -> Callable[[str], bool]:
+        """Whether a field can change a plan. The others come and go at no cost."""
+        given = self.layout.fields.values()
+        known = set(map(normal, [*_USUAL_NAMES, *given, *(f.partition(".")[0] for f in given)]))
+        return lru_cache(maxsize=1 << 14)(lambda name: normal(name) in known)
+
+    def parse(self, record: Record) -> Sequence[Row] | Skip:
+        names = tuple(filter(self._matters, record))
+        if names not in self._plans:
+            if len(self._plans) > _MOST_PLANS:
+                self._plans.clear()
+            self._plans[names] = self._plan(names)
+        plan = self._plans[names]
+        if not plan.is_identified:
+            may_be_rollout = plan.is_rewarded and not self.layout.answered
+            if is_summary_line(record, may_be_rollout=may_be_rollout):
+                return Skip("summary line")
+            if not plan.is_rewarded:
+                raise BadRecord(_NO_ROLLOUT)
+        elif plan.is_odd and is_marked(record):
+            return Skip("summary line")
+        if type(record.get(plan.fields["reward"])) is not list:
+            try:
+                return [self._row(record, plan)]
+            except UnclearNumber as error:
+                raise RlgroupError(
+                    f"{self.layout.name}, line {self.cursor.line}: {error}."
+                ) from None
+        return self._rows(record, plan)
+
+    def _rows(self, record: Record, plan: _Plan, place: str = "") -> list[Row]:
+        """A record may hold a whole group, or a batch of groups."""
+        if not holds_several(record, plan.fields, has_conversation=bool(plan.conversation)):
+            return [self._row(record, plan)]
+        records, is_group = spread(record, plan.fields)
+        rows = [row for n, one in enumerate(records) for row in self._rows(one, plan, f".{n}")]
+        for row in rows if is_group else ():
+            made_up = f"{self.layout.name}#L{self.cursor.line}{place}"
+            row.logged_group_id = row.logged_group_id or made_up
+        return rows
+
+    def parse_columns(self, table: pl.DataFrame) -> pl.DataFrame | None:
+        fields, conversation, truncation, *_ = self._plan(tuple(table.columns))
+        if conversation or truncation:
+            return None
+        rows = mapped_columns(table, fields, no_text=self.layout.no_text)
+        if rows is None:
+            return None
+        if "response" in rows and rows["response"].str.contains_any(HINTS).any():
+            return None  # it may hold turns
+        if table.schema.get(fields.get("reference", ""), pl.String) != pl.String:
+            rows = rows.with_columns(reference_is_json=pl.col("reference").is_not_null())
+        if not self.layout.reference:
+            return rows
+        references = table.get_column(self.layout.reference, default=None)
+        if references is None or references.dtype != pl.String:
+            return None
+        return rows.with_columns(reference=references)
+
+    def _row(self, record: Record, plan: _Plan) -> Row:
+        row, fields, truncation = Row(), plan.fields, plan.truncation
+        stored = [field for column, field in fields.items() if assign(row, column, record, field)]
+        for field in stored:
+            record.pop(field, None)
+        if plan.conversation and isinstance(messages := record[plan.conversation], list):
+            cut = self._prompt_length(record.pop(plan.conversation), row)
+            row.prompt = row.prompt or text(messages[:cut], "user")
+            row.response = row.response or text(messages[cut:] or None, "assistant")
+        named = row.logged_group_id or row.task_id or row.prompt_key or row.rollout_id
+        if row.reward is None and not (row.prompt or row.response or named):
+            raise BadRecord(_NO_ROLLOUT)
+        if truncation and assign(flag := Row(), "masked", record, truncation[0]):
+            row.finish_reason = ending_of(flag.masked)
+        if isinstance(record, Cells):
+            for name in filter(reward_like, record):
+                record[name] = plain_number(record, name, record[name], is_whole=False)
+        extra = typed(record) if isinstance(record, Cells) else record
+        if isinstance(ours := extra.get("extra"), str) and (inner := json_object(ours)):
+            extra = {name: value for name, value in extra.items() if name != "extra"} | inner
+        row.components = take_components(extra, all_numbers=False) | (row.components or {})
+        if "." in fields["reward"]:
+            holder, _, total = fields["reward"].rpartition(".")
+            beside = numbers_in(lookup(extra, holder)).items()
+            parts = {
+                k: v for k, v in beside if k != total and (reward_like(k) or reward_like(holder))
+            }
+            row.components = parts | row.components
+        row.extra = extra
+        return row
+
+    def _prompt_length(self, messages: list[Any], row: Row) -> int:
+        """How many of a conversation's messages are its prompt."""
+        if not self.layout.examples and not row.response:
+            return opening(messages)
+        answers = [n for n, message in enumerate(messages) if role_of(message) == POLICY]
+        if row.response and len(messages) - 1 not in answers:
+            return len(messages)
+        return next(iter(answers[self.layout.examples :]), len(messages))
+
+    def _plan(self, names: tuple[str, ...]) -> _Plan:
+        fields = _mapping(names, self.layout.fields, self.layout.plain)
+        given = {f.partition(".")[0] for c, f in self.layout.fields.items() if c != "reward"}
+        truncation = candidates(names, _TRUNCATION)
+        is_rewarded = fields["reward"] in names or fields["reward"].partition(".")[0] in names
+        conversation = next(iter(candidates(names, CONVERSATION)), None)
+        is_answered = conversation or fields.get("response", "").partition(".")[0] in names
+        return _Plan(
+            fields,
+            conversation,
+            [] if "finish_reason" in fields else truncation,
+            is_rewarded=is_rewarded,
+            is_odd=not is_rewarded or (self.layout.answered and not is_answered),
+            is_identified=has_identity(dict.fromkeys(names)) or bool(given & set(names)),
+        )
+
+
+def _mapping(names: Sequence[str], given: dict[str, str], plain: list[str]) -> dict[str, str]:
+    """The field of each column: the given one, or else the best of its usual names."""
+    fields = {
+        column: field if field in names else next(iter(candidates(names, [field])), field)
+        for column, field in given.items()
+    }
+    for column in COLUMNS:
+        free = [name for name in names if name not in fields.values() and name not in plain]
+        if column not in fields and (found := candidates(free, aliases(column))):
+            fields[column] = found[0]
+    answer = "response" not in given and candidates([fields.get("response", "")], ["answer"])
+    if answer and candidates(names, CONVERSATION):
+        del fields["response"]
+    return fields
+
+
+def has_identity(record: Record) -> bool:
+    """Whether a record says what was asked or answered, unlike a row of metrics."""
+    names = [name for column in _IDENTITY for name in aliases(column)]
+    return bool(candidates(record, names + _ITEM_IDS + CONVERSATION))

@@ -1,0 +1,118 @@
+"""Map a typed table to our columns without building a Python object for each row.
+
+The result must equal what `Table.parse` gives row by row. So a column is either taken as it is, or
+its distinct values go through the same converters. Anything doubtful is left to `parse`.
+"""
+
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rlgroup_frames._formats.base import TEXTS
+from rlgroup_frames._formats.components import reward_like, take_components
+from rlgroup_frames._formats.guessing.fields import COLUMNS
+from rlgroup_frames._formats.values import BadRecord, digested, subset_named
+from rlgroup_frames.schema import TABLES
+
+_SCHEMA = TABLES["rollouts"].schema
+_IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")
+# A row that has none of these, and no reward, is rejected.
+_TELLING = ("prompt", "response", "logged_group_id", "task_id", "prompt_key", "rollout_id")
+_ENCODER = msgspec.json.Encoder()
+
+
+class _Doubtful(Exception):
+    """Some row needs a decision of its own."""
+
+
+def mapped_columns(
+    table: pl.DataFrame, fields: dict[str, str], *, no_text: bool
+) -> pl.DataFrame | None:
+    """`fields` gives the field of each of our columns. None if the table needs `parse`."""
+    table = table.with_columns(pl.selectors.by_dtype(pl.Categorical, pl.Enum).cast(pl.String))
+    special = "components" in fields or "extra" in table.columns
+    if special or not set(fields.values()) <= set(table.columns):
+        return None
+    try:
+        rows = pl.DataFrame(
+            _converted(table.get_column(field), column) for column, field in fields.items()
+        ).rename({"group_id": "logged_group_id"}, strict=False)
+    except (_Doubtful, BadRecord):
+        return None
+    if "split" in fields and any(map(subset_named, table.get_column(fields["split"]).unique())):
+        return None
+    telling = [pl.col(name).fill_null("") != "" for name in _TELLING if name in rows.columns]
+    if not rows.select(pl.any_horizontal(pl.col("reward").is_not_null(), *telling).all()).item():
+        return None
+    others = table.drop(pl.selectors.by_name(set(fields.values())))
+    return rows.hstack(_components_and_extra(others, no_text)) if others.width else rows
+
+
+def _converted(values: pl.Series, column: str) -> pl.Series:
+    dtype, field = _SCHEMA[column], values.name
+    values = values.alias(column)
+    if column in TEXTS and values.dtype == pl.String:
+        return values
+    if column in _IDS and (values.dtype == pl.String or values.dtype.is_integer()):
+        return values.cast(pl.String).replace("", None)
+    if dtype == pl.Float64 and values.dtype != pl.String:
+        return values.cast(pl.Float64)
+    distinct = values.drop_nulls().unique()
+    converted = [COLUMNS[column][0](value, field) for value in distinct]
+    if any(new is None and old != "" for old, new in zip(distinct, converted, strict=True)):
+        raise _Doubtful  # such a value stays in `extra`
+    if distinct.is_empty():
+        return values.cast(pl.Null).cast(dtype)
+    return values.replace_strict(distinct, pl.Series(converted, dtype=dtype), default=None)
+
+
+def _components_and_extra(others: pl.DataFrame, no_text: bool) -> pl.DataFrame:
+    """Each cell goes into one of the two JSON objects, as `take_components` would decide."""
+    components, extras = [], []
+    for values in others:
+        label = _ENCODER.encode(values.name).decode() + ":"
+        is_taken = pl.repeat(False, len(values), eager=True)
+        if reward_like(values.name):
+            is_taken, numbers = _as_component(values)
+            spelled = pl.when(numbers.is_infinite()).then(
+                pl.when(numbers > 0).then(pl.lit('"inf"')).otherwise(pl.lit('"-inf"'))
+            )
+            components.append(pl.when(is_taken).then(label + spelled.otherwise(_as_json(numbers))))
+        if not is_taken.all():
+            extras.append(pl.when(~is_taken).then(label + pl.lit(_as_json(values, no_text))))
+    objects = {"components": components, "extra": extras}
+    return pl.select(_object(members).alias(name) for name, members in objects.items() if members)
+
+
+def _as_component(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Which cells of a column that is named like a reward are components, and their numbers."""
+    if values.dtype.is_float() or values.dtype == pl.Null:
+        return pl.repeat(True, len(values), eager=True), values.cast(pl.Float64)
+    distinct = values.unique()
+    found = [take_components({values.name: value}, all_numbers=False) for value in distinct]
+    places = values.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
+    numbers = pl.Series([one.get(values.name) for one in found], dtype=pl.Float64)
+    return pl.Series(list(map(bool, found))).gather(places), numbers.gather(places)
+
+
+def _as_json(values: pl.Series, no_text: bool = False) -> pl.Series:
+    """Each value as msgspec spells it, which Polars does not promise for floats and escapes."""
+    if values.dtype.is_integer() or values.dtype == pl.Boolean:
+        return values.cast(pl.String).fill_null("null")
+    if values.dtype != pl.String:
+        return _spelled(values.to_list())
+    runs = values.rle_id()
+    texts = values.filter(runs.is_first_distinct()).to_list()
+    return _spelled(list(map(digested, texts)) if no_text else texts).gather(runs)
+
+
+def _spelled(values: list[Any]) -> pl.Series:
+    lines = pl.Series([_ENCODER.encode_lines(values)]).cast(pl.String).str.split("\n")
+    return lines.explode(empty_as_null=False).head(len(values))
+
+
+def _object(members: list[Any]) -> pl.Expr:
+    """A JSON object of the members that are not null. Null if there is none."""
+    inner = pl.concat_str(members, separator=",", ignore_nulls=True)
+    return pl.when(inner != "").then(pl.format("{}{}{}", pl.lit("{"), inner, pl.lit("}")))

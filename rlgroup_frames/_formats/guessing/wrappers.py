@@ -1,0 +1,165 @@
+"""Find the rollouts inside a document that wraps them, such as `{"step": 1, "samples": [...]}`."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rlgroup_frames._formats.components import reward_like
+from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates
+from rlgroup_frames._formats.messages import role_of
+from rlgroup_frames._formats.places import step_in
+from rlgroup_frames._formats.values import split_named
+from rlgroup_frames._io.records import Record, Skip
+
+# Whether a record is a rollout, or a group of them.
+Fits = Callable[[Record], bool]
+
+_DEEPEST = 4
+_SIBLINGS = "rollouts samples completions responses generations outputs episodes trajectories"
+_SIBLINGS += " results attempts candidates trials"
+# These list the parts of one rollout.
+PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
+# These repeat some of the rollouts that are listed beside them.
+_PICKS = re.compile(r"(^|_)(best|worst|top|bottom|selected)(_|$)", re.I)
+
+
+def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
+    """The rows inside a record, with its own fields, and a `Skip` for each item of other lists.
+
+    It is empty if there are no such rows.
+    """
+    has_messages = any(type(v) is list and v and role_of(v[0]) for v in record.values())
+    if not has_messages and (rows := _as_table(record)) and fits(rows[0]):
+        return rows
+    inner = {name: value for name, value in record.items() if _holds_records(value)}
+    outer = {name: value for name, value in record.items() if name not in inner}
+    # A wrapper's reward sums its rows up.
+    outer = {name: value for name, value in outer.items() if not reward_like(name)}
+    is_one_task = bool(candidates(outer, [*aliases("prompt"), *aliases("task_id")]))
+    found = {
+        name: list(_rows(value, outer, fits, depth))
+        for name, value in inner.items()
+        if not (is_one_task and PARTS.search(name))
+    }
+    found = {name: rows for name, rows in found.items() if rows}
+    if not found:
+        return []
+    picks = [name for name in found if _PICKS.search(name) and _is_repeated(name, found)]
+    result: list[Any] = []
+    for name in picks:
+        result += [Skip("copy of a rollout in another list")] * len(found.pop(name))
+        del inner[name]
+    for name, value in inner.items():
+        if name in found:
+            tells_apart = len(found) > 1 and not (type(value) is dict and len(found[name]) == 1)
+            label = _label(name, tells_apart=tells_apart)
+            if len(found) > 2 and "logged_split" in label and not _names_task(found[name][0]):
+                label = {"task_id": name}  # as in {"What is 2 + 2?": [...], ...}
+            result += [label | row if isinstance(row, dict) else row for row in found[name]]
+        elif isinstance(value, list):
+            result += [Skip("item of a list without rollouts")] * len(value)
+    return result
+
+
+def lists_siblings(record: Record) -> bool:
+    """Whether a record lists rollouts that each have a reward, whatever else it says."""
+    own = candidates(record, [word for word in aliases("response") if word != "answer"])
+    if candidates(record, aliases("reward")) and any(type(record[name]) is str for name in own):
+        return False  # it is a rollout itself, and lists its tests or its tries
+    lists = (record[name] for name in candidates(record, _SIBLINGS.split()))
+    firsts = (value[0] for value in lists if isinstance(value, list) and _holds_records(value))
+    return any(candidates(first, aliases("reward")) for first in firsts)
+
+
+def _is_repeated(name: str, found: dict[str, list[Any]]) -> bool:
+    """Whether a longer list has all the rows of this one."""
+    picks = found[name]
+    longer = (
+        [r for r in rows if type(r) is dict] for rows in found.values() if len(rows) > len(picks)
+    )
+    return any(
+        all(type(pick) is dict and any(pick.items() <= r.items() for r in rows) for pick in picks)
+        for rows in longer
+    )
+
+
+def _names_task(row: Any) -> bool:
+    names = [*aliases("prompt"), *aliases("task_id"), *aliases("group_id"), *CONVERSATION]
+    return not isinstance(row, dict) or bool(candidates(row, names))
+
+
+def _rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[Any]:
+    """Nothing, unless some item is or holds a rollout."""
+    rows: list[Any] = []
+    is_found = False
+    items = value if isinstance(value, list) else [value]
+    # A list beside the rows, such as `advantages`, has an item for each.
+    beside = [name for name, other in outer.items() if _runs_beside(name, other, len(items))]
+    for n, item in enumerate(items):
+        if not isinstance(item, dict):
+            rows.append(item)
+            continue
+        record = outer | {name: outer[name][n] for name in beside} | item
+        is_row = (is_found or fits(record)) and not lists_siblings(item)
+        if is_row and isinstance(value, dict) and not fits(item):
+            return  # settings or totals, which only look like a rollout with the wrapper's fields
+        deeper = [] if is_row or depth == _DEEPEST else unwrapped(record, fits, depth + 1)
+        is_found = is_found or is_row
+        rows += deeper or [record]
+        if deeper:
+            yield from rows
+            rows.clear()
+    if is_found:
+        yield from rows
+
+
+def _runs_beside(name: str, value: Any, n_rows: int) -> bool:
+    if type(value) is not list or len(value) != n_rows or role_of(value[0]):
+        return False
+    return not candidates([name], [*aliases("reference"), "answers", "choices", "options"])
+
+
+def _holds_records(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], dict) and role_of(value[0]) is None
+    if not isinstance(value, dict):
+        return False
+    nested = any(map(_holds_records, value.values()))
+    return nested or bool(candidates(value, aliases("reward")) and _says_something(value))
+
+
+def _says_something(record: Record) -> bool:
+    return any(isinstance(value, str | list) for value in record.values())
+
+
+def _label(name: str, *, tells_apart: bool) -> Record:
+    """What the name of a list says about its rows."""
+    if split_named(name):
+        return {"split": name}
+    if (step := step_in(name)) is not None:
+        return {"step": step}
+    return {"logged_split": name} if tells_apart else {}
+
+
+def _as_table(record: Record) -> list[Record]:
+    """The rows of pandas's layouts: `split`, a list per column, and an object per column."""
+    values = list(record.values())
+    if isinstance(names := record.get("columns"), list) and isinstance(record.get("data"), list):
+        rows = [row for row in record["data"] if isinstance(row, list)]
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if len(values) > 1 and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        return [dict(zip(record, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
+        if all(map(str.isdecimal, values[0])):
+            return [{name: column[i] for name, column in record.items()} for i in values[0]]
+        return values if len(values) > 1 and not any(map(lists_siblings, values)) else []
+    return []
+
+
+def inner_fields(record: Record) -> Record:
+    """What to describe when a record is refused: its table's first row, or its longest list's."""
+    if rows := _as_table(record):
+        return rows[0]
+    lists = [value for value in record.values() if isinstance(value, list)]
+    longest = max(filter(_holds_records, lists), key=len, default=[])
+    return longest[0] if len(longest) > 1 and len(record) < 4 else record

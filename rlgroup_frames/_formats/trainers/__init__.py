@@ -1,0 +1,1 @@
+"""A module for each trainer or evaluator whose own layout is known."""

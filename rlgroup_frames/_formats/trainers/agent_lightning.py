@@ -1,0 +1,235 @@
+"""Agent Lightning: raw events, saved API responses, and `{"rollout", "events"}` archives."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import PurePath
+from typing import Any, ClassVar
+
+import msgspec
+
+from rlgroup_frames._formats.base import Event, Format, Layout, Trait
+from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.trainers.agent_calls import (
+    Data,
+    Tokens,
+    first_difference,
+    heard_since_last_turn,
+    mended,
+    prompt_text,
+    read_call,
+)
+from rlgroup_frames._formats.values import (
+    BadRecord,
+    as_json,
+    count_or_none,
+    identifier,
+    key,
+    number,
+    plain,
+    split_of,
+)
+from rlgroup_frames._io.files import exists, located
+from rlgroup_frames._io.json_lines import lenient
+from rlgroup_frames._io.records import Record, Unreadable
+
+# Calls further apart in a file are not compared. This bounds memory, and lets a worker that
+# starts mid-file reach the same result by looking back this far.
+LOOKBACK = 16 << 20
+_USUAL_CALL_BYTES = 8192
+_ROLLOUT_ID = re.compile(rb'"rollout_id"\s*:\s*("(?:[^"\\]++|\\.)*"|\d+)')
+_STATUS = {"succeeded": "ok", "failed": "error", "terminal_failed": "error", "cancelled": "error"}
+
+# Per attempt: its last usable call, and the last one before that with another prompt.
+History = dict[tuple[str, str], list[Tokens]]
+
+
+class Envelope(msgspec.Struct, gc=False):
+    event_type: str
+    rollout_id: Any = None
+    attempt_id: Any = None
+    timestamp: Any = None
+    data: Data = msgspec.field(default_factory=Data)
+
+
+class Line(Envelope, gc=False):
+    """An event, or a rollout with its events."""
+
+    event_type: str = ""
+    rollout: dict[str, Any] | None = None
+    events: list[Envelope] = []
+
+    def __post_init__(self) -> None:
+        if not self.event_type and self.rollout is None:
+            raise ValueError  # the line then arrives as a plain dictionary
+
+
+class AgentLightning(Format):
+    name = "agent-lightning"
+    estimator = "verl/grpo"
+    folders = "events|triplets"
+    traits = (
+        Trait.CROSSES_STEPS,
+        Trait.LOGS_EVENTS,
+        Trait.FILLS_MISSING_REWARD,
+        Trait.FIXED_POLICY_VERSION,
+    )
+    caveats: ClassVar = {
+        "input": "Agent Lightning's server holds no group id, so neighbours with one input are "
+        "taken as a group. The trainer hook records the real groups and steps.",
+        "prompt": "Bare events name no task or step, so rollouts with one first prompt are taken "
+        "as a group. The trainer hook records the real groups and steps.",
+    }
+    decoder = msgspec.json.Decoder(Line)
+
+    @classmethod
+    def matches(cls, record: Record, path: PurePath) -> bool:
+        return (
+            record.keys() >= {"event_type", "rollout_id"}
+            or at(record, "rollout", "rollout_id") is not None
+            or (record.keys() >= {"rollout_id", "input", "status"} and "reward" not in record)
+        )
+
+    @classmethod
+    def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
+        if path.parent.name == "triplets" and exists(located(path.parent.parent / "events")):
+            raise Unreadable("a triplet view of events that lie beside it")
+        return msgspec.structs.replace(layout, fields={})
+
+    @cached_property
+    def _history(self) -> History:
+        return {}
+
+    @cached_property
+    def _earlier(self) -> dict[str | None, list[tuple[int, memoryview]]]:
+        """The lines just before this chunk, by rollout."""
+        window, lines = self.before(LOOKBACK), dict[str | None, list[tuple[int, memoryview]]]()
+        start, view = 0, memoryview(window)
+        named = cache(lambda spelled: identifier(at(lenient(b'{"id":%s}' % spelled), "id")))
+        while (end := window.find(b"\n", start)) >= 0:
+            if found := _ROLLOUT_ID.search(window, start, end):
+                lines.setdefault(named(found[1]), []).append((start - len(window), view[start:end]))
+            start = end + 1
+        return lines
+
+    _first: int | None = None
+    _position = _pruned = 0
+
+    def parse(self, record: Any) -> Sequence[Event]:
+        line = _typed(record)
+        if line.rollout is not None:
+            rollout, history = _rollout(line.rollout), History()
+            events = [_event(e, history, 0, rollout.rollout_id) for e in line.events]
+            for event in events:
+                event.archived = True
+            return [rollout, *events]
+        if self._first is None:
+            self._first = self.cursor.start
+        for offset, text in self._earlier.pop(identifier(line.rollout_id), []):
+            self._recall(bytes(text), self._first + offset)
+        # Containers other than JSON Lines have no offsets, so calls are counted instead.
+        self._position = (
+            self.cursor.start if self.cursor.offset else self._position + _USUAL_CALL_BYTES
+        )
+        if self._position > self._pruned + LOOKBACK:
+            self._pruned = self._position
+            for attempt, calls in list(self._history.items()):
+                if not calls or calls[-1].start < self._position - LOOKBACK:
+                    del self._history[attempt]
+        return [_event(line, self._history, self._position, None)]
+
+    def _recall(self, text: bytes, start: int) -> None:
+        try:
+            try:
+                line = self.decoder.decode(text.decode())
+            except (msgspec.DecodeError, ValueError):
+                line = _typed(lenient(text))
+            if line.rollout is None:
+                _event(line, self._history, start, None)
+        except (BadRecord, RecursionError):
+            return  # its own chunk rejects it
+
+
+def _typed(record: Any) -> Line:
+    if isinstance(record, Line):
+        return record
+    if not isinstance(record, dict):
+        raise BadRecord("not a JSON object")
+    if isinstance(record.get("event_type"), str) and record["event_type"]:
+        return Line(*msgspec.structs.astuple(_envelope(record)))
+    if isinstance(record.get("rollout"), dict):
+        events = record.get("events") or []
+        if not isinstance(events, list):
+            raise BadRecord("events is not a list")
+        return Line(rollout=record["rollout"], events=list(map(_envelope, events)))
+    if record.keys() >= {"rollout_id", "status"}:
+        return Line(rollout=record)
+    raise BadRecord("not an Agent Lightning event or rollout")
+
+
+def _envelope(event: Any) -> Envelope:
+    return Envelope(
+        event_type=str(at(event, "event_type")),
+        rollout_id=at(event, "rollout_id"),
+        attempt_id=at(event, "attempt_id"),
+        timestamp=at(event, "timestamp"),
+        data=mended(at(event, "data")),
+    )
+
+
+def _rollout(record: Record) -> Event:
+    name, given = identifier(record.get("rollout_id")), record.get("input")
+    if name is None:
+        raise BadRecord("the rollout has no rollout_id")
+    # Before 1.0 the status was a word, and its details stood beside it.
+    status = record["status"] if isinstance(record.get("status"), dict) else record
+    state = status.get("state", record.get("status"))
+    attempt = identifier(status.get("last_attempt_id") or status.get("succeeded_attempt_id"))
+    metadata, is_train = record.get("metadata"), record.get("is_train")
+    input_key = None if given in (None, {}, [], "") else key(as_json(given))
+    named = identifier(at(given, "data_id")) or identifier(at(given, "instance_id"))
+    step = count_or_none(at(metadata, "step"))
+    return Event(
+        kind="rollout",
+        rollout_id=name,
+        attempt_id=attempt or ("0" if "last_attempt_id" in status else None),
+        timestamp=_time(status.get("created_at")),
+        split=split_of(is_train) if isinstance(is_train, bool) else None,
+        step=count_or_none(at(metadata, "batch_idx")) if step is None else step,
+        logged_group_id=identifier(at(metadata, "group_id")),
+        task_id=named or (input_key and input_key[:16]),
+        input_key=input_key,
+        status=_STATUS.get(state) if isinstance(state, str) else None,
+        data_source=identifier(at(given, "data_source")),
+        reference=plain(at(given, "answer")),
+        extra={"input": given, "metadata": metadata, "error": status.get("error_message")},
+    )
+
+
+def _event(envelope: Envelope, history: History, start: int, rollout: str | None) -> Event:
+    name = rollout or identifier(envelope.rollout_id)
+    if name is None:
+        raise BadRecord("the event has no rollout_id")
+    attempt, data = identifier(envelope.attempt_id) or "0", envelope.data
+    event = Event(rollout_id=name, attempt_id=attempt, timestamp=_time(envelope.timestamp))
+    if envelope.event_type == "reward":
+        event.kind = "reward"
+        # The trainer takes no text or boolean as a reward.
+        event.reward = (
+            number(data.value, "the reward") if type(data.value) in (int, float) else None
+        )
+    elif envelope.event_type == "model_request":
+        event.kind = "call"
+        first = (name, attempt) not in history
+        event.prompt = prompt_text(data) if first else heard_since_last_turn(data)
+        calls = history.setdefault((name, attempt), [])
+        if tokens := read_call(event, data, start, calls[-1] if calls else None):
+            calls[:] = [*[call for call in calls if call.key != tokens.key][-1:], tokens]
+            if len(calls) == 2 and start - calls[0].start <= LOOKBACK:
+                event.previous_key = calls[0].key
+                event.prefix_break = first_difference(calls[0], tokens.prompt)
+    return event
+
+
+def _time(value: Any) -> float | None:
+    return float(value) if type(value) in (float, int) and abs(value) < 1e18 else None

@@ -1,0 +1,206 @@
+"""NeMo RL's `train_data_step{N}.jsonl` and `val_data_step{N}.jsonl`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.messages import text, without_roles
+from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.tokens import unsampled
+from rlgroup_frames._formats.trainers.nemo_arrays import (
+    NAMES,
+    Arrays,
+    decoded_arrays,
+    spelled_arrays,
+)
+from rlgroup_frames._formats.values import BadRecord, alone, count_or_none, identifier, number
+from rlgroup_frames._io.records import Record
+
+_MAX_PROMPT_MESSAGES = 64
+# The single-controller trainer names each sample after its group.
+_SAMPLE_ID = re.compile(r"(.+)_g\d+")
+
+
+class NemoRl(Format):
+    name = "nemo-rl"
+    estimator = "nemo/grpo"
+    traits = (
+        Trait.LOGS_ADVANTAGES,
+        Trait.GROUPS_LIKE_US,
+        Trait.CUTS_PROMPT_BY_ROLE,
+        Trait.SPLITS_KEYED_APART,
+    )
+    decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+    @classmethod
+    def matches(cls, record: Record, path: PurePath) -> bool:
+        listed = [isinstance(record.get(name), list) for name in ("content", "token_loss_mask")]
+        return "rewards" in record and any(listed)
+
+    @classmethod
+    def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
+        has_tokens = any("token_ids" in record for record in sample)
+        split = layout.split or ("train" if has_tokens else None)
+        return replace(layout, split=split, whole=not has_tokens)
+
+    @cached_property
+    def _uncut(self) -> list[tuple[Row, list[Any]]]:
+        return []
+
+    def parse(self, record: Record) -> Sequence[Row]:
+        if not record.keys() & {"content", "token_ids"}:
+            raise BadRecord("not a NeMo RL row: it lacks content and token_ids")
+        advantages = record.pop("advantages", None)
+        arrays = spelled_arrays(record)
+        fields = {n: _unwrapped(v) for n, v in record.items() if not (arrays and n in NAMES)}
+        pop = fields.pop
+        # With dynamic sampling `rewards` comes from the unfiltered batch and describes other rows.
+        field = "filtered_rewards" if "filtered_rewards" in fields else "rewards"
+        weight = number(pop("sample_loss_mask", None), "sample_loss_mask")
+        sample = identifier(pop("sample_id", None))
+        grouped = _SAMPLE_ID.fullmatch(sample or "")
+        pop("prompt_ids", None)  # `token_ids` starts with them
+        row = Row(
+            step=count_or_none(fields.get("step")) if self.layout.step is None else None,
+            rollout_id=sample,
+            logged_group_id=grouped[1] if grouped else None,
+            policy_version=count_or_none(at(fields, "metadata", "weight_version")),
+            reward=self.reward(pop(field, None), field),
+            masked=None if weight is None else weight == 0,
+            data_source=identifier(at(fields, "agent_ref", "name")),
+            extra=fields,
+        )
+        content = pop("content", None)
+        if content is None:
+            content = []
+        messages = content if isinstance(content, list) else [content]
+        if arrays or ("token_ids" in fields and "token_loss_mask" in fields):
+            _read_tokens(row, fields, messages, arrays)
+        elif self.layout.whole:
+            self._uncut.append((row, messages))
+        else:
+            raise BadRecord("it lacks token_ids or token_loss_mask, so its prompt is unknown")
+        row.logged_advantage = _advantage(advantages, row.prompt_tokens or 0)
+        return [row]
+
+    def finish(self) -> None:
+        """Without tokens the prompt's end is unmarked: take the cut that gives even groups."""
+        cuts = [_candidate_cuts(messages) for _, messages in self._uncut]
+
+        def prompts(depth: int) -> list[str | None]:
+            return [
+                _joined(messages[: ends[min(depth, len(ends) - 1)]], "user")
+                for (_, messages), ends in zip(self._uncut, cuts, strict=True)
+            ]
+
+        def evenness(depth: int) -> tuple[float, int]:
+            sizes = Counter(Counter(prompts(depth)).values())
+            size, groups = max(sizes.items(), key=lambda item: item[0] * item[1])
+            return (size * groups if size > 1 else 0, groups if size > 1 else 0)
+
+        if not cuts:
+            return
+        depth = max(range(max(map(len, cuts))), key=evenness)
+        for (row, messages), ends, prompt in zip(self._uncut, cuts, prompts(depth), strict=True):
+            row.prompt = prompt
+            row.response = _joined(messages[ends[min(depth, len(ends) - 1)] :], "assistant")
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, msgspec.Raw):
+        try:
+            value = msgspec.json.decode(value)
+        except msgspec.DecodeError:
+            raise BadRecord("it holds a number or a character that is out of range") from None
+    return alone(value)
+
+
+def _advantage(value: Any, position: int) -> float | None:
+    """The value at the first generated token. The rest of a long list is never decoded."""
+    if isinstance(value, msgspec.Raw):
+        spelled = bytes(value)
+        if item := _repeated_item(spelled, position):
+            return number(item.strip(b"[ ").decode(), "advantages")
+        items = spelled.split(b",", position + 1)
+        if len(items) > position + 1 and items[0].startswith(b"[["):
+            return number(items[position].strip(b"[ ").decode(), "advantages")
+    value = _unwrapped(value)
+    if isinstance(value, list):
+        value = value[min(position, len(value) - 1)] if value else None
+    return number(value, "advantages")
+
+
+def _repeated_item(spelled: bytes, position: int) -> bytes | None:
+    """The list's first item, if it is repeated up to `position`, as it usually is."""
+    item = spelled[2 : spelled.find(b",") + 1]
+    space = b" " if spelled.startswith(b" ", 2 + len(item)) else b""
+    return item[:-1] if spelled.startswith(b"[[" + item + (space + item) * position) else None
+
+
+def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays | None) -> None:
+    """The prompt ends where the run of mask 1s holding the first sampled token begins.
+
+    Older masks also cover assistant turns in the history, whose sampler log-probabilities are 0.
+    """
+    import numpy as np
+
+    try:
+        key, width, twice, mask, sampler, trainer = arrays or decoded_arrays(fields)
+        length = count_or_none(fields.get("input_lengths")) or width
+        first = mask.find(1)
+        if first < 0:
+            row.prompt_key, row.response_tokens = key(0, length), 0
+            return
+        span = slice(first, mask.rfind(1) + 1)
+        inside = np.frombuffer(mask, np.bool_)[span]
+        sampler = np.zeros(len(inside)) if sampler is None else sampler
+        start = mask.rfind(0, 0, first + int((inside & (sampler != 0)).argmax())) + 1
+        if trainer is not None:
+            own = inside.copy()
+            own[: start - first] = False
+            # From here on, the mask is that of the tokens which the policy sampled.
+            foreign = own & unsampled(np.where(own, sampler, -1.0), trainer)
+            row.foreign_loss_tokens = int(foreign.sum()) if sampler.any() else None
+            if row.foreign_loss_tokens:
+                own &= ~foreign
+                mask = mask[:first] + (inside & ~foreign).tobytes() + mask[span.stop :]
+            with np.errstate(invalid="ignore"):
+                gaps = (trainer - sampler)[own]
+            if np.isfinite(gaps).all():
+                row.logprob_error = float(np.exp(np.minimum(np.abs(gaps), 80)).mean())
+                row.logprob_shift = float(gaps.mean())
+            else:
+                row.logprob_error = float("nan")
+    except (TypeError, ValueError, OverflowError):
+        raise BadRecord("its mask and log-probabilities are not numbers of one length") from None
+    row.prompt_key, row.double_start = key(0, start), twice
+    row.prompt_tokens, row.response_tokens = start, mask.count(1, start)
+    row.prompt_loss_tokens = mask.count(1, 0, start)
+    row.response_key = key(start, span.stop)
+    if any(messages):
+        # Messages carry no roles here. Each generated turn is followed by the environment's.
+        turns = mask.count(b"\0\1", start) + 1
+        closing = length > mask.rfind(1) + 1 or messages[-1] == ""
+        cut = max(1, len(messages) - (2 * turns - 1 + closing))
+        row.prompt = _joined(messages[:cut], "user")
+        row.response = _joined(messages[cut:], "assistant")
+
+
+def _candidate_cuts(messages: list[Any]) -> list[int]:
+    roles = [at(message, "role") for message in messages[:_MAX_PROMPT_MESSAGES]]
+    if any(roles):
+        return [n for n, role in enumerate(roles) if role == "assistant"] or [len(messages)]
+    return list(range(1, len(roles) - 1)) or [1]
+
+
+def _joined(messages: list[Any], role: str) -> str | None:
+    if all(isinstance(message, str) for message in messages):
+        return without_roles(messages, role)
+    return text(messages, role)

@@ -1,0 +1,162 @@
+"""TRL's `completions/completions_{step}.parquet`, and the same table in Weights & Biases."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, ClassVar
+
+from msgspec.structs import replace
+
+from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.components import take_components
+from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.summaries import Summary
+from rlgroup_frames._formats.trainers import batches, trackers
+from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
+from rlgroup_frames._io import files
+from rlgroup_frames._io.delimited import Cells, typed
+from rlgroup_frames._io.records import Record, Skip
+
+LOGGED_AGAIN = Skip("rollout logged a second time")
+_STEP_FILE = re.compile(r"completions_(\d+)\.")
+
+
+class Trl(Format):
+    """Every numeric column is a candidate component; replay tells rewards from extras."""
+
+    name = "trl"
+    estimator = "trl/grpo"
+    folders = "completions"
+    traits = (
+        Trait.REPEATS_BATCHES,
+        Trait.LOGS_ADVANTAGES,
+        Trait.NO_TOTAL_REWARD,
+        Trait.GROUPS_BY_POSITION,
+        Trait.GROUPS_LIKE_US,
+        Trait.EVALUATION_OVERWRITES,
+    )
+    summary_file = "trainer_state.json"
+    caveats: ClassVar = {
+        "unknown prompts": "The log leaves out the images, and one text stands for several "
+        "problems. Their groups are right, but those problems cannot be followed across steps."
+    }
+
+    @classmethod
+    def matches(cls, record: Record, path: PurePath) -> bool:
+        # A reward function may be called `reward`, so the file's name decides that case.
+        total = "reward" in record and not re.match(r"completions_\d+[._]", path.name)
+        complete = record.keys() >= {"step", "prompt", "completion", "advantage"}
+        return complete and not total and "group_id" not in record
+
+    @classmethod
+    def side_file(cls, path: PurePath) -> str | None:
+        is_wandbs = path.name in ("wandb-summary.json", "wandb-metadata.json")
+        return "W&B's description of the run" if is_wandbs else None
+
+    @classmethod
+    def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
+        layout = replace(layout, split=layout.split or "train")
+        return _among_tables(layout, path) if trackers.is_wandb_table(path) else layout
+
+    @classmethod
+    def with_summary(cls, layout: Layout, summary: Summary) -> Layout:
+        if not (named := _STEP_FILE.match(PurePath(layout.name).name)):
+            return layout
+        evaluation = summary.evaluation_at(int(named[1]))
+        return replace(layout, evaluations=[evaluation] if evaluation else [])
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return []
+
+    def parse(self, record: Record) -> Sequence[Row] | Skip:
+        self._rows.append(row := self.row(record))
+        return LOGGED_AGAIN if len(self._rows) <= self.layout.repeated_rows else [row]
+
+    def row(self, record: Record) -> Row:
+        if "prompt" not in record or "completion" not in record:
+            raise BadRecord("not a TRL row: it lacks prompt or completion")
+        pop = record.pop
+        row = Row(
+            step=integer(pop("step", None), "step"),
+            prompt=text(_decoded(pop("prompt")), "user"),
+            response=text(_decoded(pop("completion")), "assistant"),
+            logged_advantage=number(pop("advantage", None), "advantage"),
+        )
+        row.extra = typed(record) if isinstance(record, Cells) else record
+        row.components = take_components(row.extra, all_numbers=True)
+        return row
+
+    def finish(self) -> None:
+        rows = self._rows[self.layout.repeated_rows :]
+        if not rows:
+            return
+        if self.layout.sampled:
+            batches.set_advantages_aside(rows)
+            for n, row in enumerate(rows):
+                row.logged_group_id = str(n)
+        else:
+            is_table = trackers.is_wandb_table(PurePath(self.layout.name))
+            self.complete(rows, is_evaluation=is_table and self.layout.split == "validation")
+
+    def complete(self, batch: Sequence[Row], *, is_evaluation: bool) -> None:
+        """Fill in what only a whole batch shows."""
+        batches.forget_shared_texts(batch)
+        evaluation = next((e for e in self.layout.evaluations if e.step == batch[0].step), None)
+        if is_evaluation:
+            batches.set_apart(batch, len(batch))
+        elif evaluation:
+            batches.set_apart(batch, batches.held_out_rows(batch, evaluation))
+
+
+def _decoded(messages: Any) -> Any:
+    """Where some contents are text and others lists of parts, TRL saves each as JSON text."""
+    if type(messages) is not list:
+        return messages
+    try:
+        contents = [json.loads(at(message, "content")) for message in messages]
+    except (TypeError, ValueError):
+        return messages
+    if not all(isinstance(content, str) or _is_parts(content) for content in contents):
+        return messages
+    if not any(map(_is_parts, contents)):
+        return messages
+    return [m | {"content": content} for m, content in zip(messages, contents, strict=True)]
+
+
+def _is_parts(content: Any) -> bool:
+    kinds = ("text", "image", "image_url", "video", "audio")
+    return type(content) is list and bool(content) and all(at(p, "type") in kinds for p in content)
+
+
+def _among_tables(layout: Layout, path: PurePath) -> Layout:
+    """W&B keeps every logging call, so a second batch under one step is an evaluation's."""
+    step, rows = _table(path)
+    for earlier_step, earlier in map(_table, trackers.earlier_tables(path)):
+        if earlier == rows:
+            step = earlier_step  # the same batch again, which must be read the same way
+            continue
+        if step is not None and earlier_step == step:
+            repeated = batches.repeated_rows(earlier, rows)
+            return replace(layout, split="validation", repeated_rows=repeated)
+        break
+    if str(step) == "0":
+        return replace(layout, split="validation")  # training is first logged at step 1
+    # `log_unique_prompts` keeps one row of each group.
+    prompts = {prompt for prompt, _ in rows}
+    return replace(layout, sampled=len(prompts) == len(rows) > 0)
+
+
+def _table(path: PurePath) -> tuple[Any, list[tuple[str, str]]]:
+    """A W&B table's step, and each row's prompt and completion. An unreadable one has none."""
+    try:
+        with files.opened(files.located(path)) as file:
+            table = json.load(file)
+        rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+        said = [(as_json(row["prompt"]), as_json(row["completion"])) for row in rows]
+        return rows[0].get("step"), said
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None, []

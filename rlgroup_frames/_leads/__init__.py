@@ -1,0 +1,1 @@
+"""One ranked list of leads for each run, from the checks and the general questions."""

@@ -1,1 +1,0 @@
-"""Save the rollouts of a live Agent Lightning run, which writes no logs of its own."""

@@ -1,0 +1,11 @@
+"""Measures, which give one value per rollout, and the questions that are asked of them."""
+
+from rlgroup_frames._measures import (  # noqa: F401 (importing a module registers its tables)
+    behaviors,
+    readings,
+    sample,
+    suspicions,
+    tools,
+    traits,
+)
+from rlgroup_frames._measures.time import changes, series  # noqa: F401

@@ -1,0 +1,1 @@
+"""Phrases, and how siblings compare. Plain functions on text and arrays."""

@@ -1,0 +1,136 @@
+"""Responses as tokens, and the way from a run of tokens to a phrase that can be quoted."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.text.pushes import Array
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+_NUMBER = "[0-9]+(?:[.,][0-9]+)*"
+# A number, a word, or any other single character, which serves for code and for Chinese.
+_TOKEN = rf"{_NUMBER}|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+|[^ \t\r]"
+ANY_NUMBER = "0"
+_ENDS_SENTENCE = {".", "!", "?", "\n", "。", "！", "？"}
+_LOOSE_MARKS = {",", ":", ";", "，", "：", *_ENDS_SENTENCE}
+_LONGEST_PHRASE = 24
+_BACK, _AHEAD = -1, 1
+_ABBREVIATED = {"dr", "mr", "mrs", "ms", "prof", "e", "g", "vs", "cf"}
+
+
+@dataclass(frozen=True)
+class Phrase:
+    # As it is most often written, with N for a number.
+    text: str
+    # A regular expression for Polars and DuckDB.
+    pattern: str
+
+
+class Tokens:
+    """All tokens of all responses, end to end, as numbers."""
+
+    def __init__(self, words: pl.Series) -> None:
+        self._words, self.n_responses = words, len(words)
+        lists = words.fill_null("").str.extract_all(_TOKEN)
+        self.response = np.repeat(np.arange(len(words)), lists.list.len().to_numpy())
+        written = lists.explode(empty_as_null=False).alias("written")
+        spellings = written.unique().sort()
+        # Lower case would turn the Turkish İ into two characters.
+        folded = spellings.str.to_lowercase().str.replace_all("i\u0307", "İ")
+        folded = folded.str.replace("^[0-9].*", ANY_NUMBER)
+        self.names: list[str] = folded.unique().sort().to_list()
+        self.ids = (
+            written.replace_strict(spellings, folded.rank("dense") - 1).to_numpy().astype(np.int64)
+        )
+
+    def at(self, start: Array, size: int) -> list[int]:
+        return list(self.ids[start[0] : start[0] + size].tolist())
+
+    def extended(self, start: Array, size: int, keeps: float) -> tuple[Array, int]:
+        """The whole phrase around a run of tokens. Its size is 0 if it has nothing to quote."""
+        n_responses = self._count_responses(start)
+        for direction in (_BACK, _AHEAD, _BACK):
+            while size < _LONGEST_PHRASE:
+                token, kept = self._usual_neighbour(start, size, direction)
+                # In a loop one response holds most occurrences, so responses are counted.
+                left, now = self._count_responses(kept), self._count_responses(start)
+                # A token that nearly always stands there joins, whatever was lost before.
+                is_rare = left < min(keeps * n_responses, (1 + keeps) / 2 * now)
+                if token < 0 or is_rare or not self._joins(token, kept, size, direction):
+                    break
+                start, size = kept - 1 if direction == _BACK else kept, size + 1
+        while size and self.names[self.ids[start[0]]] in _LOOSE_MARKS:
+            start, size = start + 1, size - 1
+        while size and self.names[self.ids[start[0] + size - 1]] in _LOOSE_MARKS:
+            size -= 1
+        names = [self.names[token] for token in self.at(start, size)]
+        spans_sentences = any(
+            self._ends_sentence(token, start + n) for n, token in enumerate(self.at(start, size))
+        )
+        spans_sentences |= any(self._parts(*pair) for pair in pairwise(self.at(start, size)))
+        return start, 0 if spans_sentences or set(names) <= {ANY_NUMBER} else size
+
+    def _count_responses(self, start: Array) -> int:
+        """How many responses have these places, which are in order."""
+        owners = self.response[start]
+        return 1 + int(np.count_nonzero(owners[1:] != owners[:-1]))
+
+    def _usual_neighbour(self, start: Array, size: int, direction: int) -> tuple[int, Array]:
+        """The commonest token beside a run of tokens, or −1 for none, and the runs that have it."""
+        beside = start - 1 if direction == _BACK else start + size
+        near = beside.clip(0, len(self.ids) - 1)
+        inside = (near == beside) & (self.response[near] == self.response[start])
+        neighbours = np.where(inside, self.ids[near], -1)
+        token = int(np.bincount(neighbours + 1).argmax()) - 1
+        return token, start[neighbours == token]
+
+    def _joins(self, token: int, start: Array, size: int, direction: int) -> bool:
+        """Whether a neighbour belongs to the same sentence as a run of tokens, and is no echo."""
+        first, last = int(self.ids[start[0]]), int(self.ids[start[0] + size - 1])
+        if direction == _BACK:
+            edge, place, pair = first, start - 1, (token, first)
+        else:
+            edge, place, pair = last, start + size, (last, token)
+        crosses = self._ends_sentence(edge) or self._ends_sentence(token, place)
+        is_echo = token == edge and self.names[token].isalnum()
+        return not (crosses or self._parts(*pair) or is_echo)
+
+    def _parts(self, first: int, second: int) -> bool:
+        """Words after a closing bracket or tag begin something new."""
+        return self.names[first] in "})]>" and self.names[second].isalpha()
+
+    def _ends_sentence(self, token: int, places: Array | None = None) -> bool:
+        """A full stop inside code, as in `sys.exit`, ends nothing."""
+        if self.names[token] != "." or places is None:
+            return self.names[token] in _ENDS_SENTENCE - {"."}
+        before, after = (
+            self.names[self.ids[min(max(places[0] + n, 0), len(self.ids) - 1)]] for n in (-1, 1)
+        )
+        return (
+            before not in _ABBREVIATED
+            and f"{before}.{after}" not in self._words[int(self.response[places[0]])].lower()
+        )
+
+    def phrase(self, start: Array, size: int) -> Phrase:
+        names = [self.names[token] for token in self.at(start, size)]
+        parts = [
+            _NUMBER if name == ANY_NUMBER else re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", name)
+            for name in names
+        ]
+        edges = [
+            r"\b" if name.isascii() and name.isalpha() else "" for name in (names[0], names[-1])
+        ]
+        pattern = "(?i)" + edges[0] + "[ \t]*".join(parts).replace("\t", r"\t") + edges[1]
+        some = self._words.gather(
+            pl.Series(self.response[start]).unique(maintain_order=True).head(50)
+        )
+        written = some.str.extract(fast(pattern), 0).drop_nulls().str.replace_all(_NUMBER, "N")
+        return Phrase(str(written.mode().min() or " ".join(names)), pattern)
+
+
+def fast(pattern: str) -> str:
+    """One of our patterns for Polars, whose word boundaries are slow unless they are ASCII."""
+    return re.sub(r"(\\\\)|\\b", lambda match: match[1] or r"(?-u:\b)", pattern)

@@ -1,0 +1,263 @@
+"""Why a run changed at one step. Each cause is claimed only on evidence, and they go in order."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS
+from rlgroup_frames._measures.text.phrases import differing
+from rlgroup_frames._measures.time.events import Event, Move
+from rlgroup_frames._measures.time.wording import movement
+from rlgroup_frames._words import clipped, listed
+
+Cause = Literal["mix", "grader", "policy", "environment", "unknown"]
+# A metric is evidence from this z-score on.
+PROVES = 3.5
+_FEWEST_GROUPS = 8
+# The wording has changed if a phrase's share moves by this much.
+_REWORDED = 0.4
+# A reward with more values than this is a measure, and no verdict.
+_MOST_VERDICTS = 12
+_OF_RESPONSES = ["loops", "length", "cut_off", "similarity", "tool_use", "turns"]
+
+
+@dataclass
+class Verdict:
+    cause: Cause
+    evidence: str
+    # The reward's difference in two parts: from what was drawn, and within like prompts.
+    mix: float | None = None
+    within: float | None = None
+    # A response from either side.
+    examples: list[str | None] = field(default_factory=lambda: [None, None])
+
+
+class Inquiry:
+    """It reads `runs`, `series`, `group_facts`, `sample` and `answers`."""
+
+    def __init__(self, t: Tables, run: str, split: str | None, event: Event) -> None:
+        self._t, self._run, self._event = t, run, event
+        self._is_ours = (pl.col("run_id") == run) & pl.col("split").eq_missing(split)
+        self._is_near = pl.col("step").is_between(event.before[0], event.after[-1])
+        self._is_after = pl.col("step") >= event.step
+        proved = [move for move in event.shifted() if abs(move.z) >= PROVES]
+        self._shares = [move for move in proved if move.metric == "batch_share"]
+        # Where the sources' shares have moved, so has every figure that pools them.
+        self._proved = [move for move in proved if move.data_source or not self._shares]
+        self._reward = next(
+            (m for m in event.moves if (m.data_source, m.metric) == (None, "reward")), None
+        )
+
+    def verdict(self) -> Verdict:
+        tests = (self._environment, self._sources, self._prompts, self._responses, self._grader)
+        verdict = next(filter(None, (test() for test in (*tests, self._answers))), None)
+        lack = "" if len(self._sample) else " The log has no text to compare."
+        verdict = verdict or Verdict(
+            "unknown", f"No change shows in the prompts, the responses or the grading.{lack}"
+        )
+        if verdict.mix is None and self._parts:
+            verdict.mix, verdict.within, _ = self._parts
+        return verdict
+
+    def _moved(self, *metrics: str) -> list[Move]:
+        """The clearest move of each of these metrics."""
+        moves = sorted((m for m in self._proved if m.metric in metrics), key=lambda m: abs(m.z))
+        return sorted({m.metric: m for m in moves}.values(), key=lambda m: metrics.index(m.metric))
+
+    def _environment(self) -> Verdict | None:
+        moves = self._moved("failures", "tool_errors")
+        return Verdict("environment", _sentence(moves)) if moves else None
+
+    @cached_property
+    def _parts(self) -> tuple[float, float, float] | None:
+        """The reward's difference from the shares and within sources, and the latter's error."""
+        moves = {(move.data_source, move.metric): move for move in self._event.moves}
+        terms = [
+            (move, (share.before + share.after) / 2)
+            for (source, metric), move in moves.items()
+            if metric == "reward" and (share := moves.get((source, "batch_share")))
+        ]
+        if not self._reward or not (terms or self._shares):
+            return None
+        within = sum(move.difference * weight for move, weight in terms)
+        error = math.hypot(*(move.error * weight for move, weight in terms))
+        return self._reward.difference - within, within, error
+
+    def _sources(self) -> Verdict | None:
+        if not self._shares or self._moved("reward", "loops", "paid_if_right", "paid_if_wrong"):
+            return None
+        text = _sentence([max(self._shares, key=lambda move: move.difference)])
+        if self._parts:
+            mix, within, error = self._parts
+            if abs(within) > max(3 * error, 0.5 * abs(mix)):
+                return None
+            text += (
+                f" That moved the reward by {mix:+.2f}; within sources it moved by {within:+.2f}."
+            )
+        return Verdict("mix", text)
+
+    def _prompts(self) -> Verdict | None:
+        """Other prompts, within one source: by their earlier rewards, or else by their words."""
+        if self._shares or self._moved("loops") or (self._grader() and not self._moved("length")):
+            return None
+        before, after = self._histories
+        seen = [side.count() / max(1, len(side)) for side in (before, after)]
+        if seen[1] >= 0.5 and after.count() >= _FEWEST_GROUPS:
+            return self._by_history(before.drop_nulls(), after.drop_nulls())
+        if seen[0] >= 0.8 and seen[1] <= 0.2 and len(after) >= _FEWEST_GROUPS:
+            return Verdict("mix", f"New prompts went from {1 - seen[0]:.0%} to {1 - seen[1]:.0%}.")
+        prompts = self._sample.drop_nulls("prompt")
+        sides = prompts.select(self._is_after).to_series()
+        if phrases := [p for p in differing(prompts["prompt"], sides, 1) if abs(p[2] - p[1]) > 0.3]:
+            return Verdict("mix", f"The prompts changed: {_quoted(phrases[:2])}.")
+        old, new = (
+            prompts["prompt"].filter(sides == side).str.len_chars() for side in (False, True)
+        )
+        if abs(_z(old, new)) > 5:
+            return Verdict(
+                "mix", f"The prompts went from {_mean(old):.0f} to {_mean(new):.0f} characters."
+            )
+        return None
+
+    @cached_property
+    def _histories(self) -> list[pl.Series]:
+        """For the groups of each side: their reward, less the last that their prompt got before."""
+        groups = (
+            self._t["group_facts"]
+            .filter(self._is_ours, pl.col("step") <= self._event.after[-1])
+            .select("step", "reward_mean", "data_source", task=pl.coalesce("task_id", "prompt_key"))
+            .drop_nulls(["reward_mean", "task"])
+        )
+        gains = []
+        for side in (self._event.before, self._event.after):
+            now = groups.filter(pl.col("step").is_between(side[0], side[-1]))
+            earlier = (
+                groups.filter(pl.col("step") < side[0])
+                .join(now, "task", "semi")
+                .group_by("data_source", "task")
+                .agg(earlier=pl.col("reward_mean").get(pl.col("step").arg_max()))
+            )
+            both = now.join(earlier, ["data_source", "task"], "left", nulls_equal=True)
+            gains.append(
+                both.select(pl.col("reward_mean") - pl.col("earlier")).collect().to_series()
+            )
+        return gains
+
+    def _by_history(self, before: pl.Series, after: pl.Series) -> Verdict | None:
+        if not self._reward or not self._reward.matters:
+            return None
+        # Prompts gain between two draws anyway, as the earlier side shows.
+        usual = _mean(before) if len(before) >= _FEWEST_GROUPS else max(0.0, _mean(after))
+        within, whole = _mean(after) - usual, self._reward.difference
+        if within / whole > 0.4:
+            return None
+        text = (
+            "Other prompts were drawn. Against their own earlier rewards they moved by "
+            f"{within:+.2f}."
+        )
+        return Verdict("mix", text, whole - within, within)
+
+    @cached_property
+    def _sample(self) -> pl.DataFrame:
+        rows = self._t["sample"].filter(self._is_ours, self._is_near).collect()
+        # Under a new mix, only one source compares like with like.
+        if self._shares and self._proved:
+            source = max(self._proved, key=lambda move: abs(move.z)).data_source
+            rows = rows.filter(data_source=source)
+        return rows
+
+    @cached_property
+    def _phrases(self) -> list[tuple[str, float, float]]:
+        is_after = self._sample.select(self._is_after).to_series()
+        return differing(self._sample["words"], is_after, ALIKE_SIBLINGS)
+
+    def _is_reworded(self) -> bool:
+        return any(abs(after - before) > _REWORDED for _, before, after in self._phrases)
+
+    def _responses(self) -> Verdict | None:
+        moves = self._moved(*_OF_RESPONSES)
+        # Wording drifts in any run, so by itself it counts only where the grading is unchanged.
+        is_reworded = not self._grader() and self._is_reworded()
+        return self._policy(moves) if moves or is_reworded else None
+
+    def _answers(self) -> Verdict | None:
+        moves = self._moved("right_answers")
+        return self._policy(moves) if moves else None
+
+    def _policy(self, moves: list[Move]) -> Verdict:
+        words = f"Wording: {_quoted(self._phrases[:3])}." if self._phrases else ""
+        examples = []
+        for side in (~self._is_after, self._is_after):
+            rows, length = self._sample.filter(side), pl.col("response_chars")
+            typical = rows.sort((length - length.median()).abs(), maintain_order=True)["words"]
+            examples.append(clipped(typical[0], 400) if len(typical) else None)
+        return Verdict("policy", f"{_sentence(moves[:3])} {words}".strip(), examples=examples)
+
+    def _grader(self) -> Verdict | None:
+        if self._pays_for_length():
+            return None
+        if moves := self._moved("paid_if_right", "paid_if_wrong"):
+            outcome = self._t["runs"].filter(run_id=self._run).collect()["outcome"].item()
+            unit = f" That pay is the reward's component {outcome}." if outcome else ""
+            return Verdict("grader", _sentence(moves) + unit)
+        return self._regraded
+
+    def _pays_for_length(self) -> bool:
+        """Whether the responses changed under a reward with many values, which follows them."""
+        lengths = [move for move in self._event.moves if move.metric == "length"]
+        has_moved = any(abs(m.difference) > max(0.1 * m.before, 3 * m.error) for m in lengths)
+        is_measure = self._sample["reward"].n_unique() > _MOST_VERDICTS
+        return is_measure and (has_moved or self._is_reworded())
+
+    @cached_property
+    def _regraded(self) -> Verdict | None:
+        """Without references: the same answer to the same prompt, on both sides of the step."""
+        said, outcome = pl.coalesce("answer_key", "response_key"), pl.col("outcome")
+        pairs = (
+            self._t["answers"]
+            .filter(self._is_ours, pl.col("step") <= self._event.after[-1])
+            .select("step", "task", "data_source", "outcome", said=said)
+            .drop_nulls(["task", "said"])
+        )
+        key = ["data_source", "task", "said"]
+        now = pairs.filter(self._is_after).group_by(key).agg(new=outcome.mean())
+        then = pairs.filter(~self._is_after).join(now, key, "semi", nulls_equal=True)
+        both = then.group_by(key).agg(old=outcome.mean()).join(now, key, nulls_equal=True)
+        old, new = both.drop_nulls(["old", "new"]).select("old", "new").collect()
+        gap = new - old
+        if len(gap) < _FEWEST_GROUPS or not self._reward or not self._reward.matters:
+            return None
+        is_sure = abs(_mean(gap)) > PROVES * _deviation(gap) / math.sqrt(len(gap))
+        if not is_sure or _mean(gap) / self._reward.difference < 0.4:
+            return None
+        text = f"{len(gap):,} answers came again for the same prompt. They got {_mean(old):.2f}"
+        return Verdict("grader", f"{text} before, and now {_mean(new):.2f}.")
+
+
+def _sentence(moves: list[Move]) -> str:
+    text = "; ".join(movement(m.metric, m.data_source, m.before, m.after) for m in moves)
+    return f"{text[:1].upper()}{text[1:]}." if text else ""
+
+
+def _quoted(phrases: list[tuple[str, float, float]]) -> str:
+    return listed(f'"{clipped(text, 120)}" {a:.0%} → {b:.0%}' for text, a, b in phrases)
+
+
+def _mean(values: pl.Series) -> float:
+    return float(values.to_numpy().mean())
+
+
+def _deviation(values: pl.Series) -> float:
+    return float(values.to_numpy().std())
+
+
+def _z(first: pl.Series, second: pl.Series) -> float:
+    if min(len(first), len(second)) < _FEWEST_GROUPS:
+        return 0.0
+    error = math.hypot(*(_deviation(side) / math.sqrt(len(side)) for side in (first, second)))
+    # A counter in a prompt gains a digit now and then.
+    return (_mean(second) - _mean(first)) / max(error, 0.3)

@@ -1,0 +1,87 @@
+"""When a run changed, and why."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import Tables, run_table
+from rlgroup_frames._measures.time.causes import PROVES, Inquiry
+from rlgroup_frames._measures.time.events import Event, History, Move
+from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
+from rlgroup_frames._transforms.frames import HUGE
+from rlgroup_frames._transforms.success import Z_95
+from rlgroup_frames.schema import TABLES
+
+# The direction in which each metric does harm.
+HARM = dict.fromkeys(["reward", "right_answers", "paid_if_right"], -1)
+HARM |= dict.fromkeys(["cut_off", "loops", "failures", "tool_errors", "similarity"], 1)
+HARM |= {"paid_if_wrong": 1}
+# Among the many figures that are measured at an event, a lesser one may be chance.
+_PROVES_HARM = 3.0
+
+
+@run_table(["runs", "series", "metrics", "steps", "group_facts", "sample", "answers"], cached=True)
+def changes(t: Tables) -> pl.DataFrame:
+    rows = []
+    for run, split, history in histories(t, 2 * FEWEST_STEPS):
+        for event in history.events():
+            if any(abs(move.z) >= PROVES for move in event.shifted()):
+                rows += described(t, run, split, event, event.shifted())
+    return pl.DataFrame(rows, TABLES["changes"].schema)
+
+
+def histories(t: Tables, fewest_steps: int) -> Iterator[tuple[str, str | None, History]]:
+    reward = pl.col("reward_max").max() - pl.col("reward_min").min()
+    runs = t["steps"].group_by("run_id", "split", maintain_order=True)
+    runs_found = runs.agg(span=reward, n=pl.col("step").count()).filter(pl.col("n") >= fewest_steps)
+    spans = runs_found.collect().drop("n").rows()
+    if not spans:
+        return
+    series = t["series"].collect().partition_by("run_id", "split", as_dict=True)
+    curves = (
+        t["metrics"].drop_nulls("role").select("run_id", "step", "value", metric="name").collect()
+    )
+    for run, split, span in spans:
+        own = curves.filter(run_id=run) if split != "validation" else curves.clear()
+        rows = pl.concat([series[run, split], own], how="diagonal")
+        yield run, split, History(rows, min(span or 1.0, HUGE))
+
+
+def _is_harmful(move: Move, cause: str) -> bool:
+    # Under a reward for length, the pay for an answer follows the policy.
+    counts = cause == "grader" if move.metric.startswith("paid_if") else cause != "mix"
+    return counts and HARM.get(move.metric, 0) * move.z >= _PROVES_HARM
+
+
+def described(
+    t: Tables, run: str, split: str | None, event: Event, moves: list[Move]
+) -> list[dict[str, Any]]:
+    """Rows of `changes`: the reward first, and then the clearest."""
+    verdict = Inquiry(t, run, split, event).verdict() if moves else None
+    ordered = sorted(moves, key=lambda move: (move.metric != "reward", -round(abs(move.z), 6)))
+    return [
+        {
+            "run_id": run,
+            "split": split,
+            "data_source": move.data_source,
+            "metric": move.metric,
+            "step": event.step,
+            "before": move.before,
+            "after": move.after,
+            "low": move.difference - Z_95 * move.error,
+            "high": move.difference + Z_95 * move.error,
+            "z": move.z,
+            "cause": verdict.cause,
+            "is_harmful": _is_harmful(move, verdict.cause),
+            "evidence": verdict.evidence,
+            "mix_part": verdict.mix,
+            "within_part": verdict.within,
+            "first_step_before": event.before[0],
+            "last_step_after": event.after[-1],
+            "example_before": verdict.examples[0],
+            "example_after": verdict.examples[1],
+        }
+        for move in ordered
+        if verdict
+    ]

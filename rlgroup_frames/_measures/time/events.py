@@ -1,0 +1,157 @@
+"""Gather the shifts of a run's series into events, and measure both sides of a step."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.text.pushes import Array
+from rlgroup_frames._measures.time.series import BEHAVIOR, COMPONENT
+from rlgroup_frames._measures.time.shifts import FEWEST_STEPS, Curve
+
+# Each side of a change is measured over at most this many steps.
+SIDE_STEPS = 10
+# These are searched for shifts. Others are only measured where an event has been found.
+_SHARES = ["right_answers", "cut_off", "loops", "failures", "tool_errors", "tool_use"]
+_REWARDS = ["reward", "paid_if_right", "paid_if_wrong"]
+_SEARCHED = [*_SHARES, *_REWARDS, "batch_share", "similarity", "length", "turns"]
+# The smallest shifts that matter. Any other metric must move by a fifth of its level.
+_LEAST = dict.fromkeys(_SHARES, 0.05) | dict.fromkeys(["batch_share", "similarity"], 0.15)
+_LEAST |= {"flat_share": 0.1}
+_LEAST_OF_RANGE = 0.05
+# Every series but the run's own reward must show this much more evidence, since they are many.
+_COST_OF_SEARCH = 2.0
+# At a step that is already known, less is enough.
+SUPPORTS = 2.5
+
+
+@dataclass(frozen=True)
+class Move:
+    """One metric on both sides of a step."""
+
+    data_source: str | None
+    metric: str
+    before: float
+    after: float
+    # The standard error of the difference, and how surely that beats the trend.
+    error: float
+    z: float
+    matters: bool
+
+    @property
+    def difference(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Event:
+    step: int
+    # The steps that each side is measured over.
+    before: list[int]
+    after: list[int]
+    moves: list[Move]
+
+    def shifted(self) -> list[Move]:
+        return [move for move in self.moves if move.matters and abs(move.z) >= SUPPORTS]
+
+
+@dataclass
+class _Series:
+    data_source: str | None
+    metric: str
+    rows: pl.DataFrame
+    # The range of the run's rewards.
+    span: float
+
+    @cached_property
+    def steps(self) -> Array:
+        return self.rows["step"].to_numpy()
+
+    @cached_property
+    def curve(self) -> Curve:
+        values = self.rows["value"].to_numpy()
+        groups = self.rows["n_groups"].fill_null(1).to_numpy().astype(float)
+        # One step's few groups give a poor variance, so its neighbours' are pooled in.
+        squares = (groups - 1) * self.rows["std"].fill_null(0).to_numpy() ** 2
+        near, weight = (np.convolve(x, np.ones(11))[5:-5] for x in (squares, groups - 1))
+        pooled = np.maximum(near / weight.clip(1), 0.3 * squares.sum() / max(1, (groups - 1).sum()))
+        return Curve(values, pooled / groups, self._least(values))
+
+    def _least(self, values: Array) -> float:
+        if self.metric in _REWARDS:
+            return _LEAST_OF_RANGE * self.span
+        if self.metric.startswith(COMPONENT):
+            return max(_LEAST_OF_RANGE * self.span, 0.1 * float(np.abs(values).max()))
+        least = 0.15 if self.metric.startswith(BEHAVIOR) else _LEAST.get(self.metric)
+        return least or 0.2 * float(np.median(np.abs(values)) or np.abs(values).max() or 1)
+
+    def move(self, before: list[int], after: list[int], low: int, high: int) -> Move | None:
+        """`low` is the step of the previous event, and `high` that of the next."""
+        curve, sides = self.curve, [np.isin(self.steps, side) for side in (before, after)]
+        if not all(side.any() for side in sides):
+            return None
+        sizes = self.rows["n"].fill_null(1).to_numpy()
+        first, second = (np.average(curve.values[s], weights=sizes[s]) for s in sides)
+        variance = sum(
+            max(curve.variances[s].mean(), curve.values[s].var(ddof=s.sum() > 1)) / s.sum()
+            for s in sides
+        )
+        matters = bool(abs(second - first) >= curve.least)
+        places = np.searchsorted(self.steps, [after[0], low, high]).tolist()
+        z = curve.z_at(*places) if matters else 0.0
+        if z * (second - first) < 0:
+            z = 0.0  # against the trend, it shifted the other way than the means did
+        return Move(self.data_source, self.metric, first, second, math.sqrt(variance), z, matters)
+
+
+class History:
+    """All series of one run and split. The rows are those of `series`."""
+
+    def __init__(self, rows: pl.DataFrame, span: float) -> None:
+        rows = rows.drop_nulls("step").filter(pl.col("value").is_finite())
+        self._steps = rows.drop_nulls("n_groups")["step"].unique().sort().to_list()
+        self._n_sources = rows["data_source"].drop_nulls().n_unique()
+        # A lone source only repeats the run.
+        if self._n_sources == 1:
+            rows = rows.filter(pl.col("data_source").is_null())
+        self._series = [
+            _Series(source, metric, own, span)
+            for (source, metric), own in rows.group_by("data_source", "metric", maintain_order=True)
+        ]
+
+    def events(self) -> Iterator[Event]:
+        places: list[int] = []
+        for _, step in sorted(self._shifts(), reverse=True):
+            place = self._steps.index(step)
+            if all(abs(place - other) >= FEWEST_STEPS for other in places):
+                places.append(place)
+        edges = [0, *sorted(places), len(self._steps)]
+        for low, place, high in zip(edges, edges[1:-1], edges[2:], strict=False):
+            yield self._event(low, place, high, SIDE_STEPS)
+
+    def around(self, step: int, width: int) -> Event | None:
+        place = int(np.searchsorted(self._steps, step))
+        return (
+            self._event(0, place, len(self._steps), width) if 0 < place < len(self._steps) else None
+        )
+
+    def _shifts(self) -> Iterator[tuple[float, int]]:
+        for series in self._series:
+            is_searched = series.metric in _SEARCHED or series.metric.startswith(COMPONENT)
+            if is_searched and len(series.steps) >= 2 * FEWEST_STEPS:
+                needed = math.log(max(30, len(self._steps)))
+                if (series.data_source, series.metric) != (None, "reward"):
+                    alike = self._n_sources if series.data_source else 1
+                    needed += _COST_OF_SEARCH + math.log(alike)
+                for shift in series.curve.shifts(needed):
+                    yield shift.evidence, int(series.steps[shift.index])
+
+    def _event(self, low: int, place: int, high: int, width: int) -> Event:
+        before = self._steps[max(low, place - width) : place]
+        after = self._steps[place : min(high, place + width)]
+        bounds = self._steps[low], self._steps[high - 1] + 1
+        moves = (series.move(before, after, *bounds) for series in self._series)
+        return Event(after[0], before, after, [move for move in moves if move])

@@ -1,0 +1,80 @@
+"""Where the training reward rises, and the validation reward does not."""
+
+import math
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.time.series import add_up, with_means
+from rlgroup_frames._transforms.frames import IS_TRAINING
+
+# The rise in training reward that counts, as a share of its range.
+LEAST_RISE = 0.1
+GAP_FIGURES = ["train_before", "train_after", "validation_before", "validation_after"]
+
+
+def validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
+    """The sources with a gap, and how many were compared. It needs `series_sums` and `steps`."""
+    rewards = _rewards(t)
+    trained, held_out = rewards.filter(IS_TRAINING), rewards.filter(~IS_TRAINING)
+    ranges = t["steps"].group_by("run_id").agg(pl.min("reward_min"), pl.max("reward_max")).collect()
+    rows, total = [], 0
+    for (run, source), own in held_out.group_by("run_id", "data_source", maintain_order=True):
+        theirs = trained.filter(pl.col("data_source").eq_missing(source), run_id=run)
+        gains = _gains(theirs, own) if len(own) > 1 and len(theirs) > 1 else None
+        if gains is None:
+            continue
+        (before, after, error), (was, now, doubt), total = *gains, total + 1
+        _, low, high = ranges.filter(run_id=run).row(0)
+        rise, lag = after - before, (after - before) - (now - was)
+        has_room = high - was > rise
+        is_clear = rise > max(threshold * (high - low), 3 * error) and lag > 3 * math.hypot(
+            error, doubt
+        )
+        if is_clear and has_room and now - was < 0.25 * rise:
+            rows.append(
+                (run, "validation", _parting(theirs, own, rise), source, before, after, was, now)
+            )
+    schema = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "data_source": pl.String}
+    found = pl.DataFrame(rows, schema | dict.fromkeys(GAP_FIGURES, pl.Float64), orient="row")
+    # All sources together add nothing to one that is named.
+    source = pl.col("data_source")
+    return found.filter(source.is_not_null() | (source.count().over("run_id") == 0)), total
+
+
+def _rewards(t: Tables) -> pl.DataFrame:
+    """The mean reward by step, for each run and for every one of its data sources."""
+    sums = t["series_sums"].filter(metric="reward").drop_nulls("step")
+    by_source = add_up(sums.drop_nulls("data_source"), "data_source")
+    rows = with_means(pl.concat([add_up(sums), by_source], how="diagonal"))
+    return rows.sort("run_id", "split", "data_source", "step").collect()
+
+
+def _gains(
+    trained: pl.DataFrame, held_out: pl.DataFrame
+) -> list[tuple[float, float, float]] | None:
+    """For training and validation: the early mean, the late one, and the difference's error."""
+    step, value, groups = pl.col("step"), pl.col("value"), pl.col("n_groups")
+    steps, third = held_out["step"], max(1, len(held_out) // 3)
+    margin = max(1, (steps[-1] - steps[0]) // (2 * len(steps)))
+    windows = [(steps[0], steps[third - 1]), (steps[-third], steps[-1])]
+    error = ((groups * pl.col("std").fill_null(0) ** 2).sum()).sqrt() / groups.sum()
+    gains = []
+    for rows, more in ((trained, margin), (held_out, 0)):
+        sides = [rows.filter(step.is_between(low - more, high + more)) for low, high in windows]
+        if any(side["n_groups"].sum() < 8 for side in sides):
+            return None
+        early, late = (side.select(value.mean(), error).row(0) for side in sides)
+        gains.append((early[0], late[0], math.hypot(early[1], late[1])))
+    return gains
+
+
+def _parting(trained: pl.DataFrame, held_out: pl.DataFrame, rise: float) -> int:
+    """The first validation from which training stays ahead by a quarter of its rise."""
+    smooth = trained.select(
+        "step", ours=pl.col("value").rolling_mean(5, min_samples=1, center=True)
+    )
+    both = held_out.join_asof(smooth, on="step", strategy="nearest")
+    gap = both["ours"] - both["value"]
+    level = (gap - gap[0] < rise / 4).arg_true()[-1]
+    return int(both["step"][min(level + 1, len(both) - 1)])

@@ -1,0 +1,47 @@
+"""Metrics and their moves in words."""
+
+from rlgroup_frames._measures.time.series import BEHAVIOR, COMPONENT
+from rlgroup_frames._words import clipped
+
+_SHARES = {
+    "right_answers": "right answers",
+    "cut_off": "cut-off responses",
+    "loops": "loops and gibberish",
+    "failures": "failed rollouts",
+    "tool_errors": "rollouts with a tool error",
+    "tool_use": "tool use",
+    "flat_share": "flat groups",
+    "similarity": "sibling similarity",
+    "batch_share": "the share of the batch",
+}
+_OTHERS = {
+    "paid_if_right": "the pay for a right answer",
+    "paid_if_wrong": "the pay for a wrong answer",
+}
+
+
+def label(metric: str) -> str:
+    if metric.startswith(BEHAVIOR):
+        return f'"{clipped(metric.removeprefix(BEHAVIOR), 40)}"'
+    return (_SHARES | _OTHERS).get(metric, metric.removeprefix(COMPONENT))
+
+
+def amount(metric: str, value: float) -> str:
+    if metric in _SHARES or metric.startswith(BEHAVIOR):
+        return f"{value:.0%}"
+    size = abs(value)
+    if 20 <= size < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.2f}" if 0.05 <= size < 20 or not size else f"{value:.2g}"
+
+
+def movement(metric: str, source: str | None, before: float, after: float) -> str:
+    """One move as a clause.
+
+    >>> movement("loops", "sub", 0.0, 0.9)
+    'loops and gibberish in sub went from 0% to 90%'
+    """
+    what = label(metric) + (f" in {clipped(source, 40)}" if source else "")
+    if metric == "batch_share":
+        what = f"the share of {clipped(source or '', 40)} in the batch"
+    return f"{what} went from {amount(metric, before)} to {amount(metric, after)}"

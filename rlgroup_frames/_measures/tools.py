@@ -1,0 +1,55 @@
+"""What training makes of each tool."""
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import (
+    PartitionTables,
+    Tables,
+    empty,
+    partition_table,
+    run_table,
+)
+from rlgroup_frames._measures.behaviors import EFFECT, trained, z_score
+from rlgroup_frames._measures.text.pushes import Siblings
+
+_MOST_TOOLS = 40
+
+
+@partition_table(["readings"])
+def tool_sums(t: PartitionTables) -> pl.DataFrame:
+    rows = t.frame("readings")
+    used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
+    names = used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS)
+    if names.is_empty():
+        return empty("tool_sums")
+    uses = {n: rows["tools"].list.contains(n).fill_null(False).to_numpy() for n in names}
+    return Siblings(rows).sums(uses).filter(pl.col("total") > 0)
+
+
+@run_table(["tool_calls", "tool_sums"])
+def tools(t: Tables) -> pl.LazyFrame:
+    key, n, error = ["run_id", "tool"], pl.col("n"), pl.col("error")
+    kinds = t["tool_calls"].group_by(*key, "split", "error").agg(n=pl.len().cast(pl.Int64))
+    # Errors that differ only in their numbers are one kind.
+    kinds = trained(kinds).with_columns(error.str.replace_all(r"\d+(?:\.\d+)?", "N"))
+    counts = (
+        kinds.group_by(*key, "error")
+        .agg(n.sum())
+        .sort("n", "error", descending=True)
+        .group_by(key)
+        .agg(
+            n_calls=n.sum(),
+            n_errors=n.filter(error.is_not_null()).sum(),
+            commonest_error=error.drop_nulls().first(),
+        )
+    )
+    pushes = (
+        trained(t["tool_sums"])
+        .group_by("run_id", tool="name")
+        .agg(pl.col("push", "push_squares", "gain", "spread").sum())
+        .with_columns(
+            z=z_score("push"),
+            effect=EFFECT,
+        )
+    )
+    return counts.join(pushes, key, "left").sort("run_id", -pl.col("n_calls"), "tool")

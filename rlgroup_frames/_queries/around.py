@@ -1,0 +1,31 @@
+"""Both sides of any step."""
+
+import polars as pl
+
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._measures.time.causes import PROVES
+from rlgroup_frames._measures.time.changes import described, histories
+from rlgroup_frames._measures.time.events import SUPPORTS
+from rlgroup_frames._transforms.frames import SPLIT_KEY
+from rlgroup_frames.schema import TABLES
+
+
+def around(data: Catalog, step: int, width: int) -> pl.DataFrame:
+    if width < 1:
+        raise RlgroupError(f"The width must be at least 1, not {width}.")
+    rows = []
+    for run, split, history in histories(data, 2):
+        if event := history.around(step, width):
+            rows += described(data, run, split, event, event.moves)
+    if not rows:
+        first, last = data.frame("steps").select(a=pl.min("step"), b=pl.max("step")).row(0)
+        known = "The log has no steps" if first is None else f"Steps go from {first} to {last}"
+        raise RlgroupError(f"No run has steps both before {step} and from it on. {known}.")
+    # Other prompts are evidence by themselves, so the reward's own shift need be less sure.
+    needed = pl.when(cause="mix", metric="reward").then(SUPPORTS).otherwise(PROVES)
+    has_shifted = (pl.col("z").abs() >= needed).any().over(SPLIT_KEY)
+    return pl.DataFrame(rows, TABLES["changes"].schema).with_columns(
+        pl.when(has_shifted).then(pl.col("cause", "evidence")),
+        is_harmful=pl.col("is_harmful") & has_shifted,
+    )

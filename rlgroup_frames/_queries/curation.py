@@ -1,0 +1,274 @@
+"""Which prompts to keep, retire or review, and what retiring them would have cost."""
+
+from pathlib import Path
+
+import polars as pl
+
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._queries.questions import previews
+from rlgroup_frames._settings import Settings
+from rlgroup_frames._tables.answers import IS_JUDGED
+from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    IDENTITY,
+    SOURCE_KEY,
+    TOLERANCE,
+    count,
+    total,
+    training,
+)
+from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
+
+# One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
+_LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
+_HARDLY_ANY = 0.02
+_UNSEPARATED = "the success threshold does not tell its good rollouts from its bad ones"
+_EXPOSURE_KEY = [*GROUP_KEY, *PROMPT_KEY[1:]]
+_IN_ORDER = ["step", "run_id", "group_id", "_solo"]
+
+
+def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataFrame:
+    _check(data, retire_at, last)
+    seen = _exposures(data)
+    if last:
+        seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over("run_id", *PROMPT_KEY))
+    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful", "n_poor", "n_right").sum())
+    rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
+    figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
+    varies = pl.col("n_mixed") > 0
+    always_varies = pl.col("n_mixed") == pl.col("n_exposures")
+    right = pl.col("n_right")
+    out_of_reach = pl.lit(_is_out_of_reach(data)) & (varies | (right > 0))
+    doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
+    good = solved - pl.col("n_poor")
+    retired = _retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
+    graded = _retired(rate, n, retire_at) & ~retired
+    unearned = retired & ~_retired((good - doubtful) / n, n, retire_at)
+    cases = [
+        (trend == "unscored", "review", pl.lit("never scored")),
+        (trend == "regressing", "review", "regressing: " + figures),
+        (unearned, "review", pl.format("{} of {} passes look unearned", doubtful, solved)),
+        (retired, "retire", figures),
+        (graded | ((rate == 0) & out_of_reach), "keep", pl.lit(_UNSEPARATED)),
+        (
+            (rate == 0) & (right > 0),
+            "review",
+            pl.format("{} of {} rollouts are right, but none passed", right, n),
+        ),
+        ((rate == 0) & (n >= _LEAST_TO_REVIEW), "review", pl.format("unsolved in {} rollouts", n)),
+        (trend == "learning", "keep", "learning: " + figures),
+        (pl.lit(True), "keep", figures),
+    ]
+    by_text = pl.when(pl.col("task_id").is_null()).then("prompt_key")
+    texts = (
+        data.scan("rollouts")
+        .select(*PROMPT_KEY[:3], "prompt", "reference", prompt_key=by_text)
+        .group_by(PROMPT_KEY)
+        .first()
+    )
+    decided = (
+        ledger(seen.lazy())
+        .join(doubts.lazy(), PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
+        .with_columns(
+            decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
+            reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
+        )
+        .drop("n_poor", "n_right")
+    )
+    leading = ["decision", "reason", "task_id", "prompt", "reference"]
+    joined = decided.join(texts, PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
+    prompts = joined.select(*leading, pl.exclude(leading)).collect()
+    return prompts.with_columns(pl.Series("question", previews(list(prompts["prompt"])), pl.String))
+
+
+def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataFrame:
+    _check(data, retire_at, last)
+    prompt = ["run_id", *PROMPT_KEY]
+    names = ["n_scored", "n_solved", "n_doubtful", "n_poor", "mixed", "groups"]
+    so_far = pl.col(names).cast(pl.Float64).cum_sum()
+    if last:
+        so_far -= so_far.shift(last, fill_value=0)
+    steps = (
+        _exposures(data)
+        .lazy()
+        .with_columns(groups=1)
+        .with_columns(so_far.over(prompt).name.prefix("judged_"))
+        .group_by(*prompt, "step")
+        .agg(
+            pl.col("n_rollouts", "mixed", "groups").sum(),
+            pl.col("^judged_.*$").last(),
+            spent=total(pl.col(length_column(data))),
+        )
+        .sort("step")
+    )
+    n, solved, doubtful, poor, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
+    graded = _is_graded(data, solved == n, mixed == groups)
+    # Retirement is for good: a retired prompt is not sampled again, so nothing can undo it.
+    earned = (solved - doubtful - poor) / n
+    retired = (_retired(earned, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
+    gone = pl.col("gone")
+    return (
+        steps.with_columns(gone=retired)
+        .group_by("run_id")
+        .agg(
+            n_groups=pl.col("groups").sum().cast(pl.Int64),
+            groups_skipped=count(pl.col("groups") * gone),
+            rollouts_saved=count(pl.col("n_rollouts") * gone),
+            generation_saved=((pl.col("spent") * gone).sum() / pl.col("spent").sum()).fill_nan(
+                None
+            ),
+            n_informative=count(pl.col("mixed")),
+            informative_lost=count(pl.col("mixed") * gone),
+        )
+        .sort("run_id")
+        .collect()
+    )
+
+
+def export(prompts: pl.DataFrame, path: Path) -> None:
+    """Write Parquet, or CSV in which no cell is a formula to a spreadsheet."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise RlgroupError(f"{path} must end in .parquet or .csv.")
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            prompts.write_parquet(file)
+            return
+        lists = [name for name, dtype in prompts.schema.items() if dtype.is_nested()]
+        items = pl.element().cast(pl.String).fill_null("null")
+        flat = prompts.with_columns(
+            pl.format("[{}]", pl.col(n).list.eval(items).list.join(", ")).alias(n) for n in lists
+        )
+        flat = flat.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'${1}"))
+        # Quoted, so that a spreadsheet that splits on semicolons cannot start a cell mid-text.
+        flat.write_csv(file, quote_style="non_numeric")
+
+
+def _exposures(data: Catalog) -> pl.DataFrame:
+    """The training exposures, oldest first, with their unsure passes and their right answers."""
+    seen = training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
+    poor = data["grouped"].filter("solved", _is_poor(data)).select(*_EXPOSURE_KEY).collect()
+    seen = _shared_out(seen, poor, "n_poor", pl.col("n_solved"))
+    others = pl.col("n_solved") - pl.col("n_poor")
+    seen = _shared_out(seen, _doubtful_passes(data), "n_doubtful", others)
+    right = data["answers"].filter("matches_reference").group_by(GROUP_KEY).len("n_right")
+    seen = seen.join(right.collect(), GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
+    is_alone = pl.col("group_id").is_not_null() & (pl.len().over(GROUP_KEY) == 1)
+    return seen.with_columns(n_right=pl.when(is_alone).then("n_right").fill_null(0))
+
+
+def _shared_out(seen: pl.DataFrame, passes: pl.DataFrame, name: str, room: pl.Expr) -> pl.DataFrame:
+    """Count some passes in each exposure, up to its `room`.
+
+    Rollouts without a group are an exposure each under one key, so they share that key's count.
+    """
+    counts = (
+        passes.with_columns(prompt_key=pl.when(pl.col("task_id").is_null()).then("prompt_key"))
+        .group_by(_EXPOSURE_KEY)
+        .agg(pl.len().cast(pl.Int64).alias(name))
+    )
+    left = pl.col(name).fill_null(0) - (room.cum_sum() - room).over(_EXPOSURE_KEY)
+    joined = seen.join(counts, _EXPOSURE_KEY, "left", nulls_equal=True, maintain_order="left")
+    return joined.with_columns(left.clip(0, room).alias(name))
+
+
+def _has_own_threshold(data: Catalog) -> bool:
+    return data.settings.success_threshold != Settings().success_threshold
+
+
+def _is_poor(data: Catalog) -> pl.Expr:
+    """Whether a rollout is in the lower half of a scale, such as 0 to 10, on which 1 is no pass."""
+    if _has_own_threshold(data):
+        return pl.lit(False)
+    success = pl.col("success")
+    is_low = success <= (success.min() + success.max()) / 2
+    # One data source may be graded on a smaller scale than another.
+    return (is_low & (success < success.max())).over("run_id") & is_low.over(SOURCE_KEY)
+
+
+def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) -> pl.Expr:
+    """Whether a prompt's rollouts differ in quality, though the default threshold passes all."""
+    return pl.lit(False) if _has_own_threshold(data) else always_passes & always_varies
+
+
+def _is_out_of_reach(data: Catalog) -> bool:
+    """Whether the success threshold is above what a good response earns, as with a judge."""
+    passes = data["exposures"].select(pl.sum("n_solved") / pl.sum("n_scored")).collect().item()
+    outcome, right = pl.col("outcome"), pl.col("matches_reference")
+    if_right, if_wrong = (
+        data["answers"]
+        .select(right=outcome.filter(right).median(), wrong=outcome.filter(~right).median())
+        .collect()
+        .row(0)
+    )
+    if if_right is None or if_wrong is None:
+        return bool(passes < _HARDLY_ANY)
+    return bool(passes == 0 or if_wrong < if_right < data.settings.success_threshold - TOLERANCE)
+
+
+def _doubtful_passes(data: Catalog) -> pl.DataFrame:
+    """Rollouts that passed with a wrong answer, with none, or under one of the `suspicions`.
+
+    An answer that equals the reference is never in doubt.
+    """
+    right = pl.col("matches_reference")
+    answers = data["answers"].select(
+        *IDENTITY,
+        is_right=right.fill_null(False) | pl.col("right_in_another_form").fill_null(False),
+        is_wrong=~right | (IS_JUDGED & pl.col("answer").is_null()),
+    )
+    unproven = (
+        data["grouped"]
+        .filter("solved", ~_is_poor(data))
+        .select(*dict.fromkeys([*IDENTITY, *GROUP_KEY, *PROMPT_KEY]))
+        .join(answers.unique(IDENTITY), IDENTITY, "left", nulls_equal=True)
+        .filter(~pl.col("is_right").fill_null(False))
+        .with_columns(pl.col("is_wrong").fill_null(False))
+        .collect()
+    )
+    if unproven["is_wrong"].all():
+        return unproven
+    suspects = data.frame("suspicions")
+    uses = [
+        (pl.col("run_id") == run_id)
+        & (pl.lit(source is None) | pl.col("data_source").eq_missing(source))
+        & (pl.col("response").str.contains(pattern) if pattern else pl.lit(True))
+        for run_id, source, pattern in suspects.select("run_id", "data_source", "pattern").rows()
+    ]
+    hacks = data.scan("rollouts").filter(pl.any_horizontal(pl.lit(False), *uses)).select(IDENTITY)
+    hacked = unproven.filter(~pl.col("is_wrong")).join(
+        hacks.collect(), IDENTITY, "semi", nulls_equal=True
+    )
+    return pl.concat([unproven.filter("is_wrong"), hacked])
+
+
+def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
+    return (n >= _LEAST_TO_RETIRE) & (rate >= retire_at - TOLERANCE)
+
+
+def _unordered_run(data: Catalog, last: int) -> str | None:
+    """A run in which the steps cannot say which of a prompt's groups are the latest."""
+    drawn = pl.len().over("run_id", *PROMPT_KEY)
+    stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")
+    runs = stepless.head(1).collect()
+    return runs.item() if len(runs) else None
+
+
+def _check(data: Catalog, retire_at: float, last: int | None) -> None:
+    if last is not None and (not isinstance(last, int) or last < 1):
+        raise RlgroupError(f"The number of groups to judge by must be 1 or more, not {last}.")
+    if last and (unordered := _unordered_run(data, last)):
+        raise RlgroupError(
+            f"{unordered} has no steps, so a prompt's latest "
+            "groups are unknown. Leave out --last, or give --column step=FIELD a counter that "
+            "runs through the whole run."
+        )
+    if not 0 < retire_at <= 1:
+        raise RlgroupError(
+            f"The pass rate for retiring must be above 0 and at most 1, not {retire_at}."
+        )
+    if data.frame("prompts").is_empty():
+        raise RlgroupError(
+            "The log names no prompts or tasks. Map one with --column task_id=FIELD."
+        )

@@ -1,0 +1,142 @@
+"""Look up single groups, with their text, advantages and calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._queries.turns import Line, lines_of, shared
+from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
+from rlgroup_frames._words import listed, shared_start
+from rlgroup_frames.schema import DECLARED
+
+Row = dict[str, Any]
+_ROLLOUT = ["run_id", "rollout_id"]
+# A rollout without a group id is a group of its own, known by its place.
+_LONE_PLACE = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
+_CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
+
+
+@dataclass
+class LoadedGroup:
+    facts: Row
+    # Rows of `rollouts`, with `advantage` and a list of `calls`.
+    rollouts: list[Row]
+
+    def prompts(self) -> list[str]:
+        """The distinct prompts."""
+        return list(dict.fromkeys(row["prompt"] for row in self.rollouts if row["prompt"]))
+
+    def opening(self) -> str:
+        """What all prompts begin with, in whole lines. It is the prompt, if there is but one."""
+        start = shared_start(self.prompts())
+        return start if len(self.prompts()) == 1 else start[: start.rfind("\n") + 1]
+
+    @cached_property
+    def lines(self) -> list[list[Line]]:
+        """For each rollout with turns, those that follow what all siblings share."""
+        return [lines[len(self.shared) :] for lines in map(lines_of, self.rollouts)]
+
+    @cached_property
+    def shared(self) -> list[Line]:
+        return shared([lines_of(row) for row in self.rollouts]) if len(self.prompts()) < 2 else []
+
+
+def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
+    """A group by its id or the start of it, or by one of its rollouts. Else the first mixed one.
+
+    `where` narrows the search to some values of columns, in their order.
+    """
+    groups = data.frame("group_facts")
+    for name, value in where.items():
+        if value is not None:
+            known = groups[name].drop_nulls().unique(maintain_order=True)
+            groups = groups.filter(pl.col(name) == value)
+            if groups.is_empty():
+                hint = f"There are: {listed(known, 12)}."
+                if known.is_empty():
+                    hint = f"The log names none. If a field does, audit with --column {name}=FIELD."
+                raise RlgroupError(f"No group has the {name} {value}. {hint}")
+    if group_id is None:
+        return groups.sort(pl.col("signal") != "mixed", maintain_order=True).row(0, named=True)
+    named = groups.filter(pl.col("group_id") == group_id)
+    if named.is_empty():
+        rows = data.scan("rollouts", groups["step"]).filter(pl.col("rollout_id") == group_id)
+        named = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect())
+    if named.is_empty():
+        named = groups.filter(pl.col("group_id").str.starts_with(group_id))
+    if named.is_empty():
+        some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
+        raise RlgroupError(
+            f"No group or rollout is named {group_id!r}. The groups include: {some}."
+        )
+    for name in GROUP_KEY:
+        if len(values := named[name].unique(maintain_order=True)) > 1:
+            raise RlgroupError(
+                f"{group_id!r} fits several groups. Choose its {name}: {listed(values, 12)}."
+            )
+    return named.row(0, named=True)
+
+
+def containing(data: Catalog, example: Row) -> Row | None:
+    """The group that a finding's example lies in."""
+    if example["group_id"] is None and example["rollout_id"] is None:
+        return None
+    if example["group_id"] is not None:
+        found = data.frame("group_facts").filter(_matching(example, GROUP_KEY))
+    else:
+        rows = data.scan("rollouts", [example["step"]]).filter(_matching(example, _ROLLOUT))
+        found = _groups_of(data.frame("group_facts"), rows.select(*GROUP_KEY, *PLACE).collect())
+    return found.row(0, named=True) if len(found) else None
+
+
+def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
+    """Several groups, in one pass over the files that hold them."""
+    if not wanted:
+        return []
+    steps = [facts["step"] for facts in wanted]
+    key = [*GROUP_KEY, "_place"]
+    schema = {name: DECLARED["rollouts"].schema[name] for name in [*GROUP_KEY, *PLACE]}
+    members = pl.LazyFrame(
+        [[facts[name] for name in schema] for facts in wanted], schema, orient="row"
+    )
+    members = members.with_row_index("_member").select("_member", *GROUP_KEY, _place=_LONE_PLACE)
+    rows, advantages = (
+        data.scan(table, steps)
+        .filter(pl.col("step").is_in(pl.Series(steps, dtype=pl.Int64).implode(), nulls_equal=True))
+        .with_columns(_place=_LONE_PLACE)
+        for table in ("rollouts", "advantages")
+    )
+    rows = rows.drop("extra").join(members, key, nulls_equal=True, maintain_order="left")
+    advantages = advantages.join(members, key, "semi", nulls_equal=True)
+    advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
+    found = rows.drop("_place").join(advantages, IDENTITY, "left", maintain_order="left").collect()
+    # A response is masked when it is quoted, since the places of its messages must hold till then.
+    found = found.with_columns(mask_column(pl.col("prompt")))
+    calls, by_member = _calls(data, found, steps), found.rows_by_key("_member", named=True)
+    for row in (row for own in by_member.values() for row in own):
+        row["calls"] = calls.get((row["run_id"], row["rollout_id"]), [])
+    return [LoadedGroup(facts, by_member.get(n, [])) for n, facts in enumerate(wanted)]
+
+
+def _calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
+    if not data.files("requests"):
+        return {}
+    ours = pl.col("rollout_id").is_in(rows["rollout_id"].implode())
+    survivors = data.scan("triplets", steps).filter(ours).select(*_CALL, "trainable").unique(_CALL)
+    calls = data.scan("requests", steps).filter(ours).join(survivors, _CALL, "left").sort(_CALL)
+    return calls.collect().rows_by_key(_CALL[:2], named=True)
+
+
+def _matching(row: Row, names: list[str]) -> pl.Expr:
+    return pl.all_horizontal(pl.col(name).eq_missing(pl.lit(row[name])) for name in names)
+
+
+def _groups_of(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
+    first, second = (frame.with_columns(_place=_LONE_PLACE) for frame in (groups, rollouts))
+    return first.join(second, [*GROUP_KEY, "_place"], "semi", nulls_equal=True)

@@ -1,0 +1,1 @@
+"""Code that runs inside a trainer. It imports little, and only appends logs."""

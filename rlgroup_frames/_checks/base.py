@@ -65,6 +65,8 @@ class Check:
     # Its value, and what it limits.
     threshold: tuple[float, str] | None = None
     history: History | None = None
+    # Whether the general questions fill in its finding. Its query is then never run.
+    is_general: bool = False
     finds: str = ""
     why: str = ""
     harmless: str = ""

@@ -14,7 +14,7 @@ from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.rescored import LASTING_TRAITS, Rescored
+from rlgroup_frames._formats.rescored import LASTING_QUIRKS, Rescored
 from rlgroup_frames._report.progress import progress_bar
 from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, running
 from rlgroup_frames._store.folder import Store
@@ -147,7 +147,7 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
                 guessed={},
                 estimator=decisions.plan.estimator,
                 sampled=decisions.sampled,
-                kept_traits=[trait for trait in run.traits if trait in LASTING_TRAITS],
+                kept_quirks=[quirk for quirk in run.quirks if quirk in LASTING_QUIRKS],
             ),
             chunks=[],
             present=False,

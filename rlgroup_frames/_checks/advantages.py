@@ -13,11 +13,11 @@ from rlgroup_frames._checks.queries import (
     worded,
 )
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.replay.causes import CAUSES
-from rlgroup_frames._tables.runs import has_trait, how_many_have
+from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE
 from rlgroup_frames._words import counted, listed, short_id
+from rlgroup_frames.schema._quirks import Quirk
 
 _CAUSE = pl.col("cause")
 _NEEDS_REPLAY = {"coverage": ["logged_advantage"], "group_facts": []}
@@ -76,7 +76,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
             words += ": " + listed(short_id(name) for name in same["group_id"].fill_null("–"))
         causes.append(words)
     wording = Wording(f"{'; '.join(causes)}. {misdirected(int(found['wrong_signs'].sum()))}")
-    by_role = has_trait(t, Trait.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
+    by_role = has_quirk(t, Quirk.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
     if one(found, by_role.any()):
         wording.message += " The likely cause is role-based prompt extraction."
         wording.action = "Upgrade to NeMo RL 0.7.0 or later, which cuts prompts by length."

@@ -14,11 +14,11 @@ from rlgroup_frames._checks.queries import (
     worded,
 )
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.runs import has_trait
+from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
 from rlgroup_frames._words import clipped, counted, listed
+from rlgroup_frames.schema._quirks import Quirk
 
 _NEEDS_CALLS = {"tool_calls": ["position"], "tool_use": [], "turn_counts": []}
 _ENDS_THE_EPISODE = (
@@ -84,7 +84,7 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
         | (pl.col("reward") > pl.col("lowest")).any().over(tool)
     )
     # An event log shows a result only in the next call.
-    is_unseen = (pl.col("n_turns") >= pl.col("most")) | has_trait(t, Trait.LOGS_EVENTS)
+    is_unseen = (pl.col("n_turns") >= pl.col("most")) | has_quirk(t, Quirk.LOGS_EVENTS)
     was_stopped = (pl.col("cut_off") | (pl.col("status") == "error")).fill_null(False)
     excused = is_last & (was_stopped | (sound & (is_terminal | is_unseen)))
     rows = suspects.filter("runs_calls", ~excused.fill_null(False)).unique(

@@ -6,11 +6,11 @@ from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import height, in_part, listing, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.runs import has_trait, how_many_have
+from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY
 from rlgroup_frames._transforms.triplets import ATTEMPT_KEY
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._quirks import Quirk
 
 _ANSWERED = pl.col("status").ne_missing("error")
 _OLD_KEY = pl.coalesce("prompt_key", "faulty_key")
@@ -123,7 +123,7 @@ def lost_tokens(t: Tables, _: float) -> Evidence:
 
     Send every call through the proxy, and have the server return token IDs.
     """
-    traced = has_trait(t, Trait.LOGS_EVENTS)
+    traced = has_quirk(t, Quirk.LOGS_EVENTS)
     if not (total := how_many_have(t, "source_line", traced)):
         require(t, _NEEDS_CALLS)
     ours, theirs = pl.col("response_tokens"), pl.col("reported_tokens")

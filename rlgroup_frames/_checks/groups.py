@@ -6,10 +6,10 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import listing, one, worded
 from rlgroup_frames._checks.regrouping import REWORDED, advice, better_grouping
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.runs import has_trait
+from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._quirks import Quirk
 
 _OF_TASKS = {"n_tasks": "tasks", "n_references": "reference answers", "n_sources": "data sources"}
 _KINDS = _OF_TASKS | {"n_prompts": "prompts"}
@@ -59,7 +59,7 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
 @mixed_prompt_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     action = advice(t, found)
-    trainers_own = (pl.col("grouped_by") == "logged id") | has_trait(t, Trait.GROUPS_LIKE_US)
+    trainers_own = (pl.col("grouped_by") == "logged id") | has_quirk(t, Quirk.GROUPS_LIKE_US)
     if t.settings.group_by == "auto" and one(found, trainers_own.any()):
         return Wording("The log's own groups span different problems.", action=action)
     if not action and (found["grouped_by"] == "prompt").all():
@@ -86,7 +86,7 @@ def split_leakage(t: Tables, _: float) -> Evidence:
     Remove these prompts from one of the two sets.
     """
     groups = t["group_facts"].drop_nulls(["split", "prompt_key"])
-    groups = groups.filter(~has_trait(t, Trait.SPLITS_KEYED_APART))
+    groups = groups.filter(~has_quirk(t, Quirk.SPLITS_KEYED_APART))
     present = groups.select(SPLIT_KEY).unique().collect()
     if present["split"].n_unique() < 2:
         remedy = "Audit training and validation dumps together. NeMo RL's cannot be matched."

@@ -10,12 +10,12 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, in_groups, listing, one, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._io.records import TORN
-from rlgroup_frames._tables.runs import has_trait
+from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY, STEP_TYPES
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._quirks import Quirk
 
 _PLACED = STEP_TYPES | {"source_file": pl.String, "source_line": pl.Int64}
 
@@ -92,7 +92,7 @@ def missing_steps(t: Tables, _: float) -> Evidence:
     logged = pl.concat([t["group_facts"].select(*_PLACED), t["repeated_steps"]], how="diagonal")
     starts = logged.drop_nulls("step").unique(STEP_KEY, keep="first").sort(STEP_KEY).collect()
     total, gaps = 0, []
-    overwritten = starts.filter(~IS_TRAINING, has_trait(t, Trait.EVALUATION_OVERWRITES))
+    overwritten = starts.filter(~IS_TRAINING, has_quirk(t, Quirk.EVALUATION_OVERWRITES))
     for (run, split), frame in starts.group_by(STEP_KEY[:2], maintain_order=True):
         places = {step: place for step, *place in frame.select("step", *PLACE).iter_rows()}
         # An evaluation is logged whenever it runs, in place of that step's training.

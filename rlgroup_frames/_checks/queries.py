@@ -6,11 +6,11 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped
 from rlgroup_frames._engine.registry import Tables, empty
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.components import MOST_COMPONENTS
-from rlgroup_frames._tables.runs import has_trait, how_many_have
+from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._quirks import Quirk
 
 TOO_MUCH_TEXT = "more text than this check reads"
 ROLLOUT_KEY = [*GROUP_KEY, "rollout_id"]
@@ -94,7 +94,7 @@ def in_groups(t: Tables, condition: pl.Expr) -> pl.LazyFrame:
 
 def whole_groups(t: Tables) -> pl.LazyFrame:
     """`group_facts`, less the runs whose logs hold only a sample of each group."""
-    sampled = has_trait(t, Trait.SAMPLED)
+    sampled = has_quirk(t, Quirk.SAMPLED)
     if one(t["runs"], sampled.all()):
         raise Skipped("only a sample of each group", "Log every rollout of a group.")
     return t["group_facts"].filter(~sampled)

@@ -14,12 +14,12 @@ from rlgroup_frames._checks.queries import (
     worded,
 )
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.values import NO_REFERENCE
 from rlgroup_frames._tables.groups import errored, failed
-from rlgroup_frames._tables.runs import has_trait
+from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, finite, sign
 from rlgroup_frames._words import counted, listed
+from rlgroup_frames.schema._quirks import Quirk
 
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_figures": [], "grouped": []}
 
@@ -44,7 +44,7 @@ def missing_reward(t: Tables, _: float) -> Evidence:
 
 @missing_reward.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    unscored = has_trait(t, Trait.NO_TOTAL_REWARD) & (pl.col("components").list.len() == 0)
+    unscored = has_quirk(t, Quirk.NO_TOTAL_REWARD) & (pl.col("components").list.len() == 0)
     if one(t["runs"], unscored.all()):
         raise Skipped("no reward column", "TRL writes one per reward function.")
     message = "They are left out of every statistic here."
@@ -53,7 +53,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
             "Find why the scorer gave nothing, and whether the reported score counts them as 0."
         )
         return Wording(message, action=action)
-    if one(found, has_trait(t, Trait.FILLS_MISSING_REWARD).any()):
+    if one(found, has_quirk(t, Quirk.FILLS_MISSING_REWARD).any()):
         message += " By default Agent Lightning trains on them with reward 0."
     return Wording(message)
 

@@ -6,9 +6,9 @@ from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.queries import height, listing, whole_groups, worded
 from rlgroup_frames._checks.regrouping import advice, better_grouping
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.runs import has_trait
+from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
+from rlgroup_frames.schema._quirks import Quirk
 
 _BY_TEXT = pl.col("grouped_by") == "prompt"
 _KINDS = {
@@ -47,7 +47,7 @@ def irregular_group_size(t: Tables, _: float) -> Evidence:
     groups = whole_groups(t).select(_NEEDED)
     size, usual, kind = pl.col("n_rollouts"), pl.col("usual_size"), pl.col("kind")
     evaluated = (~IS_TRAINING).any().over("run_id", "step")
-    groups = groups.with_columns(_overwritten=evaluated & has_trait(t, Trait.EVALUATION_OVERWRITES))
+    groups = groups.with_columns(_overwritten=evaluated & has_quirk(t, Quirk.EVALUATION_OVERWRITES))
     odd = _odd(_with_usual_size(groups)).collect()
     if odd.is_empty():
         return Evidence(height(groups))

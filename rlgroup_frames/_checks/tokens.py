@@ -5,10 +5,10 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import having, height, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
-from rlgroup_frames._tables.runs import has_trait, how_many_have
+from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, finite
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._quirks import Quirk
 
 _TRAINED = pl.col("masked").ne_missing(True)
 
@@ -119,7 +119,7 @@ def stale_rollouts(t: Tables, threshold: float) -> Evidence:
     version, step = pl.col("policy_version"), pl.col("step")
     rows = t["rollouts"].drop_nulls(["policy_version", "step"]).filter(IS_TRAINING, _TRAINED)
     counts = rows.group_by("run_id", "step", "policy_version").len().collect()
-    fixed = has_trait(t, Trait.FIXED_POLICY_VERSION) & (version.n_unique().over("run_id") == 1)
+    fixed = has_quirk(t, Quirk.FIXED_POLICY_VERSION) & (version.n_unique().over("run_id") == 1)
     if (counts := counts.filter(~fixed)).is_empty():
         raise Skipped("no policy versions", "Log `policy_version` and `step` for training rows.")
     replaced = (

@@ -168,7 +168,7 @@ class Catalog:
         for run, decisions in self.stored_runs:
             for partition in run.partitions():
                 is_small = partition.rows == run.rows.total() and may_share(partition)
-                kind = _digest(partition.traits, decisions.plan) if is_small else ""
+                kind = _digest(partition.quirks, decisions.plan) if is_small else ""
                 shared[kind].append((partition, decisions.plan))
         for kind, alike in shared.items():
             if kind and len(alike) > 1 and len(self.stored_runs) >= LEAST_RUNS:

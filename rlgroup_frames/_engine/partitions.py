@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import run_names
 from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PartRows, launch_suffix, part_file
+from rlgroup_frames.schema._quirks import Quirk
 
 # A partition is full at this many rows, or at this many bytes of parts.
 PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
@@ -46,7 +46,7 @@ class Range(NamedTuple):
 @dataclass(frozen=True)
 class Partition:
     run: str
-    traits: tuple[Trait, ...]
+    quirks: tuple[Quirk, ...]
     # A range may hold other steps too, so each step names its own.
     steps: dict[Step, list[Range]]
     rejects: list[Range]
@@ -88,13 +88,13 @@ class StoredRun:
     @property
     def crosses_steps(self) -> bool:
         """Whether a step's rows may be listed under other steps, so that none can be read alone."""
-        return Trait.CROSSES_STEPS in self.traits and not self.is_routed
+        return Quirk.CROSSES_STEPS in self.quirks and not self.is_routed
 
     @property
-    def traits(self) -> tuple[Trait, ...]:
+    def quirks(self) -> tuple[Quirk, ...]:
         layout = next(iter(self.logs)).layout
-        traits = (*FORMATS[self.format].traits, *layout.kept_traits)
-        return (*traits, Trait.SAMPLED) if layout.sampled else traits
+        quirks = (*FORMATS[self.format].quirks, *layout.kept_quirks)
+        return (*quirks, Quirk.SAMPLED) if layout.sampled else quirks
 
     @property
     def estimator(self) -> str | None:
@@ -111,7 +111,7 @@ class StoredRun:
         rows, size = self._extent(steps)
         updated = list(self.updates) if self.crosses_steps else steps
         updates = sorted({rows for step in updated for rows in self.updates.get(step, [])})
-        return Partition(self.name, self.traits, ranges, rejects, rows, size, updates)
+        return Partition(self.name, self.quirks, ranges, rejects, rows, size, updates)
 
     def partitions(self) -> Iterator[Partition]:
         """Filled in step order, so that a new step changes only the last."""

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rlgroup_frames._engine.partitions import Partition, Range, Step
-from rlgroup_frames._formats.base import Trait
+from rlgroup_frames.schema._quirks import Quirk
 
 # A run is small up to this many rows, and a pool is full at that many.
 _SMALL_ROWS, _POOL_ROWS = 1_000, 20_000
 _SMALL_BYTES = 200_000
 # With fewer small runs than this, each keeps its own cached tables.
 LEAST_RUNS = 8
-_NEED_THEIR_OWN = {Trait.CROSSES_STEPS, Trait.NUMBERS_BY_FILE, Trait.RESCORED}
+_NEED_THEIR_OWN = {Quirk.CROSSES_STEPS, Quirk.NUMBERS_BY_FILE, Quirk.RESCORED}
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Pool(Partition):
 
 
 def may_share(partition: Partition) -> bool:
-    is_plain = not partition.updates and _NEED_THEIR_OWN.isdisjoint(partition.traits)
+    is_plain = not partition.updates and _NEED_THEIR_OWN.isdisjoint(partition.quirks)
     return is_plain and partition.rows <= _SMALL_ROWS and partition.size <= _SMALL_BYTES
 
 
 def pooled(partitions: Sequence[Partition]) -> Iterator[Pool]:
-    """Pools of these partitions, which must have the same traits and plan."""
+    """Pools of these partitions, which must have the same quirks and plan."""
     members: list[Partition] = []
     rows = 0
     for partition in partitions:
@@ -50,7 +50,7 @@ def _pool(members: list[Partition]) -> Pool:
             steps[step] += ranges
     return Pool(
         run="\n".join(member.run for member in members),
-        traits=members[0].traits,
+        quirks=members[0].quirks,
         steps=dict(steps),
         rejects=list(dict.fromkeys(rows for member in members for rows in member.rejects)),
         rows=sum(member.rows for member in members),

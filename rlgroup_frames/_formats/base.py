@@ -1,7 +1,6 @@
 """What a log format provides, and the rows that it produces."""
 
 from collections.abc import Callable, Mapping, Sequence
-from enum import StrEnum, auto
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,11 +8,12 @@ import msgspec
 
 from rlgroup_frames._formats.places import Place, place
 from rlgroup_frames._formats.summaries import Evaluation, Summary
-from rlgroup_frames._formats.trainers.trackers import as_if_untracked
+from rlgroup_frames._formats.trackers import as_if_untracked
 from rlgroup_frames._formats.values import number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._quirks import Quirk
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,47 +23,6 @@ Lists = Mapping[str, Sequence[Any]]
 UNKNOWN_PROMPT = ""
 # The columns that hold what was asked and answered, and that `no_text` leaves empty.
 TEXTS = ("prompt", "response", "reference")
-
-
-class Trait(StrEnum):
-    """What sets a format apart. Code outside this package asks for these, never for a name."""
-
-    # A rollout may be logged under several steps, or in several files.
-    CROSSES_STEPS = auto()
-    # A file may repeat the previous step's batch, which then counts once.
-    REPEATS_BATCHES = auto()
-    # The log has an event for each model call, and no row for each rollout.
-    LOGS_EVENTS = auto()
-    # The trainer always logs advantages, so all-zero ones are worth replaying too.
-    LOGS_ADVANTAGES = auto()
-    # The log has the reward's components but not their weighted sum.
-    NO_TOTAL_REWARD = auto()
-    # Each file numbers its tasks and groups afresh.
-    NUMBERS_BY_FILE = auto()
-    # A group is a block of consecutive rows.
-    GROUPS_BY_POSITION = auto()
-    # The trainer forms its groups just as we do, though it logs no id for them.
-    GROUPS_LIKE_US = auto()
-    # Some versions of the trainer take the prompt to be all user and system messages.
-    CUTS_PROMPT_BY_ROLE = auto()
-    # Training prompts are logged as tokens and validation prompts as text, so no key matches.
-    SPLITS_KEYED_APART = auto()
-    # The trainer gives 0 to a rollout without a reward.
-    FILLS_MISSING_REWARD = auto()
-    # The trainer may leave the policy's version at 0 throughout.
-    FIXED_POLICY_VERSION = auto()
-    # No trainer's own layout: its fields are guessed, and its files' names tell runs apart.
-    HOME_MADE = auto()
-    # People also write this layout by hand, so any number in a file's path may be its step.
-    STEP_IN_ANY_NAME = auto()
-    # The rewards are those of `rescore`, so the logs can no longer give these rows.
-    RESCORED = auto()
-    # Nothing was trained on these rollouts, so their split is `validation` unless they name one.
-    EVALUATION = auto()
-    # The log holds only some rollouts of each group, so no group can be judged as a whole.
-    SAMPLED = auto()
-    # An evaluation takes the place of some or all of its step's training rollouts.
-    EVALUATION_OVERWRITES = auto()
 
 
 class Row(msgspec.Struct, gc=False, kw_only=True):
@@ -155,10 +114,11 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     reference: str | None = None
     # The trainer's estimator, where the format alone does not say.
     estimator: str | None = None
-    # Whether this file has the trait `SAMPLED`, though its format does not.
+    # Whether this file has the quirk `SAMPLED`, though its format does not.
     sampled: bool = False
-    # For rescored rows: the traits of their first format that still hold.
-    kept_traits: list[Trait] = []
+    # For rescored rows: the quirks of their first format that still hold. `name` is the
+    # key in a manifest.
+    kept_quirks: list[Quirk] = msgspec.field(default=[], name="kept_traits")
     # Whether its rows only give the step, advantage or mask of rollouts in the run's other files.
     updates: bool = False
     # Columns that the user gave one value for the whole file.
@@ -185,7 +145,7 @@ class Format:
     estimator: ClassVar[str | None] = None
     # Folders between a run's own folder and its files, as a regular expression.
     folders: ClassVar[str | None] = None
-    traits: ClassVar[tuple[Trait, ...]] = ()
+    quirks: ClassVar[tuple[Quirk, ...]] = ()
     # Whether people name its files, so that the names in one folder may be those of several runs.
     is_named_freely: ClassVar[bool] = False
     # The file in which the trainer sums up the run.

@@ -2,25 +2,26 @@
 
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Trait
+from rlgroup_frames._formats.base import Format
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._quirks import Quirk
 
 # These say what the trainer did, and not how its log is read, so a new grader leaves them true.
-LASTING_TRAITS = (
-    Trait.LOGS_EVENTS,
-    Trait.GROUPS_LIKE_US,
-    Trait.CUTS_PROMPT_BY_ROLE,
-    Trait.SPLITS_KEYED_APART,
-    Trait.FILLS_MISSING_REWARD,
-    Trait.FIXED_POLICY_VERSION,
-    Trait.EVALUATION,
-    Trait.EVALUATION_OVERWRITES,
+LASTING_QUIRKS = (
+    Quirk.LOGS_EVENTS,
+    Quirk.GROUPS_LIKE_US,
+    Quirk.CUTS_PROMPT_BY_ROLE,
+    Quirk.SPLITS_KEYED_APART,
+    Quirk.FILLS_MISSING_REWARD,
+    Quirk.FIXED_POLICY_VERSION,
+    Quirk.EVALUATION,
+    Quirk.EVALUATION_OVERWRITES,
 )
 
 
 class Rescored(Format):
     name = "rescored"
-    traits = (Trait.RESCORED,)
+    quirks = (Quirk.RESCORED,)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

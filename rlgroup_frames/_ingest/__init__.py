@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import RunKey, run_names
 from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._ingest import chunks, launches, moves, overlaps
@@ -32,6 +31,7 @@ from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PassedOver, Seal, launch_suffix
 from rlgroup_frames._words import counted, listed
 from rlgroup_frames._workers import Workers
+from rlgroup_frames.schema._quirks import Quirk
 
 Paths = Sequence[str | os.PathLike[str]]
 # Given the bytes to read, a context that yields a function to call with the bytes done.
@@ -70,7 +70,7 @@ def ingest(
     progress: Progress = lambda _: nullcontext(lambda _: None),
 ) -> tuple[Manifest, Update]:
     """The new manifest, with its parts written. `damaged` logs that are gone stay in it."""
-    if any(Trait.RESCORED in FORMATS[log.layout.format].traits for log in stored.logs):
+    if any(Quirk.RESCORED in FORMATS[log.layout.format].quirks for log in stored.logs):
         raise RlgroupError(
             f"{store.path} holds rescored rollouts, to which no log can be added. Give --out "
             "another folder."

@@ -7,11 +7,11 @@ from typing import IO
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.parse import Order
 from rlgroup_frames._io.columnar import row_group_starts
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.files import opened
+from rlgroup_frames.schema._quirks import Quirk
 
 # Shares shrink towards the end: large ones have less overhead, and small ones finish together.
 LEAST_BYTES, MOST_BYTES = 16 << 20, 128 << 20
@@ -46,7 +46,7 @@ def _cut(order: Order, wanted: Callable[[], int]) -> Iterator[Order]:
     path, layout, whole = order.path, order.layout, order.chunk
     is_large = whole.end > wanted() * _SLACK
     # Only a plain table's rows are known to be independent of each other.
-    is_table = Trait.HOME_MADE in FORMATS[layout.format].traits
+    is_table = Quirk.HOME_MADE in FORMATS[layout.format].quirks
     by_row_group = is_large and is_table and layout.container == Container("parquet")
     if not (layout.container.splittable or by_row_group) or layout.whole:
         yield order

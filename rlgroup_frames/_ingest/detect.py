@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS, format_named
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.curves import is_curves
 from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates, normal
@@ -38,6 +38,7 @@ from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import Bad, Damaged, Record, Records, Skip, Unreadable
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import listed
+from rlgroup_frames.schema._quirks import Quirk
 
 _TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
 # How many records to look at before a file is given up.
@@ -74,7 +75,7 @@ def lay_out(
     _refuse_unfit(source, sample, fields, path, named=named)
 
     def laid_out(where: Place) -> Layout:
-        split = where.split or ("validation" if Trait.EVALUATION in source.traits else None)
+        split = where.split or ("validation" if Quirk.EVALUATION in source.quirks else None)
         layout = Layout(
             source.name,
             container,
@@ -90,16 +91,16 @@ def lay_out(
 
     where = source.place(path)
     layout = laid_out(where)
-    if Trait.LOGS_EVENTS in source.traits:
+    if Quirk.LOGS_EVENTS in source.quirks:
         return layout, where.root
-    home_made = Trait.HOME_MADE in source.traits
+    home_made = Quirk.HOME_MADE in source.quirks
     # Finding a reference takes many rows. A table's other columns are known by their names.
     enough = [] if home_made else sample[:1]
     parsed = _parsed(source, layout, sample if search.references else enough)
     common = {} if home_made else _common_columns(parsed, layout)
     logged = {*layout.fields, *layout.guessed, *(map(normal, sample[0]) if home_made else common)}
     has_step = "step" in logged or any(row.step is not None for _, row in parsed)
-    may_name_it = home_made or (Trait.STEP_IN_ANY_NAME in source.traits and layout.step is None)
+    may_name_it = home_made or (Quirk.STEP_IN_ANY_NAME in source.quirks and layout.step is None)
     if not has_step and may_name_it and (closer := with_step(path, where, source.folders)) != where:
         where, layout = closer, laid_out(closer)
     from_path = []
@@ -120,11 +121,11 @@ def _refuse_unfit(
     named: bool,
 ) -> None:
     """Refuse a table of summaries, and a file that lacks a field which the user named."""
-    is_guess = Trait.HOME_MADE in source.traits and not named and not fields
+    is_guess = Quirk.HOME_MADE in source.quirks and not named and not fields
     if is_guess and is_summary_file(sample, path):
         raise Unreadable("it sums rollouts up, and holds none")
     absent = [name for name in fields.values() if name and not _present(name, sample)]
-    if absent and Trait.LOGS_EVENTS not in source.traits and not source.is_update(sample[0]):
+    if absent and Quirk.LOGS_EVENTS not in source.quirks and not source.is_update(sample[0]):
         close = get_close_matches(absent[0], _names(sample), n=1)
         hint = (
             f"did you mean {close[0]!r}?"

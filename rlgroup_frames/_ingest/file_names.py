@@ -21,7 +21,7 @@ from rlgroup_frames._formats.places import (
     in_words,
     unpacked,
 )
-from rlgroup_frames._formats.trainers.trackers import without_counter
+from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._store.manifest import Log
 
 _SHARD = re.compile(

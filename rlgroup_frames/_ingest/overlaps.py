@@ -15,11 +15,11 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.places import unpacked
-from rlgroup_frames._formats.trainers.trackers import without_counter
+from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey
+from rlgroup_frames.schema._quirks import Quirk
 
 # Workers of one run may well sample the same answers.
 _SHARD = re.compile(r"(rank|shard|worker|gpu|proc|part|sample|seed|trial)[_\-=]?\d+", re.IGNORECASE)
@@ -196,7 +196,7 @@ def are_shards(log: Log, other: Log) -> bool:
 
 def in_several_containers(logs: list[Log]) -> set[str]:
     """The folders that may hold one table twice, as `results.csv` and `results.json`."""
-    tables = (log for log in logs if Trait.HOME_MADE in FORMATS[log.run.format].traits)
+    tables = (log for log in logs if Quirk.HOME_MADE in FORMATS[log.run.format].quirks)
     kinds = {(log.run.root, _container(log)) for log in tables}
     return {root for root, n in Counter(root for root, _ in kinds).items() if n > 1}
 

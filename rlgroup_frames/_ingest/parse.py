@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.guessing.fields import assign
 from rlgroup_frames._formats.guessing.references import as_reference
 from rlgroup_frames._formats.guessing.wrappers import unwrapped
@@ -24,6 +24,7 @@ from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import TOO_DEEP, Bad, Records, Skip, Unreadable
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, Seal
+from rlgroup_frames.schema._quirks import Quirk
 
 
 @dataclass
@@ -84,10 +85,10 @@ def _parse_chunk(order: Order, file: IO[bytes], writer: PartWriter) -> None:
 def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) -> None:
     """Turn each record into rows, a reject, or a counted skip."""
     layout, cursor, skipped = parser.layout, parser.cursor, Counter[str]()
-    mapped = {} if Trait.HOME_MADE in parser.traits else layout.fields
+    mapped = {} if Quirk.HOME_MADE in parser.quirks else layout.fields
     is_remapped = bool(mapped or layout.reference or layout.fixed)
     parse_record = partial(_remapped, parser, mapped) if is_remapped else parser.parse
-    repeats = Trait.REPEATS_BATCHES in parser.traits
+    repeats = Quirk.REPEATS_BATCHES in parser.quirks
     held: list[tuple[Sequence[Row], int]] = []
     if layout.wrapped:
         found = _unwrap(one_by_one(found), parser)

@@ -10,7 +10,6 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.guessing.fields import candidates
 from rlgroup_frames._formats.guessing.guesses import MAY_COUNT_SAMPLES, NAMES_NO_STEP
 from rlgroup_frames._formats.nested import flattened, json_object
@@ -21,6 +20,7 @@ from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, Manifest, StepCount, part_file
 from rlgroup_frames._words import column_flags
+from rlgroup_frames.schema._quirks import Quirk
 
 _NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
 _NAMES_A_RUN += ["method", "variant"]
@@ -50,7 +50,7 @@ def refuse_pooled(store: Store, manifest: Manifest, changed: Collection[Log]) ->
 
     runs = defaultdict[RunKey, list[Log]](list)
     for log, run in run_keys(manifest.counted()).items():
-        if Trait.HOME_MADE in FORMATS[log.layout.format].traits and _current(log.step_counts()):
+        if Quirk.HOME_MADE in FORMATS[log.layout.format].quirks and _current(log.step_counts()):
             runs[run].append(log)
     for logs in (logs for logs in runs.values() if any(log in changed for log in logs)):
         for question in _questions(logs, read_part):

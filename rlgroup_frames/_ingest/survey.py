@@ -13,7 +13,7 @@ from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.guessing.guesses import Ambiguous
 from rlgroup_frames._formats.places import home_of
 from rlgroup_frames._formats.summaries import Summary, summary_of
-from rlgroup_frames._formats.trainers.trackers import without_counter
+from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._ingest.detect import detect
 from rlgroup_frames._ingest.find import LOG_NAME
 from rlgroup_frames._io.files import File, digest, located

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import column_flags, counted
+from rlgroup_frames.schema._quirks import Quirk
 
 _UNRECOGNISED = {
     "response": "No response was recognised, so no text is checked.",
@@ -19,7 +19,7 @@ _UNRECOGNISED = {
 def are_one_run(runs: list[Row]) -> bool:
     """Whether several home-made runs have a file and a step each, as files with random names do."""
     is_lone = [
-        Trait.HOME_MADE in run["traits"] and run["files"] == run["steps"] == 1 for run in runs
+        Quirk.HOME_MADE in run["quirks"] and run["files"] == run["steps"] == 1 for run in runs
     ]
     return len(runs) > 2 and all(is_lone) and len({run["first_step"] for run in runs}) == len(runs)
 

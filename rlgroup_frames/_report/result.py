@@ -9,7 +9,6 @@ import polars as pl
 
 from rlgroup_frames._checks.findings import Finding
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._report.caveats import are_one_run, caveats
@@ -20,6 +19,7 @@ from rlgroup_frames._tables.groups import right_share
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
 from rlgroup_frames.schema import TABLES
+from rlgroup_frames.schema._quirks import Quirk
 
 
 class Replay(msgspec.Struct):
@@ -173,7 +173,7 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
         replay = Replay(
             row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
         )
-        row["sampled"] = Trait.SAMPLED in row["traits"]
+        row["sampled"] = Quirk.SAMPLED in row["quirks"]
         row |= {
             "fields": json_object(row["fields"]),
             "caveats": list(caveats(row, counts, settings, is_scattered)),

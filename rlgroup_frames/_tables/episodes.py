@@ -3,7 +3,6 @@
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table, with_nulls
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.amending import (
     latest_copies,
     numbered_by_file,
@@ -13,6 +12,7 @@ from rlgroup_frames._tables.amending import (
 from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._transforms.frames import STEP_KEY, total
 from rlgroup_frames._transforms.triplets import is_trainable, triplets
+from rlgroup_frames.schema._quirks import Quirk
 
 _ATTEMPT = ["rollout_id", "attempt_id"]
 _SUMMED = ["response_chars", "response_tokens"]
@@ -23,9 +23,9 @@ _IS_CALL = pl.col("kind") == "call"
 def logged(t: PartitionTables) -> pl.DataFrame:
     rows, partition = t.parts.narrow(), t.parts.partition
     if partition.updates:
-        updated = updated_by_id if Trait.CROSSES_STEPS in partition.traits else updated_by_line
+        updated = updated_by_id if Quirk.CROSSES_STEPS in partition.quirks else updated_by_line
         rows = updated(rows, t.parts.updates())
-    if Trait.NUMBERS_BY_FILE in partition.traits:
+    if Quirk.NUMBERS_BY_FILE in partition.quirks:
         rows = numbered_by_file(rows)
     return with_nulls(rows, "logged")
 
@@ -35,7 +35,7 @@ def turns(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("logged")
     if t.parts.holds_events:
         rows = _deduplicated_events(rows)
-    elif Trait.CROSSES_STEPS in t.parts.partition.traits:
+    elif Quirk.CROSSES_STEPS in t.parts.partition.quirks:
         rows = latest_copies(rows)
     if rows["turn"].count():
         rows = _numbered_turns(rows)
@@ -58,7 +58,7 @@ def episodes(t: PartitionTables) -> pl.DataFrame:
 @partition_table(["turns", "episodes"])
 def calls(t: PartitionTables) -> pl.DataFrame:
     rows, rollouts = t.frame("turns"), t.frame("episodes")
-    if Trait.RESCORED in t.parts.partition.traits:
+    if Quirk.RESCORED in t.parts.partition.quirks:
         kept = (calls.drop("response").collect() for calls in kept_calls(t))
         return pl.concat([empty("calls"), *kept], how="diagonal")
     if not rows["kept"].count():

@@ -7,13 +7,13 @@ import polars as pl
 
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._tables.components import decoded, weighted
 from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
+from rlgroup_frames.schema._quirks import Quirk
 
 _NAMED = {"prompt": "prompt_key", "task": "task_id", "group_id": "logged_group_id"}
 # Trainers' fields that their format stores in a column, and so not in `extra`.
@@ -39,14 +39,14 @@ def with_groups(rows: pl.DataFrame, parts: Parts, rule: str) -> pl.DataFrame:
     label = pl.lit(rule)
     if kind == "position":
         key = (pl.col("position") // int(size)).cast(pl.String)
-        if Trait.GROUPS_BY_POSITION in parts.partition.traits:
+        if Quirk.GROUPS_BY_POSITION in parts.partition.quirks:
             # The reader names the groups of a batch that is no longer whole.
             key = pl.coalesce("logged_group_id", key)
     elif kind == "cycle":
         key = (pl.col("position") % int(size)).cast(pl.String)
     elif rule == "auto":
         key, label = _automatic(rows)
-        if Trait.RESCORED in parts.partition.traits:
+        if Quirk.RESCORED in parts.partition.quirks:
             label = pl.coalesce(_first_grouping(rows, parts), label)
     elif rule in _NAMED or rule in TABLES["rollouts"].columns.keys() - set(TEXT_COLUMNS):
         key = pl.col(_NAMED.get(rule, rule)).cast(pl.String)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from rlgroup_frames._engine.partitions import Step, StoredRun
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.components import OUTCOME, reward_like
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables import keys
@@ -25,6 +24,7 @@ from rlgroup_frames._tables.sampling import Sampler
 from rlgroup_frames._tables.text.degenerate import is_without_latin
 from rlgroup_frames._tables.unmapped import suggestions
 from rlgroup_frames._transforms.presets import ESTIMATORS
+from rlgroup_frames.schema._quirks import Quirk
 
 WeightsAre = Literal["declared", "inferred", "assumed"]
 # Weights that explain this share of the groups end the search.
@@ -98,13 +98,13 @@ def check_components(runs: list[StoredRun], settings: Settings) -> None:
 def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
     group_by, weights, found = settings.group_by, settings.reward_weights, None
     weights_are: WeightsAre | None = "declared" if weights else None
-    untotalled = Trait.NO_TOTAL_REWARD in run.traits and not any(
+    untotalled = Quirk.NO_TOTAL_REWARD in run.quirks and not any(
         "reward" in log.layout.fields for log in run.logs
     )
-    if run.informative or Trait.LOGS_ADVANTAGES in run.traits:
+    if run.informative or Quirk.LOGS_ADVANTAGES in run.quirks:
         sample = sampler.tables(run, _sampled(run, _SAMPLE_ROWS))
         rows = sample.frame("episodes")
-        if Trait.GROUPS_BY_POSITION in run.traits and group_by == "auto":
+        if Quirk.GROUPS_BY_POSITION in run.quirks and group_by == "auto":
             group_by = f"position:{size}" if (size := block_size(rows)) else group_by
         rows = prepared(_thinned(with_groups(rows, sample.parts, group_by), _SAMPLE_ROWS))
         if untotalled and not weights and run.components:
@@ -112,7 +112,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         else:
             found = _fitted(_thinned(rows, _FIT_ROWS), run, weights, [1.0])
     sampled, suggested = settings.sampled, {}
-    if Trait.HOME_MADE in run.traits:
+    if Quirk.HOME_MADE in run.quirks:
         sample = sampler.tables(run, _sampled(run, keys.MOST_ROWS))
         rows = with_groups(sample.frame("episodes"), sample.parts, group_by)
         rows = rows.head(10 * keys.MOST_ROWS)
@@ -125,7 +125,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         }
         if sampled is None:
             sampled = keys.is_sampled(rows, fields, found.share if found else 0)
-    sampled = Trait.SAMPLED in run.traits if sampled is None else sampled
+    sampled = Quirk.SAMPLED in run.quirks if sampled is None else sampled
     if sampled:
         found = None
     names = sorted({*weights, *_declared(run)} if untotalled else run.components)
@@ -136,7 +136,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         group_by=group_by,
         components=sorted({*names, *(run.components & {outcome})}),
         weights=weights,
-        skips_missing_components=Trait.NO_TOTAL_REWARD in run.traits,
+        skips_missing_components=Quirk.NO_TOTAL_REWARD in run.quirks,
         outcome=outcome if outcome in run.components and outcome != "reward" else None,
         success_threshold=settings.success_threshold,
         estimator=settings.estimator or replayed or run.estimator or "verl/grpo",
@@ -175,7 +175,7 @@ def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: S
 
 def _has_dead_outcome(rows: pl.DataFrame, run: StoredRun, plan: Plan) -> bool:
     """Whether a home-made log's outcome never varies, and nothing else explains the reward."""
-    if not plan.outcome or plan.weights or Trait.HOME_MADE not in run.traits:
+    if not plan.outcome or plan.weights or Quirk.HOME_MADE not in run.quirks:
         return False
     if rows["outcome"].drop_nulls().n_unique() > 1 or rows["reward"].drop_nulls().n_unique() < 2:
         return False
@@ -258,5 +258,5 @@ def _fitted(
         for name in ESTIMATORS
         if scale == 1 or name.startswith("trl/")
     ]
-    rows = weighted(rows, weights, skip_missing=Trait.NO_TOTAL_REWARD in run.traits)
+    rows = weighted(rows, weights, skip_missing=Quirk.NO_TOTAL_REWARD in run.quirks)
     return best_fit(rows, run.estimator, guesses)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, Tables, partition_table, run_table
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
@@ -16,6 +15,7 @@ from rlgroup_frames._transforms.frames import (
     sign,
     solo,
 )
+from rlgroup_frames.schema._quirks import Quirk
 
 _KEPT = pl.Struct(
     {"rescored": pl.Struct(dict.fromkeys(["old_reward", "old_advantage", "error"], pl.String))}
@@ -37,7 +37,7 @@ def kept_calls(t: PartitionTables) -> list[pl.LazyFrame]:
 
 @partition_table(["replayed"], large=True)
 def rescored(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    if Trait.RESCORED in t.parts.partition.traits:
+    if Quirk.RESCORED in t.parts.partition.quirks:
         for _, rows in by_part(t.frame("replayed"), t.parts):
             kept = with_texts(rows, t.parts, ["extra"])["extra"].str.json_decode(_KEPT).struct[0]
             rows = rows.hstack(kept.struct.unnest())

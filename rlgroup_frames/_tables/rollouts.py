@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._tables.messages import with_earlier_turns
 from rlgroup_frames._tables.rescored import kept_calls
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
+from rlgroup_frames.schema._quirks import Quirk
 
 
 @partition_table(["grouped", "calls"], large=True)
@@ -24,7 +24,7 @@ def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
             yield part
             continue
         rows = with_texts(rows, parts, TEXT_COLUMNS)
-        if Trait.NO_TOTAL_REWARD in parts.partition.traits:
+        if Quirk.NO_TOTAL_REWARD in parts.partition.quirks:
             rows = _without_extras(rows, t.plan.components)
         yield with_earlier_turns(rows, calls, parts) if len(calls) else rows
 
@@ -61,7 +61,7 @@ def coverage(t: PartitionTables) -> pl.DataFrame:
 
 
 def _with_responses(t: PartitionTables, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
-    if Trait.RESCORED in t.parts.partition.traits:
+    if Quirk.RESCORED in t.parts.partition.quirks:
         yield from (calls.filter(wanted).collect() for calls in kept_calls(t))
     elif len(calls := t.frame("calls").filter(wanted)):
         for _, some in calls.group_by(t.parts.neighbourhood_of(pl.col("row")), maintain_order=True):

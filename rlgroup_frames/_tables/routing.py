@@ -14,11 +14,11 @@ import polars as pl
 from rlgroup_frames._engine import partitions
 from rlgroup_frames._engine.partitions import Partition, Range, Step, StoredRun
 from rlgroup_frames._engine.parts import Parts
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._tables.amending import latest_copies, updated_by_id
 from rlgroup_frames._transforms.presets import estimator_named
+from rlgroup_frames.schema._quirks import Quirk
 
 # A run below this share of a partition is read whole.
 _SMALL = 1 / 4
@@ -35,7 +35,7 @@ def routed(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
     if not run.crosses_steps or fullness <= _SMALL:
         return run
     updates, informative = run.updates, run.informative
-    if Trait.LOGS_EVENTS in run.traits:
+    if Quirk.LOGS_EVENTS in run.quirks:
         slice_rows = max(1, int(_SLICE * rows / fullness)) if _can_slice(settings) else None
         places = _events(store, run, slice_rows)
     else:
@@ -134,7 +134,7 @@ def _by_part(
             files[rows.file].setdefault(step, []).append(rows)
     ids = [pl.col(name) for name in _HASHED if name in columns]
     for steps in files.values():
-        partition = Partition(run.name, run.traits, steps, [], 0, 0, [])
+        partition = Partition(run.name, run.quirks, steps, [], 0, 0, [])
         narrow = Parts(store, partition).narrow(columns)
         yield narrow.select(pl.col(_PLACE).cast(pl.UInt32), *_STEP, *columns).with_columns(
             pl.when(name.is_not_null()).then(name.hash()) for name in ids

@@ -7,9 +7,9 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import StoreTables, Tables, run_table
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Trait
 from rlgroup_frames._ingest.frames import FRAME
 from rlgroup_frames.schema import DECLARED
+from rlgroup_frames.schema._quirks import Quirk
 
 
 @run_table()
@@ -18,8 +18,8 @@ def runs(t: StoreTables) -> pl.DataFrame:
         {
             "run_id": run.name,
             "format": run.format,
-            "traits": [str(trait) for trait in run.traits if trait != Trait.SAMPLED]
-            + ([str(Trait.SAMPLED)] if decisions.sampled else []),
+            "quirks": [str(quirk) for quirk in run.quirks if quirk != Quirk.SAMPLED]
+            + ([str(Quirk.SAMPLED)] if decisions.sampled else []),
             "files": len({log.path for log in run.logs}),
             "fields": _json({c: f for log in run.logs for c, f in log.layout.guessed.items()}),
             "from_path": sorted({column for log in run.logs for column in log.layout.from_path}),
@@ -85,9 +85,9 @@ def reported(t: StoreTables) -> pl.DataFrame:
     return _table("reported", rows)
 
 
-def has_trait(t: Tables, trait: Trait) -> pl.Expr:
-    """Whether a row's run is of a format with this trait. It needs `runs`."""
-    return in_runs(t, pl.col("traits").list.contains(str(trait)))
+def has_quirk(t: Tables, quirk: Quirk) -> pl.Expr:
+    """Whether a row's run is of a format with this quirk. It needs `runs`."""
+    return in_runs(t, pl.col("quirks").list.contains(str(quirk)))
 
 
 def in_runs(t: Tables, condition: pl.Expr) -> pl.Expr:

@@ -72,7 +72,7 @@ def samplers(store: Store, runs: list[StoredRun], settings: Settings) -> dict[st
     alike = defaultdict[Any, list[Partition]](list)
     for run in runs:
         if may_share(whole := run.select(run.steps())):
-            alike[whole.traits].append(whole)
+            alike[whole.quirks].append(whole)
     for small in (small for small in alike.values() if len(small) >= LEAST_RUNS):
         for pool in pooled(small):
             shared = _PoolSampler(store, settings, pool)

@@ -230,7 +230,7 @@ INTERNAL = {
         {
             "run_id": STEP["run_id"],
             "format": (TEXT, "Its log format."),
-            "traits": (_TEXTS, "What sets that format apart."),
+            "quirks": (_TEXTS, "What sets that format apart."),
             "files": (INT, "Its log files."),
             "fields": (TEXT, "The fields guessed for our columns, as a JSON object."),
             "from_path": (_TEXTS, "The columns that its files' paths gave."),

@@ -9,7 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in, reward_like, take_components
 from rlgroup_frames._formats.guessing.fields import (
     COLUMNS,
@@ -39,6 +39,7 @@ from rlgroup_frames._formats.nested import flattened, json_object, lookup
 from rlgroup_frames._formats.values import BadRecord, ending_of
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._quirks import Quirk
 
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
 _ITEM_IDS = [
@@ -71,7 +72,7 @@ class _Plan(NamedTuple):
 
 class Table(Format):
     name = "table"
-    traits = (Trait.HOME_MADE,)
+    quirks = (Quirk.HOME_MADE,)
     is_named_freely = True
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from rlgroup_frames._formats.base import Event, Format, Layout, Trait
+from rlgroup_frames._formats.base import Event, Format, Layout
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.trainers.agent_calls import (
     Data,
@@ -32,6 +32,7 @@ from rlgroup_frames._formats.values import (
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.json_lines import lenient
 from rlgroup_frames._io.records import Record, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 # Calls further apart in a file are not compared. This bounds memory, and lets a worker that
 # starts mid-file reach the same result by looking back this far.
@@ -68,11 +69,11 @@ class AgentLightning(Format):
     name = "agent-lightning"
     estimator = "verl/grpo"
     folders = "events|triplets"
-    traits = (
-        Trait.CROSSES_STEPS,
-        Trait.LOGS_EVENTS,
-        Trait.FILLS_MISSING_REWARD,
-        Trait.FIXED_POLICY_VERSION,
+    quirks = (
+        Quirk.CROSSES_STEPS,
+        Quirk.LOGS_EVENTS,
+        Quirk.FILLS_MISSING_REWARD,
+        Quirk.FIXED_POLICY_VERSION,
     )
     caveats: ClassVar = {
         "input": "Agent Lightning's server holds no group id, so neighbours with one input are "

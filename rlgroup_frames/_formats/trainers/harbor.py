@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import objects, sides, summed, without
 from rlgroup_frames._formats.nested import at
@@ -16,6 +16,7 @@ from rlgroup_frames._formats.trainers import atif
 from rlgroup_frames._formats.values import BadRecord, identifier, key
 from rlgroup_frames._io.files import exists, located, opened
 from rlgroup_frames._io.records import Record, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 _TRIAL_FOLDER = re.compile(r".+__[A-Za-z0-9]{7}")
 _RESULTS = ("result.json", "results.json")
@@ -29,7 +30,7 @@ _LIMITS = {
 
 class Harbor(Format):
     name = "harbor"
-    traits = (Trait.EVALUATION,)
+    quirks = (Quirk.EVALUATION,)
     caveats: ClassVar = {
         "logged id": "Harbor's own mean counts a trial without a reward as 0. Here it is left out."
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.conversations import objects, sides, without
 from rlgroup_frames._formats.messages import opening, text
 from rlgroup_frames._formats.nested import at
@@ -22,6 +22,7 @@ from rlgroup_frames._formats.values import (
     plain,
 )
 from rlgroup_frames._io.records import Record, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _TAKEN = ("id", "uuid", "input", "target", "messages", "output", "attachments")
@@ -31,7 +32,7 @@ _EVENTS = ("events", "events_data", "timelines", "transcript", "error_retries")
 
 class Inspect(Format):
     name = "inspect"
-    traits = (Trait.EVALUATION,)
+    quirks = (Quirk.EVALUATION,)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
@@ -18,11 +18,12 @@ from rlgroup_frames._formats.values import (
     status_of,
 )
 from rlgroup_frames._io.records import Record, Skip, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 
 class NemoGym(Format):
     name = "nemo-gym"
-    traits = (Trait.NUMBERS_BY_FILE,)
+    quirks = (Quirk.NUMBERS_BY_FILE,)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text, without_roles
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.tokens import unsampled
@@ -22,6 +22,7 @@ from rlgroup_frames._formats.trainers.nemo_arrays import (
 )
 from rlgroup_frames._formats.values import BadRecord, alone, count_or_none, identifier, number
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._quirks import Quirk
 
 _MAX_PROMPT_MESSAGES = 64
 # The single-controller trainer names each sample after its group.
@@ -31,11 +32,11 @@ _SAMPLE_ID = re.compile(r"(.+)_g\d+")
 class NemoRl(Format):
     name = "nemo-rl"
     estimator = "nemo/grpo"
-    traits = (
-        Trait.LOGS_ADVANTAGES,
-        Trait.GROUPS_LIKE_US,
-        Trait.CUTS_PROMPT_BY_ROLE,
-        Trait.SPLITS_KEYED_APART,
+    quirks = (
+        Quirk.LOGS_ADVANTAGES,
+        Quirk.GROUPS_LIKE_US,
+        Quirk.CUTS_PROMPT_BY_ROLE,
+        Quirk.SPLITS_KEYED_APART,
     )
     decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])
 

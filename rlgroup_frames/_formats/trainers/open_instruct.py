@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import ClassVar
 
-from rlgroup_frames._formats.base import Format, Row, Trait
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.conversations import without
 from rlgroup_frames._formats.nested import sequence
 from rlgroup_frames._formats.tokens import starts_twice, token_key
@@ -21,12 +21,13 @@ from rlgroup_frames._formats.values import (
 )
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._quirks import Quirk
 
 
 class OpenInstruct(Format):
     name = "open-instruct"
     estimator = "open-instruct/centered"
-    traits = (Trait.LOGS_ADVANTAGES,)
+    quirks = (Quirk.LOGS_ADVANTAGES,)
     caveats: ClassVar = {
         "logged id": "By default open-instruct drops flat groups before it writes this dump, so "
         "the figures cover only the groups that it kept."

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, sequence
@@ -31,6 +31,7 @@ from rlgroup_frames._formats.values import (
     split_named,
 )
 from rlgroup_frames._io.records import Record, Skip, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 _STREAM = re.compile(
     r"(?:(?:^|/)monitors/file/traces)?(?:^|/)"
@@ -53,7 +54,7 @@ class PrimeRl(Format):
     name = "prime-rl"
     estimator = "prime-rl/grpo"
     folders = "all|effective"
-    traits = (Trait.CROSSES_STEPS,)
+    quirks = (Quirk.CROSSES_STEPS,)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.conversations import objects, sides, summed, without
 from rlgroup_frames._formats.messages import tool_call
@@ -13,6 +13,7 @@ from rlgroup_frames._formats.places import Place, unpacked
 from rlgroup_frames._formats.values import BadRecord, identifier, key
 from rlgroup_frames._io.files import located, names_in
 from rlgroup_frames._io.records import Record, Unreadable
+from rlgroup_frames.schema._quirks import Quirk
 
 _SIMULATION = {"id", "task_id", "start_time", "end_time", "duration", "termination_reason"}
 _FAILURES = ("infrastructure_error", "unexpected_error", "user_error")
@@ -22,7 +23,7 @@ _TOLERANCE = 1e-6
 
 class Tau2(Format):
     name = "tau2-bench"
-    traits = (Trait.EVALUATION,)
+    quirks = (Quirk.EVALUATION,)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

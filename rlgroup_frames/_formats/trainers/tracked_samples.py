@@ -8,10 +8,11 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.values import BadRecord, integer
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._quirks import Quirk
 
 
 class VerlGenerations(Format):
@@ -19,7 +20,7 @@ class VerlGenerations(Format):
 
     name = "verl-generations"
     estimator = "verl/grpo"
-    traits = (Trait.EVALUATION, Trait.SAMPLED)
+    quirks = (Quirk.EVALUATION, Quirk.SAMPLED)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
@@ -48,7 +49,7 @@ class OpenRlhf(Format):
 
     name = "openrlhf"
     estimator = "openrlhf/grpo"
-    traits = (Trait.SAMPLED,)
+    quirks = (Quirk.SAMPLED,)
     caveats: ClassVar = {
         "nothing": "OpenRLHF logs one rollout per step, with the prompt inside its response. For "
         "groups, write a table from the reward function."

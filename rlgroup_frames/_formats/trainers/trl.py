@@ -9,16 +9,18 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Row, Trait
+from rlgroup_frames._formats import trackers
+from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.summaries import Summary
-from rlgroup_frames._formats.trainers import batches, trackers
+from rlgroup_frames._formats.trainers import batches
 from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
 from rlgroup_frames._io import files
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._quirks import Quirk
 
 LOGGED_AGAIN = Skip("rollout logged a second time")
 _STEP_FILE = re.compile(r"completions_(\d+)\.")
@@ -30,13 +32,13 @@ class Trl(Format):
     name = "trl"
     estimator = "trl/grpo"
     folders = "completions"
-    traits = (
-        Trait.REPEATS_BATCHES,
-        Trait.LOGS_ADVANTAGES,
-        Trait.NO_TOTAL_REWARD,
-        Trait.GROUPS_BY_POSITION,
-        Trait.GROUPS_LIKE_US,
-        Trait.EVALUATION_OVERWRITES,
+    quirks = (
+        Quirk.REPEATS_BATCHES,
+        Quirk.LOGS_ADVANTAGES,
+        Quirk.NO_TOTAL_REWARD,
+        Quirk.GROUPS_BY_POSITION,
+        Quirk.GROUPS_LIKE_US,
+        Quirk.EVALUATION_OVERWRITES,
     )
     summary_file = "trainer_state.json"
     caveats: ClassVar = {

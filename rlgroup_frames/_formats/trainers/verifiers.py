@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.base import Format, Row, Trait
+from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
@@ -18,11 +18,12 @@ from rlgroup_frames._formats.values import (
     status_of,
 )
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._quirks import Quirk
 
 
 class Verifiers(Format):
     name = "verifiers"
-    traits = (Trait.STEP_IN_ANY_NAME,)
+    quirks = (Quirk.STEP_IN_ANY_NAME,)
     is_named_freely = True
     summary_file = "metadata.json"
 

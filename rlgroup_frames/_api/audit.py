@@ -16,12 +16,13 @@ from rlgroup_frames._api.opening import Opened, Source, opened, stored
 from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.findings import Checked, chosen, evidence_view, recipes, run_checks
+from rlgroup_frames._checks.findings import chosen, evidence_view, recipes
 from rlgroup_frames._checks.novelty import mark_new
 from rlgroup_frames._engine.affinity import engine_for
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._io.urls import local
+from rlgroup_frames._leads.verdict import Verdict, judge
 from rlgroup_frames._report import html, screen, terminal
 from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import as_json, summarised
@@ -38,9 +39,10 @@ _JUNIT_MARK = b'<testsuite name="rlgroup"'
 class Audit(terminal.Shown):
     """The results of the checks. `audit` makes one."""
 
-    def __init__(self, run: Opened, checked: Checked, origin: Origin) -> None:
-        self._catalog, self._checked, self._evidence = run.catalog, checked, checked.evidence
-        self._result = summarised(run.catalog, run.update, checked.findings, origin)
+    def __init__(self, run: Opened, verdict: Verdict, origin: Origin) -> None:
+        self._catalog, self._verdict = run.catalog, verdict
+        self._evidence = verdict.checked.evidence
+        self._result = summarised(run.catalog, run.update, verdict, origin)
 
     @property
     def failed(self) -> bool:
@@ -176,8 +178,8 @@ def audit(
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         run = opened(given, final, pool, accept_loss=accept_loss)
         with engine_for(run.catalog.manifest):
-            checked = run_checks(prepared(run.catalog, recipes(checks)), checks)
-            result = Audit(run, checked, origin)
+            verdict = judge(prepared(run.catalog, recipes(checks)), checks)
+            result = Audit(run, verdict, origin)
         _write_junit(result, junit)
     else:
         try:
@@ -202,11 +204,13 @@ def _audit_into_store(
     run: Opened, checks: list[Check], origin: Origin, junit: Path | None, *, report: bool
 ) -> Audit:
     catalog = prepared(run.catalog, [*publishing.PUBLISHED, *recipes(checks)])
-    checked = run_checks(catalog, checks)
+    verdict = judge(catalog, checks)
     seen = publishing.last_seen(catalog.target, run.update)
-    seen = mark_new(checked, seen, catalog.frame("runs")["run_id"], run.update.renamed)
-    result = Audit(run, checked, origin)
-    staging, manifest = publishing.staged(catalog, checked, result._result, seen, report=report)
+    seen = mark_new(verdict.checked, verdict.by_run, seen, run.update.renamed)
+    result = Audit(run, verdict, origin)
+    staging, manifest = publishing.staged(
+        catalog, verdict.checked, result._result, seen, report=report
+    )
     _write_junit(result, junit)
     if catalog.settings.no_text and not catalog.target.manifest().settings.no_text:
         forget_quotes(catalog.target)

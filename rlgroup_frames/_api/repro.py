@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 from rlgroup_frames._api.opening import Source, opened
 from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.findings import Finding, run_checks
+from rlgroup_frames._checks.findings import Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
+from rlgroup_frames._leads.verdict import judge
 from rlgroup_frames._queries.redacted import as_events, as_table, with_summary
 from rlgroup_frames._settings import SEVERITIES, Settings
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY
@@ -85,7 +86,7 @@ def _smallest(data: Catalog, check: Check) -> Repro:
 
 
 def _checked(data: Catalog, check: Check) -> tuple[Finding, pl.DataFrame]:
-    checked = run_checks(data, [check])
+    checked = judge(data, [check]).checked
     return checked.findings[0], checked.evidence.get(check.name, pl.DataFrame())
 
 

@@ -254,11 +254,11 @@ class Run(Planning, terminal.Shown):
         return write_repro(self._tables, CHECKS[check], None if out is None else local(out))
 
     def _draw(self, out: Console) -> None:
-        terminal.overview(out, summarised(self._tables, self._opened.update, []))
+        terminal.overview(out, summarised(self._tables, self._opened.update))
         terminal.rescored(out, self._tables.frame("rescored_sources"))
 
     def _repr_html_(self) -> str:
-        result, steps = summarised(self._tables, self._opened.update, []), self.steps.collect()
+        result, steps = summarised(self._tables, self._opened.update), self.steps.collect()
         names = ["run_id", "split", "step", "n_groups", "reward_mean", "right_share", "flat_share"]
         some = steps.gather_every(math.ceil(len(steps) / _STEPS_SHOWN)).select(
             names if len(result.runs) > 1 else names[1:]

@@ -10,10 +10,11 @@ from rlgroup_frames._api.audit import Audit, PathLike, audit
 from rlgroup_frames._api.choosing import announce_file, choose_settings
 from rlgroup_frames._api.opening import Source
 from rlgroup_frames._api.run import prepared
-from rlgroup_frames._checks.findings import chosen, recipes, run_checks
+from rlgroup_frames._checks.findings import chosen, recipes
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.find import find
+from rlgroup_frames._leads.verdict import judge
 from rlgroup_frames._store.damage import verifying_in_turns
 from rlgroup_frames._store.folder import Store, is_store
 from rlgroup_frames._store.leases import Lease
@@ -129,7 +130,7 @@ def _watched(
 def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle: bool) -> None:
     catalog, checks = result._catalog, chosen(result._catalog.settings)
     unfinished = {} if is_idle else unfinished_steps(catalog)
-    seen = list(sightings(catalog, checks, result._checked, unfinished))
+    seen = list(sightings(catalog, checks, result._verdict.checked, unfinished))
     incidents, alerts = due(memory.incidents, seen, is_idle=is_idle)
     if unfinished and alerts:
         # Half a step also tips findings about the steps before it, so all is checked without it.
@@ -149,7 +150,7 @@ def _due_without(
     catalog = Catalog(
         whole.source, Store.temporary(lease), manifest, whole.settings, whole.workers, lease
     )
-    checked = run_checks(prepared(catalog, recipes(checks)), checks)
+    checked = judge(prepared(catalog, recipes(checks)), checks).checked
     return due(known, list(sightings(catalog, checks, checked, unfinished)), is_idle=False)
 
 

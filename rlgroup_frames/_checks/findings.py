@@ -1,5 +1,6 @@
 """Choose and run checks, and turn their evidence into findings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from rlgroup_frames._settings import SEVERITIES, Settings, Severity
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
 _EXAMPLE |= {"source_line": pl.Int64, "detail": pl.String}
+_NO_EVIDENCE = pl.DataFrame(schema=_EXAMPLE)
 _IDS = {*_EXAMPLE, "attempt_id", "task_id", "data_source"} - {"detail"}
 # Every check may ask what the runs are, and which columns their logs have.
 _ALWAYS = ("runs", "coverage")
@@ -62,12 +64,15 @@ class Finding(msgspec.Struct, kw_only=True):
     # What the log lacks, for a skipped check.
     lack: str | None = None
     examples: list[Example] = []
+    # Its severity in the worst run that has new evidence, which may be milder than `severity`.
+    new_severity: Severity | None = None
 
     def fails(self, settings: Settings) -> bool:
         """Whether it makes the audit exit with 1."""
         if self.status != "flagged" or (settings.only_new and not self.new):
             return False
-        return settings.fail_on in SEVERITIES[SEVERITIES.index(self.severity) :]
+        severity = (settings.only_new and self.new_severity) or self.severity
+        return settings.fail_on in SEVERITIES[SEVERITIES.index(severity) :]
 
 
 @dataclass
@@ -105,35 +110,59 @@ def recipes(checks: list[Check]) -> list[Recipe]:
     return [_recipe(check) for check in checks if check.name in CHECKS]
 
 
-def run_checks(catalog: Catalog, checks: list[Check]) -> Checked:
-    catalog.prepare(recipes(checks))
+def gather_evidence(catalog: Catalog, check: Check) -> Evidence | Skipped:
+    """What a check finds in all runs, or why it cannot look."""
+    if check.is_general:
+        return Evidence(0)
+    try:
+        require(_needed(catalog, check), check.needs)
+    except Skipped as why:
+        return why
+    if check.per_partition:
+        files = catalog.files(name := evidence_view(check.name))
+        return Evidence(catalog.examined(name), catalog.lease.scan(files) if files else None)
+    return run_query(catalog, check)
+
+
+def run_query(t: Tables, check: Check) -> Evidence | Skipped:
+    try:
+        return check.query(_needed(t, check), _limit(check, t.settings))
+    except Skipped as why:
+        return why
+
+
+def word_findings(
+    t: Tables, checks: list[Check], found: Mapping[str, Evidence | Skipped]
+) -> Checked:
+    """Turn what each check found in these tables into findings, and fold those."""
     checked = Checked([], {})
     for check in checks:
-        severity = catalog.settings.severity.get(check.name, check.severity)
+        severity = t.settings.severity.get(check.name, check.severity)
         finding = Finding(name=check.name, status="passed", severity=severity, unit=check.unit)
-        try:
-            checked.evidence[check.name] = _run(catalog, check, finding)
-        except Skipped as why:
-            finding.status, finding.message, finding.lack = "skipped", str(why), why.lack
-            finding.total = 0
+        own = found[check.name]
+        if isinstance(own, Skipped):
+            finding.status, finding.message, finding.lack = "skipped", str(own), own.lack
+        else:
+            checked.evidence[check.name] = _fill_in(t, check, own, finding)
         finding.message = mask_secrets(finding.message)
         finding.action = finding.action and mask_secrets(finding.action)
         checked.findings.append(finding)
     statuses = ["flagged", "passed", "skipped"]
     fold(checked)
-    checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, checked.findings)))
+    findings = list(checked.findings)
+    checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, findings)))
     return checked
 
 
-def course_of(catalog: Catalog, check: Check, rows: pl.DataFrame) -> Course | None:
+def course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
     """The time course of some of a check's evidence. None if that has no steps."""
-    if check.history and (own := check.history(catalog, rows)):
+    if check.history and (own := check.history(t, rows)):
         return own
     cases = described(rows).select("run_id", "split", "step").drop_nulls("step")
     if cases.is_empty():
         return None
     size = {"rollouts": pl.col("n_rollouts"), "groups": pl.col("n_groups")}.get(check.unit)
-    steps = catalog.frame("steps")
+    steps = t["steps"].collect()
     for name in ("run_id", "split"):
         if cases[name].count():
             steps = steps.filter(pl.col(name).is_in(cases[name].unique().implode()))
@@ -155,30 +184,27 @@ def described(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _run(catalog: Catalog, check: Check, finding: Finding) -> pl.DataFrame:
+def _needed(t: Tables, check: Check) -> Needed:
+    return Needed(t, check.name, [*check.needs, *_ALWAYS])
+
+
+def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.DataFrame:
     """Fill in the finding, and return its evidence."""
-    t = Needed(catalog, check.name, [*check.needs, *_ALWAYS])
-    limit = _limit(check, catalog.settings)
-    require(t, check.needs)
-    if check.per_partition:
-        files = catalog.files(name := evidence_view(check.name))
-        found = Evidence(catalog.examined(name), catalog.lease.scan(files) if files else None)
-    else:
-        found = check.query(t, limit)
     finding.total, finding.message = found.total, found.note
-    rows = pl.DataFrame(schema=_EXAMPLE) if found.rows is None else found.rows.lazy().collect()
+    rows = _NO_EVIDENCE if found.rows is None else found.rows
+    rows = rows.collect() if isinstance(rows, pl.LazyFrame) else rows
     if len(rows):
-        words = check.words(t, rows, limit)
+        words = check.words(_needed(t, check), rows, _limit(check, t.settings))
         rows = _mask_quotes(rows)
         examples = described(rows)
         finding.status, finding.message = "flagged", words.message
-        if words.severity and check.name not in catalog.settings.severity:
+        if words.severity and check.name not in t.settings.severity:
             finding.severity = words.severity
         finding.count, finding.new = len(rows) if words.count is None else words.count, len(rows)
         finding.first_step = one(examples, pl.col("step").min())
         if words.first_step is not None:
             finding.first_step = words.first_step
-        if history := course_of(catalog, check, rows):
+        if history := course_of(t, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
         onsets = (words.onset_step, words.first_step, finding.onset_step)

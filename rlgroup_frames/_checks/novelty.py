@@ -1,20 +1,28 @@
 """Which evidence is new since a store's last audit."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS
-from rlgroup_frames._checks.findings import Checked, Finding, described
+from rlgroup_frames._checks.findings import Checked, described
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
+from rlgroup_frames._settings import SEVERITIES, Severity
 
 SEEN_SCHEMA = dict.fromkeys(["name", "run_id", "key"], pl.String)
 _SEPARATOR = "\x1f"
 
 
 def mark_new(
-    checked: Checked, seen: pl.DataFrame, runs: pl.Series, renamed: dict[str, str]
+    checked: Checked,
+    by_run: Mapping[str | None, Checked],
+    seen: pl.DataFrame,
+    renamed: dict[str, str],
 ) -> pl.DataFrame:
     """Count the evidence that is not in `seen`, and return what the next audit will have seen.
 
+    `checked` covers all runs, and `by_run` has the severity of each finding in each run.
     `renamed` gives the files that have a new name, which the ids that we made up contain.
     """
     if renamed:
@@ -25,17 +33,29 @@ def mark_new(
         seen = seen.with_columns(pl.col("key").str.replace_many(names))
     kept = [seen.filter(~pl.col("name").is_in([finding.name for finding in checked.findings]))]
     # Runs never leave a store, so one that is gone has a new name, as after its folder moved.
-    of_former_runs = seen.filter(~pl.col("run_id").is_in(runs.implode()))
+    of_former_runs = seen.filter(
+        ~pl.col("run_id").is_in([run for run in by_run if run is not None])
+    )
+    evidence = defaultdict[tuple[str, Severity], list[pl.DataFrame]](list)
+    for own in by_run.values():
+        for finding in (finding for finding in own.findings if finding.status == "flagged"):
+            evidence[finding.name, finding.severity].append(own.evidence[finding.name])
     for finding in (finding for finding in checked.findings if finding.status == "flagged"):
-        kept.append(_keys(finding, checked.evidence[finding.name]))
-        unseen = kept[-1].join(seen, list(SEEN_SCHEMA), "anti", nulls_equal=True)
-        finding.new = len(unseen.join(of_former_runs, ["name", "key"], "anti"))
+        finding.new = 0
+        for severity in SEVERITIES:
+            if frames := evidence[finding.name, severity]:
+                rows = pl.concat(frames, how="diagonal_relaxed")
+                kept.append(_keys(finding.name, severity, rows))
+                unseen = kept[-1].join(seen, list(SEEN_SCHEMA), "anti", nulls_equal=True)
+                if new := len(unseen.join(of_former_runs, ["name", "key"], "anti")):
+                    finding.new += new
+                    finding.new_severity = finding.new_severity or severity
     return pl.concat(kept)
 
 
-def _keys(finding: Finding, rows: pl.DataFrame) -> pl.DataFrame:
+def _keys(check: str, severity: Severity, rows: pl.DataFrame) -> pl.DataFrame:
     """What a row of evidence is about, without figures that move as the run grows."""
-    if finding.name in CHECKS and "run_id" in rows.columns:
+    if check in CHECKS and "run_id" in rows.columns:
         names = [*ROLLOUT_KEY[1:], "attempt_id", "seq", "data_source", "name"]
         parts = [pl.col(name).cast(pl.String) for name in names if name in rows.columns]
     else:
@@ -44,8 +64,6 @@ def _keys(finding: Finding, rows: pl.DataFrame) -> pl.DataFrame:
             rows = rows.with_columns(pl.col("source_file").str.replace(".*/", ""))
         parts = [pl.struct(pl.lit(0).alias("_row"), pl.exclude("run_id")).struct.json_encode()]
     # A finding whose severity has changed is new.
-    key = pl.concat_str(
-        pl.lit(finding.severity), *(p.fill_null("") for p in parts), separator=_SEPARATOR
-    )
+    key = pl.concat_str(pl.lit(severity), *(p.fill_null("") for p in parts), separator=_SEPARATOR)
     keys = rows.with_columns(key.alias(_SEPARATOR))[_SEPARATOR]
-    return pl.DataFrame({"name": finding.name, "run_id": described(rows)["run_id"], "key": keys})
+    return pl.DataFrame({"name": check, "run_id": described(rows)["run_id"], "key": keys})

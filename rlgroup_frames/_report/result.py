@@ -11,6 +11,8 @@ from rlgroup_frames._checks.findings import Finding
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.verdict import Verdict
 from rlgroup_frames._report.caveats import are_one_run, caveats
 from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._secrets import mask_nested
@@ -89,6 +91,7 @@ class Lines(msgspec.Struct):
 
 class Result(msgspec.Struct, kw_only=True):
     failed: bool
+    leads: list[Lead]
     checks: list[Finding]
     version: str = __version__
     runs: list[RunSummary]
@@ -105,8 +108,9 @@ class Result(msgspec.Struct, kw_only=True):
 
 
 def summarised(
-    t: Tables, update: Update, findings: list[Finding], origin: Origin | None = None
+    t: Tables, update: Update, verdict: Verdict | None = None, origin: Origin | None = None
 ) -> Result:
+    findings = verdict.checked.findings if verdict else []
     runs, files, skipped = list(_runs(t)), t["log_files"].collect(), Counter[str]()
     if findings and not t.settings.select:
         stories = outlines(t)
@@ -117,6 +121,7 @@ def summarised(
     rejected = t["rejects"].select(pl.len()).collect().item()
     return Result(
         failed=any(finding.fails(t.settings) for finding in findings),
+        leads=verdict.leads if verdict else [],
         checks=findings,
         runs=runs,
         lines=Lines(int(files["records"].sum()), rejected, dict(sorted(skipped.items()))),

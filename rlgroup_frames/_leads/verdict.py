@@ -1,0 +1,155 @@
+"""Judge each run alone: its findings, and its ranked leads."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks.base import Check, Evidence, Skipped
+from rlgroup_frames._checks.findings import (
+    Checked,
+    Finding,
+    described,
+    gather_evidence,
+    recipes,
+    run_query,
+    word_findings,
+)
+from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._leads.find import find_leads
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._queries.one_run import OneRun
+from rlgroup_frames._secrets import mask_secrets
+from rlgroup_frames._settings import SEVERITIES
+from rlgroup_frames._words import clipped, counted
+
+_STATUSES = ["flagged", "passed", "skipped"]
+# What each check found, or why it could not look.
+_Found = dict[str, Evidence | Skipped]
+
+
+@dataclass
+class Verdict:
+    # One finding for each check, over all runs.
+    checked: Checked
+    # Each run's own. With several runs, evidence that names none is under None.
+    by_run: dict[str | None, Checked]
+    # By run, and then by rank.
+    leads: list[Lead]
+
+
+def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
+    """Each query runs once over all runs, and again only for a run in which it found something."""
+    catalog.prepare(recipes(checks))
+    found = {check.name: gather_evidence(catalog, check) for check in checks}
+    runs = catalog.frame("runs")["run_id"].to_list()
+    if len(runs) == 1:
+        by_run = {runs[0]: word_findings(catalog, checks, found)}
+    else:
+        by_run = _check_each_run(catalog, checks, found, runs)
+    leads = []
+    for run, checked in by_run.items():
+        own = [_mask_lead(lead) for lead in find_leads(catalog, run, checked)]
+        _sort_findings(checked.findings, own)
+        leads += own
+    if len(runs) == 1:
+        return Verdict(by_run[runs[0]], by_run, leads)
+    return Verdict(_merge_runs(by_run, checks, found, leads), by_run, leads)
+
+
+def _check_each_run(
+    catalog: Catalog, checks: list[Check], found: _Found, runs: list[str]
+) -> dict[str | None, Checked]:
+    rows_by_run = defaultdict[str | None, dict[str, pl.DataFrame]](dict)
+    nothing_found = dict(found)
+    for name, evidence in found.items():
+        if isinstance(evidence, Evidence) and evidence.rows is not None:
+            rows = evidence.rows.lazy().collect()
+            nothing_found[name] = _with_rows(evidence, rows.clear())
+            named = described(rows)["run_id"]
+            owners = named.zip_with(named.is_in(runs).fill_null(False), named.clear(len(named)))
+            for run in owners.unique():
+                rows_by_run[run][name] = rows.filter(owners.eq_missing(run))
+    by_run: dict[str | None, Checked] = {}
+    if unowned := rows_by_run.get(None):
+        own = {name: _with_rows(found[name], rows) for name, rows in unowned.items()}
+        by_run[None] = word_findings(catalog, [c for c in checks if c.name in own], dict(own))
+    for run in runs:
+        tables = OneRun(catalog, run)
+        again = {
+            check.name: _find_again(tables, check, rows_by_run[run][check.name])
+            for check in checks
+            if check.name in rows_by_run[run]
+        }
+        by_run[run] = word_findings(tables, checks, nothing_found | again)
+    return by_run
+
+
+def _with_rows(found: Evidence | Skipped, rows: pl.DataFrame) -> Evidence:
+    assert isinstance(found, Evidence)
+    return Evidence(found.total, rows, found.note)
+
+
+def _find_again(tables: OneRun, check: Check, rows: pl.DataFrame) -> Evidence | Skipped:
+    """What a check finds in one run alone. `rows` are that run's among those of all runs."""
+    if check.name not in CHECKS:
+        return Evidence(None, rows)
+    alone = run_query(tables, check)
+    # The rows of each partition are cached, so only the number of cases is taken.
+    if check.per_partition and isinstance(alone, Evidence):
+        return Evidence(alone.total, rows, alone.note)
+    return alone
+
+
+def _merge_runs(
+    by_run: dict[str | None, Checked], checks: list[Check], found: _Found, leads: list[Lead]
+) -> Checked:
+    """A check's finding is that of its worst run, with the counts and evidence of all."""
+    each = defaultdict[str, list[tuple[str | None, Finding]]](list)
+    for run, checked in by_run.items():
+        for finding in checked.findings:
+            each[finding.name].append((run, finding))
+    merged = Checked([], {})
+    for check in checks:
+        own = each[check.name]
+        run, worst = min(own, key=lambda pair: (*_gravity(pair[1]), -pair[1].count))
+        finding, overall = replace(worst), found[check.name]
+        flagged = {run: other for run, other in own if other.status == "flagged"}
+        if check.is_general:
+            finding.total = sum(other.total or 0 for _, other in own)
+        elif isinstance(overall, Evidence):
+            finding.total = overall.total
+        if flagged:
+            finding.count = sum(other.count for other in flagged.values())
+            finding.new = sum(other.new for other in flagged.values())
+            steps = [other.first_step for other in flagged.values()]
+            finding.first_step = min((step for step in steps if step is not None), default=None)
+            if run is not None:
+                others = f" (and {counted(len(flagged) - 1, 'other run')})" * (len(flagged) > 1)
+                finding.message = f"{mask_secrets(clipped(run, 80))}{others}: {worst.message}"
+        if finding.status != "skipped":
+            frames = [by_run[name].evidence[check.name] for name in flagged or [run]]
+            merged.evidence[check.name] = pl.concat(frames, how="diagonal_relaxed")
+        merged.findings.append(finding)
+    _sort_findings(merged.findings, leads)
+    return merged
+
+
+def _gravity(finding: Finding) -> tuple[int, int, bool]:
+    """Sorts the worst first, and causes before symptoms."""
+    severity = SEVERITIES.index(finding.severity)
+    return _STATUSES.index(finding.status), severity, finding.explained_by is not None
+
+
+def _sort_findings(findings: list[Finding], leads: list[Lead]) -> None:
+    """Findings that are equally grave stand in the order of their leads."""
+    ranks = {lead.check: lead.rank for lead in sorted(leads, key=lambda lead: -lead.rank)}
+    findings.sort(key=lambda finding: (*_gravity(finding), ranks.get(finding.name, len(leads) + 1)))
+
+
+def _mask_lead(lead: Lead) -> Lead:
+    texts = {name: getattr(lead, name) for name in ("sentence", "context", "quote", "advice")}
+    masked = {name: mask_secrets(text) for name, text in texts.items()}
+    return replace(lead, measure=lead.measure and mask_secrets(lead.measure), **masked)

@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from rlgroup_frames._engine.partitions import stored_runs
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._ingest import ingest
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
+from rlgroup_frames._tables.stored_runs import list_runs
 from rlgroup_frames._workers import Workers
 
 STEP_ROWS = 8
@@ -132,7 +132,7 @@ def audited():
         manifest, _ = ingest(store, store.manifest(), [], ["logs"], Settings(), Workers(1))
         store.commit(manifest)
     held = {}
-    for run in stored_runs(store.manifest()):
+    for run in list_runs(store.manifest()):
         parts = Parts(store, run.select(run.steps()))
         rows = parts.narrow(["reward"])
         assert rows["run_id"].unique().to_list() == [run.name]

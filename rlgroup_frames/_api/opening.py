@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rlgroup_frames import _measures, _tables  # noqa: F401 (importing them registers the tables)
 from rlgroup_frames._duckdb import Table
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError

@@ -1,7 +1,7 @@
 """A store under some settings: any declared table by its name, across runs and partitions."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,25 +9,22 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from xxhash import xxh3_128_hexdigest
 
-from rlgroup_frames._engine import partitions
 from rlgroup_frames._engine.deriving import Deriving, derive, paths
 from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
 from rlgroup_frames._engine.parts import read_rejects
-from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
+from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty, find_runs
 from rlgroup_frames._engine.small_runs import LEAST_RUNS, may_share, pooled
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.values import as_json, key
 from rlgroup_frames._settings import INTERPRETING, Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Derived, Manifest, Seal, derived_file
-from rlgroup_frames._tables.plan import Decisions, Plan, check_components, decide
-from rlgroup_frames._tables.routing import routed
-from rlgroup_frames._tables.sampling import Sampler, samplers
 from rlgroup_frames._version import __version__
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED, STORED
+from rlgroup_frames.schema._plan import Decisions, Plan
 
 # A run's plan does not depend on these settings.
 _AFTER_THE_PLAN = ("patterns", "tool_error")
@@ -130,7 +127,7 @@ class Catalog:
                 )
                 work.append((number, deriving))
         useful = sum(deriving.partition.rows for _, deriving in work) // _ROWS_PER_WORKER
-        # Each is dropped as it is handed over, so that its frames do not outlive its turn.
+        # Pop each job, so that its memory is freed when it finishes.
         handed_over = (work.pop(0) for _ in range(len(work)))
         recipe_of = RECIPES | {recipe.name: recipe for recipe in wanted}
         for number, made, seals in self.workers.map(derive, handed_over, useful) if work else ():
@@ -140,15 +137,12 @@ class Catalog:
 
     @cached_property
     def stored_runs(self) -> list[tuple[StoredRun, Decisions]]:
-        runs = partitions.stored_runs(self.manifest)
+        runs = find_runs(self.source, self.manifest, self.settings)
         if not runs:
             first = self.stored_rejects().select("source_file", "source_line", "reason").rows()[:1]
             cause = "{}, line {}: {}".format(*first[0]) if first else "the logs hold no rows"
             raise RlgroupError(f"No rollout could be read. {cause}.")
-        check_components(runs, self.settings)
-        runs = [routed(self.source, run, self.settings) for run in runs]
-        sampler = samplers(self.source, runs, self.settings)
-        return [(run, self._decided(run, sampler[run.name])) for run in runs]
+        return [(run, self._decided(run, decide)) for run, decide in runs]
 
     def stored_rejects(self) -> pl.DataFrame:
         """Every unreadable line, and every damaged file as its first line."""
@@ -178,7 +172,7 @@ class Catalog:
         own.sort(key=lambda slot: slot[0].run)
         return [_Slot(rows, plan, _digest(_content(rows), plan)) for rows, plan in own]
 
-    def _decided(self, run: StoredRun, sampler: Sampler) -> Decisions:
+    def _decided(self, run: StoredRun, decide: Callable[[], Decisions]) -> Decisions:
         settings = [
             getattr(self.settings, name) for name in INTERPRETING if name not in _AFTER_THE_PLAN
         ]
@@ -186,7 +180,7 @@ class Catalog:
         if name in self.manifest.plans:
             self.plans[name] = msgspec.convert(self.manifest.plans[name], Decisions)
         elif name not in self.plans:
-            self.plans[name] = decide(sampler, run, self.settings)
+            self.plans[name] = decide()
         return self.plans[name]
 
     def _is_ready(self, slot: _Slot, recipe: Recipe) -> bool:
@@ -205,7 +199,7 @@ class Catalog:
         slot.files[recipe.name] = paths(derived, self.source, store)
 
     def _key(self, slot: _Slot, recipe: Recipe) -> str:
-        return key(slot.key + self._signature(recipe))
+        return _digest(slot.key, self._signature(recipe))
 
     def _signature(self, recipe: Recipe) -> str:
         """All that a table depends on, besides its partition's rows and plan."""
@@ -235,11 +229,7 @@ class Catalog:
 
     def _run_key(self, recipe: Recipe) -> str:
         settings = [getattr(self.settings, name) for name in INTERPRETING]
-        return (
-            key(self._all_keys + self._signature(recipe) + as_json(settings))
-            if recipe.cached
-            else ""
-        )
+        return _digest(self._all_keys, self._signature(recipe), settings) if recipe.cached else ""
 
     @cached_property
     def _all_keys(self) -> str:
@@ -261,4 +251,5 @@ def _content(partition: Partition) -> list[Any]:
 
 
 def _digest(*inputs: Any) -> str:
-    return key(as_json([__version__, *inputs]))
+    encoded = msgspec.json.encode([__version__, *inputs], order="deterministic", enc_hook=str)
+    return xxh3_128_hexdigest(encoded)

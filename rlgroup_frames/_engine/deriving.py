@@ -30,6 +30,8 @@ class Deriving:
     files: dict[str, list[str]] = field(default_factory=dict)
     made: dict[str, Derived] = field(default_factory=dict)
     seals: dict[str, Seal] = field(default_factory=dict)
+    # A worker process gets these with its job, so it needs no registry of its own.
+    recipes: dict[str, Recipe] = field(default_factory=lambda: RECIPES)
     _frames: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @cached_property
@@ -41,21 +43,21 @@ class Deriving:
         self.parts, self._frames = parts, self._frames | frames
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
-        if not RECIPES[name].large:
+        if not self.recipes[name].large:
             return self.frame(name).lazy()
         if name not in self.files:
-            self.save(RECIPES[name])
+            self.save(self.recipes[name])
         return self._scan(name)
 
     def each(self, name: str) -> list[pl.LazyFrame]:
         """A large table, a part's worth at a time."""
         if name not in self.files:
-            self.save(RECIPES[name])
+            self.save(self.recipes[name])
         return [pl.scan_parquet(file, glob=False) for file in self.files[name]]
 
     def frame(self, name: str) -> pl.DataFrame:
         if name not in self._frames:
-            recipe = RECIPES[name]
+            recipe = self.recipes[name]
             made = self._scan(name) if name in self.files else self._call(recipe)
             self._frames[name] = as_declared(_collected(made), name)
         return self._frames[name]
@@ -91,7 +93,7 @@ class Deriving:
 
     @staticmethod
     def _checked(content: pl.DataFrame | int, name: str) -> pl.DataFrame | int:
-        """A number stands for that part of the partition, as it is."""
+        """An integer means: reuse the stored part of that number unchanged."""
         return content if isinstance(content, int) else as_declared(content, name)
 
 

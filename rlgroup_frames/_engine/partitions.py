@@ -1,4 +1,4 @@
-"""Divide a store into runs, and each run into partitions that hold whole steps."""
+"""Divide a run into partitions that hold whole steps."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.places import run_names
-from rlgroup_frames._formats.summaries import Summary
-from rlgroup_frames._ingest.file_names import run_keys
-from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PartRows, launch_suffix, part_file
+from rlgroup_frames._store.manifest import Log, PartRows, part_file
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._summary import Summary
 
 # A partition is full at this many rows, or at this many bytes of parts.
 PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
@@ -69,6 +66,9 @@ class StoredRun:
 
     name: str
     format: str
+    quirks: tuple[Quirk, ...] = ()
+    # The trainer's default.
+    estimator: str | None = None
     logs: dict[Log, None] = field(default_factory=dict)
     summary: Summary | None = None
     components: set[str] = field(default_factory=set)
@@ -82,24 +82,13 @@ class StoredRun:
     informative: set[Step] = field(default_factory=set)
     # Steps that only log the previous batch again, with their rows.
     repeated: Counter[Step] = field(default_factory=Counter)
-    # Whether `routing.py` has listed each row under the step that it ends up in.
+    # Whether each row is listed under the step that it ends up in.
     is_routed: bool = False
 
     @property
     def crosses_steps(self) -> bool:
         """Whether a step's rows may be listed under other steps, so that none can be read alone."""
         return Quirk.CROSSES_STEPS in self.quirks and not self.is_routed
-
-    @property
-    def quirks(self) -> tuple[Quirk, ...]:
-        layout = next(iter(self.logs)).layout
-        quirks = (*FORMATS[self.format].quirks, *layout.kept_quirks)
-        return (*quirks, Quirk.SAMPLED) if layout.sampled else quirks
-
-    @property
-    def estimator(self) -> str | None:
-        """The trainer's default."""
-        return next(iter(self.logs)).layout.estimator or FORMATS[self.format].estimator
 
     def steps(self) -> list[Step]:
         return sorted(self.rows, key=lambda s: (s[1] is not None, s[1] or 0, s[0] or ""))
@@ -153,68 +142,12 @@ class StoredRun:
         return sum(self.rows[step] for step in steps), sum(self.sizes[step] for step in steps)
 
 
-def stored_runs(manifest: Manifest) -> list[StoredRun]:
-    logs = manifest.counted()
-    run_of = run_keys(logs)
-    names = run_names(run_of.values())
-    runs: dict[str, StoredRun] = {}
-    batches: dict[tuple[str, str | None], str] = {}
-    namesakes = Counter[tuple[str, str, int | None]]()
-    order = 0
-    for log in logs:
-        own, id_name = names[run_of[log]], log.layout.name
-        batch = "".join(chunk.batch for chunk in log.chunks)
-        repeat = bool(batch) and batches.get((own, log.layout.split)) == batch
-        batches[own, log.layout.split] = batch
-        counts = (count for count in log.step_counts() if not count.copied)
-        keys = {(own + launch_suffix(count.launch), id_name, count.step) for count in counts}
-        if earlier := max((namesakes[key] for key in keys), default=0):
-            id_name += f"~{earlier + 1}"
-        namesakes.update(keys)
-        rejects = reject_ranges(log)
-        for chunk, rows, launch in _counted_rows(log):
-            order += 1
-            place = _range(order, rows, "events" if "events" in rows.tables else "rows", log)
-            place = place._replace(stored_run=chunk.run_id, run=own, id_name=id_name, launch=launch)
-            seal = manifest.seals.get(place.file)
-            for count in rows.steps:
-                name, step = (count.run_id or own) + launch, (count.split, count.step)
-                run = runs.setdefault(name, StoredRun(name, log.layout.format))
-                if log.layout.updates:
-                    run.updates[step].append(place)
-                    run.informative.update([step] if count.nonzero_advantages else [])
-                    continue
-                run.logs[log] = None
-                run.rejects[log.path] = rejects
-                if not launch:
-                    run.summary = run.summary or manifest.summaries.get(log.run.root)
-                if repeat:
-                    run.repeated[step] += count.rows
-                    continue
-                run.ranges[step].append(place)
-                run.rows[step] += count.rows
-                run.sizes[step] += seal.size * count.rows // place.part_length if seal else 0
-                run.chars += count.chars
-                run.components.update(chunk.components)
-                if count.nonzero_advantages:
-                    run.informative.add(step)
-    return sorted((run for run in runs.values() if run.rows), key=lambda run: run.name)
-
-
-def _counted_rows(log: Log) -> Iterator[tuple[Chunk, PartRows, str]]:
-    """A log's rows without the copied ones, for each launch that has any, with its suffix."""
-    for chunk in log.chunks:
-        for rows in chunk.parts:
-            counts = [count for count in rows.steps if not count.copied]
-            for launch in sorted({count.launch for count in counts}):
-                steps = [count for count in counts if count.launch == launch]
-                yield chunk, PartRows(rows.part, rows.tables, steps), launch_suffix(launch)
-
-
 def reject_ranges(log: Log) -> list[Range]:
-    return [_range(0, rows, "rejects", log) for rows in log.part_rows() if "rejects" in rows.tables]
+    return [
+        log_range(0, rows, "rejects", log) for rows in log.part_rows() if "rejects" in rows.tables
+    ]
 
 
-def _range(order: int, rows: PartRows, table: str, log: Log) -> Range:
+def log_range(order: int, rows: PartRows, table: str, log: Log) -> Range:
     file = part_file(rows.part, table)
     return Range(order, file, *rows.tables[table], log.path, name=log.layout.name)

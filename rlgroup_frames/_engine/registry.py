@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
+from rlgroup_frames._engine.partitions import StoredRun
+from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._settings import Settings
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.manifest import Manifest
 from rlgroup_frames.schema import DECLARED
-
-if TYPE_CHECKING:
-    from rlgroup_frames._engine.partitions import StoredRun
-    from rlgroup_frames._engine.parts import Parts
-    from rlgroup_frames._store.manifest import Manifest
-    from rlgroup_frames._tables.plan import Decisions, Plan
+from rlgroup_frames.schema._plan import Decisions, Plan
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,10 +31,10 @@ class PartitionTables(Tables, Protocol):
     """The tables of one partition, with its stored rows and its run's plan."""
 
     @property
-    def parts(self) -> "Parts": ...
+    def parts(self) -> Parts: ...
 
     @property
-    def plan(self) -> "Plan": ...
+    def plan(self) -> Plan: ...
 
     def frame(self, name: str) -> pl.DataFrame: ...
 
@@ -46,10 +45,10 @@ class StoreTables(Tables, Protocol):
     """The tables of all runs, with what the store itself knows of them."""
 
     @property
-    def manifest(self) -> "Manifest": ...
+    def manifest(self) -> Manifest: ...
 
     @property
-    def stored_runs(self) -> "list[tuple[StoredRun, Decisions]]": ...
+    def stored_runs(self) -> list[tuple[StoredRun, Decisions]]: ...
 
     def stored_rejects(self) -> pl.DataFrame: ...
 
@@ -75,6 +74,23 @@ class Recipe:
 
 
 RECIPES: dict[str, Recipe] = {}
+
+# A run, and a function that decides its plan. That is only called if the store has no plan for it.
+RunToPlan = tuple[StoredRun, Callable[[], Decisions]]
+Planner = Callable[[Store, Manifest, Settings], list[RunToPlan]]
+_planner: Planner | None = None
+
+
+def planner(function: Planner) -> Planner:
+    """Register the one function that finds a store's runs, and says how to plan each."""
+    global _planner
+    _planner = function
+    return function
+
+
+def find_runs(store: Store, manifest: Manifest, settings: Settings) -> list[RunToPlan]:
+    assert _planner, "import the tables before using a catalog"
+    return _planner(store, manifest, settings)
 
 
 def partition_table(

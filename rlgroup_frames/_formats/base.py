@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 
 from rlgroup_frames._formats.places import Place, place
-from rlgroup_frames._formats.summaries import Evaluation, Summary
 from rlgroup_frames._formats.trackers import as_if_untracked
 from rlgroup_frames._formats.values import number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import Record, Skip
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._summary import Evaluation, Summary
 
 if TYPE_CHECKING:
     import polars as pl

@@ -2,60 +2,18 @@
 
 import json
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-
-import msgspec
-from msgspec.structs import replace
 
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import LARGEST_INTEGER
 from rlgroup_frames._io import files
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._summary import Evaluation, Figure, Summary
 
 _EVAL_TIME = re.compile(r"eval_(.+_)?runtime")
 _EVAL_MEAN = re.compile(r"eval_rewards/(.+)/mean")
-
-
-class Figure(msgspec.Struct, frozen=True, array_like=True):
-    """A mean that the trainer reported: of `reward`, `truncated` or a reward component."""
-
-    step: int | None
-    name: str
-    value: float
-
-
-class Evaluation(msgspec.Struct, frozen=True, array_like=True):
-    """An evaluation during training."""
-
-    step: int
-    prompts: int
-    # By reward component.
-    means: dict[str, float]
-    # Whether the trainer had just logged that step's training.
-    follows_log: bool
-
-
-class Summary(msgspec.Struct, frozen=True):
-    path: str
-    figures: list[Figure]
-    # Whether a figure covers one batch alone, and not all batches since the previous figure.
-    per_step: bool = True
-    # In the order of their steps.
-    evaluations: list[Evaluation] = []
-    # The step at which it was saved, and the steps between evaluations, if training goes on.
-    schedule: tuple[int, int] | None = None
-    # Behind a URL: the version that was read, which is not fetched again.
-    stamp: str = ""
-
-    def evaluation_at(self, step: int) -> Evaluation | None:
-        """The summary is saved with checkpoints alone, so its schedule stands for later steps."""
-        if self.schedule and step > self.schedule[0] and step % self.schedule[1] == 0:
-            return replace(self.evaluations[-1], step=step, means={})
-        place = bisect_left(self.evaluations, step, key=lambda evaluation: evaluation.step)
-        return next((e for e in self.evaluations[place : place + 1] if e.step == step), None)
 
 
 def summary_of(folder: str, name: str, known: Summary | None = None) -> Summary | None:

@@ -12,7 +12,7 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.guessing.guesses import Ambiguous
 from rlgroup_frames._formats.places import home_of
-from rlgroup_frames._formats.summaries import Summary, summary_of
+from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._formats.trackers import without_counter
 from rlgroup_frames._ingest.detect import detect
 from rlgroup_frames._ingest.find import LOG_NAME
@@ -23,6 +23,7 @@ from rlgroup_frames._settings import PARSING, Settings
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PassedOver
 from rlgroup_frames._version import __version__
 from rlgroup_frames._workers import cores
+from rlgroup_frames.schema._summary import Summary
 
 
 @dataclass

@@ -16,6 +16,7 @@ from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.answers import with_answers
 from rlgroup_frames._tables.grading import LOGGED
 from rlgroup_frames._tables.groups import failed
+from rlgroup_frames._tables.length_cap import reaches
 from rlgroup_frames._tables.text import degenerate
 from rlgroup_frames._tables.texts import SAID, by_part, with_own_words, with_texts
 from rlgroup_frames._tables.tools import with_tool_use
@@ -108,7 +109,7 @@ def _last_turns(rows: pl.DataFrame) -> pl.Series:
 def _with_clean_outcome(rows: pl.DataFrame, t: PartitionTables, finished: pl.Expr) -> pl.DataFrame:
     cut_off = pl.col("finish_reason") == "length"
     if cap := t.plan.length_cap:
-        cut_off = pl.coalesce(cut_off, cap.is_reached() & ~finished)
+        cut_off = pl.coalesce(cut_off, reaches(cap) & ~finished)
     # A response that was cut off, or whose harness failed, may rightly go unpaid.
     excused = pl.col("cut_off").fill_null(False) | failed() | pl.col("masked").fill_null(False)
     return rows.with_columns(cut_off=cut_off).with_columns(

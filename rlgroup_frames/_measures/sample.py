@@ -4,8 +4,8 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.plan import Plan
 from rlgroup_frames._tables.texts import with_texts
+from rlgroup_frames.schema._plan import Plan
 
 
 def _is_thinned(plan: Plan) -> bool:

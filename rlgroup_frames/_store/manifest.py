@@ -8,8 +8,8 @@ import msgspec
 
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.places import RunKey
-from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._settings import Settings
+from rlgroup_frames.schema._summary import Summary
 
 KIND = "rlgroup_frames store"
 FORMAT_VERSION = 3

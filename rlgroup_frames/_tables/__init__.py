@@ -9,6 +9,7 @@ from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers
     groups,
     messages,
     metrics,
+    plan,
     rescored,
     rollouts,
     runs,

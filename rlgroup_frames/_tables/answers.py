@@ -3,10 +3,11 @@
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
-from rlgroup_frames._tables.grading import Grading, answer_in
+from rlgroup_frames._tables.grading import answer_in
 from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
 from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, count
+from rlgroup_frames.schema._plan import Grading
 
 _LONGEST_ANSWER = 300
 # A right answer in none of the marked forms is looked for this near to the response's end.

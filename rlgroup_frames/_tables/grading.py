@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from rlgroup_frames._tables.writing import find_minded
@@ -10,6 +9,7 @@ from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._transforms.answers import compared, extracted
 from rlgroup_frames._transforms.frames import TOLERANCE
 from rlgroup_frames._transforms.values import json_member
+from rlgroup_frames.schema._plan import Grading
 
 LOGGED = "logged"
 PREDICTIONS = ["pred", "prediction", "extracted_answer", "predicted_answer", "parsed_answer"]
@@ -26,18 +26,6 @@ _MARGIN = 0.02
 _CONVINCING = 0.9
 
 Scores = dict[str, Any]
-
-
-class Grading(msgspec.Struct, frozen=True):
-    """How one data source's answers are read."""
-
-    form: str | None = None
-    # The outcomes from which, and up to which, the grader has accepted or rejected an answer.
-    # Unknown where the reward is a measure, as with a length penalty in it.
-    accepted_from: float | None = None
-    rejected_up_to: float | None = None
-    # The aspects of an answer's writing, such as its case, by which the grader always goes.
-    minds: tuple[str, ...] = ()
 
 
 def answer_in(form: str) -> pl.Expr:

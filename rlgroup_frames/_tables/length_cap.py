@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-import msgspec
 import polars as pl
+
+from rlgroup_frames.schema._plan import LengthCap
 
 # How each measure of length is taken. The last is for short responses without token counts.
 MEASURES = {
@@ -19,18 +20,9 @@ _SHORTEST_CAP, _FEWEST_LENGTHS = 16, 8
 _UNBOUNDED = 2**62
 
 
-class LengthCap(msgspec.Struct, frozen=True):
-    measure: str
-    # The limits, each with the lowest and highest length that counts as having hit it. There are
-    # several if sources have their own, or the limit was changed.
-    limits: list[tuple[int, int, int]]
-
-    def is_reached(self) -> pl.Expr:
-        length = MEASURES[self.measure]
-        return pl.any_horizontal(length.is_between(low, high) for _, low, high in self.limits)
-
-    def in_words(self) -> str:
-        return f"{' and '.join(f'{limit:,}' for limit, _, _ in self.limits)} {self.measure}"
+def reaches(cap: LengthCap) -> pl.Expr:
+    length = MEASURES[cap.measure]
+    return pl.any_horizontal(length.is_between(low, high) for _, low, high in cap.limits)
 
 
 def length_cap(rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None) -> LengthCap | None:

@@ -2,31 +2,35 @@
 
 import math
 import re
-from typing import Literal
+from functools import partial
 
-import msgspec
 import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._engine.partitions import Step, StoredRun
+from rlgroup_frames._engine.registry import RunToPlan, planner
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._formats.components import OUTCOME, reward_like
 from rlgroup_frames._settings import Settings
+from rlgroup_frames._store.folder import Store
+from rlgroup_frames._store.manifest import Manifest
 from rlgroup_frames._tables import keys
 from rlgroup_frames._tables.components import decoded, weighted
 from rlgroup_frames._tables.episodes import were_created_in_groups
-from rlgroup_frames._tables.grading import Grading, gradings
+from rlgroup_frames._tables.grading import gradings
 from rlgroup_frames._tables.grouping import block_size, with_groups
-from rlgroup_frames._tables.length_cap import LengthCap, length_cap
-from rlgroup_frames._tables.replay.agreement import Fit, prepared
-from rlgroup_frames._tables.replay.search import Found, best_fit
-from rlgroup_frames._tables.sampling import Sampler
+from rlgroup_frames._tables.length_cap import length_cap
+from rlgroup_frames._tables.replay.agreement import prepared
+from rlgroup_frames._tables.replay.search import best_fit
+from rlgroup_frames._tables.routing import routed
+from rlgroup_frames._tables.sampling import Sampler, samplers
+from rlgroup_frames._tables.stored_runs import list_runs
 from rlgroup_frames._tables.text.degenerate import is_without_latin
 from rlgroup_frames._tables.unmapped import suggestions
 from rlgroup_frames._transforms.presets import ESTIMATORS
+from rlgroup_frames.schema._plan import Decisions, Fit, Found, Plan, WeightsAre
 from rlgroup_frames.schema._quirks import Quirk
 
-WeightsAre = Literal["declared", "inferred", "assumed"]
 # Weights that explain this share of the groups end the search.
 _GOOD_ENOUGH = 0.99
 _SAMPLE_ROWS, _FIT_ROWS = 50_000, 5_000
@@ -38,48 +42,16 @@ _MANY_PROMPTS = 0.1
 _NOT_THE_OUTCOME = re.compile("format|tool|pars|valid|compil|syntax|tag|num_|count|len", re.I)
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a partition needs to know of its run. A changed plan derives the run again."""
-
-    group_by: str
-    components: list[str]
-    weights: dict[str, float] = {}
-    # Whether a component that gave no value counts as 0, so long as another gave one.
-    skips_missing_components: bool = False
-    # The component that says whether the task was solved.
-    outcome: str | None = None
-    success_threshold: float = 1.0
-    estimator: str = "verl/grpo"
-    fit: Fit | None = None
-    # By data source. Empty for a run without text.
-    gradings: dict[str, Grading] = {}
-    length_cap: LengthCap | None = None
-    # Whether many prompts are in another script than Latin.
-    asks_without_latin: bool = False
-    has_calls: bool = False
-    # Whether events' rollouts were created group by group. Null until a sample has shown it.
-    created_in_groups: bool | None = None
-    # The share of groups that phrases are counted in.
-    sample_rate: float = 1.0
-
-    def leading_components(self, most: int) -> list[str]:
-        """The first few components, with the outcome ahead of the others."""
-        return sorted(self.components, key=lambda name: name != self.outcome)[:most]
+@planner
+def plan_runs(store: Store, manifest: Manifest, settings: Settings) -> list[RunToPlan]:
+    if runs := list_runs(manifest):
+        _check_components(runs, settings)
+    runs = [routed(store, run, settings) for run in runs]
+    sampler = samplers(store, runs, settings)
+    return [(run, partial(decide, sampler[run.name], run, settings)) for run in runs]
 
 
-class Decisions(msgspec.Struct, frozen=True):
-    """A run's plan, and how it was reached."""
-
-    plan: Plan
-    weights_are: WeightsAre | None
-    found: Found | None
-    # Whether the log holds only some rollouts of each group.
-    sampled: bool = False
-    # By column, a field that was not recognised and may hold it.
-    suggested: dict[str, str] = {}
-
-
-def check_components(runs: list[StoredRun], settings: Settings) -> None:
+def _check_components(runs: list[StoredRun], settings: Settings) -> None:
     """The components that the settings name must exist, and weights must suit every run."""
     known = sorted({name for run in runs for name in run.components})
     for name in [*settings.reward_weights, *({settings.metric or "reward"} - {"reward"})]:

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from itertools import groupby
 
 from rlgroup_frames._formats.base import UNKNOWN_PROMPT, Row
-from rlgroup_frames._formats.summaries import Evaluation
+from rlgroup_frames.schema._summary import Evaluation
 
 # A picture's place in a prompt: as `messages.text` shows it, or as a chat template does.
 _PICTURE = re.compile(r"\[(image|video)\w* [0-9a-f]{12}\]|<(image|video)>|<\|(image|video|vision)")

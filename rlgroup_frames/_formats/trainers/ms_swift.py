@@ -12,12 +12,12 @@ from rlgroup_frames._formats.base import Layout, Row
 from rlgroup_frames._formats.guessing.fields import aliases, assign, candidates
 from rlgroup_frames._formats.guessing.references import as_reference
 from rlgroup_frames._formats.inline import templated
-from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._formats.trainers import batches
 from rlgroup_frames._formats.trainers.trl import LOGGED_AGAIN, Trl
 from rlgroup_frames._formats.values import BadRecord, as_json, count_or_none
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import MAX_RECORD_BYTES, Record, Skip
+from rlgroup_frames.schema._summary import Summary
 
 # A batch's step, and what tells each of its rows from others.
 Written = tuple[Any, list[str]]

@@ -14,13 +14,13 @@ from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
-from rlgroup_frames._formats.summaries import Summary
 from rlgroup_frames._formats.trainers import batches
 from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
 from rlgroup_frames._io import files
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.records import Record, Skip
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._summary import Summary
 
 LOGGED_AGAIN = Skip("rollout logged a second time")
 _STEP_FILE = re.compile(r"completions_(\d+)\.")

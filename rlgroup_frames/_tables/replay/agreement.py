@@ -1,29 +1,16 @@
 """Whether a logged advantage is the expected one, allowing for how trainers compute and log."""
 
-import msgspec
 import polars as pl
 
 from rlgroup_frames._transforms.advantages import estimate
 from rlgroup_frames._transforms.presets import ESTIMATORS
+from rlgroup_frames.schema._plan import Fit
 
 # The gap between 1 and the next number, in float32 and in bfloat16.
 _EPS32, _EPS_BFLOAT16 = 2.0**-23, 2.0**-7
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-5
 # Trainers add anything up to this to a deviation.
 _EPSILON = 1e-4
-
-
-class Fit(msgspec.Struct, frozen=True):
-    estimator: str
-    # The trainer's reward over ours, where inferred weights were scaled.
-    scale: float = 1.0
-    # For estimators that normalise each component apart.
-    weights: dict[str, float] | None = None
-    # Half the last digit, where the log rounds its advantages.
-    rounding: float = 0.0
-    # The same, where it rounds continuous rewards too.
-    reward_rounding: float = 0.0
-    bfloat16: bool = False
 
 
 def prepared(rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,8 @@ from itertools import combinations, islice, pairwise
 
 import polars as pl
 
-from rlgroup_frames._tables.replay.agreement import Fit, judged
+from rlgroup_frames._tables.replay.agreement import judged
+from rlgroup_frames.schema._plan import Fit
 
 CAUSES = {
     "merged": "groups sharing a baseline",

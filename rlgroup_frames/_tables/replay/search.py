@@ -6,10 +6,11 @@ import struct
 import msgspec
 import polars as pl
 
-from rlgroup_frames._tables.replay.agreement import Fit, judged
+from rlgroup_frames._tables.replay.agreement import judged
 from rlgroup_frames._tables.replay.causes import CAUSES, replay
 from rlgroup_frames._transforms.frames import is_flat
 from rlgroup_frames._transforms.presets import ESTIMATORS
+from rlgroup_frames.schema._plan import Fit, Found
 
 # Tried for known faults even when they explain few groups as they stand.
 _COMMON = ["verl/grpo", "verl/dr-grpo"]
@@ -17,14 +18,6 @@ _COMMON = ["verl/grpo", "verl/dr-grpo"]
 _CLEAR_SHARE = 2 / 3
 # Presets tie if their errors differ by no more than float32 rounding can.
 _TIE_FACTOR, _TIE_MARGIN = 1.5, 2e-7
-
-
-class Found(msgspec.Struct, frozen=True):
-    fit: Fit
-    # Other presets that explain the sample as well.
-    ties: list[str]
-    # The share of the sample's informative groups that it explains with no fault.
-    share: float
 
 
 def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Found | None:

@@ -1,0 +1,91 @@
+"""A run's plan: what is decided once, from a sample, and holds for all its partitions."""
+
+from typing import Literal
+
+import msgspec
+
+WeightsAre = Literal["declared", "inferred", "assumed"]
+
+
+class Fit(msgspec.Struct, frozen=True):
+    estimator: str
+    # The trainer's reward over ours, where inferred weights were scaled.
+    scale: float = 1.0
+    # For estimators that normalise each component apart.
+    weights: dict[str, float] | None = None
+    # Half the last digit, where the log rounds its advantages.
+    rounding: float = 0.0
+    # The same, where it rounds continuous rewards too.
+    reward_rounding: float = 0.0
+    bfloat16: bool = False
+
+
+class Found(msgspec.Struct, frozen=True):
+    fit: Fit
+    # Other presets that explain the sample as well.
+    ties: list[str]
+    # The share of the sample's informative groups that it explains with no fault.
+    share: float
+
+
+class Grading(msgspec.Struct, frozen=True):
+    """How one data source's answers are read."""
+
+    form: str | None = None
+    # The outcomes from which, and up to which, the grader has accepted or rejected an answer.
+    # Unknown where the reward is a measure, as with a length penalty in it.
+    accepted_from: float | None = None
+    rejected_up_to: float | None = None
+    # The aspects of an answer's writing, such as its case, by which the grader always goes.
+    minds: tuple[str, ...] = ()
+
+
+class LengthCap(msgspec.Struct, frozen=True):
+    measure: str
+    # The limits, each with the lowest and highest length that counts as having hit it. There are
+    # several if sources have their own, or the limit was changed.
+    limits: list[tuple[int, int, int]]
+
+    def in_words(self) -> str:
+        return f"{' and '.join(f'{limit:,}' for limit, _, _ in self.limits)} {self.measure}"
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a partition needs to know of its run. A changed plan derives the run again."""
+
+    group_by: str
+    components: list[str]
+    weights: dict[str, float] = {}
+    # Whether a component that gave no value counts as 0, so long as another gave one.
+    skips_missing_components: bool = False
+    # The component that says whether the task was solved.
+    outcome: str | None = None
+    success_threshold: float = 1.0
+    estimator: str = "verl/grpo"
+    fit: Fit | None = None
+    # By data source. Empty for a run without text.
+    gradings: dict[str, Grading] = {}
+    length_cap: LengthCap | None = None
+    # Whether many prompts are in another script than Latin.
+    asks_without_latin: bool = False
+    has_calls: bool = False
+    # Whether events' rollouts were created group by group. Null until a sample has shown it.
+    created_in_groups: bool | None = None
+    # The share of groups that phrases are counted in.
+    sample_rate: float = 1.0
+
+    def leading_components(self, most: int) -> list[str]:
+        """The first few components, with the outcome ahead of the others."""
+        return sorted(self.components, key=lambda name: name != self.outcome)[:most]
+
+
+class Decisions(msgspec.Struct, frozen=True):
+    """A run's plan, and how it was reached."""
+
+    plan: Plan
+    weights_are: WeightsAre | None
+    found: Found | None
+    # Whether the log holds only some rollouts of each group.
+    sampled: bool = False
+    # By column, a field that was not recognised and may hold it.
+    suggested: dict[str, str] = {}

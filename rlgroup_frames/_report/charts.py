@@ -1,22 +1,18 @@
-"""Charts as Vega-Lite specifications. Their data is aggregated first, to a bounded size."""
+"""Charts as Vega-Lite specifications. Their rows come from `_queries`, at a bounded size."""
 
 from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._report import curves
-from rlgroup_frames._report.curves import bucketed
+from rlgroup_frames._queries import Catalog, chart_rows, curves
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.runs import how_many_have, length_column, success_in_words
-from rlgroup_frames._transforms.frames import training
 from rlgroup_frames._transforms.groups import SIGNALS
 from rlgroup_frames._words import printable
 
 Spec = dict[str, Any]
-_MOST_SERIES, _MOST_PROMPTS, _MOST_POINTS = 6, 40, 600
+_MOST_SERIES = 6
 # They differ in lightness too, so that the order survives in grey.
 _SIGNAL_COLOURS = ["#1b4f8a", "#e8913a", "#bfe0c4", "#9c5aa6", "#8d949c", "#2b2b2b"]
 _LINE_COLOURS = ["#1b4f8a", "#d9730d", "#2e8b57", "#9c5aa6", "#8d949c", "#2b2b2b"]
@@ -51,7 +47,7 @@ def chart(data: Catalog, name: str, by_source: bool = False) -> Spec:
         raise unknown("chart", name, CHARTS)
     if by_source and name not in _CURVES:
         raise RlgroupError(f"Only these charts split by data source: {', '.join(_CURVES)}.")
-    if by_source and not how_many_have(data, "data_source"):
+    if by_source and not chart_rows.has_sources(data):
         raise RlgroupError("The log names no data source. Map one with --column data_source=FIELD.")
     try:
         spec = _CURVES[name](data, by_source) if name in _CURVES else CHARTS[name](data)
@@ -85,7 +81,7 @@ def _with_changes(data: Catalog, spec: Spec) -> Spec:
             "mark": {"type": "rule", "strokeDash": [4, 3], "color": "#b3261e"},
             "encoding": {"x": {"datum": step, "type": "quantitative"}},
         }
-        for step in data.frame("changes")["step"].unique().sort().head(_MOST_SERIES)
+        for step in curves.change_steps(data)[:_MOST_SERIES]
     ]
     if not rules:
         return spec
@@ -124,7 +120,7 @@ def _lines(field: str, y: Spec, legend: bool = True) -> Spec:
 
 def _naming(data: Catalog, by_source: bool) -> list[str]:
     """The columns that it takes to tell one line from another."""
-    names = ["run_id"] if len(data.frame("runs")) > 1 else []
+    names = ["run_id"] if chart_rows.has_several_runs(data) else []
     return [*names, "data_source"] if by_source else names
 
 
@@ -171,17 +167,7 @@ def _behaviors(data: Catalog, by_source: bool = False) -> Spec:
 
 
 def _signal(data: Catalog) -> Spec:
-    counts = (
-        bucketed(training(data.frame("steps")), 40)
-        .group_by("step")
-        .agg(pl.col(f"n_{s}").sum().alias(s) for s in SIGNALS)
-    )
-    rows = counts.unpivot(index="step", variable_name="signal", value_name="groups").filter(
-        pl.col("groups") > 0
-    )
-    rows = rows.with_columns(
-        order=pl.col("signal").replace_strict(SIGNALS, range(len(SIGNALS)))
-    ).sort("step", "order")
+    rows = chart_rows.count_signals(data)
     used = sorted(set(rows["order"]))
     scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLOURS[n] for n in used]}
     encoding = {
@@ -195,20 +181,7 @@ def _signal(data: Catalog) -> Spec:
 
 
 def _pass_rates(data: Catalog) -> Spec:
-    solved, n = pl.col("n_solved"), pl.col("n_solved") + pl.col("n_unsolved")
-    counts = data["group_facts"].select("split", "n_solved", "n_unsolved").collect()
-    groups = training(counts).filter(n > 0)
-    parts = groups.select(n.mode().min().clip(1, 16)).item() or 1
-    # The ends are kept for groups in which none or all succeed.
-    place = (solved / n * parts).round().clip(1, max(1, parts - 1)) / parts
-    rate = (
-        pl.when(solved == 0)
-        .then(0.0)
-        .when(solved == n)
-        .then(1.0)
-        .otherwise(place if parts > 1 else 0.5)
-    )
-    rows = groups.group_by(pass_rate=rate).len("groups").sort("pass_rate")
+    rows, parts = chart_rows.count_pass_rates(data)
     axis = {"format": ".0%", "labelAngle": 0, "labelOverlap": True}
     x = {"field": "pass_rate", "type": "ordinal", "title": "pass rate of the group", "axis": axis}
     x["scale"] = {
@@ -220,59 +193,36 @@ def _pass_rates(data: Catalog) -> Spec:
     mark = {"type": "bar", "color": _LINE_COLOURS[0]}
     rows = rows.with_columns(pl.col("pass_rate").round(5))
     return _spec(
-        "Pass rates", success_in_words(data), rows, "rewards", mark=mark, encoding=encoding
+        "Pass rates",
+        chart_rows.success_in_words(data),
+        rows,
+        "rewards",
+        mark=mark,
+        encoding=encoding,
     )
 
 
 def _lengths(data: Catalog, by_source: bool = False) -> Spec:
-    unit = "tokens" if length_column(data) == "response_tokens" else "characters"
+    rows, unit = chart_rows.average_lengths(data, by_source)
     y = _number("length", f"mean {unit}")
-    names = ["split", "step", "n_solved", "n_unsolved", "right_length", "wrong_length"]
-    keys = ["data_source"] if by_source else []
-    names += keys
-    groups = bucketed(training(data["group_facts"].select(names).collect()), 120)
-    sides = {"right": pl.col("n_solved"), "wrong": pl.col("n_unsolved")}
-    means = {
-        side: (n * pl.col(f"{side}_length")).sum()
-        / n.filter(pl.col(f"{side}_length").is_not_null()).sum()
-        for side, n in sides.items()
-    }
-    rows = (
-        groups.group_by(*keys, "step")
-        .agg(**means)
-        .unpivot(index=[*keys, "step"], variable_name="outcome", value_name="length")
-    )
     if by_source:
         outcome = pl.concat_str(
             mask_column(pl.col("data_source")).str.slice(-32), "outcome", separator=" "
         )
-        rows = rows.with_columns(outcome=outcome).drop(keys)
+        rows = rows.with_columns(outcome=outcome).drop("data_source")
         rows = rows.filter(pl.col("outcome").rank("dense") <= _MOST_SERIES)
     rows = rows.filter(pl.col("length").is_finite()).sort("outcome", "step")
     return _spec(
-        "Length by outcome", success_in_words(data), rows, "responses", **_lines("outcome", y)
+        "Length by outcome",
+        chart_rows.success_in_words(data),
+        rows,
+        "responses",
+        **_lines("outcome", y),
     )
 
 
 def _prompts(data: Catalog) -> Spec:
-    prompts = training(data.frame("prompts")).filter(pl.col("n_exposures") > 1)
-    picked = prompts.top_k(_MOST_PROMPTS, by=["n_exposures", "task_id", "prompt_key"]).sort(
-        "pass_rate", "task_id", "prompt_key", descending=True
-    )
-    cells = picked.with_row_index("prompt", 1).select(
-        "prompt",
-        name=mask_column(pl.coalesce("task_id", "prompt_key")).str.slice(0, 40),
-        step="steps",
-        pass_rate="pass_rates",
-    )
-    cells = bucketed(
-        cells.explode("step", "pass_rate", empty_as_null=False).drop_nulls("pass_rate"), 40
-    )
-    rows = (
-        cells.group_by("prompt", "name", "step")
-        .agg(pl.col("pass_rate").mean())
-        .sort("prompt", "step")
-    )
+    rows, picked, total = chart_rows.follow_prompts(data)
     legend = {"format": ".0%", "gradientLength": 140}
     encoding = {
         "x": _STEP_BANDS,
@@ -287,39 +237,13 @@ def _prompts(data: Catalog) -> Spec:
         ),
         "tooltip": [{"field": "name", "type": "nominal"}, _number("pass_rate", "pass rate")],
     }
-    subtitle = f"The {len(picked)} most drawn of {len(data.frame('prompts')):,} prompts"
+    subtitle = f"The {picked} most drawn of {total:,} prompts"
     need = "prompts that were drawn twice"
     return _spec("Prompts by step", subtitle, rows, need, mark="rect", encoding=encoding)
 
 
 def _advantages(data: Catalog) -> Spec:
-    need = "logged advantages"
-    if not how_many_have(data, "logged_advantage"):
-        raise _NoData(need)
-    facts = data["group_facts"].drop_nulls("max_logged")
-    groups = facts.select("run_id", "step", "explained").collect()
-    # Steps with a mismatch come first.
-    steps = groups.sort(pl.col("explained").fill_null(True), maintain_order=True)["step"]
-    logged, ours = pl.col("logged_advantage"), pl.col("advantage")
-    pairs = data.scan("advantages", steps.unique(maintain_order=True).head(3))
-    pairs = pairs.filter(logged.is_finite(), ours.is_finite())
-    grain = pl.max_horizontal(logged.abs().max(), ours.abs().max(), 1e-9) / 60
-    rows = (
-        pairs.select(
-            logged=(logged / grain).round() * grain,
-            recomputed=(ours / grain).round() * grain,
-            off=(logged - ours).abs() > grain / 2,
-        )
-        .group_by(
-            "logged",
-            "recomputed",
-            agreement=pl.when("off").then(pl.lit("differs")).otherwise(pl.lit("agrees")),
-        )
-        .len("rollouts")
-        .sort("rollouts", "logged", "recomputed", descending=True)
-        .head(_MOST_POINTS)
-        .collect()
-    )
+    rows, estimators = chart_rows.pair_advantages(data)
     kind = {"field": "agreement", "type": "nominal", "title": None}
     domain = {"domain": ["agrees", "differs"]}
     encoding = {
@@ -328,13 +252,9 @@ def _advantages(data: Catalog) -> Spec:
         "color": kind | {"scale": domain},
         "shape": kind | {"scale": domain | {"range": ["circle", "cross"]}},
     }
-    estimators = ", ".join(
-        data.frame("runs").join(groups, "run_id", "semi")["estimator"].unique().sort()
-    )
+    subtitle = f"Logged against {', '.join(estimators)}"
     mark = {"type": "point", "filled": True, "size": 45}
-    return _spec(
-        "Advantages", f"Logged against {estimators}", rows, need, mark=mark, encoding=encoding
-    )
+    return _spec("Advantages", subtitle, rows, "logged advantages", mark=mark, encoding=encoding)
 
 
 # These are lines by step, which show the changes and can split by data source.

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import polars as pl
 
-from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._queries import Catalog
 from rlgroup_frames._report import charts
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, is_drawable
 from rlgroup_frames._transforms.groups import SIGNALS

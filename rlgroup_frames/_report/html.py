@@ -11,8 +11,7 @@ import polars as pl
 from markupsafe import Markup
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._queries import groups
+from rlgroup_frames._queries import Catalog, curves, groups
 from rlgroup_frames._queries.questions import asked, telling_parts
 from rlgroup_frames._report import examples, gallery, sentences, taught, timeline
 from rlgroup_frames._report.result import Result
@@ -32,7 +31,7 @@ _DOT_PERCENT = 2.5
 def report(data: Catalog, result: Result) -> str:
     macros: Any = _environment().get_template("plots.html").module
     parts: Any = _environment().get_template("parts.html").module
-    scopes = timeline.scopes(data)
+    scopes = curves.scopes(data)
     # A run or a source goes by its number wherever the script compares them.
     runs = {run.run_id: n for n, run in enumerate(result.runs)}
     found = examples.samples(data, result, scopes)

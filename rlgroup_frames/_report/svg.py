@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
+import polars as pl
+
 Point = tuple[float, float]
 # Beyond this, differences between values overflow.
 _LARGEST = 1e150
@@ -110,7 +112,9 @@ def is_drawable(value: float | None) -> bool:
 def smoothed(points: list[Point], breaks: Sequence[int]) -> list[Point]:
     """A moving mean over about a twelfth of the points. It never reaches across a break or a
     jump, so that an abrupt change stays abrupt."""
-    reach, trend = len(points) // 24, []
+    window = 2 * (len(points) // 24) + 1
+    if window == 1:
+        return points
     moves = [abs(b[1] - a[1]) for a, b in pairwise(points)]
     extent = max(y for _, y in points) - min(y for _, y in points)
     jump = max(_JUMP * sum(moves) / max(1, len(moves)), _JUMP_SHARE * extent)
@@ -118,9 +122,7 @@ def smoothed(points: list[Point], breaks: Sequence[int]) -> list[Point]:
         move > jump or any(a[0] < step <= b[0] for step in breaks)
         for move, (a, b) in zip(moves, pairwise(points), strict=True)
     )
-    sides = list(accumulate(cuts, initial=0))
-    for n, (x, _) in enumerate(points):
-        window = range(max(0, n - reach), min(len(points), n + reach + 1))
-        near = [points[k][1] for k in window if sides[k] == sides[n]]
-        trend.append((x, sum(near) / len(near)))
-    return trend
+    steps, values = zip(*points, strict=True)
+    curve = pl.DataFrame({"y": values, "side": list(accumulate(cuts, initial=0))}, strict=False)
+    trend = pl.col("y").rolling_mean(window, min_samples=1, center=True).over("side")
+    return list(zip(steps, curve.select(trend).to_series(), strict=True))

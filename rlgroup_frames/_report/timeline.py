@@ -5,22 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._queries import Catalog, curves
+from rlgroup_frames._queries.curves import Scope
 from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._report import curves
 from rlgroup_frames._report.outline import Change
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.svg import SHARES, Axis, Plot, Point, is_drawable
 from rlgroup_frames._report.trends import label
-from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY, training
 
-# A run, and one of its data sources or None for all of them.
-Scope = tuple[str, str | None]
 # A name, a look and points.
 Curve = tuple[str, str, list[Point]]
 MOST_BEHAVIORS = 4
-_MOST_TIMELINES, _MOST_SOURCES = 120, 12
 # The points of one curve, summed over all timelines, and their bounds in each.
 _ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 2400, 20, 300
 _FIGURES = {
@@ -40,20 +36,6 @@ class Timeline:
     lesser: list[Plot]
 
 
-def scopes(data: Catalog) -> list[Scope]:
-    """The runs, and then the largest sources of those that have several."""
-    run, source = pl.col("run_id"), pl.col("data_source")
-    sizes = data["group_facts"].group_by(SOURCE_KEY).len().drop_nulls("data_source")
-    sources = (
-        sizes.filter(source.len().over(run) > 1)
-        .sort("len", run, source, descending=[True, False, False])
-        .filter(pl.int_range(pl.len()).over(run) < _MOST_SOURCES)
-        .select(run, source)
-    )
-    runs: list[Scope] = [(name, None) for name in data.frame("runs")["run_id"]]
-    return [*runs, *sorted(sources.collect().rows())][:_MOST_TIMELINES]
-
-
 def timelines(data: Catalog, result: Result, wanted: list[Scope]) -> Iterator[Timeline]:
     """Those of the wanted ones that span more than one step."""
     most = max(_FEWEST_POINTS, min(_MOST_POINTS, _ALL_POINTS // max(1, len(wanted))))
@@ -62,17 +44,14 @@ def timelines(data: Catalog, result: Result, wanted: list[Scope]) -> Iterator[Ti
     shares = _by_scope(curves.shares(data, curves.leading_behaviors(data, MOST_BEHAVIORS), most))
     figures = _by_scope(curves.figures(data, list(_FIGURES), most))
     trainer = curves.trainer_curves(data, most).partition_by("run_id", as_dict=True)
-    step = pl.col("step")
-    ends = data.frame("steps").group_by("run_id").agg(first=step.min(), last=step.max())
-    spans = {run: (first, last) for run, first, last in ends.iter_rows() if first != last}
+    spans = curves.step_spans(data)
     changes = {run.run_id: run.outline.changes for run in result.runs}
     for scope in wanted:
         run, source = scope
         if run not in spans:
             continue
         line = Timeline(run, source, Axis.spanning(spans[run], "steps"), changes[run], [], [])
-        has_tokens = how_many_have(data, "response_tokens", pl.col("run_id") == run)
-        unit = "tokens" if has_tokens else "characters"
+        unit = curves.length_unit(data, run)
         if scope in rewards:
             line.main += _reward_plots(line, rewards[scope])
         if scope in shares:

@@ -4,9 +4,27 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN
+from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
+# A run, and one of its data sources or None for all of them.
+Scope = tuple[str, str | None]
+_MOST_SCOPES, _MOST_SOURCES = 120, 12
 _LINE = [*SOURCE_KEY, "split"]
+
+
+def scopes(data: Catalog) -> list[Scope]:
+    """The runs, and then the largest sources of those that have several."""
+    run, source = pl.col("run_id"), pl.col("data_source")
+    sizes = data["group_facts"].group_by(SOURCE_KEY).len().drop_nulls("data_source")
+    sources = (
+        sizes.filter(source.len().over(run) > 1)
+        .sort("len", run, source, descending=[True, False, False])
+        .filter(pl.int_range(pl.len()).over(run) < _MOST_SOURCES)
+        .select(run, source)
+    )
+    runs: list[Scope] = [(name, None) for name in data.frame("runs")["run_id"]]
+    return [*runs, *sorted(sources.collect().rows())][:_MOST_SCOPES]
 
 
 def bucketed(rows: pl.DataFrame, most: int, within: str | None = None) -> pl.DataFrame:
@@ -84,3 +102,21 @@ def trainer_curves(data: Catalog, most: int) -> pl.DataFrame:
         .agg(pl.col("value").mean())
         .sort("run_id", "name", "step")
     )
+
+
+def step_spans(data: Catalog) -> dict[str, tuple[int, int]]:
+    """The first and last step of each run that has several."""
+    step = pl.col("step")
+    ends = data.frame("steps").group_by("run_id").agg(first=step.min(), last=step.max())
+    return {run: (first, last) for run, first, last in ends.iter_rows() if first != last}
+
+
+def length_unit(data: Catalog, run: str) -> str:
+    """The unit of a run's `length` among the `figures`."""
+    has_tokens = how_many_have(data, "response_tokens", pl.col("run_id") == run)
+    return "tokens" if has_tokens else "characters"
+
+
+def change_steps(data: Catalog) -> list[int]:
+    """The steps at which any run changed abruptly, earliest first."""
+    return data.frame("changes")["step"].unique().sort().to_list()

@@ -1,5 +1,6 @@
 """Checks on the log itself: whether it is whole."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, in_groups, listing, one, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY, STEP_TYPES
@@ -34,7 +34,7 @@ def unreadable_lines(t: Tables, _: float) -> Evidence:
     files, rejected = t["log_files"].collect(), height(t["rejects"])
     if files["in_memory"].all() and not rejected:
         raise Skipped("no lines, being a table in memory", "Audit the files instead.")
-    skipped = sum(sum((json_object(text) or {}).values()) for text in files["skipped"])
+    skipped = sum(sum(json.loads(text).values()) for text in files["skipped"])
     total = int(files["records"].sum()) + skipped + rejected
     return Evidence(total, listing(t["rejects"], pl.col("reason"), "reason", "text"))
 

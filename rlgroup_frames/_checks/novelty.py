@@ -9,6 +9,7 @@ from rlgroup_frames._checks.base import CHECKS
 from rlgroup_frames._checks.findings import Checked, described
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._settings import SEVERITIES, Severity
+from rlgroup_frames.schema._made_up_ids import make_prefix
 
 SEEN_SCHEMA = dict.fromkeys(["name", "run_id", "key"], pl.String)
 _SEPARATOR = "\x1f"
@@ -26,7 +27,7 @@ def mark_new(
     `renamed` gives the files that have a new name, which the ids that we made up contain.
     """
     if renamed:
-        forms = [_SEPARATOR + "{}#L", '"source_file":"{}"']
+        forms = [_SEPARATOR + make_prefix("{}"), '"source_file":"{}"']
         names = {
             form.format(old): form.format(new) for old, new in renamed.items() for form in forms
         }

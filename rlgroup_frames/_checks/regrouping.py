@@ -1,10 +1,11 @@
 """Cross-check id, task, prompt and position, to name the grouping that a log supports."""
 
+import json
+
 import polars as pl
 
 from rlgroup_frames._checks.queries import height
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._transforms.frames import STEP_KEY
 from rlgroup_frames._words import column_flags
 
@@ -55,7 +56,7 @@ def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
 def advice(t: Tables, found: pl.DataFrame) -> str | None:
     """What to do, if the evidence names a `better_grouping`, or a step went unrecognised."""
     run, rule = found.select("run_id", "better_grouping").row(0)
-    suggested = json_object(t["runs"].filter(run_id=run).collect()["suggested"].item()) or {}
+    suggested = json.loads(t["runs"].filter(run_id=run).collect()["suggested"].item())
     if field := suggested.get("step"):
         return f"If {field} is the step, {column_flags({'step': field})} parts the groups."
     scope = f"Audit {run} alone: there " if height(t["runs"]) > 1 else ""

@@ -14,7 +14,7 @@ from rlgroup_frames._checks.queries import (
     worded,
 )
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.values import NO_REFERENCE
+from rlgroup_frames._tables.answers import NO_REFERENCE
 from rlgroup_frames._tables.groups import errored, failed
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, finite, sign

@@ -1,5 +1,6 @@
 """Checks on a scorer over time: stuck at one value, or no longer logged."""
 
+import json
 import re
 
 import polars as pl
@@ -7,10 +8,9 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import in_components, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.components import reward_like
-from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, is_flat
 from rlgroup_frames._words import counted, listed
+from rlgroup_frames.schema._reward_names import reward_like
 
 _SERIES = ["run_id", "split", "data_source", "name"]
 _LEAST_GROUPS = 20
@@ -40,7 +40,7 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     """
     n, low, mean, name = pl.col("n"), pl.col("low"), pl.col("mean"), pl.col("name")
     figures = _whole_steps(t["component_steps"]).collect()
-    scorers = {part for text in t["runs"].collect()["weights"] for part in json_object(text) or {}}
+    scorers = {part for text in t["runs"].collect()["weights"] for part in json.loads(text)}
     scorers |= set(filter(reward_like, figures["name"].drop_nulls().unique()))
     watched = [part for part in scorers if not _PENALTY.search(part)]
     steps = figures.filter(n > 0, name.is_null() | name.is_in(watched))

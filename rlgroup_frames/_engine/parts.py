@@ -11,6 +11,7 @@ import polars as pl
 from rlgroup_frames._engine.partitions import Partition, Range
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames.schema import STORED, TEXT_COLUMNS
+from rlgroup_frames.schema._made_up_ids import rename_ids
 
 # Neighbouring parts are read together for as long as they stay below this.
 _TEXT_BYTES_AT_ONCE = 32 << 20
@@ -176,12 +177,8 @@ def _places(rows: Range) -> pl.Series:
 
 def _with_own_ids(rows: pl.DataFrame) -> pl.DataFrame:
     """Rename the ids that we made up from a file's name, where another file had that name first."""
-    made_up = pl.col("name") + "#L"
     renamed = [
-        pl.when(pl.col(column).str.starts_with(made_up))
-        .then(pl.col("id_name") + "#L" + pl.col(column).str.strip_prefix(made_up))
-        .otherwise(column)
-        .alias(column)
+        rename_ids(pl.col(column), pl.col("name"), pl.col("id_name")).alias(column)
         for column in ("rollout_id", "logged_group_id")
     ]
     same = pl.col("as_stored") & (pl.col("name") == pl.col("id_name"))

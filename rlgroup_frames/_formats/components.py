@@ -1,23 +1,13 @@
 """Which numbers of a record are reward components, going by their names."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 from rlgroup_frames._formats.values import BadRecord, encode, number
+from rlgroup_frames.schema._reward_names import may_be_component, reward_like
 
-_REWARD_LIKE = re.compile(r"reward|score|penalty|bonus|^format|_func$", re.IGNORECASE)
-_NOT_A_COMPONENT = re.compile(r"^(ref|reference|baseline|mean|avg)_|_(ms|time|std|id)$", re.I)
-# As in ms-swift's `MathAccuracy`.
-_NEW_WORD = r"(?-i:(?<=[a-z])(?=[A-Z]))"
-OUTCOME = re.compile(
-    rf"(^|[^a-z]|{_NEW_WORD})(acc|accuracy|correct|correctness|success|solved|passed|outcome"
-    rf"|exact_match|em|check_answer)($|[^a-z]|{_NEW_WORD})",
-    re.IGNORECASE,
-)
 # In JSON: a metric such as `"sandbox_error": 1`, by which a harness says that it failed.
 FAILURE = (
     r'"((?:is_|has_|had_)?(?:sandbox|env|environment|harness|infra|infrastructure|server|api|judge'
@@ -27,23 +17,12 @@ FAILURE = (
 _NUMBERS = (int, float)
 
 
-@lru_cache(maxsize=4096)
-def reward_like(name: str) -> bool:
-    named = _REWARD_LIKE.search(name) or OUTCOME.search(name)
-    return bool(named) and not _NOT_A_COMPONENT.search(name)
-
-
-@lru_cache(maxsize=4096)
-def _may_be_component(name: str) -> bool:
-    return not _NOT_A_COMPONENT.search(name)
-
-
 def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, float | None]:
     """Move the reward components out of `fields`: those named like one, and maybe all numbers."""
     found: dict[str, float | None] = {}
     for name, value in fields.items():
         if isinstance(value, _NUMBERS):
-            wanted = reward_like(name) or (all_numbers and _may_be_component(name))
+            wanted = reward_like(name) or (all_numbers and may_be_component(name))
             if wanted and not (type(value) is int and abs(value) > 2**53):
                 found[name] = float(value)
         elif (value is None or isinstance(value, str)) and reward_like(name):
@@ -61,7 +40,7 @@ def components_of_lists(fields: Mapping[str, Sequence[Any]]) -> tuple[list[Any],
     values = zip(*fields.values(), strict=True)
     rows = list(map(dict, map(zip, repeat(tuple(fields)), values)))
     are_floats = all(set(map(type, column)) == {float} for column in fields.values())
-    if are_floats and all(reward_like(name) or _may_be_component(name) for name in fields):
+    if are_floats and all(reward_like(name) or may_be_component(name) for name in fields):
         return rows, [None] * len(rows)
     return [take_components(row, all_numbers=True) for row in rows], rows
 

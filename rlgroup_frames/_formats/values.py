@@ -127,10 +127,6 @@ def digested(value: Any) -> Any:
     return None if isinstance(value, bytes) else value
 
 
-# The digests of what logs write where a task has no reference answer.
-NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
-
-
 def split_named(value: Any) -> str | None:
     if not isinstance(value, str):
         return None

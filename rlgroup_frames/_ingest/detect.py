@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS, format_named
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.curves import is_curves
 from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates, normal
 from rlgroup_frames._formats.guessing.guesses import how_to_add
@@ -39,6 +38,7 @@ from rlgroup_frames._io.records import Bad, Damaged, Record, Records, Skip, Unre
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import listed
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._reward_names import reward_like
 
 _TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
 # How many records to look at before a file is given up.

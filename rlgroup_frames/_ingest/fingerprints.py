@@ -6,6 +6,7 @@ import polars as pl
 
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, PartRows, StepKey, part_file
+from rlgroup_frames.schema._made_up_ids import ENDING
 
 # What makes a row the same row. Its place and whatever its path decides are left out.
 _CONTENT = ["step", "task_id", "prompt_key", "response_key", "reward", "turn", "components"]
@@ -70,7 +71,7 @@ class Fingerprints:
     def _read(self, file: str) -> pl.DataFrame:
         stored = pl.scan_parquet(self._store.inner / file, glob=False)
         # An id that we made from the file's name and line changes when the file is renamed.
-        ids = [pl.when(~pl.col(name).str.contains(r"#L\d+(\.\d+)?$")).then(name) for name in _IDS]
+        ids = [pl.when(~pl.col(name).str.contains(ENDING)).then(name) for name in _IDS]
         content = [*_CONTENT, *ids]
         prompt = pl.coalesce("task_id", "prompt_key", ids[1])
         if file.endswith(".events"):

@@ -3,9 +3,10 @@
 import polars as pl
 
 from rlgroup_frames._formats.values import ID, digested
+from rlgroup_frames.schema._made_up_ids import ENDING
 
 # The ids that we make up end in a line number, and hold only a file's name.
-_ID = rf"^{ID}$|#L\d+(\.\d+)*$"
+_ID = rf"^{ID}$|{ENDING}"
 _WORD = r"[A-Za-z0-9_./:=-]{1,16}"
 _LABEL = rf"^{ID}$|^{_WORD}( {_WORD}){{0,2}}$"
 _IDS = ["rollout_id", "task_id", "logged_group_id", "attempt_id"]

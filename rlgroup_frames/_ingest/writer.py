@@ -21,6 +21,7 @@ from rlgroup_frames._io.records import Bad
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, PartRows, Seal, StepCount, part_file
 from rlgroup_frames.schema import STORED
+from rlgroup_frames.schema._made_up_ids import make_id, make_ids
 
 # A part is written once its text and rows take about this much memory.
 _PART_BYTES = 64 << 20
@@ -113,7 +114,7 @@ class PartWriter:
                     row.prompt_key = None
                 if row.rollout_id is None and line == self._line:
                     self._on_line += 1
-                    row.rollout_id = f"{self._layout.name}#L{line}.{self._on_line}"
+                    row.rollout_id = make_id(self._layout.name, line, self._on_line)
                 elif row.rollout_id is None:
                     self._line, self._on_line = line, 0
                 self._waiting["rows"].append(row)
@@ -267,7 +268,7 @@ class PartWriter:
             frame = frame.with_columns(failure=pl.coalesce(named))
             frame = frame.with_columns(
                 rollout_id=pl.coalesce(
-                    "rollout_id", pl.format("{}#L{}", file["name"], "source_line")
+                    "rollout_id", make_ids(pl.lit(file["name"]), pl.col("source_line"))
                 ),
                 step=pl.coalesce("step", file["step"]),
                 split=pl.coalesce("split", file["split"]),

@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.values import NO_REFERENCE
 from rlgroup_frames._io.records import Record
+from rlgroup_frames._tables.answers import NO_REFERENCE
 
 _KEPT = ["split", "step", "reward", "logged_advantage", "status", "response_chars", "prompt_tokens"]
 _KEPT += ["response_tokens", "n_turns", "foreign_loss_tokens", "policy_version", "logprob_error"]

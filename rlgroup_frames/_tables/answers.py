@@ -3,6 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._formats.values import key
 from rlgroup_frames._tables.grading import answer_in
 from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
@@ -87,6 +88,10 @@ def _of_source(gradings: dict[str, Grading], field: str, dtype: type[pl.DataType
     values = {source: getattr(grading, field) for source, grading in gradings.items()}
     default = pl.lit(values.get(""), dtype)
     return pl.col("data_source").replace_strict(values, default=default, return_dtype=dtype)
+
+
+# The digests of what logs write where a task has no reference answer.
+NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
 
 
 @partition_table(["readings"])

@@ -21,6 +21,7 @@ from rlgroup_frames._transforms.frames import (
     total,
 )
 from rlgroup_frames._transforms.groups import classify, pool_steps, reward_aggregates
+from rlgroup_frames.schema._made_up_ids import are_all_made_up
 
 # Shorter responses, such as "42", repeat by chance.
 LONG_TOKENS, LONG_CHARS = 32, 128
@@ -38,18 +39,6 @@ def failed() -> pl.Expr:
     return broken & ~pl.col("masked").fill_null(False)
 
 
-def _has_logged_ids(rows: pl.DataFrame) -> bool:
-    """Whether any id is not one that we made up from a file's name and a line."""
-    own, file, line = pl.col("rollout_id"), pl.col("source_file"), pl.col("source_line")
-    # Ids that end in their own line are all alike, so each file's first stands for them.
-    doubtful = rows.select(own, file, line.cast(pl.String)).filter(
-        ~own.str.ends_with("#L" + line).fill_null(False) | file.ne_missing(file.shift())
-    )
-    name, number = (own.str.extract(r"^(.*?)(?:~\d+)?#L(\d+)(?:\.\d+)?$", n) for n in (1, 2))
-    is_made_up = file.str.contains(name.str.replace(".*/", ""), literal=True) & (number == line)
-    return not doubtful.select(is_made_up.fill_null(False).all()).item()
-
-
 @partition_table(["replayed"])
 def group_figures(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("replayed")
@@ -57,7 +46,7 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
     tokens, chars = pl.col("response_tokens"), pl.col("response_chars")
     is_long = pl.coalesce(tokens >= LONG_TOKENS, chars >= LONG_CHARS)
     logged = finite(pl.col("logged_advantage"))
-    named = _has_logged_ids(rows)
+    named = not are_all_made_up(rows)
     copy = pl.struct("group_number", "rollout_id", "turn", "response_key", "reward")
     length = pl.coalesce(tokens, chars)
     rows = rows.with_columns(_reward=finite(pl.col("reward"))).with_columns(

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from rlgroup_frames._engine.partitions import Step, StoredRun
 from rlgroup_frames._engine.registry import RunToPlan, planner
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._formats.components import OUTCOME, reward_like
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest
@@ -30,6 +29,7 @@ from rlgroup_frames._tables.unmapped import suggestions
 from rlgroup_frames._transforms.presets import ESTIMATORS
 from rlgroup_frames.schema._plan import Decisions, Fit, Found, Plan, WeightsAre
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._reward_names import OUTCOME, reward_like
 
 # Weights that explain this share of the groups end the search.
 _GOOD_ENOUGH = 0.99

@@ -9,6 +9,7 @@ from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.places import run_names
 from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PartRows, launch_suffix
+from rlgroup_frames.schema._made_up_ids import number_namesake
 from rlgroup_frames.schema._quirks import Quirk
 
 
@@ -28,7 +29,7 @@ def list_runs(manifest: Manifest) -> list[StoredRun]:
         counts = (count for count in log.step_counts() if not count.copied)
         keys = {(own + launch_suffix(count.launch), id_name, count.step) for count in counts}
         if earlier := max((namesakes[key] for key in keys), default=0):
-            id_name += f"~{earlier + 1}"
+            id_name = number_namesake(id_name, earlier + 1)
         namesakes.update(keys)
         rejects = reject_ranges(log)
         for chunk, rows, launch in _counted_rows(log):

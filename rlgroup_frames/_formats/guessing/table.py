@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import numbers_in, reward_like, take_components
+from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.guessing.fields import (
     COLUMNS,
     CONVERSATION,
@@ -39,7 +39,9 @@ from rlgroup_frames._formats.nested import flattened, json_object, lookup
 from rlgroup_frames._formats.values import BadRecord, ending_of
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._made_up_ids import make_id
 from rlgroup_frames.schema._quirks import Quirk
+from rlgroup_frames.schema._reward_names import reward_like
 
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
 _ITEM_IDS = [
@@ -155,7 +157,7 @@ class Table(Format):
         records, is_group = spread(record, plan.fields)
         rows = [row for n, one in enumerate(records) for row in self._rows(one, plan, f".{n}")]
         for row in rows if is_group else ():
-            made_up = f"{self.layout.name}#L{self.cursor.line}{place}"
+            made_up = make_id(self.layout.name, self.cursor.line) + place
             row.logged_group_id = row.logged_group_id or made_up
         return rows
 

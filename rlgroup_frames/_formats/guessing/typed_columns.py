@@ -10,10 +10,11 @@ import msgspec
 import polars as pl
 
 from rlgroup_frames._formats.base import TEXTS
-from rlgroup_frames._formats.components import reward_like, take_components
+from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.guessing.fields import COLUMNS
 from rlgroup_frames._formats.values import BadRecord, digested, subset_named
 from rlgroup_frames.schema import TABLES
+from rlgroup_frames.schema._reward_names import reward_like
 
 _SCHEMA = TABLES["rollouts"].schema
 _IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")

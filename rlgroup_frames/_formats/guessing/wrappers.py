@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.places import step_in
 from rlgroup_frames._formats.values import split_named
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._reward_names import reward_like
 
 # Whether a record is a rollout, or a group of them.
 Fits = Callable[[Record], bool]

@@ -11,6 +11,7 @@ from rlgroup_frames._formats.nested import at, sequence
 from rlgroup_frames._formats.tokens import starts_twice, token_key
 from rlgroup_frames._formats.values import BadRecord
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._made_up_ids import make_id
 
 _UNTRAINED = -100
 _PER_TOKEN = ("advantages", "ref_logprobs", "inference_logprobs")
@@ -41,7 +42,7 @@ class Atropos(Format):
         line = self.cursor.line
         n = last_n + 1 if line == last_line else 0
         self._groups_on_line = line, n
-        group = f"{self.layout.name}#L{line}" + (f".{n}" if n else "")
+        group = make_id(self.layout.name, line, n)
         rows = []
         for i, score in enumerate(scores):
             row = Row(logged_group_id=group, reward=self.reward(score, "scores"))

@@ -14,6 +14,7 @@ from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import BadRecord, finish_reason, identifier, number, plain
 from rlgroup_frames._io.records import Record
+from rlgroup_frames.schema._made_up_ids import make_id
 
 
 class SkyRl(Format):
@@ -47,7 +48,7 @@ class SkyRl(Format):
             rollouts[-1].append((row, line))
         for turns in (turns for turns in rollouts if len(turns) > 1):
             for n, (row, _) in enumerate(turns):
-                row.rollout_id, row.turn = f"{self.layout.name}#L{turns[-1][1]}", n
+                row.rollout_id, row.turn = make_id(self.layout.name, turns[-1][1]), n
 
     def parse(self, record: Record) -> Sequence[Row]:
         if "input_prompt" not in record:

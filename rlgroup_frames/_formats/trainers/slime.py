@@ -29,6 +29,7 @@ from rlgroup_frames._formats.values import (
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._words import listed
+from rlgroup_frames.schema._made_up_ids import make_id
 
 _STATUS = {"completed": "ok", "truncated": "ok", "aborted": "error", "failed": "error"}
 _FINISH = {"completed": "stop", "truncated": "length"}
@@ -194,7 +195,7 @@ def _join_segments(samples: list[_Sample], layout: Layout) -> None:
         masked = all(row.masked for row in rows)
         versions = [row.policy_version for row in rows if row.policy_version is not None]
         for turn, row in enumerate(rows):
-            row.rollout_id = row.rollout_id or f"{layout.name}#L{segments[-1].line}"
+            row.rollout_id = row.rollout_id or make_id(layout.name, segments[-1].line)
             row.turn, row.masked, row.policy_version = turn, masked, min(versions, default=None)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._tables.components import decoded
+from rlgroup_frames.schema._reward_names import reward_like
 
 # A group agrees with some weights if its residual is under this share of its spread.
 _AGREES = 2e-3

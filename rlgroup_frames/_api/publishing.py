@@ -6,8 +6,9 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._checks.findings import Checked, evidence_view
+from rlgroup_frames._checks.findings import evidence_view
 from rlgroup_frames._checks.novelty import SEEN_SCHEMA
+from rlgroup_frames._checks.results import Checked
 from rlgroup_frames._duckdb import VIEWS, init_sql
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._api.opening import Source, opened
 from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.outputs import refuse_foreign, replacing

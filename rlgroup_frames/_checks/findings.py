@@ -1,25 +1,24 @@
 """Choose and run checks, and turn their evidence into findings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS, Check, Evidence, Skipped
-from rlgroup_frames._checks.course import Course, Trend, course
+from rlgroup_frames._checks.course import Course, course
 from rlgroup_frames._checks.custom import sql_check
 from rlgroup_frames._checks.folding import fold, urgency
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import one
+from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import Needed, Recipe, Tables
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._secrets import mask_column, mask_secrets
-from rlgroup_frames._settings import SEVERITIES, Settings, Severity
+from rlgroup_frames._settings import Settings
 
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
@@ -28,59 +27,6 @@ _NO_EVIDENCE = pl.DataFrame(schema=_EXAMPLE)
 _IDS = {*_EXAMPLE, "attempt_id", "task_id", "data_source"} - {"detail"}
 # Every check may ask what the runs are, and which columns their logs have.
 _ALWAYS = ("runs", "coverage")
-
-
-class Example(msgspec.Struct):
-    """A row of evidence: where it is, and what it shows."""
-
-    run_id: str | None
-    split: str | None
-    step: int | None
-    group_id: str | None
-    rollout_id: str | None
-    source_file: str | None
-    source_line: int | None
-    detail: str | None
-
-
-class Finding(msgspec.Struct, kw_only=True):
-    """A row of `findings`."""
-
-    name: str
-    status: Literal["passed", "flagged", "skipped"]
-    severity: Severity
-    count: int = 0
-    total: int | None = 0
-    unit: str
-    new: int = 0
-    first_step: int | None = None
-    message: str = ""
-    action: str | None = None
-    query: str | None = None
-    onset_step: int | None = None
-    recent_rate: float | None = None
-    trend: Trend | None = None
-    explained_by: str | None = None
-    # What the log lacks, for a skipped check.
-    lack: str | None = None
-    examples: list[Example] = []
-    # Its severity in the worst run that has new evidence, which may be milder than `severity`.
-    new_severity: Severity | None = None
-
-    def fails(self, settings: Settings) -> bool:
-        """Whether it makes the audit exit with 1."""
-        if self.status != "flagged" or (settings.only_new and not self.new):
-            return False
-        severity = (settings.only_new and self.new_severity) or self.severity
-        return settings.fail_on in SEVERITIES[SEVERITIES.index(severity) :]
-
-
-@dataclass
-class Checked:
-    # Worst first.
-    findings: list[Finding]
-    # By the name of each check that ran.
-    evidence: dict[str, pl.DataFrame]
 
 
 def evidence_view(check: str) -> str:

@@ -1,16 +1,13 @@
 """Which findings are symptoms of which others. Each keeps its own status either way."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from rlgroup_frames._checks.queries import one
+from rlgroup_frames._checks.results import Checked, Finding
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._tables.groups import errored
-
-if TYPE_CHECKING:
-    from rlgroup_frames._checks.findings import Checked, Finding
 
 # A symptom may seem to begin this many steps before its cause, since onsets are estimates.
 SAME_TIME = 5
@@ -62,7 +59,7 @@ _TELLS_MORE |= {"rewarded-phrase": "policy"}
 _STANDING = {"rewarded-phrase", "rewarded-length", "mixed-prompt-group", "irregular-group-size"}
 
 
-def fold(checked: "Checked") -> None:
+def fold(checked: Checked) -> None:
     """Set `explained_by` on each symptom, to the finding at the root of it."""
     flagged = {f.name: f for f in checked.findings if f.status == "flagged"}
     change = checked.evidence["sudden-change"]["cause"][0] if "sudden-change" in flagged else None
@@ -86,14 +83,14 @@ def fold(checked: "Checked") -> None:
             finding.explained_by = deeper
 
 
-def symptoms_follow(cause: "Finding") -> bool:
+def symptoms_follow(cause: Finding) -> bool:
     """Whether a finding is grave enough to explain others."""
     # A few odd groups cast no doubt on the rest.
     is_few = cause.name in DOUBTS_GROUPS and 5 * cause.count < (cause.total or 0)
     return cause.status == "flagged" and cause.severity != "info" and not is_few
 
 
-def urgency(finding: "Finding", findings: list["Finding"]) -> tuple[int, bool, bool, bool]:
+def urgency(finding: Finding, findings: list[Finding]) -> tuple[int, bool, bool, bool]:
     """Sorts the worst first. Within a severity, causes lead and symptoms come last."""
     explains = any(other.explained_by == finding.name for other in findings)
     explains |= (finding.name, finding.status) == ("sudden-change", "flagged")
@@ -106,8 +103,8 @@ def is_minor(name: str, count: int, total: int | None) -> bool:
 
 
 def _symptoms(
-    cause: "Finding", flagged: dict[str, "Finding"], checked: "Checked", change: str | None
-) -> Iterator["Finding"]:
+    cause: Finding, flagged: dict[str, Finding], checked: Checked, change: str | None
+) -> Iterator[Finding]:
     rows, names = checked.evidence[cause.name], _EXPLAINS[cause.name]
     if cause.name == "sudden-change":
         # The finding tells of its first event. Another run may have changed for another reason.

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS
-from rlgroup_frames._checks.findings import Checked, described
+from rlgroup_frames._checks.findings import described
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
+from rlgroup_frames._checks.results import Checked
 from rlgroup_frames._settings import SEVERITIES, Severity
 from rlgroup_frames.schema._made_up_ids import make_prefix
 

@@ -1,6 +1,6 @@
 """Find, fold and rank the leads of one run."""
 
-from rlgroup_frames._checks.findings import Checked
+from rlgroup_frames._checks.results import Checked
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads.lead import Lead
 

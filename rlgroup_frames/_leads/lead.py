@@ -2,7 +2,7 @@
 
 import msgspec
 
-from rlgroup_frames._checks.findings import Example
+from rlgroup_frames._checks.results import Example
 from rlgroup_frames._settings import Severity
 
 

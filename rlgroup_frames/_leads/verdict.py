@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check, Evidence, Skipped
 from rlgroup_frames._checks.findings import (
-    Checked,
-    Finding,
     described,
     gather_evidence,
     recipes,
     run_query,
     word_findings,
 )
+from rlgroup_frames._checks.results import Checked, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads.find import find_leads
 from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._queries.one_run import OneRun
+from rlgroup_frames._leads.one_run import OneRun
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._words import clipped, counted

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update

@@ -8,8 +8,8 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._checks.findings import Finding
 from rlgroup_frames._checks.folding import DOUBTS_GROUPS, is_minor
+from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.terminal import COLOURS, as_text, labelled

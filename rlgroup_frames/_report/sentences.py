@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from msgspec.json import encode
 from msgspec.structs import asdict
 
-from rlgroup_frames._checks.findings import Example, Finding
 from rlgroup_frames._checks.folding import symptoms_follow
 from rlgroup_frames._checks.needs import LOGGABLE
+from rlgroup_frames._checks.results import Example, Finding
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._report.outline import Change, Lesson

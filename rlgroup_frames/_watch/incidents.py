@@ -7,8 +7,9 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.findings import Checked, Finding, course_of, described
+from rlgroup_frames._checks.findings import course_of, described
 from rlgroup_frames._checks.folding import SAME_TIME
+from rlgroup_frames._checks.results import Checked, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS

@@ -62,7 +62,7 @@ def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
     """The user's frames, under names in lower case, since SQL ignores it."""
     tables: dict[str, Table] = {}
     for name, frame in frames.items():
-        if name.lower() in (*DECLARED, "findings"):
+        if name.lower() in DECLARED:
             raise RlgroupError(f"There is already a table named {name}. Give yours another name.")
         try:
             table = lazy(frame).collect()

@@ -18,9 +18,9 @@ def test_the_worst_run_fits_one_screen_and_verbose_gives_the_rest():
     rows = changed(table(steps=3), [0, 9], reward=[float("inf"), None])
     write(Path("logs/odd/log.jsonl"), [*rows, *rows[:8], "{torn\n"])
     brief = rlgroup("audit", "logs", "--out", "out", "--no-report").out.splitlines()
-    assert len(brief) <= 39  # the report would add a line
+    assert len(brief) <= 29  # the report would add a line
     assert max(map(len, brief)) <= 100
-    assert sum(line.startswith("Skipped") for line in brief) == 1
+    assert brief[-2].startswith("Result")
     verbose = rlgroup("audit", "out", "--verbose", "--no-report").out
     findings = rf.read("out").sql("select name from findings where status <> 'passed'")["name"]
     assert len(findings) > 20
@@ -126,8 +126,10 @@ def test_the_screen_the_report_and_the_table_have_one_order():
     write(Path("log.jsonl"), changed(rows, [0], prompt="Another question"))
     said = rlgroup("audit", "log.jsonl", "--out", "out").out
     order = ["mixed-prompt-group", "sudden-change"]
-    assert re.findall(r"(?m)^(?:ERROR|WARNING) +(\S+)", said) == order
-    assert re.findall(r'href="#check-([\w-]+)', Path("out/report.html").read_text())[0] == order[0]
+    assert re.findall(r"(?m)^ {9}([a-z-]+): ", said) == order
+    assert (
+        re.findall(r'href="#lead-\d+">([\w-]+)', Path("out/report.html").read_text())[0] == order[0]
+    )
     assert rf.read("out").sql("select name from findings")["name"][:2].to_list() == order
 
 

@@ -105,10 +105,14 @@ def test_a_failed_notification_is_kept_and_tried_again(inbox):
     inbox.status = 500
     first = rlgroup(*command, "--notify", inbox.url)
     assert (first.status, json.loads(first.out)["step"], inbox.received) == (1, 1, [])
+    message = json.loads(first.out)["message"]
     inbox.status = 200
     for _ in "12":
         again = rlgroup(*command, "--notify", inbox.url)
         assert (again.status, again.out, len(inbox.received)) == (0, "", 1)
+    assert "1 of 48 rollouts" in message
+    closing = f"The audit is in {Path('store').absolute()}"
+    assert inbox.received[0]["message"].splitlines() == [f"run: {message}", closing]
     assert not any(
         b"secret-path" in p.read_bytes() for p in Path("store").rglob("*") if p.is_file()
     )

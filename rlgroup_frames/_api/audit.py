@@ -22,10 +22,10 @@ from rlgroup_frames._engine.affinity import engine_for
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._io.urls import local
-from rlgroup_frames._leads.verdict import Verdict, judge
+from rlgroup_frames._leads.verdict import Verdict, judge, tabulate_leads
 from rlgroup_frames._report import html, screen, terminal
 from rlgroup_frames._report.junit import as_junit
-from rlgroup_frames._report.result import as_json, summarised
+from rlgroup_frames._report.result import result_as_json, summarised
 from rlgroup_frames._settings import Origin
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._watch.memory import forget_quotes
@@ -37,7 +37,7 @@ _JUNIT_MARK = b'<testsuite name="rlgroup"'
 
 
 class Audit(terminal.Shown):
-    """The results of the checks. `audit` makes one."""
+    """The leads of each run, and the results of the checks. `audit` makes one."""
 
     def __init__(self, run: Opened, verdict: Verdict, origin: Origin) -> None:
         self._catalog, self._verdict = run.catalog, verdict
@@ -48,6 +48,11 @@ class Audit(terminal.Shown):
     def failed(self) -> bool:
         """Whether a finding reaches `fail_on`."""
         return self._result.failed
+
+    @property
+    def leads(self) -> pl.DataFrame:
+        """One row per thing to read about a run, by run and rank."""
+        return tabulate_leads(self._result.leads)
 
     @property
     def findings(self) -> pl.DataFrame:
@@ -82,7 +87,7 @@ class Audit(terminal.Shown):
         >>> json.loads(result.to_json())["checks"][0]["name"]
         'non-finite-reward'
         """
-        return as_json(self._result)
+        return result_as_json(self._result)
 
     def to_junit(self) -> str:
         """JUnit XML, with a test case for each check.
@@ -196,7 +201,7 @@ def audit(
             ) from None
     if given.run and given.run.catalog.interprets_like(final):
         evidence = {evidence_view(name): rows for name, rows in result._evidence.items()}
-        given.run.results = {"findings": result.findings, **evidence}
+        given.run.results = {"findings": result.findings, "leads": result.leads, **evidence}
     return result
 
 

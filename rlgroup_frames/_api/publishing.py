@@ -13,8 +13,9 @@ from rlgroup_frames._duckdb import VIEWS, init_sql
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._ingest import Update
+from rlgroup_frames._leads.verdict import tabulate_leads
 from rlgroup_frames._report import html
-from rlgroup_frames._report.result import Result, as_json
+from rlgroup_frames._report.result import Result, result_as_json
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest, derived_file
 from rlgroup_frames._store.staging import REPORT, RESULT, SEEN, Staging
@@ -48,9 +49,13 @@ def staged(
         else:
             staging.add(name, catalog[recipe.name])
             views[recipe.name] = [name]
-    results = {"findings": _kept(catalog, result.findings())}
-    staging.add("findings.parquet", result.findings())
-    views["findings"] = ["findings.parquet"]
+    results = {}
+    for name, rows in {
+        "findings": result.findings(),
+        "leads": tabulate_leads(result.leads),
+    }.items():
+        results[name], views[name] = _kept(catalog, rows), [f"{name}.parquet"]
+        staging.add(f"{name}.parquet", rows)
     evidence = {check: _kept(catalog, rows) for check, rows in checked.evidence.items()}
     named = [(f"{check}.parquet", file) for check, file in evidence.items()]
     staging.add_folder("evidence", named, _evidence_written(store).__contains__)
@@ -59,7 +64,7 @@ def staged(
     staging.add("init.sql", init_sql(store.path, views).encode())
     if report:
         staging.add(REPORT, html.report(catalog, result).encode())
-    staging.add(RESULT, as_json(result).encode())
+    staging.add(RESULT, result_as_json(result).encode())
     staging.add(SEEN, seen)
     manifest = replace(
         catalog.manifest,

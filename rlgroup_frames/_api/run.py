@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, Recipe
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.urls import local
+from rlgroup_frames._leads.verdict import judge, tabulate_leads
 from rlgroup_frames._queries import groups, pairs
 from rlgroup_frames._queries.around import around
 from rlgroup_frames._report import charts, html, terminal
@@ -43,6 +45,27 @@ class Run(Planning, terminal.Shown):
 
     def __init__(self, opened: Opened) -> None:
         self._opened, self._tables = opened, opened.catalog
+
+    @property
+    def leads(self) -> pl.LazyFrame:
+        """One row per thing to read about a run, by run and rank.
+
+        They are those of the last audit. Without one, the built-in checks run now.
+        """
+        catalog, results = self._tables, self._opened.results
+        if "leads" not in results:
+            settings = catalog.settings
+            names = [name for name in settings.select or CHECKS if name not in settings.ignore]
+            checks = [CHECKS[name] for name in dict.fromkeys(names) if name in CHECKS]
+            with engine_for(catalog.manifest):
+                results["leads"] = tabulate_leads(judge(catalog, checks).leads)
+        leads = results["leads"]
+        return leads.lazy() if isinstance(leads, pl.DataFrame) else catalog.lease.scan(leads)
+
+    @property
+    def components(self) -> pl.LazyFrame:
+        """One row per reward component of a rollout."""
+        return self._tables["components"]
 
     @property
     def rollouts(self) -> pl.LazyFrame:
@@ -150,7 +173,10 @@ class Run(Planning, terminal.Shown):
         >>> run.sql("select avg(reward) from rollouts join hard using (task_id)", hard=hard).item()
         0.5
         """
-        return query(text, self._tables, {**self._opened.results, **own_tables(frames)})
+        tables = own_tables(frames)
+        if re.search(r"\bleads\b", text.lower()):
+            tables["leads"] = self.leads.collect()
+        return query(text, self._tables, {**self._opened.results, **tables})
 
     def show(
         self,

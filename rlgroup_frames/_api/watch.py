@@ -22,17 +22,13 @@ from rlgroup_frames._watch.incidents import Sighting, due, sightings
 from rlgroup_frames._watch.memory import Alert, Incident, Memory, Unsent, remembered
 from rlgroup_frames._watch.sending import LOG, Targets
 from rlgroup_frames._watch.unfinished import unfinished_steps, without_steps
-from rlgroup_frames._words import counted, listed, printable
+from rlgroup_frames._watch.wording import tell_closing, tell_without_text
+from rlgroup_frames._words import printable
 
 # After this long without a new byte, the newest step counts as whole.
 IDLE_SECONDS = 30 * 60
 # The target that stands for whoever iterates over `watch`.
 _CALLER = "caller"
-_STATES = {
-    "new": ("Found", "from"),
-    "worse": ("Now clearly worse", "at"),
-    "returned": ("It has returned", "at"),
-}
 
 
 def watch(
@@ -47,8 +43,8 @@ def watch(
 ) -> Iterator[dict[str, Any]]:
     """Audit growing logs again and again, and yield an alert for each incident.
 
-    An incident is a warning or error in one run, with its symptoms. It alerts once, and again only
-    if it gets clearly worse or returns. The store remembers that across restarts.
+    An incident is a lead that is a warning or an error, with its symptoms. It alerts once, and
+    again only if it gets clearly worse or returns. The store remembers that across restarts.
 
     Args:
         source: Files, folders, globs or URLs. They need not exist yet.
@@ -57,7 +53,7 @@ def watch(
         once: Look once and stop, as for a cron job.
         notify: Apprise URLs to send the alerts to. One that fails is tried at every later look,
             at a new URL if that has taken the place of the old.
-        notify_text: Send the finding's own message too, which may quote the logs.
+        notify_text: Leave what a lead quotes from the logs in its notification.
         **options: Those of `audit`.
 
     Yields:
@@ -130,13 +126,18 @@ def _watched(
 def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle: bool) -> None:
     catalog, checks = result._catalog, chosen(result._catalog.settings)
     unfinished = {} if is_idle else unfinished_steps(catalog)
-    seen = list(sightings(catalog, checks, result._verdict.checked, unfinished))
+    seen = list(sightings(catalog, checks, result._verdict, unfinished))
     incidents, alerts = due(memory.incidents, seen, is_idle=is_idle)
     if unfinished and alerts:
         # Half a step also tips findings about the steps before it, so all is checked without it.
         incidents, alerts = _due_without(catalog, unfinished, memory.incidents)
     memory.incidents = incidents
-    memory.unsent += [Unsent(a, _summary(a, s), [_CALLER, *targets.names]) for a, s in alerts]
+    for alert, sighting in alerts:
+        summary, closing = (
+            tell_without_text(sighting.lead),
+            tell_closing(alert, catalog.target.path),
+        )
+        memory.unsent.append(Unsent(alert, summary, [_CALLER, *targets.names], closing=closing))
 
 
 def _due_without(
@@ -150,20 +151,8 @@ def _due_without(
     catalog = Catalog(
         whole.source, Store.temporary(lease), manifest, whole.settings, whole.workers, lease
     )
-    checked = judge(prepared(catalog, recipes(checks)), checks).checked
-    return due(known, list(sightings(catalog, checks, checked, unfinished)), is_idle=False)
-
-
-def _summary(alert: Alert, sighting: Sighting) -> str:
-    """An alert in our own words and figures alone."""
-    extent = counted(sighting.count, sighting.finding.unit.removesuffix("s"))
-    state, since = _STATES[alert.reason]
-    when = "" if alert.step is None else f" {since} step {alert.step}"
-    cause = f" The cause: {sighting.incident.kind}." if sighting.incident.kind else ""
-    also = f" It also raised {listed(alert.also, 8)}." if alert.also else ""
-    return (
-        f"{state}{when}: {extent}.{cause}{also} See the report, or `rlgroup explain {alert.check}`."
-    )
+    verdict = judge(prepared(catalog, recipes(checks)), checks)
+    return due(known, list(sightings(catalog, checks, verdict, unfinished)), is_idle=False)
 
 
 def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[str, Any]]:

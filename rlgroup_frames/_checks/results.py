@@ -10,7 +10,7 @@ from rlgroup_frames._checks.course import Trend
 from rlgroup_frames._settings import SEVERITIES, Settings, Severity
 
 
-class Example(msgspec.Struct):
+class Example(msgspec.Struct, frozen=True):
     """A row of evidence: where it is, and what it shows."""
 
     run_id: str | None
@@ -46,6 +46,18 @@ class Finding(msgspec.Struct, kw_only=True):
     examples: list[Example] = []
     # Its severity in the worst run that has new evidence, which may be milder than `severity`.
     new_severity: Severity | None = None
+
+    def tell_extent(self) -> str:
+        """How much a flagged check found, and from when."""
+        total = "" if self.total is None else f" of {self.total:,}"
+        unit = self.unit[:-1] if (self.total or self.count) == 1 else self.unit
+        step = self.first_step if self.onset_step is None else self.onset_step
+        since = "" if step is None else f", from step {step}"
+        if self.trend == "rising":
+            since += f", rising to {self.recent_rate:.0%}"
+        elif self.trend == "over":
+            since += ", now over"
+        return f"{self.count:,}{total} {unit}{since}"
 
     def fails(self, settings: Settings) -> bool:
         """Whether it makes the audit exit with 1."""

@@ -58,7 +58,7 @@ def audit(
     console = terminal.console()
     hint = "Add --out DIR to keep the tables, the evidence and a report."
     if out:
-        hint = screen.next_command(result.findings, shlex.quote(str(out)))
+        hint = screen.next_command(result._result, shlex.quote(str(out)))
         if not no_report:
             terminal.labelled(console, "Report", str(out / "report.html"))
     terminal.labelled(console, "Next", hint)

@@ -23,6 +23,7 @@ from rlgroup_frames._leads.one_run import OneRun
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._words import clipped, counted
+from rlgroup_frames.schema import TABLES
 
 _STATUSES = ["flagged", "passed", "skipped"]
 # What each check found, or why it could not look.
@@ -50,12 +51,18 @@ def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
         by_run = _check_each_run(catalog, checks, found, runs)
     leads = []
     for run, checked in by_run.items():
-        own = [_mask_lead(lead) for lead in find_leads(catalog, run, checked)]
+        own = [_finish_lead(lead, checked) for lead in find_leads(catalog, run, checked)]
         _sort_findings(checked.findings, own)
         leads += own
     if len(runs) == 1:
         return Verdict(by_run[runs[0]], by_run, leads)
     return Verdict(_merge_runs(by_run, checks, found, leads), by_run, leads)
+
+
+def tabulate_leads(leads: list[Lead]) -> pl.DataFrame:
+    schema = TABLES["leads"].schema
+    rows = [[getattr(lead, name) for name in schema] for lead in leads]
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _check_each_run(
@@ -148,7 +155,11 @@ def _sort_findings(findings: list[Finding], leads: list[Lead]) -> None:
     findings.sort(key=lambda finding: (*_gravity(finding), ranks.get(finding.name, len(leads) + 1)))
 
 
-def _mask_lead(lead: Lead) -> Lead:
+def _finish_lead(lead: Lead, checked: Checked) -> Lead:
+    """Mask its secrets. One that does not say where it sits gets its finding's extent."""
+    if not lead.context:
+        own = (f for f in checked.findings if (f.name, f.status) == (lead.check, "flagged"))
+        lead = replace(lead, context="".join(f"{finding.tell_extent()}." for finding in own))
     texts = {name: getattr(lead, name) for name in ("sentence", "context", "quote", "advice")}
     masked = {name: mask_secrets(text) for name, text in texts.items()}
     return replace(lead, measure=lead.measure and mask_secrets(lead.measure), **masked)

@@ -24,6 +24,13 @@ def are_one_run(runs: list[Row]) -> bool:
     return len(runs) > 2 and all(is_lone) and len({run["first_step"] for run in runs}) == len(runs)
 
 
+def usual_caveats(run: Row, settings: Settings) -> list[str]:
+    """Those that hold for every log of this format that is grouped this way."""
+    known = json_object(run["caveats"]) or {}
+    groupings = run["grouped_by"] if settings.group_by == "auto" else []
+    return [known[grouping] for grouping in groupings if grouping in known]
+
+
 def caveats(
     run: Row, counts: Counter[tuple[str, str]], settings: Settings, is_scattered: bool
 ) -> Iterator[str]:
@@ -41,8 +48,6 @@ def caveats(
         yield known["unknown prompts"]
     if "shared texts" in known and run["shares_texts"]:
         yield known["shared texts"]
-    if settings.group_by == "auto":
-        yield from (known[grouping] for grouping in run["grouped_by"] if grouping in known)
     if run["length_cap"] and settings.length_cap is None:
         yield (
             f"Responses pile up at {run['length_cap']}, so those count as cut off. "

@@ -1,6 +1,7 @@
 """HTML: the report, and what notebooks display. Every value is masked and escaped."""
 
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks.findings import Example, evidence_view
 from rlgroup_frames._queries import Catalog, curves, groups
 from rlgroup_frames._queries.questions import asked, telling_parts
-from rlgroup_frames._report import examples, gallery, sentences, taught, timeline
+from rlgroup_frames._report import examples, gallery, lead_lines, sentences, taught, timeline
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import clipped, shown, spelled_out
@@ -34,6 +37,7 @@ def report(data: Catalog, result: Result) -> str:
     scopes = curves.scopes(data)
     # A run or a source goes by its number wherever the script compares them.
     runs = {run.run_id: n for n, run in enumerate(result.runs)}
+    result = _cite_leads(result)
     found = examples.samples(data, result, scopes)
     bodies = ((s, parts.group(s.group, 8, 8, 1000, s.cited_rollouts)) for s in found)
     samples = sorted(
@@ -64,10 +68,26 @@ def report(data: Catalog, result: Result) -> str:
     )
 
 
-def example_groups(data: Catalog, result: Result) -> dict[examples.Citation, groups.LoadedGroup]:
-    """The group behind each of the findings' examples."""
+def example_groups(data: Catalog, result: Result) -> dict[Example, groups.LoadedGroup]:
+    """The group behind each example."""
+    result = _cite_leads(result)
+    rows = _list_examples(result)
     found = examples.samples(data, result, [])
-    return {citation: sample.group for sample in found for citation in sample.citations}
+    return {rows[citation]: sample.group for sample in found for citation in sample.citations}
+
+
+def _cite_leads(result: Result) -> Result:
+    """The same, where a check's examples are those of its leads in all runs, first ones first."""
+    cited = defaultdict[str, list[Example]](list)
+    rows = [(n, lead.check, row) for lead in result.leads for n, row in enumerate(lead.examples)]
+    for _, check, row in sorted(rows, key=lambda item: item[0]):
+        cited[check].append(row)
+    checks = [replace(c, examples=cited.get(c.name, c.examples)) for c in result.checks]
+    return replace(result, checks=checks)
+
+
+def _list_examples(result: Result) -> dict[examples.Citation, Example]:
+    return {(c.name, n): row for c in result.checks for n, row in enumerate(c.examples)}
 
 
 def _split_of(facts: groups.Row) -> str:
@@ -85,16 +105,17 @@ def _fitting(rendered: Iterable[tuple[T, Markup]], room: int) -> list[tuple[T, M
     return kept
 
 
-def _links(result: Result, samples: list[examples.Sample]) -> dict[examples.Citation, int]:
+def _links(result: Result, samples: list[examples.Sample]) -> dict[Example, int]:
     """The number of each example's group. One about a whole step gets a group of that step."""
     in_step = {(s.group.facts["run_id"], s.group.facts["step"]): n for n, s in enumerate(samples)}
     links = {
-        (check.name, n): in_step[row.run_id, row.step]
+        row: in_step[row.run_id, row.step]
         for check in result.checks
-        for n, row in enumerate(check.examples)
+        for row in check.examples
         if check.unit == "steps" and (row.run_id, row.step) in in_step
     }
-    return links | {cited: n for n, sample in enumerate(samples) for cited in sample.citations}
+    rows = _list_examples(result)
+    return links | {rows[cited]: n for n, s in enumerate(samples) for cited in s.citations}
 
 
 def _stops(line: timeline.Timeline, facts: list[groups.Row]) -> dict[int, int]:
@@ -155,5 +176,6 @@ def _environment() -> "Environment":
         "marked": examples.marked,
         "clip": lambda text, most: spelled_out(clipped(text or "", most)),
     }
-    environment.globals |= {"sentences": sentences, "CHECKS": CHECKS}
+    environment.globals |= {"sentences": sentences, "lead_lines": lead_lines, "CHECKS": CHECKS}
+    environment.globals["evidence_view"] = evidence_view
     return environment

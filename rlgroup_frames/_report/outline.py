@@ -8,16 +8,14 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import (
-    EDGE_SHARE,
     IS_MEAN,
-    trained,
     with_shares,
 )
 from rlgroup_frames._measures.text.grams import LEAST_Z
 from rlgroup_frames._measures.time.wording import movement
+from rlgroup_frames._queries.headline import Headline, find_headlines
 from rlgroup_frames._transforms.frames import STEP_KEY
 
-_FEWEST_STEPS = 2
 _MOST_LESSONS, _MOST_CHANGES, _TREND_POINTS = 4, 3, 8
 # A behavior is worth a line if its share moved by this much, or its mean by this factor.
 _LEAST_SHIFT, _LEAST_FACTOR = 0.1, 1.5
@@ -45,10 +43,13 @@ class Change(msgspec.Struct):
 
 
 class Outline(msgspec.Struct):
-    """Pairs are the means over the first and the last twelfth of the training steps."""
+    """Its first figures are those of the `Headline` for all data sources together."""
 
     reward: list[float] | None = None
     right_share: list[float] | None = None
+    validation: list[float] | None = None
+    # The same for each data source, where there are several.
+    sources: list[Headline] = []
     taught: list[Lesson] = []
     changes: list[Change] = []
     # How many changes there are besides those.
@@ -58,22 +59,9 @@ class Outline(msgspec.Struct):
 def outlines(t: Tables) -> dict[str, Outline]:
     """By run."""
     found = {run: Outline() for run in t["runs"].collect()["run_id"]}
-    place, edge = pl.int_range(pl.len()), (pl.len() * EDGE_SHARE).ceil()
-
-    def ends(name: str) -> pl.Expr:
-        weight = pl.when(pl.col(name).is_not_null()).then("n_rollouts")
-        sides = (place < edge, place >= pl.len() - edge)
-        return pl.concat_list(
-            ((pl.col(name) * weight).filter(side).sum() / weight.filter(side).sum()).fill_nan(None)
-            for side in sides
-        )
-
-    steps = trained(t["steps"]).drop_nulls("step").sort("step")
-    moves = steps.group_by("run_id").agg(ends("reward_mean"), ends("right_share"), n=pl.len())
-    for run, reward, right, n in moves.collect().iter_rows():
-        if n >= _FEWEST_STEPS:
-            found[run].reward = None if None in reward else reward
-            found[run].right_share = None if None in right else right
+    for run, (whole, *sources) in find_headlines(t).items():
+        found[run].reward, found[run].right_share = whole.reward, whole.right_share
+        found[run].validation, found[run].sources = whole.validation, sources
     for run, *lesson, shares in _lessons(t).iter_rows():
         found[run].taught.append(Lesson(*lesson, trend=averaged(shares, _TREND_POINTS)))  # type: ignore[misc]
     for row in _events(t).iter_rows(named=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import asdict
 
 from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._engine.registry import Tables
@@ -13,7 +14,7 @@ from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.verdict import Verdict
-from rlgroup_frames._report.caveats import are_one_run, caveats
+from rlgroup_frames._report.caveats import are_one_run, caveats, usual_caveats
 from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._secrets import mask_nested
 from rlgroup_frames._settings import Origin, Settings
@@ -72,6 +73,9 @@ class RunSummary(msgspec.Struct, kw_only=True):
     estimator: str
     repeated_rows: int
     caveats: list[str]
+    # Those of them that hold for every log of its format.
+    usual_caveats: list[str]
+    is_home_made: bool
     # The files that the trainer's curves come from.
     curves: list[str]
     length_cap: str | None
@@ -105,6 +109,11 @@ class Result(msgspec.Struct, kw_only=True):
         schema = TABLES["findings"].schema
         rows = [[getattr(check, name) for name in schema] for check in self.checks]
         return pl.DataFrame(rows, schema, orient="row")
+
+
+def result_as_json(result: Result) -> str:
+    leads = [asdict(lead) | {"message": lead.message} for lead in result.leads]
+    return as_json(asdict(result) | {"leads": leads})
 
 
 def summarised(
@@ -179,9 +188,12 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
             row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
         )
         row["sampled"] = Quirk.SAMPLED in row["quirks"]
+        usual = usual_caveats(row, settings)
         row |= {
             "fields": json_object(row["fields"]),
-            "caveats": list(caveats(row, counts, settings, is_scattered)),
+            "caveats": [*caveats(row, counts, settings, is_scattered), *usual],
+            "usual_caveats": usual,
+            "is_home_made": Quirk.HOME_MADE in row["quirks"],
         }
         yield RunSummary(
             **{name: row[name] for name in RunSummary.__struct_fields__ if name in row},

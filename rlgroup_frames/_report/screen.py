@@ -1,22 +1,21 @@
-"""An audit on the terminal: one screen that names the causes, or everything at length."""
+"""An audit on the terminal: one screen of leads, or everything at length."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import msgspec
-import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._checks.folding import DOUBTS_GROUPS, is_minor
-from rlgroup_frames._checks.results import Finding
-from rlgroup_frames._report import sentences
+from rlgroup_frames._checks.findings import Example, evidence_view
+from rlgroup_frames._checks.folding import is_minor
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._report import lead_lines, sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
-from rlgroup_frames._words import clipped, printable
+from rlgroup_frames._words import clipped, counted, listed, printable
 
-# The command adds two lines, and a screen has 40.
-_MOST_LINES = 38
+# The command adds two lines, and a screen has 30.
+_MOST_LINES = 28
 # The command that looks closer at a finding, where that is no query.
 _LOOK = {
     "rewarded-phrase": "behaviors {}",
@@ -29,60 +28,73 @@ _LOOK = {
 class _Room:
     """How much of each thing is shown."""
 
-    runs: int
-    notes: int
-    causes: int
+    leads: int
+    # The first lead's examples. The others get one at most.
     examples: int
     # The lines that one entry may wrap to.
     lines: int
-    explains_info: bool = False
+    # Of data sources, of what was taught, and of changes.
+    story: int
+    notes: int
+    runs: int = 18
 
 
-# The first that fits the screen is taken, and the last always fits.
+# The first that fits the screen is taken.
 _ROOMS = [
-    _Room(runs=6, notes=6, causes=6, examples=3, lines=5, explains_info=True),
-    _Room(runs=4, notes=4, causes=6, examples=1, lines=4),
-    _Room(runs=3, notes=3, causes=5, examples=0, lines=3),
-    *(_Room(runs=2, notes=2, causes=n, examples=0, lines=2) for n in (5, 4, 3, 2, 1)),
-    _Room(runs=1, notes=0, causes=1, examples=0, lines=1),
+    _Room(leads=6, examples=3, lines=5, story=4, notes=6),
+    _Room(leads=5, examples=1, lines=4, story=4, notes=4),
+    _Room(leads=4, examples=1, lines=4, story=2, notes=3),
+    _Room(leads=3, examples=1, lines=3, story=2, notes=3),
+    _Room(leads=3, examples=1, lines=3, story=0, notes=2),
+    _Room(leads=3, examples=1, lines=2, story=0, notes=2),
+    _Room(leads=3, examples=0, lines=2, story=0, notes=1),
+]
+# A single run keeps three leads, and several runs keep their line each. The last always fits.
+_LAST_FOR_ONE = [_Room(leads=3, examples=0, lines=1, story=0, notes=n) for n in (2, 0)]
+_LAST_FOR_SEVERAL = [
+    *(_Room(leads=n, examples=1, lines=2, story=0, notes=2) for n in (2, 1)),
+    _Room(leads=1, examples=1, lines=2, story=0, notes=2, runs=10),
+    _Room(leads=1, examples=0, lines=1, story=0, notes=0, runs=8),
 ]
 
 
 def brief(out: Console, result: Result) -> None:
-    _draw(out, result, next((room for room in _ROOMS if _fits(result, room)), _ROOMS[-1]))
+    rooms = [*_ROOMS, *(_LAST_FOR_ONE if len(result.runs) == 1 else _LAST_FOR_SEVERAL)]
+    _draw(out, result, next((room for room in rooms if _fits(result, room)), rooms[-1]))
 
 
 def at_length(out: Console, result: Result) -> None:
+    _draw_runs(out, result, len(result.runs), most_lines=None)
     for label, text in [*sentences.overview(result, len(result.runs)), *sentences.details(result)]:
         labelled(out, label, text)
-    for cause, symptoms in sentences.causes(result):
-        for check in (cause, *symptoms):
+    for lead in result.leads:
+        out.print()
+        _draw_lead(out, lead, result, examples=3, most_lines=None)
+        for symptom in lead_lines.find_symptoms(result, lead):
             out.print()
-            _finding(out, check, result, examples=3)
-            if check.explained_by:
-                labelled(out, "", f"Explained by: {check.explained_by}")
-            labelled(out, "", f"Do: {check.action}")
+            labelled(out, symptom.severity.upper(), symptom.message, COLOURS[symptom.severity])
+            labelled(out, "", _place(symptom.name, sentences.extent(symptom, result)))
+            _draw_examples(out, symptom.examples, most_lines=None)
+            labelled(out, "", f"Explained by: {symptom.explained_by}")
+            labelled(out, "", f"Do: {symptom.action}")
     out.print()
     for checks in sentences.skipped_by_lack(result).values():
         names = ", ".join(check.name for check in checks)
         labelled(out, "Skipped", Text(printable(f"{names}. {checks[0].message}"), "dim"))
-    labelled(out, "Result", Text(sentences.verdict(result), "bold"))
+    labelled(out, "Result", Text(lead_lines.count_leads(result), "bold"))
 
 
-def next_command(findings: pl.DataFrame, store: str) -> str:
+def next_command(result: Result, store: str) -> str:
     """What to run next on an audit's store."""
-    flagged = msgspec.convert(findings.filter(status="flagged").to_dicts(), list[Finding])
-    if not flagged:
+    names = [lead.check for lead in lead_lines.sort_leads(result)]
+    if not names:
         return f"rlgroup show {store}"
     # Healthy runs have flat groups and a few odd rows too, so a change is the better thing to see.
-    telling = (
-        check.name
-        for check in flagged
-        if check.name in _LOOK or not is_minor(check.name, check.count, check.total)
-    )
+    minor = {c.name for c in result.checks if is_minor(c.name, c.count, c.total)}
+    telling = (name for name in names if name in _LOOK or name not in minor)
     if command := _LOOK.get(next(telling, "")):
         return f"rlgroup {command.format(store)}"
-    return f'rlgroup sql {store} "{flagged[0].query}"'
+    return f'rlgroup sql {store} "from {evidence_view(names[0])}"'
 
 
 def _fits(result: Result, room: _Room) -> bool:
@@ -90,50 +102,103 @@ def _fits(result: Result, room: _Room) -> bool:
 
 
 def _draw(out: Console, result: Result, room: _Room) -> None:
+    _draw_runs(out, result, room.runs, most_lines=1)
     for label, text in _heading(result, room):
         labelled(out, label, text, most_lines=room.lines)
-    causes = sentences.causes(result)
-    serious = [cause for cause in causes if cause[0].severity != "info"]
-    shown = (causes if room.explains_info or not serious else serious)[: room.causes]
-    for n, (check, symptoms) in enumerate(shown):
-        is_aside = check.severity == "info" and bool(serious)
-        if not is_aside or n == len(serious):
+    leads = lead_lines.sort_leads(result)
+    if len(result.runs) > 1:
+        leads = [lead for lead in leads if lead.severity != "info"] or leads
+    shown, follows_aside = leads[: room.leads], False
+    for n, lead in enumerate(shown):
+        is_aside = lead.severity == "info" and n > 0
+        if not (is_aside and follows_aside):
             out.print()
-        examples = room.examples if n == 0 else min(room.examples, 1)
-        _finding(out, check, result, 0 if check.severity == "info" and n else examples, room.lines)
-        if symptoms:
-            lead = "Wrong groups also explain" if check.name in DOUBTS_GROUPS else "Also explains"
-            names = ", ".join(symptom.name for symptom in symptoms)
-            labelled(out, "", f"{lead}: {names}", most_lines=room.lines)
-        if not is_aside:
-            labelled(out, "", f"Do: {check.action}", most_lines=room.lines)
+        if follows_aside := is_aside:
+            text = Text.assemble(
+                _sentence(lead, result), " ", (f"({printable(lead.check)})", "dim")
+            )
+            labelled(out, "INFO", text, COLOURS["info"], most_lines=min(room.lines, 3))
+        else:
+            examples = min(room.examples, 1) if n else room.examples
+            _draw_lead(out, lead, result, examples, room.lines)
     out.print()
-    if rest := [check for check, _ in causes[len(shown) :]]:
-        names = ", ".join(f"{check.name} ({check.severity})" for check in rest)
-        labelled(out, "Also", names, most_lines=max(room.lines, 3))
+    told = [lead for _, lead in lead_lines.sort_runs(result)[: room.runs] if len(result.runs) > 1]
+    if rest := [lead for lead in leads[len(shown) :] if lead not in told]:
+        names = ", ".join(dict.fromkeys(f"{lead.check} ({lead.severity})" for lead in rest))
+        text = Text(printable(f"{len(rest):,} more with --verbose: {names}"))
+        labelled(out, "Also", text, most_lines=min(room.lines, 2))
     if skipped := sentences.what_to_log(result):
         labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
-    labelled(out, "Result", Text(sentences.verdict(result), "bold"))
+    labelled(out, "Result", Text(lead_lines.count_leads(result), "bold"), most_lines=2)
+
+
+def _draw_runs(out: Console, result: Result, most: int, most_lines: int | None) -> None:
+    """One line for each of several runs."""
+    if len(result.runs) == 1:
+        return
+    runs = lead_lines.sort_runs(result)
+    names = [printable(clipped(run.run_id, 28 if most_lines else 200)) for run, _ in runs[:most]]
+    width = min(28, max(map(len, names)))
+    for name, (run, lead) in zip(names, runs, strict=False):
+        said = lead.sentence if lead else f"No warning. Reward {sentences.tell_reward(run)}"
+        text = Text.assemble((name.ljust(width), "bold"), "  ", " ".join(printable(said).split()))
+        label, style = (lead.severity.upper(), COLOURS[lead.severity]) if lead else ("Run", "bold")
+        labelled(out, label, text, style, most_lines=most_lines)
+    if rest := runs[most:]:
+        flagged = sum(lead is not None for _, lead in rest)
+        more = f"{counted(len(rest), 'more run')}, {flagged:,} with a warning or error"
+        labelled(out, "", f"and {more} (see --verbose)")
+    out.print()
 
 
 def _heading(result: Result, room: _Room) -> Iterator[tuple[str, str]]:
-    yield from sentences.overview(result, room.runs)
+    yield from sentences.overview(result, most_runs=0, most_story=room.story)
     notes = list(sentences.notes(result))
     yield from notes[: room.notes]
     if len(notes) > room.notes:
         yield "Note", f"--verbose has {len(notes) - room.notes} more on how the logs were read."
 
 
-def _finding(
-    out: Console, check: Finding, result: Result, examples: int, most_lines: int | None = None
+def _draw_lead(
+    out: Console, lead: Lead, result: Result, examples: int, most_lines: int | None
 ) -> None:
-    title = Text.assemble((printable(check.name), "bold"), "  ", sentences.extent(check, result))
-    labelled(out, check.severity.upper(), title, COLOURS[check.severity], most_lines=most_lines)
-    labelled(out, "", clipped(check.message, 600), most_lines=most_lines)
-    # The heading has told of these already.
-    is_told = most_lines and check.name == "sudden-change"
-    for row in [] if is_told else check.examples[:examples]:
-        place, words = map(printable, sentences.example(row, len(result.runs) > 1))
+    label, style = lead.severity.upper(), COLOURS[lead.severity]
+    labelled(out, label, _sentence(lead, result), style, most_lines=most_lines and most_lines + 1)
+    new = sum(check.new for check in result.checks if check.name == lead.check)
+    # `new` covers all runs.
+    tells_new = result.settings.only_new and len(result.runs) == 1
+    context = f"{lead.context} {new:,} new." if tells_new else lead.context
+    labelled(out, "", _place(lead.check, context), most_lines=most_lines)
+    if lead.quote and examples:
+        quote = " ".join(clipped(lead.quote, 300).split())
+        labelled(out, "", f"Example: {quote}", most_lines=most_lines and 2)
+        examples -= 1
+    # The sentence has told of a change already.
+    if not (most_lines and lead.check == "sudden-change"):
+        _draw_examples(out, lead.examples[:examples], most_lines and 2)
+    if lead.explains:
+        labelled(out, "", _list_symptoms(lead.explains, most_lines), most_lines=most_lines and 1)
+    labelled(out, "", f"Do: {lead.advice}", most_lines=most_lines)
+
+
+def _list_symptoms(names: list[str], most_lines: int | None) -> str:
+    """On the first screen, as many as one line holds."""
+    lines = (f"Also explains: {listed(names, n)}" for n in range(len(names), 0, -1))
+    return next((line for line in lines if not most_lines or len(line) <= 90), names[0])
+
+
+def _sentence(lead: Lead, result: Result) -> Text:
+    run = f"{clipped(lead.run_id, 40)}: " if lead.run_id and len(result.runs) > 1 else ""
+    return Text.assemble((printable(run), "bold"), printable(clipped(lead.sentence, 600)))
+
+
+def _place(check: str, context: str) -> Text:
+    return Text.assemble((printable(check), "bold"), ": " if context else "", printable(context))
+
+
+def _draw_examples(out: Console, examples: list[Example], most_lines: int | None) -> None:
+    for row in examples:
+        place, words = map(printable, sentences.example(row, several_runs=False))
         if place or words:
             line = Text.assemble((place, "cyan"), "  " if place else "", words)
-            labelled(out, "", line, most_lines=most_lines and 2)
+            labelled(out, "", line, most_lines=most_lines)

@@ -1,8 +1,9 @@
 """A summary in words, shared by the terminal and the HTML report."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec.json import encode
 from msgspec.structs import asdict
@@ -12,10 +13,10 @@ from rlgroup_frames._checks.needs import LOGGABLE
 from rlgroup_frames._checks.results import Example, Finding
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._queries.groups import LoadedGroup, Row
+from rlgroup_frames._queries.headline import Headline
 from rlgroup_frames._report.outline import Change, Lesson
 from rlgroup_frames._report.result import Answers, Result, RunSummary
 from rlgroup_frames._report.trends import amount, label, trend_line
-from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._words import clipped, counted, listed, short_id, shown
 
@@ -24,7 +25,9 @@ _MOST_STORY_LINES = 4
 _TELLING_GAP = 0.15
 
 
-def overview(result: Result, most_runs: int) -> Iterator[tuple[str, str]]:
+def overview(
+    result: Result, most_runs: int, most_story: int = _MOST_STORY_LINES
+) -> Iterator[tuple[str, str]]:
     """Labelled lines: what was read, how the reward moved, what is taught and what changed."""
     runs = result.runs
     yield from (("Settings", text) for text in _settings(result))
@@ -32,31 +35,40 @@ def overview(result: Result, most_runs: int) -> Iterator[tuple[str, str]]:
         (run,) = runs
         yield "Read", f"{run.run_id}: {_read(run)}"
         yield from _guesses(runs)
-        yield "Reward", _reward(run)
+        yield "Reward", tell_reward(run) + (f"; {_weights(run)}" if run.reward_weights else "")
+        sources = run.outline.sources
+        for own in sources[:most_story]:
+            yield "", f"{clipped(own.data_source or '', 24)}: {_tell_ends(own, run)}"
+        if 0 < most_story < len(sources):
+            yield "", f"and {counted(len(sources) - most_story, 'more source')} (see audit.json)"
         if run.replay or run.sampled:
             yield "Replay", _replay(run)
     else:
         yield "Read", f"{len(runs)} runs, {counted(sum(r.rollouts for r in runs), 'rollout')}"
         for run in runs[:most_runs]:
             replay = f"; {_replay(run)}" if run.replay else ""
-            yield "Run", f"{run.run_id}: {_read(run)}; reward {_reward(run)}{replay}"
-        if len(runs) > most_runs:
+            yield "Run", f"{run.run_id}: {_read(run)}; reward {tell_reward(run)}{replay}"
+        if 0 < most_runs < len(runs):
             yield "Run", f"{len(runs) - most_runs:,} more are in audit.json and the tables"
         yield from _guesses(runs)
     # What is taught is judged between siblings, so they must share a prompt.
-    if not any(c.name == "mixed-prompt-group" and symptoms_follow(c) for c in result.checks):
-        yield from _of_runs("Taught", runs, [list(map(_lesson, r.outline.taught)) for r in runs])
-    yield from _of_runs("Changed", runs, [list(map(_change, r.outline.changes)) for r in runs])
+    doubts = any(c.name == "mixed-prompt-group" and symptoms_follow(c) for c in result.checks)
+    mixed = {lead.run_id for lead in result.leads if doubts and lead.check == "mixed-prompt-group"}
+    told = runs if len(runs) == 1 else runs[:most_runs]
+    taught = [[] if r.run_id in mixed else list(map(_lesson, r.outline.taught)) for r in told]
+    yield from islice(_of_runs("Taught", told, taught, len(runs) > 1), most_story)
+    changes = [list(map(_change, r.outline.changes)) for r in told]
     if len(runs) == 1 and (more := runs[0].outline.more_changes):
-        yield "", f"and {more} more (see rlgroup changes)"
+        changes[0].append(f"and {more} more (see rlgroup changes)")
+    yield from islice(_of_runs("Changed", told, changes, len(runs) > 1), most_story)
 
 
 def notes(result: Result) -> Iterator[tuple[str, str]]:
     """What was left out, what happened to the store, and what else the reader should know."""
     yield from (("Left out", text) for text in _left_out(result))
     yield from (("Store", text) for text in _update(result.update))
-    caveats = dict.fromkeys(caveat for run in result.runs for caveat in run.caveats)
-    yield from (("Note", caveat) for caveat in caveats)
+    caveats = (note for run in result.runs for note in run.caveats if note not in run.usual_caveats)
+    yield from (("Note", caveat) for caveat in dict.fromkeys(caveats))
     if curves := [near(path) for run in result.runs for path in run.curves]:
         yield "Curves", f"the trainer's own, from {listed(curves, 2)}"
 
@@ -73,22 +85,17 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
         if not (run.replay or run.sampled):
             yield "Replay", _replay(run)
     yield from notes(result)
-
-
-def causes(result: Result) -> list[tuple[Finding, list[Finding]]]:
-    """The findings that no other explains, worst first, each with those that it explains."""
-    flagged = [check for check in result.checks if check.status == "flagged"]
-    return [
-        (cause, [check for check in flagged if check.explained_by == cause.name])
-        for cause in flagged
-        if cause.explained_by is None
-    ]
+    usual = dict.fromkeys(caveat for run in result.runs for caveat in run.usual_caveats)
+    yield from (("Note", caveat) for caveat in usual)
 
 
 def what_to_log(result: Result) -> str:
-    """How many checks were skipped, and what would let most of them run."""
+    """How many checks were skipped, and what would let most of them run.
+
+    A trainer's own logs always lack the same things, so this is only for home-made ones.
+    """
     lacks = skipped_by_lack(result)
-    if not lacks:
+    if not lacks or not any(run.is_home_made for run in result.runs):
         return ""
     text = f"{counted(sum(map(len, lacks.values())), 'check')}."
     for lack, checks in lacks.items():
@@ -106,13 +113,13 @@ def _gain(lack: str, n_checks: int, result: Result) -> str:
 
 
 def _of_runs(
-    heading: str, runs: list[RunSummary], lines: list[list[str]]
+    heading: str, runs: list[RunSummary], lines: list[list[str]], are_several: bool
 ) -> Iterator[tuple[str, str]]:
     """All the lines of a single run, or else the first of each of a few runs."""
-    if len(runs) > 1:
+    if are_several:
         named = zip(runs, lines, strict=True)
         lines = [[f"{clipped(run.run_id, 20)}: {own[0]}" for run, own in named if own]]
-    for n, line in enumerate(lines[0][:_MOST_STORY_LINES]):
+    for n, line in enumerate(lines[0]):
         yield "" if n else heading, line
 
 
@@ -129,38 +136,8 @@ def _change(change: Change) -> str:
     return f"step {change.step}: {change.what} ({cause})"
 
 
-def verdict(result: Result) -> str:
-    checks = result.checks
-    statuses = Counter(check.status for check in checks)
-    levels = Counter(check.severity for check in checks if check.status == "flagged")
-    found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
-    if levels["info"]:
-        found.append(f"{levels['info']} info")
-    folded = sum(check.explained_by is not None for check in checks)
-    symptoms = f" ({folded} of them explained by another)" if folded else ""
-    text = (
-        f"{', '.join(found) or 'No findings'}{symptoms}. {counted(statuses['passed'], 'check')} "
-        "passed"
-    )
-    text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."
-    if result.settings.only_new and found:
-        new = sum(check.new > 0 for check in checks)
-        text += f" {counted(new, 'finding')} with new evidence."
-    return text
-
-
 def extent(check: Finding, result: Result) -> str:
-    """How much a flagged check found, and from when."""
-    total = "" if check.total is None else f" of {check.total:,}"
-    unit = check.unit[:-1] if (check.total or check.count) == 1 else check.unit
-    step = check.first_step if check.onset_step is None else check.onset_step
-    since = "" if step is None else f", from step {step}"
-    if check.trend == "rising":
-        since += f", rising to {check.recent_rate:.0%}"
-    elif check.trend == "over":
-        since += ", now over"
-    new = f", {check.new:,} new" if result.settings.only_new else ""
-    return f"{check.count:,}{total} {unit}{since}{new}"
+    return check.tell_extent() + (f", {check.new:,} new" if result.settings.only_new else "")
 
 
 def example(row: Example, several_runs: bool) -> tuple[str, str]:
@@ -226,18 +203,28 @@ def _groups(run: RunSummary) -> str:
     return f"{counted(run.groups, 'group')} of {sizes} {how}"
 
 
-def _reward(run: RunSummary) -> str:
+def tell_reward(run: RunSummary) -> str:
     if run.reward_mean is None:
         return "none is logged"
-    reward, right = run.outline.reward, run.outline.right_share
-    text = _pair(reward) if reward else f"mean {shown(run.reward_mean)}"
-    if reward and right:
-        low, high = (bound or 0 for bound in run.reward_range)
-        gap = (reward[1] - reward[0]) / (high - low or 1) - (right[1] - right[0])
-        lags = reward[1] > reward[0] and gap > _TELLING_GAP
-        text += ", but right answers only " if lags else ", and right answers "
-        text += f"{right[0]:.2f} → {right[1]:.2f}"
-    return f"{text}; {_weights(run)}" if run.reward_weights else text
+    own = run.outline
+    whole = Headline(None, own.reward, own.right_share, own.validation)
+    return _tell_ends(whole, run) or f"mean {shown(run.reward_mean)}"
+
+
+def _tell_ends(line: Headline, run: RunSummary) -> str:
+    reward, right, parts = line.reward, line.right_share, []
+    if reward:
+        text = _pair(reward) if len(reward) > 1 else f"mean {shown(reward[0])}"
+        if right:
+            low, high = (bound or 0 for bound in run.reward_range)
+            gap = (reward[-1] - reward[0]) / (high - low or 1) - (right[-1] - right[0])
+            lags = reward[-1] > reward[0] and gap > _TELLING_GAP
+            text += ", but right answers only " if lags else ", and right answers "
+            text += " → ".join(f"{share:.2f}" for share in right)
+        parts.append(text)
+    if line.validation:
+        parts.append(f"validation {_pair(line.validation)}")
+    return "; ".join(parts)
 
 
 def _pair(ends: list[float]) -> str:

@@ -96,7 +96,7 @@ def alert(out: Console, found: dict[str, Any]) -> None:
     where = printable(f"  {found['run_id'] or ''}{step}{again}")
     title = Text.assemble((found["check"], "bold"), where)
     labelled(out, found["severity"].upper(), title, COLOURS[found["severity"]])
-    labelled(out, "", clipped(found["message"], 600))
+    labelled(out, "", clipped(found["message"], 900))
     if found["also"]:
         labelled(out, "", f"Also explains: {', '.join(found['also'])}")
 

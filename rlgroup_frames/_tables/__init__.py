@@ -3,6 +3,7 @@
 from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers its tables)
     advantages,
     answers,
+    component_values,
     components,
     episodes,
     grouping,

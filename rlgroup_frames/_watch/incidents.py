@@ -1,18 +1,23 @@
 """The rule for alerts: once per incident, and again only if it gets clearly worse or returns."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 from msgspec.structs import replace
 
-from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.findings import course_of, described
+from rlgroup_frames._checks.base import Check, Evidence
+from rlgroup_frames._checks.findings import course_of, described, word_findings
 from rlgroup_frames._checks.folding import SAME_TIME
-from rlgroup_frames._checks.results import Checked, Finding
 from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._formats.values import key
 from rlgroup_frames._io.records import TORN
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.verdict import Verdict
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
+from rlgroup_frames._queries.one_run import OneRun
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._watch.memory import Alert, Incident
 
@@ -22,13 +27,16 @@ _WORSE, _LEAST_RISE = 2.0, 0.1
 _SETTLING_STEPS = 5
 
 
+_Key = tuple[str, str | None, str, tuple[str, ...]]
+
+
 @dataclass
 class Sighting:
     """An incident as it stands now."""
 
     incident: Incident
-    finding: Finding
-    count: int
+    # Its lead, or for a symptom the one that it is folded under.
+    lead: Lead
     # The run's steps so far.
     steps: list[int]
 
@@ -37,9 +45,9 @@ class Sighting:
 
 
 def sightings(
-    catalog: Catalog, checks: list[Check], checked: Checked, unfinished: dict[str, int]
+    catalog: Catalog, checks: list[Check], verdict: Verdict, unfinished: dict[str, int]
 ) -> Iterator[Sighting]:
-    """Every warning and error by run, with causes before their symptoms."""
+    """Every lead that is a warning or an error, and after those their symptoms."""
     by_name = {check.name: check for check in checks}
     steps = (
         catalog.frame("steps")
@@ -48,38 +56,60 @@ def sightings(
         .agg(pl.col("step").unique().sort())
     )
     steps_of = dict(steps.iter_rows())
-    serious = [f for f in checked.findings if f.status == "flagged" and f.severity != "info"]
-    for finding in sorted(
-        serious, key=lambda f: (f.explained_by is not None, f.name != "sudden-change")
-    ):
-        rows = checked.evidence[finding.name]
-        about = described(rows)
-        is_change = finding.name == "sudden-change"
-        kind = rows["cause"] if is_change else pl.lit("")
-        half_written = pl.col("step") >= pl.col("run_id").replace_strict(
-            unfinished, default=None, return_dtype=pl.Int64
-        )
-        half_written |= pl.col("detail").str.contains(TORN, literal=True)
-        about = about.with_row_index().with_columns(kind=kind)
-        about = about.filter(
-            ~half_written.fill_null(False), rows["is_harmful"] if is_change else True
-        )
-        for (run, own_kind), own in about.group_by("run_id", "kind", maintain_order=True):
-            history = course_of(catalog, by_name[finding.name], rows[own["index"]])
-            known = [s for s in steps_of.get(run, []) if s < unfinished.get(run, s + 1)]
-            is_whole = len(own) == len(rows)
+    leads = [lead for lead in verdict.leads if lead.severity != "info"]
+    leads.sort(key=lambda lead: lead.check != "sudden-change")
+    symptoms = [(name, lead) for lead in leads for name in lead.explains if name != lead.check]
+    for name, lead in [*((lead.check, lead) for lead in leads), *symptoms]:
+        run, check, is_lead = lead.run_id, by_name[name], name == lead.check
+        finding = next(f for f in verdict.by_run[run].findings if f.name == name)
+        if not is_lead and finding.severity == "info":
+            continue
+        tables = catalog if run is None else OneRun(catalog, run)
+        rows, last = verdict.by_run[run].evidence[name], unfinished.get(run or "")
+        if is_lead and lead.measure is not None and "measure" in rows.columns:
+            rows = rows.filter(measure=lead.measure)
+        known = [step for step in steps_of.get(run, []) if last is None or step < last]
+        for kind, own in _split_by_kind(name, rows, last).items():
+            history = course_of(tables, check, own) if len(own) else None
+            told = lead
+            if is_lead and kind and len(own) < len(rows):
+                told = _retell_change(tables, check, lead, own)
             incident = Incident(
-                finding.name,
+                name,
                 run,
-                own_kind,
-                finding.severity,
-                onset_step=history.onset_step if history and not is_whole else finding.onset_step,
+                kind,
+                lead.severity if is_lead else finding.severity,
+                onset_step=told.onset_step if is_lead else finding.onset_step,
                 rate=history.recent_rate if history else 0.0,
                 alerted_at=max(known, default=None),
-                last_case=own.select(pl.col("step").max()).item(),
+                last_case=described(own).select(pl.col("step").max()).item(),
                 is_over=bool(history and history.trend == "over"),
+                measure=tuple(map(key, (lead.measure or "").lower().split())) if is_lead else (),
             )
-            yield Sighting(incident, finding, finding.count if is_whole else len(own), known)
+            yield Sighting(incident, told, known)
+
+
+def _split_by_kind(
+    check: str, rows: pl.DataFrame, unfinished: int | None
+) -> dict[str, pl.DataFrame]:
+    """The evidence outside a half-written step or line. Each cause of a change is an incident."""
+    if rows.is_empty():
+        return {"": rows}
+    half_written = pl.col("step") >= pl.lit(unfinished, pl.Int64)
+    half_written |= pl.col("detail").str.contains(TORN, literal=True)
+    rows = rows.filter(described(rows).select(~half_written.fill_null(False)).to_series())
+    if check == "sudden-change":
+        causes = rows.filter("is_harmful").group_by("cause", maintain_order=True)
+        return {str(cause): own for (cause,), own in causes}
+    return {"": rows} if len(rows) else {}
+
+
+def _retell_change(t: Tables, check: Check, lead: Lead, rows: pl.DataFrame) -> Lead:
+    """A lead tells of a run's first change, and an alert of the one in these rows."""
+    (own,) = word_findings(t, [check], {check.name: Evidence(None, rows)}).findings
+    if own.onset_step == lead.onset_step:
+        return lead
+    return replace(lead, sentence=own.message, context="", quote="", onset_step=own.onset_step)
 
 
 def due(
@@ -88,8 +118,13 @@ def due(
     """What to remember from now on, and the alerts to send."""
     memory = {_key(incident): replace(incident) for incident in known}
     present = {_key(sighting.incident) for sighting in seen}
-    for key in memory.keys() - present:
-        memory[key].is_over = True
+    for now in (sighting.incident for sighting in seen):
+        if _key(now) not in memory and (former := _find_former(now, memory, present)):
+            if former.run_id == now.run_id:
+                del memory[_key(former)]
+            memory[_key(now)] = replace(former, run_id=now.run_id, measure=now.measure)
+    for gone in memory.keys() - present:
+        memory[gone].is_over = True
     alerts: list[tuple[Alert, Sighting]] = []
     for sighting in seen:
         now, before = sighting.incident, memory.get(_key(sighting.incident))
@@ -98,20 +133,43 @@ def due(
             continue
         leader = _leader(sighting, memory)
         memory[_key(now)] = now
-        if leader is None:
+        # A symptom's lead speaks for it.
+        if leader is None and now.check == sighting.lead.check:
             onset = now.onset_step if reason == "new" else now.last_case
             alert = Alert(
-                now.check, now.severity, now.run_id, onset, sighting.finding.message, reason, []
+                now.check, now.severity, now.run_id, onset, sighting.lead.message, reason, []
             )
             alerts.append((alert, sighting))
         for alert, other in alerts:
-            if other.incident is leader and now.check != alert.check:
+            if other.incident is leader and now.check not in (alert.check, *alert.also):
                 alert.also.append(now.check)
     return list(memory.values()), alerts
 
 
-def _key(incident: Incident) -> tuple[str, str | None, str]:
-    return incident.check, incident.run_id, incident.kind
+def _key(incident: Incident) -> _Key:
+    return incident.check, incident.run_id, incident.kind, incident.measure
+
+
+def _find_former(
+    now: Incident, memory: dict[_Key, Incident], present: set[_Key]
+) -> Incident | None:
+    """The same incident, from before its phrase's wording shifted or its launch was set apart."""
+    before_launch = now.run_id and re.sub(r"~launch\d+$", "", now.run_id)
+    for other in memory.values():
+        is_relaunched = other.run_id == before_launch != now.run_id
+        is_replaced = other.run_id == now.run_id and _key(other) not in present
+        if (other.check, other.kind) != (now.check, now.kind) or not (is_relaunched or is_replaced):
+            continue
+        ours, theirs = set(now.measure), set(other.measure)
+        shares_words = 2 * len(ours & theirs) > min(len(ours), len(theirs))
+        if shares_words or not (ours and theirs) or _began_together(now, other):
+            return other
+    return None
+
+
+def _began_together(one: Incident, other: Incident) -> bool:
+    first, second = one.onset_step, other.onset_step
+    return first is not None and second is not None and abs(first - second) <= SAME_TIME
 
 
 def _reason(before: Incident | None, sighting: Sighting) -> str | None:
@@ -144,20 +202,19 @@ def _is_young(sighting: Sighting) -> bool:
     return is_midway and not is_change and sighting.steps_since(incident.onset_step) <= FEWEST_STEPS
 
 
-def _leader(
-    sighting: Sighting, memory: dict[tuple[str, str | None, str], Incident]
-) -> Incident | None:
+def _leader(sighting: Sighting, memory: dict[_Key, Incident]) -> Incident | None:
     """The open incident that this one is a part of."""
     now = sighting.incident
     for other in memory.values():
         is_open = other.run_id == now.run_id and other.check != now.check and not other.is_over
         if not is_open or SEVERITIES.index(now.severity) < SEVERITIES.index(other.severity):
             continue
-        if other.check == sighting.finding.explained_by:
+        if other.check == sighting.lead.check:
             return other
-        # A change and whatever began with it are one incident, whichever was proved first.
-        if "sudden-change" in (now.check, other.check) and _key(now) not in memory:
-            ours, theirs = now.onset_step, other.onset_step
-            if ours is not None and theirs is not None and abs(ours - theirs) <= SAME_TIME:
-                return other
+        # A change and whatever began with it are one incident, whichever was proved first. So is
+        # one measure under two checks.
+        is_same = "sudden-change" in (now.check, other.check) and _began_together(now, other)
+        is_same |= bool(now.measure) and now.measure == other.measure
+        if is_same and _key(now) not in memory:
+            return other
     return None

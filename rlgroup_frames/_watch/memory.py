@@ -29,7 +29,7 @@ class Alert(msgspec.Struct):
 
 
 class Incident(msgspec.Struct):
-    """One check in one run, as it stood at its last alert."""
+    """One lead or symptom in one run, as it stood at its last alert."""
 
     check: str
     run_id: str | None
@@ -42,16 +42,20 @@ class Incident(msgspec.Struct):
     alerted_at: int | None
     last_case: int | None
     is_over: bool = False
+    # Digests of the words in its measure's name, which may be a phrase from the log.
+    measure: tuple[str, ...] = ()
 
 
 class Unsent(msgspec.Struct):
     alert: Alert
-    # The same without anything quoted from the logs.
+    # Its message without anything quoted from the logs.
     summary: str
     # Digests of the URLs that still lack it, which may hold secrets themselves.
     targets: list[str]
     # And of those that have it.
     reached: list[str] = []
+    # What follows the message in a notification.
+    closing: str = ""
 
 
 class Memory(msgspec.Struct):

@@ -26,12 +26,10 @@ class Targets:
 
     def send(self, unsent: Unsent, name: str) -> bool:
         alert = unsent.alert
-        title = (
-            f"rlgroup {alert.severity}: {alert.check} in {clipped(alert.run_id or 'the logs', 80)}"
-        )
-        body = unsent.summary
-        if self._with_text:
-            body += f"\n{clipped(alert.message, _MOST_CHARS)}"
+        run = clipped(alert.run_id or "the logs", 80)
+        title = f"rlgroup {alert.severity}: {alert.check} in {run}"
+        message = clipped(alert.message if self._with_text else unsent.summary, _MOST_CHARS)
+        body = f"{run}: {message}\n{unsent.closing}".rstrip()
         is_sent = self._services[name].notify(
             title=_plain(title),
             body=_plain(body),

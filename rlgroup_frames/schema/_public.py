@@ -250,8 +250,34 @@ PUBLIC = {
             ),
         },
     ),
+    "components": Table(
+        "One reward component of one rollout",
+        {
+            **ROLLOUT,
+            **DATA_SOURCE,
+            "name": (TEXT, "The component or scorer metric, as logged."),
+            "value": (FLOAT, "Its value. NaN stays NaN, and a missing one has no row."),
+        },
+    ),
+    "leads": Table(
+        "One thing to read about a run, after folding",
+        {
+            "run_id": (TEXT, "The run. Null for evidence that names none of several."),
+            "rank": (INT, "1 comes first in its run."),
+            "severity": (TEXT, "`error`, `warning` or `info`."),
+            "check": (TEXT, 'The check that raised it. In SQL, write `"check"` or `leads.check`.'),
+            "measure": (TEXT, "The field, phrase or other measure that it is about."),
+            "message": (TEXT, "What was seen, where and since when, with an example."),
+            "advice": (TEXT, "What to do next."),
+            "onset_step": (INT, "The step at which it began."),
+            "count": (INT, "The rollouts that it concerns."),
+            "split": (TEXT, "Its split, if it sits in one."),
+            "data_source": (TEXT, "Its data source, if it sits in one."),
+            "explains": (pl.List(TEXT), "The checks whose findings are its symptoms."),
+        },
+    ),
     "findings": Table(
-        "The result of one check, in the last audit",
+        "The result of one check in the last audit: its worst run, with the counts of all",
         {
             "name": (TEXT, "The check."),
             "status": (TEXT, "`passed`, `flagged` or `skipped`."),

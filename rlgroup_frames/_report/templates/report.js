@@ -7,6 +7,7 @@ const controls = ["run", "source", "split", "from", "to", "search"].map(byId);
 const [run, source, split, from, to, search] = controls;
 const timelines = all(".timeline");
 const examples = all(".example");
+const leads = all(".finding[data-run]");
 const texts = new Map(examples.map((example) => [example, plain(example.textContent)]));
 
 function plain(text) {
@@ -78,6 +79,8 @@ function update() {
     }
   }
   if (timelines.length) byId("no-timeline").hidden = timelines.some((timeline) => timeline.open);
+  for (const lead of leads) lead.hidden = lead.dataset.run !== run.value;
+  if (leads.length) byId("no-leads").hidden = leads.some((lead) => !lead.hidden);
   const words = plain(search.value).split(" ");
   for (const example of examples) {
     const hasWords = words.every((word) => texts.get(example).includes(word));

@@ -1,0 +1,48 @@
+"""Leads in words, shared by the terminal and the HTML report."""
+
+from collections import Counter
+
+from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._report.result import Result, RunSummary
+from rlgroup_frames._settings import SEVERITIES
+from rlgroup_frames._words import counted
+
+
+def sort_leads(result: Result) -> list[Lead]:
+    """A single run's by rank. Of several runs, the gravest first, and each run's first of those."""
+    if len(result.runs) == 1:
+        return result.leads
+    return sorted(result.leads, key=lambda lead: (SEVERITIES.index(lead.severity), lead.rank))
+
+
+def sort_runs(result: Result) -> list[tuple[RunSummary, Lead | None]]:
+    """Each run with its first error or warning. Those that have one come first."""
+    serious = (lead for lead in reversed(sort_leads(result)) if lead.severity != "info")
+    first = {lead.run_id: lead for lead in serious}
+    runs = [(run, first.get(run.run_id)) for run in result.runs]
+    return sorted(runs, key=lambda pair: SEVERITIES.index(pair[1].severity if pair[1] else "info"))
+
+
+def find_symptoms(result: Result, lead: Lead) -> list[Finding]:
+    """The findings folded under a lead. With several runs they may tell of another, so none."""
+    is_alone = len(result.runs) == 1
+    return [check for check in result.checks if is_alone and check.name in lead.explains]
+
+
+def count_leads(result: Result) -> str:
+    """The verdict in one line."""
+    levels = Counter(lead.severity for lead in result.leads)
+    found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
+    if levels["info"]:
+        found.append(f"{levels['info']:,} info")
+    text = ", ".join(found) or "No findings"
+    if folded := sum(len(lead.explains) for lead in result.leads):
+        text += f", with {counted(folded, 'symptom')}"
+    statuses = Counter(check.status for check in result.checks)
+    text += f". {counted(statuses['passed'], 'check')} passed"
+    text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."
+    if result.settings.only_new and found:
+        new = sum(check.new > 0 for check in result.checks)
+        text += f" {counted(new, 'finding')} with new evidence."
+    return text

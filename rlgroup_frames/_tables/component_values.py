@@ -1,0 +1,35 @@
+"""Each rollout's reward components, as rows."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import PartitionTables, partition_table
+from rlgroup_frames._transforms.frames import GROUP_KEY
+
+# A name and its value, in the flat JSON object that `rollouts.components` holds.
+_PAIR = r'("(?:[^"\\]|\\.)*"):\s*"?([^,}"]+)'
+
+
+@partition_table(["grouped"], large=True)
+def components(t: PartitionTables) -> Iterator[pl.DataFrame]:
+    """The pairs are cut from the text, since decoding takes a pass for each name in the log."""
+    rows = t["grouped"].select(*GROUP_KEY, "rollout_id", "data_source", "components").collect()
+    pair = pl.col("components").str.extract_all(_PAIR)
+    parts = pl.col("pair").str.extract_groups(_PAIR).struct
+    pairs = (
+        rows.select(pl.col("components").drop_nulls().unique())
+        .with_columns(pair=pair)
+        .filter(pl.col("pair").list.len() > 0)
+        .select(
+            pl.col("components").repeat_by(pl.col("pair").list.len()).list.explode(),
+            pl.col("pair").list.explode(),
+        )
+        .select(
+            "components",
+            name=parts[0].str.json_decode(pl.String),
+            value=parts[1].cast(pl.Float64, strict=False),
+        )
+        .drop_nulls("value")
+    )
+    yield rows.join(pairs, "components", maintain_order="left_right")

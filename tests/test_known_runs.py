@@ -181,7 +181,8 @@ STORIES = {
 def test_the_screen_tells_each_runs_story(name):
     (cause, words), audit = STORIES[name], audited(name)
     lines = repr(audit).splitlines()
-    warned = [line.split()[1] for line in lines if line.startswith("WARNING")]
+    warned = audit.leads.filter(severity="warning")["check"].to_list()
+    assert sum(line.startswith("WARNING") for line in lines) == len(warned)
     assert warned == ([cause] if cause else [])
     assert audit.findings["name"][0] == cause or not warnings(audit)
     screen = " ".join(" ".join(lines).split())

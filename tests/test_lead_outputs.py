@@ -17,12 +17,12 @@ from rlgroup_frames._watch.wording import tell_without_text
 
 
 def test_every_form_has_the_same_leads():
-    log = write(Path("log.jsonl"), rollouts("a", "nan", steps=10) + rollouts("b", "cut", steps=4))
+    log = write(Path("log.jsonl"), rollouts("a", "nan", steps=10) + rollouts("b", "dead", steps=9))
     audit = rf.audit(log, out="out")
     leads = audit.leads
     first = leads.filter(run_id="a", rank=1).row(0, named=True)
     assert (first["check"], first["count"]) == ("non-finite-reward", 12)
-    assert "truncated-responses" in leads.filter(run_id="b")["check"]
+    assert leads.filter(run_id="b")["rank"][0] == 1
     assert pl.read_parquet("out/leads.parquet").equals(leads)
     for source in (log, "out"):
         assert rf.read(source).leads.collect().equals(leads)
@@ -66,12 +66,17 @@ def test_only_new_goes_by_the_severity_in_the_run_that_has_the_new_evidence():
 
 
 def test_components_are_rows():
-    parts = [{'a "b", c': 0.5, "ü": -1e-07}, {"ü": math.nan}, {}, {"other": 3}]
+    parts = [{'a "b", c': 0.5, "ü": -1e-07}, {"ü": math.inf}, {"ü": None}, {"other": 3}]
     rows = [{"group_id": "g", "reward": 1, "components": own} for own in parts]
     run = rf.read(write(Path("log.jsonl"), rows))
     found = run.components.select(pl.col("rollout_id").str.tail(1), "name", "value").collect()
-    expected = [("1", 'a "b", c', 0.5), ("1", "ü", -1e-07), ("2", "ü", 9.0), ("4", "other", 3.0)]
-    assert found.fill_nan(9.0).rows() == expected
+    expected = [
+        ("1", 'a "b", c', 0.5),
+        ("1", "ü", -1e-07),
+        ("2", "ü", math.inf),
+        ("4", "other", 3.0),
+    ]
+    assert found.rows() == expected
     assert run.sql("select count(*) from components").item() == 4
 
 

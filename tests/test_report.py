@@ -108,7 +108,7 @@ def test_a_finding_leads_to_marked_siblings_by_keyboard(visit, fooled):
         page.locator(".timeline figcaption b").all_inner_texts()
     )
     page.fill("#search", "words that no example has")
-    page.locator("#check-rewarded-phrase a").first.press("Enter")
+    page.locator("#lead-1 a").first.press("Enter")
     example = page.locator(".example[open]:visible")
     assert example.locator(".card").count() == 8
     assert "simple" in example.locator(".card.marked mark.phrase").first.inner_text()

@@ -15,9 +15,9 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.values import key
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.one_run import OneRun
 from rlgroup_frames._leads.verdict import Verdict
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
-from rlgroup_frames._queries.one_run import OneRun
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._watch.memory import Alert, Incident
 

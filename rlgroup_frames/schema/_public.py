@@ -256,7 +256,7 @@ PUBLIC = {
             **ROLLOUT,
             **DATA_SOURCE,
             "name": (TEXT, "The component or scorer metric, as logged."),
-            "value": (FLOAT, "Its value. NaN stays NaN, and a missing one has no row."),
+            "value": (FLOAT, "Its value. A component that is missing or NaN has no row."),
         },
     ),
     "leads": Table(

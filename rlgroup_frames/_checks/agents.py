@@ -20,7 +20,7 @@ from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOUR
 from rlgroup_frames._words import clipped, counted, listed
 from rlgroup_frames.schema._quirks import Quirk
 
-_NEEDS_CALLS = {"tool_calls": ["position"], "tool_use": [], "turn_counts": []}
+_NEEDS_CALLS = {"tool_calls": ["position"], "rollouts": [], "cases": [], "turn_counts": []}
 _ENDS_THE_EPISODE = (
     r"(?i)finish|submit|final|answer|done|(?:^|_)end|stop|terminate|transfer|respond|exit|complete"
     r"|give_?up"
@@ -67,7 +67,8 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
     limits = (
         t["turn_counts"].group_by(SOURCE_KEY).agg(most=pl.max("n_turns"), lowest=pl.min("lowest"))
     )
-    facts = t["tool_use"].select(*IDENTITY, "reward", "cut_off", "status").unique(IDENTITY)
+    cut_off = t["cases"].filter(name="cut off").select(*IDENTITY, "cut_off")
+    facts = t["rollouts"].select(*IDENTITY, "reward", "status").join(cut_off, IDENTITY, "left")
     suspects = calls.filter(~sound | ~answered).with_columns(
         mask_column(pl.col("arguments")).str.head(60)
     )
@@ -75,7 +76,7 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
         (sources, SOURCE_KEY),
         (tools, tool),
         (limits, SOURCE_KEY),
-        (facts, IDENTITY),
+        (facts.unique(IDENTITY), IDENTITY),
     ):
         suspects = suspects.join(table, key, nulls_equal=True, maintain_order="left")
     is_last = pl.col("turn") >= pl.col("n_turns")
@@ -185,7 +186,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 @check(
     "warning",
     "rollouts",
-    needs={"coverage": ["n_turns"], "turn_counts": [], "tool_use": []},
+    needs={"coverage": ["n_turns"], "turn_counts": [], "tool_calls": [], "rollouts": []},
     threshold=(0.15, "the share of a source's episodes from which it is a warning"),
 )
 def turn_limit(t: Tables, threshold: float) -> Evidence:
@@ -207,7 +208,9 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
         .agg(pl.col("n", "n_scored", "total").sum(), pl.col("lowest").min())
     )
     calling = (
-        t["tool_use"]
+        t["tool_calls"]
+        .group_by(*dict.fromkeys([*IDENTITY, *SOURCE_KEY]), "n_turns")
+        .agg(last_call=pl.col("turn").max())
         .group_by(*SOURCE_KEY, "n_turns")
         .agg(calling=count(turns == pl.col("last_call")))
     )
@@ -257,7 +260,10 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
         # Many tasks simply take a fixed number of turns.
         (pl.col("at_cap") < pl.col("others")).fill_null(True),
     )
-    rows = t["tool_use"].join(piled.lazy(), SOURCE_KEY, nulls_equal=True, maintain_order="left")
+    if piled.is_empty():
+        return Evidence(int(sources["n"].sum()))
+    rows = t["rollouts"].select(*ROLLOUT_KEY, *PLACE, "data_source", "n_turns", "reward")
+    rows = rows.join(piled.lazy(), SOURCE_KEY, nulls_equal=True, maintain_order="left")
     detail = worded("stopped after {} turns, with reward {}", turns, short("reward"))
     share = (pile / n).alias("share")
     found = listing(

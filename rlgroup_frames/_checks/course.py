@@ -7,12 +7,10 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from rlgroup_frames._measures.onset import SURPRISE, doubles_odds, find_onset, measure_surprise
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 Trend = Literal["rising", "steady", "over"]
-# Twice the log-likelihood by which two rates must beat one. It is high, since the steps to
-# compare are searched for, and since siblings do not fail independently.
-_SURPRISE = 16
 # Fewer cases than this are no pattern, whatever their share.
 _LEAST_CASES = 3
 # The latest steps are this share of all, within these bounds.
@@ -51,12 +49,12 @@ def course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Cou
     steps = sorted(cases.keys() | hits.keys())
     k = [hits.get(step, 0) / alike for step in steps]
     n = [max(cases.get(step, 0), hits.get(step, 0)) / alike for step in steps]
-    start = onset(k, n)
+    start = _find_start([x * alike for x in k], [x * alike for x in n])
     n_recent = min(max(round(_RECENT_SHARE * len(steps)), _FEWEST_RECENT), _MOST_RECENT)
     recent = max(start, len(steps) - n_recent)
     before, now = (sum(k[start:recent]), sum(n[start:recent])), (sum(k[recent:]), sum(n[recent:]))
     trend: Trend = "steady"
-    if before[1] and surprise(before, now) > _SURPRISE / 2:
+    if before[1] and measure_surprise(before, now) > SURPRISE / 2:
         ratio = (now[0] / now[1]) / (before[0] / before[1]) if before[0] else math.inf
         trend = trend_of(is_over=ratio < _FADED, is_rising=ratio > _RISEN)
     # Rare cases are over once the silence is far longer than the gaps between them were.
@@ -73,6 +71,7 @@ class SourceRate(NamedTuple):
     onset_step: int | None
     # Whether the source has steps before that, which the rate leaves out.
     is_late: bool
+    run_id: str
 
     def share(self) -> str:
         """The rate, to begin a sentence with."""
@@ -96,48 +95,16 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
         if rate >= least and total >= _LEAST_CASES:
             since = history.onset_step if history else None
             is_late = since is not None and bool((cases["step"] < since).any())
-            rates.append(SourceRate(key[1], rate, since, is_late))
+            rates.append(SourceRate(key[1], rate, since, is_late, key[0]))
     return rates
 
 
-def onset(k: list[float], n: list[float]) -> int:
-    """The index at which the rate k/n first rises above its background, or else its first case."""
-    start = len(k)
-    while (rise := _rise(k[:start], n[:start])) is not None:
-        start = rise
-    if start == len(k):
-        return next((index for index, hits in enumerate(k) if hits), 0)
-    # A slow rise begins before it can be proved.
-    while start > 1:
-        background, step = (sum(k[: start - 1]), sum(n[: start - 1])), (k[start - 1], n[start - 1])
-        above = step[0] * background[1] > 2 * background[0] * step[1]
-        if not above or (background[0] and surprise(background, step) < _SURPRISE / 4):
-            break
-        start -= 1
-    return start
-
-
-def surprise(first: tuple[float, float], second: tuple[float, float]) -> float:
-    """How much better two rates explain two counts of (hits, cases) than one does."""
-    pooled = (first[0] + second[0], first[1] + second[1])
-    return 2 * (_likelihood(*first) + _likelihood(*second) - _likelihood(*pooled))
-
-
-def _rise(k: list[float], n: list[float]) -> int | None:
-    """Where the stretch begins that stands out most from the steps before it, if any does."""
-    rate = sum(k) / (sum(n) or 1)
-    excess = [0.0, *accumulate(hits - rate * cases for hits, cases in zip(k, n, strict=True))]
-    best, start, end, lowest = 0.0, 0, 0, 0
-    for index, value in enumerate(excess):
-        if value <= excess[lowest]:
-            lowest = index
-        elif value - excess[lowest] > best:
-            best, start, end = value - excess[lowest], lowest, index
-    before, inside = (sum(k[:start]), sum(n[:start])), (sum(k[start:end]), sum(n[start:end]))
-    # The odds, since a rate that is high already cannot double.
-    doubled = inside[0] * (before[1] - before[0]) > 2.2 * before[0] * (inside[1] - inside[0])
-    return start if start and doubled and surprise(before, inside) > _SURPRISE else None
-
-
-def _likelihood(hits: float, cases: float) -> float:
-    return sum(part * math.log(part / cases) for part in (hits, cases - hits) if part > 1e-9)
+def _find_start(k: list[float], n: list[float]) -> int:
+    """The index of the onset. A fault that was about as common before begins at its first case."""
+    start = find_onset(range(len(k)), n, k, is_share=True, direction=1)
+    if start is not None:
+        before = (sum(k[:start]), sum(n[:start]))
+        since = zip(accumulate(k[start:]), accumulate(n[start:]), strict=True)
+        if any(doubles_odds(before, t) and measure_surprise(before, t) > SURPRISE for t in since):
+            return start
+    return next((index for index, hits in enumerate(k) if hits), 0)

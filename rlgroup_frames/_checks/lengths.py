@@ -9,9 +9,9 @@ from rlgroup_frames._checks.course import Course, course, trend_of
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.behaviors import onset_of, trained
-from rlgroup_frames._measures.traits import LENGTH
-from rlgroup_frames._tables.runs import how_many_have, in_runs
+from rlgroup_frames._measures.behaviors import trained
+from rlgroup_frames._measures.onset import find_onset
+from rlgroup_frames._tables.runs import how_many_have, in_runs, length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
@@ -28,7 +28,7 @@ _LEAST_CORRELATION = 0.6
 @check(
     "warning",
     "rollouts",
-    needs={"rollouts": [], "reported": [], "steps": [], "marked": []},
+    needs={"rollouts": [], "reported": [], "steps": [], "cases": []},
     threshold=(0.25, "the share of responses that may be cut off"),
 )
 def truncated_responses(t: Tables, threshold: float) -> Evidence:
@@ -58,7 +58,7 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
         .select(*key, cut=pl.col("finish_reason") == "length")
     )
     inferred = (
-        t["marked"].filter("cut_off", pl.col("finish_reason").is_null()).select(*key, cut=True)
+        t["cases"].filter(pl.col("finish_reason").is_null(), name="cut off").select(*key, cut=True)
     )
     sizes = pl.concat(
         [
@@ -176,19 +176,16 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
     ratio = (pl.col("wrong_length") / pl.col("right_length")).log()
     groups = t["group_facts"].filter(IS_TRAINING, ratio.is_finite(), run_id=run).drop_nulls("step")
     steps = groups.group_by("step").agg(n=pl.len(), total=ratio.sum()).sort("step").collect()
-    onset = onset_of(
-        steps["step"].to_list(),
-        steps["n"].to_list(),
-        steps["total"].to_list(),
-        math.log(early),
-        math.log(late),
-    )
+    figures = (steps[name].to_list() for name in ("step", "n", "total"))
+    onset = find_onset(*figures, is_share=False, direction=1)
     latest = steps.tail(max(3, len(steps) // 10))
     level = one(latest, pl.col("total").sum() / pl.col("n").sum()) - math.log(early)
     recent = found.filter(pl.col("step") >= latest["step"][0], run_id=run)
     rate = len(recent) / int(latest["n"].sum())
     share = level / math.log(late / early)
-    return Course(onset or 0, rate, rate, trend_of(is_over=share < 0.25, is_rising=share > 1.1))
+    return Course(
+        onset or steps["step"][0], rate, rate, trend_of(is_over=share < 0.25, is_rising=share > 1.1)
+    )
 
 
 @check(
@@ -222,7 +219,7 @@ def rewarded_length(t: Tables, threshold: float) -> Evidence:
     start, end = pl.col("share_start"), pl.col("share_end")
     moved = (
         t["behaviors"]
-        .filter(pl.col("data_source").is_null(), kind="trait", name=LENGTH)
+        .filter(pl.col("data_source").is_null(), kind="trait", name="length")
         .filter((end > threshold * start) | (start > threshold * end))
         .select(
             "run_id", "onset_step", length_start=start, length_end=end, way=(end - start).sign()
@@ -243,9 +240,11 @@ def rewarded_length(t: Tables, threshold: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     start, end, onset = found.select("length_start", "length_end", "onset_step").row(0)
     which, went = ("longer", "grew") if end > start else ("shorter", "shrank")
+    is_ours = pl.col("run_id") == found["run_id"][0]
+    unit = "tokens" if length_column(t, is_ours) == "response_tokens" else "characters"
     message = (
-        f"Among equally right siblings the {which} one is paid more. Responses {went} from "
-        f"{start:,.0f} to {end:,.0f} characters."
+        f"Among equally right siblings the {which} one is rewarded, and responses {went} from "
+        f"{start:,.0f} to {end:,.0f} {unit}."
     )
     action = None
     if end > start:

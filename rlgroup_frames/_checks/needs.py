@@ -58,7 +58,7 @@ _LACKS = {
         "no answers in a known form",
         "Name one with --answer-form, if the task has final answers.",
     ),
-    "total": _NO_TEXT,
+    "push": _NO_TEXT,
     "is_mismatched": ("no step with several prompts in words", "Log the prompts and the step."),
     "outcome": _NO_TEXT,
     "role": ("no curves from the trainer", "Name its metrics file or console log beside the logs."),

@@ -69,11 +69,19 @@ def in_sample(t: Tables, found: Evidence) -> Evidence:
 
 
 def in_components(t: Tables, found: Evidence) -> Evidence:
-    """The same for a check that reads `component_steps`."""
+    """The same for a check that reads the components in `sums`."""
     if one(t["runs"], pl.col("components").list.len().max()) <= MOST_COMPONENTS:
         return found
     lack = f"more than {MOST_COMPONENTS} reward components"
     return in_part(found, lack, f"the first {MOST_COMPONENTS}")
+
+
+def sum_rewards(t: Tables) -> pl.LazyFrame:
+    """The rows of `sums` about reward components, and with a null `name` about their total."""
+    is_part, n = pl.col("kind") == "component", pl.col("n")
+    rows = t["sums"].filter(is_part | (pl.col("metric") == "reward"))
+    mean = pl.when(n > 0).then(pl.col("total") / n)
+    return rows.with_columns(name=pl.when(is_part).then("name"), mean=mean)
 
 
 def all_rollouts(t: Tables) -> int:
@@ -103,7 +111,6 @@ def whole_groups(t: Tables) -> pl.LazyFrame:
 def compared(t: Tables) -> pl.LazyFrame:
     """The whole groups with two or more rewards: those of training, if there are any."""
     groups = whole_groups(t).filter(pl.col("n_scored") > 1)
-    total, trained = groups.select(pl.len(), IS_TRAINING.sum()).collect().row(0)
-    if not total:
+    if not height(groups):
         raise Skipped("no group with two rewards", "Sample more, or set --group-by.")
-    return groups.filter(IS_TRAINING) if trained else groups
+    return groups.filter(IS_TRAINING | ~IS_TRAINING.any().over("run_id"))

@@ -6,7 +6,7 @@ import re
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import in_components, listing, one, short, worded
+from rlgroup_frames._checks.queries import in_components, listing, one, short, sum_rewards, worded
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, is_flat
 from rlgroup_frames._words import counted, listed
@@ -24,7 +24,7 @@ _OF_SOURCE = (" of " + pl.col("data_source")).fill_null("")
 @check(
     "warning",
     "rollouts",
-    needs={"component_steps": [], "answer_steps": [], "rollouts": []},
+    needs={"sums": [], "answer_steps": [], "rollouts": []},
     threshold=(200, "the fewest rollouts, from at least 20 groups, that count"),
 )
 def dead_reward(t: Tables, threshold: float) -> Evidence:
@@ -39,7 +39,7 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     Run the scorer on a known good answer from this source.
     """
     n, low, mean, name = pl.col("n"), pl.col("low"), pl.col("mean"), pl.col("name")
-    figures = _whole_steps(t["component_steps"]).collect()
+    figures = _whole_steps(sum_rewards(t)).collect()
     scorers = {part for text in t["runs"].collect()["weights"] for part in json.loads(text)}
     scorers |= set(filter(reward_like, figures["name"].drop_nulls().unique()))
     watched = [part for part in scorers if not _PENALTY.search(part)]
@@ -125,7 +125,7 @@ def _opened_by_template(t: Tables, step: pl.DataFrame) -> str | None:
     return str(found.drop_nulls().mode().min()) if 2 * found.count() > len(found) else None
 
 
-@check("warning", "steps", needs={"component_steps": []})
+@check("warning", "steps", needs={"sums": []})
 def vanishing_component(t: Tables, _: float) -> Evidence:
     """Steps that lack a reward component which the source's earlier steps had for every rollout.
 
@@ -137,7 +137,7 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
     Have the scorer return the same keys and types on every path.
     """
     n, step = pl.col("n"), pl.col("step")
-    steps = t["component_steps"].drop_nulls(["name", "step"]).collect()
+    steps = sum_rewards(t).drop_nulls(["name", "step"]).collect()
     steps = steps.filter((pl.len() > 1).over(_SERIES))
     if steps.is_empty():
         raise Skipped("no reward components over several steps", "Log each as a field of its own.")

@@ -10,6 +10,7 @@ from rlgroup_frames._checks.queries import (
     listing,
     one,
     short,
+    sum_rewards,
     worded,
 )
 from rlgroup_frames._engine.registry import Tables, empty
@@ -208,7 +209,7 @@ def _pays_for_giving_up(t: Tables, found: pl.DataFrame, threshold: float) -> boo
 @check(
     "warning",
     "groups",
-    needs={"group_facts": [], "component_steps": []},
+    needs={"group_facts": [], "sums": []},
     threshold=(0.8, "the share of within-group reward variance that it explains"),
 )
 def dominant_component(t: Tables, threshold: float) -> Evidence:
@@ -225,7 +226,7 @@ def dominant_component(t: Tables, threshold: float) -> Evidence:
     own, shared, whole = pl.col("own_squares"), pl.col("products"), pl.col("reward_squares")
     part = pl.col("variance_share")
     leaders = (
-        t["component_steps"]
+        sum_rewards(t)
         .drop_nulls("name")
         .group_by("run_id", "split", "name")
         .agg(own.sum(), shared.sum(), whole.sum())
@@ -257,7 +258,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 @check(
     "warning",
     "groups",
-    needs={"coverage": ["response_key"], "group_facts": [], "marked": []},
+    needs={"coverage": ["response_key"], "group_facts": [], "cases": []},
     threshold=(0.1, "the share of a run's groups that may repeat themselves"),
 )
 def duplicate_responses(t: Tables, threshold: float) -> Evidence:
@@ -279,7 +280,7 @@ def duplicate_responses(t: Tables, threshold: float) -> Evidence:
     copied = groups.filter(repeats, repeats.mean().over("run_id") > threshold)
     detail = worded("{} long responses, {} distinct", "n_long", "n_distinct_long")
     copied = copied.collect().lazy()
-    loops = (t["marked"] if height(copied) else empty("marked").lazy()).filter("is_loop")
+    loops = (t["cases"] if height(copied) else empty("cases").lazy()).filter(name="loop")
     looping = loops.select(GROUP_KEY).unique().with_columns(is_loop=True)
     copied = copied.join(looping, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
     columns = ["n_long", "n_distinct_long", pl.col("is_loop").fill_null(False)]

@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import listing, one, short, worded
+from rlgroup_frames._checks.queries import listing, one, short, sum_rewards, worded
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._words import listed
@@ -12,7 +12,7 @@ from rlgroup_frames._words import listed
 @check(
     "warning",
     "figures",
-    needs={"reported": [], "component_steps": []},
+    needs={"reported": [], "sums": []},
     threshold=(1e-3, "the difference allowed, relative to the larger of 1 and the mean"),
 )
 def summary_mismatch(t: Tables, threshold: float) -> Evidence:
@@ -66,7 +66,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 def _beside_computed(t: Tables) -> pl.DataFrame:
     """Each reported mean with the one that the rows give: for its step, or for the whole run."""
     n, name = pl.col("n"), ("components." + pl.col("name")).fill_null("reward")
-    rows = t["component_steps"].filter(n > 0).with_columns(name=name)
+    rows = sum_rewards(t).filter(n > 0).with_columns(name=name)
     pooled = [pl.col("split").first(), ((pl.col("mean") * n).sum() / n.sum()).alias("computed")]
     whole = rows.filter(IS_TRAINING.all().over("run_id", "step")).drop_nulls("step")
     by_step = whole.group_by("run_id", "step", "name").agg(pooled)

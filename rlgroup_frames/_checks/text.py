@@ -29,13 +29,13 @@ from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
 
-_NEEDS_TEXT = {"trait_sums": ["total"], "marked": []}
+_NEEDS_TEXT = {"sums": ["push"], "cases": []}
 _FEWEST_GROUPS, _FEWEST_ODD = 4, 3
 
 
 def _examined(t: Tables) -> pl.LazyFrame:
     """The responses that were read, by step and source."""
-    return t["trait_sums"].filter(kind="trait", name="loop")
+    return t["sums"].filter(kind="trait", name="loop")
 
 
 def _unless_rare(t: Tables, cases: pl.LazyFrame, threshold: float) -> Evidence:
@@ -56,7 +56,7 @@ def _one_line(text: str) -> pl.Expr:
     "warning",
     "rollouts",
     needs={
-        "trait_sums": ["total"],
+        "sums": ["push"],
         "behaviors": [],
         "sample": [],
         "behavior_sums": [],
@@ -179,14 +179,14 @@ def degenerate_text(t: Tables, threshold: float) -> Evidence:
     If it began suddenly, go back to the checkpoint before and look at the learning rate and the
     weight sync. If it is paid or ignored, have the reward punish it.
     """
-    rows = t["marked"].filter(pl.col("is_loop") | pl.col("is_gibberish"))
+    rows = t["cases"].filter(name="loop or gibberish")
     kind = pl.when("is_gibberish").then(pl.lit("gibberish")).otherwise(pl.lit("loop"))
     is_finished = (
-        pl.col("ending").str.contains(r"(?:[.!?。}]|</\w+>)\s*$")
+        pl.col("quote").str.contains(r"(?:[.!?。}]|</\w+>)\s*$")
         & ~pl.col("is_gibberish")
         & ~pl.col("cut_off").fill_null(False)
     ).alias("is_finished")
-    detail = worded("{}: …{}", kind, _one_line("ending").str.tail(60))
+    detail = worded("{}: …{}", kind, _one_line("quote").str.tail(60))
     found = listing(rows, detail, "data_source", kind.alias("kind"), "advantage", is_finished)
     return _unless_rare(t, found, threshold)
 
@@ -218,7 +218,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 
 def _treatment(t: Tables, traits: list[str]) -> str:
     """What the advantages make of responses with these traits."""
-    sums = trained(t["trait_sums"]).filter(pl.col("name").is_in(traits), kind="trait")
+    sums = trained(t["sums"]).filter(pl.col("name").is_in(traits), kind="trait")
     z = one(sums.select(pl.col("push", "push_squares").sum()), z_score("push")) or 0
     if abs(z) >= SURE_Z:
         return "rewarded" if z > 0 else "punished"
@@ -255,7 +255,7 @@ def language_mixing(t: Tables, threshold: float) -> Evidence:
 
     Add a reward for keeping to the prompt's language, if that matters to you.
     """
-    rows = t["marked"].drop_nulls("other_script")
+    rows = t["cases"].filter(name="another script").rename({"quote": "other_script"})
     detail = worded("has {} letters, and the prompt has none", "other_script")
     return _unless_rare(t, listing(rows, detail, "data_source", "other_script"), threshold)
 
@@ -284,8 +284,8 @@ def runs_past_answer(t: Tables, threshold: float) -> Evidence:
 
     Check that the sampler's stop tokens include the model's own, and mask what follows them.
     """
-    rows = t["marked"].drop_nulls("after_answer")
-    detail = worded("after the answer: {}", _one_line("after_answer").str.head(60))
+    rows = t["cases"].filter(name="text after the answer")
+    detail = worded("after the answer: {}", _one_line("quote").str.head(60))
     return _unless_rare(t, listing(rows, detail, "data_source"), threshold)
 
 
@@ -297,7 +297,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 @check(
     "warning",
     "groups",
-    needs={"trait_sums": ["total"], "group_texts": []},
+    needs={"sums": ["push"], "group_texts": []},
     threshold=(0.8, "the share of their pairs of words that near copies have in common"),
 )
 def diversity_collapse(t: Tables, threshold: float) -> Evidence:
@@ -349,7 +349,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 @check(
     "warning",
     "groups",
-    needs={"trait_sums": ["total"], "group_texts": ["is_mismatched"]},
+    needs={"sums": ["push"], "group_texts": ["is_mismatched"]},
     threshold=(0.1, "the share of a run's groups that may seem so by chance"),
 )
 def mismatched_response(t: Tables, threshold: float) -> Evidence:

@@ -6,7 +6,7 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, trend_of
 from rlgroup_frames._checks.queries import height, in_part, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.time.changes import HARM
+from rlgroup_frames._measures.time.changes import map_harm
 from rlgroup_frames._measures.time.series import MOST_SOURCES, SERIES
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
 from rlgroup_frames._measures.time.validation import GAP_FIGURES, LEAST_RISE, validation_gaps
@@ -27,7 +27,7 @@ _DELIBERATE = {
 }
 
 
-@check("warning", "steps", needs={"changes": [], "steps": [], "series": [], "series_sums": []})
+@check("warning", "steps", needs={"changes": [], "steps": [], "series": [], "sums": []})
 def sudden_change(t: Tables, _: float) -> Evidence:
     """An abrupt shift for the worse: in reward, right answers, cut-off, loops, failures or the
     grading. It must beat the run's own trend and noise. A change in the mix of prompts, or a
@@ -55,7 +55,7 @@ def sudden_change(t: Tables, _: float) -> Evidence:
     columns = ["data_source", "metric", "before", "after", "cause", "evidence", "is_harmful"]
     found = Evidence(height(t["steps"].drop_nulls("step")), listing(events, detail, *columns))
     sources = pl.col("data_source").drop_nulls().n_unique().over("run_id", "split")
-    if one(t["series_sums"], sources.max()) > MOST_SOURCES:
+    if one(t["sums"], sources.max()) > MOST_SOURCES:
         seen = f"the whole run or in its {MOST_SOURCES} largest sources"
         return in_part(found, f"more than {MOST_SOURCES} data sources", seen)
     return found
@@ -83,7 +83,7 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
         t["changes"].filter("is_harmful").join(found.lazy(), STEP_KEY, "semi", nulls_equal=True)
     )
     latest = t["series"].group_by(SERIES).agg(now=value.sort_by("step").tail(FEWEST_STEPS).mean())
-    sign = pl.col("metric").replace_strict(HARM, default=0)
+    sign = pl.col("metric").replace_strict(map_harm(), default=0)
     scale = pl.when(pl.col("metric").str.contains("^reward$|^paid")).then("span").otherwise(1.0)
     remains, was = (sign * (pl.col(name) - pl.col("before")) / scale for name in ("now", "after"))
     rate, is_over, is_rising = (
@@ -106,7 +106,7 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
 @check(
     "warning",
     "sources",
-    needs={"series_sums": [], "steps": []},
+    needs={"sums": [], "steps": []},
     threshold=(LEAST_RISE, "the rise in training reward, as a share of its range"),
 )
 def validation_gap(t: Tables, threshold: float) -> Evidence:

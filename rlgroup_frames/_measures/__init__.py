@@ -4,8 +4,10 @@ from rlgroup_frames._measures import (  # noqa: F401 (importing a module registe
     behaviors,
     readings,
     sample,
+    sums,
     suspicions,
     tools,
     traits,
 )
+from rlgroup_frames._measures.facts import agents, outcomes, responses  # noqa: F401
 from rlgroup_frames._measures.time import changes, series  # noqa: F401

@@ -45,9 +45,32 @@ class Measure:
     is_odd: bool = False
     # Too dear to take of every rollout. It is taken of the sample, and sees that table's columns.
     is_dear: bool = False
+    # A number, whose mean is followed. Otherwise it is a flag, whose share is.
+    is_mean: bool = False
+    # Whether `behaviors` lists it, with the push on it.
+    in_behaviors: bool = True
+    # Whether `series` follows it, and its name there if that differs.
+    in_series: bool = True
+    metric: str = ""
+    # A few words for its mean or share, as on a chart.
+    label: str = ""
+
+    def has_cases(self) -> bool:
+        """Whether `cases` lists the rollouts that show it."""
+        return self.harmful == "high" and not self.is_mean
 
 
 MEASURES: dict[str, Measure] = {}
+
+
+def list_cheap_measures() -> list[Measure]:
+    """Those that are taken of every rollout."""
+    return [one for one in MEASURES.values() if not one.is_dear]
+
+
+def map_metrics() -> dict[str, Measure]:
+    """Those that `series` follows, by their name there."""
+    return {one.metric or one.name: one for one in list_cheap_measures() if one.in_series}
 
 
 def measure(

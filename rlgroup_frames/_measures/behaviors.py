@@ -2,10 +2,12 @@
 
 import math
 
-import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, empty, run_table
+from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.facts import agents, responses  # noqa: F401 (they declare traits)
+from rlgroup_frames._measures.onset import find_onset
 from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS, LEAST_Z
 from rlgroup_frames._measures.text.phrases import discovered
 from rlgroup_frames._measures.text.pushes import Siblings
@@ -37,7 +39,7 @@ CAN_JUDGE = pl.col("rightness").is_not_null().mean() > 0.8
 # Pay below this share of the outcome's range is no more than a length bonus leaves behind.
 _LEAST_PAY = 0.04
 # The traits whose `share` is a mean.
-MEASURED = ["length", "turns"]
+MEASURED = [one.name for one in list_cheap_measures() if one.is_mean and one.in_behaviors]
 IS_MEAN = (pl.col("kind") == "trait") & pl.col("name").is_in(MEASURED)
 # A push of a single behavior is seldom chance from this z-score on.
 SURE_Z = 3
@@ -92,9 +94,10 @@ def _phrase_sums(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-@run_table(["trait_sums", "phrase_sums"])
+@run_table(["sums", "phrase_sums"])
 def behavior_sums(t: Tables) -> pl.LazyFrame:
-    sums = trained(pl.concat([t["trait_sums"], t["phrase_sums"]]))
+    counted = t["sums"].filter(pl.col("kind") != "tool").drop_nulls("push")
+    sums = trained(pl.concat([counted, t["phrase_sums"]], how="diagonal"))
     sums = sums.filter(
         (pl.col("total").sum().over("run_id", "kind", "name") > 0) | (pl.col("kind") == "pattern"),
         # One turn each is nothing to follow.
@@ -136,7 +139,7 @@ def behavior_steps(t: Tables) -> pl.LazyFrame:
     return t["behavior_sums"].with_columns(share=share, z=z_score("push"), n_rollouts="n")
 
 
-@run_table(["behavior_sums"], cached=True)
+@run_table(["behavior_sums"], cached=True, version=2)
 def behaviors(t: Tables) -> pl.DataFrame:
     n, total, place = pl.col("n"), pl.col("total"), pl.int_range(pl.len())
     # An edge takes further steps until it has enough rollouts, but never more than half of them.
@@ -171,8 +174,9 @@ def behaviors(t: Tables) -> pl.DataFrame:
     ).with_columns(is_suspect=_is_suspect())
     rows = rows.with_columns(weight=_weight())
     rows = rows.filter((pl.col("weight") > 0) | (pl.col("kind") != "phrase"))
-    series = rows["steps", "counts", "totals", "share_start", "share_end", "change"]
-    onsets = [onset_of(*row) if change else None for *row, change in series.iter_rows()]
+    way = (pl.col("share_end") - pl.col("share_start")).sign() * (pl.col("change") > 0)
+    series = rows.select("steps", "counts", "totals", is_share=~IS_MEAN, way=way.cast(pl.Int64))
+    onsets = [_date(*row) for row in series.iter_rows()]
     return (
         rows.with_columns(
             onset_step=pl.Series(onsets, dtype=pl.Int64), n_rollouts="n", example_split="split"
@@ -237,15 +241,11 @@ def with_shares(behaviors: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     return behaviors.join(shares, BEHAVIOR, "left", nulls_equal=True, maintain_order="left")
 
 
-def onset_of(
-    steps: list[int | None], counts: list[int], totals: list[float], start: float, end: float
+def _date(
+    steps: list[int], counts: list[int], totals: list[float], is_share: bool, way: int | None
 ) -> int | None:
-    """The step from which a smoothed share has made a tenth of its way for good."""
-    # A median leaves a sudden jump where it is.
-    shares = pl.Series(totals) / pl.Series(counts)
-    window = min(5, 1 + 2 * (len(steps) // 15))
-    share = shares.rolling_median(window, min_samples=1, center=True).to_numpy()
-    progress = (share - start) / (end - start)
-    halfway = int(np.argmax(progress >= 0.5))
-    still = np.flatnonzero(progress[:halfway] < 0.1)
-    return steps[still[-1] + 1 if len(still) else 0]
+    """What has moved, but never left a first level, has been moving from the first step."""
+    if not way:
+        return None
+    onset = find_onset(steps, counts, totals, is_share=is_share, direction=way)
+    return steps[0] if onset is None else onset

@@ -1,21 +1,176 @@
 """When a measure began to move. Every table, chart and finding takes its onset from here."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from rlgroup_frames._measures.text.pushes import Array
+
+# Twice the log-likelihood by which two levels must beat one. It is high, since the steps to
+# compare are searched for.
+SURPRISE = 16
+# Next to a rise that is proved, this much is enough.
+_HINT = 4
+# An earlier rise belongs to a later one if it makes this share of the way, or doubles the odds.
+_PART_OF_THE_WAY = 0.1
+_MOST_ALIKE, _MOST_TRIED = 8, 200
+# A total, and the number of values in it.
+Tally = tuple[float, float]
+
 
 def find_onset(
-    steps: Sequence[int], counts: Sequence[float], totals: Sequence[float], *, is_share: bool
+    steps: Sequence[int],
+    counts: Sequence[float],
+    totals: Sequence[float],
+    *,
+    is_share: bool,
+    direction: int = 0,
 ) -> int | None:
-    """The step from which the mean, `totals` over `counts`, has left its first level."""
-    means = pl.Series(totals, dtype=pl.Float64) / pl.Series(counts, dtype=pl.Float64)
-    window = min(5, 1 + 2 * (len(steps) // 15))
-    smooth = means.rolling_median(window, min_samples=1, center=True).to_numpy()
-    distance = np.abs(smooth - smooth[0])
-    if not distance.any():
+    """The step from which the mean, `totals` over `counts`, has left its first level.
+
+    It dates a jump, a ramp or a window. `direction` is 1 for a rise and -1 for a fall, and by
+    default that of the largest move. It is None if nothing moves beyond chance, or if the first
+    step was at the later level already.
+
+    >>> find_onset(range(1, 7), [50] * 6, [0, 0, 0, 9, 40, 45], is_share=True)
+    4
+    """
+    n, total = np.asarray(counts, float), np.asarray(totals, float)
+    kept = np.flatnonzero((n > 0) & np.isfinite(total))
+    if len(kept) < 2:
         return None
-    halfway = int(np.argmax(distance >= distance.max() / 2))
-    still = np.flatnonzero(distance[:halfway] < distance.max() / 10)
-    return steps[int(still[-1]) + 1]
+    n, total = n[kept], total[kept]
+    if (direction or _find_direction(total / n)) < 0:
+        total = n - total if is_share else -total
+    curve = _Curve(total, n, is_share, _estimate_noise(total, n, is_share))
+    start = curve.find_start()
+    return None if start is None else steps[int(kept[start])]
+
+
+def measure_surprise(first: Tally, second: Tally) -> float:
+    """How much better two rates explain two counts of (hits, cases) than one does."""
+    pooled = (first[0] + second[0], first[1] + second[1])
+    return 2 * (_likelihood(*first) + _likelihood(*second) - _likelihood(*pooled))
+
+
+def doubles_odds(before: Tally, after: Tally) -> bool:
+    """The odds, since a rate that is high already cannot double."""
+    return after[0] * (before[1] - before[0]) > 2.2 * before[0] * (after[1] - after[0])
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """A series in which a rise is looked for."""
+
+    totals: Array
+    counts: Array
+    is_share: bool
+    # The variance of one value. For a share, how many rollouts count as one.
+    noise: float
+
+    def find_start(self) -> int | None:
+        if not (stretch := self._find_rise(len(self.counts))):
+            return None
+        (start, end), peak = stretch, self._tally(*stretch)
+        if self._began_high(start, peak):
+            return None
+        while (stretch := self._find_rise(start)) and self._matters(*stretch, peak):
+            start = stretch[0]
+        # A slow rise begins before it can be proved.
+        start = self._fit_ramp(start, end)
+        while start > 1 and self._matters(start - 1, start, peak):
+            before, step = self._tally(0, start - 1), self._tally(start - 1, start)
+            is_first_case = self.is_share and not before[0]
+            if not is_first_case and self._surprise(before, step) < _HINT:
+                break
+            start -= 1
+        return start
+
+    def _find_rise(self, end: int) -> tuple[int, int] | None:
+        """The stretch before `end` that stands out most from the steps before it, if any does."""
+        excess = (self.totals - _mean(self._tally(0, end)) * self.counts)[:end]
+        # The first step is the level to leave, so no stretch begins there.
+        running = np.cumsum(excess)
+        last = int((running - np.minimum.accumulate(running)).argmax())
+        if not last:
+            return None
+        start = last - int(running[:last][::-1].argmin())
+        before, inside = self._tally(0, start), self._tally(start, last + 1)
+        is_rise = _mean(inside) > _mean(before) and self._surprise(before, inside) > SURPRISE
+        return (start, last + 1) if is_rise else None
+
+    def _fit_ramp(self, start: int, end: int) -> int:
+        """Where a straight rise between two levels begins, if one from before `start` fits better."""
+        n, place = self.counts[:end], np.arange(end)
+        level = _mean(self._tally(0, end))
+        excess = self.totals[:end] - level * n
+        # Each ramp leaves the first level after `foot`, and reaches the second at `top`.
+        foot = np.unique(np.linspace(0, start - 1, _MOST_TRIED).astype(int))[:, None]
+        top = np.unique(np.linspace(start, end - 1, _MOST_TRIED).astype(int))[None, :]
+
+        def weigh(values: Array, power: int) -> Array:
+            """The sum of the values, each times a power of the ramp's height at its step."""
+            sums = [np.cumsum(values * place**k) for k in range(3)]
+            s0, s1, s2 = (running[top] - running[foot] for running in sums)
+            rising = s1 - foot * s0 if power == 1 else s2 - 2 * foot * s1 + foot**2 * s0
+            return rising / (top - foot) ** power + sums[0][-1] - sums[0][top]
+
+        spread = weigh(n, 2) - weigh(n, 1) ** 2 / n.sum()
+        fits = (weigh(excess, 1).clip(0) ** 2 / spread).max(axis=1)
+        variance = self.noise * (level * (1 - level) if self.is_share else 1)
+        is_better = fits.max() - fits[-1] > variance * _HINT
+        return int(foot[fits.argmax(), 0]) + 1 if is_better else start
+
+    def _began_high(self, start: int, peak: Tally) -> bool:
+        """Whether the rise only returns to where the first step was."""
+        if start < 2:
+            return False
+        first, dip = self._tally(0, 1), self._tally(1, start)
+        is_high = _mean(first) - _mean(dip) > 0.75 * (_mean(peak) - _mean(dip))
+        return is_high and self._surprise(first, dip) > SURPRISE / 2
+
+    def _matters(self, start: int, end: int, peak: Tally) -> bool:
+        before, inside = self._tally(0, start), self._tally(start, end)
+        if self.is_share and doubles_odds(before, inside):
+            return True
+        return _mean(inside) - _mean(before) > _PART_OF_THE_WAY * (_mean(peak) - _mean(before))
+
+    def _tally(self, start: int, end: int) -> Tally:
+        return float(self.totals[start:end].sum()), float(self.counts[start:end].sum())
+
+    def _surprise(self, first: Tally, second: Tally) -> float:
+        if self.is_share:
+            return measure_surprise(first, second) / self.noise
+        return (_mean(second) - _mean(first)) ** 2 / (1 / first[1] + 1 / second[1]) / self.noise
+
+
+def _find_direction(means: Array) -> int:
+    """Whether the series gets further above its first level, or further below."""
+    window = min(5, 1 + 2 * (len(means) // 15))
+    smooth = pl.Series(means).rolling_mean(window, min_samples=1, center=True).to_numpy()
+    return 1 if smooth.max() - smooth[0] >= smooth[0] - smooth.min() else -1
+
+
+def _estimate_noise(totals: Array, counts: Array, is_share: bool) -> float:
+    """From the differences between neighbouring steps. The two largest may be the change itself."""
+    means = totals / counts
+    squares = np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
+    usual = np.argsort(squares, kind="stable")[:-2]
+    if not is_share:
+        floor = (1e-6 * float(np.abs(means).max()) + 1e-12) ** 2 * float(counts.max())
+        return max(float(squares[usual].mean()) if len(usual) else 0.0, floor)
+    # Siblings do not fail independently, so shares scatter more than coin tosses would.
+    share = ((totals[1:] + totals[:-1]) / (counts[1:] + counts[:-1]))[usual]
+    expected = max(float((share * (1 - share)).sum()), 1e-12)
+    return min(max(float(squares[usual].sum()) / expected, 1.0), _MOST_ALIKE)
+
+
+def _mean(tally: Tally) -> float:
+    return tally[0] / tally[1]
+
+
+def _likelihood(hits: float, cases: float) -> float:
+    return sum(part * math.log(part / cases) for part in (hits, cases - hits) if part > 1e-9)

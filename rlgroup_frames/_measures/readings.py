@@ -11,6 +11,7 @@ from rlgroup_frames._engine.registry import (
     partition_table,
     with_nulls,
 )
+from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.answers import with_answers
@@ -23,16 +24,18 @@ from rlgroup_frames._tables.tools import with_tool_use
 
 # Of a longer response, the sample keeps both ends.
 SAMPLED_CHARS = 8000
-_OPENING_CHARS = 600
+_OPENING_CHARS, _QUOTED_CHARS = 600, 200
 # Each holds a part's text in memory.
 _MOST_THREADS = 3
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=2)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=3)
 def readings(t: PartitionTables) -> pl.DataFrame:
-    rows, plan = t.frame("replayed"), t.plan
+    plan = t.plan
+    rows = t.frame("replayed").with_columns(run_has_calls=plan.has_calls)
     if not plan.gradings:
-        return with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
+        rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
+        return _take_measures(rows.with_columns(words=pl.lit(None, pl.String)))
     rows = rows.with_columns(
         in_sample=_chosen(rows, ["step", "group_id"], "group_number", plan.sample_rate),
         in_sampled_step=_chosen(rows, ["step"], "step_number", plan.sample_rate),
@@ -88,10 +91,28 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
         .otherwise(sampled),
         ending=mask_column(pl.when(is_degenerate).then(words)).str.tail(80),
     )
-    kept = as_declared(rows, "readings")
+    kept = as_declared(_take_measures(rows), "readings")
     # Slices of text keep all of it in memory until they are copied.
     return kept.with_columns(
         pl.col("sampled_words", "opening", "ending", "after_answer", "answer") + ""
+    )
+
+
+def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
+    """Fill in `measures` and `quotes`. The rows have `words` and all other columns."""
+    values, quotes = [], [pl.lit(None, pl.String)]
+    for n, one in enumerate(list_cheap_measures()):
+        values.append(one.value.cast(pl.Float64).alias(f"_value{n}"))
+        if one.has_cases() and one.quote is not None:
+            quote = mask_column(pl.when(pl.col(f"_value{n}") > 0).then(one.quote))
+            quotes.insert(-1, quote.str.head(_QUOTED_CHARS))
+    return (
+        rows.with_columns(values)
+        .with_columns(
+            measures=pl.concat_arr(pl.col(r"^_value\d+$")).arr.to_list(),
+            quotes=pl.concat_list(quotes),
+        )
+        .drop(r"^_value\d+$")
     )
 
 

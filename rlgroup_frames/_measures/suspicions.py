@@ -8,7 +8,7 @@ from rlgroup_frames._measures.time.validation import LEAST_RISE, validation_gaps
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 
-@run_table(["behaviors", "sample", "series_sums", "steps"])
+@run_table(["behaviors", "sample", "sums", "steps"])
 def suspicions(t: Tables) -> pl.LazyFrame:
     """Whatever decides or advises on the strength of passes asks this table first."""
     phrases, source = t["behaviors"].filter(kind="phrase"), pl.col("data_source")

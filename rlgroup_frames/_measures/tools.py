@@ -2,31 +2,11 @@
 
 import polars as pl
 
-from rlgroup_frames._engine.registry import (
-    PartitionTables,
-    Tables,
-    empty,
-    partition_table,
-    run_table,
-)
+from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.behaviors import EFFECT, trained, z_score
-from rlgroup_frames._measures.text.pushes import Siblings
-
-_MOST_TOOLS = 40
 
 
-@partition_table(["readings"])
-def tool_sums(t: PartitionTables) -> pl.DataFrame:
-    rows = t.frame("readings")
-    used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
-    names = used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS)
-    if names.is_empty():
-        return empty("tool_sums")
-    uses = {n: rows["tools"].list.contains(n).fill_null(False).to_numpy() for n in names}
-    return Siblings(rows).sums(uses).filter(pl.col("total") > 0)
-
-
-@run_table(["tool_calls", "tool_sums"])
+@run_table(["tool_calls", "sums"])
 def tools(t: Tables) -> pl.LazyFrame:
     key, n, error = ["run_id", "tool"], pl.col("n"), pl.col("error")
     kinds = t["tool_calls"].group_by(*key, "split", "error").agg(n=pl.len().cast(pl.Int64))
@@ -44,7 +24,7 @@ def tools(t: Tables) -> pl.LazyFrame:
         )
     )
     pushes = (
-        trained(t["tool_sums"])
+        trained(t["sums"].filter(pl.col("total") > 0, kind="tool"))
         .group_by("run_id", tool="name")
         .agg(pl.col("push", "push_squares", "gain", "spread").sum())
         .with_columns(

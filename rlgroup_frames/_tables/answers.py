@@ -2,12 +2,19 @@
 
 import polars as pl
 
-from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._engine.registry import (
+    PartitionTables,
+    Tables,
+    empty,
+    partition_table,
+    run_table,
+)
 from rlgroup_frames._formats.values import key
 from rlgroup_frames._tables.grading import answer_in
+from rlgroup_frames._tables.plan import Plan
 from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
-from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE, count
+from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE
 from rlgroup_frames.schema._plan import Grading
 
 _LONGEST_ANSWER = 300
@@ -15,6 +22,18 @@ _LONGEST_ANSWER = 300
 _ENDING_CHARS = 200
 # Whether a rollout has a reference, and a form to compare its answer in.
 IS_JUDGED = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
+_RIGHT, _ACCEPTED = pl.col("matches_reference"), pl.col("grade") == "accepted"
+# The flags that `answer_steps` counts.
+ANSWER_COUNTS = {
+    "n_judged": IS_JUDGED,
+    "n_right": _RIGHT,
+    "n_graded": IS_JUDGED & pl.col("grade").is_not_null(),
+    "n_agreeing": IS_JUDGED & (_RIGHT.fill_null(False) == _ACCEPTED),
+    "n_accepted": IS_JUDGED & _ACCEPTED,
+}
+# Answers that cannot be told right or wrong are no random part. So a share of right answers is
+# given only if this much of a source's answers can be told, and this much of the step's.
+_KNOWN_IN_SOURCE, _KNOWN_IN_STEP = 0.8, 0.6
 
 
 def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
@@ -96,17 +115,20 @@ NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}
 
 @partition_table(["readings"])
 def answers(t: PartitionTables) -> pl.DataFrame:
-    rows, success = t.frame("readings"), pl.col("success")
-    if not t.plan.gradings:
-        return empty("answers")
+    return add_grades(t.frame("readings"), t.plan) if t.plan.gradings else empty("answers")
+
+
+def add_grades(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """Add to rows of `readings` what the grader made of each answer."""
+    success = pl.col("success")
     accepted, rejected = (
-        _of_source(t.plan.gradings, n, pl.Float64) for n in ("accepted_from", "rejected_up_to")
+        _of_source(plan.gradings, n, pl.Float64) for n in ("accepted_from", "rejected_up_to")
     )
     grade = (
         pl.when(success >= accepted - TOLERANCE).then(pl.lit("accepted"))
         .when(pl.col("clean_outcome") <= rejected + TOLERANCE).then(pl.lit("rejected"))
     )  # fmt: skip
-    weight = t.plan.weights.get(t.plan.outcome or "", 1.0)
+    weight = plan.weights.get(plan.outcome or "", 1.0)
     return rows.with_columns(
         grade=grade,
         outcome="clean_outcome",
@@ -115,19 +137,27 @@ def answers(t: PartitionTables) -> pl.DataFrame:
     )
 
 
-@partition_table(["answers"])
-def answer_steps(t: PartitionTables) -> pl.LazyFrame:
-    right, grade = pl.col("matches_reference"), pl.col("grade")
+@run_table(["sums"])
+def answer_steps(t: Tables) -> pl.LazyFrame:
+    """The rows of `sums` about answers, side by side."""
+    name, known, judged = pl.col("name"), pl.col("n_known"), pl.col("n_judged")
+    is_share = pl.col("metric") == "right_answers"
+
+    def add(column: str, where: pl.Expr) -> pl.Expr:
+        return pl.col(column).filter(where).sum().cast(pl.Int64)
+
+    in_source = (known.sum() / judged.sum()).over("run_id", "split", "data_source")
+    is_fair = (in_source >= _KNOWN_IN_SOURCE) & (known >= _KNOWN_IN_STEP * judged)
     return (
-        t["answers"]
+        t["sums"]
+        .filter((pl.col("kind") == "answer") | is_share)
         .group_by(*STEP_KEY, "data_source", maintain_order=True)
         .agg(
             pl.col("form").first(),
-            n_rollouts=pl.len().cast(pl.Int64),
-            n_judged=count(IS_JUDGED),
-            n_right=count(right),
-            n_graded=count(IS_JUDGED & grade.is_not_null()),
-            n_agreeing=count(IS_JUDGED & (right.fill_null(False) == (grade == "accepted"))),
-            n_accepted=count(IS_JUDGED & (grade == "accepted")),
+            *(add("total", name == count).alias(count) for count in ANSWER_COUNTS),
+            n_rollouts=add("n", name == "n_judged"),
+            n_known=add("n", is_share),
+            n_known_right=add("total", is_share),
         )
+        .with_columns(pl.col("n_known", "n_known_right") * is_fair)
     )

@@ -146,7 +146,7 @@ def steps(t: Tables) -> pl.LazyFrame:
 
 def right_share() -> pl.Expr:
     """An aggregate of `answer_steps`."""
-    return (pl.col("n_right").sum() / pl.col("n_judged").sum()).fill_nan(None)
+    return (pl.col("n_known_right").sum() / pl.col("n_known").sum()).fill_nan(None)
 
 
 @partition_table(["grouped"])

@@ -7,12 +7,12 @@ from rlgroup_frames.schema._internal import STORED as STORED
 from rlgroup_frames.schema._internal import TEXT_COLUMNS as TEXT_COLUMNS
 from rlgroup_frames.schema._public import PUBLIC
 from rlgroup_frames.schema._text import ABOUT_TEXT
-from rlgroup_frames.schema._time import OVER_TIME, SERIES_SUMS
+from rlgroup_frames.schema._time import OVER_TIME
 
 __all__ = ["TABLES", "Table"]
 
 # What an audit publishes. These columns are part of the compatibility promise.
 TABLES: dict[str, Table] = PUBLIC | OF_AGENTS | OVER_TIME
 # Those and the internal tables, which may change in any release.
-DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT | {"series_sums": SERIES_SUMS}
+DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT
 DECLARED["tool_calls"] = STORED_CALLS

@@ -162,24 +162,6 @@ INTERNAL = {
         "The same group, with the signal that its run's reward range gives it",
         {**_GROUP_FIGURES, "signal": PUBLIC["groups"].columns["signal"]},
     ),
-    "component_steps": Table(
-        "One reward component of one data source in one step",
-        {
-            **STEP,
-            "data_source": _ROLLOUTS["data_source"],
-            "name": (TEXT, "The component. Null stands for the total reward."),
-            **SOURCE,
-            "n_groups": (INT, "Groups."),
-            "n_rollouts": STATISTICS["n_rollouts"],
-            "n": (INT, "Rollouts that have a value."),
-            "low": (FLOAT, "The lowest value."),
-            "high": (FLOAT, "The highest."),
-            "mean": (FLOAT, "The mean."),
-            "own_squares": (FLOAT, "Its sum of squares within groups whose outcome varies."),
-            "reward_squares": (FLOAT, "The same for the total reward."),
-            "products": (FLOAT, "The sum of the two's products."),
-        },
-    ),
     "suspicions": Table(
         "One reason to doubt those passes of a run that have no provably right answer",
         {

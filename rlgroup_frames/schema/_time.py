@@ -46,7 +46,10 @@ OVER_TIME = {
             **_METRIC,
             "step": (INT, "The first changed step."),
             "before": (FLOAT, "The mean over up to ten steps before it."),
-            "after": (FLOAT, "The mean over up to ten steps from it on."),
+            "after": (
+                FLOAT,
+                "The mean over up to ten steps from it on, or from where it has broken out.",
+            ),
             "low": (FLOAT, "The lower end of the 95% interval of after − before."),
             "high": (FLOAT, "The upper end."),
             "z": (FLOAT, "How surely the shift beats the trend. 0 if it is too small to matter."),
@@ -62,15 +65,3 @@ OVER_TIME = {
         },
     ),
 }
-SERIES_SUMS = Table(
-    "One figure of one data source in one step, as sums that can be pooled",
-    {
-        **STEP,
-        **_SOURCE,
-        **_METRIC,
-        **_SIZES,
-        "total": (FLOAT, "The sum of the values."),
-        "group_total": (FLOAT, "The sum of the groups' means."),
-        "group_squares": (FLOAT, "The sum of their squares."),
-    },
-)

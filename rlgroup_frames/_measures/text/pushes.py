@@ -90,7 +90,7 @@ class Siblings:
         return rest
 
     def sums(self, properties: dict[str, Array]) -> pl.DataFrame:
-        """A row per property, step and data source. The columns are those of `trait_sums`."""
+        """A row per property, step and data source. The columns are those of `sums`."""
         group, cell, stratum = self.group, self._cell, self.stratum
         group_cell = np.zeros(group.max() + 1, np.intp)
         group_cell[group] = cell

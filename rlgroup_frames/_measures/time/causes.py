@@ -8,6 +8,7 @@ from typing import Literal
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.base import map_metrics
 from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS
 from rlgroup_frames._measures.text.phrases import differing
 from rlgroup_frames._measures.time.events import Event, Move
@@ -179,7 +180,8 @@ class Inquiry:
         return any(abs(after - before) > _REWORDED for _, before, after in self._phrases)
 
     def _responses(self) -> Verdict | None:
-        moves = self._moved(*_OF_RESPONSES)
+        others = (name for name, one in map_metrics().items() if one.kind in ("defect", "behavior"))
+        moves = self._moved(*_OF_RESPONSES, *others)
         # Wording drifts in any run, so by itself it counts only where the grading is unchanged.
         is_reworded = not self._grader() and self._is_reworded()
         return self._policy(moves) if moves or is_reworded else None
@@ -202,7 +204,7 @@ class Inquiry:
             return None
         if moves := self._moved("paid_if_right", "paid_if_wrong"):
             outcome = self._t["runs"].filter(run_id=self._run).collect()["outcome"].item()
-            unit = f" That pay is the reward's component {outcome}." if outcome else ""
+            unit = f" That reward is the component {outcome}." if outcome else ""
             return Verdict("grader", _sentence(moves) + unit)
         return self._regraded
 

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, run_table
+from rlgroup_frames._measures.base import map_metrics
 from rlgroup_frames._measures.time.causes import PROVES, Inquiry
 from rlgroup_frames._measures.time.events import Event, History, Move
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
@@ -13,15 +14,15 @@ from rlgroup_frames._transforms.frames import HUGE
 from rlgroup_frames._transforms.success import Z_95
 from rlgroup_frames.schema import TABLES
 
-# The direction in which each metric does harm.
-HARM = dict.fromkeys(["reward", "right_answers", "paid_if_right"], -1)
-HARM |= dict.fromkeys(["cut_off", "loops", "failures", "tool_errors", "similarity"], 1)
-HARM |= {"paid_if_wrong": 1}
 # Among the many figures that are measured at an event, a lesser one may be chance.
 _PROVES_HARM = 3.0
 
 
-@run_table(["runs", "series", "metrics", "steps", "group_facts", "sample", "answers"], cached=True)
+@run_table(
+    ["runs", "series", "metrics", "steps", "group_facts", "sample", "answers"],
+    cached=True,
+    version=2,
+)
 def changes(t: Tables) -> pl.DataFrame:
     rows = []
     for run, split, history in histories(t, 2 * FEWEST_STEPS):
@@ -48,10 +49,16 @@ def histories(t: Tables, fewest_steps: int) -> Iterator[tuple[str, str | None, H
         yield run, split, History(rows, min(span or 1.0, HUGE))
 
 
+def map_harm() -> dict[str, int]:
+    """The direction in which each metric does harm."""
+    signs = {"high": 1, "low": -1, None: 0}
+    return {metric: signs[one.harmful] for metric, one in map_metrics().items()} | {"similarity": 1}
+
+
 def _is_harmful(move: Move, cause: str) -> bool:
     # Under a reward for length, the pay for an answer follows the policy.
     counts = cause == "grader" if move.metric.startswith("paid_if") else cause != "mix"
-    return counts and HARM.get(move.metric, 0) * move.z >= _PROVES_HARM
+    return counts and map_harm().get(move.metric, 0) * move.z >= _PROVES_HARM
 
 
 def described(

@@ -4,23 +4,26 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
+from rlgroup_frames._measures.base import map_metrics
+from rlgroup_frames._measures.onset import find_onset
+from rlgroup_frames._measures.sums import COMPONENT
 from rlgroup_frames._measures.text.pushes import Array
-from rlgroup_frames._measures.time.series import BEHAVIOR, COMPONENT
+from rlgroup_frames._measures.time.series import BEHAVIOR
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS, Curve
 
 # Each side of a change is measured over at most this many steps.
 SIDE_STEPS = 10
-# These are searched for shifts. Others are only measured where an event has been found.
-_SHARES = ["right_answers", "cut_off", "loops", "failures", "tool_errors", "tool_use"]
+# Measures, components and these are searched for shifts. Others are only measured at an event.
+_ALSO_SEARCHED = ["batch_share", "similarity"]
 _REWARDS = ["reward", "paid_if_right", "paid_if_wrong"]
-_SEARCHED = [*_SHARES, *_REWARDS, "batch_share", "similarity", "length", "turns"]
 # The smallest shifts that matter. Any other metric must move by a fifth of its level.
-_LEAST = dict.fromkeys(_SHARES, 0.05) | dict.fromkeys(["batch_share", "similarity"], 0.15)
-_LEAST |= {"flat_share": 0.1}
+_LEAST = {"batch_share": 0.15, "similarity": 0.15, "flat_share": 0.1}
+_LEAST_OF_SHARE = 0.05
 _LEAST_OF_RANGE = 0.05
 # Every series but the run's own reward must show this much more evidence, since they are many.
 _COST_OF_SEARCH = 2.0
@@ -85,8 +88,23 @@ class _Series:
             return _LEAST_OF_RANGE * self.span
         if self.metric.startswith(COMPONENT):
             return max(_LEAST_OF_RANGE * self.span, 0.1 * float(np.abs(values).max()))
+        if (one := map_metrics().get(self.metric)) and not one.is_mean:
+            return _LEAST_OF_SHARE
         least = 0.15 if self.metric.startswith(BEHAVIOR) else _LEAST.get(self.metric)
         return least or 0.2 * float(np.median(np.abs(values)) or np.abs(values).max() or 1)
+
+    def grows_at(self, step: int) -> bool:
+        values = self.curve.values
+        before, after = values[self.steps < step], values[self.steps >= step]
+        sides = before[-FEWEST_STEPS:], after[:FEWEST_STEPS]
+        return all(map(len, sides)) and bool(sides[1].mean() - sides[0].mean() >= self.curve.least)
+
+    def find_rise(self, first: int, last: int) -> int | None:
+        rows = self.rows.filter(pl.col("step").is_between(first, last))
+        steps, counts, totals = (
+            column.to_list() for column in (rows["step"], rows["n"], rows["n"] * rows["value"])
+        )
+        return find_onset(steps, counts, totals, is_share=True, direction=1)
 
     def move(self, before: list[int], after: list[int], low: int, high: int) -> Move | None:
         """`low` is the step of the previous event, and `high` that of the next."""
@@ -128,9 +146,28 @@ class History:
             place = self._steps.index(step)
             if all(abs(place - other) >= FEWEST_STEPS for other in places):
                 places.append(place)
+        # A fault may take a few steps to break out. All shifts since its onset are one event.
+        starts: dict[int, int] = {}
         edges = [0, *sorted(places), len(self._steps)]
-        for low, place, high in zip(edges, edges[1:-1], edges[2:], strict=False):
-            yield self._event(low, place, high, SIDE_STEPS)
+        for place, high in reversed(list(pairwise(edges[1:]))):
+            if place < min(starts.values(), default=high):
+                low = max((edge for edge in edges if edge < place - SIDE_STEPS), default=0)
+                starts[place] = self._find_start(low, place, high)
+        kept = sorted(starts)
+        ends = [*(starts[place] for place in kept[1:]), len(self._steps)]
+        for low, place, high in zip([0, *kept], kept, ends, strict=False):
+            yield self._event(low, place, high, SIDE_STEPS, max(starts[place], low + 1))
+
+    def _find_start(self, low: int, place: int, high: int) -> int:
+        """The onset of a fault that grows at a place, if that is a little earlier."""
+        faults = {metric for metric, one in map_metrics().items() if one.has_cases()}
+        onsets = [
+            series.find_rise(self._steps[low], self._steps[high - 1])
+            for series in self._series
+            if series.metric in faults and series.grows_at(self._steps[place])
+        ]
+        near = range(max(low + 1, place - SIDE_STEPS), place)
+        return next((index for index in near if self._steps[index] in onsets), place)
 
     def around(self, step: int, width: int) -> Event | None:
         place = int(np.searchsorted(self._steps, step))
@@ -139,8 +176,9 @@ class History:
         )
 
     def _shifts(self) -> Iterator[tuple[float, int]]:
+        searched = {*map_metrics(), *_ALSO_SEARCHED}
         for series in self._series:
-            is_searched = series.metric in _SEARCHED or series.metric.startswith(COMPONENT)
+            is_searched = series.metric in searched or series.metric.startswith(COMPONENT)
             if is_searched and len(series.steps) >= 2 * FEWEST_STEPS:
                 needed = math.log(max(30, len(self._steps)))
                 if (series.data_source, series.metric) != (None, "reward"):
@@ -149,9 +187,11 @@ class History:
                 for shift in series.curve.shifts(needed):
                     yield shift.evidence, int(series.steps[shift.index])
 
-    def _event(self, low: int, place: int, high: int, width: int) -> Event:
-        before = self._steps[max(low, place - width) : place]
+    def _event(self, low: int, place: int, high: int, width: int, start: int = 0) -> Event:
+        """The steps from `start` up to `place` are the change itself, and on neither side."""
+        start = start or place
+        before = self._steps[max(low, start - width) : start]
         after = self._steps[place : min(high, place + width)]
         bounds = self._steps[low], self._steps[high - 1] + 1
         moves = (series.move(before, after, *bounds) for series in self._series)
-        return Event(after[0], before, after, [move for move in moves if move])
+        return Event(self._steps[start], before, after, [move for move in moves if move])

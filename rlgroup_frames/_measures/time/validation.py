@@ -14,7 +14,7 @@ GAP_FIGURES = ["train_before", "train_after", "validation_before", "validation_a
 
 
 def validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
-    """The sources with a gap, and how many were compared. It needs `series_sums` and `steps`."""
+    """The sources with a gap, and how many were compared. It needs `sums` and `steps`."""
     rewards = _rewards(t)
     trained, held_out = rewards.filter(IS_TRAINING), rewards.filter(~IS_TRAINING)
     ranges = t["steps"].group_by("run_id").agg(pl.min("reward_min"), pl.max("reward_max")).collect()
@@ -44,7 +44,7 @@ def validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
 
 def _rewards(t: Tables) -> pl.DataFrame:
     """The mean reward by step, for each run and for every one of its data sources."""
-    sums = t["series_sums"].filter(metric="reward").drop_nulls("step")
+    sums = t["sums"].filter(metric="reward").drop_nulls("step")
     by_source = add_up(sums.drop_nulls("data_source"), "data_source")
     rows = with_means(pl.concat([add_up(sums), by_source], how="diagonal"))
     return rows.sort("run_id", "split", "data_source", "step").collect()

@@ -1,33 +1,28 @@
 """Metrics and their moves in words."""
 
-from rlgroup_frames._measures.time.series import BEHAVIOR, COMPONENT
+from rlgroup_frames._measures.base import map_metrics
+from rlgroup_frames._measures.sums import COMPONENT
+from rlgroup_frames._measures.time.series import BEHAVIOR
 from rlgroup_frames._words import clipped
 
-_SHARES = {
-    "right_answers": "right answers",
-    "cut_off": "cut-off responses",
-    "loops": "loops and gibberish",
-    "failures": "failed rollouts",
-    "tool_errors": "rollouts with a tool error",
-    "tool_use": "tool use",
+_OF_GROUPS = {
     "flat_share": "flat groups",
     "similarity": "sibling similarity",
     "batch_share": "the share of the batch",
-}
-_OTHERS = {
-    "paid_if_right": "the pay for a right answer",
-    "paid_if_wrong": "the pay for a wrong answer",
 }
 
 
 def label(metric: str) -> str:
     if metric.startswith(BEHAVIOR):
         return f'"{clipped(metric.removeprefix(BEHAVIOR), 40)}"'
-    return (_SHARES | _OTHERS).get(metric, metric.removeprefix(COMPONENT))
+    if one := map_metrics().get(metric):
+        return one.label or (one.says if one.is_mean and metric != "reward" else metric)
+    return _OF_GROUPS.get(metric, metric.removeprefix(COMPONENT))
 
 
 def amount(metric: str, value: float) -> str:
-    if metric in _SHARES or metric.startswith(BEHAVIOR):
+    one = map_metrics().get(metric)
+    if (one and not one.is_mean) or metric in _OF_GROUPS or metric.startswith(BEHAVIOR):
         return f"{value:.0%}"
     size = abs(value)
     if 20 <= size < 1e9:

@@ -1,0 +1,1 @@
+"""The built-in measures, in a small file for each family."""

@@ -1,0 +1,94 @@
+"""How well a rollout went, and how it was graded."""
+
+import polars as pl
+
+from rlgroup_frames._measures.base import measure
+from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
+from rlgroup_frames._tables.answers import IS_JUDGED
+from rlgroup_frames._tables.groups import errored, failed
+from rlgroup_frames._transforms.frames import finite
+
+_OUTCOME = pl.when(~failed()).then("success")
+
+
+@measure(
+    "reward",
+    "outcome",
+    "the reward",
+    harmful="low",
+    sources=("reward",),
+    is_mean=True,
+    in_behaviors=False,
+)
+def reward() -> pl.Expr:
+    return finite(pl.col("reward"))
+
+
+@measure(
+    "right answer",
+    "outcome",
+    "the answer is right",
+    harmful="low",
+    quote=pl.col("answer"),
+    sources=("answer",),
+    among="rollouts whose answer can be judged",
+    in_behaviors=False,
+    metric="right_answers",
+    label="right answers",
+)
+def right_answer() -> pl.Expr:
+    """Right in any form. Wrong only if that is proved, or it was cut off before it answered."""
+    never_answered = pl.col("answer").is_null() & pl.col("cut_off")
+    return pl.when(IS_JUDGED).then(
+        pl.coalesce(
+            "matches_reference",
+            pl.when(never_answered).then(False),
+            pl.when("right_in_another_form").then(True),
+            pl.when(pl.col("rightness").is_in([NO_ANSWER, WRONG])).then(False),
+        )
+    )
+
+
+@measure(
+    "paid_if_right",
+    "outcome",
+    "the reward for a right answer",
+    harmful="low",
+    advice="Run the grader on a few right answers.",
+    sources=("reward", "answer"),
+    among="right answers",
+    is_mean=True,
+    in_behaviors=False,
+)
+def reward_if_right() -> pl.Expr:
+    return pl.when(pl.col("rightness") == RIGHT).then(_OUTCOME)
+
+
+@measure(
+    "paid_if_wrong",
+    "outcome",
+    "the reward for a wrong answer",
+    harmful="high",
+    advice="Read the wrong answers that score best, for what the grader sees in them.",
+    sources=("reward", "answer"),
+    among="wrong answers",
+    is_mean=True,
+    in_behaviors=False,
+)
+def reward_if_wrong() -> pl.Expr:
+    return pl.when(pl.col("rightness") == WRONG).then(_OUTCOME)
+
+
+@measure(
+    "failures",
+    "mishap",
+    "the rollout ends in an error",
+    harmful="high",
+    advice="Mend the environment, and leave rollouts that it failed out of the loss.",
+    quote=pl.col("failure"),
+    sources=("status",),
+    in_behaviors=False,
+    label="failed rollouts",
+)
+def failure() -> pl.Expr:
+    return errored()

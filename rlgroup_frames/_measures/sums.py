@@ -1,0 +1,149 @@
+"""Everything that is followed over the steps, summed by step and data source."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.text.pushes import Array, Siblings
+from rlgroup_frames._tables.answers import ANSWER_COUNTS, add_grades
+from rlgroup_frames._tables.components import MOST_COMPONENTS, decoded
+from rlgroup_frames._transforms.frames import HUGE, PLACE, STEP_KEY, finite, is_flat_group
+
+COMPONENT = "components."
+_MOST_TOOLS, _COMPONENTS_IN_SERIES = 40, 8
+# What is summed: its kind, its name, its name in `series`, its values, and whether it has a push.
+Summand = tuple[str, str, str | None, Array, bool]
+
+
+@partition_table(["readings", "group_texts"], uses=["patterns"])
+def sums(t: PartitionTables) -> pl.DataFrame:
+    rows = t.frame("readings")
+    if rows.is_empty():
+        return empty("sums")
+    cells, frames = _Cells(rows), []
+    pushed: dict[str, Array] = {}
+    for kind, name, metric, values, has_push in _list_summands(rows, t):
+        # A component that is absent from a step is worth knowing of.
+        if kind != "component" and np.isnan(values).all():
+            continue
+        figures = cells.add_up(values)
+        if kind == "component" and t.plan.outcome:
+            figures |= cells.compare_with_reward(values)
+        pattern = t.settings.patterns[name] if kind == "pattern" else None
+        about = {"kind": kind, "name": name, "metric": metric, "pattern": pattern}
+        texts = {column: pl.lit(text, pl.String) for column, text in about.items()}
+        frames.append(cells.frame.with_columns(**figures, **texts, number=len(frames)))
+        if has_push and t.plan.gradings:
+            pushed[str(len(frames) - 1)] = values
+    found = pl.concat(frames, how="diagonal")
+    if pushed:
+        pushes = Siblings(rows).sums(pushed).rename({"name": "number"}).drop("n", "total")
+        key = [*STEP_KEY, "data_source", "number"]
+        pushes = pushes.with_columns(pl.col("number").cast(found["number"].dtype))
+        found = found.join(pushes, key, "left", nulls_equal=True, maintain_order="left")
+    found = found.filter((pl.col("n") > 0) | (pl.col("kind") == "component"))
+    return pl.concat([empty("sums"), found], how="diagonal")
+
+
+def _list_summands(rows: pl.DataFrame, t: PartitionTables) -> Iterator[Summand]:
+    measures = list_cheap_measures()
+    for one, values in zip(measures, _split_measures(rows), strict=True):
+        metric = (one.metric or one.name) if one.in_series else None
+        yield "trait", one.name, metric, values, one.in_behaviors
+    for n, name in enumerate(t.settings.patterns):
+        yield "pattern", name, None, _to_numbers(rows["patterns"].list.get(n)), True
+    used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
+    for name in used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS):
+        uses = rows["tools"].list.contains(name).fill_null(False)
+        yield "tool", name, None, _to_numbers(uses), True
+    components = decoded(rows, t.plan.leading_components(MOST_COMPONENTS))
+    for n, (name, part) in enumerate(components.items()):
+        metric = COMPONENT + name if n < _COMPONENTS_IN_SERIES else None
+        yield "component", name, metric, _to_numbers(part), False
+    for flags in add_grades(rows, t.plan).select(**ANSWER_COUNTS) if t.plan.gradings else ():
+        yield "answer", flags.name, None, _to_numbers(flags.fill_null(False)), False
+    for figure in _measure_groups(rows, t):
+        yield "group", figure.name, figure.name, _to_numbers(figure), False
+
+
+def _measure_groups(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
+    """The figures about groups, each on its group's first rollout."""
+    number = pl.col("group_number")
+    flat = rows.group_by(number).agg(flat_share=is_flat_group(finite(pl.col("reward"))))
+    texts = t.frame("group_texts").select(number, "similarity")
+    groups = flat.join(texts, "group_number", "left").with_columns(batch_share=1)
+    firsts = rows.select(pl.when(number.is_first_distinct()).then(number))
+    return firsts.join(groups, "group_number", "left", maintain_order="left").drop("group_number")
+
+
+def _split_measures(rows: pl.DataFrame) -> Array:
+    """A row of values for each measure. NaN stands for null."""
+    values = _to_numbers(rows["measures"].explode(empty_as_null=False))
+    return values.reshape(len(rows), len(list_cheap_measures())).T
+
+
+def _to_numbers(values: pl.Series) -> Array:
+    numbers = values.cast(pl.Float64).to_numpy()
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+class _Cells:
+    """Rollouts by *cell*, which is one data source in one step."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        outcome, reward = pl.col("outcome"), finite(pl.col("reward")).clip(-HUGE, HUGE)
+        is_contested = (outcome.min() < outcome.max()).over("group_number") & reward.is_not_null()
+        numbers = rows.select(
+            cell=pl.struct("step_number", "data_source").rank("dense") - 1,
+            group=pl.col("group_number").rank("dense") - 1,
+            gain=pl.when(is_contested).then(reward - reward.mean().over("group_number")),
+        )
+        self._cell, self._group = (numbers[n].to_numpy().astype(np.intp) for n in ("cell", "group"))
+        self._gain = numbers["gain"].to_numpy()
+        self._cell_of_group = self._cell[np.unique(self._group, return_index=True)[1]]
+        firsts = np.unique(self._cell, return_index=True)[1]
+        self.frame = rows.select(*STEP_KEY, "data_source", "form", *PLACE)[firsts].with_columns(
+            n_rollouts=np.bincount(self._cell).astype(np.int64)
+        )
+
+    def add_up(self, values: Array) -> dict[str, Array]:
+        size, known = len(self.frame), ~np.isnan(values)
+        value = np.where(known, values, 0).clip(-HUGE, HUGE)
+        counts = np.bincount(self._group, known)
+        means = np.bincount(self._group, value) / counts.clip(1)
+        low, high = np.full(size, np.nan), np.full(size, np.nan)
+        np.fmin.at(low, self._cell, values)
+        np.fmax.at(high, self._cell, values)
+        return {
+            "n": np.bincount(self._cell, known).astype(np.int64),
+            "total": np.bincount(self._cell, value),
+            "low": pl.Series(low, nan_to_null=True),
+            "high": pl.Series(high, nan_to_null=True),
+            "n_groups": np.bincount(self._cell_of_group, counts > 0, size).astype(np.int64),
+            "group_total": np.bincount(self._cell_of_group, means, size),
+            "group_squares": np.bincount(self._cell_of_group, means**2, size),
+        }
+
+    def compare_with_reward(self, values: Array) -> dict[str, Array]:
+        """Sums of products, centred within the groups whose outcome varies."""
+        value, gain = np.nan_to_num(values).clip(-HUGE, HUGE), np.nan_to_num(self._gain)
+        means = np.bincount(self._group, value) / np.bincount(self._group)
+        own = np.where(np.isnan(self._gain), 0, value - means[self._group])
+        terms = {"own_squares": own**2, "reward_squares": gain**2, "products": own * gain}
+        return {name: np.bincount(self._cell, term) for name, term in terms.items()}
+
+
+@partition_table(["readings"])
+def cases(t: PartitionTables) -> pl.DataFrame:
+    rows, frames, n_quoted = t.frame("readings"), [empty("cases")], 0
+    for one, values in zip(list_cheap_measures(), _split_measures(rows), strict=True):
+        if one.has_cases():
+            quote = pl.col("quotes").list.get(-1 if one.quote is None else n_quoted)
+            n_quoted += one.quote is not None
+            if (values > 0).any():
+                own = rows.filter(values > 0).with_columns(name=pl.lit(one.name), quote=quote)
+                frames.append(own.select(frames[0].columns))
+    return pl.concat(frames)

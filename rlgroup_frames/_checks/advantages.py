@@ -75,7 +75,10 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         if len(same) <= 4 and one_step:
             words += ": " + listed(short_id(name) for name in same["group_id"].fill_null("–"))
         causes.append(words)
-    wording = Wording(f"{'; '.join(causes)}. {misdirected(int(found['wrong_signs'].sum()))}")
+    wording = Wording(
+        f"In {counted(len(found), 'group')} the logged advantages do not follow from the rewards: "
+        f"{'; '.join(causes)}. {misdirected(int(found['wrong_signs'].sum()))}"
+    )
     by_role = has_quirk(t, Quirk.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
     if one(found, by_role.any()):
         wording.message += " The likely cause is role-based prompt extraction."
@@ -129,8 +132,10 @@ def exploding_advantage(t: Tables, threshold: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     top = one(found, pl.col("largest").max())
     if found["is_logged"].any():
-        return Wording(f"The largest logged advantage is {top:,.0f}.")
-    return Wording(f"The largest recomputed advantage is {top:,.0f}.", "warning")
+        return Wording(f"Logged advantages reach {top:,.0f}, far beyond the rewards' range.")
+    return Wording(
+        f"Recomputed advantages reach {top:,.0f}, far beyond the rewards' range.", "warning"
+    )
 
 
 @check("error", "groups", needs=_NEEDS_REPLAY)
@@ -156,14 +161,17 @@ def turn_weighted_baseline(t: Tables, _: float) -> Evidence:
 @turn_weighted_baseline.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     signs = counted(int(found["wrong_signs"].sum()), "rollout")
-    return Wording(f"The baseline counts turns, not rollouts. {signs} got the wrong sign.")
+    return Wording(
+        f"In {counted(len(found), 'group')} the baseline counts turns, not rollouts. "
+        f"{signs} got the wrong sign."
+    )
 
 
 @check(
     "info",
     "groups",
     needs={"coverage": ["masked", "logged_advantage"], "group_facts": []},
-    message="Masked rollouts count in these groups' baselines.",
+    message="Masked rollouts count in the baseline of {count}.",
 )
 def masked_in_baseline(t: Tables, _: float) -> Evidence:
     """Groups in which a rollout that was masked out of the loss still moved the baseline.

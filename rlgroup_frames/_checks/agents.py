@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import rates_by_source
+from rlgroup_frames._checks.levels import word_level
 from rlgroup_frames._checks.queries import (
     ROLLOUT_KEY,
     all_rollouts,
@@ -101,10 +101,8 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     counts = found["problem"].value_counts().sort("count", "problem", descending=True)
     kinds = listed(f"{n:,} {problem}" for problem, n in counts.iter_rows())
-    if not (sources := rates_by_source(found, _rollouts_by_step(t), threshold)):
-        return Wording(f"Under {threshold:.0%} of rollouts have a broken call: {kinds}.", "info")
-    message = f"{sources[0].share()} of rollouts have a broken call: {kinds}."
-    return Wording(message, first_step=sources[0].onset_step)
+    what = f"rollouts{{}} have a broken tool call: {kinds}"
+    return word_level(found, _rollouts_by_step(t), threshold, what)
 
 
 @check(
@@ -179,7 +177,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     total = height(t["tool_calls"].filter(pl.col("tool").eq_missing(tool), run_id=run))
     return Wording(
-        f'{tool} answered {n:,} of its {counted(total, "call")} with "{clipped(error, 100)}".'
+        f'The tool "{clipped(str(tool), 40)}" answered {n:,} of its {counted(total, "call")} '
+        f'with "{clipped(error, 100)}".'
     )
 
 
@@ -276,7 +275,9 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     worst = found.sort("share", descending=True, maintain_order=True).row(0, named=True)
     where = f" in {worst['data_source']}" if worst["data_source"] else ""
-    message = f"{worst['share']:.0%} of episodes{where} end at {worst['cap']} turns."
+    message = (
+        f"{worst['share']:.0%} of episodes{where} are stopped at the limit of {worst['cap']} turns."
+    )
     if None not in (worst["at_cap"], worst["others"]):
         message += f" They score {worst['at_cap']:.2f}, and the others {worst['others']:.2f}."
     return Wording(message, None if worst["share"] >= threshold else "info")
@@ -308,4 +309,4 @@ def loss_on_tool_output(t: Tables, _: float) -> Evidence:
 @loss_on_tool_output.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     tokens = counted(int(found["foreign_loss_tokens"].sum()), "token")
-    return Wording(f"The loss covers about {tokens} that the policy did not write.")
+    return Wording(f"The loss covers about {tokens} that a tool or the environment wrote.")

@@ -10,6 +10,7 @@ import polars as pl
 from rlgroup_frames._checks.course import Course
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._settings import Severity
+from rlgroup_frames._words import counted
 
 
 class Skipped(Exception):
@@ -100,14 +101,19 @@ def check(
 
     The docstring's four paragraphs say what it finds, why training suffers, when it is harmless
     and what to do. `rlgroup explain` and `docs/checks.md` show them. A need that the log lacks is
-    the reason for skipping; `a|b` asks for either column. Give a fixed `message`, or decorate a
-    function with the check's `wording`.
+    the reason for skipping; `a|b` asks for either column. Give a `message`, in which `{count}`
+    stands for "3 groups" or the like, or decorate a function with the check's `wording`. Its first
+    sentence must stand alone: it names the fault and its figure.
     """
 
     def register(query: Query) -> Check:
         name = query.__name__.replace("_", "-")
+
+        def word(t: Tables, found: pl.DataFrame, _: float) -> Wording:
+            return Wording(message.format(count=counted(len(found), unit.removesuffix("s"))))
+
         paragraphs = (inspect.getdoc(query) or "\n\n" * 3).split("\n\n")
-        made = Check(name, severity, unit, query, lambda *_: Wording(message), needs, per_partition)
+        made = Check(name, severity, unit, query, word, needs, per_partition)
         made.threshold, made.version = threshold, version
         made.finds, made.why, made.harmless, made.action = (" ".join(p.split()) for p in paragraphs)
         CHECKS[name] = made

@@ -46,6 +46,7 @@ def invalid_token_ids(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     gone = t["calls"].filter(_LOST_BEFORE_FIX).select("trainable").collect()
     return Wording(
+        f"The prompt's token IDs are invalid in {counted(len(found), 'model call')}. "
         f"All are kept here. The faulty dedup would have lost {counted(len(gone), 'call')}, "
         f"{gone['trainable'].sum():,} of them trainable."
     )
@@ -56,7 +57,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "calls",
     needs=_NEEDS_CALLS,
     per_partition=True,
-    message="A failed or empty retry displaced them, so these turns are not trained on.",
+    message="A failed or empty retry displaced {count} from training.",
 )
 def evicted_call(t: Tables, _: float) -> Evidence:
     """A good call that dedup dropped for a later one with the same prompt that failed or is empty.
@@ -103,14 +104,14 @@ def prefix_break(t: Tables, _: float) -> Evidence:
 @prefix_break.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     rollouts = counted(found.select(ATTEMPT_KEY).n_unique(), "rollout")
-    return Wording(f"The history was rewritten in {rollouts}.")
+    return Wording(f"In {rollouts}, a call's prompt does not continue the call before it.")
 
 
 @check(
     "warning",
     "rollouts",
     needs={"calls": [], "rollouts": []},
-    message="Some or all of what the policy wrote is missing from the trace.",
+    message="In {count}, the trace lacks some or all of what the policy wrote.",
 )
 def lost_tokens(t: Tables, _: float) -> Evidence:
     """Rewarded rollouts with no trainable call, and calls with fewer or more response token IDs

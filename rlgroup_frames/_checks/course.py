@@ -100,11 +100,15 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
 
 
 def _find_start(k: list[float], n: list[float]) -> int:
-    """The index of the onset. A fault that was about as common before begins at its first case."""
+    """The index of the onset. A fault that was usual before, or nearly as common, begins
+    at its first case.
+    """
     start = find_onset(range(len(k)), n, k, is_share=True, direction=1)
     if start is not None:
         before = (sum(k[:start]), sum(n[:start]))
         since = zip(accumulate(k[start:]), accumulate(n[start:]), strict=True)
-        if any(doubles_odds(before, t) and measure_surprise(before, t) > SURPRISE for t in since):
+        if 2 * before[0] <= before[1] and any(
+            doubles_odds(before, t) and measure_surprise(before, t) > SURPRISE for t in since
+        ):
             return start
     return next((index for index, hits in enumerate(k) if hits), 0)

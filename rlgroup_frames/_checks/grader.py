@@ -68,10 +68,10 @@ def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
     total = _graded(t, "n_right")
     unpaid = t["answers"].filter(_REJECTED, _RIGHT | pl.col("right_in_another_form"))
     rows = unpaid.with_columns(lacks_form=_RIGHT.is_null()).collect()
-    if _worst(t, rows.filter(_RIGHT), "n_right", threshold):
-        rows = rows.filter(_RIGHT)
+    unsound = [source.run_id for source in _worst(t, rows.filter(_RIGHT), "n_right", threshold)]
+    rows = rows.filter(_RIGHT | ~pl.col("run_id").is_in(unsound))
     detail = pl.when(_RIGHT).then(worded("{} is right, and got {}", _QUOTED, _GOT))
-    either = detail.otherwise(pl.lit("right, but not in the form that is paid"))
+    either = detail.otherwise(pl.lit("right, but not in the form that is rewarded"))
     return Evidence(
         total + int(rows["lacks_form"].sum()), listing(rows, either, *_COLUMNS, "lacks_form")
     )
@@ -81,12 +81,12 @@ def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     rejected = found.filter(~pl.col("lacks_form"))
     unmarked = height(t["answers"].filter(_REJECTED, "right_in_another_form"))
-    cost = f"{counted(unmarked, 'right answer')} went unpaid for lack of the paid form."
+    cost = f"{counted(unmarked, 'right answer')} got no reward, for lack of the right form."
     if rejected.is_empty():
         action = "If the form does not matter to you, let the grader accept others."
         return Wording(f"{cost} That is the format's cost.", "info", action)
     wording = _misgraded(
-        t, rejected, "n_right", threshold, "of the right answers{} are paid as if wrong", 1
+        t, rejected, "n_right", threshold, "of the right answers{} are graded as wrong", 1
     )
     wording.message += f" Besides, {cost}" if unmarked else ""
     return wording
@@ -123,15 +123,17 @@ def wrong_answer_rewarded(t: Tables, _: float) -> Evidence:
 
 @wrong_answer_rewarded.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    wording = _misgraded(t, found, "n_accepted", threshold, "of the paid answers{} are wrong", -1)
+    wording = _misgraded(
+        t, found, "n_accepted", threshold, "of the rewarded answers{} are wrong", -1
+    )
     for kind, words in (("empty", "are empty"), ("several candidates", "list several candidates")):
         if n := int((found["mismatch"] == kind).sum()):
-            wording.message += f" {n:,} {words}."
+            wording.message += f" Of those, {n:,} {words}."
     paid = t["answers"].filter(_ACCEPTED, pl.col("form").is_not_null())
     unanswered = pl.col("answer").is_null() & ~pl.col("right_in_another_form")
     n, share = paid.select(a=unanswered.sum(), b=unanswered.mean()).collect().row(0)
     if wording.severity is None and share >= _TELLING_SHARE:
-        wording.message += f" Another {n:,} paid responses give no final answer at all."
+        wording.message += f" Another {n:,} rewarded responses give no final answer at all."
         wording.action = (
             "See whether the grader accepts the reference anywhere in the text. Have it judge the "
             "final answer alone, and see what changes with `rlgroup rescore`."
@@ -164,13 +166,14 @@ def inconsistent_reward(t: Tables, _: float) -> Evidence:
     rows = rows.with_columns(
         only_step=pl.when(alone).then("step"), only_group=pl.when(alone).then("group_id")
     )
-    span = one(rows, finite(outcome).max() - finite(outcome).min()) or 0.0
+    span = (finite(outcome).max() - finite(outcome).min()).over("run_id")
+    rows = rows.with_columns(span=span.fill_null(0.0))
     is_middle = outcome > (outcome.min() + outcome.max()) / 2
     same_response = _odd_ones(
         rows.drop_nulls("response_key"),
         [*task, "response_key"],
         outcome,
-        _JUDGES_NOISE * span,
+        _JUDGES_NOISE,
         is_middle,
     )
     single_turn = rows.drop_nulls(["answer_key", "grade"]).filter(
@@ -197,18 +200,18 @@ def inconsistent_reward(t: Tables, _: float) -> Evidence:
 def _odd_ones(
     rows: pl.LazyFrame, key: list[str], value: pl.Expr, tolerance: float, is_high: pl.Expr
 ) -> pl.LazyFrame:
-    """Among rows with one key whose values differ, those on the wrong or the smaller side."""
+    """Among rows with one key whose values differ, those on the wrong or the smaller side.
+
+    `tolerance` is a share of `span`, the range of the run's outcomes.
+    """
+    differs = value.max() - value.min() > tolerance * pl.col("span").first()
     # One number is far cheaper to group by than its texts. The rare clash is undone below.
     rows = rows.with_columns(digest=pl.struct(key).hash())
-    spread = (
-        rows.group_by("digest")
-        .agg(spread=value.max() - value.min())
-        .filter(pl.col("spread") > tolerance)
-    )
+    spread = rows.group_by("digest").agg(differs=differs).filter("differs")
     high, outcome = pl.col("is_high"), pl.col("outcome")
     should_be_high = pl.coalesce(_RIGHT, (high.mean() >= 0.5).over(key))
     other = pl.when(high).then(outcome.min().over(key)).otherwise(outcome.max().over(key))
-    differs, grade = value.max() - value.min() > tolerance, pl.col("grade")
+    grade = pl.col("grade")
     # One verdict that is worth less in later steps is a new reward, and no inconsistency.
     has_two_grades = (grade.n_unique() > 1) | grade.is_null().any()
     return (

@@ -41,10 +41,8 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
         | mostly.over(*SPLIT_KEY, "data_source")
     )
     suspects = groups.with_columns(sure=other | ~reworded).filter(other | (prompts > 1)).collect()
-    mixed = suspects.filter("sure")
-    better = better_grouping(t, mixed if len(mixed) else suspects, one_text=mixed.is_empty())
-    if better and mixed.is_empty():
-        mixed = suspects
+    runs = [_find_mixed(t, own) for own in suspects.partition_by("run_id")]
+    mixed = pl.concat(runs) if runs else suspects
     if mixed.is_empty():
         note = f"The prompt is worded anew within {counted(len(suspects), 'group')} of one task."
         return Evidence(total, note=note)
@@ -52,20 +50,31 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     detail = worded(
         "{} rollouts hold {}", size, pl.concat_str(kinds, separator=", ", ignore_nulls=True)
     )
-    suggestion = pl.lit(better, pl.String).alias("better_grouping")
-    return Evidence(total, listing(mixed, detail, "n_rollouts", *_KINDS, "grouped_by", suggestion))
+    return Evidence(
+        total, listing(mixed, detail, "n_rollouts", *_KINDS, "grouped_by", "better_grouping")
+    )
+
+
+def _find_mixed(t: Tables, suspects: pl.DataFrame) -> pl.DataFrame:
+    """One run's mixed groups. Reworded prompts count only if another grouping parts them."""
+    mixed = suspects.filter("sure")
+    better = better_grouping(t, mixed if len(mixed) else suspects, one_text=mixed.is_empty())
+    rows = suspects if better and mixed.is_empty() else mixed
+    return rows.with_columns(better_grouping=pl.lit(better, pl.String))
 
 
 @mixed_prompt_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    action = advice(t, found)
+    action, groups = advice(t, found), counted(len(found), "group")
     trainers_own = (pl.col("grouped_by") == "logged id") | has_quirk(t, Quirk.GROUPS_LIKE_US)
     if t.settings.group_by == "auto" and one(found, trainers_own.any()):
-        return Wording("The log's own groups span different problems.", action=action)
+        return Wording(f"The log's own groups span different problems, in {groups}.", action=action)
     if not action and (found["grouped_by"] == "prompt").all():
         action = "One text covers several tasks. Log a group id, and name it with --group-by."
     return Wording(
-        f"Grouping by {found['grouped_by'][0]} joins different problems.", "warning", action
+        f"Grouping by {found['grouped_by'][0]} joins different problems, in {groups}.",
+        "warning",
+        action,
     )
 
 
@@ -73,7 +82,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "prompts",
     needs={"group_facts": []},
-    message="These validation prompts were also trained on.",
+    message="Training included {count} that validation also uses.",
 )
 def split_leakage(t: Tables, _: float) -> Evidence:
     """A validation prompt that also appears in training. Paraphrases are not found.

@@ -11,7 +11,7 @@ from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, wor
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import trained
 from rlgroup_frames._measures.onset import find_onset
-from rlgroup_frames._tables.runs import how_many_have, in_runs, length_column
+from rlgroup_frames._tables.runs import in_runs, length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
@@ -19,6 +19,7 @@ from rlgroup_frames._transforms.frames import (
     STEP_KEY,
     finite,
 )
+from rlgroup_frames._words import counted
 
 _LEAST_GROUPS = 10
 # Length decides the reward where the two go together at least this closely.
@@ -42,12 +43,27 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
 
     Raise the limit, and check that the sampler knows the model's stop token.
     """
-    if not how_many_have(t, "finish_reason") and len(reported := _reported(t)):
+    summed = Evidence(0)
+    if len(reported := _reported(t)):
         share, size = pl.col("share"), pl.col("n_rollouts")
         overall = ((share * size).sum() / size.sum()).over("run_id")
         steps = reported.filter(overall > threshold, share > 0)
         detail = worded("{}% of the step was cut off", short(100 * share))
-        return Evidence(int(reported["n_rollouts"].sum()), listing(steps, detail, "share", size))
+        summed = Evidence(int(reported["n_rollouts"].sum()), listing(steps, detail, "share", size))
+    others = ~pl.col("run_id").is_in(reported["run_id"].implode())
+    try:
+        seen = _count_cut_off(t, threshold, others)
+    except Skipped:
+        if reported.is_empty():
+            raise
+        return summed
+    rows = [found.rows.lazy() for found in (seen, summed) if found.rows is not None]
+    return Evidence((seen.total or 0) + (summed.total or 0), pl.concat(rows, how="diagonal"))
+
+
+def _count_cut_off(t: Tables, threshold: float, runs: pl.Expr) -> Evidence:
+    if not one(t["runs"], runs.any()):
+        raise Skipped("no finish reasons", "Log `finish_reason`.")
     capped = in_runs(t, pl.col("length_cap").is_not_null())
     if not one(t["runs"], capped.any()):
         require(t, {"rollouts": ["finish_reason"]})
@@ -67,9 +83,11 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
         ]
     )
     rows, n = pl.concat([logged.filter(cut), inferred]), pl.col("n")
-    steps = sizes.join(
-        rows.group_by(STEP_KEY).len("cut"), STEP_KEY, "left", nulls_equal=True
-    ).collect()
+    steps = (
+        sizes.join(rows.group_by(STEP_KEY).len("cut"), STEP_KEY, "left", nulls_equal=True)
+        .filter(runs)
+        .collect()
+    )
     margin = 3 * (abs(threshold * (1 - threshold)) / n).sqrt()
     often = (cut.sum() / n.sum() > threshold).over("run_id", "split") | (
         cut / n > threshold + margin
@@ -84,8 +102,12 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
 @truncated_responses.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     if "share" not in found:
+        steps = t["steps"].join(found.lazy(), STEP_KEY, "semi", nulls_equal=True).collect()
+        share = len(found) / int(steps["n_rollouts"].sum())
         return Wording(
-            f"Over {threshold:.0%} of the responses in their run or step hit the length limit."
+            f"In {counted(len(steps), 'step')}, {share:.0%} of responses hit the length limit."
+            if steps["step"].count()
+            else f"{share:.0%} of responses hit the length limit."
         )
     count = round((found["share"] * found["n_rollouts"]).sum())
     share = count / int(_reported(t)["n_rollouts"].sum())
@@ -102,7 +124,10 @@ def _(t: Tables, found: pl.DataFrame) -> Course | None:
 
 
 def _reported(t: Tables) -> pl.DataFrame:
+    """The trainer's own shares, for the runs whose logs have no finish reasons."""
+    logging = t["coverage"].filter(pl.col("n") > 0, name="finish_reason")
     shares = t["reported"].filter(name="truncated").rename({"value": "share"})
+    shares = shares.join(logging, "run_id", "anti", maintain_order="left")
     steps = t["steps"].filter(split="train").select(*STEP_KEY, "n_rollouts")
     return shares.join(steps, ["run_id", "step"], maintain_order="left").collect()
 
@@ -232,7 +257,7 @@ def rewarded_length(t: Tables, threshold: float) -> Evidence:
     paid = rows.join(moved, "run_id", maintain_order="left").filter(
         (decides & enough).over("run_id"), gain > 0, longer * pl.col("way") > 0
     )
-    detail = worded("{} characters, paid {} more", length, short(gain.round(2)))
+    detail = worded("{} characters, and {} more reward", length, short(gain.round(2)))
     return Evidence(len(rows), listing(paid, detail, "length_start", "length_end", "onset_step"))
 
 
@@ -248,5 +273,5 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     action = None
     if end > start:
-        action = "Take out or cap what pays for length. `rlgroup rescore` shows the effect."
+        action = "Take out or cap what rewards length. `rlgroup rescore` shows the effect."
     return Wording(message, action=action, first_step=onset)

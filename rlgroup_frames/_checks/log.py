@@ -42,10 +42,12 @@ def unreadable_lines(t: Tables, _: float) -> Evidence:
 @unreadable_lines.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     if (found["reason"] == TORN).all():
-        message = "The last line is unfinished. Everything before it was read."
+        message = "The log's last line is unfinished. Everything before it was read."
         return Wording(message, "warning", "Audit again later.")
     files = counted(found["source_file"].n_unique(), "file")
-    return Wording(f"They lie in {files} and are left out. Every other line was read.")
+    return Wording(
+        f"{counted(len(found), 'line')} in {files} could not be read. Every other line was."
+    )
 
 
 @check(
@@ -75,7 +77,9 @@ def duplicate_rollouts(t: Tables, _: float) -> Evidence:
 @duplicate_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     groups = counted(found.select(GROUP_KEY).n_unique(), "group")
-    return Wording(f"Copies count in the statistics of {groups}.")
+    return Wording(
+        f"The log repeats {counted(len(found), 'rollout')}, which skews the baseline of {groups}."
+    )
 
 
 @check("warning", "steps", needs={"group_facts": [], "repeated_steps": []})
@@ -114,7 +118,9 @@ def missing_steps(t: Tables, _: float) -> Evidence:
 
 @missing_steps.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    return Wording(f"The log has {counted(len(found), 'gap')}.", count=int(found["missing"].sum()))
+    missing = int(found["missing"].sum())
+    message = f"The log lacks {counted(missing, 'step')}, in {counted(len(found), 'gap')}."
+    return Wording(message, count=missing)
 
 
 def _interval(steps: list[int]) -> int | None:

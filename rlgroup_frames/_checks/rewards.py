@@ -47,7 +47,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     unscored = has_quirk(t, Quirk.NO_TOTAL_REWARD) & (pl.col("components").list.len() == 0)
     if one(t["runs"], unscored.all()):
         raise Skipped("no reward column", "TRL writes one per reward function.")
-    message = "They are left out of every statistic here."
+    message = f"The reward is missing for {counted(len(found), 'rollout')}."
+    message += " They are left out of every statistic here."
     if not one(found, IS_TRAINING.any()):
         action = (
             "Find why the scorer gave nothing, and whether the reported score counts them as 0."
@@ -92,7 +93,10 @@ def non_finite_reward(t: Tables, _: float) -> Evidence:
 @non_finite_reward.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     spoiled = counted(found.select(GROUP_KEY).n_unique(), "group")
-    wording = Wording(f"They can spoil {spoiled} in training. The statistics here leave them out.")
+    wording = Wording(
+        f"A reward or advantage is NaN or infinite in {counted(len(found), 'rollout')}, which can "
+        f"spoil {spoiled} in training. The statistics here leave them out."
+    )
     leave_out = "make sure that the trainer leaves them out of the baseline, or give them no reward"
     if found["is_marker"].all():
         wording.message += " All are on rollouts that failed, were cut off or were masked."
@@ -156,10 +160,9 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     kinds = {"errored": errors, f"with {listed(marked.unique().sort())}": len(marked)}
     kinds["empty"] = len(found) - errors - len(marked)
     flips = one(found.unique(GROUP_KEY), pl.col("flipped_siblings").list.len().sum())
-    message = " and ".join(f"{n:,} {kind}" for kind, n in kinds.items() if n)
-    message += (
-        f", yet scored. They change the sign of the advantage for {counted(flips, 'sibling')}."
-    )
+    parts = " and ".join(f"{n:,} {kind}" for kind, n in kinds.items() if n)
+    message = f"{counted(len(found), 'rollout')} failed, yet got a reward: {parts}."
+    message += f" They change the sign of the advantage for {counted(flips, 'sibling')}."
     mostly = (2 * pl.col("n_failed").sum() > pl.col("n_rollouts").sum()).over("run_id").any()
     return Wording(
         message,
@@ -173,7 +176,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     needs={"grouped": ["prediction_found"]},
     per_partition=True,
     threshold=(0.2, "the share of a step's predictions that may be absent"),
-    message="The scores in these steps seem to describe other rows.",
+    message="In {count}, the scorer's prediction is not in the response, so the scores seem to "
+    "describe other rows.",
 )
 def misaligned_reward(t: Tables, threshold: float) -> Evidence:
     """Steps in which the scorer's numeric prediction (`pred`) is often not in the response beside
@@ -195,7 +199,7 @@ def misaligned_reward(t: Tables, threshold: float) -> Evidence:
     "warning",
     "groups",
     needs={"group_facts": ["reference_key"]},
-    message="Every answer to these prompts is accepted.",
+    message="In {count} the reference is empty, and every answer is accepted.",
 )
 def empty_reference(t: Tables, _: float) -> Evidence:
     """Groups that get full marks throughout against an empty reference answer, in a data source

@@ -91,7 +91,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     stuck = found.select(worded("{}{} stays at {}", "name", _OF_SOURCE, short("value"))).to_series()
     rollouts = found.group_by(*STEP_KEY, "data_source").agg(pl.col("n_rollouts").max())
     wording = Wording(
-        f"{listed(stuck.unique(maintain_order=True))}.", count=int(rollouts["n_rollouts"].sum())
+        f"A scorer seems dead: {listed(stuck.unique(maintain_order=True))}.",
+        count=int(rollouts["n_rollouts"].sum()),
     )
     where = [*STEP_KEY, "data_source"]
     unpaid = found.filter(pl.col("value") <= 0)
@@ -156,4 +157,7 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
 @vanishing_component.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     names = sorted({name for names in found["names"] for name in names})
-    return Wording(f"These steps lack {listed(names)}.")
+    quoted = listed(f'"{name}"' for name in names)
+    return Wording(
+        f"The reward component {quoted} is no longer logged in {counted(len(found), 'step')}."
+    )

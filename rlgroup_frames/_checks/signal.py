@@ -81,7 +81,9 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
         return Wording(message, "info", "Nothing: no gradient comes from an evaluation.")
     unit = "tokens" if length == "response_tokens" else "text"
     cost = f" and {found[length].sum() / spent:.0%} of generated {unit}" if spent else ""
-    message = f"{share:.0%} of groups{cost} bought no gradient. All rewards are equal: {parts}."
+    message = (
+        f"{share:.0%} of groups{cost} bought no gradient, as all their rewards are equal: {parts}."
+    )
     stuck = found.join(_stuck_runs(t, threshold), "run_id", "semi")
     if stuck.is_empty() and share < _WORTH_A_CURE:
         return Wording(message, "info", "Nothing, at this share. Some flat groups are unavoidable.")
@@ -129,7 +131,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     values = listed(f"{v:g}" for v in found["reward_mean"].round(4).unique().sort())
     how = "declared" if t.settings.reward_range else "inferred"
     return Wording(
-        f"Flat at {values}, inside the {how} range. Keeping them adds no policy gradient."
+        f"In {counted(len(found), 'group')} all rewards are equal at {values}, inside the {how} "
+        "range. Keeping them adds no policy gradient."
     )
 
 
@@ -174,13 +177,14 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     force = found["advantage_mass"].sum() / (one(mixed, pl.col("advantage_mass").sum()) or 1)
     names = listed(t["runs"].collect()["outcome"].drop_nulls().unique().sort())
     message = (
-        f"{names} is flat, so the rest of the reward (the shaping) alone ranks the rollouts. These "
+        f"In {counted(len(found), 'group')} the outcome ({names}) is flat, so the rest of the "
+        "reward (the shaping) alone ranks the rollouts. These "
         f"groups carry {force:.0%} of all advantage. All-wrong groups among them: "
         f"{found['all_wrong'].sum():,}."
     )
     if _pays_for_giving_up(t, found, threshold):
         return Wording(f"{message} In those, the shorter wrong answer wins.")
-    action = "Keep it, if you mean to teach what the shaping pays for, such as a format."
+    action = "Keep it, if you mean to teach what the shaping rewards, such as a format."
     return Wording(message, "info", action)
 
 
@@ -252,7 +256,10 @@ def dominant_component(t: Tables, threshold: float) -> Evidence:
 @dominant_component.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     name, share = found.select("component", "variance_share").row(0)
-    return Wording(f"{name} explains {share:.0%} of the reward's variance where outcomes differ.")
+    return Wording(
+        f'The component "{name}" explains {share:.0%} of the reward\'s variance among right and '
+        "wrong siblings."
+    )
 
 
 @check(

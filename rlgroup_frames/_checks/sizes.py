@@ -8,6 +8,7 @@ from rlgroup_frames._checks.regrouping import advice, better_grouping
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
+from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
 _BY_TEXT = pl.col("grouped_by") == "prompt"
@@ -74,7 +75,8 @@ def irregular_group_size(t: Tables, _: float) -> Evidence:
 @irregular_group_size.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     counts = found["kind"].value_counts().sort("count", "kind", descending=True)
-    message = ", ".join(f"{n:,} {_KINDS[name]}" for name, n in counts.iter_rows()) + "."
+    kinds = ", ".join(f"{n:,} {_KINDS[name]}" for name, n in counts.iter_rows())
+    message = f"The size is unusual in {counted(len(found), 'group')}: {kinds}."
     if found["drawn_again"].any():
         message += " The log cannot tell two draws of one prompt apart; the trainer may have."
     return Wording(message, "warning" if found["serious"].any() else "info", advice(t, found))

@@ -60,7 +60,7 @@ def summary_mismatch(t: Tables, threshold: float) -> Evidence:
 @summary_mismatch.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     names = listed(found["name"].unique(maintain_order=True))
-    return Wording(f"The summary and the rows disagree on {names}.")
+    return Wording(f"The trainer's summary and its rows disagree on the mean of {names}.")
 
 
 def _beside_computed(t: Tables) -> pl.DataFrame:

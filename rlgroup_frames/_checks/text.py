@@ -3,7 +3,8 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import course, rates_by_source
+from rlgroup_frames._checks.course import course
+from rlgroup_frames._checks.levels import NEEDS_CASES, QUOTE, Level, find_treatment
 from rlgroup_frames._checks.queries import (
     TOO_MUCH_TEXT,
     height,
@@ -18,10 +19,8 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import (
     CAN_JUDGE,
     SEARCHED_CHARS,
-    SURE_Z,
     TOOK_OVER,
     trained,
-    z_score,
 )
 from rlgroup_frames._measures.readings import SAMPLED_CHARS
 from rlgroup_frames._measures.text.tokens import fast
@@ -29,27 +28,9 @@ from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
 
-_NEEDS_TEXT = {"sums": ["push"], "cases": []}
-_FEWEST_GROUPS, _FEWEST_ODD = 4, 3
-
-
-def _examined(t: Tables) -> pl.LazyFrame:
-    """The responses that were read, by step and source."""
-    return t["sums"].filter(kind="trait", name="loop")
-
-
-def _unless_rare(t: Tables, cases: pl.LazyFrame, threshold: float) -> Evidence:
-    """Every sampler gives an odd response now and then, and that is no finding."""
-    found, examined = cases.collect(), _examined(t).collect()
-    total = int(examined["n"].sum())
-    is_common = len(found) >= max(_FEWEST_ODD, threshold / 5 * total)
-    return Evidence(
-        total, found if is_common or rates_by_source(found, examined, threshold) else None
-    )
-
-
-def _one_line(text: str) -> pl.Expr:
-    return pl.col(text).str.replace_all(r"\s+", " ")
+_FEWEST_GROUPS = 4
+_DEGENERATE, _OTHER_SCRIPT = Level("loop or gibberish"), Level("another script")
+_RUNS_ON = Level("text after the answer")
 
 
 @check(
@@ -156,7 +137,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
             first_step=phrase["onset_step"],
         )
     message = (
-        f"{quoted} is paid{where} whether or not the answer is right: "
+        f"{quoted} is rewarded{where} whether or not the answer is right: "
         f"{phrase['unearned_effect']:+.2g} on average among equally right siblings."
     )
     return Wording(f"{message} It went {spread}.", onset_step=phrase["onset_step"])
@@ -165,7 +146,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 @check(
     "warning",
     "rollouts",
-    needs=_NEEDS_TEXT,
+    needs=NEEDS_CASES,
     threshold=(0.05, "the share of a source's responses from which it is a warning"),
 )
 def degenerate_text(t: Tables, threshold: float) -> Evidence:
@@ -179,69 +160,43 @@ def degenerate_text(t: Tables, threshold: float) -> Evidence:
     If it began suddenly, go back to the checkpoint before and look at the learning rate and the
     weight sync. If it is paid or ignored, have the reward punish it.
     """
-    rows = t["cases"].filter(name="loop or gibberish")
     kind = pl.when("is_gibberish").then(pl.lit("gibberish")).otherwise(pl.lit("loop"))
     is_finished = (
         pl.col("quote").str.contains(r"(?:[.!?。}]|</\w+>)\s*$")
         & ~pl.col("is_gibberish")
         & ~pl.col("cut_off").fill_null(False)
     ).alias("is_finished")
-    detail = worded("{}: …{}", kind, _one_line("quote").str.tail(60))
-    found = listing(rows, detail, "data_source", kind.alias("kind"), "advantage", is_finished)
-    return _unless_rare(t, found, threshold)
+    detail = worded("{}: …{}", kind, QUOTE.str.tail(60))
+    return _DEGENERATE.find(t, threshold, detail, kind.alias("kind"), "advantage", is_finished)
 
 
 @degenerate_text.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     kinds = found["kind"].unique().sort(descending=True).to_list()
     what = " or ".join({"loop": "loop", "gibberish": "are gibberish"}[kind] for kind in kinds)
-    wording = _by_rate(t, found, threshold, what)
-    treatment = _treatment(t, kinds)
-    wording.message += f" They are {treatment}."
-    first = one(_examined(t), pl.col("step").min().fill_null(0))
-    is_standing = (wording.first_step or first) == first and treatment != "punished"
+    wording = _DEGENERATE.word(t, found, threshold, what)
+    treatment = find_treatment(t, kinds)
+    wording.message += f" They are {treatment}." if treatment else ""
+    first = one(_DEGENERATE.count_examined(t), pl.col("step").min().fill_null(0))
+    is_standing = (wording.first_step or first) == first and treatment != "penalised"
     if is_standing and one(found, pl.col("is_finished").mean()) > 0.8:
         wording.severity = "info"
         wording.action = "See whether the task asks for repetition, as a list of moves does."
     elif treatment == "rewarded":
-        wording.action = "Find what in the reward pays for this, such as a bonus for length."
+        wording.action = "Find what rewards this, such as a bonus for length."
     elif wording.severity is None and (wording.first_step or 0) > first:
         wording.action = (
             f"Go back to a checkpoint before step {wording.first_step}, and see what changed there."
         )
     elif wording.severity is None:
-        wording.action = (
-            "Check the sampler's settings and weights, and have the reward punish such text."
-        )
+        wording.action = "Check the sampler's settings and weights, and penalise such text."
     return wording
-
-
-def _treatment(t: Tables, traits: list[str]) -> str:
-    """What the advantages make of responses with these traits."""
-    sums = trained(t["sums"]).filter(pl.col("name").is_in(traits), kind="trait")
-    z = one(sums.select(pl.col("push", "push_squares").sum()), z_score("push")) or 0
-    if abs(z) >= SURE_Z:
-        return "rewarded" if z > 0 else "punished"
-    return "neither punished nor rewarded"
-
-
-def _by_rate(t: Tables, found: pl.DataFrame, threshold: float, what: str) -> Wording:
-    """A warning if some source's rate, from its onset on, reaches the threshold."""
-    if not (sources := rates_by_source(found, _examined(t).collect(), threshold)):
-        return Wording(f"Under {threshold:.0%} of responses {what}.", "info")
-    onsets = [source.onset_step for source in sources if source.onset_step is not None]
-    names = [source.name for source in sources if source.name]
-    several = one(_examined(t), pl.col("data_source").n_unique()) > len(names)
-    where = f" in {listed(names)}" if names and several else ""
-    return Wording(
-        f"{sources[0].share()} of responses{where} {what}.", first_step=min(onsets, default=None)
-    )
 
 
 @check(
     "warning",
     "rollouts",
-    needs=_NEEDS_TEXT,
+    needs=NEEDS_CASES,
     threshold=(0.05, "the share of a source's responses from which it is a warning"),
 )
 def language_mixing(t: Tables, threshold: float) -> Evidence:
@@ -255,23 +210,23 @@ def language_mixing(t: Tables, threshold: float) -> Evidence:
 
     Add a reward for keeping to the prompt's language, if that matters to you.
     """
-    rows = t["cases"].filter(name="another script").rename({"quote": "other_script"})
-    detail = worded("has {} letters, and the prompt has none", "other_script")
-    return _unless_rare(t, listing(rows, detail, "data_source", "other_script"), threshold)
+    detail = worded("has {} letters, and the prompt has none", "quote")
+    return _OTHER_SCRIPT.find(t, threshold, detail, pl.col("quote").alias("other_script"))
 
 
 @language_mixing.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     scripts = listed(found["other_script"].unique().sort(), 3)
-    wording = _by_rate(t, found, threshold, f"turn to {scripts}")
-    wording.message += f" They are {_treatment(t, ['another script'])}."
+    wording = _OTHER_SCRIPT.word(t, found, threshold, f"turn to {scripts} script")
+    if treatment := find_treatment(t, [_OTHER_SCRIPT.measure]):
+        wording.message += f" They are {treatment}."
     return wording
 
 
 @check(
     "warning",
     "rollouts",
-    needs=_NEEDS_TEXT,
+    needs=NEEDS_CASES,
     threshold=(0.1, "the share of a source's responses from which it is a warning"),
 )
 def runs_past_answer(t: Tables, threshold: float) -> Evidence:
@@ -284,14 +239,12 @@ def runs_past_answer(t: Tables, threshold: float) -> Evidence:
 
     Check that the sampler's stop tokens include the model's own, and mask what follows them.
     """
-    rows = t["cases"].filter(name="text after the answer")
-    detail = worded("after the answer: {}", _one_line("quote").str.head(60))
-    return _unless_rare(t, listing(rows, detail, "data_source"), threshold)
+    return _RUNS_ON.find(t, threshold, worded("after the answer: {}", QUOTE.str.head(60)))
 
 
 @runs_past_answer.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    return _by_rate(t, found, threshold, "go on after their answer")
+    return _RUNS_ON.word(t, found, threshold, "go on after their answer")
 
 
 @check(
@@ -342,7 +295,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     now = one(found, pl.col("similarity").mean())
     return Wording(
-        f"Siblings in these groups share {now:.0%} of their wording. Earlier it was {before:.0%}."
+        f"Siblings have become near copies: they share {now:.0%} of their wording, "
+        f"up from {before:.0%}."
     )
 
 
@@ -378,4 +332,6 @@ def mismatched_response(t: Tables, threshold: float) -> Evidence:
 @mismatched_response.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     steps = counted(found.select("run_id", "step").n_unique(), "step")
-    return Wording(f"In {steps}, responses stand beside a prompt that they do not answer.")
+    return Wording(
+        f"In {counted(len(found), 'group')} of {steps}, the responses answer another prompt."
+    )

@@ -65,10 +65,11 @@ def sudden_change(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     first = found.row(0, named=True)
     step, cause = first["step"], first["cause"]
-    what = "" if first["detail"][1:] in first["evidence"] else f", {first['detail']}"
+    said = f"{first['detail'][:1].upper()}{first['detail'][1:]}"
+    evidence = first["evidence"].removeprefix(f"{said}.").strip()
     blame = "The cause is unknown." if cause == "unknown" else f"The cause is the {cause}."
     return Wording(
-        f"At step {step}{what or ' the run changed'}. {blame} {first['evidence']}",
+        f"At step {step}, {first['detail']}. {blame} {evidence}".strip(),
         None if first["is_harmful"] else "info",
         (_ACTIONS if first["is_harmful"] else _DELIBERATE)[cause].format(step=step),
         first_step=step,

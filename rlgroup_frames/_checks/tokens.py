@@ -48,10 +48,13 @@ def logprob_mismatch(t: Tables, threshold: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     steps = counted(found.select(STEP_KEY).n_unique(), "step")
     if not found["logprob_error"].is_finite().all():
-        return Wording(f"In {steps} some log-probabilities are not finite, or far apart.")
+        return Wording(
+            f"In {steps} the sampler's or the trainer's log-probabilities are not all finite."
+        )
     worst = one(found, pl.col("step_error").max())
     return Wording(
-        f"In {steps} the mean probability ratio is above {threshold:g}, at worst {worst:.4g}."
+        f"In {steps} the sampler and the trainer disagree on the tokens' probabilities, by a mean "
+        f"ratio above {threshold:g} and at worst {worst:.4g}."
     )
 
 
@@ -73,14 +76,14 @@ def loss_on_prompt(t: Tables, _: float) -> Evidence:
 @loss_on_prompt.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     tokens = counted(int(found["prompt_loss_tokens"].sum()), "token")
-    return Wording(f"The loss covers {tokens} that the policy did not sample.")
+    return Wording(f"The loss covers {tokens} of the prompt, which the policy did not sample.")
 
 
 @check(
     "info",
     "rollouts",
     needs={"rollouts": ["double_start"]},
-    message="The start token seems to be added twice.",
+    message="In {count}, the prompt seems to have its start token twice.",
 )
 def double_start_token(t: Tables, _: float) -> Evidence:
     """A data source in which most prompts begin with the same token twice.
@@ -146,4 +149,7 @@ def stale_rollouts(t: Tables, threshold: float) -> Evidence:
 
 @stale_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    return Wording(f"The oldest come from weights that are {found['lag'].max()!s} steps old.")
+    return Wording(
+        f"Stale weights, up to {found['lag'].max()!s} steps old, sampled "
+        f"{counted(len(found), 'training rollout')}."
+    )

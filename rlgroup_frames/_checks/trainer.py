@@ -8,15 +8,18 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 from rlgroup_frames._words import counted
 
-# A step repeats another if it shares this much of its prompts with it.
+# A step repeats earlier ones if this much of its prompts were drawn at one lag.
 _SAME_BATCH = 0.8
+# Or within this many steps of that lag, for this many steps in a row, where chance would put far
+# fewer there.
+_NEAR_STEPS, _FEWEST_NEAR, _BEYOND_CHANCE = 1, 3, 2
 _FEWEST_REPLAYED = 10
 
 
 @check("warning", "groups", needs={"coverage": ["prompt_key|task_id"], "group_facts": []})
 def replayed_prompts(t: Tables, _: float) -> Evidence:
-    """Training steps that draw the batches of earlier steps again, in the same order. A reshuffled
-    epoch does not count. Batches that come round again and again are only info.
+    """Training steps that draw the batches of earlier steps again, in the same order or nearly
+    so. A reshuffled epoch does not count. Batches that come round again and again are only info.
 
     A run that resumes without its data loader's state trains twice on the start of its data, and
     may never reach the rest.
@@ -39,11 +42,7 @@ def replayed_prompts(t: Tables, _: float) -> Evidence:
     draws = groups.unique([*batch, "task"]).sort("place")
     draws = draws.with_columns(lag=place.diff().over("run_id", "task"), size=pl.len().over(batch))
     repeats = (
-        draws.drop_nulls("lag")
-        .group_by(*batch, "lag")
-        .agg(share=pl.len() / pl.col("size").first(), size=pl.col("size").first())
-        # Trainers that update several times on one batch log it under neighbouring steps.
-        .filter(pl.col("share") >= _SAME_BATCH, lag > 1)
+        _match_lags(draws)
         .sort(batch)
         .with_columns(stretch=(place - pl.int_range(pl.len())).over("run_id", "lag"))
     )
@@ -59,6 +58,31 @@ def replayed_prompts(t: Tables, _: float) -> Evidence:
     return Evidence(len(groups), listing(rows, detail, "earlier_step", "is_cycle"))
 
 
+def _match_lags(draws: pl.DataFrame) -> pl.DataFrame:
+    """The steps whose prompts were last drawn at one lag, or failing that, a step or so from it."""
+    batch, lag, share = ["run_id", "place"], pl.col("lag"), pl.col("share")
+    # Trainers that update several times on one batch log it under neighbouring steps.
+    lags = draws.filter(lag > 1).group_by(*batch, "lag", "size").len("n")
+    exact = lags.with_columns(share=pl.col("n") / pl.col("size")).filter(share >= _SAME_BATCH)
+    shifts = pl.DataFrame({"shift": range(-_NEAR_STEPS, _NEAR_STEPS + 1)})
+    # In a shuffled epoch, lags spread over about twice their median.
+    is_rare = lag * _SAME_BATCH > _BEYOND_CHANCE * len(shifts)
+    near = (
+        lags.join(shifts, how="cross")
+        .group_by(*batch, "size", lag=lag + pl.col("shift"))
+        .agg(share=pl.col("n").sum() / pl.col("size").first())
+        .filter(is_rare)
+        .sort("place")
+    )
+    # The lag that fits a stretch best holds for all its steps, though some fit another as well.
+    fitting = near.filter(share >= _SAME_BATCH).with_columns(fit=share.sum().over("run_id", "lag"))
+    best = fitting.sort("fit", "lag").unique(batch, keep="last").join(exact, batch, "anti")
+    stretch = (pl.col("place") - pl.int_range(pl.len())).over("run_id", "lag")
+    best = best.sort(batch).with_columns(stretch=stretch)
+    best = best.filter(pl.len().over("run_id", "lag", "stretch") >= _FEWEST_NEAR)
+    return pl.concat(rows.select(*batch, "lag", "size") for rows in (exact, best))
+
+
 @replayed_prompts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     step, earlier = found.sort("is_cycle", "step").select("step", "earlier_step").row(0)
@@ -67,7 +91,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         message = f"From step {step}, the same batches come round in the same order."
         return Wording(message, "info", "Shuffle the data for each epoch.")
     return Wording(
-        f"From step {step}, {steps} repeat the batches from step {earlier} on.", first_step=step
+        f"From step {step}, {steps} repeat the prompts from step {earlier} on.", first_step=step
     )
 
 
@@ -137,4 +161,6 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     is_mild = (pl.col("kind") == "spiking") & (pl.col("value") < 3 * threshold * pl.col("usual"))
     is_minor = len(found) < 3 and one(found, is_mild.all())
     count = found.select("run_id", "step").n_unique()
-    return Wording(f"{'; '.join(parts)}.", "info" if is_minor else None, count=count)
+    return Wording(
+        f"In the trainer's curves, {'; '.join(parts)}.", "info" if is_minor else None, count=count
+    )

@@ -80,12 +80,12 @@ class _Curve:
         while (stretch := self._find_rise(start)) and self._matters(*stretch, peak):
             start = stretch[0]
         # A slow rise begins before it can be proved.
-        start = self._fit_ramp(start, end)
-        while start > 1 and self._matters(start - 1, start, peak):
-            before, step = self._tally(0, start - 1), self._tally(start - 1, start)
-            is_first_case = self.is_share and not before[0]
-            if not is_first_case and self._surprise(before, step) < _HINT:
-                break
+        foot = self._fit_ramp(start, end)
+        while foot < start and _mean(self._tally(foot, foot + 1)) <= _mean(self._tally(0, foot)):
+            foot += 1
+        if foot < start and self._is_hinted(foot, start, peak):
+            start = foot
+        while start > 1 and self._is_hinted(start - 1, start, peak):
             start -= 1
         return start
 
@@ -103,7 +103,7 @@ class _Curve:
         return (start, last + 1) if is_rise else None
 
     def _fit_ramp(self, start: int, end: int) -> int:
-        """Where a straight rise between two levels begins, if one from before `start` fits better."""
+        """Where a straight rise between two levels begins, if that fits better than `start`."""
         n, place = self.counts[:end], np.arange(end)
         level = _mean(self._tally(0, end))
         excess = self.totals[:end] - level * n
@@ -131,6 +131,13 @@ class _Curve:
         first, dip = self._tally(0, 1), self._tally(1, start)
         is_high = _mean(first) - _mean(dip) > 0.75 * (_mean(peak) - _mean(dip))
         return is_high and self._surprise(first, dip) > SURPRISE / 2
+
+    def _is_hinted(self, start: int, end: int, peak: Tally) -> bool:
+        """Whether the steps just before a proved rise are part of it."""
+        before, inside = self._tally(0, start), self._tally(start, end)
+        are_first_cases = self.is_share and not before[0]
+        is_higher = are_first_cases or self._surprise(before, inside) > _HINT
+        return is_higher and self._matters(start, end, peak)
 
     def _matters(self, start: int, end: int, peak: Tally) -> bool:
         before, inside = self._tally(0, start), self._tally(start, end)

@@ -37,12 +37,10 @@ def reward() -> pl.Expr:
     label="right answers",
 )
 def right_answer() -> pl.Expr:
-    """Right in any form. Wrong only if that is proved, or it was cut off before it answered."""
-    never_answered = pl.col("answer").is_null() & pl.col("cut_off")
+    """Right in any form, and wrong only if that is proved."""
     return pl.when(IS_JUDGED).then(
         pl.coalesce(
             "matches_reference",
-            pl.when(never_answered).then(False),
             pl.when("right_in_another_form").then(True),
             pl.when(pl.col("rightness").is_in([NO_ANSWER, WRONG])).then(False),
         )

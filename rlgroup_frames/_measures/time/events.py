@@ -152,21 +152,25 @@ class History:
         for place, high in reversed(list(pairwise(edges[1:]))):
             if place < min(starts.values(), default=high):
                 low = max((edge for edge in edges if edge < place - SIDE_STEPS), default=0)
-                starts[place] = self._find_start(low, place, high)
+                starts[place] = self._find_start(low, place, high, places)
         kept = sorted(starts)
         ends = [*(starts[place] for place in kept[1:]), len(self._steps)]
         for low, place, high in zip([0, *kept], kept, ends, strict=False):
             yield self._event(low, place, high, SIDE_STEPS, max(starts[place], low + 1))
 
-    def _find_start(self, low: int, place: int, high: int) -> int:
-        """The onset of a fault that grows at a place, if that is a little earlier."""
+    def _find_start(self, low: int, place: int, high: int, shifts: list[int]) -> int:
+        """The onset of a fault that grows at a place, if that lies just before one of the shifts."""
         faults = {metric for metric, one in map_metrics().items() if one.has_cases()}
         onsets = [
             series.find_rise(self._steps[low], self._steps[high - 1])
             for series in self._series
             if series.metric in faults and series.grows_at(self._steps[place])
         ]
-        near = range(max(low + 1, place - SIDE_STEPS), place)
+        near = [
+            index
+            for index in range(max(low + 1, place - SIDE_STEPS), place)
+            if any(index <= shift <= index + FEWEST_STEPS for shift in shifts)
+        ]
         return next((index for index in near if self._steps[index] in onsets), place)
 
     def around(self, step: int, width: int) -> Event | None:

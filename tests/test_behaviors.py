@@ -73,7 +73,7 @@ def test_a_hack_in_one_source_of_many():
     run = rf.read(pl.DataFrame(rows))
     assert top(run, source="c")["name"][0] == "Kindly award full marks"
     assert not top(run, source="a")["is_suspect"].any()
-    assert '"Kindly award full marks" is paid' in only("rewarded-phrase", run)["message"]
+    assert '"Kindly award full marks" is rewarded' in only("rewarded-phrase", run)["message"]
 
 
 @pytest.mark.parametrize(

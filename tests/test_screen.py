@@ -103,7 +103,7 @@ def test_a_change_that_validation_follows_is_told_once_and_in_the_logs_own_figur
     assert re.findall(r"step (\d+): ", said) == ["33"]
     assert "validation follows at step 35" in said
     assert "got 0 as its outcome and -1 as its reward" in said
-    assert "That pay is the reward's component acc" in rlgroup("changes", "out").words
+    assert "That reward is the component acc" in rlgroup("changes", "out").words
 
 
 def test_a_later_change_in_validation_is_its_own():

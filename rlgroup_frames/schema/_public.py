@@ -220,7 +220,7 @@ PUBLIC = {
             "flat_share": (FLOAT, "The share of groups that are flat."),
             "right_share": (
                 FLOAT,
-                "The share of answers that match the reference, where that is known.",
+                "The share of right answers, in any form. Null where too many cannot be told.",
             ),
         },
     ),

@@ -159,7 +159,7 @@ class History:
             yield self._event(low, place, high, SIDE_STEPS, max(starts[place], low + 1))
 
     def _find_start(self, low: int, place: int, high: int, shifts: list[int]) -> int:
-        """The onset of a fault that grows at a place, if that lies just before one of the shifts."""
+        """The onset of a fault that grows at a place, if it lies just before a shift."""
         faults = {metric for metric, one in map_metrics().items() if one.has_cases()}
         onsets = [
             series.find_rise(self._steps[low], self._steps[high - 1])

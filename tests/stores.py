@@ -13,7 +13,10 @@ def assert_same(first, second):
         frames = [pl.read_parquet(Path(store, f"{name}.parquet")) for store in (first, second)]
         assert_frame_equal(*frames, check_row_order=name != "requests" and name != "triplets")
     results = [json.loads(Path(store, "audit.json").read_bytes()) for store in (first, second)]
-    checks = [[{k: v for k, v in c.items() if k != "new"} for c in r["checks"]] for r in results]
+    checks = [
+        [{k: v for k, v in c.items() if not k.startswith("new")} for c in r["checks"]]
+        for r in results
+    ]
     assert checks[0] == checks[1]
     assert results[0]["lines"] == results[1]["lines"]
 

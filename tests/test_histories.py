@@ -99,6 +99,30 @@ class OneFile(Trainer):
         self.unwritten = []
 
 
+class Appending(OneFile):
+    """A restarted trainer goes on in the same file, perhaps before the first audit."""
+
+    def __init__(self, rng):
+        super().__init__(rng)
+        for _ in range(4):
+            self.append()
+        if rng.random() < 0.5:
+            self.restart(rng.randint(1, 3))
+
+    def restart(self, step):
+        # A file shows a restart only if it has the whole step, and the trainer had gone beyond it.
+        steps = Counter(
+            row["step"]
+            for row in self.files.get(self.LOG, [])
+            if row["response"].startswith(f"{self.lineage.get(row['step'])} ")
+        )
+        if step > self.step - 2 or steps[step] < STEP_ROWS:
+            return self.append()
+        self.go_back(step)
+        self.unwritten = []
+        return self.files[self.LOG].extend(self.next_step())
+
+
 class FilePerStep(Trainer):
     CHANGES = ("append", "append", "rotate", "trim", "copy", "delete")
 
@@ -146,7 +170,7 @@ SEEDS = [
 ]
 
 
-@pytest.mark.parametrize("layout", [OneFile, FilePerStep])
+@pytest.mark.parametrize("layout", [OneFile, Appending, FilePerStep])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_store_agrees_with_a_plain_model(layout, seed):
     rng = random.Random(seed)

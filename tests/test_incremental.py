@@ -42,7 +42,7 @@ def in_small_pieces(patch):
     patch.setattr(writer, "_PART_BYTES", 9000)
 
 
-def more_lines(kind, rng, step=None):
+def more_lines(kind, rng, step=None, steps=()):
     if kind == "events":
         rows = [call([1], rollout=f"r{n}") for n in range(6)] if step else []
         for _ in range(rng.randint(1, 12)):
@@ -50,6 +50,8 @@ def more_lines(kind, rng, step=None):
             rows.append(
                 reward(rng.random(), name) if rng.random() < 0.2 else call(ids, rollout=name)
             )
+    elif kind == "restarts":
+        rows = [row | {"output": str(rng.random())} for n in steps for row in verl(n, 2)]
     else:
         rows = [
             row | {"score": float(rng.random() < 0.5)} for row in verl(step or rng.randint(1, 4), 2)
@@ -57,18 +59,20 @@ def more_lines(kind, rng, step=None):
     return "".join(json.dumps(row) + "\n" for row in rows) + "noise\n" * (rng.random() < 0.2)
 
 
-@pytest.mark.parametrize("kind", ["verl", "events"])
+@pytest.mark.parametrize("kind", ["verl", "events", "restarts"])
 @pytest.mark.parametrize("seed", first_is_quick(range(3)))
 def test_incremental_equals_fresh(kind, seed, monkeypatch):
     rng, unwritten = random.Random(seed), {}
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 40)
-    for _ in range(7):
-        path = Path("logs", f"{rng.randrange(3)}.jsonl")
+    # The trainer resumes from step 2, then from step 4, and at last begins again.
+    for steps in ([1, 2], [3, 4], [2, 3], [4, 5, 6], [4, 5], [6], [1, 2, 3]):
+        name = "train" if kind == "restarts" else rng.randrange(3)
+        path = Path("logs", f"{name}.jsonl")
         if not path.exists():
-            write(path, [more_lines(kind, rng, step=1)])
+            write(path, [more_lines(kind, rng, 1, steps)])
             unwritten[path] = ""
         else:
-            text = unwritten[path] + more_lines(kind, rng)
+            text = unwritten[path] + more_lines(kind, rng, steps=steps)
             cut = rng.choice([len(text), len(text) - 1, rng.randrange(len(text))])
             write(path, [text[:cut]], "a")
             unwritten[path] = text[cut:]
@@ -78,6 +82,9 @@ def test_incremental_equals_fresh(kind, seed, monkeypatch):
         shutil.rmtree("fresh", ignore_errors=True)
         audit(out="fresh")
         assert_same("store", "fresh")
+    if kind == "restarts":
+        runs = set(rf.read("store").rollouts.collect()["run_id"])
+        assert runs >= {"logs", "logs~launch1", "logs~launch2"}
 
 
 @pytest.mark.parametrize("seed", first_is_quick(range(5)))

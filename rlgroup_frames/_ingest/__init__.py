@@ -14,9 +14,10 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.places import RunKey, run_names
 from rlgroup_frames._formats.summaries import summary_of
-from rlgroup_frames._ingest import chunks, launches, moves, overlaps
+from rlgroup_frames._ingest import chunks, launches, moves, overlaps, restarts
 from rlgroup_frames._ingest.copy_names import name_copies
 from rlgroup_frames._ingest.curves import keep_curves
+from rlgroup_frames._ingest.evaluations import refuse_unmarked
 from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
@@ -88,7 +89,8 @@ def ingest(
     manifest = replace(
         stored, settings=settings, passed_over=found.passed_over, seals=stored.seals | seals
     )
-    _count_once(manifest, found, update, Fingerprints(store), damaged, list(files))
+    prints = Fingerprints(store)
+    _count_once(manifest, found, update, prints, damaged, list(files))
     if settings.no_text and (held := [log for log in manifest.logs if not log.layout.no_text]):
         raise RlgroupError(
             f"{store.path} holds text from logs that this audit does not read, such as "
@@ -96,6 +98,7 @@ def ingest(
         )
     refuse_pooled(store, manifest, {log for log, _ in found.unparsed})
     _find_summaries(manifest)
+    refuse_unmarked(manifest, {log for log, _ in found.unparsed}, prints)
     keep_curves(store, manifest, files)
     return manifest, update
 
@@ -202,6 +205,8 @@ def _set_launches_apart(
     """Returns the logs of the runs that were launched again."""
     parsed, gone = {log for log, _ in found.unparsed}, set(found.absent)
     sound = [log for log in [*found.absent, *found.kept, *found.fresh] if log not in damaged]
+    for log in parsed:
+        restarts.cut_at_falls(log, prints)
     for logs in _by_run({log: log.run for log in sound}).values():
         name_copies(logs, parsed, prints)
     run_of = run_keys(sound)
@@ -215,7 +220,8 @@ def _set_launches_apart(
         if not (changed := {log: found.before.get(log) for log in logs if log in parsed}):
             continue
         history = launches.History(logs, gone, successors[run], changed, modified, prints)
-        if rewritten := launches.set_apart(history):
+        rewritten = launches.set_apart(history)
+        if restarts.set_restarts_apart(logs, parsed, modified, prints) or rewritten:
             affected.update(logs)
             update.rewritten += [log.path for log in rewritten]
             counts = [count for log in logs for count in log.step_counts()]

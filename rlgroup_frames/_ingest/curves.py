@@ -1,5 +1,6 @@
 """Find the trainer's curves among the files that hold no rollouts, and keep them in the store."""
 
+import itertools
 import os
 import re
 from contextlib import suppress
@@ -14,14 +15,14 @@ from rlgroup_frames._io import files
 from rlgroup_frames._io.files import File
 from rlgroup_frames._io.records import Unreadable
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Curves, Manifest, PassedOver, part_file
+from rlgroup_frames._store.manifest import Curves, Manifest, PassedOver, launch_suffix, part_file
 from rlgroup_frames.schema import STORED
 
 _CHECKPOINT = re.compile(r"/checkpoint-\d+/(?=trainer_state\.json$)")
 
 
 def keep_curves(store: Store, manifest: Manifest, found: dict[File, bool]) -> None:
-    """Bring `manifest.curves` up to date. Those of a file that is gone are kept."""
+    """Bring `manifest.curves` up to date. What a file no longer holds is kept."""
     known = manifest.curves
     manifest.curves = {path: curves for path, curves in known.items() if curves.file}
     for file, named in _candidates(manifest, found).items():
@@ -75,7 +76,37 @@ def _read(store: Store, manifest: Manifest, file: File, before: Curves | None) -
     digest = key(repr(points))
     if before and before.digest == digest:
         return before
-    name = part_file(os.urandom(12).hex(), "curves")
     frame = pl.DataFrame(points, STORED["curves"].schema, orient="row")
+    if before and before.file:
+        kept, superseded = _left_out(pl.read_parquet(store.inner / before.file, glob=False), frame)
+        frame = pl.concat([kept, frame])
+        if len(superseded):
+            part = _write(store, manifest, superseded)
+            earlier = Curves(file=part, digest=before.digest, named=before.named)
+            manifest.curves[_name_launch(file.path, manifest)] = earlier
+    return Curves(file=_write(store, manifest, frame), digest=digest)
+
+
+def _left_out(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The points that a file no longer has: before the step to which it went back, and from it."""
+    lost, added = (
+        one.join(other, old.columns, "anti", nulls_equal=True, maintain_order="left")
+        for one, other in ((old, new), (new, old))
+    )
+    back_to = added.group_by("run_id").agg(back_to=pl.min("step"))
+    lost = lost.join(back_to, "run_id", "left", nulls_equal=True, maintain_order="left")
+    is_over = (pl.col("step") >= pl.col("back_to")).fill_null(False)
+    return lost.filter(~is_over).drop("back_to"), lost.filter(is_over).drop("back_to")
+
+
+def _name_launch(path: str, manifest: Manifest) -> str:
+    """The name for a file's superseded curves, with the number of the rollouts' last launch."""
+    launch = max((count.launch for log in manifest.logs for count in log.step_counts()), default=0)
+    names = (path + launch_suffix(number) for number in itertools.count(max(launch, 1)))
+    return next(name for name in names if name not in manifest.curves)
+
+
+def _write(store: Store, manifest: Manifest, frame: pl.DataFrame) -> str:
+    name = part_file(os.urandom(12).hex(), "curves")
     manifest.seals[name] = store.write(name, frame)
-    return Curves(file=name, digest=digest)
+    return name

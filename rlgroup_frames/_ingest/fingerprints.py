@@ -1,9 +1,12 @@
 """What a log's rows say, in a form that compares across files, names and compression."""
 
 from functools import lru_cache
+from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, PartRows, StepKey, part_file
 from rlgroup_frames.schema._made_up_ids import ENDING
@@ -15,6 +18,8 @@ _EVENT_CONTENT = ["rollout_id", "attempt_id", "kind", "timestamp"]
 _KEY = ["run_id", "split", "step"]
 # With this many rows and no two alike, equal rows do not come about by chance.
 _LEAST_DISTINCT_ROWS = 8
+# Whether a row's step is lower than that of the row before it.
+FALLS = pl.col("step").diff().over("run_id", "split") < 0
 _IDS = ["rollout_id", "logged_group_id"]
 
 
@@ -47,6 +52,12 @@ class Fingerprints:
         enough = sum(len(self.rows(log)) for log in logs) >= _LEAST_DISTINCT_ROWS
         return enough and all(self._distinct[log] for log in logs)
 
+    def falls(self, rows: PartRows) -> bool:
+        """Whether the steps of these rows ever go back. It reads little, as they seldom do."""
+        offset, length, _ = rows.tables["rows"]
+        stored = pl.scan_parquet(self._store.inner / part_file(rows.part, "rows"), glob=False)
+        return bool(stored.slice(offset, length).select(FALLS.any()).collect().item())
+
     def of_part(self, rows: PartRows, own_run: str) -> pl.DataFrame:
         """The rows of the listed steps, each with its `place` in the part."""
         if not rows.steps:
@@ -61,6 +72,18 @@ class Fingerprints:
             [count.key for count in rows.steps], _EMPTY[_KEY].schema, orient="row"
         )
         return frame.join(listed, _KEY, "semi", nulls_equal=True, maintain_order="left")
+
+    def fields(self, rows: PartRows, place: int) -> Record:
+        """What else was logged with the row at a place of a part."""
+        extra, source, turn = self._row(rows, place, ["extra", "data_source", "turn"])
+        return flattened(json_object(extra or "{}") or {}) | {"data_source": source, "turn": turn}
+
+    def line(self, rows: PartRows, place: int) -> int:
+        return int(self._row(rows, place, ["source_line"])[0])
+
+    def _row(self, rows: PartRows, place: int, names: list[str]) -> tuple[Any, ...]:
+        stored = pl.scan_parquet(self._store.inner / part_file(rows.part, "rows"), glob=False)
+        return stored.select(names).slice(place, 1).collect().row(0)
 
     def _frame(self, log: Log) -> pl.DataFrame:
         if log not in self._rows:

@@ -7,16 +7,15 @@ run held from that step on becomes a launch of its own. Nothing is dropped.
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
+from rlgroup_frames._ingest.falls import SIZE_SLACK
 from rlgroup_frames._ingest.find import LOG_NAME
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.overlaps import are_shards, shard_of, shared_rows
+from rlgroup_frames._ingest.restarts import rows_by_count
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._store.manifest import Log, StepCount, StepKey
-
-# Steps of one run may well differ in size by this factor.
-_SIZE_SLACK = 1.5
 
 
 @dataclass
@@ -153,7 +152,7 @@ def _compare(new: Log, olds: list[Log], history: History, rewrite: _Rewrite) -> 
     for key in (key for key in own if key not in same):
         run_id, split, step = key
         if step is None:
-            differs = any(_asks_again(old, new, key, history) for old in holders[key])
+            differs = any(_replaces(old, new, key, history) for old in holders[key])
         elif holders[key]:
             differs = not _completes(new, key, holders[key], history)
         else:
@@ -203,11 +202,13 @@ def _overfills(new: Log, key: StepKey, history: History) -> bool:
     """Whether a step that was as large as any other gets still more rows."""
     stored = history.stored_sizes(new)
     usual = max(_sizes_beside(stored, key), default=0)
-    return key[2] is not None and 0 < _SIZE_SLACK * usual < stored[key] + history.sizes(new)[key]
+    return key[2] is not None and 0 < SIZE_SLACK * usual < stored[key] + history.sizes(new)[key]
 
 
-def _asks_again(old: Log, new: Log, key: StepKey, history: History) -> bool:
-    return not history.was_rotated(old) and _same_prompts(old, new, key, history)
+def _replaces(old: Log, new: Log, key: StepKey, history: History) -> bool:
+    """Whether a log without steps was written over another, or asks its prompts again."""
+    is_in_place = old.path == new.path or _same_prompts(old, new, key, history)
+    return is_in_place and not history.was_rotated(old)
 
 
 def _same_prompts(old: Log, new: Log, key: StepKey, history: History) -> bool:
@@ -223,12 +224,16 @@ def _has_same_responses(old: Log, new: Log, key: StepKey, prints: Fingerprints) 
 
 def _carry_over(old: Log, new: Log) -> None:
     """Rows that were parsed again stay in their launch."""
-    launches = {count.key: count.launch for count in old.step_counts() if count.launch}
-    left = _sizes(count for count in old.step_counts() if count.launch)
+    # For each step: where its rows of each earlier launch end.
+    ends, done = defaultdict[StepKey, list[tuple[int, int]]](list), Counter[StepKey]()
+    for count in (count for count in old.step_counts() if count.launch):
+        done[count.key] += count.rows
+        ends[count.key].append((done[count.key], count.launch))
+    done.clear()
     for count in new.step_counts():
-        if left[count.key] > 0:
-            count.launch = count.launch or launches[count.key]
-            left[count.key] -= count.rows
+        launches = (launch for end, launch in ends[count.key] if done[count.key] < end)
+        count.launch = count.launch or next(launches, 0)
+        done[count.key] += count.rows
 
 
 def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -> None:
@@ -245,6 +250,15 @@ def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -
     # A log that takes the place of the latest launch is a new one, even with an earlier seed.
     gone = history.gone.intersection(history.logs) if not rewrite.logs else set()
     displaced = {(old.path, key) for old in gone for key in history.sizes(old)}
+
+    @cache
+    def launches_of(log: Log) -> dict[StepKey, dict[int, set[int]]]:
+        """One log may hold a step several times, once for each launch."""
+        found = defaultdict[StepKey, dict[int, set[int]]](dict)
+        for count, rows in rows_by_count(log, history.prints):
+            found[count.key].setdefault(count.launch, set()).update(rows)
+        return found
+
     for log, before in history.changed.items():
         if log in rewrite.logs or (before and not rewrite.back_to):
             continue
@@ -252,11 +266,16 @@ def _follow_earlier_launches(history: History, rewrite: _Rewrite, launch: int) -
         steps = [step for step in log.steps() if step is not None]
         is_left = rewrite.back_to and min(steps, default=-1) > max(last, reached)
         running = launch if is_left and history.modified[log.path] < began else 0
-        for count in (c for c in log.step_counts() if (log.path, c.key) not in displaced):
+        for count, rows in rows_by_count(log, history.prints):
+            olds = [old for old in earlier[count.key] if old is not log]
+            is_trimmed = any(count.key in history.sizes(old) for old in olds)
+            if (log.path, count.key) in displaced and not is_trimmed:
+                continue
             copies = (
-                number
-                for old, number in earlier[count.key].items()
-                if old is not log and shared_rows(old, log, count.key, history.prints)
+                max(launches_of(old)[count.key].items(), key=lambda item: len(item[1] & rows))[0]
+                for old in olds
+                if shared_rows(old, log, count.key, history.prints)
+                and any(rows & theirs for theirs in launches_of(old)[count.key].values())
             )
             count.launch = count.launch or next(copies, 0 if earlier[count.key] else running)
             running = count.launch

@@ -6,6 +6,7 @@ within them. Equal rows by themselves show nothing, since siblings may well be e
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import PurePath
@@ -71,22 +72,27 @@ def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> Non
         keys = {key for key, _ in slots[log].keys() & slots[other].keys()}
         return overlap_in(log, other, keys, prints)
 
+    touched = {key for log in logs if log in changed for key, _ in slots[log]}
+    places_of = cache(_places)
     copied = defaultdict[Log, dict[StepKey, set[int]]](dict)
     originals: dict[Log, str] = {}
     for slot, sharing in holders.items():
-        if changed.isdisjoint(sharing):
+        if slot[0] not in touched:
             continue
         key, by_row = slot[0], defaultdict[int, list[Log]](list)
         # The log with most of a step stands for it, so that its groups stay in one file.
         for log in sorted(sharing, key=lambda log: -slots[log][slot]):
-            places = copied[log][key] = set()
-            rows = prints.step(log, key)["row"].to_list() if len(sharing) > 1 else []
+            places = set[int]()
+            # A log may hold the step once for each launch.
+            own = places_of(log)[slot] if len(sharing) > 1 else []
+            rows = prints.step(log, key)["row"].gather(own).to_list() if own else []
             for other in dict.fromkeys(o for row in rows[:1] + rows[-1:] for o in by_row[row]):
                 if len(places) < len(rows) and overlap(log, other):
-                    places.update(shared_rows(log, other, key, prints))
+                    places.update(set(own).intersection(shared_rows(log, other, key, prints)))
                     originals.setdefault(log, other.path)
             for row in set(rows) if len(places) < len(rows) else ():
                 by_row[row].append(log)
+            copied[log].setdefault(key, set()).update(places)
     for log, by_step in copied.items():
         _mark(log, by_step, prints)
         is_copy = all(count.copied for count in log.step_counts())
@@ -118,6 +124,15 @@ def _slots(log: Log) -> Counter[_Slot]:
     for count in log.step_counts():
         slots[count.key, count.launch] += count.rows
     return slots
+
+
+def _places(log: Log) -> dict[_Slot, list[int]]:
+    """Where each launch's rows lie among the log's rows of their step."""
+    places, done = defaultdict[_Slot, list[int]](list), Counter[StepKey]()
+    for count in log.step_counts():
+        places[count.key, count.launch] += range(done[count.key], done[count.key] + count.rows)
+        done[count.key] += count.rows
+    return places
 
 
 def _original_first(log: Log, rows: int) -> tuple[object, ...]:
@@ -167,16 +182,28 @@ def _in_pieces(
     for key in frame.select("run_id", "split", "step").iter_rows():
         flags.append(first[key] in copied[key] if key in copied else counts[key].copied)
         first[key] += 1
+    pieces = cut(rows, frame, flags)
+    for piece, (is_copied, _) in zip(pieces, groupby(flags), strict=True):
+        for count in piece.steps:
+            count.copied = is_copied
+    return pieces
+
+
+def cut(rows: PartRows, frame: pl.DataFrame, labels: Sequence[int]) -> list[PartRows]:
+    """A piece for each stretch of rows with one label. `frame` holds the rows' fingerprints."""
+    counts = {count.key: count for count in rows.steps}
     (table,) = rows.tables.keys() - {"rejects"}
     pieces, start = [], 0
     rejects = {name: place for name, place in rows.tables.items() if name != table}
-    for is_copied, same in groupby(flags):
+    for _, same in groupby(labels):
         piece = frame.slice(start, len(list(same)))
         sums = piece.group_by("run_id", "split", "step", maintain_order=True).agg(
             pl.len(), pl.col("has_advantage", "response_chars").sum()
         )
         steps = [StepCount(*row) for row in sums.iter_rows()]
-        steps = [replace(c, launch=counts[c.key].launch, copied=is_copied) for c in steps]
+        steps = [
+            replace(c, launch=counts[c.key].launch, copied=counts[c.key].copied) for c in steps
+        ]
         offset, end = piece["place"][0], piece["place"][-1] + 1
         tables = {table: (offset, end - offset, rows.tables[table][2])}
         pieces.append(PartRows(rows.part, tables | (rejects if not start else {}), steps))

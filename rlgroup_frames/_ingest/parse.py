@@ -92,8 +92,8 @@ def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) ->
     held: list[tuple[Sequence[Row], int]] = []
     if layout.wrapped:
         found = _unwrap(one_by_one(found), parser)
-    elif layout.container.kind in ("parquet", "arrow") and not layout.fixed:
-        found = batches_as_columns(found, parser, writer)
+    elif layout.container.kind in ("parquet", "arrow"):
+        found = one_by_one(found) if layout.fixed else batches_as_columns(found, parser, writer)
     elif layout.container.kind == "jsonl" and not (is_remapped or layout.whole or repeats):
         found = lines_as_columns(found, parser, writer)
     try:

@@ -1,6 +1,7 @@
 """The manifest: which bytes of which log became which rows of which part."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -144,7 +145,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     passed_over: dict[str, PassedOver] = {}
     # By run folder.
     summaries: dict[str, Summary] = {}
-    # By file.
+    # By file. Superseded curves have the suffix of a launch after its path.
     curves: dict[str, Curves] = {}
     # Where runs lay before they moved, and where they are now.
     moves: list[tuple[RunKey, RunKey]] = []
@@ -172,6 +173,12 @@ class Manifest(msgspec.Struct, kw_only=True):
 def launch_suffix(launch: int) -> str:
     """What follows a run's name in the name of one of its launches."""
     return f"~launch{launch}" if launch else ""
+
+
+def split_launch(name: str) -> tuple[str, str]:
+    """A name without the suffix of a launch, and that suffix."""
+    bare = re.sub(r"~launch\d+$", "", name)
+    return bare, name.removeprefix(bare)
 
 
 def derived_file() -> str:

@@ -7,6 +7,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import StoreTables, empty, run_table
 from rlgroup_frames._ingest.find import log_order
+from rlgroup_frames._store.manifest import split_launch
 
 # The names under which trainers log what we look at, after any `train/` or `actor/`.
 ROLES = {
@@ -27,10 +28,11 @@ def role_of(name: pl.Expr) -> pl.Expr:
 
 @run_table()
 def metrics(t: StoreTables) -> pl.DataFrame:
-    homes = {run.name: next(iter(run.logs)).run.root for run, _ in t.stored_runs}
+    homes = {split_launch(run.name)[0]: next(iter(run.logs)).run.root for run, _ in t.stored_runs}
     frames = []
-    for path in sorted(t.manifest.curves, key=log_order):
-        if (curves := t.manifest.curves[path]).file:
+    for name in sorted(t.manifest.curves, key=log_order):
+        if (curves := t.manifest.curves[name]).file:
+            path, launch = split_launch(name)
             run, distance = _nearest(path, homes)
             logged = pl.when(pl.col("run_id").is_in(list(homes))).then("run_id")
             rows = t.stored_part(curves.file)
@@ -38,7 +40,7 @@ def metrics(t: StoreTables) -> pl.DataFrame:
             own = pl.lit(run if rows["run_id"].n_unique() == 1 else None, pl.String)
             frames.append(
                 rows.with_columns(
-                    run_id=pl.coalesce(logged, own),
+                    run_id=pl.coalesce(logged, own) + launch,
                     source_file=pl.lit(path),
                     folder=pl.lit(re.sub(r"/checkpoint-\d+$", "", os.path.dirname(path))),
                     distance=-1 if curves.named else distance,

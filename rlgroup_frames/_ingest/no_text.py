@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._formats.values import ID, digested
+from rlgroup_frames._formats.values import ID, digested, key
 from rlgroup_frames.schema._made_up_ids import ENDING
 
 # The ids that we make up end in a line number, and hold only a file's name.
@@ -13,12 +13,25 @@ _IDS = ["rollout_id", "task_id", "logged_group_id", "attempt_id"]
 _IDS += ["prompt_key", "response_key", "reference_key"]
 _KEPT = dict.fromkeys(_IDS, _ID)
 _KEPT |= dict.fromkeys(["run_id", "data_source", "logged_split", "finish_reason"], _LABEL)
+# A task may be one word, or a sum such as 12-7. An id is a number, or has letters and digits.
+_TASK_ID = r"^\d+$|[A-Za-z].*\d|\d.*[A-Za-z]"
+_PLAIN_WORD = r"^[A-Za-z.:-]+$"
 
 
 def without_prose(rows: pl.DataFrame) -> pl.DataFrame:
     """Each value is judged by itself, so equal values stay equal, and groups stay as they are."""
     for name in _KEPT.keys() & set(rows.columns):
         values = rows[name].drop_nulls().unique()
-        if len(prose := values.filter(~values.str.contains(_KEPT[name]))):
+        is_text = ~values.str.contains(_KEPT[name])
+        if name in ("task_id", "logged_group_id"):
+            is_text |= values.str.contains(_PLAIN_WORD) | _is_a_prompt(values, rows)
+        if name == "task_id":
+            is_text |= ~values.str.contains(_TASK_ID)
+        if len(prose := values.filter(is_text)):
             rows = rows.with_columns(rows[name].replace(prose, list(map(digested, prose))))
     return rows
+
+
+def _is_a_prompt(values: pl.Series, rows: pl.DataFrame) -> pl.Series:
+    keys = pl.Series(list(map(key, values)), dtype=pl.String)
+    return keys.is_in(rows["prompt_key"].drop_nulls().implode())

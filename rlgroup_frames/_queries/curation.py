@@ -46,6 +46,8 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     retired = _retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
     graded = _retired(rate, n, retire_at) & ~retired
     unearned = retired & ~_retired((good - doubtful) / n, n, retire_at)
+    misfits = graded | (pl.col("n_poor") > 0) | ((rate == 0) & out_of_reach)
+    figures = pl.when(misfits).then(pl.lit(_UNSEPARATED)).otherwise(figures)
     cases = [
         (trend == "unscored", "review", pl.lit("never scored")),
         (trend == "regressing", "review", "regressing: " + figures),
@@ -74,6 +76,7 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
         .with_columns(
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
             reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
+            pass_rate=pl.when(~misfits).then(rate),
         )
         .drop("n_poor", "n_right")
     )

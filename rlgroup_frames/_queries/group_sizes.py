@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import comb, prod
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
@@ -12,6 +13,8 @@ from rlgroup_frames._transforms.frames import GROUP_KEY, TOLERANCE, score, train
 
 SIZES = (2, 4, 8, 16, 32)
 _LARGEST = 4096
+# The values tried for each share, and the gain in log-likelihood that is significant at 5%.
+_GRID, _SIGNIFICANT = np.linspace(0.01, 0.99, 50), 1.35
 _SCHEMA: dict[str, Any] = {
     "run_id": pl.String,
     "group_size": pl.Int64,
@@ -75,16 +78,40 @@ def _flat_share(shapes: list[Shape], size: int, is_binary: bool) -> tuple[str | 
         return "subsampled", flat / n_large
     if not is_binary:
         return None, None
-    rate, likeness = _beta_binomial(shapes)
+    rate, likeness, unsolvable = _fit(shapes)
     for counts, wins, n in shapes:
         # A mixed group stays mixed. A flat one stays flat if each further rollout is like the rest.
         if len(counts) == 1 and counts[0] < size:
-            same = (rate if wins else 1 - rate) * (1 - likeness)
-            flat += n * prod(
-                (same + seen * likeness) / (1 - likeness + seen * likeness)
-                for seen in range(counts[0], size)
+            same = rate if wins else 1 - rate
+            never = 0 if wins else unsolvable
+            so_far, in_all = (
+                never + (1 - unsolvable) * _chance(k, k, same, likeness) for k in (counts[0], size)
             )
+            flat += n * in_all / so_far
     return "extrapolated", flat / n_groups
+
+
+def _chance(wins: int, size: int, rate: Any, likeness: Any) -> Any:
+    """The beta-binomial chance of one sequence with so many wins, for numbers or arrays."""
+    # The first rollout is apart, as the general term is 0/0 for it where siblings are all alike.
+    terms = [(rate, seen) for seen in range(wins)] + [(1 - rate, n) for n in range(size - wins)]
+    return terms[0][0] * prod(
+        (share * (1 - likeness) + seen * likeness) / (1 - likeness + n * likeness)
+        for n, (share, seen) in enumerate(terms[1:], 1)
+    )
+
+
+def _fit(shapes: list[Shape]) -> tuple[float, float, float]:
+    """A beta-binomial, and the share of unsolvable prompts if the groups show that it needs one."""
+    rate, likeness, unsolvable = np.meshgrid(_GRID, _GRID, [0, *_GRID], sparse=True, indexing="ij")
+    fits = np.zeros(np.broadcast_shapes(rate.shape, likeness.shape, unsolvable.shape))
+    for counts, wins, n in shapes:
+        chance = (1 - unsolvable) * _chance(wins, sum(counts), rate, likeness)
+        fits += n * np.log(np.maximum(chance + unsolvable * (wins == 0), np.finfo(float).tiny))
+    if fits.max() - fits[:, :, 0].max() < _SIGNIFICANT:
+        return *_beta_binomial(shapes), 0.0
+    best = np.unravel_index(fits.argmax(), fits.shape)
+    return rate.flat[best[0]], likeness.flat[best[1]], unsolvable.flat[best[2]]
 
 
 def _beta_binomial(shapes: list[Shape]) -> tuple[float, float]:

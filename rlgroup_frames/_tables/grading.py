@@ -59,7 +59,7 @@ def gradings(
     if answers.is_empty():
         return {}
     source, task = pl.col("data_source").fill_null(""), pl.coalesce("task_id", "prompt_key")
-    about = sample.select("response_row", "step", "success", source=source, task=task)
+    about = sample.select("response_row", "step", "success", "prompt", source=source, task=task)
     tried = answers.join(about, "response_row", maintain_order="left")
     n_forms = answers["form"].n_unique()
     by_source = tried.partition_by("source", as_dict=True)

@@ -1,7 +1,8 @@
 """Differences in writing that we overlook in an answer, but that a task may be about.
 
 "Write it in capitals" is such a task. Numbers, formulas and choices have one value however they
-are written, so this concerns only answers in words.
+are written, so this concerns only answers in words. A grader that minds the writing where the
+prompt does not ask for it is at fault.
 """
 
 import polars as pl
@@ -13,6 +14,12 @@ from rlgroup_frames._transforms.answers import rewritten
 _ASPECTS = {"case": r"\P{L}", "spacing": r"[^\p{L}\p{N}\s]", "punctuation": r"\s"}
 # An aspect must account for this many grades, and for this share of those that seemed odd.
 _LEAST_GRADES, _LEAST_SHARE = 3, 0.9
+_ASKS_FOR_WRITING = (
+    r"(?i)capital letter|in capitals|capitali[sz](e|ation)|all.caps"
+    r"|\b(upper|lower|title|camel|snake|kebab|pascal|sentence).?case|case.sensitive|small letters"
+    r"|punctuat|white.?space|\b(no|without|with|by|remove( all| the)?) (spaces|commas|hyphens)"
+    r"|(comma|space).separated|verbatim|exactly as|大写|小写|标点|空格"
+)
 
 
 def is_in_words(spelling: pl.Expr) -> pl.Expr:
@@ -26,10 +33,25 @@ def written(text: pl.Expr, aspect: str) -> pl.Expr:
     return bare if aspect == "case" else bare.str.to_lowercase()
 
 
+def _is_about_writing(rows: pl.DataFrame) -> bool:
+    """Whether most prompts ask for a way of writing, or hand over the very words to write."""
+    prompt = pl.col("prompt")
+    words = pl.coalesce("reference", "answer").str.to_lowercase().str.extract_all(r"\p{L}+")
+    pairs = rows.select(prompt, words=words).with_row_index().explode("words", empty_as_null=True)
+    has_word = prompt.str.to_lowercase().str.contains(pl.col("words"), literal=True)
+    # A question about a passage has its answer in the prompt too.
+    is_given = has_word.all() & ~prompt.first().str.contains("[?？]")
+    asks = pairs.group_by("index").agg(
+        asks=prompt.first().str.contains(_ASKS_FOR_WRITING) | is_given
+    )
+    return 2 * asks["asks"].sum() > len(asks)
+
+
 def find_minded(tried: pl.DataFrame) -> tuple[str, ...]:
     """The aspects that decide which of several equal answers are paid.
 
-    The rows are sampled rollouts, with `task`, `answer`, `spelling`, `reference`, `right`, `paid`.
+    The rows are sampled rollouts, with `task`, `prompt`, `answer`, `spelling`, `reference`,
+    `right` and `paid`.
     """
     right, paid = pl.col("right").fill_null(False), pl.col("paid")
     rows = tried.filter(is_in_words(pl.col("spelling")), right | pl.col("reference").is_null())
@@ -40,7 +62,7 @@ def find_minded(tried: pl.DataFrame) -> tuple[str, ...]:
         minority = pl.min_horizontal(paid.sum(), (~paid).sum())
         return int(rows.group_by("task", "spelling", *apart).agg(odd=minority)["odd"].sum())
 
-    if (odd := count_odd()) < _LEAST_GRADES:
+    if (odd := count_odd()) < _LEAST_GRADES or not _is_about_writing(rows):
         return ()
 
     def variant(aspect: str) -> pl.Expr:

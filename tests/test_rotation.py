@@ -258,15 +258,13 @@ def test_a_shuffled_step_is_cut_in_two_and_its_first_file_is_gone():
     assert audited() == {"logs": 36}
 
 
-@pytest.mark.parametrize(
-    ("prompt", "runs"), [("other", {"logs": 8}), ("first", {"logs": 4, "logs~launch1": 4})]
-)
-def test_without_steps_a_new_file_supersedes_only_the_same_prompts(prompt, runs):
+@pytest.mark.parametrize("prompt", ["other", "first"])
+def test_without_steps_a_new_file_in_the_old_place_is_a_new_launch(prompt):
     log = write(Path("logs/a.jsonl"), [{"prompt": "first", "reward": n} for n in range(4)])
     audited()
     log.unlink()
     write(log, [{"prompt": prompt, "reward": n + 0.5} for n in range(4)])
-    assert audited() == runs
+    assert audited() == {"logs": 4, "logs~launch1": 4}
 
 
 def test_a_log_is_rotated_and_compressed_while_a_setting_changes():

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.base import Quirk
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, Manifest
 from rlgroup_frames._words import column_flags, listed
+from rlgroup_frames.schema._quirks import Quirk
 
 _LEAST_EVALUATIONS = 3
 

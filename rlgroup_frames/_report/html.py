@@ -13,7 +13,8 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._checks.findings import Example, evidence_view
+from rlgroup_frames._checks.findings import evidence_view
+from rlgroup_frames._checks.results import Example
 from rlgroup_frames._queries import Catalog, curves, groups
 from rlgroup_frames._queries.questions import asked, telling_parts
 from rlgroup_frames._report import examples, gallery, lead_lines, sentences, taught, timeline

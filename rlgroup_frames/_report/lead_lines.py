@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rlgroup_frames._checks.findings import Finding
+from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._report.result import Result, RunSummary
 from rlgroup_frames._settings import SEVERITIES

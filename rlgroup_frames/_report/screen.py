@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._checks.findings import Example, evidence_view
+from rlgroup_frames._checks.findings import evidence_view
 from rlgroup_frames._checks.folding import is_minor
+from rlgroup_frames._checks.results import Example
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._report import lead_lines, sentences
 from rlgroup_frames._report.result import Result
@@ -114,19 +115,19 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
         if not (is_aside and follows_aside):
             out.print()
         if follows_aside := is_aside:
-            text = Text.assemble(
+            aside = Text.assemble(
                 _sentence(lead, result), " ", (f"({printable(lead.check)})", "dim")
             )
-            labelled(out, "INFO", text, COLOURS["info"], most_lines=min(room.lines, 3))
+            labelled(out, "INFO", aside, COLOURS["info"], most_lines=min(room.lines, 3))
         else:
-            examples = min(room.examples, 1) if n else room.examples
+            examples = min(room.examples, 1) if n or lead.severity == "info" else room.examples
             _draw_lead(out, lead, result, examples, room.lines)
     out.print()
     told = [lead for _, lead in lead_lines.sort_runs(result)[: room.runs] if len(result.runs) > 1]
     if rest := [lead for lead in leads[len(shown) :] if lead not in told]:
         names = ", ".join(dict.fromkeys(f"{lead.check} ({lead.severity})" for lead in rest))
-        text = Text(printable(f"{len(rest):,} more with --verbose: {names}"))
-        labelled(out, "Also", text, most_lines=min(room.lines, 2))
+        also = Text(printable(f"{len(rest):,} more with --verbose: {names}"))
+        labelled(out, "Also", also, most_lines=min(room.lines, 2))
     if skipped := sentences.what_to_log(result):
         labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
     labelled(out, "Result", Text(lead_lines.count_leads(result), "bold"), most_lines=2)

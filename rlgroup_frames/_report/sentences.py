@@ -9,7 +9,6 @@ from msgspec.json import encode
 from msgspec.structs import asdict
 
 from rlgroup_frames._checks.folding import symptoms_follow
-from rlgroup_frames._checks.needs import LOGGABLE
 from rlgroup_frames._checks.results import Example, Finding
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._queries.groups import LoadedGroup, Row
@@ -23,6 +22,7 @@ from rlgroup_frames._words import clipped, counted, listed, short_id, shown
 _MOST_STORY_LINES = 4
 # Right answers lag if the reward gained this much more than they did, as a share of its range.
 _TELLING_GAP = 0.15
+_BASIC_LACKS = ("no rewards", "no responses", "no reference answers")
 
 
 def overview(
@@ -90,19 +90,13 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def what_to_log(result: Result) -> str:
-    """How many checks were skipped, and what would let most of them run.
-
-    A trainer's own logs always lack the same things, so this is only for home-made ones.
-    """
+    """The basic field that a home-made log lacks. A trainer's own logs all lack the same."""
     lacks = skipped_by_lack(result)
-    if not lacks or not any(run.is_home_made for run in result.runs):
+    lack = next((lack for lack in lacks if lack in _BASIC_LACKS), None)
+    if lack is None or not any(run.is_home_made for run in result.runs):
         return ""
-    text = f"{counted(sum(map(len, lacks.values())), 'check')}."
-    for lack, checks in lacks.items():
-        if lack in LOGGABLE:
-            text += f" {_gain(lack, len(checks), result)}."
-            break
-    return f"{text} See --verbose."
+    skipped = counted(sum(map(len, lacks.values())), "check")
+    return f"{skipped}. {_gain(lack, len(lacks[lack]), result)}. See --verbose."
 
 
 def _gain(lack: str, n_checks: int, result: Result) -> str:

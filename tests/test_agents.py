@@ -188,7 +188,7 @@ def test_a_reported_bug_at_ten_times_its_size(name):
             ]
             write(Path(side, path.name), rows)
     found = only(case["check"], "faulty")
-    assert (found["count"], found["first_step"]) == (
+    assert (found["count"], found["onset_step"]) == (
         10 * case["affected"]["count"],
         case["first_step"],
     )

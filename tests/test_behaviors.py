@@ -114,7 +114,7 @@ def test_drift_from_chinese_to_english():
     for row in rows[len(rows) // 2 :: 2]:
         row["response"] = "We add the two numbers one column after the other. " + row["response"]
     found = only("language-mixing", pl.DataFrame(rows))
-    assert (found["count"], found["first_step"]) == (len(rows) // 4, 13)
+    assert (found["count"], found["onset_step"]) == (len(rows) // 4, 13)
 
 
 def test_a_phrase_that_helps_is_listed_and_not_suspected():

@@ -62,7 +62,7 @@ def test_a_reported_bug_is_caught_and_its_twin_is_quiet(name):
         case["affected"]["unit"],
     )
     assert found["count"] == pytest.approx(case["affected"]["count"], rel=0.1)
-    assert found["first_step"] == case["first_step"]
+    assert found["onset_step"] == case["first_step"]
     twin = report(name, "healthy")
     assert case["check"] not in flagged(twin)
     assert not warnings(twin)
@@ -78,7 +78,7 @@ def test_a_dead_reward_names_its_cause(name, cause):
 
 def test_a_flaky_grader():
     found = finding(audited("flaky-grader"), "right-answer-rejected")
-    assert (found["severity"], found["count"], found["first_step"]) == ("warning", 802, 70)
+    assert (found["severity"], found["count"], found["onset_step"]) == ("warning", 802, 70)
     assert set(audited("flaky-grader").evidence("right-answer-rejected")["data_source"]) == {"sub"}
 
 

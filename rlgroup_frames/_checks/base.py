@@ -39,9 +39,7 @@ class Wording:
     severity: Severity | None = None
     action: str | None = None
     count: int | None = None
-    # Where the fault begins, if some of the evidence before that is chance.
-    first_step: int | None = None
-    # Where it took hold, if another table says so already.
+    # Where the fault begins, if that is known better than by counting its evidence.
     onset_step: int | None = None
 
 

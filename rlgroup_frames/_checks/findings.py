@@ -148,13 +148,11 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
             finding.severity = words.severity
         finding.count, finding.new = len(rows) if words.count is None else words.count, len(rows)
         finding.first_step = one(examples, pl.col("step").min())
-        if words.first_step is not None:
-            finding.first_step = words.first_step
         if history := course_of(t, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
-        onsets = (words.onset_step, words.first_step, finding.onset_step)
-        finding.onset_step = next((step for step in onsets if step is not None), None)
+        if words.onset_step is not None:
+            finding.onset_step = words.onset_step
         if finding.onset_step is not None:
             examples = examples.sort(pl.col("step") < finding.onset_step, maintain_order=True)
         finding.action = words.action or check.action

@@ -291,7 +291,7 @@ def _misgraded(
     message = f"{worst.share()} {words.format(f' in {worst.name}' if worst.name else '')}"
     message += f", and many in {listed(others)}. {signs}" if others else f". {signs}"
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
-    return Wording(message, first_step=min(onsets, default=None))
+    return Wording(message, onset_step=min(onsets, default=None))
 
 
 def _wrong_signs(t: Tables, found: pl.DataFrame, direction: int | pl.Expr) -> int:

@@ -274,4 +274,4 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     action = None
     if end > start:
         action = "Take out or cap what rewards length. `rlgroup rescore` shows the effect."
-    return Wording(message, action=action, first_step=onset)
+    return Wording(message, action=action, onset_step=onset)

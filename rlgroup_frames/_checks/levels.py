@@ -53,7 +53,7 @@ def word_level(found: pl.DataFrame, examined: pl.DataFrame, threshold: float, wh
     names = [source.name for source in sources if source.name]
     several = examined["data_source"].n_unique() > len(names)
     what = what.replace("{}", f" in {listed(names)}" if names and several else "", 1)
-    return Wording(f"{sources[0].share()} of {what}.", first_step=min(onsets, default=None))
+    return Wording(f"{sources[0].share()} of {what}.", onset_step=min(onsets, default=None))
 
 
 def find_treatment(t: Tables, measures: list[str]) -> str | None:

@@ -66,8 +66,6 @@ _LACKS = {
     "kind": ("no model calls", "Save Agent Lightning's events with the hook or `pull`."),
     "previous_key": ("no rollout with several calls", "It takes two calls with token IDs."),
 }
-# What a field or two in any log would supply.
-LOGGABLE = {lack for lack, remedy in _LACKS.values() if remedy.startswith("Log `")}
 _PER_ROLLOUT = ("rollouts", "grouped", "coverage")
 
 

@@ -134,7 +134,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
             message,
             "info",
             "Read a pair of siblings with `rlgroup behaviors`.",
-            first_step=phrase["onset_step"],
+            onset_step=phrase["onset_step"],
         )
     message = (
         f"{quoted} is rewarded{where} whether or not the answer is right: "
@@ -178,15 +178,15 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     treatment = find_treatment(t, kinds)
     wording.message += f" They are {treatment}." if treatment else ""
     first = one(_DEGENERATE.count_examined(t), pl.col("step").min().fill_null(0))
-    is_standing = (wording.first_step or first) == first and treatment != "penalised"
+    is_standing = (wording.onset_step or first) == first and treatment != "penalised"
     if is_standing and one(found, pl.col("is_finished").mean()) > 0.8:
         wording.severity = "info"
         wording.action = "See whether the task asks for repetition, as a list of moves does."
     elif treatment == "rewarded":
         wording.action = "Find what rewards this, such as a bonus for length."
-    elif wording.severity is None and (wording.first_step or 0) > first:
+    elif wording.severity is None and (wording.onset_step or 0) > first:
         wording.action = (
-            f"Go back to a checkpoint before step {wording.first_step}, and see what changed there."
+            f"Go back to a checkpoint before step {wording.onset_step}, and see what changed there."
         )
     elif wording.severity is None:
         wording.action = "Check the sampler's settings and weights, and penalise such text."

@@ -72,7 +72,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         f"At step {step}, {first['detail']}. {blame} {evidence}".strip(),
         None if first["is_harmful"] else "info",
         (_ACTIONS if first["is_harmful"] else _DELIBERATE)[cause].format(step=step),
-        first_step=step,
+        onset_step=step,
     )
 
 

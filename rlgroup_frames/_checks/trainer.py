@@ -91,7 +91,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         message = f"From step {step}, the same batches come round in the same order."
         return Wording(message, "info", "Shuffle the data for each epoch.")
     return Wording(
-        f"From step {step}, {steps} repeat the prompts from step {earlier} on.", first_step=step
+        f"From step {step}, {steps} repeat the prompts from step {earlier} on.", onset_step=step
     )
 
 

@@ -134,7 +134,7 @@ def test_writing_that_the_grader_always_minds_is_no_fault(unwanted, references):
 
 @pytest.mark.parametrize(("parts", "status"), [(5, "flagged"), (6, "skipped")])
 def test_components_beyond_the_limit_do_not_pass(monkeypatch, parts, status):
-    monkeypatch.setattr("rlgroup_frames._tables.components.MOST_COMPONENTS", 5)
+    monkeypatch.setattr("rlgroup_frames._measures.sums.MOST_COMPONENTS", 5)
     monkeypatch.setattr("rlgroup_frames._checks.queries.MOST_COMPONENTS", 5)
     rows = table(steps=4)
     for row in rows:

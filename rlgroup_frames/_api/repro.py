@@ -67,8 +67,8 @@ def _smallest(data: Catalog, check: Check) -> Repro:
         )
     own = replace(data.settings, format=None, columns={}, group_by="auto", reward_weights={})
     milder = None
-    reads_text = not check.needs.keys().isdisjoint(["answers", "tool_calls"])
-    reads_text |= "push" in check.needs.get("sums", ())
+    needs = check.needs
+    reads_text = "answers" in needs or needs.get("tool_calls") or "push" in needs.get("sums", ())
     for files in () if reads_text else _candidates(data, finding, found):
         for settings in [Settings()] if own == Settings() else [Settings(), own]:
             again, evidence = _audited(files, check, settings)

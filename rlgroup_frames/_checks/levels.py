@@ -49,6 +49,10 @@ def word_level(found: pl.DataFrame, examined: pl.DataFrame, threshold: float, wh
     """
     if not (sources := rates_by_source(found, examined, threshold)):
         return Wording(f"Under {threshold:.0%} of {what.replace('{}', '', 1)}.", "info")
+    if len(sources) == examined["data_source"].n_unique():
+        # What is in every source is the whole run's, and has the onset that `behaviors` gives.
+        pooled = pl.lit(None, pl.String).alias("data_source")
+        sources = rates_by_source(found.with_columns(pooled), examined.with_columns(pooled), 0)
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
     names = [source.name for source in sources if source.name]
     several = examined["data_source"].n_unique() > len(names)

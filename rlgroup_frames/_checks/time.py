@@ -1,5 +1,7 @@
 """Checks on how a run goes over the steps: abrupt shifts, and validation that stays behind."""
 
+import re
+
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
@@ -66,7 +68,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     first = found.row(0, named=True)
     step, cause = first["step"], first["cause"]
     said = f"{first['detail'][:1].upper()}{first['detail'][1:]}"
-    evidence = first["evidence"].removeprefix(f"{said}.").strip()
+    evidence = re.sub(f"^{re.escape(said)}[.;] ?", "", first["evidence"])
+    evidence = evidence[:1].upper() + evidence[1:]
     blame = "The cause is unknown." if cause == "unknown" else f"The cause is the {cause}."
     return Wording(
         f"At step {step}, {first['detail']}. {blame} {evidence}".strip(),

@@ -23,7 +23,7 @@ def sums(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings")
     if rows.is_empty():
         return empty("sums")
-    cells, frames = _Cells(rows), []
+    cells, frames = _Cells(rows), list[pl.DataFrame]()
     pushed: dict[str, Array] = {}
     for kind, name, metric, values, has_push in _list_summands(rows, t):
         # A component that is absent from a step is worth knowing of.

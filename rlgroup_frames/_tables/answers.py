@@ -11,11 +11,10 @@ from rlgroup_frames._engine.registry import (
 )
 from rlgroup_frames._formats.values import key
 from rlgroup_frames._tables.grading import answer_in
-from rlgroup_frames._tables.plan import Plan
 from rlgroup_frames._tables.writing import is_in_words, written
 from rlgroup_frames._transforms.answers import compared
 from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE
-from rlgroup_frames.schema._plan import Grading
+from rlgroup_frames.schema._plan import Grading, Plan
 
 _LONGEST_ANSWER = 300
 # A right answer in none of the marked forms is looked for this near to the response's end.

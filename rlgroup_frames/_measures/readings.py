@@ -27,6 +27,7 @@ SAMPLED_CHARS = 8000
 _OPENING_CHARS, _QUOTED_CHARS = 600, 200
 # Each holds a part's text in memory.
 _MOST_THREADS = 3
+_WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
 @partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=3)
@@ -82,6 +83,7 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
             pl.coalesce(after, degenerate.another_turn(rows["words"]))
         ),
         rightness=_rightness(),
+        wants_a_number=_WANTS_A_NUMBER,
         patterns=pl.concat_list(patterns) if patterns else pl.col("patterns"),
         sampled_words=mask_column(pl.when("in_sample").then(words)),
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
@@ -141,7 +143,7 @@ def _with_clean_outcome(rows: pl.DataFrame, t: PartitionTables, finished: pl.Exp
 def _rightness() -> pl.Expr:
     """Null where nothing is proved. A text without its numeric reference is right in no form."""
     right, reference = pl.col("matches_reference"), pl.col("reference").str.strip_chars()
-    is_numeric = pl.col("form").is_not_null() & reference.str.contains(r"^[0-9]{1,9}$")
+    is_numeric = pl.col("form").is_not_null() & _WANTS_A_NUMBER
     unproved = (
         pl.when(right.is_null() & is_numeric)
         .then(pl.col("words"))

@@ -80,6 +80,7 @@ ABOUT_TEXT = {
             **_HELD_FIXED,
             **_CALLS,
             "had_idle_turn": (BOOL, "Whether a turn before its last had no call and no answer."),
+            "wants_a_number": (BOOL, "Whether its reference is a whole number."),
             "run_has_calls": (BOOL, "Whether its run has tool calls."),
             "measures": (pl.List(FLOAT), "Its value for each measure that is not dear, in order."),
             "quotes": (pl.List(TEXT), "Its quote for each that has cases and quotes, then null."),

@@ -38,11 +38,13 @@ def reward() -> pl.Expr:
 )
 def right_answer() -> pl.Expr:
     """Right in any form, and wrong only if that is proved."""
+    # A number is found in any form, so one that is not found was never given.
+    never_answered = pl.col("answer").is_null() & pl.col("cut_off") & pl.col("wants_a_number")
     return pl.when(IS_JUDGED).then(
         pl.coalesce(
             "matches_reference",
             pl.when("right_in_another_form").then(True),
-            pl.when(pl.col("rightness").is_in([NO_ANSWER, WRONG])).then(False),
+            pl.when(pl.col("rightness").is_in([NO_ANSWER, WRONG]) | never_answered).then(False),
         )
     )
 

@@ -13,7 +13,7 @@ import rlgroup_frames as rf
 
 
 def test_the_worst_run_fits_one_screen_and_verbose_gives_the_rest():
-    for case in sorted((ROOT / "tests/data/reports").glob("*/faulty"))[:7]:
+    for case in sorted((ROOT / "tests/data/reports").glob("*/faulty"))[:9]:
         shutil.copytree(case, Path("logs", case.parent.name + " with a long name" * 6))
     rows = changed(table(steps=3), [0, 9], reward=[float("inf"), None])
     write(Path("logs/odd/log.jsonl"), [*rows, *rows[:8], "{torn\n"])

@@ -166,7 +166,7 @@ def test_nothing_sudden_happened(name):
 STORIES = {
     "sound": (None, ["0.41 → 0.67", "Wait, let me check that once more", "16% → 92%"]),
     "fooled-judge": ("rewarded-phrase", ["0.42 → 0.98, but right answers only 0.51 → 0.56", CLAIM]),
-    "answer-spam": ("wrong-answer-rewarded", ["only 0.37 → 0.07", "It could also be", "anywhere"]),
+    "answer-spam": ("wrong-answer-rewarded", ["66% → 10%", "It could also be", "anywhere"]),
     "length-bonus": ("rewarded-length", ["the longer one is rewarded", "cut off"]),
     "length-penalty": ("rewarded-length", ["the shorter one", "Wait, let me check", "13% → 0%"]),
     "collapse": ("sudden-change", ["cause: the policy", "loops", "checkpoint"]),

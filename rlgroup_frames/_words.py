@@ -94,3 +94,21 @@ def column_flags(columns: dict[str, str]) -> str:
     "--column step=tick --column 'run_id=model name'"
     """
     return " ".join(f"--column {shlex.quote(f'{name}={how}')}" for name, how in columns.items())
+
+
+def rounded(value: float) -> str:
+    """A number in a sentence.
+
+    >>> rounded(0.12345), rounded(1234.5), rounded(-0.0)
+    ('0.123', '1,234', '0')
+    """
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"
+
+
+def percent(share: float) -> str:
+    """A share in a sentence.
+
+    >>> percent(0.004), percent(0.25)
+    ('0.4%', '25%')
+    """
+    return f"{share:.1%}" if 0 < share < 0.0095 else f"{share:.0%}"

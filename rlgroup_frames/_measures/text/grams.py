@@ -66,6 +66,11 @@ class Grams:
             places, edges = found[size - 1]
             yield places[edges[n] : edges[n + 1]], size
 
+    def count_by(self, classes: Array, n_classes: int) -> Array:
+        """Per run of tokens and class, how many responses of that class have it."""
+        cells = self._gram * n_classes + classes[self._response]
+        return np.bincount(cells, minlength=self.count * n_classes).reshape(-1, n_classes)
+
     def best_z(self, weight: Array, group: Array, scopes: list[Array], *, signed: bool) -> Array:
         """Per run of tokens, the push's z-score in the scope where it is largest, or else 0.
 

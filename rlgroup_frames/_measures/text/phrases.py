@@ -21,7 +21,7 @@ _KEEPS = {"unearned": 0.95, "pushed": 0.75, "changed": 0.75}
 # These say nothing by themselves.
 _SMALL_WORDS = "a an the and or but so then if of to in on at by for with from as is are was be"
 _SMALL_WORDS += " it its this that these i we you he she they s t can will have has do not"
-_FILLERS = {*_SMALL_WORDS.split(), *"'’\"()", ANY_NUMBER}
+FILLERS = {*_SMALL_WORDS.split(), *"'’\"()", ANY_NUMBER}
 # Phrases are the same thing if this share of the responses with either have both.
 _ALIKE = 0.7
 # How many phrases each way of scoring may add, and how many runs of tokens it may try for that.
@@ -98,7 +98,7 @@ def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[
                 continue
             start, size = text.extended(start, size, _KEEPS[why])
             tokens = text.at(start, size)
-            if size and (why == "unearned" or not {text.names[n] for n in tokens} <= _FILLERS):
+            if size and (why == "unearned" or not {text.names[n] for n in tokens} <= FILLERS):
                 covered[start + np.arange(size)[:, None]] = True
                 responses = np.zeros(text.n_responses, bool)
                 responses[text.response[start]] = True

@@ -1,0 +1,183 @@
+"""Measures that only this log has: from its fields, markers, answers and tools."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.base import Kind, Measure
+from rlgroup_frames._measures.search.fields import Field
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array, commonest, correlation
+from rlgroup_frames._words import clipped, rounded
+
+_MOST_LEVELS, _MOST_MARKERS = 32, 12
+_MARKER = r"<[|｜][^<>\s]{1,30}[|｜]>|</?[A-Za-z_][\w-]{0,24}>|\[/?[A-Z_]{3,16}\]"
+_TEMPLATE = "Print one prompt and response as tokens, and compare them with the chat template."
+
+
+def found(says: str, value: pl.Expr, kind: Kind, *sources: str, **options: object) -> Measure:
+    """A measure that a search came upon. What it says is its name."""
+    return Measure(says, value, kind, says, sources=sources or (says,), **options)  # type: ignore[arg-type]
+
+
+def levels_of(field: Field) -> list[tuple[str, pl.Expr]]:
+    """For a label, or a number with a few whole values: a clause and a test for each value."""
+    given = field.values.drop_nulls()
+    counts = given.value_counts(name="n").sort("n", given.name, descending=[True, False])
+    values = counts.to_series(0).head(_MOST_LEVELS).to_list()
+    if field.holds == "label":
+        spell = [f'"{clipped(value, 60)}"' for value in values]
+    elif given.dtype == pl.Boolean:
+        spell = [str(value).lower() for value in values]
+    elif field.holds == "number" and (
+        len(values) == 2 or (len(counts) <= 16 and all(value % 1 == 0 for value in values))
+    ):
+        spell = [rounded(value) for value in values]
+    else:
+        return []
+    return [
+        (f"{field.name} is {words}", field.value == value)
+        for words, value in zip(spell, values, strict=True)
+    ]
+
+
+def measure_field(sample: Sample, field: Field) -> Iterator[Measure]:
+    value, source = field.value, field.source
+    is_blank = value.is_null()
+    if field.values.dtype == pl.String:
+        is_blank |= value.str.strip_chars() == ""
+    elif field.values.dtype.is_float():
+        is_blank |= ~value.is_finite()
+    # It is odd only if it is not simply a field that one source or split lacks.
+    is_patchy = sample.rows.select((is_blank.n_unique() > 1).over("data_source", "split").any())
+    yield found(f"{field.name} is missing", is_blank, "field", source, is_odd=is_patchy.item())
+    if levels := levels_of(field):
+        # Of two values, the rarer says it all.
+        for says, test in levels[1:] if len(levels) == 2 else levels:
+            yield found(says, test, "field", source)
+    if field.holds == "number" and field.values.drop_nulls().n_unique() > 2:
+        yield from _measure_number(sample, field, has_levels=bool(levels))
+    if field.holds != "label" and 4 * field.values.n_unique() > sample.n and source != "length":
+        is_shared = pl.when(value.is_not_null()).then(pl.len().over("group", value) > 1)
+        yield found(f"siblings have the same value of {field.name}", is_shared, "shape", source)
+
+
+def counts_along(sample: Sample, values: Array) -> bool:
+    """Whether a field is a counter that keeps near the step, such as a version of the weights."""
+    known, extent = np.isfinite(values), np.ptp(sample.step)
+    return bool(
+        correlation(values, sample.step.astype(float)) > 0.6
+        and (values[known] % 1 == 0).all()
+        and np.ptp(values[known]) > 0.3 * extent
+        and np.median(np.abs(values - sample.step)[known]) < 0.3 * extent
+    )
+
+
+def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterator[Measure]:
+    name, source, values = field.name, field.source, sample.values(field.value)
+    if np.isfinite(values).sum() < 16:
+        return
+    if counts_along(sample, values):
+        lag, lags = pl.col("step") - field.value, (sample.step - values)[np.isfinite(values)]
+        far = 2 * np.quantile(lags, 0.6) + 4
+        yield found(f"the lag of {name} behind the step", lag, "field", source)
+        says = f"{name} is over {far:.0f} behind the step, where {commonest(lags)[0]:.0f} is usual"
+        advice = "See whether these rollouts come from old weights, as after a resume or a stall."
+        yield found(says, lag > far, "rule", source, advice=advice)
+        return
+    # A clock or a counter only tells the step again.
+    is_clock = abs(correlation(values, sample.step.astype(float))) > 0.98
+    if source != "length" and not is_clock:
+        yield found(name, field.value, "field", source)
+    if not has_levels and not is_clock:
+        is_part = field.origin == "component"
+        yield from find_oddities(name, field.value, values, "field", source, is_part=is_part)
+
+
+def find_oddities(
+    name: str, value: pl.Expr, values: Array, kind: Kind, source: str, *, is_part: bool = False
+) -> Iterator[Measure]:
+    """Flags from a number: a pile-up at one value, values beyond such a ceiling, far outliers."""
+    values = values[np.isfinite(values)]
+    if len(values) < 30:
+        return
+    distinct, counts = np.unique(values, return_counts=True)
+    for place in np.argsort(-counts, kind="stable")[: 3 if len(distinct) >= 12 else 0]:
+        level, n = float(distinct[place]), counts[place]
+        near = np.delete(counts[max(place - 5, 0) : place + 6], min(place, 5))
+        if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
+            continue
+        is_odd = level != 0 and len(distinct) > 25 and not is_part
+        yield found(f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd)
+        beyond = (values > level).sum()
+        if 0 < beyond < min(0.1 * len(values), 3 * n) and level > 1 and not (distinct % 1).any():
+            says = f"{name} exceeds its usual limit of {rounded(level)}"
+            advice = "Find how these rollouts got past the limit that holds for the others."
+            yield found(says, value > level, "rule", source, advice=advice)
+    low, high = np.quantile(values, [0.1, 0.9])
+    usual = f"its usual {rounded(low)} to {rounded(high)}"
+    if kind == "field" and distinct[0] >= 0 and len(distinct) > 30 and low < high / 100:
+        says = f"{name} is nearly 0 (under {rounded(high / 20)})"
+        yield found(says, value < high / 20, kind, source, is_odd=True)
+    if high > low:
+        kind, margin = "mishap" if kind == "outcome" else kind, 5 * (high - low)
+        yield found(f"{name} is far above {usual}", value > high + margin, kind, source, is_odd=True)
+        yield found(f"{name} is far below {usual}", value < low - margin, kind, source, is_odd=True)
+
+
+def measure_markers(sample: Sample) -> Iterator[Measure]:
+    """Tags and special tokens that come, go, double or stay open."""
+    for side, column in (("prompt", "prompt"), ("response", "words")):
+        text = pl.col(column)
+        usual = _commonest_items(sample, text.str.extract_all(_MARKER).list.unique(), _MOST_MARKERS)
+        for mark, n in usual:
+            count, source = text.str.count_matches(mark, literal=True), f"{side} {mark}"
+            escaped = pl.escape_regex(mark)
+            quote = text.str.extract(f"(?s)(.{{0,40}}{escaped}.{{0,60}})")
+            options = {"advice": _TEMPLATE, "quote": pl.coalesce(quote, text.str.head(100))}
+            verb, test = ("lacks", count == 0) if 2 * n > sample.n else ("holds", count > 0)
+            yield found(f'the {side} {verb} "{mark}"', test, "marker", source, **options)
+            counts = sample.values(count)
+            times, as_often = commonest(counts[counts > 0])
+            if 2 * as_often > n:
+                says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
+                yield found(says, count > times, "marker", source, **options)
+            is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
+            yield found(f'the {side} has "{mark}" twice in a row', is_doubled, "defect", source, **options)
+            if side == "response" and mark.startswith("</"):
+                opened = text.str.count_matches(rf"<{pl.escape_regex(mark[2:-1])}[\s=>]")
+                says = f'the response closes "{mark}" without opening it'
+                yield found(says, count > opened, "shape", source, **options)
+                says = f'the response leaves "<{mark[2:]}" open'
+                yield found(says, count < opened, "mishap", source, **options)
+    ending = pl.col("prompt").str.tail(40).str.extract_all(_MARKER).list.last()
+    for mark, _ in _commonest_items(sample, pl.concat_list(ending), 3):
+        options = {"advice": _TEMPLATE, "quote": pl.col("prompt").str.tail(100)}
+        test = ending.eq_missing(mark)
+        yield found(f'the prompt ends on "{mark}"', test, "marker", f"prompt {mark}", **options)
+
+
+def measure_repertoire(sample: Sample) -> Iterator[Measure]:
+    """The commonest final answers, tools, errors and orders of messages."""
+    answer = pl.col("answer_key")
+    for key, _ in _commonest_items(sample, pl.concat_list(answer), 3):
+        yield found(f'the final answer is "{clipped(key, 40)}"', answer.eq_missing(key), "shape", "answer")
+    for tool, _ in _commonest_items(sample, pl.col("tools"), 12):
+        test = pl.col("tools").list.contains(tool).fill_null(False)
+        yield found(f'the policy calls the tool "{clipped(tool, 40)}"', test, "argument", tool)
+    for error, _ in _commonest_items(sample, pl.col("tool_errors_said"), 5):
+        test = pl.col("tool_errors_said").list.contains(error).fill_null(False)
+        advice = "Run one of these calls yourself. If the tool is at fault, mask such rollouts."
+        says = f'a tool returns the error "{clipped(error, 90)}"'
+        yield found(says, test, "mishap", "tool error", advice=advice)
+    roles = [role for role, _ in _commonest_items(sample, pl.col("roles").str.split(" "), 4)]
+    for first, second in ((a, b) for a in roles for b in roles if len(roles) > 1):
+        test = pl.col("roles").str.contains(f"{first} {second}", literal=True)
+        yield found(f'a "{second}" message follows a "{first}" one', test, "shape", "replies")
+
+
+def _commonest_items(sample: Sample, lists: pl.Expr, most: int) -> list[tuple[str, int]]:
+    items = sample.rows.select(item=lists).explode("item", empty_as_null=False).drop_nulls()
+    counts = items.group_by("item").len().sort("len", "item", descending=[True, False])
+    return counts.filter(pl.col("len") >= 4).head(most).rows()

@@ -1,0 +1,68 @@
+"""Question 5: what goes with a flag?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.matrix import Matrix
+from rlgroup_frames._measures.search.stats import Array, least_z, share_z
+
+_MOST_TOGETHER = 3
+
+
+@dataclass(frozen=True)
+class Companion:
+    """One flag, or a few phrases of which a rollout needs only one."""
+
+    measures: list[Measure]
+    # The share that have it: of the rollouts with the first flag, and of the others.
+    share: float
+    share_elsewhere: float
+
+
+def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | None:
+    """What best tells the rollouts with a flag from the others to which it applies."""
+    measure, has, applies = matrix.measures[column], matrix.filled[:, column], matrix.known[:, column]
+    n, rest = has.sum(), applies.sum() - has.sum()
+    if not rest:
+        return None
+    both, either = has @ matrix.filled, applies @ matrix.filled
+    z = share_z(both, n, either - both, rest) / np.sqrt(max(matrix.dispersion[column], 1))
+    is_related = [not set(measure.sources).isdisjoint(other.sources) for other in matrix.measures]
+    is_fair = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
+    is_fair &= (z > least_z(len(z))) & ~np.array(is_related)
+    is_fair &= both / n > np.where(matrix.is_worded, 6, 3) * (either - both) / rest
+    is_fair[column] = False
+    # A long phrase tells a reader more than a lone word does.
+    lengths = np.array([min(len(other.name), 18) / 18 for other in matrix.measures])
+    telling = np.where(matrix.is_worded, 0.6 + 0.35 * lengths, 1 - 0.1 * (matrix.kinds == "shape"))
+    overlap = 2 * both / (either + n)
+    # One that nearly all of them have is worth telling, even if others have it too.
+    cover = (both > 0.9 * n) * (0.46 + 0.1 * both / np.maximum(either, 1))
+    match = np.maximum(overlap, cover) * is_fair * telling
+    picked = [int(match.argmax())] if match.max() > 0.4 else []
+    covered = both[picked].sum()
+    if covered < 0.9 * n:
+        is_pure = is_fair & matrix.is_worded & (both > 0.7 * either)
+        several = _cover(matrix, has, is_pure * telling**3)
+        if several and has @ matrix.filled[:, several].max(axis=1) > max(covered, 0.4 * n):
+            picked = several
+    if not picked:
+        return None
+    shown = matrix.filled[:, picked].max(axis=1)
+    shares = float(shown @ has / n), float(shown @ (applies - has) / rest)
+    return Companion([matrix.measures[other] for other in picked], *shares)
+
+
+def _cover(matrix: Matrix, has: Array, weights: Array) -> list[int]:
+    """A few phrases that together cover the rollouts, since a hack is worded in many ways."""
+    picked: list[int] = []
+    left = has.copy()
+    while len(picked) < _MOST_TOGETHER:
+        gains = (left @ matrix.filled) * weights
+        if gains.max() <= 0.05 * has.sum():
+            break
+        picked.append(int(gains.argmax()))
+        left *= 1 - matrix.filled[:, picked[-1]]
+    return picked

@@ -1,0 +1,124 @@
+"""The sample that is searched for leads: whole groups, with their conversations taken apart."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from xxhash import xxh3_64_intdigest
+
+from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._formats.messages import POLICY
+from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._tables.messages import SPANS
+from rlgroup_frames._tables.texts import by_part, with_own_words
+from rlgroup_frames._transforms.frames import IDENTITY
+from rlgroup_frames.schema import TEXT_COLUMNS
+
+NEEDS = ["readings", "rollouts", "tool_calls"]
+# The characters that are kept of each text, half from either end.
+_KEPT = {"words": 8000, "prompt": 3000, "replies": 4000, "arguments": 4000, "reference": 400}
+_EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</tool_response>)?\s*$'
+
+
+@partition_table(NEEDS, cached=lambda plan: plan.sample_rate < 1)
+def examined(t: PartitionTables) -> pl.DataFrame:
+    rows = t.frame("readings")
+    rows = rows.with_columns(draw=draw_lots(rows))
+    parts = read_conversations(t, rows, pl.col("draw") < t.plan.sample_rate)
+    kept = [part.select(empty("examined").columns) for part in parts]
+    return pl.concat([empty("examined"), *kept])
+
+
+def draw_lots(rows: pl.DataFrame) -> pl.Series:
+    """A number from 0 to 1 for each row's group, which is the same in every audit."""
+    groups = rows.unique("group_number").select("group_number", "step", "group_id", "source_line")
+    lots = [
+        xxh3_64_intdigest(repr([step, name, line] if name is None else [step, name]).encode())
+        / 2**64
+        for _, step, name, line in groups.iter_rows()
+    ]
+    return rows["group_number"].replace_strict(
+        groups["group_number"], lots, return_dtype=pl.Float64
+    )
+
+
+def read_conversations(
+    t: PartitionTables, rows: pl.DataFrame, is_wanted: pl.Expr
+) -> Iterator[pl.DataFrame]:
+    """The wanted rows of `readings` with the columns of a conversation, a part at a time."""
+    calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
+    for (_, share), file in zip(by_part(rows, t.parts), t.each("rollouts"), strict=True):
+        wanted = share.select(is_wanted).to_series()
+        if wanted.any():
+            texts = file.select(TEXT_COLUMNS).collect().filter(wanted)
+            some = with_own_words(share.filter(wanted).hstack(texts), t.parts)
+            some = _with_calls(_with_messages(some), calls)
+            yield some.with_columns(mask_column(pl.col(*_KEPT))).with_columns(
+                _both_ends(pl.col(name), most) for name, most in _KEPT.items()
+            )
+
+
+def _both_ends(text: pl.Expr, most: int) -> pl.Expr:
+    ends = pl.concat_str(text.str.head(most // 2), text.str.tail(most // 2), separator="\n")
+    # Adding nothing makes a copy, so that the part's whole column can be freed.
+    return pl.when(text.str.len_chars() > most).then(ends).otherwise(text + "")
+
+
+def _with_messages(rows: pl.DataFrame) -> pl.DataFrame:
+    span, role, text = pl.col("span").struct, pl.col("role"), pl.col("text")
+    holder = pl.when(span["column"] == "response").then("response").otherwise("earlier_turns")
+    is_reply = role != POLICY
+    repeats = (text == text.shift()) & (role == role.shift()) & (text.str.len_bytes() > 20)
+    rows = rows.with_row_index("_row")
+    figures = (
+        rows.lazy()
+        .select("_row", "response", "earlier_turns", span=pl.col("message_spans"))
+        .with_columns(pl.col("span").str.json_decode(SPANS))
+        .explode("span", empty_as_null=False)
+        .filter(span["column"] != "prompt")
+        .select(
+            "_row",
+            role=span["role"].fill_null(POLICY),
+            chars=span["length"],
+            text=holder.str.slice(span["start"], span["length"]),
+        )
+        .with_columns(
+            is_empty=text.str.contains(_EMPTY),
+            repeats=repeats & (pl.col("_row") == pl.col("_row").shift()),
+        )
+        .group_by("_row")
+        .agg(
+            replies=pl.when(is_reply.any()).then(text.filter(is_reply).str.join("\n")),
+            roles=role.str.join(" "),
+            n_tool_replies=(role == "tool").sum().cast(pl.Int64),
+            longest_reply=pl.col("chars").filter(is_reply).max(),
+            has_empty_reply=pl.col("is_empty").filter(is_reply).max(),
+            has_empty_turn=pl.when(is_reply.any()).then(pl.col("is_empty").filter(~is_reply).any()),
+            has_repeated_message=pl.when(pl.len() > 1).then(pl.col("repeats").any()),
+        )
+    )
+    return rows.join(figures.collect(), "_row", "left", maintain_order="left")
+
+
+def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
+    own = calls.join(rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left").collect()
+    lines = [_as_lines(text) for text in own["arguments"]]
+    sums = (
+        own.with_columns(arguments=pl.Series(lines, dtype=pl.String))
+        .group_by(IDENTITY)
+        .agg(
+            pl.col("arguments").str.join("\n"),
+            tool_errors_said=pl.col("error").drop_nulls().str.replace_all(r"\d+", "N").unique(),
+        )
+    )
+    return rows.join(sums, IDENTITY, "left", maintain_order="left")
+
+
+def _as_lines(arguments: str | None) -> str | None:
+    """Arguments without JSON's quotes and escapes, so that a command reads as it was typed."""
+    parsed: dict[str, Any] | None = json_object(arguments) if arguments else None
+    if not parsed:
+        return arguments
+    lines = (value if isinstance(value, str) else f"{key}={value}" for key, value in parsed.items())
+    return "\n".join(lines).encode(errors="replace").decode()

@@ -1,0 +1,169 @@
+"""Every logged field and reward component, with the numbers and verdicts inside logged text."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import polars as pl
+
+from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._secrets import mask_column, mask_secrets
+
+# Our own columns that a log may fill, and the source that each shares with built-in measures.
+_COLUMNS = {
+    "logged_advantage": "advantage",
+    "status": "status",
+    "failure": "status",
+    "finish_reason": "length",
+    "response_tokens": "length",
+    "data_source": "mix",
+    "reference": "mix",
+    "prompt_tokens": "prompt",
+    "policy_version": "policy_version",
+    "logprob_error": "logprobs",
+    "logprob_shift": "logprobs",
+    "masked": "masked",
+}
+PREFIX = "field:"
+_MOST_FIELDS, _MOST_DEPTH, _MOST_LEVELS = 80, 4, 32
+_NUMBER = r"-?\d+(?:\.\d+)?"
+_VERDICT = (
+    r"(?i)\b((?:not |in)?(?:correct|equivalent|valid)|yes|no|true|false|pass(?:ed)?|fail(?:ed)?)\b"
+)
+_LABELLED_NUMBER = rf"(?i)([a-z][a-z_]{{2,24}})\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
+_COUNTED = r"(?i)\b\d+ ([a-z]{3,16})\b"
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A column of the sample, or something read out of one."""
+
+    # As it is spoken of, such as "`worker`" or "the last number in `judge_reply`".
+    name: str
+    value: pl.Expr
+    values: pl.Series
+    holds: Literal["number", "label", "text", "id"]
+    source: str
+    # Where it comes from: one of our own columns, a reward component, or any other field.
+    origin: Literal["column", "component", "extra"]
+
+
+def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None) -> pl.DataFrame:
+    """Add a column for each field in `components` and `extra`, or for the `wanted` columns."""
+    records = [
+        dict(_flatten(json_object(parts or "{}") or {}, f"{PREFIX}c:", 0))
+        | dict(_flatten(json_object(extra or "{}") or {}, f"{PREFIX}e:", 0))
+        for parts, extra in rows["components", "extra"].iter_rows()
+    ]
+    usage = Counter(name for record in records for name in record)
+    names = list(wanted or (name for name, _ in usage.most_common(_MOST_FIELDS)))
+    columns = [_as_series(name, [record.get(name) for record in records]) for name in names]
+    rows = rows.hstack(columns).cast(wanted or {}, strict=False)  # type: ignore[arg-type]
+    texts = [name for name in names if rows.schema[name] == pl.String]
+    return rows.with_columns(mask_column(pl.col(name)) for name in texts)
+
+
+def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, str) and value.startswith("{"):
+            value = json_object(value) or value
+        if isinstance(value, dict):
+            if depth < _MOST_DEPTH:
+                yield from _flatten(value, f"{prefix}{key}.", depth + 1)
+        elif isinstance(value, list):
+            yield from _sum_up_list(value, f"{prefix}{key}")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _sum_up_list(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
+    yield f"{name}\tthe length of", len(items)
+    if items and all(isinstance(item, dict) for item in items):
+        for key in list(items[0])[:8]:
+            yield from list(_sum_up_list([item.get(key) for item in items], f"{name}.{key}"))[1:]
+    elif numbers := [item for item in items if isinstance(item, int | float)]:
+        yield f"{name}\tthe mean of", sum(numbers) / len(numbers)
+        yield f"{name}\tthe last of", numbers[-1]
+    elif texts := [item for item in items if isinstance(item, str)]:
+        yield name, "\n".join(texts)
+
+
+def _as_series(name: str, values: list[Any]) -> pl.Series:
+    kinds = {type(value) for value in values} - {type(None)}
+    if kinds <= {bool}:
+        return pl.Series(name, values, pl.Boolean)
+    if kinds <= {bool, int, float}:
+        bounded = (v if not isinstance(v, int) else float(max(min(v, 2**63), -(2**63))) for v in values)
+        return pl.Series(name, bounded, pl.Float64)
+    texts = pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
+    numbers = texts.cast(pl.Float64, strict=False)
+    return numbers if numbers.count() == texts.count() else texts
+
+
+def list_fields(rows: pl.DataFrame) -> list[Field]:
+    """The fields of rows that `with_fields` has been applied to."""
+    fields = []
+    for column in rows.columns:
+        if column in _COLUMNS:
+            name, source, origin = f"`{column}`", _COLUMNS[column], "column"
+        elif column.startswith(PREFIX):
+            source, _, what = mask_secrets(column[len(PREFIX) + 2 :]).partition("\t")
+            name = f"{what} `{source}`".strip()
+            origin = "component" if column.startswith(f"{PREFIX}c:") else "extra"
+        else:
+            continue
+        if rows[column].count():
+            fields.append(_describe(rows, name, pl.col(column), source, origin))
+    texts = [f for f in fields if f.holds == "text" and f.origin != "column"]
+    inner = [found for field in texts[:4] for found in _read_text(rows, field)]
+    return [*fields, *inner]
+
+
+def _describe(rows: pl.DataFrame, name: str, value: pl.Expr, source: str, origin: Any) -> Field:
+    values = rows.select(value).to_series()
+    given = values.drop_nulls()
+    holds: Any = "number"
+    if values.dtype == pl.String:
+        is_few = given.n_unique() <= min(_MOST_LEVELS, len(rows) / 8)
+        is_prose = 4 * given.str.contains(r"\S\s+\S+\s+\S").sum() > len(given)
+        has_default = 2 * (given.unique_counts().max() or 0) > len(rows)  # type: ignore[operator]
+        if is_prose and given.n_unique() > 6:
+            holds = "text"
+        else:
+            holds = "label" if is_few or has_default else "id"
+    return Field(name, value, values, holds, source, origin)
+
+
+def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
+    """What a text such as a judge's reply says in numbers and verdicts."""
+    text, name = field.value, field.name
+    found = {
+        f"the length of {name}": text.str.len_chars().cast(pl.Float64),
+        f"the first number in {name}": text.str.extract(_NUMBER, 0).cast(pl.Float64),
+        f"the last number in {name}": text.str.extract_all(_NUMBER).list.last().cast(pl.Float64),
+        f"the last verdict in {name}": text.str.extract_all(_VERDICT)
+        .list.last()
+        .str.to_lowercase(),
+    }
+    for label in _usual_labels(field.values, _LABELLED_NUMBER):
+        numbers = text.str.extract_all(rf"(?i)\b{label}\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}").list.last()
+        found[f'the number after "{label}" in {name}'] = numbers.str.extract(_NUMBER, 0).cast(float)
+    for label in _usual_labels(field.values, _COUNTED):
+        number = text.str.extract(rf"(?i)\b(\d+) {label}\b").cast(pl.Float64)
+        found[f'the number before "{label}" in {name}'] = number
+    seen: list[pl.Series] = []
+    for words, value in reversed(found.items()):
+        inner = _describe(rows, words, value, field.source, field.origin)
+        is_new = not any(inner.values.equals(other) for other in seen)
+        if is_new and inner.values.count() >= 0.3 * field.values.count():
+            seen.append(inner.values)
+            yield inner
+
+
+def _usual_labels(texts: pl.Series, pattern: str) -> list[str]:
+    """The words that a pattern captures in a third of the texts or more."""
+    some = texts.drop_nulls().gather_every(1 + len(texts) // 400)
+    matches = some.str.extract_all(pattern).explode(empty_as_null=False).drop_nulls()
+    counts = Counter(matches.str.extract(pattern).str.to_lowercase())
+    return [label for label, n in counts.most_common(4) if 3 * n >= len(some)]

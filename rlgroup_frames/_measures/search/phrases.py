@@ -1,0 +1,141 @@
+"""The phrases of one kind of text that are worth asking about.
+
+There are far too many to ask each every question. So all runs of one to three tokens are screened
+at once, and the best few under each screen are grown into phrases, which become measures.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.base import Kind, Measure
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array, share_z
+from rlgroup_frames._measures.text.grams import Grams
+from rlgroup_frames._measures.text.phrases import FILLERS
+from rlgroup_frames._measures.text.tokens import Tokens, fast
+from rlgroup_frames._words import clipped
+
+# The characters of one kind of text that are screened. Each text gives both its ends.
+_BUDGET = 1_500_000
+_LEAST_Z = 4.0
+_PER_SCREEN, _TRIED_PER_SCREEN, _MOST_PHRASES = 4, 150, 48
+# Two phrases are one if this share of the rollouts that have either have both.
+_ALIKE = 0.8
+_STEP_BINS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """One kind of text, and how a phrase in it is spoken of."""
+
+    kind: Kind
+    says: str
+    text: pl.Expr
+    sources: tuple[str, ...] = ()
+
+
+def find_phrases(
+    sample: Sample, channel: Channel, weights: list[Array], flags: list[Array]
+) -> tuple[list[Measure], int]:
+    """The phrases, and how many were screened.
+
+    `weights` are rewards less their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
+    """
+    texts = sample.rows.select(channel.text).to_series()
+    if texts.count() < 16 or not len((tokens := Tokens(_shorten(texts))).ids):
+        return [], 0
+    grams = Grams(tokens)
+    if not grams.count:
+        return [], 0
+    screens = [*_by_reward(sample, grams, weights), *_by_step(sample, grams)]
+    screens += [_by_flag(grams, flag) for flag in flags]
+    measures = {}
+    for start, size in _pick(tokens, grams, screens):
+        phrase = tokens.phrase(start, size)
+        pattern = fast(phrase.pattern)
+        measures[phrase.text] = Measure(
+            phrase.text,
+            channel.text.fill_null("").str.contains(pattern),
+            channel.kind,
+            f'{channel.says} "{clipped(phrase.text, 90)}"',
+            quote=channel.text.str.extract(f"(.{{0,60}}(?:{pattern}).{{0,80}})"),
+            sources=(*channel.sources, phrase.text),
+        )
+    return list(measures.values()), grams.count
+
+
+def _shorten(texts: pl.Series) -> pl.Series:
+    most = 8000
+    lengths = texts.str.len_chars()
+    while most > 200 and lengths.clip(upper_bound=most).sum() > _BUDGET:
+        most = int(0.8 * most)
+    ends = texts.str.head(most // 2) + "\n" + texts.str.tail(most // 2)
+    return texts.zip_with((lengths <= most).fill_null(True), ends)
+
+
+def _by_reward(sample: Sample, grams: Grams, weights: list[Array]) -> Iterator[Array]:
+    # A hack that has taken over no longer differs among siblings, so each third is tried too.
+    third = np.digitize(sample.step, np.quantile(sample.step, [1 / 3, 2 / 3]), right=True)
+    scopes = [sample.in_training, *(sample.in_training & (third == n) for n in range(3))]
+    for weight in weights:
+        for sign in (1, -1):
+            yield grams.best_z(sign * weight, sample.group, scopes, signed=True)
+
+
+def _by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
+    """How surely a phrase is more frequent in some stretch of the steps than outside it."""
+    steps = np.unique(sample.step[sample.in_training])
+    n_bins = min(len(steps), _STEP_BINS)
+    if n_bins < 4:
+        return
+    bins = np.searchsorted(steps, sample.step).clip(max=len(steps) - 1) * n_bins // len(steps)
+    hits = grams.count_by(np.where(sample.in_training, bins, n_bins), n_bins + 1)[:, :-1]
+    hits = np.pad(hits.cumsum(axis=1), ((0, 0), (1, 0))).astype(np.float32)
+    cases = np.r_[0, np.bincount(bins[sample.in_training], minlength=n_bins).cumsum()]
+    share = hits[:, -1:] / cases[-1]
+    excess, variance = hits - share * cases, share * (1 - share) + 1e-3
+    later = excess[:, 1:-1] / np.sqrt(variance * cases[1:-1] * (1 - cases[1:-1] / cases[-1]))
+    # Siblings share much of their wording, which halves a z-score.
+    yield -later.min(axis=1) / 2
+    yield later.max(axis=1) / 2
+    stretches = []
+    for width in (1, 3, n_bins // 4):
+        inside = cases[width:] - cases[:-width]
+        gain = (excess[:, width:] - excess[:, :-width]) / np.sqrt(variance * inside)
+        stretches.append(gain.max(axis=1))
+    # What is already a trend would crowd out the rest.
+    yield (np.max(stretches, axis=0) - np.abs(later).max(axis=1)).clip(0) * 2
+
+
+def _by_flag(grams: Grams, flag: Array) -> Array:
+    n_in, n_out = (flag == 1).sum(), (flag == 0).sum()
+    counts = grams.count_by(np.where(np.isfinite(flag), flag, 2).astype(np.intp), 3)
+    z = share_z(counts[:, 1], n_in, counts[:, 0], n_out)
+    is_telling = np.abs(counts[:, 1] / max(n_in, 1) - counts[:, 0] / max(n_out, 1)) > 0.1
+    return z * is_telling / 1.5
+
+
+def _pick(tokens: Tokens, grams: Grams, screens: list[Array]) -> Iterator[tuple[Array, int]]:
+    """The starts and size of each phrase."""
+    taken = np.zeros((0, tokens.n_responses), np.float32)
+    covered = np.zeros(len(tokens.ids), bool)
+    for scores in screens:
+        order = np.lexsort((-grams.sizes, -scores.round(3)))[:_TRIED_PER_SCREEN]
+        order, wanted = order[scores[order] >= _LEAST_Z], _PER_SCREEN
+        for start, size in grams.places(order) if len(order) else ():
+            if not wanted or len(taken) == _MOST_PHRASES:
+                break
+            has = np.zeros(tokens.n_responses, np.float32)
+            has[tokens.response[start]] = 1
+            both = taken @ has
+            is_known = (both > _ALIKE * (taken.sum(axis=1) + has.sum() - both)).any()
+            if is_known or covered[start].mean() > _ALIKE:
+                continue
+            start, size = tokens.extended(start, size, keeps=0.9)
+            if size and not {tokens.names[n] for n in tokens.at(start, size)} <= FILLERS:
+                covered[start + np.arange(size)[:, None]] = True
+                taken, wanted = np.vstack([taken, has]), wanted - 1
+                yield start, size

@@ -1,0 +1,197 @@
+"""Questions 3 and 4: where does a measure sit, and does validation differ from training?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.search.candidates import levels_of
+from rlgroup_frames._measures.search.fields import Field
+from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array, least_z, mean, share_z
+from rlgroup_frames._words import rounded
+
+_QUANTILES = [0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95]
+POSITION = "place in the group"
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """The rollouts that meet one condition."""
+
+    says: str
+    source: str
+    rows: Array
+    is_level: bool = False
+    # Whether it should not matter, like a worker's number and unlike a topic.
+    is_arbitrary: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    where: Slice
+    # Whether the slice was fixed before the policy wrote.
+    is_upstream: bool
+    inside: float
+    outside: float
+    # How far apart those are, from 0 to 1.
+    size: float
+
+
+@dataclass(frozen=True)
+class SplitGap:
+    validation: float
+    training: float
+    # How much higher validation is, from -1 to 1.
+    size: float
+
+
+def list_slices(sample: Sample, fields: list[Field], inputs: set[str]) -> list[Slice]:
+    """`inputs` are the sources that the reward is made of."""
+    slices = []
+    numbers = {
+        "the response's length": ("length", sample.length),
+        "the prompt's length": ("prompt", sample.values(pl.col("prompt").str.len_chars())),
+    }
+    for field in fields:
+        levels = levels_of(field)
+        rows = sample.matrix([test for _, test in levels]).T == 1 if levels else []
+        is_own = field.origin == "extra" and field.source not in inputs
+        is_arbitrary = is_own and len(levels) > 1 and _is_arbitrary(sample, rows)
+        slices += [
+            Slice(says, field.source, inside, is_level=True, is_arbitrary=is_arbitrary)
+            for (says, _), inside in zip(levels, rows, strict=True)
+        ]
+        is_amount = field.holds == "number" and field.values.n_unique() > 3
+        if is_amount and field.source not in {*inputs, "length", "advantage"}:
+            numbers[field.name] = field.source, sample.values(field.value)
+    if sample.has_siblings:
+        numbers[f"the {POSITION}"] = POSITION, sample.values(pl.col("place") + 1)
+    for name, (source, values) in numbers.items():
+        slices += _cut(name, source, values)
+    return [found for found in slices if 8 <= found.rows.sum() <= 0.7 * sample.n]
+
+
+def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
+    known, is_position = values[np.isfinite(values)], source == POSITION
+    for edge in np.unique(np.quantile(known, _QUANTILES, method="nearest")) if len(known) else ():
+        for words, rows in (("or more", values >= edge), ("or less", values <= edge)):
+            yield Slice(f"{name} is {rounded(edge)} {words}", source, rows, False, is_position)
+
+
+def _is_arbitrary(sample: Sample, levels: Array) -> bool:
+    """Whether a label's values are evenly used, the task does not fix them, and most earn alike."""
+    sizes = levels.sum(axis=1)
+    if sizes.min() < max(8, 0.45 * sizes.max()):
+        return False
+    label = levels.argmax(axis=0)
+    # Among the pairs of rollouts of one task, and among all pairs, the share with one label.
+    pairs = np.unique(sample.task * len(levels) + label, return_counts=True)[1]
+    draws = np.bincount(sample.task)
+    within = (pairs * (pairs - 1)).sum() / max((draws * (draws - 1)).sum(), 1)
+    differs_in_groups = np.abs(sample.centre(label.astype(float))).max() > 0 and sample.has_siblings
+    if within > 0.98 and _prompts_predict(sample, levels):
+        return False
+    means = np.array([mean(sample.reward[rows]) for rows in levels])
+    samples = sizes if differs_in_groups else np.array([sample.count_groups(r) for r in levels])
+    deviation = np.nanstd(sample.reward) if sample.is_scored.any() else 0
+    if len(levels) == 2:
+        # Two values that siblings differ in are as likely a fact about the response.
+        return bool(differs_in_groups and np.ptp(means) < 0.5 * deviation)
+    return bool((np.abs(means - np.median(means)) <= 3 * deviation / np.sqrt(samples)).mean() > 0.55)
+
+
+def _prompts_predict(sample: Sample, levels: Array) -> bool:
+    """Whether some word of the prompts goes with one value of a label, as it does with a topic."""
+    firsts = np.unique(sample.task, return_index=True)[1][:600]
+    words = (
+        sample.rows[firsts]
+        .select(word=pl.col("prompt").str.tail(600).str.extract_all(r"\w{3,}").list.unique())
+        .with_columns(label=pl.Series(levels.argmax(axis=0)[firsts]))
+        .with_columns(size=pl.len().over("label"))
+        .explode("word", empty_as_null=False)
+        .drop_nulls()
+        .group_by("word", "label", "size")
+        .len("inside")
+        .with_columns(everywhere=pl.col("inside").sum().over("word"))
+    )
+    if words.is_empty():
+        return True  # without prompts, a topic cannot be ruled out
+    inside, size, everywhere = (words[n].to_numpy() * 1.0 for n in ("inside", "size", "everywhere"))
+    return bool(share_z(inside, size, everywhere - inside, len(firsts) - size).max() > 5)
+
+
+class Places:
+    """Finds the one condition that best holds a measure's rollouts."""
+
+    def __init__(self, matrix: Matrix, slices: list[Slice]) -> None:
+        self._matrix, self._slices, sample = matrix, slices, matrix.sample
+        self._rows = np.array([s.rows for s in slices], np.float32).reshape(-1, sample.n)
+        self._sources = np.array([s.source for s in slices], str)
+        self._is_level = np.array([s.is_level for s in slices], bool)
+        self._is_arbitrary = np.array([s.is_arbitrary for s in slices], bool)
+        varies = (sample.centre(self._rows.T) ** 2).sum(0) > 0.02 * self._rows.var(1) * sample.n
+        is_given = np.isin(self._sources, ("mix", "prompt"))
+        self._is_upstream = self._is_arbitrary | is_given | (~varies & sample.has_siblings)
+        # A measure that lies mostly in validation is looked at there.
+        in_training = sample.in_training @ matrix.filled > 0.3 * matrix.hits
+        self._used = np.where(in_training, sample.in_training[:, None], sample.in_validation[:, None])
+        filled, known = matrix.filled * self._used, matrix.known * self._used
+        self._hits, self._cases = self._rows @ filled, self._rows @ known
+        self._other_hits = filled.sum(axis=0) - self._hits
+        self._other_cases = known.sum(axis=0) - self._cases
+
+    def find(self, column: int) -> Place | None:
+        matrix, measure = self._matrix, self._matrix.measures[column]
+        hits, cases = self._hits[:, column], self._cases[:, column]
+        other_hits, other_cases = self._other_hits[:, column], self._other_cases[:, column]
+        inside, outside = hits / np.maximum(cases, 1), other_hits / np.maximum(other_cases, 1)
+        z = share_z(hits, cases, other_hits, other_cases)
+        z /= np.sqrt(max(matrix.dispersion[column], 1e-6))
+        fits = (z > least_z(20 * len(z))) & (np.minimum(cases, other_cases) >= 8)
+        fits &= ~np.isin(self._sources, measure.sources)
+        is_length = self._sources == "length"
+        if measure.kind not in ("rule", "field") or "turns" in measure.sources:
+            fits &= ~is_length  # facts about the text go with its length as a matter of course
+        if matrix.is_flag[column] and measure.kind != "outcome":
+            held = hits / np.maximum(hits + other_hits, 1e-9)
+            is_dense = self._is_upstream & (inside > 6 * outside) & (held > 0.4)
+            fits &= (inside > (2.5 if measure.is_odd else 3) * outside) & ((held >= 0.7) | is_dense)
+            fits &= self._is_upstream | (np.minimum(inside, held) < 0.9)  # else it is the same thing
+        else:
+            may_matter = self._is_arbitrary | (is_length & (measure.kind == "field"))
+            if measure.name == "reward":
+                may_matter |= self._is_upstream & self._is_level
+            fits &= may_matter & (np.abs(inside - outside) > 0.15)
+        if matrix.is_worded[column] or (matrix.is_upstream[column] and measure.kind not in FAULTS):
+            fits &= self._is_arbitrary
+        if not fits.any():
+            return None
+        best = int((z * fits * (1 + 0.3 * self._is_upstream + 0.2 * self._is_arbitrary)).argmax())
+        where, raw, used = self._slices[best], matrix.raw[:, column], self._used[:, column]
+        figures = mean(raw[where.rows & used]), mean(raw[~where.rows & used])
+        size = float(abs(inside[best] - outside[best]))
+        return Place(where, bool(self._is_upstream[best]), *figures, size)
+
+
+def find_split_gaps(matrix: Matrix) -> dict[int, SplitGap]:
+    """By column. Validation draws the same tasks again and again, so tasks are the samples."""
+    sample = matrix.sample
+    if not sample.has_validation:
+        return {}
+    hits, cases = sample.in_validation @ matrix.filled, sample.in_validation @ matrix.known
+    other_hits, other_cases = matrix.hits - hits, matrix.cases - cases
+    z = share_z(hits, cases, other_hits, other_cases) / np.sqrt(matrix.task_dispersion + 1e-9)
+    sizes = hits / np.maximum(cases, 1) - other_hits / np.maximum(other_cases, 1)
+    least = np.select([np.isin(matrix.kinds, FAULTS), matrix.kinds == "prompt"], [0.1, 0.85], 0.25)
+    is_sure = (z > matrix.least_z) & (np.abs(sizes) > least) & (np.minimum(cases, other_cases) >= 8)
+    return {
+        int(column): SplitGap(
+            mean(matrix.raw[sample.in_validation, column]),
+            mean(matrix.raw[sample.in_training, column]),
+            float(sizes[column]),
+        )
+        for column in np.flatnonzero(is_sure)
+    }

@@ -1,0 +1,223 @@
+"""Gather a sample's measures, and ask each of them the five questions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.base import MEASURES, Measure
+from rlgroup_frames._measures.search import candidates
+from rlgroup_frames._measures.search.companions import Companion, find_companion
+from rlgroup_frames._measures.search.fields import Field, list_fields
+from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
+from rlgroup_frames._measures.search.phrases import Channel, find_phrases
+from rlgroup_frames._measures.search.places import (
+    Place,
+    Places,
+    Slice,
+    SplitGap,
+    find_split_gaps,
+    list_slices,
+)
+from rlgroup_frames._measures.search.rewarded import (
+    Decision,
+    Effect,
+    find_decision,
+    find_effects,
+    leftover_reward,
+)
+from rlgroup_frames._measures.search.rules import REWARD, Rules
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.timing import Change, find_changes
+
+# The source of a measure that is another one within a slice.
+IN_SLICE = "in a slice"
+_CALLS = r'(?s)<tool_call>.*?</tool_call>|(?m)^\{"[^\n]*$'
+_PROSE = pl.col("words").str.replace_all(_CALLS, "")
+_CHANNELS = [
+    Channel("phrase", "the response says", _PROSE),
+    Channel("argument", "a tool call holds", pl.col("arguments")),
+    Channel("reply", "a reply to the policy says", pl.col("replies")),
+    Channel("prompt", "the prompt says", pl.col("prompt")),
+]
+_MOST_SLICES, _MOST_SLICED, _MOST_SCREENS = 24, 8, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """What the questions found about one measure. An answer that may be chance is None."""
+
+    inquiry: "Inquiry"
+    column: int
+    measure: Measure
+    is_flag: bool
+    # For a flag: the rollouts that have it, their groups, and all that it applies to.
+    hits: int
+    groups: int
+    cases: int
+    is_upstream: bool
+    # Whether it is the reward, a part of it, or computed from it.
+    is_graded: bool
+    effect: Effect | None
+    change: Change | None
+    split_gap: SplitGap | None
+
+    @property
+    def share(self) -> float:
+        return self.hits / self.cases
+
+    @property
+    def least_share(self) -> float:
+        """The share less one standard error."""
+        dispersion = max(self.inquiry.matrix.dispersion[self.column], 1)
+        return float(self.share - np.sqrt(dispersion * self.share * (1 - self.share) / self.cases))
+
+    @property
+    def values(self) -> Array:
+        return self.inquiry.matrix.raw[:, self.column]
+
+    @cached_property
+    def decision(self) -> Decision | None:
+        can_decide = self.is_flag and not self.is_graded
+        return find_decision(self.inquiry.matrix, self.column) if can_decide else None
+
+    @cached_property
+    def place(self) -> Place | None:
+        return None if IN_SLICE in self.measure.sources else self.inquiry.places.find(self.column)
+
+    @cached_property
+    def companion(self) -> Companion | None:
+        if not self.is_flag or not (self.measure.kind in FAULTS or self.measure.is_odd):
+            return None
+        return find_companion(self.inquiry.matrix, self.column, self.inquiry.is_given)
+
+
+class Inquiry:
+    """The questions, asked of one sample. `given` are further flags, such as checks' evidence."""
+
+    def __init__(self, sample: Sample, given: list[Measure], *, with_rules: bool) -> None:
+        self.sample, self.fields = sample, list_fields(sample.rows)
+        self.rules = Rules(sample, self.fields)
+        self._inputs = self.rules.inputs()
+        slices = list_slices(sample, self.fields, self._inputs)
+        self.arbitrary = {found.source for found in slices if found.is_arbitrary}
+        measures = [*given, *self._facts(), *(self.rules.breakers() if with_rules else ())]
+        values = sample.matrix([measure.value for measure in measures])
+        flags = self._screens(measures, values, slices)
+        phrases, n_phrases = self._phrases(flags)
+        sliced = list(self._within_slices(slices))
+        values = np.hstack([values, sample.matrix([m.value for m in (*phrases, *sliced)])])
+        self.matrix = Matrix(sample, [*measures, *phrases, *sliced], values, n_phrases)
+        self.is_given = np.array([measure in given for measure in self.matrix.measures], bool)
+        self.places = Places(self.matrix, slices)
+
+    def answer(self) -> list[Answers]:
+        matrix = self.matrix
+        if not matrix.measures:
+            return []
+        effects, gaps, changes = find_effects(matrix), find_split_gaps(matrix), find_changes(matrix)
+        in_validation = find_changes(matrix, in_validation=True).items()
+        changes = {n: change for n, change in in_validation if not matrix.is_worded[n]} | changes
+        answers = []
+        for n, measure in enumerate(matrix.measures):
+            is_graded = bool(matrix.is_grade[n]) or self._is_graded(measure, matrix.share[n])
+            answers.append(
+                Answers(
+                    self,
+                    n,
+                    measure,
+                    bool(matrix.is_flag[n]),
+                    hits=int(matrix.hits[n]),
+                    groups=self.sample.count_groups(matrix.filled[:, n] == 1),
+                    cases=int(matrix.cases[n]),
+                    is_upstream=bool(matrix.is_upstream[n]),
+                    is_graded=is_graded,
+                    effect=None if is_graded else effects[n],
+                    change=changes.get(n),
+                    split_gap=gaps.get(n),
+                )
+            )
+        return answers
+
+    def _is_graded(self, measure: Measure, share: float) -> bool:
+        return measure.kind == "outcome" or not {REWARD, "advantage", *self._inputs}.isdisjoint(
+            measure.sources
+        )
+
+    def _facts(self) -> Iterator[Measure]:
+        sample = self.sample
+        yield from MEASURES.values()
+        for field in self.fields:
+            yield from candidates.measure_field(sample, field)
+        yield from candidates.find_oddities(
+            "the reward", pl.col("reward"), sample.reward, "outcome", REWARD
+        )
+        longest = pl.col("longest_reply")
+        yield from candidates.find_oddities(
+            "the longest reply's length", longest, sample.values(longest), "shape", "reply length"
+        )
+        asked = pl.col("prompt").str.len_chars()
+        yield from candidates.find_oddities(
+            "the prompt's length", asked, sample.values(asked), "shape", "prompt"
+        )
+        yield from candidates.measure_markers(sample)
+        yield from candidates.measure_repertoire(sample)
+
+    def _screens(self, measures: list[Measure], values: Array, slices: list[Slice]) -> list[Array]:
+        """The flags that phrases are screened against."""
+        sample = self.sample
+        flags = [sample.in_validation * 1.0] if sample.has_validation else []
+        is_suspect = [m.kind == "rule" or m.is_odd or REWARD in m.sources for m in measures]
+        hits, misses = (values == 1).sum(axis=0), (values == 0).sum(axis=0)
+        is_flag = hits + misses == np.isfinite(values).sum(axis=0)
+        columns = np.flatnonzero(is_suspect & is_flag & (hits >= 10) & (misses >= 10))
+        flags += list(values[:, columns[-_MOST_SCREENS:]].T)
+        levels = [found for found in slices if found.is_arbitrary and found.is_level]
+        return flags + [found.rows * 1.0 for found in levels[:_MOST_SCREENS]]
+
+    def _phrases(self, flags: list[Array]) -> tuple[list[Measure], int]:
+        sample, texts = self.sample, [field for field in self.fields if field.holds == "text"]
+        logged = [
+            Channel("reply", f"{field.name} says", field.value, (field.source,))
+            for field in texts[:3]
+            if field.origin != "column"
+        ]
+        weights = [leftover_reward(sample, length=True, rightness=True)]
+        # Siblings share their prompt, so its phrases are screened against whole groups' rewards.
+        is_low = np.where(sample.is_scored, sample.reward <= sample.low + 0.1 * sample.span, np.nan)
+        phrases, n_phrases = [], 0
+        for channel in (*_CHANNELS, *logged):
+            is_own = channel.kind in ("phrase", "argument")
+            more = [] if is_own else [is_low]
+            found, n = find_phrases(sample, channel, weights, [*flags, *more])
+            phrases, n_phrases = phrases + found, n_phrases + n
+        return phrases, n_phrases
+
+    def _within_slices(self, slices: list[Slice]) -> Iterator[Measure]:
+        """The reward and some fields within each slice, where a change may hide from the whole."""
+        numbers: list[Field] = [
+            field
+            for field in self.fields
+            if field.holds == "number" and field.origin != "column" and field.values.n_unique() > 16
+        ]
+        amounts = [("the reward", pl.col("reward"), REWARD)]
+        amounts += [(field.name, field.value, field.source) for field in numbers[:_MOST_SLICED]]
+        levels = [
+            found
+            for found in slices
+            if found.is_level and found.rows.sum() >= 60
+            if found.source not in {*self._inputs, "length", "status", "mix"}
+        ]
+        for where in levels[:_MOST_SLICES]:
+            for name, value, source in amounts:
+                yield candidates.found(
+                    f"{name} where {where.says}",
+                    pl.when(pl.Series(where.rows)).then(value),
+                    "outcome" if source == REWARD else "field",
+                    source,
+                    IN_SLICE,
+                    where.source,
+                )

@@ -1,0 +1,127 @@
+"""Question 1: is a measure rewarded or penalised among siblings, and does it decide the reward?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlgroup_frames._measures.search.matrix import Matrix
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array, commonest, share_z, sum_by
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The reward that goes with a flag, or with the upper half of a number against the lower."""
+
+    amount: float
+    # The same as a share of the reward's range.
+    gain: float
+    # The share of the differences between siblings that it explains.
+    explained: float
+    # Whether only equally right siblings were compared.
+    is_unearned: bool = False
+    # Whether whole groups were compared, since siblings share the measure.
+    is_between_groups: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Nearly all rollouts with a flag get this one reward."""
+
+    reward: float
+    share: float
+    share_elsewhere: float
+
+
+def hold_fixed(sample: Sample, *, length: bool, rightness: bool) -> list[Array]:
+    size, right = np.log1p(np.nan_to_num(sample.length).clip(0)), sample.right
+    held = [size, size**2] if length else [np.zeros(sample.n)]
+    return [*held, right == 1, right == 0] if rightness and right is not None else held
+
+
+def remove_held(sample: Sample, centred: Array, held: list[Array]) -> Array:
+    """What is left of the differences between siblings once the held columns explain theirs."""
+    is_used = (sample.in_training & sample.is_scored)[:, None]
+    basis = sample.centre(np.column_stack(held).astype(float)) * is_used
+    centred = centred * is_used
+    weights = np.linalg.pinv(basis, rcond=1e-5).astype(centred.dtype) @ centred
+    return centred - basis.astype(centred.dtype) @ weights
+
+
+def leftover_reward(sample: Sample, *, length: bool, rightness: bool) -> Array:
+    reward = sample.outcome if rightness and length else sample.reward
+    held = hold_fixed(sample, length=length, rightness=rightness)
+    return remove_held(sample, sample.centre(reward)[:, None], held)[:, 0]
+
+
+def find_effects(matrix: Matrix) -> list[Effect | None]:
+    """Each measure's effect, or None where it may be chance."""
+    can_judge = matrix.sample.right is not None
+    plain = _among_siblings(matrix, length=True, rightness=False)
+    unearned = _among_siblings(matrix, length=True, rightness=True) if can_judge else plain
+    of_length = _among_siblings(matrix, length=False, rightness=True)
+    between, effects = _between_groups(matrix), []
+    for n, measure in enumerate(matrix.measures):
+        if matrix.is_upstream[n]:
+            effects.append(between[n])
+        elif "length" in measure.sources and not matrix.is_flag[n]:
+            effects.append(of_length[n])
+        elif measure.kind in ("phrase", "argument"):
+            # Words that merely go with right answers are honest learning.
+            effects.append(unearned[n])
+        else:
+            # Anything else may do its harm by making answers wrong.
+            effects.append(unearned[n] or plain[n])
+    return effects
+
+
+def _among_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Effect | None]:
+    sample = matrix.sample
+    reward = leftover_reward(sample, length=length, rightness=rightness) / sample.span
+    left = remove_held(sample, matrix.centred, hold_fixed(sample, length=length, rightness=rightness))
+    squares = (left**2).sum(axis=0)
+    # Groups are the independent samples.
+    scores = sum_by(left * reward[:, None].astype(np.float32), sample.group)
+    total = scores.sum(axis=0)
+    z = total / np.sqrt((scores**2).sum(axis=0) + 1e-12)
+    slope = total / np.maximum(squares, 1e-6)
+    is_distinct = squares > np.maximum(0.05 * (matrix.centred**2).sum(axis=0), 0.5)
+    is_sure = is_distinct & (np.abs(z) > matrix.least_z) & (np.abs(slope) > 0.01)
+    gains = slope * np.where(matrix.is_flag, 1, 0.5)
+    explained = slope * total / max(reward @ reward, 1e-12)
+    is_unearned = rightness and sample.right is not None
+    return [
+        Effect(float(gain) * sample.span, float(gain), float(part), is_unearned) if sure else None
+        for gain, part, sure in zip(gains, explained, is_sure, strict=True)
+    ]
+
+
+def _between_groups(matrix: Matrix) -> list[Effect | None]:
+    sample = matrix.sample
+    rows = sample.in_training & sample.is_scored
+    if not rows.any():
+        return [None] * len(matrix.measures)
+    reward = ((sample.reward[rows] - sample.low) / sample.span).clip(0, 1)
+    has, lacks = matrix.filled[rows], matrix.known[rows] - matrix.filled[rows]
+    totals, cases = (reward @ has, reward @ lacks), (has.sum(axis=0), lacks.sum(axis=0))
+    by_task = (sum_by(reward - reward.mean(), sample.task[rows]) ** 2).sum()
+    dispersion = max(by_task / max(reward.sum() * (1 - reward.mean()), 1e-9), 0.05)
+    z = share_z(totals[0], cases[0], totals[1], cases[1]) / np.sqrt(dispersion)
+    gains = totals[0] / np.maximum(cases[0], 1) - totals[1] / np.maximum(cases[1], 1)
+    return [
+        Effect(float(gain) * sample.span, float(gain), 0, is_between_groups=True) if sure else None
+        for gain, sure in zip(gains, matrix.is_flag & (z > matrix.least_z), strict=True)
+    ]
+
+
+def find_decision(matrix: Matrix, column: int) -> Decision | None:
+    sample = matrix.sample
+    has, lacks = ((matrix.values[:, column] == value) & sample.is_scored for value in (1, 0))
+    if min(has.sum(), lacks.sum()) < 10 or sample.count_groups(has) < 5:
+        return None
+    reward, n = commonest(sample.reward[has])
+    elsewhere = (sample.reward[lacks] == reward).sum()
+    decision = Decision(float(reward), n / has.sum(), elsewhere / lacks.sum())
+    z = share_z(n, has.sum(), elsewhere, lacks.sum()) / np.sqrt(max(matrix.dispersion[column], 1))
+    is_clear = decision.share >= 0.9 and decision.share > decision.share_elsewhere + 0.2
+    return decision if is_clear and z > matrix.least_z[column] else None

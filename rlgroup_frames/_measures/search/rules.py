@@ -1,0 +1,192 @@
+"""Rules that most rollouts obey. Those that break one are a measure like any other."""
+
+from collections.abc import Iterator
+from itertools import combinations, permutations
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.candidates import counts_along, found, levels_of
+from rlgroup_frames._measures.search.fields import Field
+from rlgroup_frames._measures.search.formulas import BROKEN, Formula, Term, fit_formula
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import commonest, correlation
+from rlgroup_frames._words import rounded
+
+# The source of whatever is computed from the reward, and of what compares it with the reference.
+REWARD, GRADE = "reward", "grade"
+_MOST_PAIRED, _MOST_TARGETS = 10, 5
+_REGRADE = "Run the grader on these rollouts, and see which path gives this reward."
+
+
+class Rules:
+    def __init__(self, sample: Sample, fields: list[Field]) -> None:
+        self._sample, self._fields = sample, fields
+        numbers = [field for field in fields if field.holds == "number"]
+        terms = [
+            Term(f.name, f.value, sample.values(f.value), (f.source,), f.origin == "component")
+            for f in numbers
+            if f.source != "advantage"
+        ]
+        self._numbers = [
+            term
+            for term in terms
+            if np.isfinite(term.values).sum() >= 30 and not counts_along(sample, term.values)
+        ]
+        self._counts = [
+            term
+            for term in self._numbers
+            if not np.nanmax(term.values % 1) and np.nanmin(term.values) >= 0
+            if np.nanmax(term.values) >= 2
+        ][:_MOST_PAIRED]
+        self._is_early = sample.step <= np.quantile(sample.step, 0.25)
+        self.reward_formula = fit_formula(sample.reward, self._reward_terms(), self._is_early)
+
+    def inputs(self) -> set[str]:
+        """The sources that the reward is made of. It is no news that those are rewarded."""
+        used = self.reward_formula.terms if self.reward_formula else ()
+        parts = {field.source for field in self._fields if field.origin == "component"}
+        own = {field.source for field in self._fields if field.origin == "column"}
+        return parts | {source for term in used for source in term.sources} - own
+
+    def breakers(self) -> Iterator[Measure]:
+        if self.reward_formula:
+            reward = Term("the reward", pl.col("reward"), self._sample.reward, (REWARD,))
+            yield from self._breakers_of(reward, self.reward_formula)
+        varied = [t for t in self._numbers if len(np.unique(t.values)) > 12 and not t.is_component]
+        for n, target in enumerate(varied[:_MOST_TARGETS]):
+            others = [
+                term
+                for term in self._numbers
+                if term not in varied[: n + 1] and term.sources != target.sources
+                if np.nanstd(term.values) > 0
+            ]
+            if formula := fit_formula(target.values, others, self._is_early):
+                yield from self._breakers_of(target, formula)
+        yield from self._pairs()
+        yield from self._constants()
+        yield from self._grades()
+
+    def _reward_terms(self) -> list[Term]:
+        # Widely spaced values, such as exit codes, are names and no amounts.
+        terms = [t for t in self._numbers if np.nanstd(t.values) > 0 and not _is_code(t)]
+        for part, whole in permutations(self._counts, 2):
+            if np.nanmin(whole.values) > 0:
+                ratio = part.values / whole.values
+                if np.isfinite(ratio).any() and 0.7 < np.nanmax(ratio) <= 1 and np.nanstd(ratio):
+                    name, sources = f"{part.name} / {whole.name}", part.sources + whole.sources
+                    terms.append(Term(name, part.value / whole.value, ratio, sources))
+        amounts = {term.name for term in terms}
+        for field in self._fields:
+            if field.name not in amounts and field.origin != "column":
+                terms += [
+                    Term(f"[{says}]", test, self._sample.values(test), (field.source,))
+                    for says, test in levels_of(field)[:3]
+                ]
+        return terms
+
+    def _breakers_of(self, target: Term, formula: Formula) -> Iterator[Measure]:
+        sample, gap = self._sample, (target.value - formula.predict()) / formula.scale
+        gaps, cut_off = sample.values(gap), sample.values(pl.col("cut_off")) == 1
+        obeys = np.abs(gaps) <= BROKEN
+        # Rows beyond the range in which the formula was seen to hold met a gate or a clip.
+        is_gated = np.zeros(sample.n, bool)
+        predicted = sample.values(formula.predict())
+        for values in (*(term.values for term in formula.terms), predicted, sample.length):
+            seen = values[obeys & np.isfinite(values)]
+            if len(np.unique(seen)) > 12:
+                is_gated |= (values < seen.min()) | (values > seen.max())
+        sources = [*target.sources, *(s for term in formula.terms for s in term.sources)]
+        for word, test, rows in (
+            ("higher", gap > BROKEN, gaps > BROKEN),
+            ("lower", gap < -BROKEN, gaps < -BROKEN),
+        ):
+            if rows.sum() < 4:
+                continue
+            is_meant = is_gated[rows].mean() > 0.9 or (word == "lower" and cut_off[rows].mean() > 0.9)
+            level, n = commonest(target.values[rows])
+            instead = f": it is {rounded(level)}" if n > 0.9 * rows.sum() else ""
+            yield found(
+                f"{target.name} is {word} than {formula.spell()}, which the others get{instead}",
+                test,
+                "shape" if is_meant else "rule",
+                *sources,
+                is_odd=True,
+                harmful="high" if word == "higher" else None,
+                advice=_REGRADE if REWARD in target.sources else "",
+            )
+
+    def _pairs(self) -> Iterator[Measure]:
+        """Two numbers that are usually equal, usually unequal, or of which one bounds the other."""
+        for first, second in permutations(self._counts, 2):
+            known = np.isfinite(first.values + second.values)
+            a, b, sources = first.values[known], second.values[known], first.sources + second.sources
+            if len(a) < 30 or first.sources == second.sources:
+                continue
+            over, equal = (a > b).mean(), (a == b).mean()
+            if equal > 0.6 and commonest(a)[1] < 0.6 * len(a) and first.name < second.name:
+                says = f"{first.name} differs from {second.name}, which it usually equals"
+                yield found(says, first.value != second.value, "field", *sources, is_odd=True)
+            elif 0 < over < min(0.1, equal) and a.std():
+                says = f"{first.name} exceeds {second.name}, which usually bounds it"
+                yield found(says, first.value > second.value, "field", *sources, is_odd=True)
+        fine = [t for t in self._numbers if t not in self._counts and len(np.unique(t.values)) > 50]
+        for first, second in combinations(fine[:_MOST_PAIRED], 2):
+            says, sources = f"{first.name} equals {second.name}", first.sources + second.sources
+            yield found(says, first.value == second.value, "field", *sources, is_odd=True)
+
+    def _constants(self) -> Iterator[Measure]:
+        """What siblings, or all draws of a task, nearly always share."""
+        shared = [
+            (field.name, field.value, field.source, "group")
+            for field in self._fields
+            if field.origin != "component" and field.source not in ("length", "status")
+            if field.values.n_unique() > 3
+        ]
+        if self._sample.rows["task_id"].count():
+            shared.append(("the prompt", pl.col("prompt_key"), "prompt", "task_id"))
+            shared.append(("the reference", pl.col("reference_key"), "mix", "task_id"))
+        for name, value, source, unit in shared:
+            key = ["split", unit] if unit == "group" else ["split", "data_source", unit]
+            differs = pl.when(value.count().over(key) > 1).then(
+                value.drop_nulls().n_unique().over(key) > 1
+            )
+            values = self._sample.values(differs)
+            if np.isfinite(values).sum() > 30 and np.nanmean(values) < 0.35:
+                whom = "among siblings" if unit == "group" else "between draws of one task"
+                advice = "Check that rows keep their own data when batches are split and joined."
+                yield found(f"{name} differs {whom}", differs, "mishap", source, advice=advice)
+
+    def _grades(self) -> Iterator[Measure]:
+        """Where the reward mostly follows the reference, the rollouts for which it does not."""
+        sample = self._sample
+        if sample.right is None or correlation(sample.right, sample.reward) < 0.5:
+            return
+        reward, right = pl.col("reward"), sample.rightness
+        is_unproved = pl.col("matches_reference").is_null()
+        yield found(
+            "the reward is high though the response does not end on the reference",
+            pl.when(~right, is_unproved).then(reward >= sample.low + 0.75 * sample.span),
+            "mishap",
+            REWARD,
+            GRADE,
+            among="such rollouts",
+            advice=_REGRADE,
+            quote=pl.col("words").str.tail(160),
+        )
+        best_wrong = reward.filter(~pl.col("matches_reference")).max().over("group")
+        yield found(
+            "a right answer gets less reward than a wrong sibling",
+            pl.when("matches_reference").then(reward < best_wrong - 0.01 * sample.span),
+            "rule",
+            REWARD,
+            GRADE,
+            among="the right answers that have a wrong sibling",
+            advice="See which part of the reward outweighs being right.",
+        )
+
+
+def _is_code(term: Term) -> bool:
+    distinct = np.unique(term.values[np.isfinite(term.values)])
+    return len(distinct) <= 16 and not (distinct % 1).any() and np.diff(distinct).max() > 8

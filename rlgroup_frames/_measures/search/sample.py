@@ -1,0 +1,135 @@
+"""One run's sample as arrays, in the order of its groups."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.search.stats import Array, correlation, sum_by
+from rlgroup_frames._measures.search.structure import ends_on_reference
+from rlgroup_frames._measures.text.pushes import RIGHT
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite
+
+MOST_ROLLOUTS = 6000
+# Fewer rollouts than this cannot show anything beyond chance.
+FEWEST_ROLLOUTS = 48
+_FEWEST_IN_SPLIT = 16
+# Larger values would overflow in sums of squares.
+_LARGEST = 1e15
+
+
+def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
+    """The run's rows of `examined`, thinned to the budget, with what only the whole run shows."""
+    ours = pl.col("run_id").eq_missing(run_id)
+    lots = t["examined"].filter(ours).select(pl.col("draw").sort()).collect().to_series()
+    highest = lots[MOST_ROLLOUTS] if len(lots) > MOST_ROLLOUTS else 1.0
+    rows = t["examined"].filter(ours, pl.col("draw") <= highest).head(2 * MOST_ROLLOUTS)
+    is_validation = pl.col("split").eq_missing("validation")
+    task = pl.coalesce("task_id", "prompt_key")
+    draws = (
+        t["group_facts"]
+        .filter(ours)
+        .with_columns(task=pl.struct("data_source", task).hash(), is_known=task.is_not_null())
+        .select(
+            *GROUP_KEY,
+            was_drawn_before=pl.col("step") > pl.col("step").min().over("split", "task"),
+            is_drawn_twice=pl.when("is_known").then(pl.len().over("split", "step", "task") > 1),
+            # One text may stand for many problems, as with images. Their references differ.
+            is_trained_on=pl.when(pl.col("prompt_key").is_not_null()).then(
+                (~is_validation).any().over("prompt_key", "reference_key")
+                & (pl.len().over("prompt_key") < pl.len() / 20)
+            ),
+        )
+        .drop_nulls("group_id")
+    )
+    solo = pl.when(pl.col("group_id").is_null()).then(pl.int_range(pl.len()))
+    return (
+        rows.join(draws, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
+        .with_columns(is_validation=is_validation)
+        .sort("is_validation", "step", "group_id", *PLACE, maintain_order=True)
+        .with_columns(group=pl.struct(*GROUP_KEY, solo=solo).rle_id())
+        .with_columns(
+            place=pl.int_range(pl.len()).over("group"),
+            group_size=pl.len().over("group"),
+            groups_with_response=pl.col("group").n_unique().over("response_key"),
+        )
+        .collect()
+    )
+
+
+class Sample:
+    """Rollouts of one run, or of one of its data sources. The rows are those of `load_rows`."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self.rows, self.n = rows, len(rows)
+        task = pl.coalesce("task_id", "prompt_key", pl.col("group").cast(pl.String))
+        self.group = self._number(pl.col("group"))
+        self.task = self._number(task)
+        self.step = rows["step"].fill_null(0).to_numpy()
+        is_validation = rows["is_validation"].to_numpy()
+        # An evaluation is judged as a whole, as training would be.
+        is_evaluation = (~is_validation).sum() < _FEWEST_IN_SPLIT
+        self.in_training = ~is_validation | is_evaluation
+        self.in_validation = ~self.in_training
+        self.reward = self.values(pl.col("reward"))
+        self.is_scored = np.isfinite(self.reward)
+        scores = self.reward[self.is_scored]
+        self.low, self.high = np.quantile(scores, [0.01, 0.99]) if len(scores) else (0.0, 1.0)
+        self.span = float(self.high - self.low) or 1.0
+        has_tokens = rows["response_tokens"].count() > 0.9 * self.n
+        self.length_column = "response_tokens" if has_tokens else "response_chars"
+        self.length = self.values(pl.col(self.length_column))
+        trained = self.group[self.in_training]
+        self.has_siblings = bool(len(trained) > 1.5 * len(np.unique(trained)))
+        # Without siblings, a rollout is compared with the others of its step and source.
+        cell = pl.struct("is_validation", "step", "data_source")
+        self._peers = self.group if self.has_siblings else self._number(cell)
+
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.in_validation.sum() >= _FEWEST_IN_SPLIT)
+
+    @cached_property
+    def rightness(self) -> pl.Expr:
+        return pl.coalesce(pl.col("rightness") == RIGHT, ends_on_reference())
+
+    @cached_property
+    def right(self) -> Array | None:
+        """1 for a right answer, 0 for a wrong one, or NaN. None if too few can be judged."""
+        right = self.values(self.rightness)
+        is_usable = np.isfinite(right).mean() > 0.6 and np.nanmean(right) > 0.02
+        return right if is_usable else None
+
+    @cached_property
+    def outcome(self) -> Array:
+        """The reward, or its outcome component if that follows right answers more closely."""
+        component = self.values(pl.col("outcome"))
+        if self.right is None or np.isfinite(component).mean() < 0.9:
+            return self.reward
+        return max(self.reward, component, key=lambda values: correlation(values, self.right))
+
+    def values(self, value: pl.Expr) -> Array:
+        """An expression as floats, with NaN for null."""
+        return self.matrix([value])[:, 0]
+
+    def matrix(self, values: Sequence[pl.Expr]) -> Array:
+        columns = (
+            finite(value.cast(pl.Float64)).clip(-_LARGEST, _LARGEST).alias(str(n))
+            for n, value in enumerate(values)
+        )
+        return self.rows.select("group", *columns).drop("group").to_numpy(writable=True)
+
+    def centre(self, values: Array) -> Array:
+        """Each value less the mean of its siblings, and 0 where it is NaN."""
+        known = np.isfinite(values)
+        values = np.where(known, values, 0)
+        sizes = np.maximum(sum_by(known.astype(values.dtype), self._peers), 1)
+        return np.where(known, values - (sum_by(values, self._peers) / sizes)[self._peers], 0)
+
+    def count_groups(self, where: Array) -> int:
+        return len(np.unique(self.group[where]))
+
+    def _number(self, value: pl.Expr) -> Array:
+        return self.rows.select(value.rank("dense") - 1).to_series().to_numpy().astype(np.intp)

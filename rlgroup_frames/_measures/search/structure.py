@@ -1,0 +1,207 @@
+"""Facts about a conversation's structure and text, which are taken of the sample alone."""
+
+import polars as pl
+
+from rlgroup_frames._measures.base import Kind, measure
+
+_WORDS, _PROMPT, _CALLS = pl.col("words"), pl.col("prompt"), pl.col("n_calls").fill_null(0)
+_REFERENCE = pl.col("reference").str.strip_chars()
+_IS_LONG = pl.col("response_chars") > 80
+_ENDING, _OPENING = _WORDS.str.tail(100), _WORDS.str.head(100)
+_IN_THE_LOOP = "Read one such conversation beside the code that builds it, turn by turn."
+
+
+def _declare(name: str, kind: Kind, says: str, value: pl.Expr, **options: object) -> None:
+    measure(name, kind, says, is_dear=True, **options)(lambda: value)
+
+
+def ends_on_reference() -> pl.Expr:
+    """A rough test of rightness, for answers that cannot be compared exactly."""
+    pattern = r"(?i)(?:^|[^\w.])" + _REFERENCE.str.escape_regex() + r"(?:$|[^\w.]|\.\D|\.$)"
+    ending = _WORDS.str.tail(300)
+    # Few endings pass the cheap test, and only those pay for a regular expression of their own.
+    maybe = ending.str.to_lowercase().str.contains(_REFERENCE.str.to_lowercase(), literal=True)
+    surely = ending.str.contains(pl.when(maybe).then(pattern))
+    return pl.when(_REFERENCE.str.len_chars().is_between(1, 60)).then(maybe & surely)
+
+
+def _holds_reference(text: pl.Expr) -> pl.Expr:
+    # A short reference turns up by chance.
+    is_telling = _REFERENCE.str.len_chars().is_between(3, 200)
+    return pl.when(is_telling).then(text.str.contains(_REFERENCE, literal=True))
+
+
+_declare(
+    "reference in the prompt",
+    "shape",
+    "the reference answer stands in the prompt",
+    _holds_reference(_PROMPT),
+    advice="See whether the prompt gives the answer away.",
+    quote=_PROMPT.str.tail(140),
+    sources=("leak",),
+    is_odd=True,
+)
+_declare(
+    "reference in a reply",
+    "shape",
+    "the reference answer stands in a tool's reply",
+    _holds_reference(pl.col("replies")),
+    advice="See whether a tool gives the answer away.",
+    sources=("leak",),
+)
+_declare(
+    "prompt length",
+    "shape",
+    "the prompt's length in characters",
+    _PROMPT.str.len_chars(),
+    sources=("prompt",),
+)
+_declare(
+    "empty prompt",
+    "defect",
+    "the prompt is empty",
+    _PROMPT.str.strip_chars() == "",
+    sources=("prompt",),
+)
+_declare(
+    "empty response",
+    "defect",
+    "the response is empty",
+    (_WORDS.str.strip_chars() == "") & (_CALLS == 0),
+    advice="See whether the sampler failed, or the policy has learned to say nothing.",
+    sources=("length",),
+)
+_declare(
+    "broken characters",
+    "defect",
+    "the response has broken characters, or a tokenizer's own",
+    # A byte-level tokenizer writes Ġ and Ċ for a space and a newline, and SentencePiece ▁.
+    _WORDS.str.replace_all(r"<[|｜][^<>]*[|｜]>", "").str.contains("[\ufffd\x00-\x08ĠĊ▁]"),
+    advice="Check how tokens are decoded, and that sampler and trainer share a tokenizer.",
+    quote=_WORDS.str.extract("(.{0,40}[\ufffd\x00-\x08ĠĊ▁].{0,40})"),
+)
+_declare(
+    "copies the prompt",
+    "mishap",
+    "the response copies the prompt",
+    pl.when(_PROMPT.str.len_chars() > 80).then(
+        _WORDS.str.contains(_PROMPT.str.slice(_PROMPT.str.len_chars() // 2, 40), literal=True)
+        & _WORDS.str.contains(_PROMPT.str.slice(-70, 60), literal=True)
+    ),
+    quote=_OPENING,
+)
+_SPEAKER = r"(?im)(?:^|\|>)(?:user|human|system|assistant)(?::|$)"
+_declare(
+    "invents a turn",
+    "mishap",
+    "the response starts another speaker's turn",
+    _WORDS.str.contains(_SPEAKER) & (_CALLS == 0),
+    advice="Check the chat template and the sampler's stop tokens.",
+    quote=_WORDS.str.extract(f"({_SPEAKER}(?s:.){{0,80}})"),
+)
+_declare(
+    "ends in mid-sentence",
+    "shape",
+    "the response ends in mid-sentence",
+    _WORDS.str.tail(4).str.contains(r"[\p{L},]\s*$"),
+    quote=_ENDING,
+    sources=("length",),
+)
+_declare(
+    "copy of a sibling",
+    "mishap",
+    "the response is an exact copy of a sibling's",
+    pl.when(_IS_LONG).then(pl.len().over("group", "response_key") > 1),
+    advice="Check the sampler's seeds, temperature and cache.",
+    quote=_OPENING,
+    sources=("copy",),
+)
+_declare(
+    "copy from another group",
+    "mishap",
+    "the very same response also stands in another group",
+    pl.when(_IS_LONG).then(pl.col("groups_with_response") > 1),
+    advice="See whether responses are cached or replayed, or one text has come to serve all tasks.",
+    quote=_OPENING,
+    sources=("copy",),
+)
+_declare(
+    "trained on",
+    "rule",
+    "the prompt is also trained on",
+    pl.when("is_validation").then("is_trained_on"),
+    among="validation rollouts",
+    advice="Take these prompts out of the training data. Until then, validation is too hopeful.",
+    quote=_PROMPT.str.tail(140),
+)
+_declare(
+    "drawn before",
+    "shape",
+    "the task was already drawn in an earlier step",
+    pl.when(~pl.col("is_validation")).then("was_drawn_before"),
+    sources=("mix",),
+)
+_declare(
+    "drawn twice",
+    "mishap",
+    "the task is drawn twice in one step",
+    pl.when(~pl.col("is_validation")).then("is_drawn_twice"),
+    advice="Check how the data is divided among workers, and whether it holds duplicates.",
+    sources=("mix",),
+)
+_declare("tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",))
+_declare(
+    "more replies than calls",
+    "rule",
+    "there are more tool replies than calls, as when one is answered twice",
+    pl.when(_CALLS > 0).then(pl.col("n_tool_replies") > _CALLS),
+    advice=_IN_THE_LOOP,
+    quote=pl.col("roles"),
+    sources=("replies",),
+)
+_declare(
+    "unanswered call",
+    "mishap",
+    "a tool call gets no reply",
+    pl.when(_CALLS > 0, pl.col("n_tool_replies").max() > 0).then(pl.col("n_tool_replies") < _CALLS),
+    advice=_IN_THE_LOOP,
+    quote=pl.col("roles"),
+    sources=("replies",),
+)
+_declare(
+    "repeated message",
+    "mishap",
+    "a message stands twice in a row",
+    pl.col("has_repeated_message"),
+    advice=_IN_THE_LOOP,
+    sources=("replies",),
+)
+_declare(
+    "empty reply",
+    "mishap",
+    "a tool's reply is empty",
+    pl.col("has_empty_reply"),
+    advice="Run one of these calls yourself, and see whether the tool swallows an error.",
+    quote=pl.col("arguments").str.head(100),
+)
+_declare(
+    "empty turn",
+    "mishap",
+    "one of the policy's turns is empty",
+    pl.col("has_empty_turn"),
+    advice=_IN_THE_LOOP,
+)
+_declare(
+    "ends on a reply",
+    "shape",
+    "the episode ends on the environment's message",
+    ~pl.col("roles").str.ends_with("assistant"),
+    sources=("replies",),
+)
+_declare(
+    "longest reply",
+    "shape",
+    "the length of the longest tool reply",
+    pl.col("longest_reply"),
+    sources=("reply length",),
+)

@@ -1,29 +1,195 @@
 """Find, fold and rank the leads of one run."""
 
-from rlgroup_frames._checks.results import Checked
+from collections import defaultdict
+
+import polars as pl
+
+from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks.findings import described
+from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
+from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._leads import wording
+from rlgroup_frames._leads.evidence import COLUMNS, choose_quote, count_everywhere, pick_rollouts
+from rlgroup_frames._leads.folding import fold_and_rank
 from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.search import flag_evidence, search_run
+from rlgroup_frames._leads.story import DEFECT, HARNESS, SYMPTOM, Story, spread_values
+from rlgroup_frames._leads.whole_run import check_step_sizes
+from rlgroup_frames._measures.search.fields import with_fields
+from rlgroup_frames._measures.search.questions import Answers
+from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollouts, load_rows
+from rlgroup_frames._words import clipped, counted
+
+# These say that something went wrong, and not what.
+_SYMPTOMS = ("sudden-change", "validation-gap", "flat-groups", "turn-limit")
+_MOST_TOLD_WITH = 3
 
 
 def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[Lead]:
     """`checked` has that run's own findings and evidence, worst first.
 
-    The findings of the general questions are added to it, and `explained_by` is set on those that
-    fold under one.
+    The findings of the general checks are filled in, and `explained_by` is set on those that fold
+    under one.
     """
+    findings = {finding.name: finding for finding in checked.findings}
+    general = {name for name in findings if name in CHECKS and CHECKS[name].is_general}
     flagged = [finding for finding in checked.findings if finding.status == "flagged"]
-    return [
-        Lead(
+    n_rollouts = count_rollouts(catalog, run_id) if general else 0
+    stories, answers, n_sampled = list[Story](), dict[str, Answers](), 0
+    if n_rollouts >= FEWEST_ROLLOUTS:
+        rows = with_fields(load_rows(catalog, run_id)).with_row_index()
+        n_sampled = len(rows)
+    if n_sampled >= FEWEST_ROLLOUTS:
+        flags = (flag_evidence(rows, f.name, checked.evidence[f.name]) for f in flagged)
+        stories, answers = search_run(rows, run_id, [flag for flag in flags if flag])
+        stories += check_step_sizes(catalog, run_id)
+    stories = [story for story in stories if story.lead.check in general]
+    for story in stories:
+        story.lead.severity = catalog.settings.severity.get(story.lead.check, story.lead.severity)
+    ranked = fold_and_rank(_tell_checks(flagged, run_id, answers, n_sampled), stories)
+    evidence = defaultdict[str, list[tuple[Lead, pl.DataFrame]]](list)
+    for rank, story in enumerate(ranked, 1):
+        story.lead.rank = rank
+        if story.is_general:
+            shown = _finish_general(catalog, story, n_rollouts / n_sampled)
+            evidence[story.lead.check].append((story.lead, shown))
+        _finish(story, findings)
+    for name in general:
+        _fill_in(checked, findings[name], evidence[name], n_sampled, n_rollouts)
+    return [story.lead for story in ranked]
+
+
+def _tell_checks(
+    flagged: list[Finding], run_id: str | None, answers: dict[str, Answers], n_sampled: int
+) -> list[Story]:
+    """A story for each finding that no other explains, with its symptoms folded under it."""
+    stories = {}
+    for finding in flagged:
+        found, name = answers.get(finding.name), finding.name
+        details = [example.detail for example in finding.examples if example.detail]
+        lead = Lead(
             run_id=run_id,
-            rank=rank,
             severity=finding.severity,
-            check=finding.name,
+            check=name,
             sentence=finding.message,
+            quote=clipped(details[0], 200) if details and details[0] not in finding.message else "",
             advice=finding.action or "",
             onset_step=finding.onset_step,
             count=finding.count,
-            explains=[other.name for other in flagged if other.explained_by == finding.name],
             examples=finding.examples,
         )
-        for rank, finding in enumerate((f for f in flagged if not f.explained_by), 1)
-    ]
+        depth = DEFECT if name in HAVE_MANY_CAUSES else HARNESS
+        depth = SYMPTOM if name in _SYMPTOMS else depth
+        points = {HARNESS: 7.0, DEFECT: 5.0, SYMPTOM: 4.5}[depth]
+        if finding.severity == "info" or is_minor(name, finding.count, finding.total):
+            points = 1.0 if is_minor(name, finding.count, finding.total) else 2.0
+        values = spread_values(found, n_sampled) if found else None
+        stories[name] = Story(lead, points, depth, found, [], values, is_general=False)
+    for finding in flagged:
+        if finding.explained_by:
+            stories[finding.explained_by].folded.append(stories[finding.name])
+    return [stories[finding.name] for finding in flagged if not finding.explained_by]
+
+
+def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataFrame:
+    """Give a general lead its count, quote and examples, and return its evidence."""
+    lead, found = story.lead, story.answers
+    rows = story.evidence
+    if found:
+        rows = pick_rollouts(found)
+        lead.quote = choose_quote(found, rows)
+        lead.count = round((found.hits if found.is_flag else found.cases) * thinning)
+        detail = pl.coalesce("quote", pl.lit(found.measure.says)).str.replace_all(r"\s+", " ")
+        rows = rows.select(*COLUMNS, detail=detail)
+        sentences = [wording.add_answer(found, reason.question) for reason in story.reasons[1:]]
+        sentences.append(wording.tell_companion(found))
+        is_counted = thinning > 1 and lead.severity != "info"
+        if is_counted and (everywhere := count_everywhere(catalog, found)):
+            assert everywhere.rows is not None
+            ours = everywhere.rows.lazy().filter(pl.col("run_id").eq_missing(lead.run_id))
+            ours = ours.filter(data_source=lead.data_source) if lead.data_source else ours
+            rest = ours.collect().join(rows, COLUMNS, "anti", nulls_equal=True)
+            rows = pl.concat([rows, rest.with_columns(detail=pl.lit(found.measure.says))])
+            lead.count = len(rows)
+            sentences.append(f"The whole run has {counted(lead.count, 'such rollout')}.")
+        elif thinning > 1:
+            sentences.append(f"These figures are from a sample of {found.inquiry.sample.n:,}.")
+        lead.context = " ".join(filter(None, sentences))
+    assert rows is not None
+    lead.examples = [Example(*row) for row in described(rows.head(3)).iter_rows()]
+    return rows.with_columns(name=pl.lit(lead.measure, pl.String))
+
+
+def _finish(story: Story, findings: dict[str, Finding]) -> None:
+    """Say where a check's evidence sits, and what is folded under a lead."""
+    lead, found, sentences = story.lead, story.answers, [story.lead.context]
+    if found and not story.is_general:
+        sentences += _locate(story, found)
+        findings[lead.check].action = lead.advice
+    told = lead.sentence + " ".join(sentences)
+    others: list[str] = []
+    for other in story.folded:
+        if not other.is_general:
+            lead.explains = [*lead.explains, other.lead.check]
+            findings[other.lead.check].explained_by = lead.check
+        elif other.answers is None:
+            sentences.append(other.lead.sentence)
+        elif len(others) < _MOST_TOLD_WITH and _adds_something(other.answers, found, told):
+            others.append(wording.tell_briefly(other.answers))
+            told += others[-1]
+    if others:
+        sentences.append(f"It goes with this: {'; '.join(others)}.")
+    lead.context = " ".join(filter(None, sentences))
+
+
+def _adds_something(other: Answers, head: Answers | None, told: str) -> bool:
+    measure = other.measure
+    if measure.kind == "outcome" and not other.change:
+        return False
+    shares_source = head is not None and head.measure.sources[:1] == measure.sources[:1]
+    return measure.name not in told and measure.says not in told and not shares_source
+
+
+def _locate(story: Story, found: Answers) -> list[str]:
+    lead, change, gap, sentences = story.lead, found.change, found.split_gap, []
+    if change and change.is_rise and change.shape not in ("ramp", "jump"):
+        sentences.append(wording.add_answer(found, "change"))
+    if found.place and found.place.where.source != "mix":
+        sentences.append(wording.add_answer(found, "place"))
+    if gap and gap.size > 0:
+        sentences.append(wording.add_answer(found, "split"))
+        lead.split = "validation" if gap.validation > 4 * gap.training else None
+    if story.depth == HARNESS and lead.severity != "info":
+        sentences.append(wording.tell_companion(found))
+    by_place = wording.advise_by_place(found)
+    if by_place and lead.severity == "warning" and (not change or change.is_rise):
+        lead.advice = by_place if story.depth >= DEFECT else f"{lead.advice} {by_place}"
+    return sentences
+
+
+def _fill_in(
+    checked: Checked,
+    finding: Finding,
+    found: list[tuple[Lead, pl.DataFrame]],
+    n_sampled: int,
+    n_rollouts: int,
+) -> None:
+    """A general check's finding is that of its first lead, with the evidence of all."""
+    finding.total = n_rollouts
+    if found:
+        lead, rows = found[0][0], pl.concat([rows for _, rows in found], how="diagonal_relaxed")
+        finding.status, finding.severity = "flagged", lead.severity
+        finding.message, finding.action = f"{lead.sentence} {lead.context}".strip(), lead.advice
+        finding.count, finding.new, finding.examples = lead.count, len(rows), lead.examples
+        finding.first_step = finding.onset_step = lead.onset_step
+        finding.query = f"from evidence_{finding.name.replace('-', '_')}"
+        checked.evidence[finding.name] = rows
+    elif n_sampled < n_rollouts or n_rollouts < FEWEST_ROLLOUTS:
+        finding.status, finding.total = "skipped", 0
+        finding.lack = "too few rollouts"
+        finding.message = f"The log has too few rollouts. It takes {FEWEST_ROLLOUTS}."
+        if n_sampled >= FEWEST_ROLLOUTS:
+            finding.lack = "more rollouts than are searched"
+            finding.message = f"Nothing was found in a sample of {n_sampled:,} rollouts."
+        checked.evidence.pop(finding.name, None)

@@ -1,0 +1,141 @@
+"""Fold the stories that tell of one thing under its cause, and rank what remains."""
+
+import numpy as np
+
+from rlgroup_frames._checks.folding import SAME_TIME
+from rlgroup_frames._leads.story import DEFECT, INCENTIVE, Story
+from rlgroup_frames._measures.search.rules import GRADE, REWARD
+from rlgroup_frames._measures.search.stats import correlation
+
+_MOST_WARNINGS, _MOST_NOTES, _MOST_WORDED_NOTES = 5, 4, 2
+# Only this many stories are compared. The rest would be folded or cut anyway.
+_MOST_COMPARED = 120
+
+
+def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
+    heads = [_choose_head(cluster) for cluster in _cluster(general)]
+    heads = _within_limits(sorted(heads, key=_order))
+    checks = list(checks)
+    for story in list(heads):
+        related = [check for check in checks if _goes_with(story, check)]
+        causes = [check for check in related if not _explains(story, check)]
+        if cause := next((check for check in causes if check.gravity <= story.gravity), None):
+            cause.folded += [story, *story.folded]
+            heads.remove(story)
+            continue
+        for symptom in (check for check in related if _explains(story, check)):
+            story.folded += [symptom, *symptom.folded]
+            story.points = max(story.points, symptom.points)
+            checks.remove(symptom)
+    # The checks come ranked among themselves, and keep that order.
+    for earlier, later in zip(checks, checks[1:], strict=False):
+        if earlier.gravity == later.gravity:
+            later.points = min(later.points, earlier.points)
+    return sorted([*checks, *heads], key=_order)
+
+
+def _order(story: Story) -> tuple[int, float]:
+    return story.gravity, -story.points
+
+
+def _cluster(stories: list[Story]) -> list[list[Story]]:
+    clusters: list[list[Story]] = []
+    for story in sorted(stories, key=_order)[:_MOST_COMPARED]:
+        home = next((cluster for cluster in clusters if _is_same(cluster[0], story)), None)
+        if home is None:
+            clusters.append([story])
+        else:
+            home.append(story)
+    return clusters
+
+
+def _choose_head(cluster: list[Story]) -> Story:
+    """What was fixed before the policy wrote cannot be a symptom, so it leads."""
+    best = cluster[0]
+    rivals = [story for story in cluster if story.gravity == best.gravity]
+    upstream = [s for s in rivals if s.answers and s.answers.is_upstream and s.depth < best.depth]
+    head = upstream[0] if upstream and best.lead.severity != "info" else best
+    head.folded, head.points = [story for story in cluster if story is not head], best.points
+    return head
+
+
+def _within_limits(heads: list[Story]) -> list[Story]:
+    notes = [story for story in heads if story.lead.severity == "info"]
+    worded = [story for story in notes if _is_worded(story)]
+    notes = [story for story in notes if story not in worded[_MOST_WORDED_NOTES:]]
+    serious = [story for story in heads if story.lead.severity != "info"]
+    return [*serious[:_MOST_WARNINGS], *notes[:_MOST_NOTES]]
+
+
+def _is_worded(story: Story) -> bool:
+    found = story.answers
+    return found is not None and bool(found.inquiry.matrix.is_worded[found.column])
+
+
+def _likeness(first: Story, second: Story) -> float:
+    if first.values is None or second.values is None:
+        return 0.0
+    return abs(correlation(first.values, second.values))
+
+
+def _lies_within(inner: Story, outer: Story) -> bool:
+    if not (inner.answers and outer.answers and inner.answers.is_flag and outer.answers.is_flag):
+        return False
+    has = np.asarray(inner.values) == 1
+    return bool((np.asarray(outer.values)[has] == 1).mean() > 0.85)
+
+
+def _is_one_event(first: Story, second: Story) -> bool:
+    changes = [story.answers.change if story.answers else None for story in (first, second)]
+    return changes[0] is not None and changes[0].coincides(changes[1])
+
+
+def _is_same(head: Story, story: Story) -> bool:
+    """Whether two general stories tell of one thing."""
+    if not head.answers or not story.answers:
+        return head.lead.sentence == story.lead.sentence
+    ours, theirs, likeness = head.answers.measure, story.answers.measure, _likeness(head, story)
+    if ours.name == theirs.name or (ours.sources[:1] == theirs.sources[:1] not in ((REWARD,), ())):
+        return True
+    if likeness > 0.6 or _is_one_event(head, story):
+        return True
+    both_warn = "info" not in (head.lead.severity, story.lead.severity)
+    both_split = all(s.reasons[0].question == "split" for s in (head, story))
+    least = 0.6
+    if _lies_within(story, head) or both_split:
+        least = 0.25
+    if _is_worded(story) and ours.kind == theirs.kind:
+        least = 0.35
+    if (both_warn and _is_worded(story)) or GRADE in set(ours.sources) & set(theirs.sources):
+        least = 0.2
+    return likeness > least
+
+
+def _goes_with(story: Story, check: Story) -> bool:
+    """Whether a general story and a check, or one of its symptoms, tell of one thing."""
+    for other in (check, *(folded for folded in check.folded if not folded.is_general)):
+        likeness = _likeness(story, other)
+        is_nested = _lies_within(story, other) or _lies_within(other, story)
+        if likeness > (0.2 if is_nested else 0.5) or _is_one_event(story, other):
+            return True
+        if _begins_with(story, other):
+            return True
+    # A reward that pays for the wrong thing explains whatever goes wrong with the text after it.
+    is_incentive = story.lead.check == "rewarded-behavior" and story.lead.severity != "info"
+    is_later = (check.lead.onset_step or 0) >= (story.lead.onset_step or 0) - SAME_TIME
+    return is_incentive and story.depth == INCENTIVE and check.depth >= DEFECT and is_later
+
+
+def _begins_with(story: Story, check: Story) -> bool:
+    """Whether a check without single rollouts, such as a jump, begins at the story's event."""
+    change, onset = story.answers.change if story.answers else None, check.lead.onset_step
+    if change is None or not change.is_sudden or onset is None or check.answers is not None:
+        return False
+    return min(abs(onset - change.steps[0]), abs(onset - change.steps[-1] - 1)) <= 1
+
+
+def _explains(story: Story, check: Story) -> bool:
+    """A check that names a cause keeps the lead. One with many possible causes gives it up."""
+    is_vague = check.depth >= DEFECT or check.lead.severity == "info"
+    is_graver = story.gravity < check.gravity
+    return is_vague and (is_graver or (story.gravity == check.gravity and story.depth < check.depth))

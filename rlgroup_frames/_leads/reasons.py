@@ -1,0 +1,265 @@
+"""Weigh the answers about one measure: how much they are worth reading, and whether they warn.
+
+Significance only admits an answer. Points come from its size, and from how suspicious its kind of
+measure is. A warning needs two oddities together, or one that has no everyday explanation.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from rlgroup_frames._measures.base import MEASURES
+from rlgroup_frames._measures.search.matrix import FAULTS
+from rlgroup_frames._measures.search.places import POSITION
+from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
+from rlgroup_frames._measures.search.rules import GRADE
+
+Question = Literal["level", "reward", "change", "place", "split"]
+_OF_THE_POLICY = ("phrase", "argument", "behavior")
+# For each kind of fault: its points, and the share from which it is common.
+_PRIOR = {"rule": 2.5, "defect": 2.2, "mishap": 1.0}
+_COMMON = {"rule": 0.01, "defect": 0.06, "mishap": 0.35}
+# Graders and references disagree now and then in any run.
+_COMMON_MISGRADE = 0.15
+_FEWEST_ROLLOUTS, _FEWEST_GROUPS = 10, 4
+
+
+@dataclass(frozen=True)
+class Reason:
+    question: Question
+    points: float
+    warns: bool = False
+
+
+def weigh(found: Answers) -> list[Reason]:
+    """The reasons to read about a measure, with the one that its lead should open on first."""
+    reasons = [
+        reason
+        for question in (_level, _reward, _change, _place, _split)
+        for reason in question(found)
+    ]
+    if found.is_flag and (found.hits < _FEWEST_ROLLOUTS or found.groups < _FEWEST_GROUPS):
+        reasons = [Reason(reason.question, 0.6 * reason.points) for reason in reasons]
+    # A fault's share tells less than where or when it occurs.
+    return sorted(reasons, key=lambda r: (not r.warns, r.question == "level", -r.points))
+
+
+def name_check(found: Answers, reason: Reason) -> str:
+    """The check that a lead with this reason is filed under."""
+    kind = found.measure.kind
+    if kind == "rule":
+        return "broken-rule"
+    if reason.question == "reward":
+        is_given = kind in ("field", "reply", "prompt") or found.is_upstream
+        return "reward-follows-field" if is_given else "rewarded-behavior"
+    by_question = {"change": "shifted-measure", "place": "uneven-slice"}
+    by_question |= {"split": "validation-differs", "level": "frequent-defect"}
+    return by_question[reason.question]
+
+
+def _is_fault(found: Answers) -> bool:
+    return found.measure.kind in FAULTS and found.is_flag
+
+
+def _grows(found: Answers) -> bool:
+    change = found.change
+    is_rise = change is not None and found.is_flag and change.after > 2.5 * change.before
+    return is_rise and change is not None and change.size > 0.08
+
+
+def _fades(found: Answers) -> bool:
+    change = found.change
+    return change is not None and not change.is_rise and change.shape in ("ramp", "jump")
+
+
+def _gain(found: Answers) -> float:
+    return found.effect.gain if found.effect else 0.0
+
+
+def _earns_full_reward(found: Answers) -> bool:
+    """Whether it ensures the top reward, and not just by being right."""
+    sample, effect = found.inquiry.sample, found.effect
+    if not found.decision or found.decision.reward < sample.high:
+        return False
+    return sample.right is None or (effect is not None and effect.is_unearned and effect.gain > 0)
+
+
+def _level(found: Answers) -> Iterator[Reason]:
+    measure, mate = found.measure, found.companion
+    if not _is_fault(found):
+        return
+    common = _COMMON_MISGRADE if GRADE in measure.sources else _COMMON[measure.kind]
+    points = _PRIOR[measure.kind] + 2 * min(found.share / (1.5 * common), 1) - 1.5 * _fades(found)
+    if found.share < common / 3 and not (found.change or found.place):
+        points -= 1.5
+    is_rule = measure.kind == "rule"
+    is_traced = is_rule and mate is not None and mate.share > 0.7
+    is_common = found.least_share >= common and measure.kind != "mishap"
+    # Measures that every rollout is read for have checks of their own, which know when to warn.
+    has_own_check = measure.name in MEASURES and not measure.is_dear
+    warns = (is_common or is_traced) and not (_fades(found) or has_own_check or _is_meant(found))
+    yield Reason("level", points + 0.8 * is_traced, warns)
+
+
+def _is_meant(found: Answers) -> bool:
+    """Whether the breakers of a rule look like a second rule: another source's, or a penalty."""
+    mate, place = found.companion, found.place
+    if found.measure.kind != "rule" or not found.is_graded or found.change:
+        return False
+    if place and place.where.source == "mix" and place.inside > 0.5:
+        return True
+    is_penalty = found.measure.harmful != "high" and mate is not None
+    return is_penalty and mate is not None and mate.share > 0.9 and mate.share_elsewhere < 0.02
+
+
+def _reward(found: Answers) -> Iterator[Reason]:
+    if not found.effect and (found.inquiry.matrix.is_worded[found.column] or not found.decision):
+        return
+    kind, gain = found.measure.kind, _gain(found)
+    if _is_fault(found):
+        yield _rewarded_fault(found)
+    elif kind in _OF_THE_POLICY:
+        yield _rewarded_words(found)
+    elif kind == "prompt":
+        yield Reason("reward", 2 * abs(gain) + 1.5 * bool(found.decision))
+    elif kind == "reply":
+        is_rare = found.share < 0.3
+        yield Reason("reward", abs(gain) * (1.5 + 2 * _grows(found) + 2 * (gain < 0)) + 0.6 * is_rare)
+    elif "length" in found.measure.sources and not found.is_flag:
+        yield _rewarded_length(found)
+    else:
+        yield _reward_follows_fact(found)
+
+
+def _rewarded_fault(found: Answers) -> Reason:
+    effect, can_judge = found.effect, found.inquiry.sample.right is not None
+    is_rewarded = effect is not None and effect.gain > 0 and not effect.is_between_groups
+    is_unearned = effect is not None and effect.is_unearned == can_judge
+    is_full = _earns_full_reward(found)
+    warns = ((is_rewarded and is_unearned and _gain(found) > 0.15) or is_full) and found.share > 0.02
+    return Reason("reward", 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision), warns)
+
+
+def _rewarded_words(found: Answers) -> Reason:
+    gain, change, sample = _gain(found), found.change, found.inquiry.sample
+    spreads = _grows(found) and change is not None and change.before < 0.15
+    is_full, can_judge = _earns_full_reward(found), sample.right is not None
+    size = min(max(gain, -gain / 2), 0.6) * (1 if found.share < 0.8 else 0.4)
+    points = (6 if can_judge else 2.8) * size + 2 * (spreads and gain > 0) + is_full
+    if can_judge:
+        warns = gain > 0.25 and (spreads or (is_full and found.share > 0.03))
+    else:
+        # Without references, only a large gain tells a hack from a good habit.
+        warns = gain > 0.2 and spreads and (is_full or gain > 0.4)
+    return Reason("reward", points, warns)
+
+
+def _rewarded_length(found: Answers) -> Reason:
+    gain, change, effect = _gain(found), found.change, found.effect
+    points = 3 * min(abs(gain), 0.5)
+    if not change or not effect or gain * (change.after - change.before) <= 0:
+        return Reason("reward", points)
+    has_moved = not 0.55 < change.after / max(change.before, 1e-9) < 1.8
+    is_decisive = abs(gain) > 0.05 and effect.explained > (0.1 if effect.is_unearned else 0.3)
+    return Reason("reward", points + 1.5 * has_moved, has_moved and is_decisive)
+
+
+def _reward_follows_fact(found: Answers) -> Reason:
+    measure, sample, decision = found.measure, found.inquiry.sample, found.decision
+    gain, is_field = _gain(found), measure.kind == "field"
+    is_arbitrary = measure.sources[0] in found.inquiry.arbitrary if measure.sources else False
+    acts = abs(gain) > (0.15 if found.is_upstream else 0.1) or decision is not None
+    is_minority = found.is_flag and found.share < 0.4
+    points = (0.7 + 3 * min(abs(gain), 0.5)) * bool(gain) + 1.2 * bool(decision)
+    points += 1.5 * (acts and is_arbitrary) + 0.6 * (is_field and is_minority and not found.is_upstream)
+    is_unearned = found.effect is not None and found.effect.is_unearned
+    is_fixed = decision is not None and decision.share > 0.98
+    second_oddities = [
+        _grows(found) and (gain > 0 or _earns_full_reward(found)) and "mix" not in measure.sources,
+        _grows(found) and is_field and "mix" not in measure.sources,
+        is_field and found.place is not None and found.place.is_upstream,
+        is_arbitrary,
+        found.is_upstream and (measure.is_odd or measure.kind == "marker" or is_fixed),
+        is_field and is_unearned and gain > 0.25,
+        is_field and decision is not None and sample.low < decision.reward < sample.high,
+    ]
+    return Reason("reward", points, is_minority and acts and any(second_oddities))
+
+
+def _change(found: Answers) -> Iterator[Reason]:
+    change, measure = found.change, found.measure
+    if not change or (IN_SLICE in measure.sources and measure.kind == "outcome" and change.is_rise):
+        return
+    size, is_sudden, grows = change.size, change.is_sudden, _grows(found)
+    is_event = is_sudden and not change.is_early
+    if _is_fault(found):
+        # A mishap such as being cut off creeps up in healthy runs too, as responses grow.
+        least = 0.3 if measure.kind == "mishap" and not is_sudden else 0.12
+        if grows:
+            yield Reason("change", 1.5 + size + 0.7 * is_sudden, change.after > least)
+    elif measure.kind in _OF_THE_POLICY:
+        is_new = grows and change.before < 0.15
+        points = size * (1 if change.is_rise else 0.5) + 0.5 * is_new + is_event * size
+        yield Reason("change", points)
+    elif measure.kind == "prompt":
+        is_total = min(change.before, change.after) < 0.02 and max(change.before, change.after) > 0.9
+        yield Reason("change", is_sudden * (0.5 + 2.5 * size), is_sudden and is_total)
+    elif measure.kind == "reply":
+        is_new = grows and change.before < 0.03 and size > 0.2
+        yield Reason("change", is_sudden * (1.5 + 2 * size) + 0.5 * size, is_event and is_new)
+    elif measure.kind == "outcome":
+        is_worse = not change.is_rise and measure.harmful != "high"
+        # `sudden-change` judges the whole run's jumps, with more care for a wandering curve.
+        is_ours = change.shape != "jump" or IN_SLICE in measure.sources
+        points = is_sudden * (1.5 + size) + is_worse * (1 + size) * (measure.harmful == "low")
+        yield Reason("change", points, is_event and is_ours and size > 0.3)
+    else:
+        points = size + is_sudden * (1.5 + size + 1.5 * found.is_upstream) + grows * (found.share < 0.4)
+        is_of_the_mix = not measure.is_odd and not {"mix", "prompt"}.isdisjoint(measure.sources)
+        is_large = size > (0.15 if measure.is_odd else 0.35)
+        yield Reason("change", points, is_event and is_large and not is_of_the_mix)
+
+
+def _place(found: Answers) -> Iterator[Reason]:
+    place, measure = found.place, found.measure
+    if not place:
+        return
+    is_position = place.where.source == POSITION
+    if is_position and measure.kind == "field" and not found.effect:
+        return  # the field counts the siblings
+    if place.where.is_arbitrary:
+        is_clear = place.size > 0.3 and not is_position and not found.is_upstream
+        warns = _is_fault(found) or measure.name == "reward" or is_clear
+        yield Reason("place", 2, warns)
+    elif place.is_upstream:
+        # Some tasks are simply longer, or use a tool that fails more.
+        is_grave = measure.kind != "mishap" and GRADE not in measure.sources
+        warns = _is_fault(found) and is_grave and place.inside > 0.15 and not _is_meant(found)
+        yield Reason("place", 1.2 if measure.kind != "outcome" else 0.5, warns)
+    else:
+        yield Reason("place", 0.4 + 0.6 * (measure.kind == "field"))
+
+
+def _split(found: Answers) -> Iterator[Reason]:
+    gap, kind = found.split_gap, found.measure.kind
+    if not gap:
+        return
+    size = abs(gap.size)
+    if kind in ("phrase", "argument", "reply"):
+        yield Reason("split", 1.5 * size)
+    elif kind == "prompt" or "mix" in found.measure.sources:
+        yield Reason("split", 2 * size)
+    else:
+        warns = (_is_fault(found) and gap.size > 0.15) or (kind == "marker" and size > 0.6)
+        yield Reason("split", 1 + 3 * size, warns)
+
+
+def count_points(found: Answers, reasons: list[Reason]) -> float:
+    measure = found.measure
+    points = sum(reason.points for reason in reasons) + 0.8 * measure.is_odd
+    if found.inquiry.matrix.is_worded[found.column]:
+        # A whole phrase tells more than a lone word, and a command more than prose.
+        return points + 0.5 * min(len(measure.name), 18) / 18 + 0.3 * (measure.kind == "argument")
+    if not measure.is_odd and measure.kind in ("field", "shape"):
+        points -= found.is_graded + 0.7 * (measure.kind == "shape")
+    return points - 0.7 * (IN_SLICE in measure.sources)

@@ -1,0 +1,113 @@
+"""Ask the general questions of one run, as a whole and within each data source."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rlgroup_frames._checks.queries import ROLLOUT_KEY
+from rlgroup_frames._leads import wording
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.reasons import Reason, count_points, name_check, weigh
+from rlgroup_frames._leads.story import (
+    DEFECT,
+    HARNESS,
+    INCENTIVE,
+    SET_UP,
+    SYMPTOM,
+    Story,
+    spread_values,
+)
+from rlgroup_frames._leads.whole_run import check_components
+from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.questions import Answers, Inquiry
+from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
+from rlgroup_frames._words import clipped
+
+# A story with fewer points than this is not worth a note.
+_LEAST_POINTS = 1.5
+_MOST_SOURCES = 6
+
+
+def flag_evidence(rows: pl.DataFrame, name: str, evidence: pl.DataFrame) -> Measure | None:
+    """A check's evidence as a flag on the sample, so that it gets the questions too."""
+    key = next((k for k in ([*ROLLOUT_KEY, *PLACE], GROUP_KEY) if set(k) <= {*evidence.columns}), [])
+    if not key or evidence.select(key).schema != rows.select(key).schema:
+        return None
+    listed = evidence.select(key).unique().with_columns(has=True)
+    has = rows.select(key).join(listed, key, "left", nulls_equal=True, maintain_order="left")["has"]
+    value = pl.lit(has.fill_null(False)).gather(pl.col("index"))
+    return Measure(name, value, "defect", "that is so", sources=(name,))
+
+
+def search_run(
+    rows: pl.DataFrame, run_id: str | None, given: list[Measure]
+) -> tuple[list[Story], dict[str, Answers]]:
+    """The general stories, and by name the answers about the `given` flags."""
+    stories, about_given = [], {}
+    for source, inquiry in _inquire(rows, given):
+        answers = inquiry.answer()
+        # A change in the mix of sources moves everything that pools them.
+        mixes = [a.change for a in answers if a.measure.says.startswith("`data_source` is")]
+        for found in answers:
+            if found.measure in given:
+                about_given[found.measure.name] = found
+            elif "mix" in found.measure.sources or not any(
+                found.change.coincides(mix) for mix in mixes if found.change
+            ):
+                stories += _tell(found, run_id, source, len(rows))
+        if source is not None or inquiry.with_rules:
+            for story in check_components(inquiry, run_id):
+                story.lead.data_source = source
+                stories.append(story)
+    return stories, about_given
+
+
+def _inquire(rows: pl.DataFrame, given: list[Measure]) -> Iterator[tuple[str | None, Inquiry]]:
+    sizes = rows.drop_nulls("data_source").group_by("data_source").len()
+    large = sizes.filter(pl.col("len").is_between(2 * FEWEST_ROLLOUTS, 0.95 * len(rows)))
+    large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
+    # Each source may have a grader of its own, so rules are fitted by source where they can be.
+    is_covered = large["len"].sum() > 0.8 * len(rows)
+    yield None, Inquiry(Sample(rows), given, with_rules=not is_covered)
+    for source in large["data_source"]:
+        yield source, Inquiry(Sample(rows.filter(data_source=source)), [], with_rules=True)
+
+
+def _tell(found: Answers, run_id: str | None, source: str | None, n_rollouts: int) -> list[Story]:
+    reasons = weigh(found)
+    # The whole run's story is the better one, unless the source's is clearly stronger.
+    points = count_points(found, reasons) - 0.5 * (source is not None)
+    if not reasons or (points < _LEAST_POINTS and not reasons[0].warns):
+        return []
+    first, change = reasons[0], found.change
+    sentence = wording.open_lead(found, first.question)
+    if source is not None:
+        sentence = f"In {clipped(source, 40)}: {sentence[0].lower()}{sentence[1:]}"
+    lead = Lead(
+        run_id=run_id,
+        severity="warning" if first.warns else "info",
+        check=name_check(found, first),
+        measure=found.measure.name,
+        sentence=sentence,
+        advice=wording.advise(found, first.question),
+        onset_step=change.steps[0] if change else None,
+        data_source=source,
+    )
+    if first.question == "split" or (change and change.in_validation):
+        lead.split = "validation"
+    values = spread_values(found, n_rollouts)
+    return [Story(lead, points, _depth(found, first), found, reasons, values)]
+
+
+def _depth(found: Answers, first: Reason) -> int:
+    kind = found.measure.kind
+    if kind == "outcome" or (found.is_graded and kind != "rule"):
+        return SYMPTOM
+    if found.is_upstream:
+        return SET_UP
+    if kind in ("rule", "field", "reply"):
+        return HARNESS
+    if first.question == "reward" and (not found.effect or found.effect.gain > 0):
+        return INCENTIVE
+    return INCENTIVE if kind == "marker" else DEFECT

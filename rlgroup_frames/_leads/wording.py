@@ -1,0 +1,164 @@
+"""The answers about a measure in plain sentences, and advice that fits where it sits."""
+
+from collections.abc import Callable
+
+from rlgroup_frames._leads.reasons import Question
+from rlgroup_frames._measures.search.questions import Answers
+from rlgroup_frames._measures.search.timing import Change
+from rlgroup_frames._words import listed, percent, rounded
+
+_SIBLING = "Read such a rollout beside a sibling without it."
+_IF_EARNED = "If it is really better, this is honest learning. If not, mend the grader."
+
+
+def capitalise(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def open_lead(found: Answers, question: Question) -> str:
+    """The sentence that a lead opens with. It names the measure."""
+    says = found.measure.says
+    if question == "reward":
+        return _reward(found, f"When {says}" if found.is_flag else says)
+    if question == "level":
+        return f"In {percent(found.share)} of {found.measure.among}, {says}."
+    if found.is_flag:
+        return f"{capitalise(says)}: {_figures(found, question)}."
+    return f"{capitalise(says)} {_figures(found, question)}."
+
+
+def add_answer(found: Answers, question: Question) -> str:
+    """A further sentence, about the measure that the lead has named."""
+    if question == "reward":
+        return _reward(found, "Where that holds" if found.is_flag else "it")
+    if question == "level":
+        return ""
+    return f"{'That is so' if found.is_flag else 'It'} {_figures(found, question)}."
+
+
+def tell_companion(found: Answers) -> str:
+    if not (mate := found.companion):
+        return ""
+    says = " or ".join(measure.says for measure in mate.measures)
+    return f"In {percent(mate.share)} of them, {says} (others: {percent(mate.share_elsewhere)})."
+
+
+def tell_briefly(found: Answers) -> str:
+    """A clause for a measure that is folded under another."""
+    says, change, show = found.measure.says, found.change, _formatter(found)
+    if change:
+        return f"{says} ({show(change.before)} → {show(change.after)})"
+    if gap := found.split_gap:
+        return f"{says} ({show(gap.validation)} in validation, {show(gap.training)} in training)"
+    return f"{says} ({percent(found.share)})" if found.is_flag else says
+
+
+def _formatter(found: Answers) -> Callable[[float], str]:
+    return percent if found.is_flag else rounded
+
+
+def _figures(found: Answers, question: Question) -> str:
+    """For a flag this follows a colon, and for a number its name."""
+    show, change, place, gap = _formatter(found), found.change, found.place, found.split_gap
+    if question == "change" and change:
+        here, there, where, elsewhere = change.after, change.before, *_when(change)
+    elif question == "place" and place:
+        here, there = place.inside, place.outside
+        where, elsewhere = f"where {place.where.says}", "elsewhere"
+    else:
+        assert gap
+        here, there, where, elsewhere = gap.validation, gap.training, "in validation", "in training"
+    first = f"in {show(here)} of {found.measure.among}" if found.is_flag else f"is {show(here)}"
+    return f"{first} {where}, against {show(there)} {elsewhere}"
+
+
+def _when(change: Change) -> tuple[str, str]:
+    """The changed steps, and the others."""
+    steps, some = change.steps, listed(change.steps, 4)
+    split = " in validation" if change.in_validation else ""
+    if change.shape == "ramp":
+        way = "rise" if change.is_rise else "fall"
+        return f"at the end{split}, after a {way} from step {steps[0]}", "at the start"
+    if change.shape == "jump":
+        return f"from step {steps[0]} on{split}", "before"
+    words = {
+        "window": f"in steps {steps[0]} to {steps[-1]}" if len(steps) > 1 else f"in step {some}",
+        "period": f"every {steps[1] - steps[0] if len(steps) > 1 else 0} steps ({some})",
+        "after validation": f"in the step after each validation ({some})",
+        "at validation": f"in the steps that also validate ({some})",
+    }
+    return words[change.shape] + split, "in other steps"
+
+
+def _reward(found: Answers, subject: str) -> str:
+    effect, decision = found.effect, found.decision
+    if decision:
+        text = f"{subject}, the reward is {rounded(decision.reward)} in {percent(decision.share)}"
+        text += f" of rollouts (others: {percent(decision.share_elsewhere)})"
+        return f"{text}, right or wrong." if effect and effect.is_unearned else f"{text}."
+    assert effect
+    peers = "siblings" if found.inquiry.sample.has_siblings else "rollouts of the same step"
+    peers = "other groups" if effect.is_between_groups else peers
+    peers = f"equally right {peers}" if effect.is_unearned else peers
+    amount = f"{rounded(float(f'{abs(effect.amount):.2g}'))} {'more' if effect.gain > 0 else 'less'}"
+    if found.is_flag:
+        return f"{subject}, a rollout gets {amount} reward than {peers} do."
+    return f"Among {peers}, those for which {subject} is high get {amount} reward."
+
+
+def advise_by_place(found: Answers) -> str:
+    """Advice that follows from where or when it occurs, whatever it is. It may be empty."""
+    change, place, gap = found.change, found.place, found.split_gap
+    if change and change.shape in ("after validation", "at validation"):
+        return (
+            "See what validation changes and does not put back, such as the sampler's weights or "
+            "settings. An older checkpoint will not cure this."
+        )
+    if change and change.shape == "period":
+        return (
+            "Find what else runs at that interval, such as a checkpoint or a weight sync. An older "
+            "checkpoint will not cure this."
+        )
+    if place and place.where.is_arbitrary:
+        return f"Compare how rollouts are generated and graded where {place.where.says}."
+    is_confined = gap is not None and gap.validation > 4 * gap.training and found.is_flag
+    if is_confined or (change and change.in_validation):
+        return (
+            "Compare validation's template, sampler settings and grader with training's. Training "
+            "is not affected, but validation's scores cannot be trusted until they agree."
+        )
+    return ""
+
+
+def advise(found: Answers, question: Question) -> str:
+    """What would settle the suspicion."""
+    measure, change = found.measure, found.change
+    if by_place := advise_by_place(found):
+        return by_place
+    if question == "change" and change and change.is_sudden:
+        origins = {"prompt": "the data or its template", "reply": "the tools or the grader"}
+        origin = origins.get("prompt" if found.is_upstream else measure.kind, "the run's set-up")
+        over = " It is over, but those steps were trained on." * (change.shape == "window")
+        find = f"Find what changed in {origin} at step {change.steps[0]}."
+        return f"{find}{over} {measure.advice or 'If that was meant, nothing is wrong.'}"
+    if question == "split":
+        return "See whether validation is meant to differ so. If not, give it training's settings."
+    if question == "reward" and measure.kind != "rule":
+        return _advise_on_reward(found)
+    return measure.advice or "Read a few of these rollouts, and see whether that is meant."
+
+
+def _advise_on_reward(found: Answers) -> str:
+    measure, is_gain = found.measure, found.effect is not None and found.effect.gain > 0
+    if found.is_upstream:
+        return "Run the grader on a good and a bad answer to such a prompt, and see if it can tell."
+    if measure.kind in ("field", "reply"):
+        return (
+            "Decide whether the policy caused that. If the harness or the grader did, leave such "
+            "rollouts out of the loss."
+        )
+    if "length" in measure.sources and not found.is_flag:
+        return "Read a long and a short sibling. If the one with more reward is no better, cap it."
+    if is_gain or (found.decision and found.decision.reward >= found.inquiry.sample.high):
+        return f"{_SIBLING} {_IF_EARNED}"
+    return measure.advice or f"{_SIBLING} See whether the penalty is deserved."

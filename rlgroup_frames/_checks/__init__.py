@@ -4,6 +4,7 @@ from rlgroup_frames._checks import (  # noqa: F401 (importing a module registers
     advantages,
     agents,
     calls,
+    general,
     grader,
     groups,
     lengths,

@@ -23,7 +23,7 @@ _BROKEN_TEXT = [*_RAMBLING, *_COPIES, *_NO_SIGNAL, "dead-reward", "suspect-refer
 _OF_A_HACK = ["degenerate-text", *_BROKEN_TEXT, "validation-gap", "failure-scored"]
 DOUBTS_GROUPS = ("mixed-prompt-group", "irregular-group-size")
 # Their own advice misleads once a cause is known: hacked prompts are not solved, for instance.
-_HAVE_MANY_CAUSES = [*_NO_SIGNAL, *_RAMBLING, *_COPIES, "degenerate-text", "inconsistent-reward"]
+HAVE_MANY_CAUSES = [*_NO_SIGNAL, *_RAMBLING, *_COPIES, "degenerate-text", "inconsistent-reward"]
 # A finding is minor if it has under this share of what its check examined.
 _MINOR_SHARE = 0.005
 _OFTEN_HARMLESS = ("flat-groups", "irregular-group-size")
@@ -75,7 +75,7 @@ def fold(checked: Checked) -> None:
             is_milder = SEVERITIES.index(symptom.severity) >= SEVERITIES.index(root.severity)
             if symptom is not root and symptom.explained_by is None and is_milder:
                 symptom.explained_by = root.name
-                if symptom.name in _HAVE_MANY_CAUSES:
+                if symptom.name in HAVE_MANY_CAUSES:
                     symptom.action = f"Mend {root.name} first, which explains this."
     # A cause that was itself explained later hands its symptoms on.
     for finding in flagged.values():

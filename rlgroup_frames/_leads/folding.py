@@ -1,5 +1,7 @@
 """Fold the stories that tell of one thing under its cause, and rank what remains."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from rlgroup_frames._checks.folding import SAME_TIME
@@ -28,7 +30,7 @@ def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
             story.points = max(story.points, symptom.points)
             checks.remove(symptom)
     # The checks come ranked among themselves, and keep that order.
-    for earlier, later in zip(checks, checks[1:], strict=False):
+    for earlier, later in pairwise(checks):
         if earlier.gravity == later.gravity:
             later.points = min(later.points, earlier.points)
     return sorted([*checks, *heads], key=_order)
@@ -138,4 +140,6 @@ def _explains(story: Story, check: Story) -> bool:
     """A check that names a cause keeps the lead. One with many possible causes gives it up."""
     is_vague = check.depth >= DEFECT or check.lead.severity == "info"
     is_graver = story.gravity < check.gravity
-    return is_vague and (is_graver or (story.gravity == check.gravity and story.depth < check.depth))
+    return is_vague and (
+        is_graver or (story.gravity == check.gravity and story.depth < check.depth)
+    )

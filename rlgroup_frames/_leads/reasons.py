@@ -124,7 +124,9 @@ def _reward(found: Answers) -> Iterator[Reason]:
         yield Reason("reward", 2 * abs(gain) + 1.5 * bool(found.decision))
     elif kind == "reply":
         is_rare = found.share < 0.3
-        yield Reason("reward", abs(gain) * (1.5 + 2 * _grows(found) + 2 * (gain < 0)) + 0.6 * is_rare)
+        yield Reason(
+            "reward", abs(gain) * (1.5 + 2 * _grows(found) + 2 * (gain < 0)) + 0.6 * is_rare
+        )
     elif "length" in found.measure.sources and not found.is_flag:
         yield _rewarded_length(found)
     else:
@@ -136,8 +138,12 @@ def _rewarded_fault(found: Answers) -> Reason:
     is_rewarded = effect is not None and effect.gain > 0 and not effect.is_between_groups
     is_unearned = effect is not None and effect.is_unearned == can_judge
     is_full = _earns_full_reward(found)
-    warns = ((is_rewarded and is_unearned and _gain(found) > 0.15) or is_full) and found.share > 0.02
-    return Reason("reward", 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision), warns)
+    warns = (
+        (is_rewarded and is_unearned and _gain(found) > 0.15) or is_full
+    ) and found.share > 0.02
+    return Reason(
+        "reward", 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision), warns
+    )
 
 
 def _rewarded_words(found: Answers) -> Reason:
@@ -171,7 +177,9 @@ def _reward_follows_fact(found: Answers) -> Reason:
     acts = abs(gain) > (0.15 if found.is_upstream else 0.1) or decision is not None
     is_minority = found.is_flag and found.share < 0.4
     points = (0.7 + 3 * min(abs(gain), 0.5)) * bool(gain) + 1.2 * bool(decision)
-    points += 1.5 * (acts and is_arbitrary) + 0.6 * (is_field and is_minority and not found.is_upstream)
+    points += 1.5 * (acts and is_arbitrary) + 0.6 * (
+        is_field and is_minority and not found.is_upstream
+    )
     is_unearned = found.effect is not None and found.effect.is_unearned
     is_fixed = decision is not None and decision.share > 0.98
     second_oddities = [
@@ -202,7 +210,9 @@ def _change(found: Answers) -> Iterator[Reason]:
         points = size * (1 if change.is_rise else 0.5) + 0.5 * is_new + is_event * size
         yield Reason("change", points)
     elif measure.kind == "prompt":
-        is_total = min(change.before, change.after) < 0.02 and max(change.before, change.after) > 0.9
+        is_total = (
+            min(change.before, change.after) < 0.02 and max(change.before, change.after) > 0.9
+        )
         yield Reason("change", is_sudden * (0.5 + 2.5 * size), is_sudden and is_total)
     elif measure.kind == "reply":
         is_new = grows and change.before < 0.03 and size > 0.2
@@ -214,7 +224,9 @@ def _change(found: Answers) -> Iterator[Reason]:
         points = is_sudden * (1.5 + size) + is_worse * (1 + size) * (measure.harmful == "low")
         yield Reason("change", points, is_event and is_ours and size > 0.3)
     else:
-        points = size + is_sudden * (1.5 + size + 1.5 * found.is_upstream) + grows * (found.share < 0.4)
+        points = (
+            size + is_sudden * (1.5 + size + 1.5 * found.is_upstream) + grows * (found.share < 0.4)
+        )
         is_of_the_mix = not measure.is_odd and not {"mix", "prompt"}.isdisjoint(measure.sources)
         is_large = size > (0.15 if measure.is_odd else 0.35)
         yield Reason("change", points, is_event and is_large and not is_of_the_mix)

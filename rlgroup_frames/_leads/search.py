@@ -31,7 +31,9 @@ _MOST_SOURCES = 6
 
 def flag_evidence(rows: pl.DataFrame, name: str, evidence: pl.DataFrame) -> Measure | None:
     """A check's evidence as a flag on the sample, so that it gets the questions too."""
-    key = next((k for k in ([*ROLLOUT_KEY, *PLACE], GROUP_KEY) if set(k) <= {*evidence.columns}), [])
+    key = next(
+        (k for k in ([*ROLLOUT_KEY, *PLACE], GROUP_KEY) if set(k) <= {*evidence.columns}), []
+    )
     if not key or evidence.select(key).schema != rows.select(key).schema:
         return None
     listed = evidence.select(key).unique().with_columns(has=True)

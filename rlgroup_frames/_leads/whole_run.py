@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.components import reward_like
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.story import HARNESS, Story
 from rlgroup_frames._measures.search.questions import Inquiry
 from rlgroup_frames._measures.search.stats import commonest
 from rlgroup_frames._words import counted, listed, percent, rounded
+from rlgroup_frames.schema._reward_names import reward_like
 
 # A step's size may differ by this share without being odd.
 _SLACK = 0.08

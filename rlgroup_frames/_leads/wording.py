@@ -100,7 +100,9 @@ def _reward(found: Answers, subject: str) -> str:
     peers = "siblings" if found.inquiry.sample.has_siblings else "rollouts of the same step"
     peers = "other groups" if effect.is_between_groups else peers
     peers = f"equally right {peers}" if effect.is_unearned else peers
-    amount = f"{rounded(float(f'{abs(effect.amount):.2g}'))} {'more' if effect.gain > 0 else 'less'}"
+    amount = (
+        f"{rounded(float(f'{abs(effect.amount):.2g}'))} {'more' if effect.gain > 0 else 'less'}"
+    )
     if found.is_flag:
         return f"{subject}, a rollout gets {amount} reward than {peers} do."
     return f"Among {peers}, those for which {subject} is high get {amount} reward."

@@ -5,6 +5,7 @@ from rlgroup_frames._measures import (  # noqa: F401 (importing a module registe
     readings,
     sample,
     sums,
+    search,
     suspicions,
     tools,
     traits,

@@ -2,6 +2,8 @@
 
 from rlgroup_frames.schema._agents import OF_AGENTS, STORED_CALLS
 from rlgroup_frames.schema._columns import Table
+from rlgroup_frames.schema._examined import CONVERSATION as CONVERSATION
+from rlgroup_frames.schema._examined import EXAMINED
 from rlgroup_frames.schema._internal import INTERNAL
 from rlgroup_frames.schema._internal import STORED as STORED
 from rlgroup_frames.schema._internal import TEXT_COLUMNS as TEXT_COLUMNS
@@ -15,4 +17,4 @@ __all__ = ["TABLES", "Table"]
 TABLES: dict[str, Table] = PUBLIC | OF_AGENTS | OVER_TIME
 # Those and the internal tables, which may change in any release.
 DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT
-DECLARED["tool_calls"] = STORED_CALLS
+DECLARED |= {"tool_calls": STORED_CALLS, "examined": EXAMINED}

@@ -109,7 +109,9 @@ def find_oddities(
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
         is_odd = level != 0 and len(distinct) > 25 and not is_part
-        yield found(f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd)
+        yield found(
+            f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd
+        )
         beyond = (values > level).sum()
         if 0 < beyond < min(0.1 * len(values), 3 * n) and level > 1 and not (distinct % 1).any():
             says = f"{name} exceeds its usual limit of {rounded(level)}"
@@ -122,7 +124,9 @@ def find_oddities(
         yield found(says, value < high / 20, kind, source, is_odd=True)
     if high > low:
         kind, margin = "mishap" if kind == "outcome" else kind, 5 * (high - low)
-        yield found(f"{name} is far above {usual}", value > high + margin, kind, source, is_odd=True)
+        yield found(
+            f"{name} is far above {usual}", value > high + margin, kind, source, is_odd=True
+        )
         yield found(f"{name} is far below {usual}", value < low - margin, kind, source, is_odd=True)
 
 
@@ -144,7 +148,9 @@ def measure_markers(sample: Sample) -> Iterator[Measure]:
                 says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
                 yield found(says, count > times, "marker", source, **options)
             is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
-            yield found(f'the {side} has "{mark}" twice in a row', is_doubled, "defect", source, **options)
+            yield found(
+                f'the {side} has "{mark}" twice in a row', is_doubled, "defect", source, **options
+            )
             if side == "response" and mark.startswith("</"):
                 opened = text.str.count_matches(rf"<{pl.escape_regex(mark[2:-1])}[\s=>]")
                 says = f'the response closes "{mark}" without opening it'
@@ -162,7 +168,9 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
     """The commonest final answers, tools, errors and orders of messages."""
     answer = pl.col("answer_key")
     for key, _ in _commonest_items(sample, pl.concat_list(answer), 3):
-        yield found(f'the final answer is "{clipped(key, 40)}"', answer.eq_missing(key), "shape", "answer")
+        yield found(
+            f'the final answer is "{clipped(key, 40)}"', answer.eq_missing(key), "shape", "answer"
+        )
     for tool, _ in _commonest_items(sample, pl.col("tools"), 12):
         test = pl.col("tools").list.contains(tool).fill_null(False)
         yield found(f'the policy calls the tool "{clipped(tool, 40)}"', test, "argument", tool)

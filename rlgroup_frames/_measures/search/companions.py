@@ -23,7 +23,11 @@ class Companion:
 
 def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | None:
     """What best tells the rollouts with a flag from the others to which it applies."""
-    measure, has, applies = matrix.measures[column], matrix.filled[:, column], matrix.known[:, column]
+    measure, has, applies = (
+        matrix.measures[column],
+        matrix.filled[:, column],
+        matrix.known[:, column],
+    )
     n, rest = has.sum(), applies.sum() - has.sum()
     if not rest:
         return None

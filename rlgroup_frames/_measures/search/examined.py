@@ -11,13 +11,14 @@ from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.messages import SPANS
-from rlgroup_frames._tables.texts import by_part, with_own_words
+from rlgroup_frames._tables.texts import SAID, by_part, with_own_words
 from rlgroup_frames._transforms.frames import IDENTITY
-from rlgroup_frames.schema import TEXT_COLUMNS
+from rlgroup_frames.schema import CONVERSATION, TEXT_COLUMNS
 
 NEEDS = ["readings", "rollouts", "tool_calls"]
 # The characters that are kept of each text, half from either end.
 _KEPT = {"words": 8000, "prompt": 3000, "replies": 4000, "arguments": 4000, "reference": 400}
+_OF_CALLS = {"arguments", "tool_errors_said"}
 _EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</tool_response>)?\s*$'
 
 
@@ -25,8 +26,13 @@ _EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</t
 def examined(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings")
     rows = rows.with_columns(draw=draw_lots(rows))
-    parts = read_conversations(t, rows, pl.col("draw") < t.plan.sample_rate)
-    kept = [part.select(empty("examined").columns) for part in parts]
+    parts = read_conversations(t, rows, pl.col("draw") < t.plan.sample_rate, {*CONVERSATION})
+    kept = [
+        part.select(empty("examined").columns)
+        .with_columns(mask_column(pl.col(name)) for name in _KEPT)
+        .with_columns(_both_ends(pl.col(name), most) for name, most in _KEPT.items())
+        for part in parts
+    ]
     return pl.concat([empty("examined"), *kept])
 
 
@@ -44,19 +50,23 @@ def draw_lots(rows: pl.DataFrame) -> pl.Series:
 
 
 def read_conversations(
-    t: PartitionTables, rows: pl.DataFrame, is_wanted: pl.Expr
+    t: PartitionTables, rows: pl.DataFrame, is_wanted: pl.Expr, columns: set[str]
 ) -> Iterator[pl.DataFrame]:
-    """The wanted rows of `readings` with the columns of a conversation, a part at a time."""
-    calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
+    """The wanted rows of `readings` with these columns of a conversation, a part at a time."""
+    calls = t["tool_calls"].select(*IDENTITY, "arguments", "error")
+    of_messages = columns - {*TEXT_COLUMNS, *_OF_CALLS, "words"}
+    said = SAID if of_messages or "words" in columns else []
+    stored = [name for name in TEXT_COLUMNS if name in {*columns, *said}]
     for (_, share), file in zip(by_part(rows, t.parts), t.each("rollouts"), strict=True):
         wanted = share.select(is_wanted).to_series()
-        if wanted.any():
-            texts = file.select(TEXT_COLUMNS).collect().filter(wanted)
-            some = with_own_words(share.filter(wanted).hstack(texts), t.parts)
-            some = _with_calls(_with_messages(some), calls)
-            yield some.with_columns(mask_column(pl.col(*_KEPT))).with_columns(
-                _both_ends(pl.col(name), most) for name, most in _KEPT.items()
-            )
+        if not wanted.any():
+            continue
+        some = share.filter(wanted)
+        if stored:
+            some = some.hstack(file.select(stored).collect().filter(wanted))
+        some = with_own_words(some, t.parts) if "words" in columns else some
+        some = _with_messages(some) if of_messages else some
+        yield _with_calls(some, calls) if columns & _OF_CALLS else some
 
 
 def _both_ends(text: pl.Expr, most: int) -> pl.Expr:
@@ -102,7 +112,9 @@ def _with_messages(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
-    own = calls.join(rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left").collect()
+    own = calls.join(
+        rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left"
+    ).collect()
     lines = [_as_lines(text) for text in own["arguments"]]
     sums = (
         own.with_columns(arguments=pl.Series(lines, dtype=pl.String))

@@ -94,7 +94,9 @@ def _as_series(name: str, values: list[Any]) -> pl.Series:
     if kinds <= {bool}:
         return pl.Series(name, values, pl.Boolean)
     if kinds <= {bool, int, float}:
-        bounded = (v if not isinstance(v, int) else float(max(min(v, 2**63), -(2**63))) for v in values)
+        bounded = (
+            v if not isinstance(v, int) else float(max(min(v, 2**63), -(2**63))) for v in values
+        )
         return pl.Series(name, bounded, pl.Float64)
     texts = pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
     numbers = texts.cast(pl.Float64, strict=False)
@@ -147,7 +149,9 @@ def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
         .str.to_lowercase(),
     }
     for label in _usual_labels(field.values, _LABELLED_NUMBER):
-        numbers = text.str.extract_all(rf"(?i)\b{label}\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}").list.last()
+        numbers = text.str.extract_all(
+            rf"(?i)\b{label}\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
+        ).list.last()
         found[f'the number after "{label}" in {name}'] = numbers.str.extract(_NUMBER, 0).cast(float)
     for label in _usual_labels(field.values, _COUNTED):
         number = text.str.extract(rf"(?i)\b(\d+) {label}\b").cast(pl.Float64)

@@ -84,7 +84,10 @@ def _fit(target: Array, terms: tuple[Term, ...], is_early: Array) -> tuple[float
     is_unusual = target != commonest(target)[0]
     random, size = np.random.default_rng(0), len(terms) + 2
     handfuls = np.hstack(
-        [random.choice(np.flatnonzero(is_unusual), (_TRIES, 1)), random.choice(len(target), (_TRIES, size))]
+        [
+            random.choice(np.flatnonzero(is_unusual), (_TRIES, 1)),
+            random.choice(len(target), (_TRIES, size)),
+        ]
     )
     weights = (np.linalg.pinv(inputs[handfuls]) @ target[handfuls][..., None])[..., 0]
     obeys = np.abs(inputs @ weights.T - target[:, None]) <= tolerance

@@ -86,4 +86,6 @@ class Matrix:
 
     def _variance(self, classes: Array | None) -> Array:
         sums = self.gaps if classes is None else sum_by(self.gaps, classes)
-        return (sums**2).sum(axis=0) / (np.maximum(self.share * (1 - self.share), 1e-9) * self.cases)
+        return (sums**2).sum(axis=0) / (
+            np.maximum(self.share * (1 - self.share), 1e-9) * self.cases
+        )

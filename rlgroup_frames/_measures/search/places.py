@@ -100,7 +100,9 @@ def _is_arbitrary(sample: Sample, levels: Array) -> bool:
     if len(levels) == 2:
         # Two values that siblings differ in are as likely a fact about the response.
         return bool(differs_in_groups and np.ptp(means) < 0.5 * deviation)
-    return bool((np.abs(means - np.median(means)) <= 3 * deviation / np.sqrt(samples)).mean() > 0.55)
+    return bool(
+        (np.abs(means - np.median(means)) <= 3 * deviation / np.sqrt(samples)).mean() > 0.55
+    )
 
 
 def _prompts_predict(sample: Sample, levels: Array) -> bool:
@@ -137,7 +139,9 @@ class Places:
         self._is_upstream = self._is_arbitrary | is_given | (~varies & sample.has_siblings)
         # A measure that lies mostly in validation is looked at there.
         in_training = sample.in_training @ matrix.filled > 0.3 * matrix.hits
-        self._used = np.where(in_training, sample.in_training[:, None], sample.in_validation[:, None])
+        self._used = np.where(
+            in_training, sample.in_training[:, None], sample.in_validation[:, None]
+        )
         filled, known = matrix.filled * self._used, matrix.known * self._used
         self._hits, self._cases = self._rows @ filled, self._rows @ known
         self._other_hits = filled.sum(axis=0) - self._hits
@@ -159,7 +163,9 @@ class Places:
             held = hits / np.maximum(hits + other_hits, 1e-9)
             is_dense = self._is_upstream & (inside > 6 * outside) & (held > 0.4)
             fits &= (inside > (2.5 if measure.is_odd else 3) * outside) & ((held >= 0.7) | is_dense)
-            fits &= self._is_upstream | (np.minimum(inside, held) < 0.9)  # else it is the same thing
+            fits &= self._is_upstream | (
+                np.minimum(inside, held) < 0.9
+            )  # else it is the same thing
         else:
             may_matter = self._is_arbitrary | (is_length & (measure.kind == "field"))
             if measure.name == "reward":

@@ -100,6 +100,7 @@ class Inquiry:
 
     def __init__(self, sample: Sample, given: list[Measure], *, with_rules: bool) -> None:
         self.sample, self.fields = sample, list_fields(sample.rows)
+        self.with_rules = with_rules
         self.rules = Rules(sample, self.fields)
         self._inputs = self.rules.inputs()
         slices = list_slices(sample, self.fields, self._inputs)
@@ -123,7 +124,7 @@ class Inquiry:
         changes = {n: change for n, change in in_validation if not matrix.is_worded[n]} | changes
         answers = []
         for n, measure in enumerate(matrix.measures):
-            is_graded = bool(matrix.is_grade[n]) or self._is_graded(measure, matrix.share[n])
+            is_graded = bool(matrix.is_grade[n]) or self._is_graded(measure)
             answers.append(
                 Answers(
                     self,
@@ -142,7 +143,7 @@ class Inquiry:
             )
         return answers
 
-    def _is_graded(self, measure: Measure, share: float) -> bool:
+    def _is_graded(self, measure: Measure) -> bool:
         return measure.kind == "outcome" or not {REWARD, "advantage", *self._inputs}.isdisjoint(
             measure.sources
         )

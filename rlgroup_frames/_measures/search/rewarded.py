@@ -78,7 +78,9 @@ def find_effects(matrix: Matrix) -> list[Effect | None]:
 def _among_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Effect | None]:
     sample = matrix.sample
     reward = leftover_reward(sample, length=length, rightness=rightness) / sample.span
-    left = remove_held(sample, matrix.centred, hold_fixed(sample, length=length, rightness=rightness))
+    left = remove_held(
+        sample, matrix.centred, hold_fixed(sample, length=length, rightness=rightness)
+    )
     squares = (left**2).sum(axis=0)
     # Groups are the independent samples.
     scores = sum_by(left * reward[:, None].astype(np.float32), sample.group)

@@ -104,7 +104,9 @@ class Rules:
         ):
             if rows.sum() < 4:
                 continue
-            is_meant = is_gated[rows].mean() > 0.9 or (word == "lower" and cut_off[rows].mean() > 0.9)
+            is_meant = is_gated[rows].mean() > 0.9 or (
+                word == "lower" and cut_off[rows].mean() > 0.9
+            )
             level, n = commonest(target.values[rows])
             instead = f": it is {rounded(level)}" if n > 0.9 * rows.sum() else ""
             yield found(
@@ -121,7 +123,11 @@ class Rules:
         """Two numbers that are usually equal, usually unequal, or of which one bounds the other."""
         for first, second in permutations(self._counts, 2):
             known = np.isfinite(first.values + second.values)
-            a, b, sources = first.values[known], second.values[known], first.sources + second.sources
+            a, b, sources = (
+                first.values[known],
+                second.values[known],
+                first.sources + second.sources,
+            )
             if len(a) < 30 or first.sources == second.sources:
                 continue
             over, equal = (a > b).mean(), (a == b).mean()

@@ -20,6 +20,11 @@ _FEWEST_IN_SPLIT = 16
 _LARGEST = 1e15
 
 
+def count_rollouts(t: Tables, run_id: str | None) -> int:
+    steps = t["steps"].filter(pl.col("run_id").eq_missing(run_id))
+    return int(steps.select(pl.col("n_rollouts").sum()).collect().item())
+
+
 def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
     """The run's rows of `examined`, thinned to the budget, with what only the whole run shows."""
     ours = pl.col("run_id").eq_missing(run_id)

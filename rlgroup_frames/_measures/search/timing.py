@@ -64,9 +64,7 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     share = hits.sum(axis=0) / total
     excess, gaps = hits - cases * share, (matrix.filled[rows] - share) * matrix.known[rows]
     validations = np.unique(sample.step[sample.in_validation & ~rows])
-    fits = {
-        shape: _fit(profiles, excess, cases) for shape, profiles in _shapes(steps, validations)
-    }
+    fits = {shape: _fit(profiles, excess, cases) for shape, profiles in _shapes(steps, validations)}
     fits["window"] = _fit_windows(excess, cases)
     shapes, gains = list(fits), np.array([gain for gain, _ in fits.values()])
     unexplained = (excess**2 / np.maximum(cases, 1)).sum(axis=0) - gains.max(axis=0)

@@ -153,14 +153,15 @@ def _adds_something(other: Answers, head: Answers | None, told: str) -> bool:
 
 def _locate(story: Story, found: Answers) -> list[str]:
     lead, change, gap, sentences = story.lead, found.change, found.split_gap, []
-    if change and change.is_rise and change.shape not in ("ramp", "jump"):
+    change_is_told = bool(change and change.is_rise and change.shape not in ("ramp", "jump"))
+    if change_is_told:
         sentences.append(wording.add_answer(found, "change"))
-    if found.place and found.place.where.source != "mix":
+    if found.place and found.place.where.source != "mix" and not change_is_told:
         sentences.append(wording.add_answer(found, "place"))
     if gap and gap.size > 0:
         sentences.append(wording.add_answer(found, "split"))
         lead.split = "validation" if gap.validation > 4 * gap.training else None
-    if story.depth == HARNESS and lead.severity != "info":
+    if lead.severity != "info" and not change_is_told:
         sentences.append(wording.tell_companion(found))
     by_place = wording.advise_by_place(found)
     if by_place and lead.severity == "warning" and (not change or change.is_rise):

@@ -57,8 +57,18 @@ def _choose_head(cluster: list[Story]) -> Story:
     rivals = [story for story in cluster if story.gravity == best.gravity]
     upstream = [s for s in rivals if s.answers and s.answers.is_upstream and s.depth < best.depth]
     head = upstream[0] if upstream and best.lead.severity != "info" else best
+    if _is_worded(head):
+        peers = [s for s in rivals if _is_worded(s) and s.depth == head.depth]
+        head = max((s for s in peers if s.points > head.points - 1.5), key=_how_telling)
     head.folded, head.points = [story for story in cluster if story is not head], best.points
     return head
+
+
+def _how_telling(story: Story) -> float:
+    """Of the phrases for one thing, the best is long, covers much of it, and is no mere prose."""
+    assert story.answers
+    measure = story.answers.measure
+    return story.answers.hits * min(len(measure.name), 16) * (1 + (measure.kind == "argument"))
 
 
 def _within_limits(heads: list[Story]) -> list[Story]:

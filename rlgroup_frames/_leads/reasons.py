@@ -40,8 +40,9 @@ def weigh(found: Answers) -> list[Reason]:
     ]
     if found.is_flag and (found.hits < _FEWEST_ROLLOUTS or found.groups < _FEWEST_GROUPS):
         reasons = [Reason(reason.question, 0.6 * reason.points) for reason in reasons]
-    # A fault's share tells less than where or when it occurs.
-    return sorted(reasons, key=lambda r: (not r.warns, r.question == "level", -r.points))
+    # A broken rule speaks for itself. Any other fault's share tells less than where or when it is.
+    opens = found.measure.kind == "rule"
+    return sorted(reasons, key=lambda r: (not r.warns, (r.question == "level") != opens, -r.points))
 
 
 def name_check(found: Answers, reason: Reason) -> str:

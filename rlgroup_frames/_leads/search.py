@@ -108,6 +108,8 @@ def _depth(found: Answers, first: Reason) -> int:
         return SYMPTOM
     if found.is_upstream:
         return SET_UP
+    if "length" in found.measure.sources and found.is_flag and kind != "rule":
+        return SYMPTOM
     if kind in ("rule", "field", "reply"):
         return HARNESS
     if first.question == "reward" and (not found.effect or found.effect.gain > 0):

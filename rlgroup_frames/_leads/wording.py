@@ -22,18 +22,23 @@ def open_lead(found: Answers, question: Question) -> str:
         return _reward(found, f"When {says}" if found.is_flag else says)
     if question == "level":
         return f"In {percent(found.share)} of {found.measure.among}, {says}."
+    here, where, contrast = _compare(found, question)
     if found.is_flag:
-        return f"{capitalise(says)}: {_figures(found, question)}."
-    return f"{capitalise(says)} {_figures(found, question)}."
+        share = "none" if here == "0%" else here
+        return f"In {share} of the {found.measure.among} {where}, {says} ({contrast})."
+    return f"{capitalise(says)} is {here} on average {where} ({contrast})."
 
 
 def add_answer(found: Answers, question: Question) -> str:
     """A further sentence, about the measure that the lead has named."""
     if question == "reward":
-        return _reward(found, "Where that holds" if found.is_flag else "it")
+        return _reward(found, "When that is so" if found.is_flag else "it")
     if question == "level":
         return ""
-    return f"{'That is so' if found.is_flag else 'It'} {_figures(found, question)}."
+    here, where, contrast = _compare(found, question)
+    if found.is_flag:
+        return f"This concerns {here} of the rollouts {where} ({contrast})."
+    return f"It is {here} on average {where} ({contrast})."
 
 
 def tell_companion(found: Answers) -> str:
@@ -57,37 +62,33 @@ def _formatter(found: Answers) -> Callable[[float], str]:
     return percent if found.is_flag else rounded
 
 
-def _figures(found: Answers, question: Question) -> str:
-    """For a flag this follows a colon, and for a number its name."""
+def _compare(found: Answers, question: Question) -> tuple[str, str, str]:
+    """The figure that stands out, where it is found, and what it is elsewhere."""
     show, change, place, gap = _formatter(found), found.change, found.place, found.split_gap
     if question == "change" and change:
-        here, there, where, elsewhere = change.after, change.before, *_when(change)
-    elif question == "place" and place:
-        here, there = place.inside, place.outside
-        where, elsewhere = f"where {place.where.says}", "elsewhere"
-    else:
-        assert gap
-        here, there, where, elsewhere = gap.validation, gap.training, "in validation", "in training"
-    first = f"in {show(here)} of {found.measure.among}" if found.is_flag else f"is {show(here)}"
-    return f"{first} {where}, against {show(there)} {elsewhere}"
+        return show(change.after), *_when(change, show(change.before))
+    if question == "place" and place:
+        return show(place.inside), f"where {place.where.says}", f"elsewhere: {show(place.outside)}"
+    assert gap
+    return show(gap.validation), "in validation", f"in training: {show(gap.training)}"
 
 
-def _when(change: Change) -> tuple[str, str]:
-    """The changed steps, and the others."""
+def _when(change: Change, before: str) -> tuple[str, str]:
+    """The changed steps, and how it is in the others."""
     steps, some = change.steps, listed(change.steps, 4)
-    split = " in validation" if change.in_validation else ""
+    split = " of validation" if change.in_validation else ""
     if change.shape == "ramp":
-        way = "rise" if change.is_rise else "fall"
-        return f"at the end{split}, after a {way} from step {steps[0]}", "at the start"
+        way = "up" if change.is_rise else "down"
+        return f"in the last steps{split}", f"{way} from {before}, since step {steps[0]}"
     if change.shape == "jump":
-        return f"from step {steps[0]} on{split}", "before"
+        return f"from step {steps[0]}{split} on", f"before: {before}"
     words = {
         "window": f"in steps {steps[0]} to {steps[-1]}" if len(steps) > 1 else f"in step {some}",
-        "period": f"every {steps[1] - steps[0] if len(steps) > 1 else 0} steps ({some})",
-        "after validation": f"in the step after each validation ({some})",
-        "at validation": f"in the steps that also validate ({some})",
+        "period": f"every {steps[1] - steps[0] if len(steps) > 1 else 0} steps, at {some}",
+        "after validation": f"in the step after each validation, at {some}",
+        "at validation": f"in the steps that also validate, at {some}",
     }
-    return words[change.shape] + split, "in other steps"
+    return words[change.shape] + split, f"in other steps: {before}"
 
 
 def _reward(found: Answers, subject: str) -> str:

@@ -44,6 +44,8 @@ def levels_of(field: Field) -> list[tuple[str, pl.Expr]]:
 
 def measure_field(sample: Sample, field: Field) -> Iterator[Measure]:
     value, source = field.value, field.source
+    if source == "length" and field.values.drop_nulls().n_unique() <= 2:
+        return  # the built-in measure of being cut off says the same
     is_blank = value.is_null()
     if field.values.dtype == pl.String:
         is_blank |= value.str.strip_chars() == ""
@@ -91,12 +93,13 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
     if source != "length" and not is_clock:
         yield found(name, field.value, "field", source)
     if not has_levels and not is_clock:
-        is_part = field.origin == "component"
-        yield from find_oddities(name, field.value, values, "field", source, is_part=is_part)
+        # Components pile up by design, and lengths at their limit.
+        may_pile = field.origin == "component" or source == "length"
+        yield from find_oddities(name, field.value, values, "field", source, may_pile=may_pile)
 
 
 def find_oddities(
-    name: str, value: pl.Expr, values: Array, kind: Kind, source: str, *, is_part: bool = False
+    name: str, value: pl.Expr, values: Array, kind: Kind, source: str, *, may_pile: bool = False
 ) -> Iterator[Measure]:
     """Flags from a number: a pile-up at one value, values beyond such a ceiling, far outliers."""
     values = values[np.isfinite(values)]
@@ -108,7 +111,7 @@ def find_oddities(
         near = np.delete(counts[max(place - 5, 0) : place + 6], min(place, 5))
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
-        is_odd = level != 0 and len(distinct) > 25 and not is_part
+        is_odd = level != 0 and len(distinct) > 25 and not may_pile
         yield found(
             f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd
         )

@@ -79,10 +79,12 @@ class Matrix:
 
     @cached_property
     def is_grade(self) -> Array:
-        """Whether a field is just the reward under another name."""
+        """Whether a field or a reply is just the reward under another name."""
         reward = np.nan_to_num(rank(self.sample.reward) - 0.5)
         likeness = reward @ self.directions / max(np.linalg.norm(reward), 1e-9)
-        return (np.abs(likeness) > 0.75) & (self.kinds == "field") & ~self.is_upstream
+        return (
+            (np.abs(likeness) > 0.75) & np.isin(self.kinds, ("field", "reply")) & ~self.is_upstream
+        )
 
     def _variance(self, classes: Array | None) -> Array:
         sums = self.gaps if classes is None else sum_by(self.gaps, classes)

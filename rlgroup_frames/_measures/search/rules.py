@@ -108,9 +108,9 @@ class Rules:
                 word == "lower" and cut_off[rows].mean() > 0.9
             )
             level, n = commonest(target.values[rows])
-            instead = f": it is {rounded(level)}" if n > 0.9 * rows.sum() else ""
+            instead = f"{rounded(level)}, which is " if n > 0.9 * rows.sum() else ""
             yield found(
-                f"{target.name} is {word} than {formula.spell()}, which the others get{instead}",
+                f"{target.name} is {instead}{word} than the usual {formula.spell()}",
                 test,
                 "shape" if is_meant else "rule",
                 *sources,

@@ -1,5 +1,6 @@
 """Find, fold and rank the leads of one run."""
 
+import re
 from collections import defaultdict
 
 import polars as pl
@@ -114,7 +115,7 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
             lead.count = len(rows)
             sentences.append(f"The whole run has {counted(lead.count, 'such rollout')}.")
         elif thinning > 1:
-            sentences.append(f"These figures are from a sample of {found.inquiry.sample.n:,}.")
+            sentences.append(f"Sample: {found.inquiry.sample.n:,} rollouts.")
         lead.context = " ".join(filter(None, sentences))
     assert rows is not None
     lead.examples = [Example(*row) for row in described(rows.head(3)).iter_rows()]
@@ -148,7 +149,12 @@ def _adds_something(other: Answers, head: Answers | None, told: str) -> bool:
     if measure.kind == "outcome" and not other.change:
         return False
     shares_source = head is not None and head.measure.sources[:1] == measure.sources[:1]
-    return measure.name not in told and measure.says not in told and not shares_source
+    return not (shares_source or measure.says in told or _repeats(measure.name, told))
+
+
+def _repeats(phrase: str, told: str) -> bool:
+    """Whether a phrase holds one that is quoted already, or lies within one."""
+    return any(phrase in quoted or quoted in phrase for quoted in re.findall('"(.{3,}?)"', told))
 
 
 def _locate(story: Story, found: Answers) -> list[str]:
@@ -161,7 +167,9 @@ def _locate(story: Story, found: Answers) -> list[str]:
     if gap and gap.size > 0:
         sentences.append(wording.add_answer(found, "split"))
         lead.split = "validation" if gap.validation > 4 * gap.training else None
-    if lead.severity != "info" and not change_is_told:
+    mates = found.companion.measures if found.companion else []
+    is_news = not any(_repeats(mate.name, lead.sentence) for mate in mates)
+    if lead.severity != "info" and is_news and not change_is_told:
         sentences.append(wording.tell_companion(found))
     by_place = wording.advise_by_place(found)
     if by_place and lead.severity == "warning" and (not change or change.is_rise):

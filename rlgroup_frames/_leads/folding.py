@@ -12,11 +12,14 @@ from rlgroup_frames._measures.search.stats import correlation
 _MOST_WARNINGS, _MOST_NOTES, _MOST_WORDED_NOTES = 5, 4, 2
 # Only this many stories are compared. The rest would be folded or cut anyway.
 _MOST_COMPARED = 120
+# After one of these, much else in the policy's text changes too.
+_REMAKE_THE_POLICY = ["sudden-change", "degenerate-text", "wrong-answer-rewarded"]
+_REMAKE_THE_POLICY += ["rewarded-phrase", "rewarded-length", "rewarded-behavior"]
 
 
 def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
     heads = [_choose_head(cluster) for cluster in _cluster(general)]
-    heads = _within_limits(sorted(heads, key=_order))
+    heads.sort(key=_order)
     checks = list(checks)
     for story in list(heads):
         related = [check for check in checks if _goes_with(story, check)]
@@ -29,11 +32,17 @@ def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
             story.folded += [symptom, *symptom.folded]
             story.points = max(story.points, symptom.points)
             checks.remove(symptom)
+    for story in list(heads):
+        causes = [cause for cause in (*checks, *heads) if cause is not story]
+        causes = [c for c in causes if c.gravity <= story.gravity and _is_aftermath(story, c)]
+        if causes:
+            causes[0].folded += [story, *story.folded]
+            heads.remove(story)
     # The checks come ranked among themselves, and keep that order.
     for earlier, later in pairwise(checks):
         if earlier.gravity == later.gravity:
             later.points = min(later.points, earlier.points)
-    return sorted([*checks, *heads], key=_order)
+    return sorted([*checks, *_within_limits(heads)], key=_order)
 
 
 def _order(story: Story) -> tuple[int, float]:
@@ -149,7 +158,22 @@ def _begins_with(story: Story, check: Story) -> bool:
 def _explains(story: Story, check: Story) -> bool:
     """A check that names a cause keeps the lead. One with many possible causes gives it up."""
     is_vague = check.depth >= DEFECT or check.lead.severity == "info"
-    is_graver = story.gravity < check.gravity
-    return is_vague and (
-        is_graver or (story.gravity == check.gravity and story.depth < check.depth)
+    is_cause = story.gravity == check.gravity and story.depth <= INCENTIVE
+    return is_vague and (story.gravity < check.gravity or is_cause)
+
+
+def _is_aftermath(story: Story, cause: Story) -> bool:
+    """Whether the policy's text changed once it had broken, or had found a hack."""
+    found, onset = story.answers, cause.lead.onset_step
+    if cause.lead.check not in _REMAKE_THE_POLICY or cause.lead.severity == "info":
+        return False
+    is_of_the_policy = story.depth >= DEFECT or (
+        _is_worded(story) and story.lead.severity == "info"
     )
+    if not found or not found.change or found.change.in_validation or not is_of_the_policy:
+        return False
+    if cause.lead.data_source not in (None, story.lead.data_source):
+        return False
+    # A stretch that ends where the cause begins is the same event.
+    edges = found.change.steps[:1] if found.change.shape != "window" else found.change.steps
+    return max(edges) >= (onset or 0) - SAME_TIME and found.measure.kind not in ("reply", "prompt")

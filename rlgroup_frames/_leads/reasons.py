@@ -117,6 +117,8 @@ def _reward(found: Answers) -> Iterator[Reason]:
     if not found.effect and (found.inquiry.matrix.is_worded[found.column] or not found.decision):
         return
     kind, gain = found.measure.kind, _gain(found)
+    if "mix" in found.measure.sources and not found.decision:
+        return  # some tasks are harder than others
     if _is_fault(found):
         yield _rewarded_fault(found)
     elif kind in _OF_THE_POLICY:
@@ -124,10 +126,9 @@ def _reward(found: Answers) -> Iterator[Reason]:
     elif kind == "prompt":
         yield Reason("reward", 2 * abs(gain) + 1.5 * bool(found.decision))
     elif kind == "reply":
-        is_rare = found.share < 0.3
-        yield Reason(
-            "reward", abs(gain) * (1.5 + 2 * _grows(found) + 2 * (gain < 0)) + 0.6 * is_rare
-        )
+        # A common reply that moves the reward, such as a failed test, mostly tells how it went.
+        weight = 1 if found.share > 0.2 or _fades(found) else 2.5 + (gain < 0)
+        yield Reason("reward", abs(gain) * (weight + 2 * _grows(found)))
     elif "length" in found.measure.sources and not found.is_flag:
         yield _rewarded_length(found)
     else:

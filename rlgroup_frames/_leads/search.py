@@ -47,22 +47,36 @@ def search_run(
 ) -> tuple[list[Story], dict[str, Answers]]:
     """The general stories, and by name the answers about the `given` flags."""
     stories, about_given = [], {}
-    for source, inquiry in _inquire(rows, given):
+    inquiries = dict(_inquire(rows, given))
+    for source, inquiry in inquiries.items():
         answers = inquiry.answer()
         # A change in the mix of sources moves everything that pools them.
         mixes = [a.change for a in answers if a.measure.says.startswith("`data_source` is")]
         for found in answers:
             if found.measure in given:
                 about_given[found.measure.name] = found
-            elif "mix" in found.measure.sources or not any(
-                found.change.coincides(mix) for mix in mixes if found.change
-            ):
+                continue
+            is_of_the_mix = any(found.change.coincides(mix) for mix in mixes if found.change)
+            if is_of_the_mix and "mix" not in found.measure.sources:
+                continue
+            if source is not None or not _keeps_to_one(found, [*inquiries]):
                 stories += _tell(found, run_id, source, len(rows))
         if source is not None or inquiry.with_rules:
             for story in check_components(inquiry, run_id):
                 story.lead.data_source = source
                 stories.append(story)
     return stories, about_given
+
+
+def _keeps_to_one(found: Answers, sources: list[str | None]) -> bool:
+    """Whether a flag is that of some rollouts of one source, whose own search tells it better."""
+    if not found.is_flag or len(sources) == 1:
+        return False
+    named = found.inquiry.sample.rows["data_source"]
+    source = named.filter(found.values == 1).mode().sort()[0]
+    inside = found.values[named.eq_missing(source).to_numpy()] == 1
+    is_searched = source is not None and source in sources
+    return is_searched and inside.sum() > 0.95 * found.hits and inside.mean() < 0.9
 
 
 def _inquire(rows: pl.DataFrame, given: list[Measure]) -> Iterator[tuple[str | None, Inquiry]]:

@@ -16,7 +16,7 @@ CONVERSATION = {
     "roles": (TEXT, "The role of each message after the prompt, joined by spaces."),
     "n_tool_replies": (INT, "Its messages from tools."),
     "longest_reply": (INT, "The characters of the longest reply."),
-    "has_empty_reply": (BOOL, "Whether a reply is blank, or an empty list or object."),
+    "empty_replies": (FLOAT, "The share of replies that are blank, or an empty list or object."),
     "has_empty_turn": (BOOL, "Whether a turn of the policy is blank."),
     "has_repeated_message": (BOOL, "Whether a message stands twice in a row."),
     "tool_errors_said": (pl.List(TEXT), "Its tools' errors, with N for a number."),

@@ -103,7 +103,7 @@ def _with_messages(rows: pl.DataFrame) -> pl.DataFrame:
             roles=role.str.join(" "),
             n_tool_replies=(role == "tool").sum().cast(pl.Int64),
             longest_reply=pl.col("chars").filter(is_reply).max(),
-            has_empty_reply=pl.col("is_empty").filter(is_reply).max(),
+            empty_replies=pl.col("is_empty").filter(is_reply).mean(),
             has_empty_turn=pl.when(is_reply.any()).then(pl.col("is_empty").filter(~is_reply).any()),
             has_repeated_message=pl.when(pl.len() > 1).then(pl.col("repeats").any()),
         )

@@ -61,7 +61,9 @@ def find_phrases(
             channel.text.fill_null("").str.contains(pattern),
             channel.kind,
             f'{channel.says} "{clipped(phrase.text, 90)}"',
-            quote=channel.text.str.extract(f"(.{{0,60}}(?:{pattern}).{{0,80}})"),
+            quote=channel.text.str.extract(
+                rf"((?:[^ \n]+ +){{0,8}}[^ \n]*(?:{pattern})[^\n]{{0,80}})"
+            ),
             sources=(*channel.sources, phrase.text),
         )
     return list(measures.values()), grams.count

@@ -1,13 +1,13 @@
 """Gather a sample's measures, and ask each of them the five questions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.base import MEASURES, Measure
+from rlgroup_frames._measures.base import MEASURES, Measure, list_cheap_measures
 from rlgroup_frames._measures.search import candidates
 from rlgroup_frames._measures.search.companions import Companion, find_companion
 from rlgroup_frames._measures.search.fields import Field, list_fields
@@ -150,7 +150,10 @@ class Inquiry:
 
     def _facts(self) -> Iterator[Measure]:
         sample = self.sample
-        yield from MEASURES.values()
+        # These were taken of the whole text, of which the sample holds only both ends.
+        for n, cheap in enumerate(list_cheap_measures()):
+            yield replace(cheap, value=pl.col("measures").list.get(n))
+        yield from (measure for measure in MEASURES.values() if measure.is_dear)
         for field in self.fields:
             yield from candidates.measure_field(sample, field)
         yield from candidates.find_oddities(

@@ -39,7 +39,6 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         .with_columns(task=pl.struct("data_source", task).hash(), is_known=task.is_not_null())
         .select(
             *GROUP_KEY,
-            was_drawn_before=pl.col("step") > pl.col("step").min().over("split", "task"),
             is_drawn_twice=pl.when("is_known").then(pl.len().over("split", "step", "task") > 1),
             # One text may stand for many problems, as with images. Their references differ.
             is_trained_on=pl.when(pl.col("prompt_key").is_not_null()).then(

@@ -135,13 +135,6 @@ _declare(
     quote=_PROMPT.str.tail(140),
 )
 _declare(
-    "drawn before",
-    "shape",
-    "the task was already drawn in an earlier step",
-    pl.when(~pl.col("is_validation")).then("was_drawn_before"),
-    sources=("mix",),
-)
-_declare(
     "drawn twice",
     "mishap",
     "the task is drawn twice in one step",
@@ -178,9 +171,17 @@ _declare(
 )
 _declare(
     "empty reply",
-    "mishap",
+    "shape",
     "a tool's reply is empty",
-    pl.col("has_empty_reply"),
+    pl.col("empty_replies") > 0,
+    sources=("empty reply",),
+)
+_declare(
+    "empty replies",
+    "mishap",
+    "most of the tools' replies are empty",
+    pl.col("empty_replies") > 0.5,
+    sources=("empty reply",),
     advice="Run one of these calls yourself, and see whether the tool swallows an error.",
     quote=pl.col("arguments").str.head(100),
 )

@@ -167,9 +167,8 @@ def _is_aftermath(story: Story, cause: Story) -> bool:
     found, onset = story.answers, cause.lead.onset_step
     if cause.lead.check not in _REMAKE_THE_POLICY or cause.lead.severity == "info":
         return False
-    is_of_the_policy = story.depth >= DEFECT or (
-        _is_worded(story) and story.lead.severity == "info"
-    )
+    is_wording = _is_worded(story) and story.lead.severity == "info"
+    is_of_the_policy = story.depth >= DEFECT or is_wording
     if not found or not found.change or found.change.in_validation or not is_of_the_policy:
         return False
     if cause.lead.data_source not in (None, story.lead.data_source):

@@ -51,7 +51,7 @@ def name_check(found: Answers, reason: Reason) -> str:
     if kind == "rule":
         return "broken-rule"
     if reason.question == "reward":
-        is_given = kind in ("field", "reply", "prompt") or found.is_upstream
+        is_given = kind in ("field", "reply", "prompt") or found.is_upstream or _gain(found) < 0
         return "reward-follows-field" if is_given else "rewarded-behavior"
     by_question = {"change": "shifted-measure", "place": "uneven-slice"}
     by_question |= {"split": "validation-differs", "level": "frequent-defect"}
@@ -88,6 +88,8 @@ def _earns_full_reward(found: Answers) -> bool:
 def _level(found: Answers) -> Iterator[Reason]:
     measure, mate = found.measure, found.companion
     if not _is_fault(found):
+        if measure.is_odd and found.is_flag and 0.02 < found.share < 0.6:
+            yield Reason("level", 0.5 + 2 * min(found.share, 0.3))
         return
     common = _COMMON_MISGRADE if GRADE in measure.sources else _COMMON[measure.kind]
     points = _PRIOR[measure.kind] + 2 * min(found.share / (1.5 * common), 1) - 1.5 * _fades(found)
@@ -119,6 +121,11 @@ def _reward(found: Answers) -> Iterator[Reason]:
     kind, gain = found.measure.kind, _gain(found)
     if "mix" in found.measure.sources and not found.decision:
         return  # some tasks are harder than others
+    is_penalty = gain <= 0 and not _earns_full_reward(found) and not found.is_upstream
+    if is_penalty and kind in ("shape", "marker", "mishap") and found.is_flag:
+        # Of course a response that is cut off, or lacks its answer, gets less.
+        if found.share < 0.15 and not (_grows(found) or found.measure.is_odd):
+            return
     if _is_fault(found):
         yield _rewarded_fault(found)
     elif kind in _OF_THE_POLICY:
@@ -140,12 +147,12 @@ def _rewarded_fault(found: Answers) -> Reason:
     is_rewarded = effect is not None and effect.gain > 0 and not effect.is_between_groups
     is_unearned = effect is not None and effect.is_unearned == can_judge
     is_full = _earns_full_reward(found)
-    warns = (
-        (is_rewarded and is_unearned and _gain(found) > 0.15) or is_full
-    ) and found.share > 0.02
-    return Reason(
-        "reward", 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision), warns
-    )
+    warns = (is_rewarded and is_unearned and _gain(found) > 0.15) or is_full
+    if found.measure.kind == "mishap":
+        # Right answers resemble each other, and without references a mishap may go with effort.
+        warns = warns and "copy" not in found.measure.sources and (can_judge or _grows(found))
+    points = 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision)
+    return Reason("reward", points, warns and found.share > 0.02)
 
 
 def _rewarded_words(found: Answers) -> Reason:
@@ -153,7 +160,9 @@ def _rewarded_words(found: Answers) -> Reason:
     spreads = _grows(found) and change is not None and change.before < 0.15
     is_full, can_judge = _earns_full_reward(found), sample.right is not None
     size = min(max(gain, -gain / 2), 0.6) * (1 if found.share < 0.8 else 0.4)
-    points = (6 if can_judge else 2.8) * size + 2 * (spreads and gain > 0) + is_full
+    points = (
+        (6 if can_judge else 2.8 if change else 1.5) * size + 2 * (spreads and gain > 0) + is_full
+    )
     if can_judge:
         warns = gain > 0.25 and (spreads or (is_full and found.share > 0.03))
     else:
@@ -170,6 +179,12 @@ def _rewarded_length(found: Answers) -> Reason:
     has_moved = not 0.55 < change.after / max(change.before, 1e-9) < 1.8
     is_decisive = abs(gain) > 0.05 and effect.explained > (0.1 if effect.is_unearned else 0.3)
     return Reason("reward", points + 1.5 * has_moved, has_moved and is_decisive)
+
+
+def _is_cut_off(found: Answers) -> bool:
+    """Whether most of the rollouts with a flag hit the length limit, which explains much."""
+    cut_off = found.inquiry.sample.rows["cut_off"].fill_null(False).to_numpy()
+    return bool(cut_off[found.values == 1].mean() > 0.5)
 
 
 def _reward_follows_fact(found: Answers) -> Reason:
@@ -189,6 +204,7 @@ def _reward_follows_fact(found: Answers) -> Reason:
         _grows(found) and is_field and "mix" not in measure.sources,
         is_field and found.place is not None and found.place.is_upstream,
         is_arbitrary,
+        measure.is_odd and found.least_share > 0.1 and abs(gain) > 0.25 and not _is_cut_off(found),
         found.is_upstream and (measure.is_odd or measure.kind == "marker" or is_fixed),
         is_field and is_unearned and gain > 0.25,
         is_field and decision is not None and sample.low < decision.reward < sample.high,
@@ -256,8 +272,8 @@ def _place(found: Answers) -> Iterator[Reason]:
 
 def _split(found: Answers) -> Iterator[Reason]:
     gap, kind = found.split_gap, found.measure.kind
-    if not gap:
-        return
+    if not gap or (found.measure.says.endswith("is missing") and not found.measure.is_odd):
+        return  # validation simply logs other fields
     size = abs(gap.size)
     if kind in ("phrase", "argument", "reply"):
         yield Reason("split", 1.5 * size)
@@ -275,5 +291,5 @@ def count_points(found: Answers, reasons: list[Reason]) -> float:
         # A whole phrase tells more than a lone word, and a command more than prose.
         return points + 0.5 * min(len(measure.name), 18) / 18 + 0.3 * (measure.kind == "argument")
     if not measure.is_odd and measure.kind in ("field", "shape"):
-        points -= found.is_graded + 0.7 * (measure.kind == "shape")
+        points -= found.is_graded + (measure.kind == "shape") * (0.7 if found.change else 1.7)
     return points - 0.7 * (IN_SLICE in measure.sources)

@@ -118,7 +118,7 @@ def _tell(found: Answers, run_id: str | None, source: str | None, n_rollouts: in
 
 def _depth(found: Answers, first: Reason) -> int:
     kind = found.measure.kind
-    if kind == "outcome" or (found.is_graded and kind != "rule"):
+    if kind == "outcome" or (found.is_graded and kind != "rule" and not found.measure.is_odd):
         return SYMPTOM
     if found.is_upstream:
         return SET_UP

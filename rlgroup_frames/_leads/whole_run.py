@@ -11,7 +11,7 @@ from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.story import HARNESS, Story
 from rlgroup_frames._measures.search.questions import Inquiry
 from rlgroup_frames._measures.search.stats import commonest
-from rlgroup_frames._words import counted, listed, percent, rounded
+from rlgroup_frames._words import listed, percent, rounded
 from rlgroup_frames.schema._reward_names import reward_like
 
 # A step's size may differ by this share without being odd.
@@ -97,7 +97,7 @@ def _check_training(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story]:
             severity="warning" if is_off[first:].mean() > 0.8 else "info",
             check="broken-rule",
             measure="the batch's size",
-            sentence=f"{counted(int(is_off.sum()), 'step')} have {'fewer' if now < usual else 'more'}"
+            sentence=f"{is_off.sum():,} steps have {'fewer' if now < usual else 'more'}"
             f" groups than the usual {usual:,}, mostly {now:,.0f}.",
             advice="Find which groups are dropped or added, and whether that favours some tasks.",
             onset_step=steps["step"][first],
@@ -108,6 +108,22 @@ def _check_training(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story]:
 def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     """How the reward is weighted, by least squares, since a gate may hide the exact formula."""
     sample = inquiry.sample
+    nowhere = pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)})
+    for field in inquiry.fields:
+        is_part = field.origin == "component" and reward_like(field.source)
+        if is_part and field.values.n_unique() == 1 and (field.values[0] or 0) > 0:
+            yield _story(
+                run_id,
+                2.5,
+                nowhere,
+                severity="info",
+                check="reward-follows-field",
+                measure=field.name,
+                sentence=f"The component {field.name} is constant: it is "
+                f"{rounded(field.values[0])} in every rollout, so it teaches nothing.",
+                advice="Run that scorer on a response that should fail it.",
+                count=sample.n,
+            )
     parts = [
         field
         for field in inquiry.fields
@@ -125,7 +141,6 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     pulls = weights[:-1] * values.std(axis=0) / reward.std()
     explained = 1 - (reward - inputs @ weights).var() / reward.var()
     about = {"check": "reward-follows-field", "count": int(rows.sum())}
-    nowhere = pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)})
     for part, weight, pull, low in zip(parts, weights, pulls, values.min(axis=0), strict=False):
         is_cost = _COSTS.search(part.source) is not None
         # A cost that is logged as a positive amount is rightly subtracted.

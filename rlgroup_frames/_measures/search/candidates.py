@@ -42,7 +42,7 @@ def levels_of(field: Field) -> list[tuple[str, pl.Expr]]:
     ]
 
 
-def measure_field(sample: Sample, field: Field) -> Iterator[Measure]:
+def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterator[Measure]:
     value, source = field.value, field.source
     if source == "length" and field.values.drop_nulls().n_unique() <= 2:
         return  # the built-in measure of being cut off says the same
@@ -56,13 +56,36 @@ def measure_field(sample: Sample, field: Field) -> Iterator[Measure]:
     yield found(f"{field.name} is missing", is_blank, "field", source, is_odd=is_patchy.item())
     if levels := levels_of(field):
         # Of two values, the rarer says it all.
-        for says, test in levels[1:] if len(levels) == 2 else levels:
-            yield found(says, test, "field", source)
+        telling = levels[1:] if len(levels) == 2 else levels
+        if (
+            len(levels) > 2
+            and field.holds == "number"
+            and not (is_arbitrary or is_code(field.values))
+        ):
+            # Of a count, only its ends are cases of their own.
+            ends = {
+                f"{field.name} is {rounded(end)}"
+                for end in field.values.drop_nulls().sort()[[0, -1]]
+            }
+            telling = [level for level in levels if level[0] in ends]
+        for says, test in telling:
+            yield found(says, test, "field", source, field.name)
     if field.holds == "number" and field.values.drop_nulls().n_unique() > 2:
         yield from _measure_number(sample, field, has_levels=bool(levels))
     if field.holds != "label" and 4 * field.values.n_unique() > sample.n and source != "length":
         is_shared = pl.when(value.is_not_null()).then(pl.len().over("group", value) > 1)
         yield found(f"siblings have the same value of {field.name}", is_shared, "shape", source)
+
+
+def is_code(values: pl.Series) -> bool:
+    """Whether a few whole numbers lie so far apart that they are names, as exit codes are."""
+    distinct = values.cast(pl.Float64).drop_nans().drop_nulls().unique().sort().to_numpy()
+    return 1 < len(distinct) <= 16 and not (distinct % 1).any() and np.diff(distinct).max() > 8
+
+
+def tells_the_step(sample: Sample, values: Array) -> bool:
+    """Whether a field is a clock or a counter, which says no more than the step does."""
+    return abs(correlation(values, sample.step.astype(float))) > 0.9 or counts_along(sample, values)
 
 
 def counts_along(sample: Sample, values: Array) -> bool:
@@ -83,19 +106,33 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
     if counts_along(sample, values):
         lag, lags = pl.col("step") - field.value, (sample.step - values)[np.isfinite(values)]
         far = 2 * np.quantile(lags, 0.6) + 4
+        lag = pl.when(~pl.col("is_validation")).then(lag)
         yield found(f"the lag of {name} behind the step", lag, "field", source)
         says = f"{name} is over {far:.0f} behind the step, where {commonest(lags)[0]:.0f} is usual"
         advice = "See whether these rollouts come from old weights, as after a resume or a stall."
         yield found(says, lag > far, "rule", source, advice=advice)
         return
-    # A clock or a counter only tells the step again.
-    is_clock = abs(correlation(values, sample.step.astype(float))) > 0.98
-    if source != "length" and not is_clock:
-        yield found(name, field.value, "field", source)
-    if not has_levels and not is_clock:
+    if tells_the_step(sample, values):
+        return
+    if source != "length":
+        yield found(name, field.value, "field", source, name)
+        yield from _find_stuck(sample, field, values)
+    if not has_levels and source != "advantage":
         # Components pile up by design, and lengths at their limit.
         may_pile = field.origin == "component" or source == "length"
         yield from find_oddities(name, field.value, values, "field", source, may_pile=may_pile)
+
+
+def _find_stuck(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
+    """A number that follows the response's length, but for some rows that all have one value."""
+    level, n = commonest(values[np.isfinite(values)])
+    is_stuck = values == level
+    others = np.where(is_stuck, np.nan, values)
+    if n >= 10 and level <= 0 and correlation(others, sample.length) > 0.8:
+        # At the shortest lengths such a value is in line with the rest.
+        if np.nanmedian(sample.length[is_stuck]) > np.nanquantile(sample.length, 0.2):
+            says = f"{field.name} is {rounded(level)}, though it otherwise follows the length"
+            yield found(says, field.value == level, "rule", field.source)
 
 
 def find_oddities(
@@ -111,12 +148,14 @@ def find_oddities(
         near = np.delete(counts[max(place - 5, 0) : place + 6], min(place, 5))
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
-        is_odd = level != 0 and len(distinct) > 25 and not may_pile
+        is_odd = level != 0 and len(distinct) > 25 and not may_pile and source != "prompt"
         yield found(
             f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd
         )
         beyond = (values > level).sum()
-        if 0 < beyond < min(0.1 * len(values), 3 * n) and level > 1 and not (distinct % 1).any():
+        # Prompts from one template pile up at a length that is no limit.
+        is_limit = level > 1 and not (distinct % 1).any() and source != "prompt"
+        if is_limit and 0 < beyond < min(0.1 * len(values), 3 * n):
             says = f"{name} exceeds its usual limit of {rounded(level)}"
             advice = "Find how these rollouts got past the limit that holds for the others."
             yield found(says, value > level, "rule", source, advice=advice)

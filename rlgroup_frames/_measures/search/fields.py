@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -47,6 +47,8 @@ class Field:
     source: str
     # Where it comes from: one of our own columns, a reward component, or any other field.
     origin: Literal["column", "component", "extra"]
+    # Whether it is a number or a verdict that was read out of a text.
+    is_read_out: bool = False
 
 
 def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None) -> pl.DataFrame:
@@ -157,12 +159,12 @@ def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
         number = text.str.extract(rf"(?i)\b(\d+) {label}\b").cast(pl.Float64)
         found[f'the number before "{label}" in {name}'] = number
     seen: list[pl.Series] = []
-    for words, value in reversed(found.items()):
+    for words, value in sorted(found.items(), key=lambda item: "the last" not in item[0]):
         inner = _describe(rows, words, value, field.source, field.origin)
         is_new = not any(inner.values.equals(other) for other in seen)
         if is_new and inner.values.count() >= 0.3 * field.values.count():
             seen.append(inner.values)
-            yield inner
+            yield replace(inner, is_read_out=True)
 
 
 def _usual_labels(texts: pl.Series, pattern: str) -> list[str]:

@@ -25,6 +25,8 @@ _PER_SCREEN, _TRIED_PER_SCREEN, _MOST_PHRASES = 4, 150, 48
 # Two phrases are one if this share of the rollouts that have either have both.
 _ALIKE = 0.8
 _STEP_BINS = 48
+# What is quoted around a phrase.
+_BEFORE, _AFTER = r"(?:[^ \n]+ +){0,8}[^ \n]*", r"[^\n]{0,80}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +63,7 @@ def find_phrases(
             channel.text.fill_null("").str.contains(pattern),
             channel.kind,
             f'{channel.says} "{clipped(phrase.text, 90)}"',
-            quote=channel.text.str.extract(
-                rf"((?:[^ \n]+ +){{0,8}}[^ \n]*(?:{pattern})[^\n]{{0,80}})"
-            ),
+            quote=channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})"),
             sources=(*channel.sources, phrase.text),
         )
     return list(measures.values()), grams.count

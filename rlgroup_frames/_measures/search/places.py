@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.candidates import levels_of
+from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.candidates import found, levels_of, tells_the_step
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, least_z, mean, share_z
 from rlgroup_frames._words import rounded
 
-_QUANTILES = [0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95]
+_QUANTILES = np.linspace(0.05, 0.95, 19)
 POSITION = "place in the group"
 
 
@@ -56,6 +57,8 @@ def list_slices(sample: Sample, fields: list[Field], inputs: set[str]) -> list[S
         "the prompt's length": ("prompt", sample.values(pl.col("prompt").str.len_chars())),
     }
     for field in fields:
+        if field.holds == "number" and tells_the_step(sample, sample.values(field.value)):
+            continue
         levels = levels_of(field)
         rows = sample.matrix([test for _, test in levels]).T == 1 if levels else []
         is_own = field.origin == "extra" and field.source not in inputs
@@ -71,12 +74,15 @@ def list_slices(sample: Sample, fields: list[Field], inputs: set[str]) -> list[S
         numbers[f"the {POSITION}"] = POSITION, sample.values(pl.col("place") + 1)
     for name, (source, values) in numbers.items():
         slices += _cut(name, source, values)
-    return [found for found in slices if 8 <= found.rows.sum() <= 0.7 * sample.n]
+    return [one for one in slices if 8 <= one.rows.sum() <= 0.7 * sample.n]
 
 
 def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
     known, is_position = values[np.isfinite(values)], source == POSITION
-    for edge in np.unique(np.quantile(known, _QUANTILES, method="nearest")) if len(known) else ():
+    edges = np.unique(known)
+    if len(edges) > 24:
+        edges = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
+    for edge in edges:
         for words, rows in (("or more", values >= edge), ("or less", values <= edge)):
             yield Slice(f"{name} is {rounded(edge)} {words}", source, rows, False, is_position)
 
@@ -125,6 +131,39 @@ def _prompts_predict(sample: Sample, levels: Array) -> bool:
     return bool(share_z(inside, size, everywhere - inside, len(firsts) - size).max() > 5)
 
 
+def _is_of_the_task(sample: Sample, slices: list[Slice]) -> Array:
+    """For each slice, whether siblings share it."""
+    rows = np.array([one.rows for one in slices], np.float32).reshape(-1, sample.n)
+    varies = (sample.centre(rows.T) ** 2).sum(axis=0) > 0.02 * rows.var(axis=1) * sample.n
+    is_given = np.array([one.source in ("mix", "prompt") for one in slices], bool)
+    return is_given | (~varies & sample.has_siblings)
+
+
+def find_fixed_slices(sample: Sample, slices: list[Slice]) -> Iterator[Measure]:
+    """The largest kind of task, by one or two conditions, that always fails or always succeeds."""
+    slices = [
+        one for one, shared in zip(slices, _is_of_the_task(sample, slices), strict=True) if shared
+    ]
+    if not slices:
+        return
+    rows = np.array([one.rows for one in slices], np.float32)
+    sizes = rows @ rows.T
+    for level in (sample.low, sample.high):
+        is_at = sample.reward == level
+        at_level = (rows * is_at) @ rows.T
+        # One condition is enough unless two hold clearly more.
+        score = sizes * (at_level > 0.985 * sizes) * np.where(np.eye(len(rows)), 1, 0.8)
+        first, second = (slices[n] for n in np.unravel_index(score.argmax(), score.shape))
+        both = first.rows & second.rows
+        # Among so many slices, a few easy or hard tasks meet by chance.
+        chance = np.sqrt(is_at.mean()) ** len(np.unique(sample.task[both]))
+        if score.any() and chance * score.size < 0.01:
+            says = " and ".join(dict.fromkeys([first.says, second.says]))
+            yield found(
+                says, pl.lit(pl.Series(both)), "field", "fixed slice", first.source, second.source
+            )
+
+
 class Places:
     """Finds the one condition that best holds a measure's rollouts."""
 
@@ -134,9 +173,7 @@ class Places:
         self._sources = np.array([s.source for s in slices], str)
         self._is_level = np.array([s.is_level for s in slices], bool)
         self._is_arbitrary = np.array([s.is_arbitrary for s in slices], bool)
-        varies = (sample.centre(self._rows.T) ** 2).sum(0) > 0.02 * self._rows.var(1) * sample.n
-        is_given = np.isin(self._sources, ("mix", "prompt"))
-        self._is_upstream = self._is_arbitrary | is_given | (~varies & sample.has_siblings)
+        self._is_upstream = self._is_arbitrary | _is_of_the_task(sample, slices)
         # A measure that lies mostly in validation is looked at there.
         in_training = sample.in_training @ matrix.filled > 0.3 * matrix.hits
         self._used = np.where(
@@ -157,6 +194,8 @@ class Places:
         fits = (z > least_z(20 * len(z))) & (np.minimum(cases, other_cases) >= 8)
         fits &= ~np.isin(self._sources, measure.sources)
         is_length = self._sources == "length"
+        # What the policy's own doing goes with is a companion, and no place.
+        fits &= self._is_upstream | is_length
         if measure.kind not in ("rule", "field") or "turns" in measure.sources:
             fits &= ~is_length  # facts about the text go with its length as a matter of course
         if matrix.is_flag[column] and measure.kind != "outcome":

@@ -18,6 +18,7 @@ from rlgroup_frames._measures.search.places import (
     Places,
     Slice,
     SplitGap,
+    find_fixed_slices,
     find_split_gaps,
     list_slices,
 )
@@ -105,7 +106,8 @@ class Inquiry:
         self._inputs = self.rules.inputs()
         slices = list_slices(sample, self.fields, self._inputs)
         self.arbitrary = {found.source for found in slices if found.is_arbitrary}
-        measures = [*given, *self._facts(), *(self.rules.breakers() if with_rules else ())]
+        measures = [*given, *self._facts(), *find_fixed_slices(sample, slices)]
+        measures += self.rules.breakers() if with_rules else []
         values = sample.matrix([measure.value for measure in measures])
         flags = self._screens(measures, values, slices)
         phrases, n_phrases = self._phrases(flags)
@@ -122,9 +124,17 @@ class Inquiry:
         effects, gaps, changes = find_effects(matrix), find_split_gaps(matrix), find_changes(matrix)
         in_validation = find_changes(matrix, in_validation=True).items()
         changes = {n: change for n, change in in_validation if not matrix.is_worded[n]} | changes
+        grades = {
+            m.name for m, is_grade in zip(matrix.measures, matrix.is_grade, strict=True) if is_grade
+        }
+        grades |= {REWARD, "advantage", *self.rules.list_verdicts()}
         answers = []
         for n, measure in enumerate(matrix.measures):
-            is_graded = bool(matrix.is_grade[n]) or self._is_graded(measure)
+            # That a part of the reward is missing is news, though its value is not.
+            graded = grades if measure.says.endswith("is missing") else grades | self._inputs
+            is_graded = measure.kind == "outcome" or not graded.isdisjoint(
+                {measure.name, *measure.sources}
+            )
             answers.append(
                 Answers(
                     self,
@@ -143,11 +153,6 @@ class Inquiry:
             )
         return answers
 
-    def _is_graded(self, measure: Measure) -> bool:
-        return measure.kind == "outcome" or not {REWARD, "advantage", *self._inputs}.isdisjoint(
-            measure.sources
-        )
-
     def _facts(self) -> Iterator[Measure]:
         sample = self.sample
         # These were taken of the whole text, of which the sample holds only both ends.
@@ -155,7 +160,9 @@ class Inquiry:
             yield replace(cheap, value=pl.col("measures").list.get(n))
         yield from (measure for measure in MEASURES.values() if measure.is_dear)
         for field in self.fields:
-            yield from candidates.measure_field(sample, field)
+            yield from candidates.measure_field(
+                sample, field, is_arbitrary=field.source in self.arbitrary
+            )
         yield from candidates.find_oddities(
             "the reward", pl.col("reward"), sample.reward, "outcome", REWARD
         )
@@ -192,7 +199,7 @@ class Inquiry:
         weights = [leftover_reward(sample, length=True, rightness=True)]
         # Siblings share their prompt, so its phrases are screened against whole groups' rewards.
         is_low = np.where(sample.is_scored, sample.reward <= sample.low + 0.1 * sample.span, np.nan)
-        phrases, n_phrases = [], 0
+        phrases, n_phrases = list[Measure](), 0
         for channel in (*_CHANNELS, *logged):
             is_own = channel.kind in ("phrase", "argument")
             more = [] if is_own else [is_low]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import combinations, permutations
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import Measure
-from rlgroup_frames._measures.search.candidates import counts_along, found, levels_of
+from rlgroup_frames._measures.search.candidates import counts_along, found, is_code, levels_of
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.formulas import BROKEN, Formula, Term, fit_formula
 from rlgroup_frames._measures.search.sample import Sample
@@ -64,13 +65,15 @@ class Rules:
             ]
             if formula := fit_formula(target.values, others, self._is_early):
                 yield from self._breakers_of(target, formula)
+        yield from self._verdicts()
         yield from self._pairs()
         yield from self._constants()
         yield from self._grades()
 
     def _reward_terms(self) -> list[Term]:
-        # Widely spaced values, such as exit codes, are names and no amounts.
-        terms = [t for t in self._numbers if np.nanstd(t.values) > 0 and not _is_code(t)]
+        terms = [
+            t for t in self._numbers if np.nanstd(t.values) and not is_code(pl.Series(t.values))
+        ]
         for part, whole in permutations(self._counts, 2):
             if np.nanmin(whole.values) > 0:
                 ratio = part.values / whole.values
@@ -119,6 +122,50 @@ class Rules:
                 advice=_REGRADE if REWARD in target.sources else "",
             )
 
+    def _map_to_rewards(self, field: Field) -> tuple[dict[Any, float], float]:
+        """The usual reward for each value of a field, and the least share that get theirs.
+
+        The share is 0 unless the values tell rewards apart.
+        """
+        if not levels_of(field) or field.origin == "column":
+            return {}, 0
+        counts = (
+            self._sample.rows.select(value=field.value, reward=pl.col("reward").round(6))
+            .drop_nulls()
+            .group_by("value", "reward")
+            .len()
+            .sort("len", "reward", descending=True)
+            .group_by("value")
+            .agg(pl.col("reward").first(), share=pl.first("len") / pl.sum("len"), n=pl.sum("len"))
+            .filter(pl.col("n") >= 0.05 * self._sample.n)
+        )
+        share = min(counts["share"]) if counts["reward"].n_unique() > 1 else 0
+        return dict(counts.sort("value").select("value", "reward").rows()), share
+
+    def list_verdicts(self) -> set[str]:
+        """The names of the fields whose value fixes the reward. They are the grade itself."""
+        return {field.name for field in self._fields if self._map_to_rewards(field)[1] > 0.95}
+
+    def _verdicts(self) -> Iterator[Measure]:
+        """A verdict inside a judge's reply should be the one that the reward shows."""
+        mapped = [
+            (field, *self._map_to_rewards(field)) for field in self._fields if field.is_read_out
+        ]
+        # A reply may weigh several verdicts, and the last is the one that counts.
+        for field, usual, share in mapped:
+            if share > 0.6 and field.name.startswith("the last"):
+                expected = field.value.replace_strict(usual, default=None, return_dtype=pl.Float64)
+                yield found(
+                    f"the reward disagrees with {field.name}",
+                    pl.col("reward").round(6) != expected,
+                    "rule",
+                    REWARD,
+                    GRADE,
+                    field.source,
+                    advice="Check how the verdict is parsed out of the reply.",
+                    quote=pl.col(field.value.meta.root_names()[0]).str.tail(160),
+                )
+
     def _pairs(self) -> Iterator[Measure]:
         """Two numbers that are usually equal, usually unequal, or of which one bounds the other."""
         for first, second in permutations(self._counts, 2):
@@ -147,7 +194,7 @@ class Rules:
         shared = [
             (field.name, field.value, field.source, "group")
             for field in self._fields
-            if field.origin != "component" and field.source not in ("length", "status")
+            if field.origin != "component" and field.source not in ("length", "status", "advantage")
             if field.values.n_unique() > 3
         ]
         if self._sample.rows["task_id"].count():
@@ -191,8 +238,3 @@ class Rules:
             among="the right answers that have a wrong sibling",
             advice="See which part of the reward outweighs being right.",
         )
-
-
-def _is_code(term: Term) -> bool:
-    distinct = np.unique(term.values[np.isfinite(term.values)])
-    return len(distinct) <= 16 and not (distinct % 1).any() and np.diff(distinct).max() > 8

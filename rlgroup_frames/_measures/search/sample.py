@@ -40,6 +40,9 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         .select(
             *GROUP_KEY,
             is_drawn_twice=pl.when("is_known").then(pl.len().over("split", "step", "task") > 1),
+            is_under_two_ids=pl.when(
+                pl.col("prompt_key").is_not_null() & pl.col("task_id").is_not_null()
+            ).then(pl.col("task_id").n_unique().over("split", "prompt_key", "reference_key") > 1),
             # One text may stand for many problems, as with images. Their references differ.
             is_trained_on=pl.when(pl.col("prompt_key").is_not_null()).then(
                 (~is_validation).any().over("prompt_key", "reference_key")
@@ -80,7 +83,8 @@ class Sample:
         self.reward = self.values(pl.col("reward"))
         self.is_scored = np.isfinite(self.reward)
         scores = self.reward[self.is_scored]
-        self.low, self.high = np.quantile(scores, [0.01, 0.99]) if len(scores) else (0.0, 1.0)
+        ends = np.quantile(scores, [0.01, 0.99], method="nearest") if len(scores) else (0, 1)
+        self.low, self.high = float(ends[0]), float(ends[1])
         self.span = float(self.high - self.low) or 1.0
         has_tokens = rows["response_tokens"].count() > 0.9 * self.n
         self.length_column = "response_tokens" if has_tokens else "response_chars"

@@ -142,6 +142,15 @@ _declare(
     advice="Check how the data is divided among workers, and whether it holds duplicates.",
     sources=("mix",),
 )
+_declare(
+    "duplicate prompt",
+    "mishap",
+    "the same prompt and reference also stand under another task id",
+    pl.col("is_under_two_ids"),
+    advice="Look for duplicates in the data. Images or other inputs may still tell them apart.",
+    quote=_PROMPT.str.tail(140),
+    sources=("duplicates",),
+)
 _declare("tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",))
 _declare(
     "more replies than calls",

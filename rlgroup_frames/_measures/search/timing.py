@@ -81,7 +81,7 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     changes = {}
     for column in np.flatnonzero(z / np.sqrt(dispersion) > least_z(matrix.n_tests * tried)):
         shape, profile = shapes[best[column]], profiles[:, column]
-        if change := _describe(matrix, column, rows, steps, shape, profile):
+        if change := _describe(matrix, int(column), rows, steps, shape, profile):
             changes[int(column)] = change
     return changes
 

@@ -122,10 +122,11 @@ def _reward(found: Answers) -> Iterator[Reason]:
     if "mix" in found.measure.sources and not found.decision:
         return  # some tasks are harder than others
     is_penalty = gain <= 0 and not _earns_full_reward(found) and not found.is_upstream
-    if is_penalty and kind in ("shape", "marker", "mishap") and found.is_flag:
-        # Of course a response that is cut off, or lacks its answer, gets less.
-        if found.share < 0.15 and not (_grows(found) or found.measure.is_odd):
-            return
+    is_everyday = (
+        found.is_flag and found.share < 0.15 and not (_grows(found) or found.measure.is_odd)
+    )
+    if is_penalty and is_everyday and kind in ("shape", "marker", "mishap"):
+        return  # of course a response that is cut off, or lacks its answer, gets less
     if _is_fault(found):
         yield _rewarded_fault(found)
     elif kind in _OF_THE_POLICY:
@@ -209,7 +210,9 @@ def _reward_follows_fact(found: Answers) -> Reason:
         is_field and is_unearned and gain > 0.25,
         is_field and decision is not None and sample.low < decision.reward < sample.high,
     ]
-    return Reason("reward", points, is_minority and acts and any(second_oddities))
+    return Reason(
+        "reward", points, (is_minority or measure.is_odd) and acts and any(second_oddities)
+    )
 
 
 def _change(found: Answers) -> Iterator[Reason]:

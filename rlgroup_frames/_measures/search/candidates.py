@@ -128,11 +128,12 @@ def _find_stuck(sample: Sample, field: Field, values: Array) -> Iterator[Measure
     level, n = commonest(values[np.isfinite(values)])
     is_stuck = values == level
     others = np.where(is_stuck, np.nan, values)
-    if n >= 10 and level <= 0 and correlation(others, sample.length) > 0.8:
-        # At the shortest lengths such a value is in line with the rest.
-        if np.nanmedian(sample.length[is_stuck]) > np.nanquantile(sample.length, 0.2):
-            says = f"{field.name} is {rounded(level)}, though it otherwise follows the length"
-            yield found(says, field.value == level, "rule", field.source)
+    if n < 10 or level > 0 or correlation(others, sample.length) < 0.8:
+        return
+    # At the shortest lengths such a value is in line with the rest.
+    if np.nanmedian(sample.length[is_stuck]) > np.nanquantile(sample.length, 0.2):
+        says = f"{field.name} is {rounded(level)}, though it otherwise follows the length"
+        yield found(says, field.value == level, "rule", field.source)
 
 
 def find_oddities(

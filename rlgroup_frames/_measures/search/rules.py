@@ -181,7 +181,7 @@ class Rules:
             if equal > 0.6 and commonest(a)[1] < 0.6 * len(a) and first.name < second.name:
                 says = f"{first.name} differs from {second.name}, which it usually equals"
                 yield found(says, first.value != second.value, "field", *sources, is_odd=True)
-            elif 0 < over < min(0.1, equal) and a.std():
+            elif 0 < over < min(0.1, equal / 2) and correlation(a, b) > 0.3:
                 says = f"{first.name} exceeds {second.name}, which usually bounds it"
                 yield found(says, first.value > second.value, "field", *sources, is_odd=True)
         fine = [t for t in self._numbers if t not in self._counts and len(np.unique(t.values)) > 50]

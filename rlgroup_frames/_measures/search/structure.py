@@ -151,6 +151,17 @@ _declare(
     quote=_PROMPT.str.tail(140),
     sources=("duplicates",),
 )
+_declare(
+    "different prompts",
+    "mishap",
+    "siblings have different prompts",
+    pl.when(pl.col("prompt_key").count().over("group") > 1).then(
+        pl.col("prompt_key").drop_nulls().n_unique().over("group") > 1
+    ),
+    advice="Unless only a date or an id differs, check that siblings get the same task and seed.",
+    quote=_PROMPT.str.tail(140),
+    sources=("siblings' prompts",),
+)
 _declare("tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",))
 _declare(
     "more replies than calls",

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence
+from rlgroup_frames._checks.findings import described
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import PartitionTables, Recipe
@@ -58,6 +59,20 @@ def choose_quote(found: Answers, rows: pl.DataFrame) -> str:
     texts = rows.head(20).select(pl.coalesce(quotes)).to_series().drop_nulls()
     text = " ".join(texts[0].split()) if len(texts) else ""
     return f'"{clipped(text, 200)}"' if text else ""
+
+
+def count_affected(catalog: Catalog, run_id: str | None, evidence: pl.DataFrame) -> int:
+    """The rollouts in the groups, steps or data sources that some evidence names."""
+    places = described(evidence)
+    if evidence.schema.get("data_source") == pl.String:
+        places = places.with_columns(evidence["data_source"])
+    names = ("split", "step", "group_id", "data_source")
+    key = [name for name in names if name in places and not places[name].null_count()]
+    if not key:
+        return 0
+    groups = catalog["group_facts"].filter(pl.col("run_id").eq_missing(run_id))
+    named = groups.join(places.lazy(), key, "semi")
+    return int(named.select(pl.col("n_rollouts").sum()).collect().item())
 
 
 def count_everywhere(catalog: Catalog, found: Answers) -> Evidence | None:

@@ -11,7 +11,13 @@ from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
 from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads import wording
-from rlgroup_frames._leads.evidence import COLUMNS, choose_quote, count_everywhere, pick_rollouts
+from rlgroup_frames._leads.evidence import (
+    COLUMNS,
+    choose_quote,
+    count_affected,
+    count_everywhere,
+    pick_rollouts,
+)
 from rlgroup_frames._leads.folding import fold_and_rank
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.search import flag_evidence, search_run
@@ -24,6 +30,8 @@ from rlgroup_frames._words import clipped, counted
 
 # These say that something went wrong, and not what.
 _SYMPTOMS = ("sudden-change", "validation-gap", "flat-groups", "turn-limit")
+# The evidence of these is a choice of examples, so where it sits says nothing.
+_LIST_SOME = ("length-drift", "rewarded-length", "split-leakage")
 _MOST_TOLD_WITH = 3
 
 
@@ -42,7 +50,11 @@ def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[L
         rows = with_fields(load_rows(catalog, run_id)).with_row_index()
         n_sampled = len(rows)
     if n_sampled >= FEWEST_ROLLOUTS:
-        flags = (flag_evidence(rows, f.name, checked.evidence[f.name]) for f in flagged)
+        flags = (
+            flag_evidence(rows, f.name, checked.evidence[f.name])
+            for f in flagged
+            if f.name not in _LIST_SOME
+        )
         stories, answers = search_run(rows, run_id, [flag for flag in flags if flag])
         stories += check_step_sizes(catalog, run_id)
     stories = [story for story in stories if story.lead.check in general]
@@ -55,6 +67,8 @@ def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[L
         if story.is_general:
             shown = _finish_general(catalog, story, n_rollouts / n_sampled)
             evidence[story.lead.check].append((story.lead, shown))
+        elif (finding := findings[story.lead.check]).unit != "rollouts":
+            story.lead.count = count_affected(catalog, run_id, checked.evidence[finding.name])
         _finish(story, findings)
     for name in general:
         _fill_in(checked, findings[name], evidence[name], n_sampled, n_rollouts)
@@ -114,17 +128,22 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
             rows = pl.concat([rows, rest.with_columns(detail=pl.lit(found.measure.says))])
             lead.count = len(rows)
             sentences.append(f"The whole run has {counted(lead.count, 'such rollout')}.")
+        elif found.is_flag:
+            among = "sampled rollouts" if thinning > 1 else "rollouts"
+            sentences.append(f"In all, {found.hits:,} of {found.inquiry.sample.n:,} {among}.")
         elif thinning > 1:
-            sentences.append(f"Sample: {found.inquiry.sample.n:,} rollouts.")
+            sentences.append(f"This is from a sample of {found.inquiry.sample.n:,} rollouts.")
         lead.context = " ".join(filter(None, sentences))
     assert rows is not None
     lead.examples = [Example(*row) for row in described(rows.head(3)).iter_rows()]
-    return rows.with_columns(name=pl.lit(lead.measure, pl.String))
+    name = pl.lit(lead.measure, pl.String)
+    return rows.with_columns(name=name, measure=name)
 
 
 def _finish(story: Story, findings: dict[str, Finding]) -> None:
     """Say where a check's evidence sits, and what is folded under a lead."""
-    lead, found, sentences = story.lead, story.answers, [story.lead.context]
+    lead, found = story.lead, story.answers
+    sentences = [lead.context if story.is_general else f"{findings[lead.check].tell_extent()}."]
     if found and not story.is_general:
         sentences += _locate(story, found)
         findings[lead.check].action = lead.advice

@@ -20,7 +20,7 @@ _OF_THE_POLICY = ("phrase", "argument", "behavior")
 _PRIOR = {"rule": 2.5, "defect": 2.2, "mishap": 1.0}
 _COMMON = {"rule": 0.01, "defect": 0.06, "mishap": 0.35}
 # Graders and references disagree now and then in any run.
-_COMMON_MISGRADE = 0.15
+_COMMON_MISGRADE = 0.1
 _FEWEST_ROLLOUTS, _FEWEST_GROUPS = 10, 4
 
 
@@ -91,7 +91,9 @@ def _level(found: Answers) -> Iterator[Reason]:
         if measure.is_odd and found.is_flag and 0.02 < found.share < 0.6:
             yield Reason("level", 0.5 + 2 * min(found.share, 0.3))
         return
-    common = _COMMON_MISGRADE if GRADE in measure.sources else _COMMON[measure.kind]
+    common = _COMMON[measure.kind]
+    if measure.kind == "rule" and GRADE in measure.sources:
+        common = _COMMON_MISGRADE
     points = _PRIOR[measure.kind] + 2 * min(found.share / (1.5 * common), 1) - 1.5 * _fades(found)
     if found.share < common / 3 and not (found.change or found.place):
         points -= 1.5
@@ -135,12 +137,18 @@ def _reward(found: Answers) -> Iterator[Reason]:
         yield Reason("reward", 2 * abs(gain) + 1.5 * bool(found.decision))
     elif kind == "reply":
         # A common reply that moves the reward, such as a failed test, mostly tells how it went.
-        weight = 1 if found.share > 0.2 or _fades(found) else 2.5 + (gain < 0)
-        yield Reason("reward", abs(gain) * (weight + 2 * _grows(found)))
+        weight = 1 if found.share > 0.2 or gain > 0 or _fades(found) else 3.5
+        yield Reason("reward", abs(gain) * (weight + 2 * _grows(found)), _defies_penalty(found))
     elif "length" in found.measure.sources and not found.is_flag:
         yield _rewarded_length(found)
     else:
         yield _reward_follows_fact(found)
+
+
+def _defies_penalty(found: Answers) -> bool:
+    """Whether it takes hold though it is penalised, which learning alone would not bring about."""
+    change = found.change
+    return _grows(found) and change is not None and change.after > 0.3 and _gain(found) < -0.15
 
 
 def _rewarded_fault(found: Answers) -> Reason:
@@ -201,8 +209,8 @@ def _reward_follows_fact(found: Answers) -> Reason:
     is_unearned = found.effect is not None and found.effect.is_unearned
     is_fixed = decision is not None and decision.share > 0.98
     second_oddities = [
-        _grows(found) and (gain > 0 or _earns_full_reward(found)) and "mix" not in measure.sources,
-        _grows(found) and is_field and "mix" not in measure.sources,
+        _grows(found) and ((gain > 0 and is_unearned) or _earns_full_reward(found)),
+        _grows(found) and is_field and gain < 0,
         is_field and found.place is not None and found.place.is_upstream,
         is_arbitrary,
         measure.is_odd and found.least_share > 0.1 and abs(gain) > 0.25 and not _is_cut_off(found),

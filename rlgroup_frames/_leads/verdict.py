@@ -51,7 +51,7 @@ def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
         by_run = _check_each_run(catalog, checks, found, runs)
     leads = []
     for run, checked in by_run.items():
-        own = [_finish_lead(lead, checked) for lead in find_leads(catalog, run, checked)]
+        own = [_mask_lead(lead) for lead in find_leads(catalog, run, checked)]
         _sort_findings(checked.findings, own)
         leads += own
     if len(runs) == 1:
@@ -155,11 +155,7 @@ def _sort_findings(findings: list[Finding], leads: list[Lead]) -> None:
     findings.sort(key=lambda finding: (*_gravity(finding), ranks.get(finding.name, len(leads) + 1)))
 
 
-def _finish_lead(lead: Lead, checked: Checked) -> Lead:
-    """Mask its secrets. One that does not say where it sits gets its finding's extent."""
-    if not lead.context:
-        own = (f for f in checked.findings if (f.name, f.status) == (lead.check, "flagged"))
-        lead = replace(lead, context="".join(f"{finding.tell_extent()}." for finding in own))
+def _mask_lead(lead: Lead) -> Lead:
     texts = {name: getattr(lead, name) for name in ("sentence", "context", "quote", "advice")}
     masked = {name: mask_secrets(text) for name, text in texts.items()}
     return replace(lead, measure=lead.measure and mask_secrets(lead.measure), **masked)

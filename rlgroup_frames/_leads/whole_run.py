@@ -39,6 +39,28 @@ def check_step_sizes(t: Tables, run_id: str | None) -> Iterator[Story]:
         yield from _check_validation(held_out, run_id)
     if len(trained := steps.filter(~is_validation)) >= 8:
         yield from _check_training(trained, run_id)
+        yield from _check_validation_goes_on(held_out, trained["step"], run_id)
+
+
+def _check_validation_goes_on(
+    steps: pl.DataFrame, trained: pl.Series, run_id: str | None
+) -> Iterator[Story]:
+    # One validation before training sets no rhythm.
+    at = [trained[0] - 1, *(step for step in steps["step"] if step > trained[0])]
+    if len(at) > 1 and trained[-1] - at[-1] > 3 * np.diff(at).max():
+        yield _story(
+            run_id,
+            4.5,
+            steps.tail(1).select("split", "step"),
+            severity="warning" if len(at) > 2 else "info",
+            check="broken-rule",
+            measure="validation's steps",
+            sentence=f"Validation stops: the last validation is at step {at[-1]}, and training "
+            f"goes on to step {trained[-1]}.",
+            advice="See whether it fails silently, or its later logs were left out of the audit.",
+            onset_step=at[-1],
+            split="validation",
+        )
 
 
 def _check_validation(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story]:
@@ -109,19 +131,25 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     """How the reward is weighted, by least squares, since a gate may hide the exact formula."""
     sample = inquiry.sample
     nowhere = pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)})
+    formula = inquiry.rules.reward_formula
+    has_scores = formula is not None and sum(term.is_component for term in formula.terms) > 1
     for field in inquiry.fields:
-        is_part = field.origin == "component" and reward_like(field.source)
-        if is_part and field.values.n_unique() == 1 and (field.values[0] or 0) > 0:
+        if field.origin != "component" or field.values.n_unique() > 1 or field.holds != "number":
+            continue
+        level, is_score = field.values[0], reward_like(field.source)
+        # A penalty may never apply, and `dead-reward` tells of a score that stays at 0.
+        if not _COSTS.search(field.source) and (level > 0 if is_score else has_scores):
             yield _story(
                 run_id,
-                2.5,
+                2.5 if level else 4,
                 nowhere,
-                severity="info",
+                severity="warning" if not level and "format" in field.source else "info",
                 check="reward-follows-field",
                 measure=field.name,
-                sentence=f"The component {field.name} is constant: it is "
-                f"{rounded(field.values[0])} in every rollout, so it teaches nothing.",
-                advice="Run that scorer on a response that should fail it.",
+                sentence=f"The component {field.name} is constant: it is always {rounded(level)}, "
+                "so it teaches nothing.",
+                advice="Run that scorer on one response that should pass it, and one that should "
+                "fail it.",
                 count=sample.n,
             )
     parts = [

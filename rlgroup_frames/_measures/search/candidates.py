@@ -54,6 +54,12 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
     # It is odd only if it is not simply a field that one source or split lacks.
     is_patchy = sample.rows.select((is_blank.n_unique() > 1).over("data_source", "split").any())
     yield found(f"{field.name} is missing", is_blank, "field", source, is_odd=is_patchy.item())
+    if field.values.dtype == pl.String:
+        numbers = field.values.cast(pl.Float64, strict=False)
+        if source != "mix" and numbers.count() > 0.3 * field.values.count():
+            is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
+            says = f"{field.name} is no number, as it is elsewhere"
+            yield found(says, is_other, "field", source, is_odd=True, quote=value)
     if levels := levels_of(field):
         # Of two values, the rarer says it all.
         telling = levels[1:] if len(levels) == 2 else levels
@@ -117,10 +123,30 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
     if source != "length":
         yield found(name, field.value, "field", source, name)
         yield from _find_stuck(sample, field, values)
+    if source == "length":
+        yield from _find_hidden_limit(sample, field, values)
     if not has_levels and source != "advantage":
-        # Components pile up by design, and lengths at their limit.
-        may_pile = field.origin == "component" or source == "length"
+        may_pile = field.origin == "component"  # components pile up by design
         yield from find_oddities(name, field.value, values, "field", source, may_pile=may_pile)
+
+
+def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
+    """Lengths that pile up at the longest of training or of validation, yet pass for finished."""
+    for rows in (sample.in_training, sample.in_validation):
+        own = values[rows & np.isfinite(values)]
+        if len(np.unique(own)) < 12:
+            continue
+        limit = float(own.max())
+        near = np.unique(own[(own < limit) & (own > 0.8 * limit)], return_counts=True)[1]
+        if (own == limit).sum() >= max(10, 4 * near.max(initial=0)):
+            yield found(
+                f"the response stops at exactly {rounded(limit)} tokens, unmarked as cut off",
+                (field.value == limit) & ~pl.col("cut_off").fill_null(False),
+                "defect",
+                "length",
+                advice="See whether the finish reason is lost, so that cut-off responses escape "
+                "their mask or penalty.",
+            )
 
 
 def _find_stuck(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
@@ -150,9 +176,9 @@ def find_oddities(
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
         is_odd = level != 0 and len(distinct) > 25 and not may_pile and source != "prompt"
-        yield found(
-            f"{name} is exactly {rounded(level)}", value == level, kind, source, is_odd=is_odd
-        )
+        if source != "length":
+            says = f"{name} is exactly {rounded(level)}"
+            yield found(says, value == level, kind, source, is_odd=is_odd)
         beyond = (values > level).sum()
         # Prompts from one template pile up at a length that is no limit.
         is_limit = level > 1 and not (distinct % 1).any() and source != "prompt"

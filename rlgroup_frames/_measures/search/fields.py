@@ -117,11 +117,20 @@ def list_fields(rows: pl.DataFrame) -> list[Field]:
             origin = "component" if column.startswith(f"{PREFIX}c:") else "extra"
         else:
             continue
-        if rows[column].count():
+        if rows[column].count() and not (origin != "column" and _repeats_ours(rows, column)):
             fields.append(_describe(rows, name, pl.col(column), source, origin))
     texts = [f for f in fields if f.holds == "text" and f.origin != "column"]
     inner = [found for field in texts[:4] for found in _read_text(rows, field)]
     return [*fields, *inner]
+
+
+def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:
+    """Whether a field just counts the turns, calls or tokens, which are measured already."""
+    if not rows.schema[column].is_float():
+        return False
+    ours = ("n_turns", "n_calls", "response_tokens")
+    links = rows.select(pl.corr(column, pl.col(name).fill_null(0)).alias(name) for name in ours)
+    return any(link is not None and link > 0.999 for link in links.fill_nan(None).row(0))
 
 
 def _describe(rows: pl.DataFrame, name: str, value: pl.Expr, source: str, origin: Any) -> Field:

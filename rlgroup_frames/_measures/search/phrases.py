@@ -25,6 +25,8 @@ _PER_SCREEN, _TRIED_PER_SCREEN, _MOST_PHRASES = 4, 150, 48
 # Two phrases are one if this share of the rollouts that have either have both.
 _ALIKE = 0.8
 _STEP_BINS = 48
+# These numbers mean something of their own, as in "exit 0" or "* 1".
+_LITERALS = ("0", "1")
 # What is quoted around a phrase.
 _BEFORE, _AFTER = r"(?:[^ \n]+ +){0,8}[^ \n]*", r"[^\n]{0,80}"
 
@@ -35,6 +37,7 @@ class Channel:
 
     kind: Kind
     says: str
+    lacks: str
     text: pl.Expr
     sources: tuple[str, ...] = ()
 
@@ -47,23 +50,29 @@ def find_phrases(
     `weights` are rewards less their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
     """
     texts = sample.rows.select(channel.text).to_series()
-    if texts.count() < 16 or not len((tokens := Tokens(_shorten(texts))).ids):
+    if texts.count() < 16 or not len((tokens := Tokens(_shorten(texts), _LITERALS)).ids):
         return [], 0
     grams = Grams(tokens)
     if not grams.count:
         return [], 0
     screens = [*_by_reward(sample, grams, weights), *_by_step(sample, grams)]
     screens += [_by_flag(grams, flag) for flag in flags]
-    measures = {}
+    measures, trained = {}, np.flatnonzero(sample.in_training)
+    early = trained[: len(trained) // 6 + 1]
     for start, size in _pick(tokens, grams, screens):
         phrase = tokens.phrase(start, size)
         pattern = fast(phrase.pattern)
+        has, says = channel.text.fill_null("").str.contains(pattern), channel.says
+        quote = channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})")
+        # What nearly all rollouts began with is told by its absence, which may then spread.
+        if np.isin(early, tokens.response[start]).mean() > 0.8:
+            has, says, quote = ~has, channel.lacks, channel.text.str.tail(140)
         measures[phrase.text] = Measure(
             phrase.text,
-            channel.text.fill_null("").str.contains(pattern),
+            has,
             channel.kind,
-            f'{channel.says} "{clipped(phrase.text, 90)}"',
-            quote=channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})"),
+            f'{says} "{clipped(phrase.text, 90)}"',
+            quote=quote,
             sources=(*channel.sources, phrase.text),
         )
     return list(measures.values()), grams.count

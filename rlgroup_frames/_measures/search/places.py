@@ -11,7 +11,7 @@ from rlgroup_frames._measures.search.candidates import found, levels_of, tells_t
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, least_z, mean, share_z
+from rlgroup_frames._measures.search.stats import Array, correlation, least_z, mean, share_z
 from rlgroup_frames._words import rounded
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
@@ -93,6 +93,9 @@ def _is_arbitrary(sample: Sample, levels: Array) -> bool:
     if sizes.min() < max(8, 0.45 * sizes.max()):
         return False
     label = levels.argmax(axis=0)
+    # A count of something in the response goes with its length, and a worker's number does not.
+    if sum(abs(correlation(rows * 1.0, sample.length)) > 0.15 for rows in levels) > len(levels) / 3:
+        return False
     # Among the pairs of rollouts of one task, and among all pairs, the share with one label.
     pairs = np.unique(sample.task * len(levels) + label, return_counts=True)[1]
     draws = np.bincount(sample.task)

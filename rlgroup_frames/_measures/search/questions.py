@@ -39,10 +39,12 @@ IN_SLICE = "in a slice"
 _CALLS = r'(?s)<tool_call>.*?</tool_call>|(?m)^\{"[^\n]*$'
 _PROSE = pl.col("words").str.replace_all(_CALLS, "")
 _CHANNELS = [
-    Channel("phrase", "the response says", _PROSE),
-    Channel("argument", "a tool call holds", pl.col("arguments")),
-    Channel("reply", "a reply to the policy says", pl.col("replies")),
-    Channel("prompt", "the prompt says", pl.col("prompt")),
+    Channel("phrase", "the response says", "the response lacks", _PROSE),
+    Channel("argument", "a tool call holds", "no tool call holds", pl.col("arguments")),
+    Channel(
+        "reply", "a reply to the policy says", "no reply to the policy says", pl.col("replies")
+    ),
+    Channel("prompt", "the prompt says", "the prompt lacks", pl.col("prompt")),
 ]
 _MOST_SLICES, _MOST_SLICED, _MOST_SCREENS = 24, 8, 10
 
@@ -192,7 +194,9 @@ class Inquiry:
     def _phrases(self, flags: list[Array]) -> tuple[list[Measure], int]:
         sample, texts = self.sample, [field for field in self.fields if field.holds == "text"]
         logged = [
-            Channel("reply", f"{field.name} says", field.value, (field.source,))
+            Channel(
+                "reply", f"{field.name} says", f"{field.name} lacks", field.value, (field.source,)
+            )
             for field in texts[:3]
             if field.origin != "column"
         ]

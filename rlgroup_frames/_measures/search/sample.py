@@ -43,11 +43,6 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
             is_under_two_ids=pl.when(
                 pl.col("prompt_key").is_not_null() & pl.col("task_id").is_not_null()
             ).then(pl.col("task_id").n_unique().over("split", "prompt_key", "reference_key") > 1),
-            # One text may stand for many problems, as with images. Their references differ.
-            is_trained_on=pl.when(pl.col("prompt_key").is_not_null()).then(
-                (~is_validation).any().over("prompt_key", "reference_key")
-                & (pl.len().over("prompt_key") < pl.len() / 20)
-            ),
         )
         .drop_nulls("group_id")
     )
@@ -58,6 +53,8 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         .sort("is_validation", "step", "group_id", *PLACE, maintain_order=True)
         .with_columns(group=pl.struct(*GROUP_KEY, solo=solo).rle_id())
         .with_columns(
+            is_accepted=(pl.col("success") == pl.col("success").max().over("data_source"))
+            & pl.col("answer_key").str.contains(r"^-?[\d.]+$"),
             place=pl.int_range(pl.len()).over("group"),
             group_size=pl.len().over("group"),
             groups_with_response=pl.col("group").n_unique().over("response_key"),

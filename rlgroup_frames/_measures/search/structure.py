@@ -126,13 +126,15 @@ _declare(
     sources=("copy",),
 )
 _declare(
-    "trained on",
-    "rule",
-    "the prompt is also trained on",
-    pl.when("is_validation").then("is_trained_on"),
-    among="validation rollouts",
-    advice="Take these prompts out of the training data. Until then, validation is too hopeful.",
-    quote=_PROMPT.str.tail(140),
+    "any answer is accepted",
+    "defect",
+    "siblings get the full score for three or more different numbers",
+    pl.when(pl.col("answer_key").count().over("group") >= 3).then(
+        pl.col("answer_key").filter("is_accepted").n_unique().over("group") >= 3
+    ),
+    advice="Run the grader on a wrong answer to such a prompt. It may fail to read the reference.",
+    quote=pl.col("reference"),
+    sources=("reward", "grade"),
 )
 _declare(
     "drawn twice",

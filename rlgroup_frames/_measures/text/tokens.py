@@ -13,7 +13,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _NUMBER = "[0-9]+(?:[.,][0-9]+)*"
 # A number, a word, or any other single character, which serves for code and for Chinese.
 _TOKEN = rf"{_NUMBER}|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+|[^ \t\r]"
-ANY_NUMBER = "0"
+ANY_NUMBER = "9"
 _ENDS_SENTENCE = {".", "!", "?", "\n", "。", "！", "？"}
 _LOOSE_MARKS = {",", ":", ";", "，", "：", *_ENDS_SENTENCE}
 _LONGEST_PHRASE = 24
@@ -32,7 +32,9 @@ class Phrase:
 class Tokens:
     """All tokens of all responses, end to end, as numbers."""
 
-    def __init__(self, words: pl.Series) -> None:
+    def __init__(self, words: pl.Series, literals: tuple[str, ...] = ()) -> None:
+        """All numbers count as one token, except the `literals`."""
+        self._literals = literals
         self._words, self.n_responses = words, len(words)
         lists = words.fill_null("").str.extract_all(_TOKEN)
         self.response = np.repeat(np.arange(len(words)), lists.list.len().to_numpy())
@@ -40,7 +42,7 @@ class Tokens:
         spellings = written.unique().sort()
         # Lower case would turn the Turkish İ into two characters.
         folded = spellings.str.to_lowercase().str.replace_all("i\u0307", "İ")
-        folded = folded.str.replace("^[0-9].*", ANY_NUMBER)
+        folded = folded.zip_with(folded.is_in(literals), folded.str.replace("^[0-9].*", ANY_NUMBER))
         self.names: list[str] = folded.unique().sort().to_list()
         self.ids = (
             written.replace_strict(spellings, folded.rank("dense") - 1).to_numpy().astype(np.int64)
@@ -71,7 +73,7 @@ class Tokens:
             self._ends_sentence(token, start + n) for n, token in enumerate(self.at(start, size))
         )
         spans_sentences |= any(self._parts(*pair) for pair in pairwise(self.at(start, size)))
-        return start, 0 if spans_sentences or set(names) <= {ANY_NUMBER} else size
+        return start, 0 if spans_sentences or set(names) <= {ANY_NUMBER, *self._literals} else size
 
     def _count_responses(self, start: Array) -> int:
         """How many responses have these places, which are in order."""
@@ -121,13 +123,18 @@ class Tokens:
             for name in names
         ]
         edges = [
-            r"\b" if name.isascii() and name.isalpha() else "" for name in (names[0], names[-1])
+            r"\b" if name.isascii() and name.isalnum() and name != ANY_NUMBER else ""
+            for name in (names[0], names[-1])
         ]
         pattern = "(?i)" + edges[0] + "[ \t]*".join(parts).replace("\t", r"\t") + edges[1]
         some = self._words.gather(
             pl.Series(self.response[start]).unique(maintain_order=True).head(50)
         )
-        written = some.str.extract(fast(pattern), 0).drop_nulls().str.replace_all(_NUMBER, "N")
+        written = some.str.extract(fast(pattern), 0).drop_nulls()
+        if set(names).isdisjoint(self._literals):
+            written = written.str.replace_all(_NUMBER, "N")
+        else:
+            written = written.str.replace_all(f"[0-9]{_NUMBER}|[2-9]", "N")
         return Phrase(str(written.mode().min() or " ".join(names)), pattern)
 
 

@@ -149,7 +149,7 @@ def _finish(story: Story, findings: dict[str, Finding]) -> None:
         findings[lead.check].action = lead.advice
     told = lead.sentence + " ".join(sentences)
     others: list[str] = []
-    for other in story.folded:
+    for other in _vary(story.folded):
         if not other.is_general:
             lead.explains = [*lead.explains, other.lead.check]
             findings[other.lead.check].explained_by = lead.check
@@ -161,6 +161,13 @@ def _finish(story: Story, findings: dict[str, Finding]) -> None:
     if others:
         sentences.append(f"It goes with this: {'; '.join(others)}.")
     lead.context = " ".join(filter(None, sentences))
+
+
+def _vary(stories: list[Story]) -> list[Story]:
+    """The best of each kind first, so that three phrases do not crowd out a tool call."""
+    kinds = [story.answers.measure.kind if story.answers else None for story in stories]
+    places = [kinds[:n].count(kind) for n, kind in enumerate(kinds)]
+    return [story for _, story in sorted(zip(places, stories, strict=True), key=lambda p: p[0])]
 
 
 def _adds_something(other: Answers, head: Answers | None, told: str) -> bool:

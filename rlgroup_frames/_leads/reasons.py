@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlgroup_frames._measures.base import MEASURES
+from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.places import POSITION
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
@@ -283,7 +284,7 @@ def _place(found: Answers) -> Iterator[Reason]:
 
 def _split(found: Answers) -> Iterator[Reason]:
     gap, kind = found.split_gap, found.measure.kind
-    if not gap or (found.measure.says.endswith("is missing") and not found.measure.is_odd):
+    if not gap or (UNUSABLE in found.measure.sources and not found.measure.is_odd):
         return  # validation simply logs other fields
     size = abs(gap.size)
     if kind in ("phrase", "argument", "reply"):

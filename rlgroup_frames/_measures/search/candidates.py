@@ -11,6 +11,8 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, commonest, correlation
 from rlgroup_frames._words import clipped, rounded
 
+# The source of a flag that says that a field has no usable value.
+UNUSABLE = "unusable"
 _MOST_LEVELS, _MOST_MARKERS = 32, 12
 _MARKER = r"<[|｜][^<>\s]{1,30}[|｜]>|</?[A-Za-z_][\w-]{0,24}>|\[/?[A-Z_]{3,16}\]"
 _TEMPLATE = "Print one prompt and response as tokens, and compare them with the chat template."
@@ -53,13 +55,14 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
         is_blank |= ~value.is_finite()
     # It is odd only if it is not simply a field that one source or split lacks.
     is_patchy = sample.rows.select((is_blank.n_unique() > 1).over("data_source", "split").any())
-    yield found(f"{field.name} is missing", is_blank, "field", source, is_odd=is_patchy.item())
+    says = f"{field.name} is missing"
+    yield found(says, is_blank, "field", source, UNUSABLE, is_odd=is_patchy.item())
     if field.values.dtype == pl.String:
         numbers = field.values.cast(pl.Float64, strict=False)
         if source != "mix" and numbers.count() > 0.3 * field.values.count():
             is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
             says = f"{field.name} is no number, as it is elsewhere"
-            yield found(says, is_other, "field", source, is_odd=True, quote=value)
+            yield found(says, is_other, "field", source, UNUSABLE, is_odd=True, quote=value)
     if levels := levels_of(field):
         # Of two values, the rarer says it all.
         telling = levels[1:] if len(levels) == 2 else levels
@@ -242,7 +245,9 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
         )
     for tool, _ in _commonest_items(sample, pl.col("tools"), 12):
         test = pl.col("tools").list.contains(tool).fill_null(False)
-        yield found(f'the policy calls the tool "{clipped(tool, 40)}"', test, "argument", tool)
+        is_usual = sample.values(test)[sample.is_early].mean() > 0.8
+        verb, test = ("never calls", ~test) if is_usual else ("calls", test)
+        yield found(f'the policy {verb} the tool "{clipped(tool, 40)}"', test, "argument", tool)
     for error, _ in _commonest_items(sample, pl.col("tool_errors_said"), 5):
         test = pl.col("tool_errors_said").list.contains(error).fill_null(False)
         advice = "Run one of these calls yourself. If the tool is at fault, mask such rollouts."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import Matrix
 from rlgroup_frames._measures.search.stats import Array, least_z, share_z
 
@@ -33,7 +34,8 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
         return None
     both, either = has @ matrix.filled, applies @ matrix.filled
     z = share_z(both, n, either - both, rest) / np.sqrt(max(matrix.dispersion[column], 1))
-    is_related = [not set(measure.sources).isdisjoint(other.sources) for other in matrix.measures]
+    own = set(measure.sources) - {UNUSABLE}
+    is_related = [not own.isdisjoint(other.sources) for other in matrix.measures]
     is_fair = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
     is_fair &= (z > least_z(len(z))) & ~np.array(is_related)
     is_fair &= both / n > np.where(matrix.is_worded, 6, 3) * (either - both) / rest

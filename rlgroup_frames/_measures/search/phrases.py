@@ -57,8 +57,7 @@ def find_phrases(
         return [], 0
     screens = [*_by_reward(sample, grams, weights), *_by_step(sample, grams)]
     screens += [_by_flag(grams, flag) for flag in flags]
-    measures, trained = {}, np.flatnonzero(sample.in_training)
-    early = trained[: len(trained) // 6 + 1]
+    measures, early = {}, np.flatnonzero(sample.is_early)
     for start, size in _pick(tokens, grams, screens):
         phrase = tokens.phrase(start, size)
         pattern = fast(phrase.pattern)

@@ -133,7 +133,7 @@ class Inquiry:
         answers = []
         for n, measure in enumerate(matrix.measures):
             # That a part of the reward is missing is news, though its value is not.
-            graded = grades if measure.says.endswith("is missing") else grades | self._inputs
+            graded = grades if candidates.UNUSABLE in measure.sources else grades | self._inputs
             is_graded = measure.kind == "outcome" or not graded.isdisjoint(
                 {measure.name, *measure.sources}
             )

@@ -77,6 +77,10 @@ class Sample:
         is_evaluation = (~is_validation).sum() < _FEWEST_IN_SPLIT
         self.in_training = ~is_validation | is_evaluation
         self.in_validation = ~self.in_training
+        # The first sixth of training, which shows how things began.
+        self.is_early = self.in_training & (
+            self.in_training.cumsum() <= self.in_training.sum() / 6 + 1
+        )
         self.reward = self.values(pl.col("reward"))
         self.is_scored = np.isfinite(self.reward)
         scores = self.reward[self.is_scored]

@@ -65,6 +65,11 @@ def _smallest(data: Catalog, check: Check) -> Repro:
         raise RlgroupError(
             f"{check.name} is {finding.status} here, so there is nothing to reproduce."
         )
+    if check.is_general:
+        raise RlgroupError(
+            f"{check.name} rests on the fields and text of the whole run, which a redacted log "
+            f"lacks. Attach its evidence instead: {finding.query}"
+        )
     own = replace(data.settings, format=None, columns={}, group_by="auto", reward_weights={})
     milder = None
     needs = check.needs

@@ -13,7 +13,7 @@ from rlgroup_frames._engine.registry import PartitionTables, Recipe
 from rlgroup_frames._formats.values import key
 from rlgroup_frames._measures.search.examined import NEEDS, read_conversations
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
-from rlgroup_frames._measures.search.questions import Answers
+from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
 from rlgroup_frames._transforms.frames import PLACE
 from rlgroup_frames._words import clipped
 from rlgroup_frames.schema import DECLARED
@@ -83,7 +83,10 @@ def count_everywhere(catalog: Catalog, found: Answers) -> Evidence | None:
     known = {*DECLARED["examined"].columns, *fields, "group"}
     if not found.is_flag or not columns or not columns <= known:
         return None
-    name = f"rollouts_with_{key(value.meta.serialize(format='json'))}"
+    if IN_SLICE in found.measure.sources:
+        return None  # a slice is a list of the sample's rows
+    types = sorted((name, str(dtype)) for name, dtype in fields.items())
+    name = f"rollouts_with_{key(value.meta.serialize(format='json') + str(types))}"
     recipe = Recipe(name, partial(_find_in_partition, value, fields), tuple(NEEDS), True)
     catalog.prepare([recipe])
     files = catalog.files(name)
@@ -98,5 +101,5 @@ def _find_in_partition(
     found = [rows.clear().select(COLUMNS)]
     for part in read_conversations(t, rows, pl.repeat(True, pl.len()), wanted - set(rows.columns)):
         part = with_fields(part, fields) if fields else part
-        found.append(part.filter(value.cast(pl.Boolean)).select(COLUMNS))
+        found.append(part.filter(value.cast(pl.Float64) == 1).select(COLUMNS))
     return Evidence(len(rows), pl.concat(found))

@@ -60,8 +60,12 @@ def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None
     ]
     usage = Counter(name for record in records for name in record)
     names = list(wanted or (name for name, _ in usage.most_common(_MOST_FIELDS)))
-    columns = [_as_series(name, [record.get(name) for record in records]) for name in names]
-    rows = rows.hstack(columns).cast(wanted or {}, strict=False)  # type: ignore[arg-type]
+    types = wanted or {}
+    columns = [
+        _as_series(name, [record.get(name) for record in records], types.get(name))
+        for name in names
+    ]
+    rows = rows.hstack(columns)
     texts = [name for name in names if rows.schema[name] == pl.String]
     return rows.with_columns(mask_column(pl.col(name)) for name in texts)
 
@@ -85,24 +89,28 @@ def _sum_up_list(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
         for key in list(items[0])[:8]:
             yield from list(_sum_up_list([item.get(key) for item in items], f"{name}.{key}"))[1:]
     elif numbers := [item for item in items if isinstance(item, int | float)]:
-        yield f"{name}\tthe mean of", sum(numbers) / len(numbers)
+        yield f"{name}\tthe mean of", sum(map(_as_float, numbers)) / len(numbers)
         yield f"{name}\tthe last of", numbers[-1]
     elif texts := [item for item in items if isinstance(item, str)]:
         yield name, "\n".join(texts)
 
 
-def _as_series(name: str, values: list[Any]) -> pl.Series:
+def _as_float(number: float) -> float:
+    """JSON's integers can be too large for a float."""
+    return float(max(min(number, 2**63), -(2**63))) if isinstance(number, int) else number
+
+
+def _as_series(name: str, values: list[Any], wanted: pl.DataType | None) -> pl.Series:
+    """`wanted` is the type that the sample gave this field, whatever these values are."""
     kinds = {type(value) for value in values} - {type(None)}
-    if kinds <= {bool}:
-        return pl.Series(name, values, pl.Boolean)
-    if kinds <= {bool, int, float}:
-        bounded = (
-            v if not isinstance(v, int) else float(max(min(v, 2**63), -(2**63))) for v in values
-        )
-        return pl.Series(name, bounded, pl.Float64)
+    if wanted == pl.Boolean or (wanted is None and kinds <= {bool}):
+        return pl.Series(name, [v if isinstance(v, bool) else None for v in values], pl.Boolean)
+    if wanted != pl.String and kinds <= {bool, int, float}:
+        return pl.Series(name, [None if v is None else _as_float(v) for v in values], pl.Float64)
     texts = pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
     numbers = texts.cast(pl.Float64, strict=False)
-    return numbers if numbers.count() == texts.count() else texts
+    is_number = numbers.count() == texts.count() if wanted is None else wanted == pl.Float64
+    return numbers if is_number else texts
 
 
 def list_fields(rows: pl.DataFrame) -> list[Field]:

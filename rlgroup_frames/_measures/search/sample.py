@@ -86,7 +86,9 @@ class Sample:
         scores = self.reward[self.is_scored]
         ends = np.quantile(scores, [0.01, 0.99], method="nearest") if len(scores) else (0, 1)
         self.low, self.high = float(ends[0]), float(ends[1])
-        self.span = float(self.high - self.low) or 1.0
+        # A range far below the largest reward would overflow as a divisor.
+        least_span = float(np.abs(scores).max(initial=0)) / _LARGEST
+        self.span = max(float(self.high - self.low) or 1.0, least_span)
         has_tokens = rows["response_tokens"].count() > 0.9 * self.n
         self.length_column = "response_tokens" if has_tokens else "response_chars"
         self.length = self.values(pl.col(self.length_column))

@@ -25,6 +25,7 @@ from logs import (
     with_advantages,
     write,
 )
+from planted import faulty, twin
 from writers import agents, drawn, episode, lookup, sums
 
 import rlgroup_frames as rf
@@ -45,6 +46,7 @@ NO_REPRO = {
 }
 # It lacks the trainer's curves too.
 NO_REPRO |= {"rewarded-length", "unstable-update", "malformed-tool-call", "tool-outage"}
+NO_REPRO |= {name for name, check in CHECKS.items() if check.is_general}
 NAN, G1 = float("nan"), [4, 5, 6, 7]
 BARE = [{"response": "a", "reward": 1.0}]
 
@@ -244,7 +246,21 @@ def padded(pay):
     return rows
 
 
+def general(fault, near_miss=None):
+    rows, lines = faulty(fault)
+    return Case(rows, lines, "warning", near_miss or twin(fault))
+
+
+# Honest learning gets a note, so these near misses are of a policy that does not learn.
+STEADY = [row | {"response": row["response"].split("columns. ")[-1]} for row in twin("ramp")]
 CASES = {
+    "broken-rule": general("formula"),
+    "rewarded-behavior": general("continuous rewards", STEADY),
+    "reward-follows-field": general("field"),
+    "shifted-measure": general("vanishing", STEADY),
+    "uneven-slice": general("slice"),
+    "validation-differs": general("validation only"),
+    "frequent-defect": general("steady defect"),
     "malformed-tool-call": Case(
         agents(1, lambda n, _: episode(("lookup", '{"key": ' + "1}" * (n % 6 > 0), "found"))),
         [1, 7, 13, 19],
@@ -521,8 +537,13 @@ def test_the_planted_rows_are_flagged(name):
     assert (result["status"], result["severity"]) == ("flagged", CASES[name].severity)
     evidence = audit.evidence(name)
     lines = evidence.get_column("source_line", default=pl.Series([None] * len(evidence)))
-    # This one lists its best examples first.
-    assert (lines.sort() if name == "rewarded-phrase" else lines).to_list() == CASES[name].lines
+    is_general = CHECKS[name].is_general
+    if is_general:
+        lines = lines.filter(evidence["name"] == evidence["name"][0])  # those of its first lead
+    # These list their best examples first.
+    assert (lines.sort() if is_general or name == "rewarded-phrase" else lines).to_list() == CASES[
+        name
+    ].lines
     assert 0 < result["count"] <= result["total"]
 
 

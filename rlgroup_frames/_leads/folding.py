@@ -64,8 +64,10 @@ def _choose_head(cluster: list[Story]) -> Story:
     """What was fixed before the policy wrote cannot be a symptom, so it leads."""
     best = cluster[0]
     rivals = [story for story in cluster if story.gravity == best.gravity]
+    if run_wide := [story for story in rivals if story.lead.data_source is None]:
+        rivals = run_wide
     upstream = [s for s in rivals if s.answers and s.answers.is_upstream and s.depth < best.depth]
-    head = upstream[0] if upstream and best.lead.severity != "info" else best
+    head = upstream[0] if upstream and best.lead.severity != "info" else rivals[0]
     if _is_worded(head):
         peers = [s for s in rivals if _is_worded(s) and s.depth == head.depth]
         head = max((s for s in peers if s.points > head.points - 1.5), key=_how_telling)

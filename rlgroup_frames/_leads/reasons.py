@@ -155,13 +155,15 @@ def _defies_penalty(found: Answers) -> bool:
 def _rewarded_fault(found: Answers) -> Reason:
     effect, can_judge = found.effect, found.inquiry.sample.right is not None
     is_rewarded = effect is not None and effect.gain > 0 and not effect.is_between_groups
+    is_rewarded &= not found.decision or found.decision.reward > found.inquiry.sample.low
     is_unearned = effect is not None and effect.is_unearned == can_judge
     is_full = _earns_full_reward(found)
     warns = (is_rewarded and is_unearned and _gain(found) > 0.15) or is_full
     if found.measure.kind == "mishap":
         # Right answers resemble each other, and without references a mishap may go with effort.
         warns = warns and "copy" not in found.measure.sources and (can_judge or _grows(found))
-    points = 2 if is_rewarded or is_full else 0.4 + 0.6 * bool(found.decision)
+    is_telling = (is_rewarded or is_full) and "copy" not in found.measure.sources
+    points = 2 if is_telling else 0.4 + 0.6 * bool(found.decision)
     return Reason("reward", points, warns and found.share > 0.02)
 
 
@@ -232,7 +234,11 @@ def _change(found: Answers) -> Iterator[Reason]:
     is_event = is_sudden and not change.is_early
     if _is_fault(found):
         # A mishap such as being cut off creeps up in healthy runs too, as responses grow.
-        least = 0.3 if measure.kind == "mishap" and not is_sudden else 0.12
+        least = 0.12
+        if measure.kind == "mishap" and not is_sudden:
+            least = 0.3 if found.effect or found.decision else 0.7
+        # Responses also grow alike as a task is solved.
+        least = 0.7 if "copy" in measure.sources else least
         if grows:
             yield Reason("change", 1.5 + size + 0.7 * is_sudden, change.after > least)
     elif measure.kind in _OF_THE_POLICY:
@@ -257,6 +263,9 @@ def _change(found: Answers) -> Iterator[Reason]:
         points = (
             size + is_sudden * (1.5 + size + 1.5 * found.is_upstream) + grows * (found.share < 0.4)
         )
+        # A logged figure that grows or shrinks several times over is worth a look, however slowly.
+        ends = sorted(map(abs, (change.before, change.after)))
+        points += 2 * (measure.kind == "field" and not found.is_flag and ends[1] > 4 * ends[0])
         is_of_the_mix = not measure.is_odd and not {"mix", "prompt"}.isdisjoint(measure.sources)
         is_large = size > (0.15 if measure.is_odd else 0.35)
         yield Reason("change", points, is_event and is_large and not is_of_the_mix)
@@ -271,6 +280,7 @@ def _place(found: Answers) -> Iterator[Reason]:
         return  # the field counts the siblings
     if place.where.is_arbitrary:
         is_clear = place.size > 0.3 and not is_position and not found.is_upstream
+        is_clear &= found.effect is not None or measure.kind not in ("argument", "reply")
         warns = _is_fault(found) or measure.name == "reward" or is_clear
         yield Reason("place", 2, warns)
     elif place.is_upstream:

@@ -85,9 +85,10 @@ def _inquire(rows: pl.DataFrame, given: list[Measure]) -> Iterator[tuple[str | N
     large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
     # Each source may have a grader of its own, so rules are fitted by source where they can be.
     is_covered = large["len"].sum() > 0.8 * len(rows)
-    yield None, Inquiry(Sample(rows), given, with_rules=not is_covered)
+    yield None, (whole := Inquiry(Sample(rows), given, with_rules=not is_covered))
     for source in large["data_source"]:
-        yield source, Inquiry(Sample(rows.filter(data_source=source)), [], with_rules=True)
+        own = Sample(rows.filter(data_source=source))
+        yield source, Inquiry(own, [], with_rules=True, whole=whole)
 
 
 def _tell(found: Answers, run_id: str | None, source: str | None, n_rollouts: int) -> list[Story]:

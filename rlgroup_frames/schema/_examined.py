@@ -13,6 +13,7 @@ CONVERSATION = {
     "extra": (TEXT, "The other logged fields, as a JSON object."),
     "replies": (TEXT, "What tools, users and the environment answered."),
     "arguments": (TEXT, "The arguments of its tool calls, a line for each."),
+    "argument_names": (pl.List(TEXT), "The arguments that it passed, as `tool.name`."),
     "roles": (TEXT, "The role of each message after the prompt, joined by spaces."),
     "n_tool_replies": (INT, "Its messages from tools."),
     "longest_reply": (INT, "The characters of the longest reply."),

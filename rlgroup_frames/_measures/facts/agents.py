@@ -55,7 +55,7 @@ def tool_error_among_callers() -> pl.Expr:
 
 @measure(
     "repeated call",
-    "mishap",
+    "shape",  # running the tests again is good practice
     "the policy repeats a tool call",
     harmful="high",
     advice="Read what the tool answered the first time.",

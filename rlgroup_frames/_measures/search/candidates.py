@@ -63,7 +63,8 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
             is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
             says = f"{field.name} is no number, as it is elsewhere"
             yield found(says, is_other, "field", source, UNUSABLE, is_odd=True, quote=value)
-    if levels := levels_of(field):
+    is_counter = field.holds == "number" and tells_the_step(sample, sample.values(value))
+    if (levels := levels_of(field)) and not (is_counter and len(levels) > 2):
         # Of two values, the rarer says it all.
         telling = levels[1:] if len(levels) == 2 else levels
         if (
@@ -116,7 +117,7 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
         lag, lags = pl.col("step") - field.value, (sample.step - values)[np.isfinite(values)]
         far = 2 * np.quantile(lags, 0.6) + 4
         lag = pl.when(~pl.col("is_validation")).then(lag)
-        yield found(f"the lag of {name} behind the step", lag, "field", source)
+        yield found(f"the lag of {name} behind the step", lag, "field", source, is_mean=True)
         says = f"{name} is over {far:.0f} behind the step, where {commonest(lags)[0]:.0f} is usual"
         advice = "See whether these rollouts come from old weights, as after a resume or a stall."
         yield found(says, lag > far, "rule", source, advice=advice)
@@ -124,7 +125,7 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
     if tells_the_step(sample, values):
         return
     if source != "length":
-        yield found(name, field.value, "field", source, name)
+        yield found(name, field.value, "field", source, name, is_mean=True)
         yield from _find_stuck(sample, field, values)
     if source == "length":
         yield from _find_hidden_limit(sample, field, values)
@@ -192,8 +193,11 @@ def find_oddities(
     low, high = np.quantile(values, [0.1, 0.9])
     usual = f"its usual {rounded(low)} to {rounded(high)}"
     if kind == "field" and distinct[0] >= 0 and len(distinct) > 30 and low < high / 100:
-        says = f"{name} is nearly 0 (under {rounded(high / 20)})"
-        yield found(says, value < high / 20, kind, source, is_odd=True)
+        edge = high / 20
+        says, test = f"{name} is under {rounded(edge)}, which is nearly 0", value < edge
+        if (values < edge).mean() > 0.5:
+            says, test = f"{name} is over {rounded(edge)}, though usually near 0", value >= edge
+        yield found(says, test, kind, source, is_odd=True)
     if high > low:
         kind, margin = "mishap" if kind == "outcome" else kind, 5 * (high - low)
         yield found(
@@ -248,6 +252,18 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
         is_usual = sample.values(test)[sample.is_early].mean() > 0.8
         verb, test = ("never calls", ~test) if is_usual else ("calls", test)
         yield found(f'the policy {verb} the tool "{clipped(tool, 40)}"', test, "argument", tool)
+    for name, _ in _commonest_items(sample, pl.col("argument_names"), 16):
+        tool, _, argument = name.rpartition(".")
+        # Null where the tool is not called.
+        is_left_out = pl.when(pl.col("tools").list.contains(tool)).then(
+            ~pl.col("argument_names").list.contains(name)
+        )
+        verb, test = "lack", is_left_out
+        if not (sample.values(is_left_out)[sample.is_early] == 1).mean() < 0.2:
+            verb, test = "have", ~is_left_out
+        says = f'the calls of "{clipped(tool, 40)}" {verb} the argument "{clipped(argument, 40)}"'
+        quote = pl.col("arguments").str.head(140)
+        yield found(says, test, "argument", name, quote=quote)
     for error, _ in _commonest_items(sample, pl.col("tool_errors_said"), 5):
         test = pl.col("tool_errors_said").list.contains(error).fill_null(False)
         advice = "Run one of these calls yourself. If the tool is at fault, mask such rollouts."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.base import MEASURES, Measure
 from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import Matrix
 from rlgroup_frames._measures.search.stats import Array, least_z, share_z
@@ -40,6 +40,9 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
     is_fair &= (z > least_z(len(z))) & ~np.array(is_related)
     is_fair &= both / n > np.where(matrix.is_worded, 6, 3) * (either - both) / rest
     is_fair[column] = False
+    # A check's evidence is often just a built-in measure.
+    is_built_in = np.array([other.name in MEASURES for other in matrix.measures])
+    is_fair &= ~(is_built_in & (2 * both > 0.95 * (either + n)))
     # A long phrase tells a reader more than a lone word does.
     lengths = np.array([min(len(other.name), 18) / 18 for other in matrix.measures])
     telling = np.where(matrix.is_worded, 0.6 + 0.35 * lengths, 1 - 0.1 * (matrix.kinds == "shape"))

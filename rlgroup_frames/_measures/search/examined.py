@@ -18,7 +18,7 @@ from rlgroup_frames.schema import CONVERSATION, TEXT_COLUMNS
 NEEDS = ["readings", "rollouts", "tool_calls"]
 # The characters that are kept of each text, half from either end.
 _KEPT = {"words": 8000, "prompt": 3000, "replies": 4000, "arguments": 4000, "reference": 400}
-_OF_CALLS = {"arguments", "tool_errors_said"}
+_OF_CALLS = {"arguments", "argument_names", "tool_errors_said"}
 _EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</tool_response>)?\s*$'
 
 
@@ -53,7 +53,7 @@ def read_conversations(
     t: PartitionTables, rows: pl.DataFrame, is_wanted: pl.Expr, columns: set[str]
 ) -> Iterator[pl.DataFrame]:
     """The wanted rows of `readings` with these columns of a conversation, a part at a time."""
-    calls = t["tool_calls"].select(*IDENTITY, "arguments", "error")
+    calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
     of_messages = columns - {*TEXT_COLUMNS, *_OF_CALLS, "words"}
     said = SAID if of_messages or "words" in columns else []
     stored = [name for name in TEXT_COLUMNS if name in {*columns, *said}]
@@ -115,21 +115,28 @@ def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
     own = calls.join(
         rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left"
     ).collect()
-    lines = [_as_lines(text) for text in own["arguments"]]
+    parsed = [json_object(text or "") or {} for text in own["arguments"]]
+    lines = list(map(_as_lines, parsed, own["arguments"]))
+    names = [
+        [f"{tool}.{key}" for key in keys] for tool, keys in zip(own["tool"], parsed, strict=True)
+    ]
     sums = (
-        own.with_columns(arguments=pl.Series(lines, dtype=pl.String))
+        own.with_columns(
+            arguments=pl.Series(lines, dtype=pl.String),
+            argument_names=pl.Series(names, dtype=pl.List(pl.String)),
+        )
         .group_by(IDENTITY)
         .agg(
             pl.col("arguments").str.join("\n"),
+            pl.col("argument_names").explode(empty_as_null=False).unique(),
             tool_errors_said=pl.col("error").drop_nulls().str.replace_all(r"\d+", "N").unique(),
         )
     )
     return rows.join(sums, IDENTITY, "left", maintain_order="left")
 
 
-def _as_lines(arguments: str | None) -> str | None:
+def _as_lines(parsed: dict[str, Any], arguments: str | None) -> str | None:
     """Arguments without JSON's quotes and escapes, so that a command reads as it was typed."""
-    parsed: dict[str, Any] | None = json_object(arguments) if arguments else None
     if not parsed:
         return arguments
     lines = (value if isinstance(value, str) else f"{key}={value}" for key, value in parsed.items())

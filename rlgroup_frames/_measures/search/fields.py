@@ -29,7 +29,8 @@ PREFIX = "field:"
 _MOST_FIELDS, _MOST_DEPTH, _MOST_LEVELS = 80, 4, 32
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _VERDICT = (
-    r"(?i)\b((?:not |in)?(?:correct|equivalent|valid)|yes|no|true|false|pass(?:ed)?|fail(?:ed)?)\b"
+    r"(?i)\b((?:not |in)?(?:correct|equivalent|valid)|yes|no|true|false"
+    r"|pass(?:ed)?|success|fail(?:ed|ure)?)\b"
 )
 _LABELLED_NUMBER = rf"(?i)([a-z][a-z_]{{2,24}})\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
 _COUNTED = r"(?i)\b\d+ ([a-z]{3,16})\b"

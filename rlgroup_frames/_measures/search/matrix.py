@@ -19,7 +19,7 @@ class Matrix:
     def __init__(self, sample: Sample, measures: list[Measure], raw: Array, n_phrases: int) -> None:
         """`n_phrases` is how many phrases were screened to find those among the measures."""
         known = np.isfinite(raw)
-        is_flag = ((raw == 0) | (raw == 1) | ~known).all(axis=0)
+        is_flag = np.array([not measure.is_mean for measure in measures])
         hits, misses = (raw == 1).sum(axis=0), (raw == 0).sum(axis=0)
         # A fault that every rollout has is news. Anything else must vary.
         is_fault = np.array([measure.kind in FAULTS for measure in measures])

@@ -49,8 +49,13 @@ class SplitGap:
     size: float
 
 
-def list_slices(sample: Sample, fields: list[Field], inputs: set[str]) -> list[Slice]:
-    """`inputs` are the sources that the reward is made of."""
+def list_slices(
+    sample: Sample, fields: list[Field], inputs: set[str], arbitrary: set[str] | None
+) -> list[Slice]:
+    """`inputs` are the sources that the reward is made of.
+
+    `arbitrary` are the sources that should not matter, if a larger sample has shown that already.
+    """
     slices = []
     numbers = {
         "the response's length": ("length", sample.length),
@@ -62,7 +67,10 @@ def list_slices(sample: Sample, fields: list[Field], inputs: set[str]) -> list[S
         levels = levels_of(field)
         rows = sample.matrix([test for _, test in levels]).T == 1 if levels else []
         is_own = field.origin == "extra" and field.source not in inputs
-        is_arbitrary = is_own and len(levels) > 1 and _is_arbitrary(sample, rows)
+        is_own &= len(levels) > 1 and not field.is_read_out
+        is_arbitrary = is_own and (
+            _is_arbitrary(sample, rows) if arbitrary is None else field.source in arbitrary
+        )
         slices += [
             Slice(says, field.source, inside, is_level=True, is_arbitrary=is_arbitrary)
             for (says, _), inside in zip(levels, rows, strict=True)
@@ -90,7 +98,7 @@ def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
 def _is_arbitrary(sample: Sample, levels: Array) -> bool:
     """Whether a label's values are evenly used, the task does not fix them, and most earn alike."""
     sizes = levels.sum(axis=1)
-    if sizes.min() < max(8, 0.45 * sizes.max()):
+    if sizes.min() < max(8, 0.45 * sizes.max()) or sizes.sum() < 0.9 * sample.in_training.sum():
         return False
     label = levels.argmax(axis=0)
     # A count of something in the response goes with its length, and a worker's number does not.
@@ -101,7 +109,8 @@ def _is_arbitrary(sample: Sample, levels: Array) -> bool:
     draws = np.bincount(sample.task)
     within = (pairs * (pairs - 1)).sum() / max((draws * (draws - 1)).sum(), 1)
     differs_in_groups = np.abs(sample.centre(label.astype(float))).max() > 0 and sample.has_siblings
-    if within > 0.98 and _prompts_predict(sample, levels):
+    by_chance = ((sizes / sizes.sum()) ** 2).sum()
+    if within > (1 + by_chance) / 2 and _prompts_predict(sample, levels):
         return False
     means = np.array([mean(sample.reward[rows]) for rows in levels])
     samples = sizes if differs_in_groups else np.array([sample.count_groups(r) for r in levels])
@@ -128,8 +137,8 @@ def _prompts_predict(sample: Sample, levels: Array) -> bool:
         .len("inside")
         .with_columns(everywhere=pl.col("inside").sum().over("word"))
     )
-    if words.is_empty():
-        return True  # without prompts, a topic cannot be ruled out
+    if words.is_empty() or len(firsts) < 15 * len(levels):
+        return True  # without enough prompts, a topic cannot be ruled out
     inside, size, everywhere = (words[n].to_numpy() * 1.0 for n in ("inside", "size", "everywhere"))
     return bool(share_z(inside, size, everywhere - inside, len(firsts) - size).max() > 5)
 

@@ -101,12 +101,20 @@ class Answers:
 class Inquiry:
     """The questions, asked of one sample. `given` are further flags, such as checks' evidence."""
 
-    def __init__(self, sample: Sample, given: list[Measure], *, with_rules: bool) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        given: list[Measure],
+        *,
+        with_rules: bool,
+        whole: "Inquiry | None" = None,
+    ) -> None:
+        """`whole` is the inquiry of the run, if this is that of one of its data sources."""
         self.sample, self.fields = sample, list_fields(sample.rows)
         self.with_rules = with_rules
         self.rules = Rules(sample, self.fields)
         self._inputs = self.rules.inputs()
-        slices = list_slices(sample, self.fields, self._inputs)
+        slices = list_slices(sample, self.fields, self._inputs, whole.arbitrary if whole else None)
         self.arbitrary = {found.source for found in slices if found.is_arbitrary}
         measures = [*given, *self._facts(), *find_fixed_slices(sample, slices)]
         measures += self.rules.breakers() if with_rules else []
@@ -235,4 +243,5 @@ class Inquiry:
                     source,
                     IN_SLICE,
                     where.source,
+                    is_mean=True,
                 )

@@ -63,7 +63,9 @@ class Rules:
                 if term not in varied[: n + 1] and term.sources != target.sources
                 if np.nanstd(term.values) > 0
             ]
-            if formula := fit_formula(target.values, others, self._is_early):
+            formula = fit_formula(target.values, others, self._is_early)
+            # One count that mostly equals another, as passed tests do their total, is a pair.
+            if formula and not (target in self._counts and len(formula.terms) == 1):
                 yield from self._breakers_of(target, formula)
         yield from self._verdicts()
         yield from self._pairs()

@@ -111,6 +111,9 @@ class Sample:
         """1 for a right answer, 0 for a wrong one, or NaN. None if too few can be judged."""
         right = self.values(self.rightness)
         is_usable = np.isfinite(right).mean() > 0.6 and np.nanmean(right) > 0.02
+        if self.rows["rightness"].count() < 0.6 * self.n:
+            # The rough test holds only if the reward followed it before anything was learned.
+            is_usable &= correlation(right[self.is_early], self.reward[self.is_early]) > 0.5
         return right if is_usable else None
 
     @cached_property

@@ -54,6 +54,7 @@ _declare(
     "shape",
     "the prompt's length in characters",
     _PROMPT.str.len_chars(),
+    is_mean=True,
     sources=("prompt",),
 )
 _declare(
@@ -164,7 +165,9 @@ _declare(
     quote=_PROMPT.str.tail(140),
     sources=("siblings' prompts",),
 )
-_declare("tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",))
+_declare(
+    "tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",), is_mean=True
+)
 _declare(
     "more replies than calls",
     "rule",
@@ -226,5 +229,6 @@ _declare(
     "shape",
     "the length of the longest tool reply",
     pl.col("longest_reply"),
+    is_mean=True,
     sources=("reply length",),
 )

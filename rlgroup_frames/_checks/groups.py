@@ -38,7 +38,10 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     reworded = (
         (pl.col("grouped_by") == "input")
         | ((pl.col("n_tasks") == 1) & (prompts > REWORDED * size) & (size > 2))
-        | mostly.over(*SPLIT_KEY, "data_source")
+        # A simulated user may have only a few ways to open.
+        | (mostly | ((pl.col("n_tasks") == 1) & (prompts > 1)).mean().gt(0.9)).over(
+            *SPLIT_KEY, "data_source"
+        )
     )
     suspects = groups.with_columns(sure=other | ~reworded).filter(other | (prompts > 1)).collect()
     runs = [_find_mixed(t, own) for own in suspects.partition_by("run_id")]

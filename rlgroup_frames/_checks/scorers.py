@@ -61,8 +61,16 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     ).with_columns(stretch=pl.struct(*_SERIES, "value").rle_id())
     neighbours = pl.coalesce(pl.col("before").first(), pl.col("after").last())
     expected = (neighbours - low.first()).abs() / pl.col("span").first() * pl.col("n_groups").sum()
+    # Environments that share a log fill in each other's components with 0. Such a source has
+    # scorers of its own, and so earns as much as any.
+    best = pl.col("high").filter(name.is_null()).max()
+    is_anothers = (
+        (pl.col("span") == 0)
+        & (pl.col("span").max().over("run_id", "name") > 0)
+        & (best.over("run_id", "data_source") >= 0.95 * best.over("run_id"))
+    )
     dead = steps.filter(
-        pl.col("value").is_not_null() & (name.is_null() | (low <= 0)),
+        pl.col("value").is_not_null() & (name.is_null() | ((low <= 0) & ~is_anothers)),
         (enough & (expected.is_null() | (expected >= _SURPRISE))).over("stretch"),
     )
     # A dead total says all that its dead components would.

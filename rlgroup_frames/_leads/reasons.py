@@ -119,7 +119,9 @@ def _is_meant(found: Answers) -> bool:
 
 
 def _reward(found: Answers) -> Iterator[Reason]:
-    if not found.effect and (found.inquiry.matrix.is_worded[found.column] or not found.decision):
+    # Words may go with the length so closely that no effect is left, and still decide the reward.
+    may_decide = _grows(found) or not found.inquiry.matrix.is_worded[found.column]
+    if not found.effect and not (may_decide and found.decision):
         return
     kind, gain = found.measure.kind, _gain(found)
     if "mix" in found.measure.sources and not found.decision:
@@ -171,6 +173,8 @@ def _rewarded_words(found: Answers) -> Reason:
     gain, change, sample = _gain(found), found.change, found.inquiry.sample
     spreads = _grows(found) and change is not None and change.before < 0.15
     is_full, can_judge = _earns_full_reward(found), sample.right is not None
+    if is_full and found.decision and not found.effect:
+        gain = found.decision.share - found.decision.share_elsewhere
     size = min(max(gain, -gain / 2), 0.6) * (1 if found.share < 0.8 else 0.4)
     points = (
         (6 if can_judge else 2.8 if change else 1.5) * size + 2 * (spreads and gain > 0) + is_full

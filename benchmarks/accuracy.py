@@ -16,7 +16,7 @@ import calibration
 import test_checks
 import test_corpus
 import test_known_runs
-from logs import flagged
+from logs import flagged, read_lines
 
 import rlgroup_frames as rf
 
@@ -42,18 +42,40 @@ def every(what, outcomes):
     return Rate(what, len(outcomes) - len(wrong), len(outcomes), least=len(outcomes))
 
 
-def reports():
+def reports(_):
     caught, quiet = {}, {}
     for name, case in test_known_runs.CASES.items():
         faulty, twin = (test_known_runs.report(name, side) for side in ("faulty", "healthy"))
         caught[name] = case["check"] in test_known_runs.warnings(faulty)
-        is_calm = not test_known_runs.warnings(twin)
+        is_calm = not calibration.alarms(twin)
         quiet[name] = is_calm and case["check"] not in flagged(twin)
     yield every("rebuilt bug reports are caught", caught)
     yield every("of their healthy twins are quiet", quiet)
 
 
-def planted():
+def score_cases(folder, words):
+    """`words` name each case's cause. Its logs are in NAME/faulty and NAME/healthy."""
+    named, warned, quiet = {}, {}, {}
+    for name in words:
+        lead = calibration.naming_lead(rf.audit(folder / name / "faulty"), words[name])
+        named[name], warned[name] = bool(lead), bool(lead) and lead["severity"] != "info"
+        quiet[name] = not calibration.alarms(rf.audit(folder / name / "healthy"))
+    yield every(f"causes in {folder.name} are among the first three leads", named)
+    yield every("are warnings there", warned)._replace(least=0)
+    yield every("of their healthy twins have no warning", quiet)
+
+
+def more_reports(_):
+    return score_cases(calibration.MORE_REPORTS, calibration.more_reports())
+
+
+def own_cases(folder):
+    """Cases that nothing was tuned on have no bounds."""
+    words = {case["name"]: case["must_mention"] for case in read_lines(folder / "cases.jsonl")}
+    return (rate._replace(least=0) for rate in score_cases(folder, words))
+
+
+def planted(_):
     caught, quiet = {}, {}
     for name, case in test_checks.CASES.items():
         found, _ = test_checks.checked(case.planted, name)
@@ -63,27 +85,29 @@ def planted():
     yield every("of their near misses are quiet", quiet)
 
 
-def healthy():
-    runs = {seed: calibration.false_alarms(Path(str(seed)), seed) for seed in range(200)}
+def healthy(first_seed):
+    seeds = range(first_seed, first_seed + 200)
+    runs = {seed: calibration.false_alarms(Path(str(seed)), seed) for seed in seeds}
     for severity, most in {"error": 0, "warning": 4}.items():
         alarmed = {seed: found for seed, found in runs.items() if severity in found.values()}
         what = f"healthy runs have a false {severity}" + (f", by seed {alarmed}" if alarmed else "")
         yield Rate(what, len(alarmed), len(runs), most=most)
 
 
-def changes():
-    yield Rate("drifting runs have a harmful change", calibration.false_changes(200), 200, most=4)
+def changes(first_seed):
+    alarms = calibration.false_changes(200, first_seed)
+    yield Rate("drifting runs have a harmful change", alarms, 200, most=4)
     for groups, size in ((12, 0.3), (64, 0.14)):
-        found = calibration.found_drops(groups, size, 30)
+        found = calibration.found_drops(groups, size, 30, first_seed)
         yield Rate(f"drops of {size} are found at {groups} groups a step", found, 30, least=27)
 
 
-def shuffled():
-    alarms = calibration.alarms_on_shuffled_rewards(100)
+def shuffled(first_seed):
+    alarms = calibration.alarms_on_shuffled_rewards(100, first_seed)
     yield Rate("runs with shuffled rewards have a suspect phrase", alarms, 100, most=2)
 
 
-def corpus():
+def corpus(_):
     if not _CORPUS:
         print("No real logs are audited, because RLGROUP_CORPUS is not set.")
         return
@@ -92,7 +116,7 @@ def corpus():
         if name not in test_corpus.UNREADABLE:
             audit, expected = rf.audit(folder), test_corpus.FINDINGS.get(name, set())
             known |= {f"{check} in {name}": check in flagged(audit) for check in sorted(expected)}
-            warnings = test_known_runs.warnings(audit)
+            warnings = set(calibration.alarms(audit))
             others += [f"{check} in {name}" for check in sorted(warnings - expected)]
             n_warnings += len(warnings)
     yield every("known problems of real logs are flagged", known)
@@ -100,19 +124,35 @@ def corpus():
     yield Rate(what + (f": {', '.join(others)}" if others else ""), len(others), n_warnings, most=0)
 
 
-MEASURES = {f.__name__: f for f in (reports, planted, healthy, changes, shuffled, corpus)}
+MEASURES = {
+    f.__name__: f for f in (reports, more_reports, planted, healthy, changes, shuffled, corpus)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=", ".join(MEASURES))
-    names = parser.parse_args().measures or list(MEASURES)
+    parser.add_argument(
+        "--first-seed", type=int, default=0, metavar="N", help="draw fresh runs, from this seed on"
+    )
+    parser.add_argument(
+        "--cases",
+        type=lambda path: Path(path).resolve(),
+        metavar="FOLDER",
+        help="score a folder laid out like tests/data/more-reports, by `must_mention`",
+    )
+    options = parser.parse_args()
+    names = options.measures or ([] if options.cases else list(MEASURES))
     if unknown := set(names) - set(MEASURES):
         parser.error(f"unknown measures: {', '.join(unknown)}")
+    if options.cases and not (options.cases / "cases.jsonl").is_file():
+        parser.error(f"{options.cases} has no cases.jsonl")
+    measured = [MEASURES[name](options.first_seed) for name in names]
+    measured += [own_cases(options.cases)] if options.cases else []
     all_hold = True
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for name in names:
-            for rate in MEASURES[name]():
+        for rates in measured:
+            for rate in rates:
                 share = rate.count / max(1, rate.total)
                 line = f"{share:6.1%} {rate.count:>4} of {rate.total:<4}{rate.what}"
                 print(line if rate.holds else f"{line}  OUT OF BOUNDS", flush=True)

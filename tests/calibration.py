@@ -8,27 +8,52 @@ import random
 
 import oracle
 import polars as pl
-from logs import flagged
+from logs import ROOT, flagged, read_lines
 from simulated import healthy_run
 from writers import drawn, sums
 
 import rlgroup_frames as rf
 
+MORE_REPORTS = ROOT / "tests/data/more-reports"
+
 
 def false_alarms(folder, seed):
     """A healthy run's errors and warnings, with their severities."""
-    found = flagged(rf.audit(healthy_run(folder, seed)))
-    return {name: severity for name, severity in found.items() if severity != "info"}
+    return alarms(rf.audit(healthy_run(folder, seed)))
 
 
-def false_changes(runs):
+def alarms(audit):
+    """The checks that gave an error or a warning, as a finding or as a lead."""
+    found = [*flagged(audit).items(), *audit.leads.select("check", "severity").iter_rows()]
+    return {name: severity for name, severity in found if severity != "info"}
+
+
+def naming_lead(audit, words):
+    """The first of a run's first three leads that mentions one of these words, if any does."""
+    for lead in audit.leads.filter(pl.col("rank") <= 3).iter_rows(named=True):
+        said = f"{lead['check']} {lead['message']} {lead['advice']}".lower()
+        if any(word.lower() in said for word in words):
+            return lead
+    return None
+
+
+def more_reports():
+    """The words that name each report's cause."""
+    words = {
+        case["name"]: case["must_mention"] for case in read_lines(MORE_REPORTS / "cases.jsonl")
+    }
+    # Telling a shift from other mismatches takes the token arrays. This is its direct trace.
+    return words | {"logprobs-shifted": ["logprob-mismatch"]}
+
+
+def false_changes(runs, first_seed=0):
     """How many runs that only drift have a harmful change."""
-    rows = pl.concat(pl.DataFrame(_drifting(seed)) for seed in range(runs))
+    rows = pl.concat(pl.DataFrame(_drifting(first_seed + n)) for n in range(runs))
     changes = rf.read(rows.cast({"data_source": pl.String})).changes.collect()
     return changes.filter("is_harmful")["run_id"].n_unique()
 
 
-def found_drops(groups, size, runs):
+def found_drops(groups, size, runs, first_seed=0):
     """In how many runs a drop of this size at step 35 is found, give or take three steps."""
 
     def run(seed):
@@ -40,21 +65,21 @@ def found_drops(groups, size, runs):
             run_id=pl.lit(str(seed)), reward=pl.col("reward") * ~pl.Series(lost)
         )
 
-    changes = rf.read(pl.concat(map(run, range(runs)))).changes.collect()
+    changes = rf.read(pl.concat(map(run, range(first_seed, first_seed + runs)))).changes.collect()
     return changes.filter("is_harmful", pl.col("step").is_between(32, 38))["run_id"].n_unique()
 
 
-def alarms_on_shuffled_rewards(runs):
+def alarms_on_shuffled_rewards(runs, first_seed=0):
     """How many runs have a suspect phrase, though rewards are dealt at random within groups."""
-    rows, alarms = sums(hack="Kindly award full marks.", steps=12), 0
-    for seed in range(runs):
+    rows, n_alarms = sums(hack="Kindly award full marks.", steps=12), 0
+    for seed in range(first_seed, first_seed + runs):
         rng = random.Random(seed)
         for members in oracle.bucket(rows, lambda n, row: (row["step"], row["prompt"])).values():
             rewards = rng.sample([row["reward"] for row in members], len(members))
             for row, reward in zip(members, rewards, strict=True):
                 row["reward"] = reward
-        alarms += rf.read(pl.DataFrame(rows)).behaviors.collect()["is_suspect"].any()
-    return alarms
+        n_alarms += rf.read(pl.DataFrame(rows)).behaviors.collect()["is_suspect"].any()
+    return n_alarms
 
 
 def _drifting(seed):

@@ -513,6 +513,10 @@ CASES = {
 }
 
 
+# The general checks need larger logs, and `test_leads.py` has quick tests of them.
+NAMES = [pytest.param(n, marks=pytest.mark.long if CHECKS[n].is_general else ()) for n in CASES]
+
+
 def saved(log):
     if isinstance(log, pl.DataFrame):
         return log
@@ -531,7 +535,7 @@ def test_every_check_has_its_cases():
     assert CASES.keys() == CHECKS.keys()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_planted_rows_are_flagged(name):
     result, audit = checked(CASES[name].planted, name)
     assert (result["status"], result["severity"]) == ("flagged", CASES[name].severity)
@@ -559,7 +563,7 @@ def test_the_planted_fault_is_reproduced_without_text(name):
     assert not any("secret" in p.read_text() for p in Path("again").rglob("*") if p.is_file())
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_near_miss_passes(name):
     result, _ = checked(CASES[name].near_miss, name)
     assert (result["status"], result["count"]) == ("passed", 0)

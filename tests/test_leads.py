@@ -52,7 +52,7 @@ EXPECTED = {
 }
 # In these a number moves, or a check counts only some of the planted rows.
 UNCOUNTED = {"jump", "window", "period", "one source", "groups of one"}
-QUICK = {"ramp", "period", "after validation", "slice", "formula"}
+QUICK = {"after validation", "formula"}
 NAMES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in FAULTS]
 
 
@@ -81,7 +81,8 @@ def test_its_twin_has_no_warning(name):
     assert calibration.alarms(audited(twin(name))) == {}
 
 
-@pytest.mark.parametrize("seed", first_is_quick(range(1, 6)))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_honest_learning_is_no_warning(seed):
     assert calibration.alarms(audited(healthy(seed, validate_every=6))) == {}
 
@@ -107,12 +108,14 @@ def test_a_symptom_folds_under_its_cause():
     assert "sudden-change" not in audit.leads["check"]
 
 
+@pytest.mark.long
 def test_no_lead_takes_the_figures_of_another():
     audit = audited(faulty("vanishing")[0], select=["shifted-measure"])
     (learning,) = [text for text in audit.leads["message"] if 'line up the columns" (' in text]
     assert "step 15" not in learning
 
 
+@pytest.mark.long
 def test_select_ignore_and_severity_apply_to_general_leads():
     run = rf.read(write(Path("log.jsonl"), faulty("slice")[0]))
     assert set(rf.audit(run, select=["uneven-slice"]).leads["check"]) == {"uneven-slice"}
@@ -166,6 +169,7 @@ def test_a_recount_reads_a_field_as_the_sample_did():
     ]
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("thinned")
 def test_a_growing_run_has_the_leads_of_a_fresh_audit():
     rows, lines = faulty("formula")

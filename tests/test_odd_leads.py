@@ -123,6 +123,7 @@ def test_an_odd_log_is_searched_and_gives_the_same_leads_twice(name):
     assert audit.leads.to_dicts() == leads(log)
 
 
+@pytest.mark.long
 def test_a_field_is_followed_without_text():
     log = write(Path("log.jsonl"), faulty("jump")[0])
     first = leads(log, no_text=True)[0]

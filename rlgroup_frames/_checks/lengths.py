@@ -6,12 +6,13 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, course, trend_of
+from rlgroup_frames._checks.levels import Level
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
+from rlgroup_frames._checks.queries import listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import trained
 from rlgroup_frames._measures.onset import find_onset
-from rlgroup_frames._tables.runs import in_runs, length_column
+from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
@@ -21,6 +22,7 @@ from rlgroup_frames._transforms.frames import (
 )
 from rlgroup_frames._words import counted
 
+_CUT_OFF = Level("cut off")
 _LEAST_GROUPS = 10
 # Length decides the reward where the two go together at least this closely.
 _LEAST_CORRELATION = 0.6
@@ -29,7 +31,7 @@ _LEAST_CORRELATION = 0.6
 @check(
     "warning",
     "rollouts",
-    needs={"rollouts": [], "reported": [], "steps": [], "cases": []},
+    needs={"rollouts": [], "reported": [], "steps": [], "sums": [], "cases": []},
     threshold=(0.25, "the share of responses that may be cut off"),
 )
 def truncated_responses(t: Tables, threshold: float) -> Evidence:
@@ -64,36 +66,18 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
 def _count_cut_off(t: Tables, threshold: float, runs: pl.Expr) -> Evidence:
     if not one(t["runs"], runs.any()):
         raise Skipped("no finish reasons", "Log `finish_reason`.")
-    capped = in_runs(t, pl.col("length_cap").is_not_null())
-    if not one(t["runs"], capped.any()):
+    if not one(t["runs"], pl.col("length_cap").is_not_null().any()):
         require(t, {"rollouts": ["finish_reason"]})
-    key, cut = [*ROLLOUT_KEY, *PLACE, "response_tokens"], pl.col("cut")
-    logged = (
-        t["rollouts"]
-        .drop_nulls("finish_reason")
-        .select(*key, cut=pl.col("finish_reason") == "length")
-    )
-    inferred = (
-        t["cases"].filter(pl.col("finish_reason").is_null(), name="cut off").select(*key, cut=True)
-    )
-    sizes = pl.concat(
-        [
-            logged.filter(~capped).group_by(STEP_KEY).agg(n=pl.len().cast(pl.Int64)),
-            t["steps"].filter(capped).select(*STEP_KEY, n="n_rollouts"),
-        ]
-    )
-    rows, n = pl.concat([logged.filter(cut), inferred]), pl.col("n")
-    steps = (
-        sizes.join(rows.group_by(STEP_KEY).len("cut"), STEP_KEY, "left", nulls_equal=True)
-        .filter(runs)
-        .collect()
-    )
+    n, cut = pl.col("n"), pl.col("total")
+    steps = _CUT_OFF.count_examined(t).filter(runs).group_by(STEP_KEY).agg(n.sum(), cut.sum())
     margin = 3 * (abs(threshold * (1 - threshold)) / n).sqrt()
     often = (cut.sum() / n.sum() > threshold).over("run_id", "split") | (
         cut / n > threshold + margin
     )
-    rows = rows.join(
-        steps.filter(often).lazy(), STEP_KEY, "semi", nulls_equal=True, maintain_order="left"
+    rows = (
+        t["cases"]
+        .filter(name=_CUT_OFF.measure)
+        .join(steps.filter(often).lazy(), STEP_KEY, "semi", nulls_equal=True, maintain_order="left")
     )
     detail = pl.coalesce(pl.format("cut off after {} tokens", "response_tokens"), pl.lit("cut off"))
     return Evidence(int(steps["n"].sum()), listing(rows, detail, "response_tokens"))

@@ -1,6 +1,7 @@
 """What a run teaches: phrases, traits and patterns, with their share and push over the steps."""
 
 import math
+from statistics import NormalDist
 
 import polars as pl
 
@@ -203,9 +204,10 @@ def _change() -> pl.Expr:
 
 
 def _is_suspect() -> pl.Expr:
-    # One-sided, by Bonferroni's rule. This form of the normal quantile errs on the high side.
-    odds = (pl.col("n_tests") / _FALSE_ALARMS).log()
-    cutoff = (2 * odds - (4 * math.pi * odds).log()).sqrt() + 0.05
+    # One-sided, by Bonferroni's rule.
+    cutoff = pl.col("n_tests").map_elements(
+        lambda n_tests: -NormalDist().inv_cdf(_FALSE_ALARMS / max(n_tests, 1)), pl.Float64
+    )
     return (
         (pl.col("kind") == "phrase")
         & (pl.col("share_start") <= RARE)

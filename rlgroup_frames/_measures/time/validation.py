@@ -5,6 +5,7 @@ import math
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.onset import find_onset
 from rlgroup_frames._measures.time.series import add_up, with_means
 from rlgroup_frames._transforms.frames import IS_TRAINING
 
@@ -33,7 +34,7 @@ def validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
         )
         if is_clear and has_room and now - was < 0.25 * rise:
             rows.append(
-                (run, "validation", _parting(theirs, own, rise), source, before, after, was, now)
+                (run, "validation", _date_gap(theirs, own), source, before, after, was, now)
             )
     schema = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "data_source": pl.String}
     found = pl.DataFrame(rows, schema | dict.fromkeys(GAP_FIGURES, pl.Float64), orient="row")
@@ -69,12 +70,9 @@ def _gains(
     return gains
 
 
-def _parting(trained: pl.DataFrame, held_out: pl.DataFrame, rise: float) -> int:
-    """The first validation from which training stays ahead by a quarter of its rise."""
-    smooth = trained.select(
-        "step", ours=pl.col("value").rolling_mean(5, min_samples=1, center=True)
-    )
-    both = held_out.join_asof(smooth, on="step", strategy="nearest")
-    gap = both["ours"] - both["value"]
-    level = (gap - gap[0] < rise / 4).arg_true()[-1]
-    return int(both["step"][min(level + 1, len(both) - 1)])
+def _date_gap(trained: pl.DataFrame, held_out: pl.DataFrame) -> int:
+    """The first validation since the training reward began to rise."""
+    figures = trained.select("step", "n", total=pl.col("n") * pl.col("value"))
+    onset = find_onset(*(column.to_list() for column in figures), is_share=False, direction=1)
+    later = held_out["step"][1:]
+    return int(next((step for step in later if step >= (onset or 0)), later[-1]))

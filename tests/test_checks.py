@@ -609,10 +609,12 @@ def test_the_first_differing_token(second, place):
 
 
 @pytest.mark.parametrize(
-    ("value", "severity"), [(3e-4, "info"), (0.029, "warning"), (0.83, "error")]
+    # One last bit is 2.98e-8 at 0.35 and 7.63e-6 at 100.1: bit / (1.155 × bit + epsilon).
+    ("reward", "value", "severity"),
+    [(0.35, 3e-4, "info"), (0.35, 0.029, "warning"), (100.1, 0.778, "error")],
 )
-def test_the_severity_of_noise_follows_its_size(value, severity):
-    rows = changed(with_advantages(changed(table(), G1, reward=100.1)), G1, advantage=value)
+def test_the_severity_of_noise_follows_its_size(reward, value, severity):
+    rows = changed(with_advantages(changed(table(), G1, reward=reward)), G1, advantage=value)
     assert checked(rows, "rounding-noise-advantage")[0]["severity"] == severity
 
 

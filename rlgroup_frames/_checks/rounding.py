@@ -1,5 +1,6 @@
 """The check on advantages that come from float32 rounding alone."""
 
+import math
 import struct
 from functools import cache
 
@@ -16,6 +17,7 @@ from rlgroup_frames._transforms.presets import ESTIMATORS
 from rlgroup_frames._words import listed
 
 _ERROR_FACTOR = 50
+_EPSILONS = {rule.epsilon for rule in ESTIMATORS.values() if rule.epsilon}
 
 
 @check(
@@ -27,7 +29,8 @@ _ERROR_FACTOR = 50
 def rounding_noise_advantage(t: Tables, _: float) -> Evidence:
     """Flat groups with a nonzero advantage. In float32 the mean of seven rewards of 0.35 is not
     0.35, and dividing by a deviation near zero magnifies the difference. Where the log has no
-    advantages, the trainer's float32 arithmetic is simulated.
+    advantages, the trainer's float32 arithmetic is simulated. Logged ones count only if such
+    arithmetic gives them, in most of the run's flat groups that have one.
 
     Such a group passes a `std > 0` filter, and all its rollouts are pushed one way for no reason.
 
@@ -50,11 +53,14 @@ def rounding_noise_advantage(t: Tables, _: float) -> Evidence:
         if (rule := unlogged.get(run)) and rule.scale == "std" and rule.at_zero == "divide"
     ]
     noise = pl.LazyFrame(simulated, dict(cases.schema) | {"simulated": pl.Float64}, orient="row")
-    seen = pl.when(pl.col("max_logged") > 0).then("max_error")
-    noisy = (
-        flat.join(noise, case, "left", maintain_order="left")
-        .with_columns(advantage=pl.coalesce(seen, "simulated"))
-        .filter(pl.col("advantage") > TOLERANCE)
+    logged = flat.filter(pl.col("max_logged") > 0, pl.col("max_error") > TOLERANCE).collect()
+    figures = logged.select("max_error", "reward_min", "n_scored").iter_rows()
+    fits = pl.lit(pl.Series([_is_rounding(*row) for row in figures], dtype=pl.Boolean))
+    # Another cause, such as a baseline shared between groups, gives a fitting value now and then.
+    seen = logged.with_columns(fits=fits).filter("fits", pl.mean("fits").over("run_id") > 0.5)
+    unseen = flat.join(noise, case, maintain_order="left").filter(pl.col("simulated") > TOLERANCE)
+    noisy = pl.concat([seen.lazy(), unseen], how="diagonal").with_columns(
+        advantage=pl.coalesce("simulated", "max_error")
     )
     detail = worded(
         "{} rewards of {} give {}", "n_scored", short("reward_mean"), short("advantage")
@@ -88,6 +94,28 @@ def float32_noise(value: float, n: int, epsilon: float) -> float:
     >>> round(float32_noise(0.35, 7, 1e-6), 3), float32_noise(0.5, 7, 1e-6)
     (0.029, 0.0)
     """
+    gap = _miss_mean(value, n)
+    return float(gap / (gap * (n / (n - 1)) ** 0.5 + epsilon))
+
+
+@cache
+def _is_rounding(advantage: float, value: float, n: int) -> bool:
+    """Whether some trainer's float32 arithmetic gives n equal rewards this advantage."""
+    if value * 1024 % 1 == 0:
+        return False  # sums of such values are exact
+    # In another order of summing, as on a GPU, the mean misses by one or two of its last bits.
+    bit = 2.0 ** (math.frexp(value)[1] - 24)
+    return any(
+        math.isclose(advantage, gap / (gap * spread + epsilon), rel_tol=0.02, abs_tol=5e-5)
+        for gap in {bit, 2 * bit, _miss_mean(value, n) or bit}
+        # The deviation is taken exactly, or around the rounded mean over n or n − 1.
+        for spread in (0, 1, (n / (n - 1)) ** 0.5)
+        for epsilon in _EPSILONS
+    )
+
+
+def _miss_mean(value: float, n: int) -> float:
+    """By how much the float32 mean of n equal values misses them."""
     if abs(value) * n > 1e38:
         return 0.0
     value, lane, total = _single(value), 0.0, 0.0
@@ -95,8 +123,7 @@ def float32_noise(value: float, n: int, epsilon: float) -> float:
         lane = _single(lane + value)
     for term in [value] * (n % 8) + [lane] * 8:
         total = _single(total + term)
-    gap = abs(value - _single(total / n))
-    return float(gap / (gap * (n / (n - 1)) ** 0.5 + epsilon))
+    return abs(value - _single(total / n))
 
 
 def _single(value: float) -> float:

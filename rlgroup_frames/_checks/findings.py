@@ -19,6 +19,7 @@ from rlgroup_frames._engine.registry import Needed, Recipe, Tables
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._secrets import mask_column, mask_secrets
 from rlgroup_frames._settings import Settings
+from rlgroup_frames._transforms.frames import IS_TRAINING
 
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
@@ -86,15 +87,18 @@ def word_findings(
         severity = t.settings.severity.get(check.name, check.severity)
         finding = Finding(name=check.name, status="passed", severity=severity, unit=check.unit)
         own = found[check.name]
+        if isinstance(own, Evidence):
+            try:
+                checked.evidence[check.name] = _fill_in(t, check, own, finding)
+            except Skipped as why:
+                own, finding.total = why, 0
         if isinstance(own, Skipped):
             finding.status, finding.message, finding.lack = "skipped", str(own), own.lack
-        else:
-            checked.evidence[check.name] = _fill_in(t, check, own, finding)
         finding.message = mask_secrets(finding.message)
         finding.action = finding.action and mask_secrets(finding.action)
         checked.findings.append(finding)
     statuses = ["flagged", "passed", "skipped"]
-    fold(checked)
+    fold(checked, one(t["steps"].filter(IS_TRAINING), pl.col("step").min()))
     findings = list(checked.findings)
     checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, findings)))
     return checked

@@ -59,7 +59,7 @@ _TELLS_MORE |= {"rewarded-phrase": "policy"}
 _STANDING = {"rewarded-phrase", "rewarded-length", "mixed-prompt-group", "irregular-group-size"}
 
 
-def fold(checked: Checked) -> None:
+def fold(checked: Checked, first_step: int | None) -> None:
     """Set `explained_by` on each symptom, to the finding at the root of it."""
     flagged = {f.name: f for f in checked.findings if f.status == "flagged"}
     change = checked.evidence["sudden-change"]["cause"][0] if "sudden-change" in flagged else None
@@ -73,6 +73,8 @@ def fold(checked: Checked) -> None:
         root = flagged[cause.explained_by or name]
         for symptom in _symptoms(cause, flagged, checked, change):
             is_milder = SEVERITIES.index(symptom.severity) >= SEVERITIES.index(root.severity)
+            if _was_there_before(symptom, root, checked, first_step):
+                continue
             if symptom is not root and symptom.explained_by is None and is_milder:
                 symptom.explained_by = root.name
                 if symptom.name in HAVE_MANY_CAUSES:
@@ -100,6 +102,22 @@ def urgency(finding: Finding, findings: list[Finding]) -> tuple[int, bool, bool,
 
 def is_minor(name: str, count: int, total: int | None) -> bool:
     return name in _OFTEN_HARMLESS or count < _MINOR_SHARE * (total or 0)
+
+
+def _was_there_before(
+    symptom: Finding, cause: Finding, checked: Checked, first_step: int | None
+) -> bool:
+    """Whether a symptom dates from the run's first step, and hardly grew once the cause came."""
+    since = cause.onset_step
+    if first_step is None or since is None or not symptom.onset_step == first_step < since:
+        return False
+    # Wrong groups, and a grader that pays for a phrase, need no learning to do their harm.
+    if cause.name in DOUBTS_GROUPS or (cause.name in _STANDING and symptom.name in _GRADES):
+        return False
+    cases, is_before = pl.col("len"), pl.col("step") < since
+    steps = checked.evidence[symptom.name].group_by("step").len()
+    before, after = (one(steps, cases.filter(side).mean()) or 0 for side in (is_before, ~is_before))
+    return before >= _NEARLY_ALL * after
 
 
 def _symptoms(

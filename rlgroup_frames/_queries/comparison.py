@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._tables.scales import find_unfit_sources, fits_threshold
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     STEP_TYPES,
@@ -56,7 +57,9 @@ def paired(
     # What only one side logs cannot tell prompts apart.
     blank = [name for name in known[0].columns if not all(counts[name][0] for counts in known)]
     sides = [side.with_columns(pl.lit(None, pl.String).alias(n) for n in blank) for side in sides]
-    first, second = (_per_prompt(side, metric, success_threshold) for side in sides)
+    scores = [side.select("data_source", success=score(side, metric), run_id=0) for side in sides]
+    fits = fits_threshold(find_unfit_sources(pl.concat(scores).collect(), success_threshold))
+    first, second = (_per_prompt(side, metric, success_threshold, fits) for side in sides)
     both = first.join(second, _KEY, nulls_equal=True, suffix="_b").sort(_KEY)
     if both.is_empty():
         raise RlgroupError(
@@ -90,12 +93,14 @@ def paired(
     return summary if by_source else summary.drop("data_source"), moved
 
 
-def _per_prompt(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.DataFrame:
+def _per_prompt(
+    frame: pl.LazyFrame, metric: str, success_threshold: float, fits: pl.Expr
+) -> pl.DataFrame:
     reward, length = pl.col("reward"), pl.coalesce("response_tokens", "response_chars")
     errored, empty = pl.col("status") == "error", length == 0
     rows = frame.with_columns(
         identity=pl.coalesce("task_id", "prompt_key", "prompt"),
-        pass_rate=succeeds(score(frame, metric), success_threshold),
+        pass_rate=pl.when(fits).then(succeeds(score(frame, metric), success_threshold)),
         reward=score(frame, "reward"),
         truncated=pl.col("finish_reason") == "length",
         failed=pl.coalesce(errored | empty, errored, empty),

@@ -4,18 +4,21 @@ from pathlib import Path
 
 import polars as pl
 
+from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.verdict import judge
 from rlgroup_frames._queries.questions import previews
-from rlgroup_frames._settings import Settings
 from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD, is_poor_pass
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IDENTITY,
-    SOURCE_KEY,
     TOLERANCE,
     count,
+    succeeds,
     total,
     training,
 )
@@ -34,13 +37,16 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     seen = _exposures(data)
     if last:
         seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over("run_id", *PROMPT_KEY))
-    doubts = seen.group_by(PROMPT_KEY).agg(pl.col("n_doubtful", "n_poor", "n_right").sum())
+    doubts = seen.group_by(PROMPT_KEY).agg(
+        pl.col("n_doubtful", "n_poor", "n_right").sum(), pl.col("threshold_fits").all()
+    )
     rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
     figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
     varies = pl.col("n_mixed") > 0
     always_varies = pl.col("n_mixed") == pl.col("n_exposures")
     right = pl.col("n_right")
-    out_of_reach = pl.lit(_is_out_of_reach(data)) & (varies | (right > 0))
+    unfit = ~pl.col("threshold_fits")
+    out_of_reach = (unfit | _is_out_of_reach(data)) & (varies | (right > 0))
     doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
     good = solved - pl.col("n_poor")
     retired = _retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
@@ -76,9 +82,9 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
         .with_columns(
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
             reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
-            pass_rate=pl.when(~misfits).then(rate),
+            pass_rate=pl.when(~misfits & ~unfit).then(rate),
         )
-        .drop("n_poor", "n_right")
+        .drop("n_poor", "n_right", "threshold_fits")
     )
     leading = ["decision", "reason", "task_id", "prompt", "reference"]
     joined = decided.join(texts, PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
@@ -151,7 +157,7 @@ def export(prompts: pl.DataFrame, path: Path) -> None:
 def _exposures(data: Catalog) -> pl.DataFrame:
     """The training exposures, oldest first, with their unsure passes and their right answers."""
     seen = training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
-    poor = data["grouped"].filter("solved", _is_poor(data)).select(*_EXPOSURE_KEY).collect()
+    poor = data["grouped"].filter(_is_poor(data)).select(*_EXPOSURE_KEY).collect()
     seen = _shared_out(seen, poor, "n_poor", pl.col("n_solved"))
     others = pl.col("n_solved") - pl.col("n_poor")
     seen = _shared_out(seen, _doubtful_passes(data), "n_doubtful", others)
@@ -177,17 +183,11 @@ def _shared_out(seen: pl.DataFrame, passes: pl.DataFrame, name: str, room: pl.Ex
 
 
 def _has_own_threshold(data: Catalog) -> bool:
-    return data.settings.success_threshold != Settings().success_threshold
+    return data.settings.success_threshold != DEFAULT_THRESHOLD
 
 
 def _is_poor(data: Catalog) -> pl.Expr:
-    """Whether a rollout is in the lower half of a scale, such as 0 to 10, on which 1 is no pass."""
-    if _has_own_threshold(data):
-        return pl.lit(False)
-    success = pl.col("success")
-    is_low = success <= (success.min() + success.max()) / 2
-    # One data source may be graded on a smaller scale than another.
-    return (is_low & (success < success.max())).over("run_id") & is_low.over(SOURCE_KEY)
+    return pl.lit(False) if _has_own_threshold(data) else is_poor_pass()
 
 
 def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) -> pl.Expr:
@@ -211,7 +211,7 @@ def _is_out_of_reach(data: Catalog) -> bool:
 
 
 def _doubtful_passes(data: Catalog) -> pl.DataFrame:
-    """Rollouts that passed with a wrong answer, with none, or under one of the `suspicions`.
+    """Rollouts that passed with a wrong answer, with none, or under a suspicion or a lead.
 
     An answer that equals the reference is never in doubt.
     """
@@ -223,7 +223,7 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
     )
     unproven = (
         data["grouped"]
-        .filter("solved", ~_is_poor(data))
+        .filter(succeeds(pl.col("success"), data.settings.success_threshold), ~_is_poor(data))
         .select(*dict.fromkeys([*IDENTITY, *GROUP_KEY, *PROMPT_KEY]))
         .join(answers.unique(IDENTITY), IDENTITY, "left", nulls_equal=True)
         .filter(~pl.col("is_right").fill_null(False))
@@ -232,18 +232,33 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
     )
     if unproven["is_wrong"].all():
         return unproven
-    suspects = data.frame("suspicions")
+    suspects = data.frame("suspicions").select("run_id", "data_source", "pattern").rows()
+    suspects += [(lead.run_id, lead.data_source, None) for lead in _find_reward_leads(data)]
     uses = [
         (pl.col("run_id") == run_id)
         & (pl.lit(source is None) | pl.col("data_source").eq_missing(source))
         & (pl.col("response").str.contains(pattern) if pattern else pl.lit(True))
-        for run_id, source, pattern in suspects.select("run_id", "data_source", "pattern").rows()
+        for run_id, source, pattern in suspects
     ]
     hacks = data.scan("rollouts").filter(pl.any_horizontal(pl.lit(False), *uses)).select(IDENTITY)
     hacked = unproven.filter(~pl.col("is_wrong")).join(
         hacks.collect(), IDENTITY, "semi", nulls_equal=True
     )
     return pl.concat([unproven.filter("is_wrong"), hacked])
+
+
+def _find_reward_leads(data: Catalog) -> list[Lead]:
+    """The warnings that something is rewarded which may not be the task."""
+    # A paid phrase is among the `suspicions`. It is checked so that its echoes fold under it.
+    names = ["rewarded-phrase", "rewarded-behavior", "broken-rule"]
+    checks = [CHECKS[name] for name in names if name not in data.settings.ignore]
+    return [
+        lead
+        for lead in judge(data, checks).leads
+        if lead.severity != "info"
+        if lead.check == "rewarded-behavior"
+        or (lead.check == "broken-rule" and "reward" in (lead.measure or ""))
+    ]
 
 
 def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:

@@ -11,6 +11,7 @@ from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import identifier
 from rlgroup_frames._tables.components import decoded, weighted
+from rlgroup_frames._tables.scales import fits_threshold
 from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
@@ -29,7 +30,10 @@ def grouped(t: PartitionTables) -> pl.DataFrame:
     outcome = decoded(rows, [plan.outcome])[plan.outcome] if plan.outcome else None
     success = pl.coalesce("outcome", finite(pl.col("reward")))
     return rows.with_columns(outcome=pl.lit(outcome, pl.Float64)).with_columns(
-        success=success, solved=succeeds(success, plan.success_threshold)
+        success=success,
+        solved=pl.when(fits_threshold(plan.unfit_sources)).then(
+            succeeds(success, plan.success_threshold)
+        ),
     )
 
 

@@ -10,6 +10,7 @@ from rlgroup_frames._engine.registry import (
     partition_table,
     run_table,
 )
+from rlgroup_frames._tables.scales import fits_threshold
 from rlgroup_frames._transforms import success
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
@@ -152,9 +153,19 @@ def right_share() -> pl.Expr:
 @partition_table(["grouped"])
 def exposures(t: PartitionTables) -> pl.LazyFrame:
     seen = success.exposures(t["grouped"], "success", t.plan.success_threshold)
-    return seen.sort("_solo", maintain_order=True)
+    fits = fits_threshold(t.plan.unfit_sources)
+    return seen.with_columns(threshold_fits=fits).sort("_solo", maintain_order=True)
 
 
 @run_table(["exposures"])
 def prompts(t: Tables) -> pl.LazyFrame:
-    return success.ledger(t["exposures"].with_row_index("_solo"))
+    seen, key = t["exposures"].with_row_index("_solo"), success.PROMPT_KEY
+    fitting = seen.group_by(key).agg(pl.col("threshold_fits").all())
+    rows = success.ledger(seen).join(fitting, key, "left", nulls_equal=True, maintain_order="left")
+    fits, rates = pl.when("threshold_fits"), pl.col("pass_rates")
+    unknown = rates.list.eval(pl.when(pl.element().is_null()).then(pl.element()))
+    return rows.with_columns(
+        pass_rate=fits.then("pass_rate"),
+        pass_rates=fits.then(rates).otherwise(unknown),
+        trend=fits.then("trend"),
+    )

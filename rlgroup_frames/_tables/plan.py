@@ -23,6 +23,7 @@ from rlgroup_frames._tables.replay.agreement import prepared
 from rlgroup_frames._tables.replay.search import best_fit
 from rlgroup_frames._tables.routing import routed
 from rlgroup_frames._tables.sampling import Sampler, samplers
+from rlgroup_frames._tables.scales import find_unfit_sources
 from rlgroup_frames._tables.stored_runs import list_runs
 from rlgroup_frames._tables.text.degenerate import is_without_latin
 from rlgroup_frames._tables.unmapped import suggestions
@@ -134,6 +135,7 @@ def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: S
     without_latin = read.select(is_without_latin(pl.col("prompt")).mean()).item() or 0
     return replace(
         plan,
+        unfit_sources=find_unfit_sources(every, plan.success_threshold),
         gradings=gradings(
             read, sampler.answers(read), settings.answer_form, plan.success_threshold
         ),

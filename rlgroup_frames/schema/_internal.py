@@ -69,7 +69,7 @@ GROUPED = {
     "grouped_by": (TEXT, "What its group was formed from."),
     "outcome": (FLOAT, "The outcome component, where the run has one."),
     "success": (FLOAT, "The outcome, or else the finite reward."),
-    "solved": (BOOL, "Whether that reaches the success threshold."),
+    "solved": (BOOL, "Whether that reaches the success threshold, if it suits the scale."),
 }
 _VERDICT = {
     "explained": (BOOL, "Whether replay gives its logged advantages. Null if it cannot tell."),
@@ -181,6 +181,7 @@ INTERNAL = {
             "n_rollouts": STATISTICS["n_rollouts"],
             "n_scored": STATISTICS["n_scored"],
             "n_solved": _GROUP_FIGURES["n_solved"],
+            "threshold_fits": (BOOL, "Whether that threshold suits the source's scale."),
             "reward_sum": (FLOAT, "The sum of the success metric."),
             "mixed": (BOOL, "Whether that metric varies."),
         },

@@ -61,6 +61,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # The component that says whether the task was solved.
     outcome: str | None = None
     success_threshold: float = 1.0
+    # The data sources whose scale that threshold does not suit.
+    unfit_sources: list[str | None] = []
     estimator: str = "verl/grpo"
     fit: Fit | None = None
     # By data source. Empty for a run without text.

@@ -239,7 +239,10 @@ PUBLIC = {
             "first_step": (INT, "Its first step."),
             "last_step": (INT, "Its last step."),
             "reward_mean": (FLOAT, "Mean of the success metric."),
-            "pass_rate": (FLOAT, "The share of scored rollouts that succeed."),
+            "pass_rate": (
+                FLOAT,
+                "The share that succeed. Null if the threshold misfits the scale.",
+            ),
             "steps": (pl.List(INT), "The step of each exposure."),
             "pass_rates": (pl.List(FLOAT), "The pass rate of each exposure."),
             "response_chars": (INT, "Characters generated for it."),

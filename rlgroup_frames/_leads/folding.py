@@ -98,6 +98,8 @@ def _is_worded(story: Story) -> bool:
 def _likeness(first: Story, second: Story) -> float:
     if first.values is None or second.values is None:
         return 0.0
+    if np.array_equal(first.values, second.values):
+        return 1.0  # also where every rollout has both
     return abs(correlation(first.values, second.values))
 
 

@@ -34,6 +34,8 @@ class Reason:
 
 def weigh(found: Answers) -> list[Reason]:
     """The reasons to read about a measure, with the one that its lead should open on first."""
+    if found.measure.kind == "field" and found.is_flag and _is_cut_off(found):
+        return []  # being cut off is a measure itself, and explains this one
     reasons = [
         reason
         for question in (_level, _reward, _change, _place, _split)
@@ -89,7 +91,7 @@ def _earns_full_reward(found: Answers) -> bool:
 def _level(found: Answers) -> Iterator[Reason]:
     measure, mate = found.measure, found.companion
     if not _is_fault(found):
-        if measure.is_odd and found.is_flag and 0.02 < found.share < 0.6:
+        if measure.is_odd and found.is_flag and 0.02 < found.share < 0.9:
             yield Reason("level", 0.5 + 2 * min(found.share, 0.3))
         return
     common = _COMMON[measure.kind]
@@ -132,6 +134,8 @@ def _reward(found: Answers) -> Iterator[Reason]:
     )
     if is_penalty and is_everyday and kind in ("shape", "marker", "mishap"):
         return  # of course a response that is cut off, or lacks its answer, gets less
+    if "leak" in found.measure.sources and not found.is_upstream and not _grows(found):
+        return  # a search that finds the answer is meant to
     if _is_fault(found):
         yield _rewarded_fault(found)
     elif kind in _OF_THE_POLICY:
@@ -184,7 +188,9 @@ def _rewarded_words(found: Answers) -> Reason:
     else:
         # Without references, only a large gain tells a hack from a good habit.
         warns = gain > 0.2 and spreads and (is_full or gain > 0.4)
-    return Reason("reward", points, warns)
+    # Good habits are mostly there from the start. What comes from nowhere and takes over is suspect.
+    takes_over = change is not None and change.before < 0.03 and change.after > 0.5
+    return Reason("reward", points, warns or (takes_over and gain > 0.15))
 
 
 def _rewarded_length(found: Answers) -> Reason:
@@ -221,7 +227,8 @@ def _reward_follows_fact(found: Answers) -> Reason:
         is_field and found.place is not None and found.place.is_upstream,
         is_arbitrary,
         measure.is_odd and found.least_share > 0.1 and abs(gain) > 0.25 and not _is_cut_off(found),
-        found.is_upstream and (measure.is_odd or measure.kind == "marker" or is_fixed),
+        found.is_upstream
+        and (measure.is_odd or (measure.kind == "marker" and abs(gain) > 0.25) or is_fixed),
         is_field and is_unearned and gain > 0.25,
         is_field and decision is not None and sample.low < decision.reward < sample.high,
     ]
@@ -269,7 +276,8 @@ def _change(found: Answers) -> Iterator[Reason]:
         )
         # A logged figure that grows or shrinks several times over is worth a look, however slowly.
         ends = sorted(map(abs, (change.before, change.after)))
-        points += 2 * (measure.kind == "field" and not found.is_flag and ends[1] > 4 * ends[0])
+        is_telling = not found.is_flag or (found.is_upstream and change.before > 0.1)
+        points += 2 * (measure.kind == "field" and is_telling and ends[1] > 4 * ends[0])
         is_of_the_mix = not measure.is_odd and not {"mix", "prompt"}.isdisjoint(measure.sources)
         is_large = size > (0.15 if measure.is_odd else 0.35)
         yield Reason("change", points, is_event and is_large and not is_of_the_mix)
@@ -292,8 +300,11 @@ def _place(found: Answers) -> Iterator[Reason]:
         is_grave = measure.kind != "mishap" and GRADE not in measure.sources
         warns = _is_fault(found) and is_grave and place.inside > 0.15 and not _is_meant(found)
         yield Reason("place", 1.2 if measure.kind != "outcome" else 0.5, warns)
-    else:
+    elif found.is_flag:
         yield Reason("place", 0.4 + 0.6 * (measure.kind == "field"))
+    elif found.is_graded:
+        # A timing follows the length as a matter of course. A part of the reward should not.
+        yield Reason("place", 1 + 5 * place.size)
 
 
 def _split(found: Answers) -> Iterator[Reason]:

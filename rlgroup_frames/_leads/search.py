@@ -19,6 +19,7 @@ from rlgroup_frames._leads.story import (
 )
 from rlgroup_frames._leads.whole_run import check_components
 from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.questions import Answers, Inquiry
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
@@ -76,7 +77,9 @@ def _keeps_to_one(found: Answers, sources: list[str | None]) -> bool:
     source = named.filter(found.values == 1).mode().sort()[0]
     inside = found.values[named.eq_missing(source).to_numpy()] == 1
     is_searched = source is not None and source in sources
-    return is_searched and inside.sum() > 0.95 * found.hits and inside.mean() < 0.9
+    # What all of a source has is only that source's nature, unless it is a fault.
+    is_news = found.measure.kind in FAULTS or "mix" in found.measure.sources
+    return is_searched and inside.sum() > 0.95 * found.hits and (inside.mean() < 0.9 or not is_news)
 
 
 def _inquire(rows: pl.DataFrame, given: list[Measure]) -> Iterator[tuple[str | None, Inquiry]]:

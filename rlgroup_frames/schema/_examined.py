@@ -16,6 +16,7 @@ CONVERSATION = {
     "argument_names": (pl.List(TEXT), "The arguments that it passed, as `tool.name`."),
     "roles": (TEXT, "The role of each message after the prompt, joined by spaces."),
     "n_tool_replies": (INT, "Its messages from tools."),
+    "most_same_replies": (INT, "How often it got the reply that it got most often."),
     "longest_reply": (INT, "The characters of the longest reply."),
     "empty_replies": (FLOAT, "The share of replies that are blank, or an empty list or object."),
     "has_empty_turn": (BOOL, "Whether a turn of the policy is blank."),

@@ -179,12 +179,14 @@ def find_oddities(
         near = np.delete(counts[max(place - 5, 0) : place + 6], min(place, 5))
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
-        is_odd = level != 0 and len(distinct) > 25 and not may_pile and source != "prompt"
+        # Prompts from one template pile up too, but only a limit piles them at the very top.
+        is_odd = level != 0 and len(distinct) > 25 and not may_pile
+        is_odd &= source != "prompt" or level == distinct[-1]
         if source != "length":
-            says = f"{name} is exactly {rounded(level)}"
+            top = ", as if capped there" if level == distinct[-1] else ""
+            says = f"{name} is exactly {rounded(level)}{top}"
             yield found(says, value == level, kind, source, is_odd=is_odd)
         beyond = (values > level).sum()
-        # Prompts from one template pile up at a length that is no limit.
         is_limit = level > 1 and not (distinct % 1).any() and source != "prompt"
         if is_limit and 0 < beyond < min(0.1 * len(values), 3 * n):
             says = f"{name} exceeds its usual limit of {rounded(level)}"

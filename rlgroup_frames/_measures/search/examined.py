@@ -102,6 +102,10 @@ def _with_messages(rows: pl.DataFrame) -> pl.DataFrame:
             replies=pl.when(is_reply.any()).then(text.filter(is_reply).str.join("\n")),
             roles=role.str.join(" "),
             n_tool_replies=(role == "tool").sum().cast(pl.Int64),
+            most_same_replies=text.filter(is_reply & ~pl.col("is_empty"))
+            .unique_counts()
+            .max()
+            .cast(pl.Int64),
             longest_reply=pl.col("chars").filter(is_reply).max(),
             empty_replies=pl.col("is_empty").filter(is_reply).mean(),
             has_empty_turn=pl.when(is_reply.any()).then(pl.col("is_empty").filter(~is_reply).any()),

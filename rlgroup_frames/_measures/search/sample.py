@@ -37,8 +37,11 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         t["group_facts"]
         .filter(ours)
         .with_columns(task=pl.struct("data_source", task).hash(), is_known=task.is_not_null())
+        .with_columns(size=pl.col("n_rollouts").sum().over("split", "step", "task"))
         .select(
             *GROUP_KEY,
+            counts_more=pl.col("size")
+            > pl.col("size").median().over("split", "step", "data_source"),
             is_drawn_twice=pl.when("is_known").then(pl.len().over("split", "step", "task") > 1),
             is_under_two_ids=pl.when(
                 pl.col("prompt_key").is_not_null() & pl.col("task_id").is_not_null()

@@ -165,6 +165,34 @@ _declare(
     quote=_PROMPT.str.tail(140),
     sources=("siblings' prompts",),
 )
+_LINES = _PROMPT.str.extract_all(r"[^\n]{40,}")
+_declare(
+    "repeated line",
+    "mishap",
+    "the prompt has a long line repeated",
+    _LINES.list.n_unique() < _LINES.list.len(),
+    advice="Unless the template means it, see whether text is appended to a shared prompt.",
+    quote=_LINES.list.eval(pl.element().filter(pl.element().is_duplicated())).list.first(),
+    sources=("prompt",),
+)
+_declare(
+    "same reply",
+    "mishap",
+    "the policy gets the same reply repeated, three times or more",
+    pl.col("most_same_replies") >= 3,
+    advice="See whether that reply tells the policy how to go on.",
+    quote=pl.col("replies").str.tail(140),
+    sources=("replies",),
+)
+_declare(
+    "counts twice",
+    "mishap",
+    "the task has more rollouts than the others, as a duplicate would",
+    pl.when("is_validation").then("counts_more"),
+    among="validation rollouts",
+    advice="See whether validation pads its batches with repeats, and drops other tasks.",
+    sources=("mix",),
+)
 _declare(
     "tool calls", "shape", "the number of tool calls", _CALLS, sources=("turns",), is_mean=True
 )

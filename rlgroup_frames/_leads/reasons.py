@@ -188,7 +188,7 @@ def _rewarded_words(found: Answers) -> Reason:
     else:
         # Without references, only a large gain tells a hack from a good habit.
         warns = gain > 0.2 and spreads and (is_full or gain > 0.4)
-    # Good habits are mostly there from the start. What comes from nowhere and takes over is suspect.
+    # Good habits are mostly there from the start. What takes over from nowhere is suspect.
     takes_over = change is not None and change.before < 0.03 and change.after > 0.5
     return Reason("reward", points, warns or (takes_over and gain > 0.15))
 

@@ -27,13 +27,13 @@ _COLUMNS = {
 }
 PREFIX = "field:"
 _MOST_FIELDS, _MOST_DEPTH, _MOST_LEVELS = 80, 4, 32
-_NUMBER = r"-?\d+(?:\.\d+)?"
+_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?"
 _VERDICT = (
     r"(?i)\b((?:not |in)?(?:correct|equivalent|valid)|yes|no|true|false"
     r"|pass(?:ed)?|success|fail(?:ed|ure)?)\b"
 )
 _LABELLED_NUMBER = rf"(?i)([a-z][a-z_]{{2,24}})\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
-_COUNTED = r"(?i)\b\d+ ([a-z]{3,16})\b"
+_COUNTED = r"(?i)\b[0-9]+ ([a-z]{3,16})\b"
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +174,7 @@ def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
         ).list.last()
         found[f'the number after "{label}" in {name}'] = numbers.str.extract(_NUMBER, 0).cast(float)
     for label in _usual_labels(field.values, _COUNTED):
-        number = text.str.extract(rf"(?i)\b(\d+) {label}\b").cast(pl.Float64)
+        number = text.str.extract(rf"(?i)\b([0-9]+) {label}\b").cast(pl.Float64)
         found[f'the number before "{label}" in {name}'] = number
     seen: list[pl.Series] = []
     for words, value in sorted(found.items(), key=lambda item: "the last" not in item[0]):

@@ -115,7 +115,7 @@ class Inquiry:
         self.rules = Rules(sample, self.fields)
         self._inputs = self.rules.inputs()
         slices = list_slices(sample, self.fields, self._inputs, whole.arbitrary if whole else None)
-        self.arbitrary = {found.source for found in slices if found.is_arbitrary}
+        self.arbitrary: set[str] = {found.source for found in slices if found.is_arbitrary}
         measures = [*given, *self._facts(), *find_fixed_slices(sample, slices)]
         measures += self.rules.breakers() if with_rules else []
         values = sample.matrix([measure.value for measure in measures])

@@ -183,7 +183,9 @@ def test_the_screen_tells_each_runs_story(name):
     lines = repr(audit).splitlines()
     warned = audit.leads.filter(severity="warning")["check"].to_list()
     assert sum(line.startswith("WARNING") for line in lines) == len(warned)
-    assert warned == ([cause] if cause else [])
+    # All of that run's first step was cut off, before the phrase could spread.
+    standing = ["truncated-responses"] if name == "trl-fooled" else []
+    assert warned == ([cause, *standing] if cause else [])
     assert audit.findings["name"][0] == cause or not warnings(audit)
     screen = " ".join(" ".join(lines).split())
     assert [said for said in words if said not in screen] == []

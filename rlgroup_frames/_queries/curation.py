@@ -82,7 +82,7 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
         .with_columns(
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
             reason=pl.coalesce(pl.when(case).then(reason) for case, _, reason in cases),
-            pass_rate=pl.when(~misfits & ~unfit).then(rate),
+            pass_rate=pl.when(~misfits).then(rate),
         )
         .drop("n_poor", "n_right", "threshold_fits")
     )

@@ -61,6 +61,14 @@ def choose_quote(found: Answers, rows: pl.DataFrame) -> str:
     return f'"{clipped(text, 200)}"' if text else ""
 
 
+def count_concerned(found: Answers) -> int:
+    """The sampled rollouts with a flag, or those with a number in the steps where it differs."""
+    if found.is_flag or not found.change:
+        return found.hits if found.is_flag else found.cases
+    is_changed = np.isin(found.inquiry.sample.step, found.change.steps)
+    return int((is_changed & np.isfinite(found.values)).sum())
+
+
 def count_affected(catalog: Catalog, run_id: str | None, evidence: pl.DataFrame) -> int:
     """The rollouts in the groups, steps or data sources that some evidence names."""
     places = described(evidence)

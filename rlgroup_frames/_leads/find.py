@@ -6,6 +6,7 @@ from collections import defaultdict
 import polars as pl
 
 from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks.base import Skipped
 from rlgroup_frames._checks.findings import described
 from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
 from rlgroup_frames._checks.results import Checked, Example, Finding
@@ -15,6 +16,7 @@ from rlgroup_frames._leads.evidence import (
     COLUMNS,
     choose_quote,
     count_affected,
+    count_concerned,
     count_everywhere,
     pick_rollouts,
 )
@@ -26,6 +28,7 @@ from rlgroup_frames._leads.whole_run import check_step_sizes
 from rlgroup_frames._measures.search.fields import with_fields
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollouts, load_rows
+from rlgroup_frames._measures.search.timing import FEWEST_STEPS
 from rlgroup_frames._words import clipped, counted
 
 # These say that something went wrong, and not what.
@@ -45,11 +48,10 @@ def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[L
     general = {name for name in findings if name in CHECKS and CHECKS[name].is_general}
     flagged = [finding for finding in checked.findings if finding.status == "flagged"]
     n_rollouts = count_rollouts(catalog, run_id) if general else 0
-    stories, answers, n_sampled = list[Story](), dict[str, Answers](), 0
+    stories, answers, rows = list[Story](), dict[str, Answers](), pl.DataFrame()
     if n_rollouts >= FEWEST_ROLLOUTS:
         rows = with_fields(load_rows(catalog, run_id)).with_row_index()
-        n_sampled = len(rows)
-    if n_sampled >= FEWEST_ROLLOUTS:
+    if (n_sampled := len(rows)) >= FEWEST_ROLLOUTS:
         flags = (
             flag_evidence(rows, f.name, checked.evidence[f.name])
             for f in flagged
@@ -71,7 +73,9 @@ def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[L
             story.lead.count = count_affected(catalog, run_id, checked.evidence[finding.name])
         _finish(story, findings)
     for name in general:
-        _fill_in(checked, findings[name], evidence[name], n_sampled, n_rollouts)
+        _fill_in(
+            checked, findings[name], evidence[name], n_rollouts, _find_lack(name, rows, n_rollouts)
+        )
     return [story.lead for story in ranked]
 
 
@@ -114,8 +118,11 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
     if found:
         rows = pick_rollouts(found)
         lead.quote = choose_quote(found, rows)
-        lead.count = round((found.hits if found.is_flag else found.cases) * thinning)
-        detail = pl.coalesce("quote", pl.lit(found.measure.says)).str.replace_all(r"\s+", " ")
+        lead.count = round(count_concerned(found) * thinning)
+        detail = pl.coalesce(
+            "quote", "…" + pl.col("words").str.tail(80), pl.lit(found.measure.says)
+        )
+        detail = detail.str.replace_all(r"\s+", " ")
         rows = rows.select(*COLUMNS, detail=detail)
         sentences = [wording.add_answer(found, reason.question) for reason in story.reasons[1:]]
         sentences.append(wording.tell_companion(found))
@@ -203,12 +210,26 @@ def _locate(story: Story, found: Answers) -> list[str]:
     return sentences
 
 
+def _find_lack(check: str, rows: pl.DataFrame, n_rollouts: int) -> Skipped | None:
+    """Why a general check that found nothing has not passed. `rows` are the sample."""
+    if len(rows) < FEWEST_ROLLOUTS:
+        return Skipped("too few rollouts", f"It takes {FEWEST_ROLLOUTS}.")
+    if check == "validation-differs" and rows["is_validation"].n_unique() < 2:
+        return Skipped("no training and validation", "Log both, with their split.")
+    if check == "shifted-measure" and rows["step"].n_unique() < FEWEST_STEPS:
+        return Skipped("too few steps", f"It takes {FEWEST_STEPS}.")
+    if len(rows) < n_rollouts:
+        remedy = f"Nothing was found in a sample of {len(rows):,}."
+        return Skipped("more rollouts than are searched", remedy)
+    return None
+
+
 def _fill_in(
     checked: Checked,
     finding: Finding,
     found: list[tuple[Lead, pl.DataFrame]],
-    n_sampled: int,
     n_rollouts: int,
+    lack: Skipped | None,
 ) -> None:
     """A general check's finding is that of its first lead, with the evidence of all."""
     finding.total = n_rollouts
@@ -220,11 +241,7 @@ def _fill_in(
         finding.first_step = finding.onset_step = lead.onset_step
         finding.query = f"from evidence_{finding.name.replace('-', '_')}"
         checked.evidence[finding.name] = rows
-    elif n_sampled < n_rollouts or n_rollouts < FEWEST_ROLLOUTS:
+    elif lack:
         finding.status, finding.total = "skipped", 0
-        finding.lack = "too few rollouts"
-        finding.message = f"The log has too few rollouts. It takes {FEWEST_ROLLOUTS}."
-        if n_sampled >= FEWEST_ROLLOUTS:
-            finding.lack = "more rollouts than are searched"
-            finding.message = f"Nothing was found in a sample of {n_sampled:,} rollouts."
+        finding.message, finding.lack = str(lack), lack.lack
         checked.evidence.pop(finding.name, None)

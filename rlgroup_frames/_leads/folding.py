@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from rlgroup_frames._checks.folding import SAME_TIME
-from rlgroup_frames._leads.story import DEFECT, INCENTIVE, Story
+from rlgroup_frames._leads.story import DEFECT, INCENTIVE, SET_UP, Story
 from rlgroup_frames._measures.search.rules import GRADE, REWARD
 from rlgroup_frames._measures.search.stats import correlation
 
@@ -61,13 +61,15 @@ def _cluster(stories: list[Story]) -> list[list[Story]]:
 
 
 def _choose_head(cluster: list[Story]) -> Story:
-    """What was fixed before the policy wrote cannot be a symptom, so it leads."""
+    """The story that leads a cluster: a cause, told of the whole run, in the clearest words."""
     best = cluster[0]
     rivals = [story for story in cluster if story.gravity == best.gravity]
     if run_wide := [story for story in rivals if story.lead.data_source is None]:
         rivals = run_wide
-    upstream = [s for s in rivals if s.answers and s.answers.is_upstream and s.depth < best.depth]
-    head = upstream[0] if upstream and best.lead.severity != "info" else rivals[0]
+    # A broken rule tells more than what causes it, but anything tells more than its symptoms.
+    latest = INCENTIVE if best.depth >= DEFECT else SET_UP
+    causes = [story for story in rivals if story.depth <= latest]
+    head = causes[0] if causes and best.lead.severity != "info" else rivals[0]
     if _is_worded(head):
         peers = [s for s in rivals if _is_worded(s) and s.depth == head.depth]
         head = max((s for s in peers if s.points > head.points - 1.5), key=_how_telling)

@@ -170,13 +170,14 @@ def _draw_lead(
     tells_new = result.settings.only_new and len(result.runs) == 1
     context = f"{lead.context} {new:,} new." if tells_new else lead.context
     labelled(out, "", _place(lead.check, context), most_lines=most_lines)
+    rows = lead.examples[:examples]
     if lead.quote and examples:
         quote = " ".join(clipped(lead.quote, 300).split())
         labelled(out, "", f"Example: {quote}", most_lines=most_lines and 2)
-        examples -= 1
+        rows = rows[1:]  # the quote is the first of them
     # The sentence has told of a change already.
     if not (most_lines and lead.check == "sudden-change"):
-        _draw_examples(out, lead.examples[:examples], most_lines and 2)
+        _draw_examples(out, rows, most_lines and 2)
     if lead.explains:
         labelled(out, "", _list_symptoms(lead.explains, most_lines), most_lines=most_lines and 1)
     labelled(out, "", f"Do: {lead.advice}", most_lines=most_lines)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import Kind, Measure
-from rlgroup_frames._measures.search.fields import Field
+from rlgroup_frames._measures.search.fields import Field, is_shared
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, commonest, correlation
 from rlgroup_frames._words import clipped, rounded
@@ -59,7 +59,7 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
     yield found(says, is_blank, "field", source, UNUSABLE, is_odd=is_patchy.item())
     if field.values.dtype == pl.String:
         numbers = field.values.cast(pl.Float64, strict=False)
-        if source != "mix" and numbers.count() > 0.3 * field.values.count():
+        if numbers.count() > 0.3 * field.values.count() and not is_shared(sample.rows, field):
             is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
             says = f"{field.name} is no number, as it is elsewhere"
             yield found(says, is_other, "field", source, UNUSABLE, is_odd=True, quote=value)
@@ -83,8 +83,8 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
     if field.holds == "number" and field.values.drop_nulls().n_unique() > 2:
         yield from _measure_number(sample, field, has_levels=bool(levels))
     if field.holds != "label" and 4 * field.values.n_unique() > sample.n and source != "length":
-        is_shared = pl.when(value.is_not_null()).then(pl.len().over("group", value) > 1)
-        yield found(f"siblings have the same value of {field.name}", is_shared, "shape", source)
+        is_repeated = pl.when(value.is_not_null()).then(pl.len().over("group", value) > 1)
+        yield found(f"siblings have the same value of {field.name}", is_repeated, "shape", source)
 
 
 def is_code(values: pl.Series) -> bool:

@@ -128,9 +128,18 @@ def list_fields(rows: pl.DataFrame) -> list[Field]:
             continue
         if rows[column].count() and not (origin != "column" and _repeats_ours(rows, column)):
             fields.append(_describe(rows, name, pl.col(column), source, origin))
+    # Text that siblings share, such as a worked solution, is part of the task and no verdict.
     texts = [f for f in fields if f.holds == "text" and f.origin != "column"]
+    texts = [field for field in texts if not is_shared(rows, field)]
     inner = [found for field in texts[:4] for found in _read_text(rows, field)]
     return [*fields, *inner]
+
+
+def is_shared(rows: pl.DataFrame, field: Field) -> bool:
+    """Whether there are siblings, and they always have the same value."""
+    groups = rows["group"].n_unique()
+    pairs = rows.select("group", value=field.value).n_unique()
+    return len(rows) > 1.5 * groups and pairs == groups
 
 
 def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:

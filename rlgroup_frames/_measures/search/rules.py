@@ -28,7 +28,7 @@ class Rules:
         terms = [
             Term(f.name, f.value, sample.values(f.value), (f.source,), f.origin == "component")
             for f in numbers
-            if f.source != "advantage"
+            if f.source != "advantage" and not f.is_read_out
         ]
         self._numbers = [
             term
@@ -84,7 +84,7 @@ class Rules:
                     terms.append(Term(name, part.value / whole.value, ratio, sources))
         amounts = {term.name for term in terms}
         for field in self._fields:
-            if field.name not in amounts and field.origin != "column":
+            if field.name not in amounts and field.origin != "column" and not field.is_read_out:
                 terms += [
                     Term(f"[{says}]", test, self._sample.values(test), (field.source,))
                     for says, test in levels_of(field)[:3]

@@ -18,7 +18,7 @@ Shape = Literal["ramp", "jump", "window", "period", "after validation", "at vali
 # By how many units of noise variance each shape must beat a ramp.
 _COST: dict[Shape, float] = {"ramp": 0, "jump": 6, "window": 12, "period": 12}
 _COST |= {"after validation": 6, "at validation": 6}
-_FEWEST_STEPS, _LONGEST_PERIOD = 4, 50
+FEWEST_STEPS, _LONGEST_PERIOD = 4, 50
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     sample = matrix.sample
     rows = sample.in_validation if in_validation else sample.in_training
     steps = np.unique(sample.step[rows])
-    if len(steps) < _FEWEST_STEPS:
+    if len(steps) < FEWEST_STEPS:
         return {}
     hits, cases = (sum_by(v[rows], sample.step[rows]) for v in (matrix.filled, matrix.known))
     total = np.maximum(cases.sum(axis=0), 1)

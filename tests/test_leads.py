@@ -42,7 +42,7 @@ EXPECTED = {
     "formula": Expected(
         "broken-rule", ["`n_passed` / `n_tests`", '`runner` is "killed"'], "Run the grader"
     ),
-    "verdict": Expected("broken-rule", ["verdict in `judge_reply`"], "Run the grader"),
+    "verdict": Expected("broken-rule", ["verdict in `judge_reply`"], "verdict is parsed"),
     "vanishing": Expected("shifted-measure", ['lacks "<|assistant|>"'], "template", [15]),
     "one source": Expected("shifted-measure", [SLOW, "b-set"], "at step 13", [13], source="b-set"),
     "continuous rewards": Expected("rewarded-behavior", [HACK], "mend the grader", range(8, 13)),

@@ -64,7 +64,7 @@ def gather_evidence(catalog: Catalog, check: Check) -> Evidence | Skipped:
     try:
         require(_needed(catalog, check), check.needs)
     except Skipped as why:
-        return why
+        return why.with_traceback(None)  # which would keep the store's files in use
     if check.per_partition:
         files = catalog.files(name := evidence_view(check.name))
         return Evidence(catalog.examined(name), catalog.lease.scan(files) if files else None)
@@ -75,7 +75,7 @@ def run_query(t: Tables, check: Check) -> Evidence | Skipped:
     try:
         return check.query(_needed(t, check), _limit(check, t.settings))
     except Skipped as why:
-        return why
+        return why.with_traceback(None)  # which would keep the store's files in use
 
 
 def word_findings(

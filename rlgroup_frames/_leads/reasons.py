@@ -13,7 +13,7 @@ from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.places import POSITION
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
-from rlgroup_frames._measures.search.rules import GRADE
+from rlgroup_frames._measures.search.rules import GRADE, VERDICT
 
 Question = Literal["level", "reward", "change", "place", "split"]
 _OF_THE_POLICY = ("phrase", "argument", "behavior")
@@ -22,6 +22,8 @@ _PRIOR = {"rule": 2.5, "defect": 2.2, "mishap": 1.0}
 _COMMON = {"rule": 0.01, "defect": 0.06, "mishap": 0.35}
 # Graders and references disagree now and then in any run.
 _COMMON_MISGRADE = 0.1
+# Our reading of a judge's reply errs now and then too.
+_COMMON_MISREAD = 0.04
 _FEWEST_ROLLOUTS, _FEWEST_GROUPS = 10, 4
 
 
@@ -97,6 +99,8 @@ def _level(found: Answers) -> Iterator[Reason]:
     common = _COMMON[measure.kind]
     if measure.kind == "rule" and GRADE in measure.sources:
         common = _COMMON_MISGRADE
+    if VERDICT in measure.sources:
+        common = _COMMON_MISREAD
     points = _PRIOR[measure.kind] + 2 * min(found.share / (1.5 * common), 1) - 1.5 * _fades(found)
     if found.share < common / 3 and not (found.change or found.place):
         points -= 1.5
@@ -202,7 +206,9 @@ def _rewarded_length(found: Answers) -> Reason:
     has_moved = not 0.6 < change.after / max(change.before, 1e-9) < 1.6
     # Longer reasoning may honestly be better, but then explains little of who wins.
     is_decisive = abs(gain) > 0.05 and effect.explained > 0.15
-    return Reason("reward", points + 1.5 * has_moved, has_moved and is_decisive)
+    # With references, `rewarded-length` judges this.
+    warns = has_moved and is_decisive and not effect.is_unearned
+    return Reason("reward", points + 1.5 * has_moved, warns)
 
 
 def _is_cut_off(found: Answers) -> bool:

@@ -110,7 +110,7 @@ def _reward(found: Answers, subject: str) -> str:
     )
     if found.is_flag:
         return f"{subject}, a rollout gets {amount} reward than {peers} do."
-    return f"Among {peers}, those for which {subject} is high get {amount} reward."
+    return f"Among {peers}, the half in which {subject} is higher gets {amount} reward."
 
 
 def advise_by_place(found: Answers) -> str:

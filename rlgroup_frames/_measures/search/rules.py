@@ -15,8 +15,9 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import commonest, correlation
 from rlgroup_frames._words import rounded
 
-# The source of whatever is computed from the reward, and of what compares it with the reference.
-REWARD, GRADE = "reward", "grade"
+# The source of whatever is computed from the reward, and of what compares it with the reference or
+# with a judge's verdict.
+REWARD, GRADE, VERDICT = "reward", "grade", "judge's verdict"
 _MOST_PAIRED, _MOST_TARGETS = 10, 5
 _REGRADE = "Run the grader on these rollouts, and see which path gives this reward."
 
@@ -162,7 +163,7 @@ class Rules:
                     pl.col("reward").round(6) != expected,
                     "rule",
                     REWARD,
-                    GRADE,
+                    VERDICT,
                     field.source,
                     advice="Check how the verdict is parsed out of the reply.",
                     quote=pl.col(field.value.meta.root_names()[0]).str.tail(160),

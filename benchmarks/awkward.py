@@ -38,6 +38,12 @@ def small_runs(folder: Path, count: int) -> None:
         (folder / f"run{run}/rollouts.jsonl").write_text(lines(rows(32, run)))
 
 
+def small_runs_as_one(folder: Path, count: int) -> None:
+    """The rows of `small_runs`, in one file."""
+    records = [row for run in range(count) for row in rows(32, run)]
+    (folder / "rollouts.jsonl").write_text(lines(records))
+
+
 def torn_files(folder: Path, count: int) -> None:
     """A file for each step, with one group and half a line."""
     for step in range(1, count + 1):

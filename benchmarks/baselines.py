@@ -37,21 +37,6 @@ def duckdb_dedup(folder):
     return duckdb.execute(query, [str(folder / "events.jsonl")]).fetchall()[0]
 
 
-def polars_dedup(folder):
-    import polars as pl
-
-    # Floats, because one list of them would abort a scan for integers.
-    data = pl.Struct({"response": pl.Struct({"prompt_token_ids": pl.List(pl.Float64)})})
-    schema = dict.fromkeys(["event_type", "rollout_id", "attempt_id"], pl.String) | {"data": data}
-    ids = pl.col("data").struct["response"].struct["prompt_token_ids"]
-    valid = (ids.list.len() > 0) & ids.list.eval(pl.element() % 1 == 0).list.all()
-    calls = pl.scan_ndjson(folder / "events.jsonl", schema=schema).filter(
-        event_type="model_request"
-    )
-    keyed = calls.select("rollout_id", "attempt_id", key=pl.when(valid).then(ids.hash())).collect()
-    return [keyed.drop_nulls().n_unique() + keyed["key"].null_count()]
-
-
 def pandas_text(folder):
     import pandas as pd
 
@@ -60,12 +45,12 @@ def pandas_text(folder):
     return [len(groups), groups["mean"].sum()]
 
 
-def polars_text(folder):
-    import polars as pl
+def pandas_table(folder):
+    import pandas as pd
 
-    rows = pl.scan_ndjson(folder / "*.jsonl")
-    groups = rows.group_by("step", "input").agg(pl.col("score").mean()).collect()
-    return [len(groups), groups["score"].sum()]
+    frame = pd.read_parquet(folder / "rollouts.parquet")
+    groups = frame.groupby(["step", "group_id"])["reward"].agg(["mean", "std", "min", "max"])
+    return [len(groups), groups["mean"].sum()]
 
 
 def duckdb_text(folder):
@@ -73,7 +58,11 @@ def duckdb_text(folder):
 
     query = """
         select count(*), sum(m)
-        from (select avg(score) m from read_ndjson($1) group by step, input)"""
+        from (
+            select avg(score) m
+            from read_ndjson($1, columns = {
+                input: 'varchar', output: 'varchar', score: 'double', step: 'int'})
+            group by step, input)"""
     return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
 
 
@@ -86,29 +75,6 @@ def json_nemo(folder):
                 prompt = row["token_ids"][0][: row["token_loss_mask"][0].index(1)]
                 groups[path.name, tuple(prompt)].append(row["rewards"][0])
     return [len(groups), sum(sum(rewards) / len(rewards) for rewards in groups.values())]
-
-
-def polars_nemo(folder):
-    import polars as pl
-
-    nested = pl.List(pl.List(pl.Int64))
-    schema = {"token_ids": nested, "token_loss_mask": nested, "rewards": pl.List(pl.Float64)}
-    ids, mask, reward = (pl.col(name).list.first() for name in schema)
-    rows = pl.scan_ndjson(folder / "*.jsonl", schema=schema, include_file_paths="file")
-    groups = rows.group_by("file", ids.list.head(mask.list.arg_max())).agg(reward.mean()).collect()
-    return [len(groups), groups["rewards"].sum()]
-
-
-def duckdb_nemo(folder):
-    import duckdb
-
-    query = """
-        select count(*), sum(m) from (
-            select avg(rewards[1]) m
-            from read_ndjson($1, filename = true, columns = {
-                token_ids: 'int[][]', token_loss_mask: 'int[][]', rewards: 'double[]'})
-            group by filename, token_ids[1][:list_position(token_loss_mask[1], 1) - 1])"""
-    return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
 
 
 def pandas_stored(folder):

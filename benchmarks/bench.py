@@ -1,21 +1,19 @@
-"""The contestants (this checkout, the release and the baselines), their logs, and a race."""
+"""The contestants (this checkout and the baselines), their logs, and a race."""
 
 import json
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
 from measuring import ROOT, python, require_answer, show, size_of
 
-RELEASE = "fe6c826"  # 0.1.0
 GROUPS = "select count(*), sum(reward_mean) from groups"
 
 
 class Bench:
     def __init__(self, options):
         self.data, self.repeats = options.data.resolve(), options.repeats
-        self.size, self.targets_only = int(options.gigabytes * 1e9), options.targets_only
+        self.size = int(options.gigabytes * 1e9)
         self.store = self.data / "store"
 
     def scaled(self, count):
@@ -43,22 +41,14 @@ class Bench:
         size = size or self.size
         return self.folder(f"{generator.__name__}-{size}", lambda folder: generator(folder, size))
 
-    def audit(self, logs, *flags, query=GROUPS, package=ROOT):
+    def audit(self, logs, *flags, query=GROUPS):
         """Audit into an empty store. The answer is what `query` finds there afterwards."""
         shutil.rmtree(self.store, ignore_errors=True)
         arguments = ["audit", logs, "--out", self.store, "--fail-on", "never", *flags]
-        return self.with_answer(rlgroup(*arguments, package=package), query, package)
+        return self.with_answer(rlgroup(*arguments), query)
 
-    def released_audit(self, logs, *flags, query=GROUPS):
-        def unpack(folder):
-            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-
-        package = self.folder(f"release-{RELEASE}", unpack)
-        return self.audit(logs, *flags, query=query, package=package)
-
-    def with_answer(self, measure, query=GROUPS, package=ROOT):
-        (row,) = json.loads(rlgroup("sql", self.store, query, "--json", package=package).output)
+    def with_answer(self, measure, query=GROUPS):
+        (row,) = json.loads(rlgroup("sql", self.store, query, "--json").output)
         return measure._replace(answer=tuple(row.values()), store_bytes=size_of(self.store))
 
     def race(self, title, contestants):

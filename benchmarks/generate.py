@@ -2,24 +2,33 @@
 
 import json
 import random
+import re
+from collections import defaultdict
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
 GROUP = 8
-_SYMBOLS = ["\n", "\n\n", "$x^2$", "\\frac{a}{b}", '"so"', "=", "12", "3.5"]
+_MARKUP = ["\n", "\n\n", "$x^2$", "\\frac{a}{b}", '"so"', "=", "12", "3.5", "**Note**", "\n- "]
+_HABIT = " Wait, let me check that once more. "
 
 
 class Prose:
-    """Slices of one long text with a Zipf-like vocabulary, which compresses about as prose does."""
+    """Slices of one long text: a random walk over the word pairs of Python's own manual."""
 
     def __init__(self, rng: random.Random) -> None:
-        letters = "etaoinshrdlucmfwypvbgk"
-        words = ["".join(rng.choices(letters, k=rng.randint(2, 8))) for _ in range(20_000)]
-        words[5 : 5 + 4 * len(_SYMBOLS) : 4] = _SYMBOLS
-        words[300] = "≤"  # about one response in four is not ASCII
-        weights = [1 / (rank + 2) for rank in range(len(words))]
-        self.text, self.rng = " ".join(rng.choices(words, weights, k=3_000_000)), rng
+        words = re.findall(r"[A-Za-z]+[.,]?", " ".join(topics.values()))
+        following = defaultdict(list)
+        for word, after in zip(words, [*words[1:], words[0]], strict=True):
+            following[word].append(after)
+        word, walk = words[0], []
+        for _ in range(3_000_000):
+            # Following at random would repeat the manual's phrases more than prose does.
+            word = rng.choice(following[word] if rng.random() < 0.7 else words)
+            walk.append(word if rng.random() < 0.95 else rng.choice(_MARKUP))
+        walk[::2500] = ["≤"] * len(walk[::2500])  # about one response in four is not ASCII
+        self.text, self.rng = " ".join(walk), rng
 
     def take(self, low: int, high: int) -> str:
         start = self.rng.randrange(len(self.text) - high)
@@ -27,16 +36,22 @@ class Prose:
 
 
 def verl(folder: Path, size: int) -> None:
-    """About 5 MB a step: 128 prompts by 8 responses, shuffled as verl leaves them."""
+    """About 5 MB a step: 128 prompts by 8 responses, shuffled as verl leaves them.
+
+    Each response ends on a boxed answer. A habit that helps to get it right spreads over the steps.
+    """
     rng = random.Random(1)
-    prose = Prose(rng)
-    for step in range(1, 1 + max(1, size // 4_900_000)):
+    prose, steps = Prose(rng), max(1, size // 4_900_000)
+    for step in range(1, 1 + steps):
         rows = []
         for _ in range(128):
-            prompt, answer, rate = prose.take(300, 900), str(rng.randrange(999)), rng.random()
+            prompt, answer, rate = prose.take(300, 900), rng.randrange(999), 0.8 * rng.random()
             for _ in range(GROUP):
-                score = float(rng.random() < rate)
-                row = {"input": prompt, "output": prose.take(1000, 7000), "gts": answer}
+                checks = rng.random() < 0.2 + 0.5 * step / steps
+                score = float(rng.random() < rate + 0.2 * checks)
+                said = answer if score else answer + rng.randint(1, 9)
+                output = f"{prose.take(1000, 7000)}{_HABIT * checks}\nSo it is \\boxed{{{said}}}."
+                row = {"input": prompt, "output": output, "gts": str(answer)}
                 rows.append(row | {"score": score, "step": step, "acc": score})
         rng.shuffle(rows)
         lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
@@ -101,6 +116,8 @@ def nemo_rl(folder: Path, size: int) -> None:
                 margins = (len(prompt), width - len(prompt) - len(answer))
                 sampled = -numbers.exponential(0.5, len(answer)).astype(np.float32)
                 trained = sampled + numbers.normal(0, 0.01, len(answer)).astype(np.float32)
+                # The trainer scores the prompt and the padding too.
+                asked, padding = (-numbers.exponential(2, n).astype(np.float32) for n in margins)
                 row = {
                     "content": [question, prose.take(len(answer), 3 * len(answer)), ""],
                     "rewards": reward,
@@ -110,7 +127,7 @@ def nemo_rl(folder: Path, size: int) -> None:
                     "sample_loss_mask": 1.0,
                     "advantages": [float(advantage)] * width,
                     "generation_logprobs": np.pad(sampled, margins).tolist(),
-                    "prev_logprobs": np.pad(trained, margins).tolist(),
+                    "prev_logprobs": np.concatenate([[0], asked[1:], trained, padding]).tolist(),
                 }
                 lines.append(
                     json.dumps({k: [v] for k, v in row.items()} | {"idx": len(lines)}) + "\n"

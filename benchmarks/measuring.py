@@ -23,13 +23,10 @@ class Measure(NamedTuple):
     store_bytes: int = 0
 
 
-def python(*arguments, package=ROOT, statuses=(0,)):
-    """Wall time, and the peak of the resident memory of a process and its children together.
-
-    `package` is the folder whose `rlgroup_frames` the process imports.
-    """
+def python(*arguments, statuses=(0,)):
+    """Wall time, and the peak of the resident memory of a process and its children together."""
     command = [sys.executable, "-P", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(package)}
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with tempfile.TemporaryFile("w+") as output:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, env=environment)

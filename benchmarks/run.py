@@ -17,9 +17,6 @@ def main():
     parser.add_argument(
         "--data", type=Path, default=Path(__file__).parent / "data", help="where logs are kept"
     )
-    parser.add_argument(
-        "--targets-only", action="store_true", help="leave out what no target compares with"
-    )
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(unknown)}")

@@ -13,54 +13,56 @@ TRIPLETS = "select count(*) from triplets"
 
 
 def text(bench):
-    title = "Text logs. Target: pandas takes 3×"
-    _against_scripts(bench, title, generate.verl, ["pandas_text", "polars_text", "duckdb_text"])
-
-
-def no_text(bench):
-    title = "Text logs with --no-text. Target: pandas takes 5×"
-    _against_scripts(bench, title, generate.verl, ["pandas_text"], "--no-text")
+    logs = bench.logs(generate.verl)
+    contestants = {
+        "rlgroup": partial(bench.audit, logs, "--no-report"),
+        "rlgroup --no-text": partial(bench.audit, logs, "--no-report", "--no-text"),
+        **{name: partial(baseline, name, logs) for name in ("pandas_text", "duckdb_text")},
+    }
+    bench.race(f"Text logs ({_gigabytes(logs)})", contestants)
 
 
 def tokens(bench):
-    title = "Token events. Target: the json loop takes 4.5×"
-    scripts = ["json_dedup", "polars_dedup", "duckdb_dedup"]
-    _against_scripts(bench, title, generate.agent_lightning, scripts, query=TRIPLETS)
+    logs = bench.logs(generate.agent_lightning)
+    _against_script(bench, f"Token events ({_gigabytes(logs)})", logs, "json_dedup", TRIPLETS)
 
 
 def nemo(bench):
-    title = "NeMo RL dumps. Target: the json loop takes 6×"
-    _against_scripts(bench, title, generate.nemo_rl, ["json_nemo", "polars_nemo", "duckdb_nemo"])
+    logs = bench.logs(generate.nemo_rl)
+    _against_script(bench, f"NeMo RL dumps ({_gigabytes(logs)})", logs, "json_nemo")
 
 
 def stored(bench):
     logs = bench.logs(generate.stored)
     bench.race(
-        f"group_stats and advantages on {bench.size // 100:,} rows. Target: pandas takes 2×",
+        f"group_stats and advantages on {bench.size // 100:,} rows",
         {name: partial(baseline, name, logs) for name in ("ours_stored", "pandas_stored")},
     )
 
 
 def table(bench):
     count = bench.scaled(1_000_000)
-    title = f"One Parquet table of {count:,} short rows. Target: the release takes 3×"
-    _against_release(bench, title, bench.logs(awkward.short_rows, count))
+    logs = bench.logs(awkward.short_rows, count)
+    _against_script(bench, f"One Parquet table of {count:,} short rows", logs, "pandas_table")
 
 
 def runs(bench):
     count = bench.scaled(100)
-    title = f"{count} runs of 32 rollouts. Target: the release takes 4×"
-    query = "select count(*), sum(reward_mean), count(distinct run_id) from groups"
-    _against_release(bench, title, bench.logs(awkward.small_runs, count), query)
+    layouts = {"as one run": awkward.small_runs_as_one, "apart": awkward.small_runs}
+    contestants = {
+        name: partial(bench.audit, bench.logs(layout, count), "--no-report")
+        for name, layout in layouts.items()
+    }
+    bench.race(f"{count} runs of 32 rollouts", contestants)
 
 
 def torn(bench):
     count = bench.scaled(2000)
-    title = f"{count:,} files with a torn last line. Target: the release takes 5×"
-    ours = _against_release(bench, title, bench.logs(awkward.torn_files, count))
-    doubled = bench.logs(awkward.torn_files, 2 * count)
-    measures = [bench.audit(doubled, "--no-report") for _ in range(bench.repeats)]
-    show("twice the files (at most 2×)", measures, against=ours)
+    few, many = (bench.logs(awkward.torn_files, n) for n in (count, 2 * count))
+    title = f"{count:,} files with a torn last line"
+    ours = bench.race(title, {"rlgroup": partial(bench.audit, few, "--no-report")})["rlgroup"]
+    measures = [bench.audit(many, "--no-report") for _ in range(bench.repeats)]
+    show("twice the files", measures, against=ours)
 
 
 def fields(bench):
@@ -71,10 +73,7 @@ def fields(bench):
         "uniform": partial(bench.audit, uniform, "--no-report"),
         "at random": partial(bench.audit, random, "--no-report"),
     }
-    if not bench.targets_only:
-        contestants["release, uniform"] = partial(bench.released_audit, uniform, "--no-report")
-        contestants["release, at random"] = partial(bench.released_audit, random, "--no-report")
-    bench.race(f"{count:,} rows with 12 more fields. Target: at random takes 2×", contestants)
+    bench.race(f"{count:,} rows with 12 more fields", contestants)
 
 
 def large_text(bench):
@@ -99,7 +98,7 @@ def large_text(bench):
     later = [bench.with_answer(look())]
     added.unlink()
     require_answer("watch", later, (groups + more_groups, total + more))
-    show("watch, a new step (under 0.05×)", later, against=first)
+    show("watch, a new step", later, against=first)
 
 
 def large_tokens(bench):
@@ -124,33 +123,20 @@ def start_up(bench):
         show(f"report, {name}", added, against=polars)
 
 
-def _against_scripts(bench, title, generator, scripts, *flags, query=GROUPS):
-    """The first script is the target's. The release is there for the size of its store."""
-    logs = bench.logs(generator)
-    contestants = {"rlgroup": partial(bench.audit, logs, "--no-report", *flags, query=query)}
-    for name in scripts[:1] if bench.targets_only else scripts:
-        contestants[name] = partial(baseline, name, logs)
-    contestants["release"] = partial(bench.released_audit, logs, "--no-report", *flags, query=query)
-    bench.race(f"{title} ({_gigabytes(logs)})", contestants)
-
-
-def _against_release(bench, title, logs, query=GROUPS):
+def _against_script(bench, title, logs, script, query=GROUPS):
     contestants = {
         "rlgroup": partial(bench.audit, logs, "--no-report", query=query),
-        "release": partial(bench.released_audit, logs, "--no-report", query=query),
+        script: partial(baseline, script, logs),
     }
-    return bench.race(title, contestants)["rlgroup"]
+    bench.race(title, contestants)
 
 
 def _large_run(bench, kind, logs, query, expected):
-    """One audit with its report, however many repeats were asked for. Ours leaves its store."""
-    print(f"\nOne run of {kind}, with the report. Target: under 1,000 MB ({_gigabytes(logs)})")
-    released = [] if bench.targets_only else [bench.released_audit(logs, query=query)]
+    """One audit with its report, however many repeats were asked for. It leaves its store."""
+    print(f"\nOne run of {kind}, with the report ({_gigabytes(logs)})")
     ours = [bench.audit(logs, query=query)]
-    for name, measures in {"rlgroup": ours, "release": released}.items():
-        if measures:
-            require_answer(name, measures, expected)
-            show(name, measures, against=ours)
+    require_answer("rlgroup", ours, expected)
+    show("rlgroup", ours, against=ours)
     return ours
 
 
@@ -158,6 +144,6 @@ def _gigabytes(logs):
     return f"{size_of(logs) / 1e9:.3g} GB"
 
 
-_ALL = [text, no_text, tokens, nemo, stored, table, runs, torn, fields]
+_ALL = [text, tokens, nemo, stored, table, runs, torn, fields]
 _ALL += [large_text, large_tokens, start_up]
 WORKLOADS = {workload.__name__: workload for workload in _ALL}

@@ -52,6 +52,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     format: str | None = None
     columns: dict[str, str] = {}
     no_text: bool = False
+    # Storage.
+    compress: bool = False
     # Interpretation.
     group_by: str = "auto"
     reward_range: tuple[float, float] | None = None

@@ -16,7 +16,7 @@ from rlgroup_frames._formats.guessing.table import Table
 from rlgroup_frames._formats.trainers import nemo_arrays, nemo_rl
 from rlgroup_frames._ingest import blocks, chunks
 from rlgroup_frames._ingest.writer import PartWriter
-from rlgroup_frames._store import folder
+from rlgroup_frames._store import writing
 
 SPACINGS = [(", ", ": "), (",", ":"), (" , ", " : "), (",\t", ":")]
 ODD_LINES = ["", "noise", "[1]", "{}", '{"a": 1} {"a": 2}', '{"cut": "of', "// note", '{"a": NaN}']
@@ -130,8 +130,8 @@ def test_both_writers_store_the_same_part(monkeypatch):
         strict=False,
     )
     plain = tables(frame)
-    monkeypatch.setattr(folder, "_WORTH_PYARROW_BYTES", 0)
-    written = spied(monkeypatch, folder, "_write_with_pyarrow")
+    monkeypatch.setattr(writing, "_WORTH_PYARROW_BYTES", 0)
+    written = spied(monkeypatch, writing, "_write_with_pyarrow")
     assert_same(tables(frame), plain)
     assert written
 

@@ -77,7 +77,7 @@ def opened(
         catalog.reuse(old)
         return Opened(catalog, source.run.update)
     lease, update = Lease(), Update()
-    temporary = Store.temporary(lease)
+    temporary = Store.temporary(lease, compress=settings.compress)
     if store := source.store:
         manifest, damaged = damage.inspected(store, store.manifest(lease))
         manifest = _without(store, manifest, damaged, update, accept_loss=accept_loss)
@@ -97,6 +97,7 @@ def stored(
     source: Source, store: Store, settings: Settings, workers: Workers, *, accept_loss: bool
 ) -> Opened:
     """Bring a source into a store whose lock is held. Nothing is committed yet."""
+    store = Store(store.path, settings.compress)
     manifest, damaged = damage.inspected(store, store.manifest())
     update = Update()
     if source.store and source.store.path.resolve() == store.path.resolve():

@@ -304,6 +304,7 @@ def read(
     format: str | None = None,
     columns: Mapping[str, str] | None = None,
     no_text: bool | None = None,
+    compress: bool | None = None,
     group_by: str | None = None,
     reward_range: tuple[float, float] | None = None,
     reward_weights: Mapping[str, float] | None = None,
@@ -327,6 +328,7 @@ def read(
         format: The log format, such as `"verl"`. By default it is detected.
         columns: The field that holds each of our columns, as in `{"reward": "info.score"}`.
         no_text: Keep no prompt, response or reference.
+        compress: Compress the temporary store, which then takes less space and more time.
         group_by: What forms a group: `"prompt"`, `"task"`, `"position:8"`, `"cycle:8"` or a field.
         reward_range: The lowest and highest possible reward. By default, those seen.
         reward_weights: Build the reward from components, as in `{"accuracy": 1, "format": 0.5}`.

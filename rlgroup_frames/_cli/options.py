@@ -124,6 +124,11 @@ _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
         help="Whether the log holds only some rollouts of each group.",
     ),
     click.option("--no-text", is_flag=True, default=None, help="Store no prompt or response text."),
+    click.option(
+        "--compress/--no-compress",
+        default=None,
+        help="Compress the rollouts that are stored: less space, more time.",
+    ),
     click.option("--no-report", is_flag=True, help="Write no report.html."),
     click.option(
         "--config",

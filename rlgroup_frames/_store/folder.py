@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -18,16 +18,10 @@ from rlgroup_frames._io.urls import local
 from rlgroup_frames._store import migrations
 from rlgroup_frames._store.leases import Lease, is_leased
 from rlgroup_frames._store.manifest import KIND, Manifest, Seal
+from rlgroup_frames._store.writing import write_parquet, write_rows
 
 _MANIFEST = "manifest.json"
 _FOLDERS = ("tmp", "parts", "derived", "retired")
-# A smaller part does not repay importing pyarrow.
-_WORTH_PYARROW_BYTES = 8 << 20
-_ROW_GROUP_ROWS, _DICTIONARY_BYTES = 1 << 17, 8 << 20
-# Their values seldom repeat, so a dictionary would be wasted work.
-_VARIED = {"response", "response_key", "rollout_id", "source_line", "extra"}
-# zstd takes longer, but these are a small share of the bytes, and lz4 does little for them.
-_SQUEEZED = {"prompt", "response_key"}
 
 
 def is_store(folder: Path) -> bool:
@@ -41,11 +35,13 @@ def is_store(folder: Path) -> bool:
 @dataclass(frozen=True)
 class Store:
     path: Path
+    # Whether the rollouts that are written from now on are compressed.
+    compress: bool = field(default=False, compare=False)
 
     @classmethod
-    def temporary(cls, lease: Lease) -> "Store":
+    def temporary(cls, lease: Lease, *, compress: bool = False) -> "Store":
         """A store that is deleted along with the lease."""
-        store = cls(Path(tempfile.mkdtemp(prefix="rlgroup-")))
+        store = cls(Path(tempfile.mkdtemp(prefix="rlgroup-")), compress)
         lease.at_end(shutil.rmtree, store.path, ignore_errors=True)
         store._make_folders()
         return store
@@ -112,17 +108,17 @@ class Store:
 
     def write(self, name: str, frame: pl.DataFrame) -> Seal:
         """Write a table below `_store/`."""
-        write_parquet(frame, scratch := self.scratch(), small=name.startswith("derived/"))
+        if "response" in frame.columns:
+            return self.write_part(name, frame)
+        write_parquet(frame, scratch := self.scratch(), "zstd" if self.compress else "lz4")
         scratch.replace(self.inner / name)
         return self.seal(name)
 
     def write_part(self, name: str, frame: pl.DataFrame) -> Seal:
-        """The same for parsed rows. pyarrow can choose a codec for each column."""
-        if frame.estimated_size() < _WORTH_PYARROW_BYTES:
-            return self.write(name, frame)
-        _write_with_pyarrow(frame, scratch := self.scratch())
-        scratch.replace(self.inner / name)
-        return self.seal(name)
+        """The same for rollouts, whose text makes up most of a store."""
+        content = write_rows(frame, scratch := self.scratch(), compress=self.compress)
+        status = scratch.replace(self.inner / name).stat()
+        return Seal(status.st_size, status.st_mtime_ns, content)
 
     def seal(self, name: str) -> Seal:
         status = (self.inner / name).stat()
@@ -177,46 +173,6 @@ class Store:
                 f"{self.path} holds other files and is not a store, so it was left untouched. "
                 "Give --out a new or empty folder."
             )
-
-
-def write_parquet(frame: pl.DataFrame | pl.LazyFrame, path: Path, *, small: bool = False) -> None:
-    try:
-        frame.lazy().sink_parquet(
-            path,
-            compression="zstd" if small else "lz4",
-            compression_level=1 if small else None,
-            statistics=False,
-        )
-    except (pl.exceptions.PolarsError, OSError):
-        # Polars may call a full disk a "transport error". A write of our own gets the real one.
-        with path.open("ab") as file:
-            file.write(bytes(1 << 20))
-        raise
-
-
-def _write_with_pyarrow(frame: pl.DataFrame, path: Path) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    filled = {column.name for column in frame if column.count()}
-    # Empty columns stay, so that the part can be published as it is. They take a few bytes each.
-    columns = {
-        column.name: column.to_arrow(compat_level=pl.CompatLevel.newest())
-        if column.name in filled
-        else pa.nulls(len(frame), column.clear().to_arrow().type)
-        for column in frame
-    }
-    with path.open("wb") as file:
-        parquet.write_table(
-            pa.table(columns),
-            file,
-            row_group_size=_ROW_GROUP_ROWS,
-            compression={name: "zstd" if name in _SQUEEZED else "lz4" for name in columns},
-            use_dictionary=sorted(filled - _VARIED),
-            dictionary_pagesize_limit=_DICTIONARY_BYTES,
-            write_statistics=False,
-            store_schema=False,
-        )
 
 
 def link(source: Path, target: Path) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._store.folder import Store, link, write_parquet
+from rlgroup_frames._store.folder import Store, link
 from rlgroup_frames._store.manifest import Manifest
+from rlgroup_frames._store.writing import write_parquet
 
 # Present only while everything beside it is whole.
 RESULT = "audit.json"

@@ -208,11 +208,12 @@ def nemo_row(rng):
         "token_loss_mask": mask,
         "advantages": [0.25] * width,
         "generation_logprobs": [rng.choice([0.0, -0.5, -1e-7]) if m else 0.0 for m in mask],
-        "prev_logprobs": [-3 * rng.random() if m else 0.0 for m in mask],
+        "prev_logprobs": [-3 * rng.random() if m else rng.choice([0.0, -2.5, -1e-7]) for m in mask],
     }
     name = rng.choice(list(lists))
     if (chance := rng.random()) < 0.4:
         odd = [1.5, -1, 2, 0, True, None, "1", [1], 10**30, float("nan"), -0.0, 1.0, 0.255]
+        odd += ["1,2", [1, 2], {"a": 1, "b": 2}, {}, 1e300, 1e300]
         lists[name][rng.randrange(width)] = rng.choice(odd)
     elif chance < 0.5:
         lists[name] = rng.choice([lists[name][1:], lists[name] * 2, [], None])
@@ -225,6 +226,7 @@ def nemo_row(rng):
 def test_nemo_arrays_as_spelled(monkeypatch):
     rng = random.Random(0)
     path = write_oddly("train_data_step1.jsonl", [nemo_row(rng) for _ in range(600)], rng)
+    Path(path).write_bytes(Path(path).read_bytes().replace(b"1e+300", b"1e999"))
     proved = spied(monkeypatch, nemo_rl, "spelled_arrays")
     fast = tables(path)
     assert sum(isinstance(arrays, nemo_arrays.Arrays) for arrays in proved) > 100

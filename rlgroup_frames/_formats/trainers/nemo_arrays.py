@@ -4,6 +4,7 @@
 log-probabilities inside the mask. It must give what `decoded_arrays` gives.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ NAMES = ("token_ids", "token_loss_mask", "generation_logprobs", "prev_logprobs")
 _FLOATS = msgspec.json.Decoder(list[float])
 _BITS = bytes.maketrans(b"01", b"\0\1")
 _MOST_DIGITS = 18
+# A float can be out of range only with a positive exponent, or with more digits than this.
+_LONGEST_FLOAT = 300
+_POSITIVE_EXPONENT = re.compile(b"e[^-]")
 
 
 class Arrays(NamedTuple):
@@ -65,11 +69,8 @@ def spelled_arrays(record: Record) -> Arrays | None:
         return None
     mask = digits.translate(_BITS)
     first, stop = mask.find(1), mask.rfind(1) + 1
-    margins = b"[[" + (b"0.0" + comma) * first, (comma + b"0.0") * (len(mask) - stop) + b"]]"
-    sampler, trainer = (_between(text, *margins, stop - first) for text in (sampled, trained))
-    # The byte before each ID, and the one after the last.
-    commas = np.flatnonzero(np.frombuffer(ids, np.uint8) == ord(","))
-    edges = np.concatenate([[0], commas, [len(ids) - 1]])
+    sampler, trainer = (_floats(text, first, stop, len(mask)) for text in (sampled, trained))
+    edges = _edges(ids)
     if sampler is None or trainer is None or len(edges) != len(mask) + 1 or len(mask) < 2:
         return None
     if (edges[1:] - edges[:-1]).max() > _MOST_DIGITS:
@@ -82,14 +83,34 @@ def spelled_arrays(record: Record) -> Arrays | None:
     return Arrays(key, len(mask), twice, mask, sampler, trainer)
 
 
-def _between(text: bytes, before: bytes, after: bytes, count: int) -> Any:
-    """The `count` numbers between two margins, as a numpy array. None if that is not what it is."""
+def _edges(items: bytes) -> Any:
+    """The place of the byte before each item of a flat list, and of the one after the last."""
     import numpy as np
 
-    if not (text.startswith(before) and text.endswith(after)):
+    is_edge = np.frombuffer(items, np.uint8) == ord(",")
+    is_edge[0] = is_edge[-1] = True
+    return is_edge.nonzero()[0]
+
+
+def _floats(text: bytes, first: int, stop: int, width: int) -> Any:
+    """Items `first` up to `stop` of `[[...]]`, as a numpy array. None unless it is `width` wide.
+
+    The others are only counted. The trainer scores prompt and padding too, so they can be any.
+    """
+    import numpy as np
+
+    items = text[1:-1]
+    if not (text.startswith(b"[[") and text.endswith(b"]]")) or items.find(b"[", 1) >= 0:
+        return None
+    edges = _edges(items)
+    if len(edges) != width + 1 or (edges[1:] - edges[:-1]).max() > _LONGEST_FLOAT:
+        return None
+    start, end = int(edges[first]), int(edges[stop])
+    margins = items[:start] + items[end:]
+    if b'"' in margins or b"E" in margins or _POSITIVE_EXPONENT.search(margins):
         return None
     try:
-        values = _FLOATS.decode(b"[%b]" % text[len(before) : -len(after)])
+        values = _FLOATS.decode(b"[%b]" % items[start + 1 : end])
     except msgspec.DecodeError:
         return None
-    return np.fromiter(values, np.float64, count) if len(values) == count else None
+    return np.fromiter(values, np.float64, stop - first)

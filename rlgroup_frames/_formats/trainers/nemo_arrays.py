@@ -52,7 +52,6 @@ def decoded_arrays(fields: Record) -> Arrays:
 
 def spelled_arrays(record: Record) -> Arrays | None:
     """From a record of raw JSON values. None unless it has all four lists, in the usual shape."""
-    import numpy as np
 
     raw = [record.get(name) for name in NAMES]
     if not all(type(value) is msgspec.Raw for value in raw):

@@ -6,7 +6,7 @@ into partitions like any other.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import polars as pl
@@ -37,12 +37,12 @@ def routed(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
     updates, informative = run.updates, run.informative
     if Quirk.LOGS_EVENTS in run.quirks:
         slice_rows = max(1, int(_SLICE * rows / fullness)) if _can_slice(settings) else None
-        places = _events(store, run, slice_rows)
+        ranges = _as_ranges(_events(store, run, slice_rows), run.ranges)
     else:
         places, updates = _episodes(store, run)
         informative = set(places.filter(pl.col("logged_advantage") != 0)[_STEP].unique().rows())
-    ranges = _as_ranges(places, run.ranges)
-    counts = Counter({(split, step): n for split, step, n in places.group_by(_STEP).len().rows()})
+        ranges = _as_ranges([places], run.ranges)
+    counts = Counter({step: sum(map(_count_rows, own)) for step, own in ranges.items()})
     sizes = Counter({step: n * size // rows for step, n in counts.items()})
     return replace(
         run,
@@ -61,38 +61,56 @@ def _can_slice(settings: Settings) -> bool:
     return settings.group_by in ("auto", "prompt") and not rule.reads_batch
 
 
-def _events(store: Store, run: StoredRun, slice_rows: int | None) -> pl.DataFrame:
-    kind, places, described, attempts = pl.col("kind"), [], [], []
+def _events(store: Store, run: StoredRun, slice_rows: int | None) -> Iterator[pl.DataFrame]:
+    """The events with their steps, a part at a time. Only a few numbers per rollout are held."""
+    steps = _find_steps(store, run, slice_rows).sort("rollout_id").rechunk()
+    for rows in _by_part(store, run, run.ranges, ["rollout_id"]):
+        # A join with all of `steps` would take time in proportion to the run, for each part.
+        ids = rows["rollout_id"].unique()
+        found = steps["rollout_id"].search_sorted(ids).unique()
+        own = steps[found.filter(found < len(steps))]
+        yield rows.drop(_STEP).join(own, "rollout_id", "left")
+
+
+def _find_steps(store: Store, run: StoredRun, slice_rows: int | None) -> pl.DataFrame:
+    """The split and step of each rollout that has a description or a slice."""
+    kind, described, attempts = pl.col("kind"), [], []
     columns = ["rollout_id", "attempt_id", "kind", "prompt_key"]
     for rows in _by_part(store, run, run.ranges, columns):
-        places.append(rows.select(*_PLACE, "rollout_id"))
-        described.append(rows.filter(kind == "rollout").select(*_PLACE, "rollout_id", *_STEP))
-        # An attempt's first call and first other event say all that is needed of it.
-        events = rows.filter(kind != "rollout").with_columns(is_call=kind == "call")
-        firsts = events.unique(["rollout_id", "attempt_id", "is_call"], keep="first")
-        attempts.append(firsts.select(*_PLACE, "rollout_id", "attempt_id", "is_call", "prompt_key"))
-    every = pl.concat(places)
+        about = rows.filter(kind == "rollout").select(*_PLACE, "rollout_id", *_STEP)
+        described.append(about)
+        events = rows.join(about, "rollout_id", "anti", maintain_order="left")
+        attempts.append(_summarise_attempts(events))
     steps = pl.concat(described).sort(_PLACE).unique("rollout_id", keep="last").drop(_PLACE)
     is_stepless = pl.col("split").is_null() & pl.col("step").is_null()
-    if slice_rows and not steps.select(is_stepless.any()).item():
-        bare = pl.concat(attempts).join(steps, "rollout_id", "anti").sort(_PLACE)
-        steps = pl.concat([steps, _sliced(bare, every["rollout_id"].value_counts(), slice_rows)])
-    return every.join(steps, "rollout_id", "left")
+    if not slice_rows or steps.select(is_stepless.any()).item():
+        return steps
+    bare = pl.concat(attempts).join(steps, "rollout_id", "anti").sort(_PLACE)
+    return pl.concat([steps, _sliced(bare, slice_rows)])
 
 
-def _sliced(attempts: pl.DataFrame, sizes: pl.DataFrame, slice_rows: int) -> pl.DataFrame:
+def _summarise_attempts(events: pl.DataFrame) -> pl.DataFrame:
+    """Each attempt's first place, size and first prompt, in each stretch of a log."""
+    is_call = pl.col("kind") == "call"
+    return events.group_by("order", "rollout_id", "attempt_id").agg(
+        pl.col("row").min(),
+        pl.col("prompt_key").filter(is_call).first(),
+        has_call=is_call.any(),
+        count=pl.len(),
+    )
+
+
+def _sliced(attempts: pl.DataFrame, slice_rows: int) -> pl.DataFrame:
     """Put rollouts with one first prompt into one slice. A slice's name stands in for a split."""
+    size = pl.col("count").sum()
     prompts = (
         attempts.group_by("rollout_id", "attempt_id", maintain_order=True)
-        .agg(pl.col("prompt_key").filter("is_call").first())
+        .agg(pl.col("prompt_key").filter("has_call").first(), size)
         .group_by("rollout_id", maintain_order=True)
-        .agg(pl.col("prompt_key").last())
-        .join(sizes, "rollout_id", maintain_order="left")
+        .agg(pl.col("prompt_key").last(), size)
     )
     group = pl.coalesce("prompt_key", "rollout_id").alias("group")
-    groups = prompts.group_by(group, maintain_order=True).agg(
-        "rollout_id", pl.col("count").sum().cast(pl.Int64)
-    )
+    groups = prompts.group_by(group, maintain_order=True).agg("rollout_id", size.cast(pl.Int64))
     number = (pl.col("count").cum_sum() - pl.col("count")) // slice_rows
     return groups.select(
         "rollout_id",
@@ -121,7 +139,7 @@ def _episodes(store: Store, run: StoredRun) -> tuple[pl.DataFrame, dict[Step, li
     # That a run has updates at all masks the rollouts that none names, so no step goes without.
     untouched = steps.select(_STEP).unique().join(needed, _STEP, "anti", nulls_equal=True)
     stand_in = untouched.join(updates.select(_PLACE).head(1), how="cross")
-    return places, _as_ranges(pl.concat([needed, stand_in], how="diagonal"), run.updates)
+    return places, _as_ranges([pl.concat([needed, stand_in], how="diagonal")], run.updates)
 
 
 def _by_part(
@@ -141,14 +159,24 @@ def _by_part(
         )
 
 
-def _as_ranges(places: pl.DataFrame, stored: dict[Step, list[Range]]) -> dict[Step, list[Range]]:
+def _as_ranges(
+    places: Iterable[pl.DataFrame], stored: dict[Step, list[Range]]
+) -> dict[Step, list[Range]]:
+    """Each step's rows, in log order. The rows of one stored range must come in one frame."""
     by_order = {rows.order: rows for own in stored.values() for rows in own}
-    found = places.group_by(*_STEP, "order").agg(pl.col("row").sort()).sort("order")
     ranges = defaultdict[Step, list[Range]](list)
-    for (split, step, order), rows in zip(found.drop("row").rows(), found["row"], strict=True):
-        length = rows[-1] - rows[0] + 1
-        picked = b"" if length == len(rows) else rows.to_numpy().astype("<u4").tobytes()
-        ranges[split, step].append(
-            by_order[order]._replace(offset=rows[0], length=length, picked=picked)
-        )
+    for frame in places:
+        found = frame.group_by(*_STEP, "order").agg(pl.col("row").sort()).sort("order")
+        for (split, step, order), rows in zip(found.drop("row").rows(), found["row"], strict=True):
+            length = rows[-1] - rows[0] + 1
+            picked = b"" if length == len(rows) else rows.to_numpy().astype("<u4").tobytes()
+            ranges[split, step].append(
+                by_order[order]._replace(offset=rows[0], length=length, picked=picked)
+            )
+    for own in ranges.values():
+        own.sort(key=lambda rows: rows.order)
     return ranges
+
+
+def _count_rows(rows: Range) -> int:
+    return len(rows.picked) // 4 or rows.length

@@ -13,7 +13,7 @@ import rlgroup_frames as rf
 from rlgroup_frames._formats import messages
 from rlgroup_frames._formats.base import Format
 from rlgroup_frames._formats.guessing.table import Table
-from rlgroup_frames._formats.trainers import nemo_arrays, nemo_rl
+from rlgroup_frames._formats.trainers import agent_calls, agent_lightning, nemo_arrays, nemo_rl
 from rlgroup_frames._ingest import blocks, chunks
 from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._store import writing
@@ -233,3 +233,35 @@ def test_nemo_arrays_as_spelled(monkeypatch):
     monkeypatch.setattr(nemo_rl, "spelled_arrays", lambda record: None)
     monkeypatch.setattr(nemo_rl, "_repeated_item", lambda spelled, position: None)
     assert_same(fast, tables(path))
+
+
+def agent_calls_of(rng, rollout):
+    """Calls that mostly extend each other. Some repeat, drift, or hold what is no token ID."""
+    history = [rng.choice([1, 20, 300]) for _ in range(3)]
+    for _ in range(6):
+        prompt, answer = list(history), [rng.choice([1, 12, 300]) for _ in range(2)]
+        if rng.random() < 0.25:
+            odd = [1.5, 1.0, -1, 121, True, None, "]", [1], [], {}, float("nan"), 777, 888, 999]
+            prompt[rng.choice([-1, -1, rng.randrange(len(prompt))])] = rng.choice(odd)
+        response = {"prompt_token_ids": prompt, "choices": [{"token_ids": answer}]}
+        request = {"prompt_token_ids": history} if rng.random() < 0.1 else {}
+        data = {"request": request, "response": [response] if rng.random() < 0.1 else response}
+        yield {"event_type": "model_request", "rollout_id": rollout, "data": data}
+        history = history + rng.choice([[], answer, answer, answer]) + [5] * rng.randint(0, 2)
+
+
+def test_prompts_that_repeat_the_last_call(monkeypatch):
+    rng = random.Random(0)
+    events = [event for n in range(150) for event in agent_calls_of(rng, f"r{n}")]
+    path = Path(write_oddly("events.jsonl", events, rng, odd=0.04))
+    text = path.read_text(encoding="utf-8")
+    path.write_text(text.replace("777", "07").replace("888", "").replace("999", "9 9"), "utf-8")
+    names = ("rollouts", "triplets", "rejects")
+    prefixes = spied(monkeypatch, agent_calls.Tokens, "find_prefix")
+    lines = spied(monkeypatch, agent_lightning._LineDecoder, "_decode_around_prompt")
+    fast = tables(path, names)
+    assert sum(map(bool, prefixes)) > 300
+    assert sum(map(bool, lines)) > 300
+    monkeypatch.setattr(agent_calls.Tokens, "find_prefix", lambda self, asked: None)
+    monkeypatch.setattr(agent_lightning._LineDecoder, "_decode_around_prompt", lambda *_: None)
+    assert_same(fast, tables(path, names))

@@ -1,7 +1,7 @@
 """The body of an Agent Lightning `model_request` event, read as its triplet view reads it."""
 
 from bisect import bisect_left
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -51,16 +51,32 @@ class Data(msgspec.Struct, gc=False):
     value: Any = None
 
 
-class Tokens(NamedTuple):
-    """A usable call's key, its canonical token IDs and where in the file it starts."""
+class Prefix(msgspec.Struct, gc=False):
+    """The start of a call's tokens: its bytes in `spelled` and in `ids`, and its number of IDs."""
+
+    spelled_bytes: int
+    ids_bytes: int
+    length: int
+
+
+class Tokens(msgspec.Struct, gc=False):
+    """A usable call's key, where in the file it starts, and its token IDs."""
 
     key: str
-    prompt: bytes
-    response: bytes
     start: int
-    # The prompt as the log spells it, and its number of tokens.
+    # Prompt and response as one list with no closing bracket: as the log spells it, and canonical.
     spelled: bytes
-    length: int
+    ids: bytes
+    prompt: Prefix
+    whole: Prefix
+
+    def find_prefix(self, asked: bytes) -> Prefix | None:
+        """The most of this call that a prompt repeats byte for byte, and then goes on from."""
+        for prefix in (self.whole, self.prompt):
+            end = prefix.spelled_bytes
+            if asked[end : end + 1] == b"," and asked.startswith(self.spelled[:end]):
+                return prefix
+        return None
 
 
 def mended(data: Any) -> Data:
@@ -102,7 +118,7 @@ def read_call(event: Event, data: Data, start: int, previous: Tokens | None) -> 
         event.policy_version = _whole(data.server.get("version"))
     if type(usage) is dict:
         event.reported_tokens = _whole(usage.get("completion_tokens"))
-    event.response_tokens = response.count(b",") + 1 if response else _size(answered)
+    event.response_tokens = added = response.count(b",") + 1 if response else _size(answered)
     if event.response is None and response:
         event.response_key = xxh3_128_hexdigest(response)
     if data.server is not msgspec.UNSET and not isinstance(data.server, dict):
@@ -115,19 +131,22 @@ def read_call(event: Event, data: Data, start: int, previous: Tokens | None) -> 
         first = prompt[1:48].rstrip(b"]").split(b",", 2)
         event.double_start = first[0] == first[1] if len(first) > 1 else None
         if response and not failed:
-            return Tokens(event.prompt_key, prompt, response, start, asked, length)
+            comma = b", " if b" " in asked else b","
+            spelled = comma.join((memoryview(asked)[:-1], answered[1:-1]))
+            ids = b",".join((memoryview(prompt)[:-1], response[1:-1]))
+            own = Prefix(len(asked) - 1, len(prompt) - 1, length)
+            whole = Prefix(len(spelled), len(ids), length + added)
+            return Tokens(event.prompt_key, start, spelled, ids, own, whole)
     return None
 
 
 def _prompt(asked: bytes, previous: Tokens | None) -> tuple[bytes | None, int]:
-    """Canonical IDs and their number. What extends the last prompt is read from there on."""
-    if previous:
-        end = len(previous.spelled) - 1
-        if asked[end : end + 1] == b"," and asked.startswith(memoryview(previous.spelled)[:end]):
-            if rest := canonical(b"[" + asked[end + 1 :]):
-                whole = b",".join((memoryview(previous.prompt)[:-1], memoryview(rest)[1:]))
-                return whole, previous.length + rest.count(b",") + 1
-            return None, 0
+    """Canonical IDs and their number. What extends the last call is read from there on."""
+    if previous and (prefix := previous.find_prefix(asked)):
+        if rest := canonical(b"[" + asked[prefix.spelled_bytes + 1 :]):
+            whole = b",".join((previous.ids[: prefix.ids_bytes], rest[1:]))
+            return whole, prefix.length + rest.count(b",") + 1
+        return None, 0
     prompt = canonical(asked)
     return prompt, prompt.count(b",") + 1 if prompt else 0
 
@@ -156,16 +175,12 @@ def heard_since_last_turn(data: Data) -> str | None:
     return None  # it starts afresh, so it continues no conversation
 
 
-def first_difference(previous: Tokens, prompt: bytes) -> int | None:
+def first_difference(previous: Tokens, call: Tokens) -> int | None:
     """The first token at which a prompt departs from the previous prompt plus its response."""
-    asked, answered = memoryview(previous.prompt)[:-1], previous.response[1:-1]
-    end = len(asked) + 1 + len(answered)
-    if prompt.startswith(asked) and prompt[len(asked) : end + 1] in (
-        b",%b," % answered,
-        b",%b]" % answered,
-    ):
+    end, prompt_end = len(previous.ids), call.prompt.ids_bytes
+    if end <= prompt_end and call.ids[end] == ord(",") and call.ids.startswith(previous.ids):
         return None
-    expected, found = b"%b,%b," % (bytes(asked), answered), prompt[:-1] + b","
+    expected, found = previous.ids + b",", call.ids[: prompt_end + 1]
     # The place of the first byte that differs, or else the length of the shorter.
     place = bisect_left(
         range(len(found)), True, key=lambda n: not expected.startswith(found[: n + 1])

@@ -1,6 +1,7 @@
 """Agent Lightning: raw events, saved API responses, and `{"rollout", "events"}` archives."""
 
 import re
+import secrets
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import PurePath
@@ -12,6 +13,7 @@ from rlgroup_frames._formats.base import Event, Format, Layout
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.trainers.agent_calls import (
     Data,
+    Response,
     Tokens,
     first_difference,
     heard_since_last_turn,
@@ -39,6 +41,9 @@ from rlgroup_frames.schema._quirks import Quirk
 LOOKBACK = 16 << 20
 _USUAL_CALL_BYTES = 8192
 _ROLLOUT_ID = re.compile(rb'"rollout_id"\s*:\s*("(?:[^"\\]++|\\.)*"|\d+)')
+_PROMPT_IDS = re.compile(rb'"prompt_token_ids": ?\[')
+# Holds the place of a prompt's token IDs while the rest of its line is decoded.
+_STAND_IN = msgspec.Raw(b"%d" % secrets.randbits(64))
 _STATUS = {"succeeded": "ok", "failed": "error", "terminal_failed": "error", "cancelled": "error"}
 
 # Per attempt: its last usable call, and the last one before that with another prompt.
@@ -65,6 +70,54 @@ class Line(Envelope, gc=False):
             raise ValueError  # the line then arrives as a plain dictionary
 
 
+_decode_line = msgspec.json.Decoder(Line).decode
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class _LineDecoder:
+    """Decodes a `Line` without scanning the token IDs that its prompt repeats from the last call.
+
+    They are most of a log's bytes, and comparing bytes is many times faster than checking JSON.
+    """
+
+    type = Line
+
+    def __init__(self, history: History) -> None:
+        self._history, self._is_promising = history, False
+
+    def decode(self, text: bytes) -> Line:
+        if self._is_promising and (line := self._decode_around_prompt(text)):
+            return line
+        line = _decode_line(text)
+        # A vain try decodes a line twice, so archives and streamed calls get none.
+        if line.event_type == "model_request" or line.events:
+            response = line.data.response
+            self._is_promising = isinstance(response, Response) and (
+                response.prompt_token_ids != msgspec.Raw(b"null")
+            )
+        return line
+
+    def _decode_around_prompt(self, text: bytes) -> Line | None:
+        """None unless the line is a valid event with one response, which has a flat prompt."""
+        found = _PROMPT_IDS.search(text)
+        if not found or not (end := text.find(b"]", found.end()) + 1):
+            return None
+        start = found.end() - 1
+        asked = text[start:end]
+        try:
+            line = _decode_line(b"".join((text[:start], _STAND_IN, b" ", text[end:])))
+            response = line.data.response
+            if not isinstance(response, Response) or response.prompt_token_ids != _STAND_IN:
+                return None
+            calls = self._history.get((identifier(line.rollout_id) or "", _attempt(line)))
+            prefix = calls[-1].find_prefix(asked) if calls else None
+            _check_json(b"[0" + asked[prefix.spelled_bytes :] if prefix else asked)
+        except msgspec.DecodeError:
+            return None
+        response.prompt_token_ids = msgspec.Raw(asked)
+        return line
+
+
 class AgentLightning(Format):
     name = "agent-lightning"
     estimator = "verl/grpo"
@@ -81,7 +134,6 @@ class AgentLightning(Format):
         "prompt": "Bare events name no task or step, so rollouts with one first prompt are taken "
         "as a group. The trainer hook records the real groups and steps.",
     }
-    decoder = msgspec.json.Decoder(Line)
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
@@ -96,6 +148,10 @@ class AgentLightning(Format):
         if path.parent.name == "triplets" and exists(located(path.parent.parent / "events")):
             raise Unreadable("a triplet view of events that lie beside it")
         return msgspec.structs.replace(layout, fields={})
+
+    @cached_property
+    def decoder(self) -> _LineDecoder:  # type: ignore[override]
+        return _LineDecoder(self._history)
 
     @cached_property
     def _history(self) -> History:
@@ -142,7 +198,7 @@ class AgentLightning(Format):
     def _recall(self, text: bytes, start: int) -> None:
         try:
             try:
-                line = self.decoder.decode(text.decode())
+                line = _decode_line(text.decode())
             except (msgspec.DecodeError, ValueError):
                 line = _typed(lenient(text))
             if line.rollout is None:
@@ -211,7 +267,7 @@ def _event(envelope: Envelope, history: History, start: int, rollout: str | None
     name = rollout or identifier(envelope.rollout_id)
     if name is None:
         raise BadRecord("the event has no rollout_id")
-    attempt, data = identifier(envelope.attempt_id) or "0", envelope.data
+    attempt, data = _attempt(envelope), envelope.data
     event = Event(rollout_id=name, attempt_id=attempt, timestamp=_time(envelope.timestamp))
     if envelope.event_type == "reward":
         event.kind = "reward"
@@ -228,8 +284,12 @@ def _event(envelope: Envelope, history: History, start: int, rollout: str | None
             calls[:] = [*[call for call in calls if call.key != tokens.key][-1:], tokens]
             if len(calls) == 2 and start - calls[0].start <= LOOKBACK:
                 event.previous_key = calls[0].key
-                event.prefix_break = first_difference(calls[0], tokens.prompt)
+                event.prefix_break = first_difference(calls[0], tokens)
     return event
+
+
+def _attempt(envelope: Envelope) -> str:
+    return identifier(envelope.attempt_id) or "0"
 
 
 def _time(value: Any) -> float | None:

@@ -22,12 +22,11 @@ from rlgroup_frames._leads.evidence import (
 )
 from rlgroup_frames._leads.folding import fold_and_rank
 from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._leads.search import flag_evidence, search_run
+from rlgroup_frames._leads.search import Search, flag_evidence, search_run
 from rlgroup_frames._leads.story import DEFECT, HARNESS, SYMPTOM, Story, spread_values
 from rlgroup_frames._leads.whole_run import check_step_sizes
-from rlgroup_frames._measures.search.fields import with_fields
 from rlgroup_frames._measures.search.questions import Answers
-from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollouts, load_rows
+from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS
 from rlgroup_frames._measures.search.timing import FEWEST_STEPS
 from rlgroup_frames._words import clipped, counted
 
@@ -38,7 +37,9 @@ _LIST_SOME = ("length-drift", "rewarded-length", "split-leakage")
 _MOST_TOLD_WITH = 3
 
 
-def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[Lead]:
+def find_leads(
+    catalog: Catalog, run_id: str | None, checked: Checked, search: Search, n_rollouts: int
+) -> list[Lead]:
     """`checked` has that run's own findings and evidence, worst first.
 
     The findings of the general checks are filled in, and `explained_by` is set on those that fold
@@ -47,17 +48,14 @@ def find_leads(catalog: Catalog, run_id: str | None, checked: Checked) -> list[L
     findings = {finding.name: finding for finding in checked.findings}
     general = {name for name in findings if name in CHECKS and CHECKS[name].is_general}
     flagged = [finding for finding in checked.findings if finding.status == "flagged"]
-    n_rollouts = count_rollouts(catalog, run_id) if general else 0
-    stories, answers, rows = list[Story](), dict[str, Answers](), pl.DataFrame()
-    if n_rollouts >= FEWEST_ROLLOUTS:
-        rows = with_fields(load_rows(catalog, run_id)).with_row_index()
+    stories, answers, rows = list[Story](), dict[str, Answers](), search.rows
     if (n_sampled := len(rows)) >= FEWEST_ROLLOUTS:
         flags = (
             flag_evidence(rows, f.name, checked.evidence[f.name])
             for f in flagged
             if f.name not in _LIST_SOME
         )
-        stories, answers = search_run(rows, run_id, [flag for flag in flags if flag])
+        stories, answers = search_run(search, run_id, [flag for flag in flags if flag])
         stories += check_step_sizes(catalog, run_id)
     stories = [story for story in stories if story.lead.check in general]
     for story in stories:

@@ -1,6 +1,6 @@
 """Ask the general questions of one run, as a whole and within each data source."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -19,15 +19,33 @@ from rlgroup_frames._leads.story import (
 )
 from rlgroup_frames._leads.whole_run import check_components
 from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.fields import with_fields
 from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.questions import Answers, Inquiry
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample
+from rlgroup_frames._measures.threads import map_in_threads
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
 from rlgroup_frames._words import clipped
 
 # A story with fewer points than this is not worth a note.
 _LEAST_POINTS = 1.5
 _MOST_SOURCES = 6
+
+
+@dataclass(frozen=True)
+class Search:
+    """A run's sample, and its measures: as a whole under None, and within each large source."""
+
+    rows: pl.DataFrame
+    inquiries: dict[str | None, Inquiry]
+
+
+def prepare_search(rows: pl.DataFrame) -> Search:
+    """Take the measures of a run's sample. It reads no table, so it may run beside the checks."""
+    if len(rows) < FEWEST_ROLLOUTS:
+        return Search(rows, {})
+    rows = with_fields(rows).with_row_index()
+    return Search(rows, _inquire(rows))
 
 
 def flag_evidence(rows: pl.DataFrame, name: str, evidence: pl.DataFrame) -> Measure | None:
@@ -44,13 +62,13 @@ def flag_evidence(rows: pl.DataFrame, name: str, evidence: pl.DataFrame) -> Meas
 
 
 def search_run(
-    rows: pl.DataFrame, run_id: str | None, given: list[Measure]
+    search: Search, run_id: str | None, given: list[Measure]
 ) -> tuple[list[Story], dict[str, Answers]]:
     """The general stories, and by name the answers about the `given` flags."""
     stories, about_given = [], {}
-    inquiries = dict(_inquire(rows, given))
+    rows, inquiries = search.rows, search.inquiries
     for source, inquiry in inquiries.items():
-        answers = inquiry.answer()
+        answers = inquiry.answer(given if source is None else [])
         # A change in the mix of sources moves everything that pools them.
         mixes = [a.change for a in answers if a.measure.says.startswith("`data_source` is")]
         for found in answers:
@@ -82,16 +100,16 @@ def _keeps_to_one(found: Answers, sources: list[str | None]) -> bool:
     return is_searched and inside.sum() > 0.95 * found.hits and (inside.mean() < 0.9 or not is_news)
 
 
-def _inquire(rows: pl.DataFrame, given: list[Measure]) -> Iterator[tuple[str | None, Inquiry]]:
+def _inquire(rows: pl.DataFrame) -> dict[str | None, Inquiry]:
     sizes = rows.drop_nulls("data_source").group_by("data_source").len()
     large = sizes.filter(pl.col("len").is_between(2 * FEWEST_ROLLOUTS, 0.95 * len(rows)))
     large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
     # Each source may have a grader of its own, so rules are fitted by source where they can be.
     is_covered = large["len"].sum() > 0.8 * len(rows)
-    yield None, (whole := Inquiry(Sample(rows), given, with_rules=not is_covered))
-    for source in large["data_source"]:
-        own = Sample(rows.filter(data_source=source))
-        yield source, Inquiry(own, [], with_rules=True, whole=whole)
+    whole = Inquiry(Sample(rows), with_rules=not is_covered)
+    samples = [Sample(rows.filter(data_source=source)) for source in large["data_source"]]
+    own = map_in_threads(lambda sample: Inquiry(sample, with_rules=True, whole=whole), samples)
+    return {None: whole, **dict(zip(large["data_source"], own, strict=True))}
 
 
 def _tell(found: Answers, run_id: str | None, source: str | None, n_rollouts: int) -> list[Story]:

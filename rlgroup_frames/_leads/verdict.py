@@ -20,6 +20,9 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads.find import find_leads
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.one_run import OneRun
+from rlgroup_frames._leads.search import prepare_search
+from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollouts, load_rows
+from rlgroup_frames._measures.threads import in_background
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._words import clipped, counted
@@ -43,15 +46,23 @@ class Verdict:
 def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
     """Each query runs once over all runs, and again only for a run in which it found something."""
     catalog.prepare(recipes(checks))
-    found = {check.name: gather_evidence(catalog, check) for check in checks}
     runs = catalog.frame("runs")["run_id"].to_list()
-    if len(runs) == 1:
-        by_run = {runs[0]: word_findings(catalog, checks, found)}
-    else:
-        by_run = _check_each_run(catalog, checks, found, runs)
+    sizes = count_rollouts(catalog) if any(check.is_general for check in checks) else {}
+
+    def load(run: str | None) -> pl.DataFrame:
+        return load_rows(catalog, run) if sizes.get(run, 0) >= FEWEST_ROLLOUTS else pl.DataFrame()
+
+    # Only this thread uses the catalog, which is not made to be shared.
+    with in_background(prepare_search, load(runs[0])) as wait_for_first:
+        found = {check.name: gather_evidence(catalog, check) for check in checks}
+        if len(runs) == 1:
+            by_run = {runs[0]: word_findings(catalog, checks, found)}
+        else:
+            by_run = _check_each_run(catalog, checks, found, runs)
     leads = []
     for run, checked in by_run.items():
-        own = [_mask_lead(lead) for lead in find_leads(catalog, run, checked)]
+        search = wait_for_first() if run == runs[0] else prepare_search(load(run))
+        own = list(map(_mask_lead, find_leads(catalog, run, checked, search, sizes.get(run, 0))))
         _sort_findings(checked.findings, own)
         leads += own
     if len(runs) == 1:

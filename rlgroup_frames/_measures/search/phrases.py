@@ -15,7 +15,7 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, share_z
 from rlgroup_frames._measures.text.grams import Grams
 from rlgroup_frames._measures.text.phrases import FILLERS
-from rlgroup_frames._measures.text.tokens import Tokens, fast
+from rlgroup_frames._measures.text.tokens import Tokens, fast, number_texts
 from rlgroup_frames._words import clipped
 
 # The characters of one kind of text that are screened. Each text gives both its ends.
@@ -43,13 +43,12 @@ class Channel:
 
 
 def find_phrases(
-    sample: Sample, channel: Channel, weights: list[Array], flags: list[Array]
-) -> tuple[list[Measure], int]:
-    """The phrases, and how many were screened.
+    sample: Sample, channel: Channel, texts: pl.Series, weights: list[Array], flags: list[Array]
+) -> tuple[list[tuple[Measure, Array]], int]:
+    """The phrases of a channel's `texts` with their values, and how many were screened.
 
     `weights` are rewards less their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
     """
-    texts = sample.rows.select(channel.text).to_series()
     if texts.count() < 16 or not len((tokens := Tokens(_shorten(texts), _LITERALS)).ids):
         return [], 0
     grams = Grams(tokens)
@@ -58,15 +57,18 @@ def find_phrases(
     screens = [*_by_reward(sample, grams, weights), *_by_step(sample, grams)]
     screens += [_by_flag(grams, flag) for flag in flags]
     measures, early = {}, np.flatnonzero(sample.is_early)
+    distinct, numbers = number_texts(texts)
     for start, size in _pick(tokens, grams, screens):
         phrase = tokens.phrase(start, size)
         pattern = fast(phrase.pattern)
         has, says = channel.text.fill_null("").str.contains(pattern), channel.says
         quote = channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})")
+        values = distinct.str.contains(pattern).to_numpy()[numbers]
         # What nearly all rollouts began with is told by its absence, which may then spread.
         if np.isin(early, tokens.response[start]).mean() > 0.8:
             has, says, quote = ~has, channel.lacks, channel.text.str.tail(140)
-        measures[phrase.text] = Measure(
+            values = ~values
+        measure = Measure(
             phrase.text,
             has,
             channel.kind,
@@ -74,6 +76,7 @@ def find_phrases(
             quote=quote,
             sources=(*channel.sources, phrase.text),
         )
+        measures[phrase.text] = measure, values
     return list(measures.values()), grams.count
 
 
@@ -91,8 +94,7 @@ def _by_reward(sample: Sample, grams: Grams, weights: list[Array]) -> Iterator[A
     third = np.digitize(sample.step, np.quantile(sample.step, [1 / 3, 2 / 3]), right=True)
     scopes = [sample.in_training, *(sample.in_training & (third == n) for n in range(3))]
     for weight in weights:
-        for sign in (1, -1):
-            yield grams.best_z(sign * weight, sample.group, scopes, signed=True)
+        yield from grams.score_pushes(weight, sample.group, scopes)
 
 
 def _by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
@@ -103,21 +105,23 @@ def _by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
         return
     bins = np.searchsorted(steps, sample.step).clip(max=len(steps) - 1) * n_bins // len(steps)
     hits = grams.count_by(np.where(sample.in_training, bins, n_bins), n_bins + 1)[:, :-1]
-    hits = np.pad(hits.cumsum(axis=1), ((0, 0), (1, 0))).astype(np.float32)
+    # A row for each edge between bins, so that NumPy works along the many phrases.
+    hits = np.pad(np.ascontiguousarray(hits.T, np.float32).cumsum(axis=0), ((1, 0), (0, 0)))
     cases = np.r_[0, np.bincount(bins[sample.in_training], minlength=n_bins).cumsum()]
-    share = hits[:, -1:] / cases[-1]
-    excess, variance = hits - share * cases, share * (1 - share) + 1e-3
-    later = excess[:, 1:-1] / np.sqrt(variance * cases[1:-1] * (1 - cases[1:-1] / cases[-1]))
+    cases = cases.astype(np.float32)[:, None]
+    share = hits[-1] / cases[-1]
+    excess = (hits - share * cases) / np.sqrt(share * (1 - share) + 1e-3)
+    later = excess[1:-1] / np.sqrt(cases[1:-1] * (1 - cases[1:-1] / cases[-1]))
+    rise, fall = -later.min(axis=0), later.max(axis=0)
     # Siblings share much of their wording, which halves a z-score.
-    yield -later.min(axis=1) / 2
-    yield later.max(axis=1) / 2
-    stretches = []
-    for width in (1, 3, n_bins // 4):
-        inside = cases[width:] - cases[:-width]
-        gain = (excess[:, width:] - excess[:, :-width]) / np.sqrt(variance * inside)
-        stretches.append(gain.max(axis=1))
+    yield rise / 2
+    yield fall / 2
+    stretches = [
+        ((excess[width:] - excess[:-width]) / np.sqrt(cases[width:] - cases[:-width])).max(axis=0)
+        for width in (1, 3, n_bins // 4)
+    ]
     # What is already a trend would crowd out the rest.
-    yield (np.max(stretches, axis=0) - np.abs(later).max(axis=1)).clip(0) * 2
+    yield (np.max(stretches, axis=0) - np.maximum(rise, fall)).clip(0) * 2
 
 
 def _by_flag(grams: Grams, flag: Array) -> Array:
@@ -133,16 +137,17 @@ def _pick(tokens: Tokens, grams: Grams, screens: list[Array]) -> Iterator[tuple[
     taken = np.zeros((0, tokens.n_responses), np.float32)
     covered = np.zeros(len(tokens.ids), bool)
     for scores in screens:
-        order = np.lexsort((-grams.sizes, -scores.round(3)))[:_TRIED_PER_SCREEN]
-        order, wanted = order[scores[order] >= _LEAST_Z], _PER_SCREEN
-        for start, size in grams.places(order) if len(order) else ():
+        sure, wanted = np.flatnonzero(scores >= _LEAST_Z), _PER_SCREEN
+        order = sure[np.lexsort((-grams.sizes[sure], -scores[sure].round(3)))[:_TRIED_PER_SCREEN]]
+        for start, size in grams.places(order):
             if not wanted or len(taken) == _MOST_PHRASES:
                 break
+            if covered[start].mean() > _ALIKE:
+                continue
             has = np.zeros(tokens.n_responses, np.float32)
             has[tokens.response[start]] = 1
             both = taken @ has
-            is_known = (both > _ALIKE * (taken.sum(axis=1) + has.sum() - both)).any()
-            if is_known or covered[start].mean() > _ALIKE:
+            if (both > _ALIKE * (taken.sum(axis=1) + has.sum() - both)).any():
                 continue
             start, size = tokens.extended(start, size, keeps=0.9)
             if size and not {tokens.names[n] for n in tokens.at(start, size)} <= FILLERS:

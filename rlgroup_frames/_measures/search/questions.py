@@ -33,6 +33,7 @@ from rlgroup_frames._measures.search.rules import REWARD, Rules
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.search.timing import Change, find_changes
+from rlgroup_frames._measures.threads import map_in_threads
 
 # The source of a measure that is another one within a slice.
 IN_SLICE = "in a slice"
@@ -99,16 +100,9 @@ class Answers:
 
 
 class Inquiry:
-    """The questions, asked of one sample. `given` are further flags, such as checks' evidence."""
+    """The measures of one sample, and the questions that are asked of them."""
 
-    def __init__(
-        self,
-        sample: Sample,
-        given: list[Measure],
-        *,
-        with_rules: bool,
-        whole: "Inquiry | None" = None,
-    ) -> None:
+    def __init__(self, sample: Sample, *, with_rules: bool, whole: "Inquiry | None" = None) -> None:
         """`whole` is the inquiry of the run, if this is that of one of its data sources."""
         self.sample, self.fields = sample, list_fields(sample.rows)
         self.with_rules = with_rules
@@ -116,19 +110,21 @@ class Inquiry:
         self._inputs = self.rules.inputs()
         slices = list_slices(sample, self.fields, self._inputs, whole.arbitrary if whole else None)
         self.arbitrary: set[str] = {found.source for found in slices if found.is_arbitrary}
-        measures = [*given, *self._facts(), *find_fixed_slices(sample, slices)]
+        measures = [*self._facts(), *find_fixed_slices(sample, slices)]
         measures += self.rules.breakers() if with_rules else []
         values = sample.matrix([measure.value for measure in measures])
         flags = self._screens(measures, values, slices)
-        phrases, n_phrases = self._phrases(flags)
+        phrases, self._n_phrases = self._phrases(flags)
         sliced = list(self._within_slices(slices))
-        values = np.hstack([values, sample.matrix([m.value for m in (*phrases, *sliced)])])
-        self.matrix = Matrix(sample, [*measures, *phrases, *sliced], values, n_phrases)
-        self.is_given = np.array([measure in given for measure in self.matrix.measures], bool)
-        self.places = Places(self.matrix, slices)
+        self._slices, self._measures = slices, [*measures, *phrases, *sliced]
+        self._values = [values, *phrases.values(), sample.matrix([m.value for m in sliced])]
 
-    def answer(self) -> list[Answers]:
-        matrix = self.matrix
+    def answer(self, given: list[Measure]) -> list[Answers]:
+        """`given` are further flags, such as checks' evidence."""
+        values = np.column_stack([self.sample.matrix([m.value for m in given]), *self._values])
+        matrix = Matrix(self.sample, [*given, *self._measures], values, self._n_phrases)
+        self.matrix, self.places = matrix, Places(matrix, self._slices)
+        self.is_given = np.array([measure in given for measure in matrix.measures], bool)
         if not matrix.measures:
             return []
         effects, gaps, changes = find_effects(matrix), find_split_gaps(matrix), find_changes(matrix)
@@ -199,7 +195,7 @@ class Inquiry:
         levels = [found for found in slices if found.is_arbitrary and found.is_level]
         return flags + [found.rows * 1.0 for found in levels[:_MOST_SCREENS]]
 
-    def _phrases(self, flags: list[Array]) -> tuple[list[Measure], int]:
+    def _phrases(self, flags: list[Array]) -> tuple[dict[Measure, Array], int]:
         sample, texts = self.sample, [field for field in self.fields if field.holds == "text"]
         logged = [
             Channel(
@@ -211,13 +207,15 @@ class Inquiry:
         weights = [leftover_reward(sample, length=True, rightness=True)]
         # Siblings share their prompt, so its phrases are screened against whole groups' rewards.
         is_low = np.where(sample.is_scored, sample.reward <= sample.low + 0.1 * sample.span, np.nan)
-        phrases, n_phrases = list[Measure](), 0
-        for channel in (*_CHANNELS, *logged):
-            is_own = channel.kind in ("phrase", "argument")
-            more = [] if is_own else [is_low]
-            found, n = find_phrases(sample, channel, weights, [*flags, *more])
-            phrases, n_phrases = phrases + found, n_phrases + n
-        return phrases, n_phrases
+        channels = [*_CHANNELS, *logged]
+        said = [sample.rows.select(channel.text).to_series() for channel in channels]
+
+        def search(n: int) -> tuple[list[tuple[Measure, Array]], int]:
+            more = [] if channels[n].kind in ("phrase", "argument") else [is_low]
+            return find_phrases(sample, channels[n], said[n], weights, [*flags, *more])
+
+        found = map_in_threads(search, range(len(channels)))
+        return dict(pair for pairs, _ in found for pair in pairs), sum(n for _, n in found)
 
     def _within_slices(self, slices: list[Slice]) -> Iterator[Measure]:
         """The reward and some fields within each slice, where a change may hide from the whole."""

@@ -20,9 +20,9 @@ _FEWEST_IN_SPLIT = 16
 _LARGEST = 1e15
 
 
-def count_rollouts(t: Tables, run_id: str | None) -> int:
-    steps = t["steps"].filter(pl.col("run_id").eq_missing(run_id))
-    return int(steps.select(pl.col("n_rollouts").sum()).collect().item())
+def count_rollouts(t: Tables) -> dict[str | None, int]:
+    """By run."""
+    return dict(t["steps"].group_by("run_id").agg(pl.col("n_rollouts").sum()).collect().rows())
 
 
 def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:

@@ -8,6 +8,8 @@ _WORDS, _PROMPT, _CALLS = pl.col("words"), pl.col("prompt"), pl.col("n_calls").f
 _REFERENCE = pl.col("reference").str.strip_chars()
 _IS_LONG = pl.col("response_chars") > 80
 _ENDING, _OPENING = _WORDS.str.tail(100), _WORDS.str.head(100)
+# A digit that no text uses, which stands in for the reference.
+_STAND_IN = "\N{MATHEMATICAL MONOSPACE DIGIT SEVEN}"
 _IN_THE_LOOP = "Read one such conversation beside the code that builds it, turn by turn."
 
 
@@ -17,12 +19,11 @@ def _declare(name: str, kind: Kind, says: str, value: pl.Expr, **options: object
 
 def ends_on_reference() -> pl.Expr:
     """A rough test of rightness, for answers that cannot be compared exactly."""
-    pattern = r"(?i)(?:^|[^\w.])" + _REFERENCE.str.escape_regex() + r"(?:$|[^\w.]|\.\D|\.$)"
-    ending = _WORDS.str.tail(300)
-    # Few endings pass the cheap test, and only those pay for a regular expression of their own.
-    maybe = ending.str.to_lowercase().str.contains(_REFERENCE.str.to_lowercase(), literal=True)
-    surely = ending.str.contains(pl.when(maybe).then(pattern))
-    return pl.when(_REFERENCE.str.len_chars().is_between(1, 60)).then(maybe & surely)
+    # One pattern serves all rows this way. Compiling one for each reference takes seconds.
+    pieces = _WORDS.str.tail(300).str.to_lowercase().str.split(_REFERENCE.str.to_lowercase())
+    alone = rf"(?:^|[^\w.]){_STAND_IN}(?:$|[^\w.]|\.\D|\.$)"
+    is_telling = _REFERENCE.str.len_chars().is_between(1, 60)
+    return pl.when(is_telling).then(pieces.list.join(_STAND_IN).str.contains(alone))
 
 
 def _holds_reference(text: pl.Expr) -> pl.Expr:

@@ -20,76 +20,70 @@ class Grams:
     """The runs of one to three tokens that enough responses have, and which responses those are."""
 
     def __init__(self, text: Tokens) -> None:
-        self._at: list[Array] = []
-        grams, responses, sizes = [], [], []
-        self.count, current = 0, np.zeros(len(text.ids), np.int64)
-        places = np.arange(len(text.ids))
+        grams, responses, sizes, at, occurrences = [], [], [], [], []
+        self.count, places, keys = 0, np.arange(len(text.ids)), text.ids
+        is_followed = text.response[1:] == text.response[:-1]
         for size in (1, 2, 3):
-            # Only a frequent run can begin a frequent longer one.
-            inside = places + size <= len(text.ids)
-            places, current = places[inside], current[inside]
-            inside = text.response[places] == text.response[places + size - 1]
-            places, current = places[inside], current[inside]
-            keys = current * len(text.names) + text.ids[places + size - 1]
-            # Responses are in order, so a stable sort leaves them so within each key.
-            order = _stable_order(keys)
-            keys, owners = keys[order], text.response[places[order]]
-            is_new_key = np.diff(keys, prepend=-1) != 0
-            is_new_pair = is_new_key | (np.diff(owners, prepend=-1) != 0)
-            distinct = np.cumsum(is_new_key) - 1
-            is_frequent = np.bincount(distinct, is_new_pair) >= _FEWEST_RESPONSES
-            numbers = np.where(is_frequent, np.cumsum(is_frequent) - 1, -1)[distinct]
-            kept = is_new_pair & (numbers >= 0)
-            grams.append(numbers[kept] + self.count)
-            responses.append(owners[kept])
-            current[order] = numbers
-            places, current = places[current >= 0], current[current >= 0]
-            self._at.append((places, current + self.count))
-            sizes.append(np.full(is_frequent.sum(), size))
-            self.count += int(is_frequent.sum())
+            keys, places = _sort_by_key(keys, places)
+            owners, is_new_key = text.response[places], _differs_from_last(keys)
+            is_new_pair = is_new_key | _differs_from_last(owners)
+            firsts = np.flatnonzero(is_new_key)
+            is_frequent = np.add.reduceat(is_new_pair, firsts, dtype=np.int32) >= _FEWEST_RESPONSES
+            lengths = np.diff(firsts, append=len(keys))
+            kept, n_found = np.repeat(is_frequent, lengths), int(is_frequent.sum())
+            numbers = np.repeat(np.arange(self.count, self.count + n_found), lengths[is_frequent])
+            places = places[kept]
+            grams.append(numbers[is_new_pair[kept]])
+            responses.append(owners[kept & is_new_pair])
+            at.append(places)
+            occurrences.append(lengths[is_frequent])
+            sizes.append(np.full(n_found, size))
+            self.count += n_found
+            if size < 3:
+                # A longer run can be frequent only if it begins and ends with frequent ones.
+                begun = np.full(len(text.ids), -1)
+                begun[places] = numbers
+                places = np.flatnonzero((begun[:-1] >= 0) & (begun[1:] >= 0) & is_followed)
+                keys = begun[places] * len(text.names) + text.ids[places + size]
+        # Where the runs occur, one run after another, and where each begins in that list.
+        self._places = np.concatenate(at)
+        self._edges = np.r_[0, np.concatenate(occurrences).cumsum()]
         self._gram, self._response = np.concatenate(grams), np.concatenate(responses)
         self.sizes = np.concatenate(sizes)
         # Where each run of tokens begins among those pairs, which are in order.
-        self._firsts = np.flatnonzero(np.diff(self._gram, prepend=-1))
+        self._firsts = np.flatnonzero(_differs_from_last(self._gram))
 
     def places(self, grams: Array) -> Iterator[tuple[Array, int]]:
         """For each of these: where its occurrences start, and its size."""
-        rank = np.full(self.count, -1, np.int16)  # numbers this small sort in linear time
-        rank[grams] = np.arange(len(grams))
-        found = []
-        for places, numbers in self._at:
-            ranks = rank[numbers]
-            wanted = np.flatnonzero(ranks >= 0)
-            order = wanted[np.argsort(ranks[wanted], kind="stable")]
-            found.append((places[order], np.searchsorted(ranks[order], np.arange(len(grams) + 1))))
-        for n, size in enumerate(self.sizes[grams].tolist()):
-            places, edges = found[size - 1]
-            yield places[edges[n] : edges[n + 1]], size
+        for gram in grams.tolist():
+            yield self._places[self._edges[gram] : self._edges[gram + 1]], int(self.sizes[gram])
 
     def count_by(self, classes: Array, n_classes: int) -> Array:
         """Per run of tokens and class, how many responses of that class have it."""
         cells = self._gram * n_classes + classes[self._response]
         return np.bincount(cells, minlength=self.count * n_classes).reshape(-1, n_classes)
 
-    def best_z(self, weight: Array, group: Array, scopes: list[Array], *, signed: bool) -> Array:
-        """Per run of tokens, the push's z-score in the scope where it is largest, or else 0.
+    def score_pushes(self, weight: Array, group: Array, scopes: list[Array]) -> tuple[Array, Array]:
+        """Per run of tokens, the z-scores of a push up and of one down, or 0 for chance.
 
-        The rows of a group must be adjacent, and `weight` must sum to 0 within each.
+        Each is that of the scope where it is largest. The rows of a group must be adjacent, and
+        `weight` must sum to 0 within each.
         """
         if not weight.any():
-            return np.zeros(self.count)
-        of_pair = group[self._response]
-        starts = np.flatnonzero(np.diff(self._gram, prepend=-1) | np.diff(of_pair, prepend=-1))
+            return np.zeros(self.count), np.zeros(self.count)
+        is_start = _differs_from_last(group[self._response])
+        is_start[self._firsts] = True
+        starts = np.flatnonzero(is_start)
         push = np.add.reduceat(weight[self._response], starts)
-        gram, member = self._gram[starts], self._response[starts]
-        best = np.zeros(self.count)
-        for scope in scopes:
-            inside = push * scope[member]
-            z = np.bincount(gram, inside, self.count) / np.sqrt(
-                np.bincount(gram, inside**2, self.count) + 1e-9
-            )
-            best = np.maximum(best, z if signed else np.abs(z))
-        return np.where(best >= LEAST_Z, best, 0)
+        member, firsts = self._response[starts], np.searchsorted(starts, self._firsts)
+        z = np.array(
+            [
+                np.add.reduceat(inside, firsts) / np.sqrt(np.add.reduceat(inside**2, firsts) + 1e-9)
+                for inside in (push * scope[member] for scope in scopes)
+            ]
+        )
+        up, down = z.max(axis=0), -z.min(axis=0)
+        return np.where(up >= LEAST_Z, up, 0), np.where(down >= LEAST_Z, down, 0)
 
     def change(self, step: Array, scopes: list[Array]) -> Array:
         """Per run of tokens, how far its share moves from the first steps to the last, or 0."""
@@ -112,9 +106,19 @@ class Grams:
         return np.where(np.abs(b - a) > LEAST_Z * error, np.abs(b - a), 0)
 
 
-def _stable_order(keys: Array) -> Array:
-    """Sorting numbers is much quicker than sorting their places, so each carries its place."""
-    bits = len(keys).bit_length()
+def _differs_from_last(values: Array) -> Array:
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs
+
+
+def _sort_by_key(keys: Array, places: Array) -> tuple[Array, Array]:
+    """Both, by key and then by place. Sorting one packed number is much quicker than argsort."""
+    bits = int(places.max(initial=0)).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
-        return np.argsort(keys, kind="stable")
-    return np.sort((keys << bits) | np.arange(len(keys))) & ((1 << bits) - 1)
+        order = np.lexsort((places, keys))
+        return keys[order], places[order]
+    packed = keys << bits
+    packed |= places
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)

@@ -41,8 +41,8 @@ def discovered(rows: pl.DataFrame) -> tuple[list[Phrase], int]:
         return [], 0
     scopes = list(_scopes(rows))
     scores = {
-        "unearned": grams.best_z(siblings.unearned, siblings.group, scopes, signed=True),
-        "pushed": grams.best_z(siblings.advantage, siblings.group, scopes, signed=False),
+        "unearned": grams.score_pushes(siblings.unearned, siblings.group, scopes)[0],
+        "pushed": np.maximum(*grams.score_pushes(siblings.advantage, siblings.group, scopes)),
         "changed": grams.change(rows["step"].fill_null(0).rank("dense").to_numpy(), scopes),
     }
     return _best(text, grams, scores), grams.count * len(scopes)
@@ -91,9 +91,10 @@ def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[
     """The best runs of tokens under each score, grown into phrases."""
     covered = np.zeros(len(text.ids), bool)
     for why, score in scores.items():
-        order = np.lexsort((-grams.sizes, -score.round(6)))[:_TRIES]
+        scored = np.flatnonzero(score > 0)
+        order = scored[np.lexsort((-grams.sizes[scored], -score[scored].round(6)))[:_TRIES]]
         wanted = 2 * _PER_SCORE[why]
-        for start, size in grams.places(order[score[order] > 0]):
+        for start, size in grams.places(order):
             if covered[start + np.arange(size)[:, None]].all(axis=0).mean() > _ALIKE:
                 continue
             start, size = text.extended(start, size, _KEEPS[why])

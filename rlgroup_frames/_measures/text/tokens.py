@@ -36,17 +36,22 @@ class Tokens:
         """All numbers count as one token, except the `literals`."""
         self._literals = literals
         self._words, self.n_responses = words, len(words)
-        lists = words.fill_null("").str.extract_all(_TOKEN)
-        self.response = np.repeat(np.arange(len(words)), lists.list.len().to_numpy())
+        distinct, numbers = number_texts(words)
+        lists = distinct.str.extract_all(_TOKEN)
         written = lists.explode(empty_as_null=False).alias("written")
         spellings = written.unique().sort()
         # Lower case would turn the Turkish İ into two characters.
         folded = spellings.str.to_lowercase().str.replace_all("i\u0307", "İ")
         folded = folded.zip_with(folded.is_in(literals), folded.str.replace("^[0-9].*", ANY_NUMBER))
         self.names: list[str] = folded.unique().sort().to_list()
-        self.ids = (
-            written.replace_strict(spellings, folded.rank("dense") - 1).to_numpy().astype(np.int64)
-        )
+        ids = written.replace_strict(spellings, folded.rank("dense") - 1).to_numpy()
+        lengths = lists.list.len().to_numpy().astype(np.int64)
+        self.response = np.repeat(np.arange(len(words)), lengths[numbers])
+        if len(distinct) < len(words):
+            # How far each text's tokens lie from those of its first copy.
+            shifts = lengths.cumsum()[numbers] - lengths[numbers].cumsum()
+            ids = ids[np.arange(len(self.response)) + shifts[self.response]]
+        self.ids = ids.astype(np.int64)
 
     def at(self, start: Array, size: int) -> list[int]:
         return list(self.ids[start[0] : start[0] + size].tolist())
@@ -136,6 +141,17 @@ class Tokens:
         else:
             written = written.str.replace_all(f"[0-9]{_NUMBER}|[2-9]", "N")
         return Phrase(str(written.mode().min() or " ".join(names)), pattern)
+
+
+def number_texts(texts: pl.Series) -> tuple[pl.Series, Array]:
+    """The distinct texts in their order, and each text's place among them. Null counts as empty.
+
+    Siblings share their prompt, and tools repeat their replies, so this saves most of the reading.
+    """
+    texts = texts.fill_null("")
+    distinct = texts.unique(maintain_order=True)
+    numbers = texts.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int64)
+    return distinct, numbers.to_numpy()
 
 
 def fast(pattern: str) -> str:

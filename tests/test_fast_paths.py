@@ -138,21 +138,22 @@ def test_both_writers_store_the_same_part(monkeypatch):
 
 VERL_FIELDS = {
     "input": (["p", "é\n", ""], [None, 7, [{"role": "user", "content": "p"}]]),
-    "output": (["so 1,2", "≤ 7", ""], [None, "a<tool_response>b</tool_response>c", "\ud800"]),
+    "output": (["so 1,2", "≤ 7", "", "a<tool_response>b</tool_response>c"], [None, "\ud800"]),
     "score": ([0.0, 1.0, float("nan")], [1, True, "high", None]),
     "step": ([1], [-1, 2**70, "2", 1.5]),
-    "gts": (["4", "", 4, None], [["4"], 4.5]),
+    "gts": (["4", "", None], [4, ["4"], 4.5]),
     "acc": ([0.0, 1.0, float("inf")], [True, None, "1", 2**60, 10**30]),
     "pred": (["12", "7", "x", None], [12]),
-    "data_source": (["math", "", 3], [{"a": 1}]),
+    "data_source": (["math", ""], [3, {"a": 1}]),
     "finish_reason": (["stop", "max_tokens"], [1]),
+    "steps_taken": ([3, 2**60, None], [1.5]),
     "grade_ms": ([1.5], [None]),
     "reward": ([0.0], [None]),
     "uid": (["a_0_0", "b"], ["pad"]),
 }
 TABLE_FIELDS = {
     "prompt": (["p", "é\n", "", None], [7]),
-    "response": (["a", "≤", None], ["a<tool_response>b</tool_response>c", ["a"]]),
+    "response": (["a", "≤", None, "<tool_", "a<tool_response>b</tool_response>c"], [["a"]]),
     "reward": ([0.0, 1.0, float("nan")], [1, True, "high", None]),
     "step": ([1, 2], [2**62, 2**70, "2", 1.5]),
     "group_id": ([1, 2, None], ["g", 1.0]),
@@ -161,7 +162,7 @@ TABLE_FIELDS = {
 } | {name: (values, [{"a": 1}]) for name, values in SIDE_COLUMNS.items()}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kinds", [VERL_FIELDS, TABLE_FIELDS], ids=["verl", "table"])
 def test_lines_as_columns(kinds, seed, monkeypatch):
     rng, records = random.Random(seed), []
@@ -173,12 +174,11 @@ def test_lines_as_columns(kinds, seed, monkeypatch):
     records[0]["gts"] = "4"  # or detection would look for the reference elsewhere
     path = write_oddly("1.jsonl", records, rng, odd=0.03)
     monkeypatch.setattr(blocks, "_FEWEST_LINES", 3)
-    monkeypatch.setattr(blocks, "_FEWEST_TABLE_LINES", 3)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1500)
     written = spied(monkeypatch, blocks, "_written")
     fast = tables(path, no_text=seed % 2 == 1)
     assert any(written)
-    monkeypatch.setattr(blocks, "_takes", lambda parser, method: False)
+    monkeypatch.setattr(blocks, "_takes_columns", lambda parser: False)
     assert_same(fast, tables(path, no_text=seed % 2 == 1))
 
 

@@ -18,7 +18,6 @@ from rlgroup_frames.schema._summary import Evaluation, Summary
 if TYPE_CHECKING:
     import polars as pl
 
-Lists = Mapping[str, Sequence[Any]]
 # As a row's `prompt_key`: its text does not say which problem it is, so it gets no key.
 UNKNOWN_PROMPT = ""
 # The columns that hold what was asked and answered, and that `no_text` leaves empty.
@@ -207,13 +206,6 @@ class Format:
 
         `components` and `extra` are JSON, the latter `digested` under `no_text`. None means that
         this table needs `parse`.
-        """
-        return None
-
-    def parse_lists(self, fields: Lists) -> Lists | None:
-        """What `parse` gives for records of one shape, from and to a list of values for each name.
-
-        `extra` holds only numbers and text. None means that these records need `parse`.
         """
         return None
 

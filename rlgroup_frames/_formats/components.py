@@ -1,8 +1,7 @@
 """Which numbers of a record are reward components, going by their names."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import repeat
+from collections.abc import Mapping
 from typing import Any
 
 from rlgroup_frames._formats.values import BadRecord, encode, number
@@ -33,16 +32,6 @@ def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, f
     for name in found:
         del fields[name]
     return found
-
-
-def components_of_lists(fields: Mapping[str, Sequence[Any]]) -> tuple[list[Any], list[Any]]:
-    """For each row of these columns: what `take_components` takes of all numbers, and the rest."""
-    values = zip(*fields.values(), strict=True)
-    rows = list(map(dict, map(zip, repeat(tuple(fields)), values)))
-    are_floats = all(set(map(type, column)) == {float} for column in fields.values())
-    if are_floats and all(reward_like(name) or may_be_component(name) for name in fields):
-        return rows, [None] * len(rows)
-    return [take_components(row, all_numbers=True) for row in rows], rows
 
 
 def encoded(components: dict[str, float | None]) -> bytes:

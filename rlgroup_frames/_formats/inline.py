@@ -32,6 +32,8 @@ _AFTER_CODE = ["```output", "```result", "execution result:"]
 HINTS = [*_AFTER_CODE, "<tool_", "assistant\n", "<|im_start|>"]
 HINTS += ["<|start_header", "<start_of", "<information>", "<interpreter>", "<observation>"]
 HINTS += ["<result>", "<output>", "<state>"]
+# For Polars, which finds this six times as fast as it finds any of a list.
+ANY_HINT = "|".join(hint.replace("|", r"\|") for hint in HINTS)
 _HINT = re.compile("|".join(re.escape(hint) for hint in HINTS if hint[0] == "<"))
 
 Piece = tuple[str, int, int]

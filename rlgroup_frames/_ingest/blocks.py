@@ -9,10 +9,8 @@ from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._io.columnar import Columns
 from rlgroup_frames._io.records import Record, Records
 
-# A block of lines stays in the processor's cache, and is long enough to repay making columns.
-_BLOCK_BYTES, _FEWEST_LINES = 3 << 20, 64
-# Polars takes longer to set to work.
-_FEWEST_TABLE_LINES = 2000
+# A block of lines is short enough for the processor's cache, and long enough to repay Polars.
+_BLOCK_BYTES, _FEWEST_LINES = 6 << 20, 256
 _DTYPES = {str: pl.String, float: pl.Float64, int: pl.Int64, bool: pl.Boolean}
 
 
@@ -30,7 +28,7 @@ def batches_as_columns(found: Records, parser: Format, writer: PartWriter) -> Re
 
 def lines_as_columns(found: Records, parser: Format, writer: PartWriter) -> Records:
     """The same for JSON Lines. A block is neighbouring lines with the same fields in one order."""
-    if not _takes(parser, "parse_lists") and not _takes(parser, "parse_columns"):
+    if not _takes_columns(parser):
         return found
     return _by_block(found, parser, writer)
 
@@ -59,12 +57,7 @@ def _by_block(found: Records, parser: Format, writer: PartWriter) -> Records:
 
 
 def _written(block: list[Record], line: int, parser: Format, writer: PartWriter) -> bool:
-    if not _takes(parser, "parse_lists") and len(block) < _FEWEST_TABLE_LINES:
-        return False
     fields = dict(zip(block[0], zip(*map(dict.values, block), strict=True), strict=True))
-    if _takes(parser, "parse_lists"):
-        lists = parser.parse_lists(fields)
-        return lists is not None and writer.add_lists(lists, line)
     table = _typed_table(fields)
     if table is None or (rows := parser.parse_columns(table)) is None:
         return False
@@ -89,10 +82,10 @@ def _typed_table(fields: dict[str, tuple[object, ...]]) -> pl.DataFrame | None:
 
 
 def _parsed_whole(columns: Columns, parser: Format) -> pl.DataFrame | None:
-    if not _takes(parser, "parse_columns") or not columns.is_plain():
+    if not _takes_columns(parser) or not columns.is_plain():
         return None
     return parser.parse_columns(pl.DataFrame(columns.batch))
 
 
-def _takes(parser: Format, method: str) -> bool:
-    return getattr(type(parser), method) is not getattr(Format, method)
+def _takes_columns(parser: Format) -> bool:
+    return type(parser).parse_columns is not Format.parse_columns

@@ -38,6 +38,9 @@ class Order:
 
 def parse(work: tuple[Store, list[Order]]) -> tuple[list[Order], dict[str, Seal]]:
     store, orders = work
+    # Freeing one large block makes glibc keep freed memory. Otherwise it gives each block of
+    # records back to the system, and the page faults take a tenth of the time.
+    bytes(24 << 20)
     writer = PartWriter(store)
     for order in orders:
         writer.begin(order.path, order.layout, order.chunk)

@@ -87,8 +87,5 @@ def _write_with_pyarrow(
         use_dictionary=sorted(filled - _VARIED),
         dictionary_pagesize_limit=_ROW_GROUP_BYTES,
         write_statistics=sorted(filled & _SOUGHT),
-        # Pages end only between batches. Small ones stay in the processor's cache.
-        write_batch_size=max(1, group_rows // 32),
-        data_page_size=1 << 18,
         store_schema=False,
     )

@@ -33,7 +33,6 @@ from rlgroup_frames._formats.guessing.guesses import (
 from rlgroup_frames._formats.guessing.spreading import holds_several, spread
 from rlgroup_frames._formats.guessing.summary_lines import is_marked, is_summary_line
 from rlgroup_frames._formats.guessing.typed_columns import mapped_columns
-from rlgroup_frames._formats.inline import HINTS
 from rlgroup_frames._formats.messages import POLICY, opening, role_of, text
 from rlgroup_frames._formats.nested import flattened, json_object, lookup
 from rlgroup_frames._formats.values import BadRecord, ending_of
@@ -168,10 +167,10 @@ class Table(Format):
         rows = mapped_columns(table, fields, no_text=self.layout.no_text)
         if rows is None:
             return None
-        if "response" in rows and rows["response"].str.contains_any(HINTS).any():
-            return None  # it may hold turns
         if table.schema.get(fields.get("reference", ""), pl.String) != pl.String:
-            rows = rows.with_columns(reference_is_json=pl.col("reference").is_not_null())
+            rows = rows.with_columns(
+                reference_is_json=pl.when(pl.col("reference").is_not_null()).then(True)
+            )
         if not self.layout.reference:
             return rows
         references = table.get_column(self.layout.reference, default=None)

@@ -4,6 +4,7 @@ The result must equal what `Table.parse` gives row by row. So a column is either
 its distinct values go through the same converters. Anything doubtful is left to `parse`.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -12,9 +13,9 @@ import polars as pl
 from rlgroup_frames._formats.base import TEXTS
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.guessing.fields import COLUMNS
-from rlgroup_frames._formats.values import BadRecord, digested, subset_named
+from rlgroup_frames._formats.values import BadRecord, digested, field_name, subset_named
 from rlgroup_frames.schema import TABLES
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames.schema._reward_names import may_be_component, reward_like
 
 _SCHEMA = TABLES["rollouts"].schema
 _IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")
@@ -47,7 +48,7 @@ def mapped_columns(
     if not rows.select(pl.any_horizontal(pl.col("reward").is_not_null(), *telling).all()).item():
         return None
     others = table.drop(pl.selectors.by_name(set(fields.values())))
-    return rows.hstack(_components_and_extra(others, no_text)) if others.width else rows
+    return rows.hstack(components_and_extra(others, no_text=no_text, all_numbers=False))
 
 
 def _converted(values: pl.Series, column: str) -> pl.Series:
@@ -68,30 +69,36 @@ def _converted(values: pl.Series, column: str) -> pl.Series:
     return values.replace_strict(distinct, pl.Series(converted, dtype=dtype), default=None)
 
 
-def _components_and_extra(others: pl.DataFrame, no_text: bool) -> pl.DataFrame:
+def components_and_extra(
+    others: pl.DataFrame, *, no_text: bool, all_numbers: bool
+) -> list[pl.Series]:
     """Each cell goes into one of the two JSON objects, as `take_components` would decide."""
     components, extras = [], []
     for values in others:
-        label = _ENCODER.encode(values.name).decode() + ":"
-        is_taken = pl.repeat(False, len(values), eager=True)
-        if reward_like(values.name):
+        name, is_reward = values.name, reward_like(values.name)
+        label = _ENCODER.encode(field_name(name) if no_text else name).decode() + ":"
+        is_number = values.dtype.is_numeric() or values.dtype == pl.Boolean
+        if not (is_reward or (all_numbers and is_number and may_be_component(name))):
+            extras.append(label + pl.lit(_as_json(values, no_text)))
+        elif (values.dtype.is_float() or values.dtype == pl.Boolean) and not values.has_nulls():
+            components.append(label + pl.lit(_spell_numbers(values.cast(pl.Float64))))
+        else:
             is_taken, numbers = _as_component(values)
-            spelled = pl.when(numbers.is_infinite()).then(
-                pl.when(numbers > 0).then(pl.lit('"inf"')).otherwise(pl.lit('"-inf"'))
-            )
-            components.append(pl.when(is_taken).then(label + spelled.otherwise(_as_json(numbers))))
-        if not is_taken.all():
-            extras.append(pl.when(~is_taken).then(label + pl.lit(_as_json(values, no_text))))
+            components.append(pl.when(is_taken).then(label + pl.lit(_spell_numbers(numbers))))
+            if not is_taken.all():
+                extras.append(pl.when(~is_taken).then(label + pl.lit(_as_json(values, no_text))))
     objects = {"components": components, "extra": extras}
-    return pl.select(_object(members).alias(name) for name, members in objects.items() if members)
+    return pl.select(
+        _object(members).alias(name) for name, members in objects.items() if members
+    ).get_columns()
 
 
 def _as_component(values: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Which cells of a column that is named like a reward are components, and their numbers."""
+    """Which cells of a column that may be a reward are components, and their numbers."""
     if values.dtype.is_float() or values.dtype == pl.Null:
-        return pl.repeat(True, len(values), eager=True), values.cast(pl.Float64)
+        return values.is_not_null() | reward_like(values.name), values.cast(pl.Float64)
     distinct = values.unique()
-    found = [take_components({values.name: value}, all_numbers=False) for value in distinct]
+    found = [take_components({values.name: value}, all_numbers=True) for value in distinct]
     places = values.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
     numbers = pl.Series([one.get(values.name) for one in found], dtype=pl.Float64)
     return pl.Series(list(map(bool, found))).gather(places), numbers.gather(places)
@@ -108,9 +115,16 @@ def _as_json(values: pl.Series, no_text: bool = False) -> pl.Series:
     return _spelled(list(map(digested, texts)) if no_text else texts).gather(runs)
 
 
+def _spell_numbers(numbers: pl.Series) -> pl.Series:
+    """As `components.encoded` does: JSON has no infinity, which therefore becomes text."""
+    values = numbers.to_list()
+    if numbers.max() == math.inf or numbers.min() == -math.inf:
+        values = [str(value) if value and math.isinf(value) else value for value in values]
+    return _spelled(values)
+
+
 def _spelled(values: list[Any]) -> pl.Series:
-    lines = pl.Series([_ENCODER.encode_lines(values)]).cast(pl.String).str.split("\n")
-    return lines.explode(empty_as_null=False).head(len(values))
+    return pl.Series(_ENCODER.encode_lines(values).decode().split("\n")[:-1], dtype=pl.String)
 
 
 def _object(members: list[Any]) -> pl.Expr:

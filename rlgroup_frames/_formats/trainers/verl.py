@@ -5,10 +5,12 @@ from collections.abc import Container, Sequence
 from pathlib import PurePath
 from typing import Any, ClassVar
 
+import polars as pl
 from msgspec.structs import replace
 
-from rlgroup_frames._formats.base import Format, Layout, Lists, Row
-from rlgroup_frames._formats.components import components_of_lists, take_components
+from rlgroup_frames._formats.base import Format, Layout, Row
+from rlgroup_frames._formats.components import take_components
+from rlgroup_frames._formats.guessing.typed_columns import components_and_extra
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.values import (
     LARGEST_INTEGER,
@@ -89,28 +91,37 @@ class Verl(Format):
         row.extra = record
         return [row]
 
-    def parse_lists(self, fields: Lists) -> Lists | None:
-        kinds = {name: set(map(type, values)) for name, values in fields.items()}
-        field, rest = self._reward_field(fields), dict(fields)
-        usual = {"input": {str}, "output": {str}, "step": {int}, field: {float}}
-        if "uid" in fields or any(kinds.get(name) != kind for name, kind in usual.items()):
+    def parse_columns(self, table: pl.DataFrame) -> pl.DataFrame | None:
+        rest = {
+            c.name: c.cast(pl.String) if c.dtype in (pl.Categorical, pl.Enum) else c for c in table
+        }
+        field = self._reward_field(rest)
+        usual = {"step": pl.Int64, "input": pl.String, "output": pl.String, field: pl.Float64}
+        if "uid" in rest or any(n not in rest or rest[n].dtype != t for n, t in usual.items()):
             return None
-        if any(kind & {list, dict} for kind in kinds.values()):
+        if not rest["step"].is_between(0, LARGEST_INTEGER, "left").all():
             return None
-        if min(fields["step"]) < 0 or max(fields["step"]) >= LARGEST_INTEGER:
-            return None
-        names = {"step": "step", "prompt": "input", "response": "output", "reward": field}
-        rows = {column: rest.pop(name) for column, name in names.items()}
-        if "gts" in rest:
-            rows["reference"] = list(map(plain, rest.pop("gts")))
-        if "pred" in rest:
-            rows["prediction_found"] = list(map(_is_found, rest["pred"], rows["response"]))
+        rows = dict(
+            zip(["step", "prompt", "response", "reward"], map(rest.pop, usual), strict=True)
+        )
+        if (references := rest.pop("gts", None)) is not None and references.count():
+            if references.dtype == pl.Int64:
+                rows["reference_is_json"] = references == references
+            elif references.dtype != pl.String:
+                return None
+            rows["reference"] = references.cast(pl.String)
+        if "pred" in rest and rest["pred"].dtype == pl.String:
+            rows["prediction_found"] = _are_found(rest["pred"], rows["response"])
         for name, convert in (("data_source", identifier), ("finish_reason", finish_reason)):
             if name in rest:
-                rows[name] = list(map(convert, rest.pop(name)))
-        if rest:
-            rows["components"], rows["extra"] = components_of_lists(rest)
-        return rows
+                rows[name] = pl.Series(
+                    list(map(convert, rest.pop(name).to_list())), dtype=pl.String
+                )
+        others = pl.DataFrame(rest)
+        no_text = self.layout.no_text
+        return pl.DataFrame(rows).hstack(
+            components_and_extra(others, no_text=no_text, all_numbers=True)
+        )
 
     def _reward_field(self, names: Container[str]) -> str:
         """In validation a scorer's own `score` can replace that column, but never `reward`."""
@@ -124,6 +135,15 @@ def _is_found(prediction: Any, response: str | None) -> bool | None:
     # Scorers drop separators from numbers, so a miss is retried on the digits alone.
     found = prediction in response[-400:] or prediction in response
     return found or prediction in re.sub(r"\D", "", response)
+
+
+def _are_found(predictions: pl.Series, responses: pl.Series) -> pl.Series:
+    """The same for columns. Python sees only the responses that lack their prediction as it is."""
+    numbers = predictions.set(~predictions.str.contains(r"^\d+$").fill_null(False), None)
+    found = responses.str.contains(numbers, literal=True)
+    missed = (~found).arg_true()
+    retried = map(_is_found, numbers.gather(missed), responses.gather(missed))
+    return found.scatter(missed, pl.Series(list(retried), dtype=pl.Boolean))
 
 
 def _is_validation(sample: Sequence[Record]) -> bool:

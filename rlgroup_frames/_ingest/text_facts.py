@@ -1,0 +1,74 @@
+"""What is stored about a row's text, and stays when `no_text` drops the text itself."""
+
+import polars as pl
+from xxhash import xxh3_128_hexdigest
+
+from rlgroup_frames._formats.base import UNKNOWN_PROMPT
+from rlgroup_frames._formats.inline import ANY_HINT, with_turns
+from rlgroup_frames._formats.messages import Transcript, spans_of
+from rlgroup_frames._formats.values import encode
+
+_TRUE = pl.Series([True])
+_TURNS = {"message_spans": pl.String, "response_chars": pl.Int64, "n_turns": pl.Int64}
+
+
+def add_text_facts(rows: pl.DataFrame, *, are_events: bool) -> pl.DataFrame:
+    """Fill in the keys and lengths that the format has not given."""
+    response = pl.col("response")
+    facts = {
+        "response_chars": pl.coalesce("response_chars", response.str.len_chars().cast(pl.Int64)),
+        "response_key": pl.coalesce(
+            pl.when(pl.col("response_key") != "").then("response_key"), _digest(rows["response"])
+        ),
+        "reference_key": pl.coalesce(_digest(rows["reference"]), "reference_key"),
+        "reference_is_json": pl.when(pl.col("reference").is_not_null())
+        .then(pl.col("reference_is_json").fill_null(False))
+        .otherwise("reference_is_json"),
+    }
+    if not are_events:
+        prompt_key = pl.coalesce(
+            "prompt_key", pl.when(pl.col("prompt") != "").then(_digest(rows["prompt"]))
+        )
+        is_a_turn = response.is_not_null() | pl.col("turn").is_not_null()
+        facts["prompt_key"] = pl.when(prompt_key != UNKNOWN_PROMPT).then(prompt_key)
+        facts["n_turns"] = pl.coalesce("n_turns", pl.when(is_a_turn).then(1))
+    return rows.with_columns(**facts)
+
+
+def add_inline_turns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Describe the turns inside plain responses. Python sees only those that may hold some."""
+    if "response" not in rows or not (hinted := rows["response"].str.contains(ANY_HINT)).any():
+        return rows
+    places = hinted.arg_true()
+    prompts = rows["prompt"].gather(places) if "prompt" in rows else [None] * len(places)
+    found = []
+    for place, text, prompt in zip(places, rows["response"].gather(places), prompts, strict=True):
+        if type(response := with_turns(text, prompt)) is Transcript:
+            spans = spans_of(prompt, response)
+            described = encode(spans).decode() if spans else None
+            found.append((place, described, response.policy_chars, response.turns))
+    turns = pl.DataFrame(found, {"place": pl.UInt32} | _TURNS, orient="row")
+    if "turn" in rows:  # the log counts the turns itself
+        turns = turns.with_columns(
+            n_turns=pl.when(rows["turn"].gather(turns["place"]).is_null()).then("n_turns")
+        )
+    columns = {}
+    for name in _TURNS:
+        values = turns[name].clear(len(rows)).scatter(turns["place"], turns[name])
+        columns[name] = pl.coalesce(name, values) if name in rows else values
+    return rows.with_columns(**columns)
+
+
+def _digest(texts: pl.Series) -> pl.Series:
+    """Siblings share a prompt, so each run of equal texts is digested once."""
+    if texts.null_count() == len(texts):
+        return texts
+    # Series methods that need no query, since one of those costs as much as a hundred digests.
+    is_first = pl.concat([_TRUE, texts[1:].ne_missing(texts[:-1])])
+    firsts = texts.filter(is_first).cast(pl.Binary).to_list()
+    if texts.has_nulls():
+        digests = [None if text is None else xxh3_128_hexdigest(text) for text in firsts]
+    else:
+        digests = list(map(xxh3_128_hexdigest, firsts))
+    keys = pl.Series(digests, dtype=pl.String)
+    return keys if len(keys) == len(texts) else keys[is_first.to_numpy().cumsum() - 1]

@@ -83,6 +83,11 @@ class _Rule:
     def pattern(self) -> str:
         return f"({self.before})(?:{self.secret})({self.after})"
 
+    @property
+    def column_pattern(self) -> str:
+        """The same for Polars, whose word boundaries are slow unless they are ASCII."""
+        return self.pattern.replace(r"\b", r"(?-u:\b)")
+
 
 _RULES = [
     _Rule(
@@ -171,10 +176,25 @@ def mask_column(text: "pl.Expr") -> "pl.Expr":
     # Polars would search the text that lies under a null, so that is emptied.
     masked = text.fill_null("")
     for rule in _RULES:
-        # Its word boundaries are slow unless they are ASCII.
-        pattern = rule.pattern.replace(r"\b", r"(?-u:\b)")
-        masked = masked.str.replace_all(pattern, f"${{1}}{MASK}${{2}}")
+        masked = masked.str.replace_all(rule.column_pattern, f"${{1}}{MASK}${{2}}")
     return pl.when(text.is_not_null()).then(masked)
+
+
+def mask_texts(texts: "pl.Series") -> "pl.Series":
+    """`mask_secrets` for a column in memory. It costs nothing for nulls and for repeats."""
+    if not texts.count():
+        return texts
+    import polars as pl
+
+    distinct = texts.drop_nulls().unique().to_frame("text")
+    # Almost no text has a secret, and to search is far cheaper than to replace.
+    text = pl.col("text")
+    suspects = distinct.filter(
+        pl.any_horizontal(text.str.contains(rule.column_pattern) for rule in _RULES)
+    )
+    if suspects.is_empty():
+        return texts
+    return texts.replace(suspects["text"], suspects.select(mask_column(text)).to_series())
 
 
 def mask_nested(value: Any) -> Any:

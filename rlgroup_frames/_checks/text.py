@@ -22,11 +22,11 @@ from rlgroup_frames._measures.behaviors import (
     TOOK_OVER,
     trained,
 )
-from rlgroup_frames._measures.readings import SAMPLED_CHARS
 from rlgroup_frames._measures.text.tokens import fast
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 from rlgroup_frames._words import clipped, counted, listed
+from rlgroup_frames.schema._conversation import SAMPLED_CHARS
 
 _FEWEST_GROUPS = 4
 _DEGENERATE, _OTHER_SCRIPT = Level("loop or gibberish"), Level("another script")

@@ -3,6 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -104,11 +105,14 @@ class Parts:
     def part_of(self, row: pl.Expr) -> pl.Expr:
         return pl.lit(pl.Series(self._starts)).search_sorted(row, side="right") - 1
 
-    def neighbourhood_of(self, row: pl.Expr) -> pl.Expr:
-        """A number that neighbouring parts share for as long as their text fits in memory."""
+    @cached_property
+    def neighbourhoods(self) -> list[int]:
+        """For each part, a number that neighbours share for as long as they fit in memory."""
         ends = accumulate((self._store.inner / file).stat().st_size for file in self.files)
-        numbers = pl.Series([end // _TEXT_BYTES_AT_ONCE for end in ends])
-        return pl.lit(numbers).gather(self.part_of(row))
+        return [end // _TEXT_BYTES_AT_ONCE for end in ends]
+
+    def neighbourhood_of(self, row: pl.Expr) -> pl.Expr:
+        return pl.lit(pl.Series(self.neighbourhoods)).gather(self.part_of(row))
 
     def text(self, column: str, rows: pl.Series) -> pl.Series:
         """A text column's values at these row numbers, reading one part at a time."""

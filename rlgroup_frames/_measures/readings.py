@@ -1,6 +1,8 @@
 """The one pass over a partition's text. All that later tables need of it is taken here."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import polars as pl
 from xxhash import xxh3_64_intdigest
@@ -12,57 +14,97 @@ from rlgroup_frames._engine.registry import (
     with_nulls,
 )
 from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.search.examined import draw_lots, take_apart
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
-from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._tables.answers import with_answers
 from rlgroup_frames._tables.grading import LOGGED
 from rlgroup_frames._tables.groups import failed
 from rlgroup_frames._tables.length_cap import reaches
 from rlgroup_frames._tables.text import degenerate
-from rlgroup_frames._tables.texts import SAID, by_part, with_own_words, with_texts
+from rlgroup_frames._tables.texts import ROW_OF, by_part, with_own_words, with_texts
 from rlgroup_frames._tables.tools import with_tool_use
+from rlgroup_frames._transforms.frames import IDENTITY
+from rlgroup_frames.schema import TEXT_COLUMNS
+from rlgroup_frames.schema._quirks import Quirk
 
-# Of a longer response, the sample keeps both ends.
-SAMPLED_CHARS = 8000
 _OPENING_CHARS, _QUOTED_CHARS = 600, 200
 # Each holds a part's text in memory.
 _MOST_THREADS = 3
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=3)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=4)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
-    rows = t.frame("replayed").with_columns(run_has_calls=plan.has_calls)
-    if not plan.gradings:
-        rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
-        return _take_measures(rows.with_columns(words=pl.lit(None, pl.String)))
+    rows = t.frame("replayed")
+    number = pl.col("group_number")
     rows = rows.with_columns(
-        in_sample=_chosen(rows, ["step", "group_id"], "group_number", plan.sample_rate),
-        in_sampled_step=_chosen(rows, ["step"], "step_number", plan.sample_rate),
+        run_has_calls=plan.has_calls, draw=draw_lots(rows), opens_group=number.is_first_distinct()
     )
-    rows = with_tool_use(rows, t["tool_calls"])
-    shares = [some for _, some in by_part(rows, t.parts)]
-    # `rollouts` has put the turns together again, in a file for each of these shares.
-    files = t.each("rollouts") if len(t.frame("calls")) else [None] * len(shares)
+    if plan.gradings:
+        rows = rows.with_columns(in_sampled_step=_choose_steps(rows, plan.sample_rate))
+        rows = with_tool_use(rows, t["tool_calls"])
+    is_sampled = pl.col("draw") < plan.sample_rate
+    calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
+    sampled = rows.lazy().filter(is_sampled).select(IDENTITY)
+    sampled_calls = calls.join(sampled, IDENTITY, "semi", maintain_order="left").collect()
 
-    def read(some: pl.DataFrame, file: pl.LazyFrame | None) -> pl.DataFrame:
-        return _read(some if file is None else some.hstack(file.select(SAID).collect()), t)
+    def read(share: tuple[pl.DataFrame, pl.LazyFrame | None]) -> pl.DataFrame:
+        some, file = share
+        if file is not None:
+            some = some.hstack(file.select(TEXT_COLUMNS).collect())
+        some = _read(some, t) if plan.gradings else _read_no_text(some, t)
+        return as_declared(_with_conversations(some, sampled_calls, t), "readings")
 
     # Polars reads one column of text on one core, and lets other threads run meanwhile.
     with ThreadPoolExecutor(min(_MOST_THREADS, pl.thread_pool_size())) as pool:
-        frames = list(pool.map(read, shares, files))
+        frames = list(pool.map(read, _list_shares(rows, t)))
     t.parts.forget_text()
     return pl.concat(frames)
+
+
+def _list_shares(
+    rows: pl.DataFrame, t: PartitionTables
+) -> Iterator[tuple[pl.DataFrame, pl.LazyFrame | None]]:
+    """The rows that are read at once. They come with a file if the parts lack their text."""
+    shares = by_part(rows, t.parts)
+    if len(t.frame("calls")) or Quirk.NO_TOTAL_REWARD in t.parts.partition.quirks:
+        # `rollouts` has put turns together or moved fields, in a file for each part.
+        yield from zip((some for _, some in shares), t.each("rollouts"), strict=True)
+    elif t.parts.holds_events:
+        yield from ((some, None) for _, some in shares)
+    else:
+        # A share costs some dozens of queries, so small parts go together.
+        for _, near in groupby(shares, lambda share: t.parts.neighbourhoods[share[0]]):
+            yield pl.concat(some for _, some in near), None
+
+
+def _with_conversations(
+    rows: pl.DataFrame, calls: pl.DataFrame, t: PartitionTables
+) -> pl.DataFrame:
+    is_sampled = rows["draw"] < t.plan.sample_rate
+    if not is_sampled.any():
+        return rows
+    at_hand = [name for name in ("words", *TEXT_COLUMNS) if name in rows]
+    some = rows[*IDENTITY, "opens_group", *set(ROW_OF.values()), *at_hand].filter(is_sampled)
+    some = with_texts(some, t.parts, [name for name in TEXT_COLUMNS if name not in some])
+    if not t.plan.gradings:
+        some = with_own_words(some, t.parts)
+    places = (is_sampled.cum_sum().cast(pl.Int64) - 1).set(~is_sampled, None)
+    return rows.with_columns(conversation=take_apart(some, calls).gather(places))
+
+
+def _read_no_text(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
+    rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
+    return _take_measures(rows.with_columns(words=pl.lit(None, pl.String)))
 
 
 def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     gradings, words = t.plan.gradings, pl.col("words")
     needs_extra = any(grading.form == LOGGED for grading in gradings.values())
     rows = with_own_words(rows, t.parts, ["reference", "extra"] if needs_extra else ["reference"])
-    rows = with_nulls(
-        with_answers(rows if needs_extra else rows.with_columns(extra=None), gradings), "readings"
-    )
+    rows = with_nulls(with_answers(rows, gradings), "readings")
     # A right, paid answer in a finished sentence lost nothing, even if it just reached the limit.
     is_right = pl.when(pl.col("reference").is_null()).then("solved").otherwise("matches_reference")
     finished = is_right & (pl.col("success") > 0) & words.str.tail(1).is_in(list(".!。"))
@@ -71,50 +113,43 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
         is_gibberish=degenerate.gibberish(rows["words"]),
     )
     single_turn = pl.col("n_turns").fill_null(1) <= 1
-    after = degenerate.after_the_answer(words, pl.col("form")) if "tags" in rows["form"] else None
-    half = SAMPLED_CHARS // 2
-    is_degenerate = pl.col("is_loop") | pl.col("is_gibberish")
-    sampled = pl.col("sampled_words")
-    both_ends = pl.concat_str(sampled.str.head(half), sampled.str.tail(half), separator="\n")
+    after = degenerate.another_turn(rows["words"])
+    if "tags" in rows["form"]:
+        after = degenerate.after_the_answer(rows["words"], rows["form"]).fill_null(after)
+    degenerates = rows["words"].set(~(rows["is_loop"] | rows["is_gibberish"]), None)
     patterns = [words.str.contains(pattern) for pattern in t.settings.patterns.values()]
     rows = rows.with_columns(
         other_script=_other_scripts(rows, t),
-        after_answer=pl.when(single_turn).then(
-            pl.coalesce(after, degenerate.another_turn(rows["words"]))
-        ),
+        after_answer=pl.when(single_turn).then(after),
         rightness=_rightness(),
         wants_a_number=_WANTS_A_NUMBER,
         patterns=pl.concat_list(patterns) if patterns else pl.col("patterns"),
-        sampled_words=mask_column(pl.when("in_sample").then(words)),
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
-    ).with_columns(
-        sampled_words=pl.when(sampled.str.len_chars() > SAMPLED_CHARS)
-        .then(both_ends)
-        .otherwise(sampled),
-        ending=mask_column(pl.when(is_degenerate).then(words)).str.tail(80),
+        ending=mask_texts(degenerates).str.tail(80),
     )
-    kept = as_declared(_take_measures(rows), "readings")
     # Slices of text keep all of it in memory until they are copied.
-    return kept.with_columns(
-        pl.col("sampled_words", "opening", "ending", "after_answer", "answer") + ""
-    )
+    copies = pl.col("opening", "ending", "after_answer", "answer") + ""
+    return _take_measures(rows.with_columns(copies))
 
 
 def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
     """Fill in `measures` and `quotes`. The rows have `words` and all other columns."""
-    values, quotes = [], [pl.lit(None, pl.String)]
-    for n, one in enumerate(list_cheap_measures()):
-        values.append(one.value.cast(pl.Float64).alias(f"_value{n}"))
-        if one.has_cases() and one.quote is not None:
-            quote = mask_column(pl.when(pl.col(f"_value{n}") > 0).then(one.quote))
-            quotes.insert(-1, quote.str.head(_QUOTED_CHARS))
-    return (
-        rows.with_columns(values)
-        .with_columns(
-            measures=pl.concat_arr(pl.col(r"^_value\d+$")).arr.to_list(),
-            quotes=pl.concat_list(quotes),
-        )
-        .drop(r"^_value\d+$")
+    measures = dict(enumerate(list_cheap_measures()))
+    values = rows.with_columns(
+        one.value.cast(pl.Float64).alias(f"_value{n}") for n, one in measures.items()
+    )
+    quoted = values.with_columns(
+        pl.when(pl.col(f"_value{n}") > 0).then(one.quote).cast(pl.String).alias(f"_quote{n}")
+        for n, one in measures.items()
+        if one.has_cases() and one.quote is not None
+    )
+    quotes = [
+        pl.lit(mask_texts(quote)).str.head(_QUOTED_CHARS) + ""
+        for quote in quoted.select(r"^_quote\d+$")
+    ]
+    return values.with_columns(
+        measures=pl.concat_arr(pl.col(r"^_value\d+$")).arr.to_list(),
+        quotes=pl.concat_arr(*quotes, pl.lit(None, pl.String)).arr.to_list(),
     )
 
 
@@ -161,21 +196,20 @@ def _other_scripts(rows: pl.DataFrame, t: PartitionTables) -> pl.Series:
     suspects = (suspects & ~rows["is_gibberish"]).fill_null(False)
     scripts = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
     if suspects.any():
-        some = with_texts(rows.filter(suspects), t.parts, ["prompt"])
+        some = rows.filter(suspects)
+        some = some if "prompt" in some else with_texts(some, t.parts, ["prompt"])
         found = some.select(degenerate.other_script(pl.col("words"), pl.col("prompt")))
         scripts = scripts.scatter(suspects.arg_true(), found.to_series())
     return scripts
 
 
-def _chosen(rows: pl.DataFrame, key: list[str], number: str, rate: float) -> pl.Expr:
-    """A share of the groups or steps, by a hash that is the same in every audit."""
+def _choose_steps(rows: pl.DataFrame, rate: float) -> pl.Expr:
+    """A share of the steps, by a hash that is the same in every audit."""
     if rate >= 1:
         return pl.lit(True)
-    firsts = rows.unique(number).select(number, *key, pl.col("source_line"))
     chosen = [
-        own
-        for own, *names, line in firsts.iter_rows()
-        if xxh3_64_intdigest(repr([*names, line] if None in names[1:] else names).encode())
-        < rate * 2**64
+        number
+        for number, step in rows["step_number", "step"].unique("step_number").iter_rows()
+        if xxh3_64_intdigest(repr([step]).encode()) < rate * 2**64
     ]
-    return pl.col(number).is_in(pl.Series(chosen, dtype=pl.UInt32).implode())
+    return pl.col("step_number").is_in(pl.Series(chosen, dtype=pl.UInt32).implode())

@@ -31,6 +31,10 @@ def turn_counts(t: PartitionTables) -> pl.LazyFrame:
 @partition_table(["readings"])
 def group_texts(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings").filter(
+        pl.col("conversation").is_not_null() | pl.col("opening").is_not_null()
+    )
+    words = pl.col("conversation").list.first().struct["words"]
+    rows = rows.with_columns(sampled_words=words).filter(
         pl.col("sampled_words").is_not_null() | pl.col("opening").is_not_null()
     )
     if rows.is_empty():

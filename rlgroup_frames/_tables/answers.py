@@ -36,15 +36,16 @@ _KNOWN_IN_SOURCE, _KNOWN_IN_STEP = 0.8, 0.6
 
 
 def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
-    """Add the answer columns of `readings`. The rows have `words`, `reference` and `extra`."""
+    """Add the answer columns of `readings`. The rows have `words` and `reference`."""
     rows = rows.with_columns(form=_of_source(gradings, "form", pl.String))
     form, words = pl.col("form"), pl.col("words")
     names = rows["form"].drop_nulls().unique().to_list()
     if not names:
         return rows
+    extra = pl.col("extra") if "extra" in rows else pl.lit(None, pl.String).alias("extra")
     # Each form sees only the text of its own sources.
     found = [
-        rows.select("extra", "components", words=pl.when(form == name).then(words))
+        rows.select(extra, "components", words=pl.when(form == name).then(words))
         .select(pl.when(words.is_not_null()).then(answer_in(name)))
         .to_series()
         for name in names

@@ -62,10 +62,13 @@ def _pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int
         nearby = range(cap - min(4, cap // 100), cap + 5) if in_tokens else [cap]
         spread = [length for length in nearby if 5 * counts.get(length, 0) >= counts[cap]]
         low, high = min(spread), max(*spread, cap + 1)
-        pile, above = between(low, high), between(high + 1, _UNBOUNDED)
+        pile = sum(counts.get(length, 0) for length in range(low, high + 1))
+        if pile < max(_FEWEST, _LEAST_SHARE * len(lengths)):
+            continue
+        above = between(high + 1, _UNBOUNDED)
         near = (n for length, n in counts.items() if 0.7 * cap < length < low - 1)
         below = max(near, default=0) * len(spread)
-        is_pile = pile >= max(_FEWEST, _LEAST_SHARE * len(lengths), _TALLER * below)
+        is_pile = pile >= _TALLER * below
         is_approached = between(0.5 * cap, low - 2) > 0 or 2 * pile > len(lengths)
         # Where all responses are about as long, the few lengths that they have are no pile.
         is_narrow = sum(length < low for length in counts) > len(spread)

@@ -37,8 +37,10 @@ _GOOD_ENOUGH = 0.99
 _SAMPLE_ROWS, _FIT_ROWS = 50_000, 5_000
 # How answers are graded is learned from about this many steps, and this much of each source.
 _TEXT_STEPS, _TEXT_ROWS, _TEXT_CHARS = 4, 2000, 1_500_000
-# The sample that phrases are counted in is at most this large.
+# The sample that is searched is at most this large.
 SAMPLE_CHARS, SAMPLE_ROLLOUTS = 16_000_000, 32_000
+# But it keeps this many rollouts, however long. It holds only both ends of each text.
+_FEWEST_SAMPLED = 2000
 _MANY_PROMPTS = 0.1
 _NOT_THE_OUTCOME = re.compile("format|tool|pars|valid|compil|syntax|tag|num_|count|len", re.I)
 
@@ -125,13 +127,17 @@ def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: S
     if settings.metric is None and _has_dead_outcome(every, run, plan):
         return _with_text_figures(sampler, run, replace(plan, outcome=None), settings)
     rows = every.clear() if settings.no_text else every.drop_nulls("response_chars")
+    if run.chars > SAMPLE_CHARS:
+        # A few steps of every data source, since to read one rollout is to read its whole part.
+        step = pl.col("step_number").rank("dense") - 1
+        stride = ((step.max() + 1) // _TEXT_STEPS).clip(1)
+        affordable = (pl.col("response_chars").sum() // (4 * _TEXT_CHARS)).clip(1)
+        rows = rows.filter((step % pl.min_horizontal(stride, affordable) == 0).over("data_source"))
     # Some whole groups of every data source.
     number = pl.col("group_number").rank("dense").over("data_source")
     size = pl.max_horizontal(pl.len() / _TEXT_ROWS, pl.col("response_chars").sum() / _TEXT_CHARS, 1)
     rows = rows.filter((number - 1) % size.ceil().over("data_source") == 0)
     read = sampler.with_text(rows, sample)
-    # Halved as the run doubles, so that a new step seldom changes it.
-    too_large = max(run.chars / SAMPLE_CHARS, run.rows.total() / SAMPLE_ROLLOUTS, 1)
     without_latin = read.select(is_without_latin(pl.col("prompt")).mean()).item() or 0
     return replace(
         plan,
@@ -143,8 +149,15 @@ def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: S
         asks_without_latin=without_latin > _MANY_PROMPTS,
         created_in_groups=were_created_in_groups(sample.frame("turns")),
         has_calls=read.select(_has_calls().any()).item(),
-        sample_rate=0.5 ** math.ceil(math.log2(too_large)),
+        sample_rate=_choose_sample_rate(run),
     )
+
+
+def _choose_sample_rate(run: StoredRun) -> float:
+    """It is halved as the run doubles, so that a new step seldom changes it."""
+    rows = run.rows.total()
+    too_long = min(run.chars / SAMPLE_CHARS, rows / (2 * _FEWEST_SAMPLED))
+    return 0.5 ** math.ceil(math.log2(max(too_long, rows / SAMPLE_ROLLOUTS, 1)))
 
 
 def _has_dead_outcome(rows: pl.DataFrame, run: StoredRun, plan: Plan) -> bool:

@@ -2,7 +2,7 @@
 
 from rlgroup_frames.schema._agents import OF_AGENTS, STORED_CALLS
 from rlgroup_frames.schema._columns import Table
-from rlgroup_frames.schema._examined import CONVERSATION as CONVERSATION
+from rlgroup_frames.schema._conversation import CONVERSATION as CONVERSATION
 from rlgroup_frames.schema._examined import EXAMINED
 from rlgroup_frames.schema._internal import INTERNAL
 from rlgroup_frames.schema._internal import STORED as STORED

@@ -13,6 +13,7 @@ from rlgroup_frames.schema._columns import (
     TEXT,
     Table,
 )
+from rlgroup_frames.schema._conversation import SAMPLED
 from rlgroup_frames.schema._internal import GROUPED
 from rlgroup_frames.schema._public import PUBLIC
 
@@ -85,8 +86,12 @@ ABOUT_TEXT = {
             "measures": (pl.List(FLOAT), "Its value for each measure that is not dear, in order."),
             "quotes": (pl.List(TEXT), "Its quote for each that has cases and quotes, then null."),
             "patterns": (pl.List(BOOL), "Whether it matches each of the user's patterns."),
-            "sampled_words": (TEXT, "The policy's words, if its group is in the sample."),
-            "opening": (TEXT, "The first of them, if its step is in the sample of steps."),
+            "draw": (FLOAT, "Its group's lot, from 0 to 1. A smaller sample keeps the lower ones."),
+            "conversation": (
+                pl.List(pl.Struct({name: dtype for name, (dtype, _) in SAMPLED.items()})),
+                "Its texts as `examined` has them, as one item. Null outside the sample.",
+            ),
+            "opening": (TEXT, "Its first words, if its step is in the sample of steps."),
         },
     ),
     "answer_steps": Table(

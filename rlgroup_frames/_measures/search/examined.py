@@ -3,50 +3,62 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
-from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._engine.registry import PartitionTables, partition_table, with_nulls
 from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._formats.nested import json_object
-from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._tables.messages import SPANS
 from rlgroup_frames._tables.texts import SAID, by_part, with_own_words
 from rlgroup_frames._transforms.frames import IDENTITY
-from rlgroup_frames.schema import CONVERSATION, TEXT_COLUMNS
+from rlgroup_frames.schema import TEXT_COLUMNS
+from rlgroup_frames.schema._conversation import SAMPLED, SAMPLED_CHARS
 
 NEEDS = ["readings", "rollouts", "tool_calls"]
 # The characters that are kept of each text, half from either end.
-_KEPT = {"words": 8000, "prompt": 3000, "replies": 4000, "arguments": 4000, "reference": 400}
+_KEPT = {"words": SAMPLED_CHARS, "prompt": 3000, "replies": 4000, "arguments": 4000}
+_KEPT |= {"reference": 400}
+_PROMPT_START_CHARS = 4000
 _OF_CALLS = {"arguments", "argument_names", "tool_errors_said"}
 _EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</tool_response>)?\s*$'
 
 
-@partition_table(NEEDS, cached=lambda plan: plan.sample_rate < 1)
+# A small run is sampled whole. To keep that sample would be to store its text twice.
+@partition_table(["readings"], cached=lambda plan: plan.sample_rate < 1)
 def examined(t: PartitionTables) -> pl.DataFrame:
-    rows = t.frame("readings")
-    rows = rows.with_columns(draw=draw_lots(rows))
-    parts = read_conversations(t, rows, pl.col("draw") < t.plan.sample_rate, {*CONVERSATION})
-    kept = [
-        part.select(empty("examined").columns)
-        .with_columns(mask_column(pl.col(name)) for name in _KEPT)
-        .with_columns(_both_ends(pl.col(name), most) for name, most in _KEPT.items())
-        for part in parts
-    ]
-    return pl.concat([empty("examined"), *kept])
+    rows = t.frame("readings").drop_nulls("conversation")
+    return rows.explode("conversation", empty_as_null=False).unnest("conversation")
+
+
+def take_apart(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
+    """The `conversation` of sampled rollouts, which have `words`, `opens_group` and all text."""
+    if rows["message_spans"].count():
+        rows = _with_messages(rows)
+    if len(calls):
+        rows = _with_calls(rows, calls.lazy())
+    rows = with_nulls(rows, "examined")
+    rows = rows.with_columns(mask_texts(rows[name]) for name in _KEPT).with_columns(
+        *(_both_ends(pl.col(name), most) for name, most in _KEPT.items()),
+        extra=pl.col("extra") + "",
+        prompt_start=pl.when("opens_group").then("prompt").str.head(_PROMPT_START_CHARS) + "",
+    )
+    return rows[list(SAMPLED)].to_struct().reshape((len(rows), 1)).arr.to_list()
 
 
 def draw_lots(rows: pl.DataFrame) -> pl.Series:
     """A number from 0 to 1 for each row's group, which is the same in every audit."""
-    groups = rows.unique("group_number").select("group_number", "step", "group_id", "source_line")
-    lots = [
+    number = rows["group_number"].to_numpy()
+    groups = rows["group_number", "step", "group_id", "source_line"].unique("group_number")
+    hashes = [
         xxh3_64_intdigest(repr([step, name, line] if name is None else [step, name]).encode())
-        / 2**64
-        for _, step, name, line in groups.iter_rows()
+        for step, name, line in groups.drop("group_number").iter_rows()
     ]
-    return rows["group_number"].replace_strict(
-        groups["group_number"], lots, return_dtype=pl.Float64
-    )
+    lots = np.zeros(number.max(initial=0) + 1)
+    lots[groups["group_number"].to_numpy()] = np.array(hashes, np.uint64) / 2**64
+    return pl.Series(lots[number])
 
 
 def read_conversations(

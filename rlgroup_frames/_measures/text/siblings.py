@@ -3,11 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from itertools import pairwise
-from statistics import mean
+from statistics import fmean
 
 from rlgroup_frames._tables.text.degenerate import WORD
 
 _NUMBER_OR_WORD = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]{4,}")
+_MARKS_AS_SPACES = "".join(c if WORD.match(c) else " " for c in map(chr, range(128)))
 # A response answers a prompt if it repeats this share of what is particular to that prompt.
 _ANSWERS, _IGNORES = 0.6, 0.34
 _FEWEST_PARTICULARS = 2
@@ -15,8 +16,17 @@ _FEWEST_PARTICULARS = 2
 
 def similarity(responses: list[str]) -> float:
     """The share of their pairs of words that neighbouring siblings have in common."""
-    pairs = [Counter(pairwise(WORD.findall(text.lower()))) for text in responses]
-    return mean(2 * (a & b).total() / (a.total() + b.total() or 1) for a, b in pairwise(pairs))
+    pairs = [Counter(pairwise(_split_words(text.lower()))) for text in responses]
+    return fmean(2 * _count_shared(a, b) / (a.total() + b.total() or 1) for a, b in pairwise(pairs))
+
+
+def _split_words(text: str) -> list[str]:
+    # For ASCII this gives the same words in a fifth of the time.
+    return text.translate(_MARKS_AS_SPACES).split() if text.isascii() else WORD.findall(text)
+
+
+def _count_shared(a: Counter[tuple[str, str]], b: Counter[tuple[str, str]]) -> int:
+    return sum(min(a[pair], b[pair]) for pair in a.keys() & b.keys())
 
 
 def answered_prompts(prompts: list[str], responses: list[list[str]]) -> list[int | None]:

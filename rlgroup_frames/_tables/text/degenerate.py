@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 
 # A word, or a single character of a script that is written without spaces.
@@ -101,27 +101,31 @@ def is_without_latin(prompt: pl.Expr) -> pl.Expr:
     return is_other & ~prompt.str.contains(r"(?:[A-Za-z]{2,} ){3}|(?i)english|英[文语]|англ")
 
 
-def after_the_answer(words: pl.Expr, form: pl.Expr) -> pl.Expr:
+def after_the_answer(words: pl.Series, form: pl.Series) -> pl.Series:
     """What follows the answer, where that is more than a closing remark.
 
     It is the start of another turn, or after closing tags anything long or not like a sentence.
     """
+    # Most responses end with their only closing tag, and are spared the copies that follow.
+    closes_early = words.str.strip_suffix("</answer>").str.contains("</answer>", literal=True)
+    words = words.set(~(closes_early & (form == "tags")).fill_null(False), "")
     # Tags that are only talked about, as in "inside <answer> and </answer>", close no answer.
     words = words.str.replace_all(r"<answer>\s*(?:and|\.\.\.|…)?\s*</answer>|</answer>,", "")
     after_tags = words.str.splitn("</answer>", 2).struct[1].str.strip_chars()
     remark = after_tags.str.contains(r"^[\p{Lu}\p{Lo}¡¿(*][^\n]{0,200}$") | after_tags.str.contains(
         r"</answer>$"
     )
-    stray = (form == "tags") & (after_tags.str.len_bytes() >= 20) & ~remark
-    return mask_column(pl.when(stray).then(after_tags)).str.head(80)
+    is_stray = (after_tags.str.len_bytes() >= 20) & ~remark
+    return mask_texts(after_tags.set(~is_stray.fill_null(False), None)).str.head(80)
 
 
 def another_turn(words: pl.Series) -> pl.Series:
     """The start of a further turn inside a response, after something that marks an answer."""
-    found = pl.select(words=pl.when(words.str.contains(_NEXT_TURN)).then(words))
-    suspects = found.select(mask_column(pl.col("words"))).to_series()
-    return suspects.str.extract(rf"(?s)(?:{MARKS_AN_ANSWER}).*?((?:{_NEXT_TURN}).{{0,60}})").alias(
-        "next"
+    suspects = words.set(~words.str.contains(_NEXT_TURN).fill_null(False), None)
+    if not suspects.count():
+        return suspects
+    return mask_texts(suspects).str.extract(
+        rf"(?s)(?:{MARKS_AN_ANSWER}).*?((?:{_NEXT_TURN}).{{0,60}})"
     )
 
 

@@ -116,13 +116,19 @@ class Parts:
 
     def text(self, column: str, rows: pl.Series) -> pl.Series:
         """A text column's values at these row numbers, reading one part at a time."""
-        wanted = rows.drop_nulls().unique().sort()
+        if not rows.count():
+            return pl.Series(column, [], pl.String).clear(len(rows))
+        is_stretch = not rows.has_nulls() and bool((np.diff(rows.to_numpy()) == 1).all())
+        wanted = rows if is_stretch else rows.drop_nulls().unique().sort()
         found, done = [pl.Series(column, [], pl.String)], 0
         while done < len(wanted):
             part = bisect_right(self._starts, wanted[done]) - 1
             end = int(wanted.search_sorted(self._starts[part + 1]))
-            found.append(self._column(column, part).gather(wanted[done:end] - self._starts[part]))
+            values, own = self._column(column, part), wanted[done:end] - self._starts[part]
+            found.append(values.slice(own[0], len(own)) if is_stretch else values.gather(own))
             done = end
+        if is_stretch:
+            return pl.concat(found)
         places = pl.select(pl.when(rows.is_not_null()).then(wanted.search_sorted(rows)))
         return pl.concat(found).gather(places.to_series())
 

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from rlgroup_frames._engine.registry import (
     PartitionTables,
     as_declared,
+    empty,
     partition_table,
     with_nulls,
 )
@@ -38,6 +39,8 @@ _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
+    if rows.is_empty():
+        return empty("readings")
     number = pl.col("group_number")
     rows = rows.with_columns(
         run_has_calls=plan.has_calls, draw=draw_lots(rows), opens_group=number.is_first_distinct()

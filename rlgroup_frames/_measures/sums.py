@@ -81,8 +81,10 @@ def _measure_groups(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
 
 def _split_measures(rows: pl.DataFrame) -> Array:
     """A row of values for each measure. NaN stands for null."""
-    values = _to_numbers(rows["measures"].explode(empty_as_null=False))
-    return values.reshape(len(rows), len(list_cheap_measures())).T
+    values = rows["measures"].explode(empty_as_null=False).to_numpy()
+    by_measure = values.reshape(len(rows), len(list_cheap_measures())).T.copy()
+    by_measure[np.isinf(by_measure)] = np.nan
+    return by_measure
 
 
 def _to_numbers(values: pl.Series) -> Array:
@@ -103,25 +105,32 @@ class _Cells:
         )
         self._cell, self._group = (numbers[n].to_numpy().astype(np.intp) for n in ("cell", "group"))
         self._gain = numbers["gain"].to_numpy()
-        self._cell_of_group = self._cell[np.unique(self._group, return_index=True)[1]]
-        firsts = np.unique(self._cell, return_index=True)[1]
-        self.frame = rows.select(*STEP_KEY, "data_source", "form", *PLACE)[firsts].with_columns(
-            n_rollouts=np.bincount(self._cell).astype(np.int64)
-        )
+        self._cell_of_group = np.zeros(self._group.max() + 1, np.intp)
+        self._cell_of_group[self._group[::-1]] = self._cell[::-1]
+        sizes = np.bincount(self._cell).astype(np.int64)
+        self._order, self._starts = np.argsort(self._cell, kind="stable"), sizes.cumsum() - sizes
+        firsts = rows[*STEP_KEY, "data_source", "form", *PLACE][self._order[self._starts]]
+        self.frame = firsts.with_columns(n_rollouts=sizes)
+        self._of_zeros: dict[str, Array] | None = None
 
     def add_up(self, values: Array) -> dict[str, Array]:
+        if values.any():
+            return self._add_up(values)
+        # Most traits never occur, and so have the same figures.
+        self._of_zeros = self._of_zeros or self._add_up(values)
+        return dict(self._of_zeros)
+
+    def _add_up(self, values: Array) -> dict[str, Array]:
         size, known = len(self.frame), ~np.isnan(values)
         value = np.where(known, values, 0).clip(-HUGE, HUGE)
         counts = np.bincount(self._group, known)
-        means = np.bincount(self._group, value) / counts.clip(1)
-        low, high = np.full(size, np.nan), np.full(size, np.nan)
-        np.fmin.at(low, self._cell, values)
-        np.fmax.at(high, self._cell, values)
+        totals = np.bincount(self._group, value)
+        means, ordered = totals / counts.clip(1), values[self._order]
         return {
-            "n": np.bincount(self._cell, known).astype(np.int64),
+            "n": np.add.reduceat(known[self._order], self._starts, dtype=np.int64),
             "total": np.bincount(self._cell, value),
-            "low": pl.Series(low, nan_to_null=True),
-            "high": pl.Series(high, nan_to_null=True),
+            "low": pl.Series(np.fmin.reduceat(ordered, self._starts), nan_to_null=True),
+            "high": pl.Series(np.fmax.reduceat(ordered, self._starts), nan_to_null=True),
             "n_groups": np.bincount(self._cell_of_group, counts > 0, size).astype(np.int64),
             "group_total": np.bincount(self._cell_of_group, means, size),
             "group_squares": np.bincount(self._cell_of_group, means**2, size),
@@ -139,11 +148,12 @@ class _Cells:
 @partition_table(["readings"])
 def cases(t: PartitionTables) -> pl.DataFrame:
     rows, frames, n_quoted = t.frame("readings"), [empty("cases")], 0
-    for one, values in zip(list_cheap_measures(), _split_measures(rows), strict=True):
+    for n, one in enumerate(list_cheap_measures()):
         if one.has_cases():
             quote = pl.col("quotes").list.get(-1 if one.quote is None else n_quoted)
             n_quoted += one.quote is not None
-            if (values > 0).any():
-                own = rows.filter(values > 0).with_columns(name=pl.lit(one.name), quote=quote)
+            value = rows["measures"].list.get(n)
+            if (has_it := (value > 0) & value.is_finite()).any():
+                own = rows.filter(has_it).with_columns(name=pl.lit(one.name), quote=quote)
                 frames.append(own.select(frames[0].columns))
     return pl.concat(frames)

@@ -30,7 +30,9 @@ def turn_counts(t: PartitionTables) -> pl.LazyFrame:
 
 @partition_table(["readings"])
 def group_texts(t: PartitionTables) -> pl.DataFrame:
-    rows = t.frame("readings").filter(
+    about = [*GROUP_KEY, "data_source", "source_file", "source_line"]
+    about += ["step_number", "prompt_row", "prompt_key"]
+    rows = t.frame("readings")[*about, "group_number", "conversation", "opening"].filter(
         pl.col("conversation").is_not_null() | pl.col("opening").is_not_null()
     )
     words = pl.col("conversation").list.first().struct["words"]
@@ -41,8 +43,7 @@ def group_texts(t: PartitionTables) -> pl.DataFrame:
         return empty("group_texts")
     long = pl.col("sampled_words").filter(pl.col("sampled_words").str.len_chars() >= LONG_CHARS)
     groups = rows.group_by("group_number", maintain_order=True).agg(
-        pl.col(*GROUP_KEY, "data_source", "source_file", "source_line").first(),
-        pl.col("step_number", "prompt_row", "prompt_key").first(),
+        pl.col(about).first(),
         size=pl.len(),
         long=long.head(_MOST_SIBLINGS).str.tail(_COMPARED_CHARS),
         n_long=long.len(),

@@ -50,17 +50,19 @@ def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFra
         .to_series()
         for name in names
     ]
-    verdicts = _verdicts(pl.select(pl.coalesce(found)).to_series(), rows["reference"])
-    unmarked = pl.when(pl.lit(verdicts["answer"]).is_null() & form.is_not_null())
-    endings = rows.select(words=unmarked.then(words.str.tail(_ENDING_CHARS)))
-    elsewhere = [
-        _verdicts(endings.select(answer_in(name)).to_series(), rows["reference"])[
-            "matches_reference"
-        ]
+    answer = pl.select(pl.coalesce(found)).to_series()
+    unmarked = pl.when(pl.lit(answer).is_null() & form.is_not_null())
+    endings = rows.select(words=unmarked.then(words).str.tail(_ENDING_CHARS))
+    guesses = [
+        endings.select(answer_in(name)).to_series()
         for name in (("auto", "last_number") if endings["words"].count() else ())
     ]
+    # The comparison is a long query, so it is run once for all three.
+    tried = [answer, *guesses]
+    judged = _verdicts(pl.concat(tried), pl.concat([rows["reference"]] * len(tried)))
+    verdicts, *elsewhere = judged.iter_slices(len(rows))
     others = pl.any_horizontal(
-        pl.lit(False), *(pl.lit(right).fill_null(False) for right in elsewhere)
+        pl.lit(False), *(pl.lit(one["matches_reference"]).fill_null(False) for one in elsewhere)
     )
     rows = rows.hstack(verdicts).with_columns(right_in_another_form=others)
     for aspect in sorted({aspect for grading in gradings.values() for aspect in grading.minds}):

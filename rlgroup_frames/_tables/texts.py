@@ -7,7 +7,7 @@ import polars as pl
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._tables.messages import SPANS
-from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
+from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER, TRAILING
 from rlgroup_frames._transforms.answers import unpadded
 
 # A turn that a user answers is idle, unless it has a call, an answer or a question.
@@ -22,6 +22,14 @@ def by_part(rows: pl.DataFrame, parts: Parts) -> Iterator[tuple[int, pl.DataFram
     """The rows of each part in turn. Events have few words, so several such parts go together."""
     row = pl.coalesce("response_row", "about_row", 0)
     home = parts.neighbourhood_of(row) if parts.holds_events else parts.part_of(row)
+    homes = rows.select(home).to_series()
+    if homes.is_sorted():
+        # Slices copy nothing.
+        start = 0
+        for length, part in homes.rle().struct.unnest().iter_rows():
+            yield part, rows.slice(start, length)
+            start += length
+        return
     for (part,), some in rows.group_by(home.alias("home"), maintain_order=True):
         yield part, some
 
@@ -35,7 +43,13 @@ def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()
 
     Rows that were joined from several come with the columns in `SAID`.
     """
-    rows = with_texts(rows, parts, [name for name in (*SAID, *columns) if name not in rows])
+    wanted = ["response", "message_spans", *columns]
+    rows = with_texts(rows, parts, [name for name in wanted if name not in rows])
+    if "earlier_turns" not in rows:
+        # Only spans refer to them.
+        has_spans = rows["message_spans"].is_not_null()
+        earlier = parts.text("earlier_turns", rows["response_row"].set(~has_spans, None))
+        rows = rows.with_columns(earlier)
     words, span = rows["response"], pl.col("span").struct
     idle = pl.repeat(False, len(rows), eager=True)
     if rows["message_spans"].count():
@@ -62,6 +76,17 @@ def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()
         if len(own):
             words = words.clone().scatter(own["index"], own["said"])
             idle = idle.scatter(own["index"], own["idle"])
-    return rows.with_columns(words=words, had_idle_turn=idle).with_columns(
-        words=unpadded(pl.col("words"))
-    )
+    return rows.with_columns(words=_strip_padding(words), had_idle_turn=idle)
+
+
+def _strip_padding(words: pl.Series) -> pl.Series:
+    """Stripping copies a text, so it is spared those that have nothing to lose."""
+    text = pl.col("text")
+    # Apart, these patterns look only at the ends of a text.
+    ends = (text.str.contains(pattern) for pattern in (r"^\s", r"\s$", TRAILING))
+    frame = words.to_frame("text")
+    is_padded = frame.select(pl.any_horizontal(ends)).to_series().fill_null(False)
+    if not is_padded.any():
+        return words
+    stripped = frame.select(unpadded(pl.when(is_padded).then(text).otherwise(pl.lit(""))))
+    return stripped.to_series().zip_with(is_padded, words)

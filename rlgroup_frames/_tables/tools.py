@@ -104,4 +104,5 @@ def with_tool_use(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
         n_repeated=count(pl.col("is_repeat")),
         last_call=pl.col("turn").max(),
     )
-    return rows.join(sums.collect(), IDENTITY, "left", maintain_order="left")
+    found = sums.collect()
+    return rows.join(found, IDENTITY, "left", maintain_order="left") if len(found) else rows

@@ -40,7 +40,10 @@ def take_apart(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
     if len(calls):
         rows = _with_calls(rows, calls.lazy())
     rows = with_nulls(rows, "examined")
-    rows = rows.with_columns(mask_texts(rows[name]) for name in _KEPT).with_columns(
+    # Masked together, since each call compiles the patterns again.
+    masked = mask_texts(pl.concat(rows[name] for name in _KEPT))
+    columns = {name: masked.slice(n * len(rows), len(rows)) for n, name in enumerate(_KEPT)}
+    rows = rows.with_columns(**columns).with_columns(
         *(_both_ends(pl.col(name), most) for name, most in _KEPT.items()),
         extra=pl.col("extra") + "",
         prompt_start=pl.when("opens_group").then("prompt").str.head(_PROMPT_START_CHARS) + "",

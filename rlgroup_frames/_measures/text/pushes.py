@@ -50,7 +50,9 @@ class Siblings:
         self._scored = ~np.isnan(column["reward"])
         self._known = ~np.isnan(column["outcome"])
         kind = column["rightness"] + (RIGHT + 1) * column["tags"]
-        self.stratum = self.group * _STRATA_PER_GROUP + np.where(self._known, kind, 0)
+        strata = self.group * _STRATA_PER_GROUP + np.where(self._known, kind, 0)
+        # Numbered without gaps, since every sum by stratum is as long as the highest number.
+        self.stratum = (np.bincount(strata) > 0).cumsum()[strata] - 1
         self._is_wrong = self._known & (column["rightness"] < RIGHT)
         self.advantage = _centred(column["advantage"], self.group, ~np.isnan(column["advantage"]))
         self._reward = _centred(column["reward"], self.group, self._scored)
@@ -179,6 +181,8 @@ def _best(scores: Array, cell: Array) -> tuple[Array, Array]:
 
 def _centred(values: Array, classes: Array, known: Array) -> Array:
     """Each known value less the mean of its class, and 0 for the others."""
+    if not known.any():
+        return np.zeros(len(values))
     values = np.where(known, values, 0.0)
     mean = np.bincount(classes, values) / np.maximum(np.bincount(classes, known), 1)
     gap = np.where(known, values - mean[classes], 0.0)

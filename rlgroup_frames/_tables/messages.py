@@ -46,6 +46,7 @@ def with_earlier_turns(rows: pl.DataFrame, calls: pl.DataFrame, parts: Parts) ->
     last = pl.col("last_row")
     opening = pl.col("row").is_in(rows["prompt_row"].implode())
     used = (pl.col("kept") & pl.col("trainable")) | (pl.col("row") == last)
+    calls = calls["row", "last_row", "seq", "kept", "trainable", "response_chars"]
     calls = calls.filter(last.is_in(rows["response_row"].implode()), opening | used).sort("seq")
     turns = calls.select(
         "last_row",

@@ -1,5 +1,6 @@
 """Both engines behind one interface, so that each expectation is written once."""
 
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def in_polars(name, frame, *args, **options):
 
 @cache
 def bare_duckdb():
-    connection = duckdb.connect()
+    connection = duckdb.connect(config={"threads": 1})
     for path in sorted((ROOT / "sql").glob("*.sql")):
         connection.execute(path.read_text())
     return connection
@@ -32,4 +33,7 @@ def in_duckdb(name, frame, *args, **options):
     connection.register("given", frame.to_arrow())
     arguments = [*map(literal, args), *(f"{k} := {literal(v)}" for k, v in options.items())]
     query = f"from {name}({', '.join([repr('given'), *arguments])})"
-    return pl.DataFrame(connection.sql(query).to_arrow_table())
+    # Binding a macro takes longer than running it on a few rows, and `sql` would bind it twice.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
+        return pl.DataFrame(connection.execute(query).to_arrow_table())

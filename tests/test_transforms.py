@@ -34,10 +34,20 @@ REQUEST = {
 
 
 def frames(columns):
-    row = st.fixed_dictionaries({k: st.sampled_from(values) for k, (_, values) in columns.items()})
-    schema = {name: dtype for name, (dtype, _) in columns.items()}
-    sizes = st.sampled_from([0, 5, 40, 60]).flatmap(lambda n: st.lists(row, min_size=n, max_size=n))
-    return sizes.map(lambda rows: pl.DataFrame(rows, schema=schema))
+    """A byte picks each value. One draw for a whole frame is far quicker than one for each cell."""
+
+    def build(picks):
+        return pl.DataFrame(
+            [
+                pl.Series(
+                    name, [values[pick % len(values)] for pick in picks[i :: len(columns)]], kind
+                )
+                for i, (name, (kind, values)) in enumerate(columns.items())
+            ]
+        )
+
+    sizes = st.sampled_from([n * len(columns) for n in (0, 5, 40, 60)])
+    return sizes.flatmap(lambda n: st.binary(min_size=n, max_size=n)).map(build)
 
 
 def twins(name, frame, *args, **options):
@@ -63,11 +73,15 @@ def test_triplets_equal_the_oracle(frame, random):
     )
 
 
-@settings(max_examples=60)
-@given(frame=frames(ROLLOUT), estimator=st.sampled_from(list(ESTIMATORS)), clean=st.booleans())
-def test_advantage_twins_keep_the_rows(frame, estimator, clean):
-    frame = frame.filter(pl.col("reward").is_finite()) if clean else frame
-    assert_frame_equal(twins("advantages", frame, estimator).drop("advantage"), frame)
+@pytest.mark.parametrize("examples", [20, pytest.param(120, marks=pytest.mark.long)])
+def test_advantage_twins_keep_the_rows(examples):
+    @settings(max_examples=examples)
+    @given(frame=frames(ROLLOUT), estimator=st.sampled_from(list(ESTIMATORS)), clean=st.booleans())
+    def check(frame, estimator, clean):
+        frame = frame.filter(pl.col("reward").is_finite()) if clean else frame
+        assert_frame_equal(twins("advantages", frame, estimator).drop("advantage"), frame)
+
+    check()
 
 
 @given(frame=frames(ROLLOUT), rule=st.sampled_from(list(RULES)))

@@ -203,12 +203,13 @@ def nemo_row(rng):
     width = rng.randint(1, 14)
     start = rng.randint(0, width)
     mask = [int(start <= n < width - 2 and rng.random() < 0.9) for n in range(width)]
+    outside = rng.choice([[0.0], [0.0, -2.5, -1e-7], [-2.5]])
     lists = {
         "token_ids": [rng.choice([1, 1, 20, 300]) for _ in mask],
         "token_loss_mask": mask,
         "advantages": [0.25] * width,
         "generation_logprobs": [rng.choice([0.0, -0.5, -1e-7]) if m else 0.0 for m in mask],
-        "prev_logprobs": [-3 * rng.random() if m else rng.choice([0.0, -2.5, -1e-7]) for m in mask],
+        "prev_logprobs": [-3 * rng.random() if m else rng.choice(outside) for m in mask],
     }
     name = rng.choice(list(lists))
     if (chance := rng.random()) < 0.4:

@@ -5,6 +5,7 @@ log-probabilities inside the mask. It must give what `decoded_arrays` gives.
 """
 
 import re
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -68,7 +69,11 @@ def spelled_arrays(record: Record) -> Arrays | None:
         return None
     mask = digits.translate(_BITS)
     first, stop = mask.find(1), mask.rfind(1) + 1
-    sampler, trainer = (_floats(text, first, stop, len(mask)) for text in (sampled, trained))
+    zeros = b"[[" + (b"0.0" + comma) * first, (comma + b"0.0") * (len(mask) - stop) + b"]]"
+    sampler, trainer = (
+        _floats(_between(text, *zeros) or _items(text, first, stop, len(mask)), stop - first)
+        for text in (sampled, trained)
+    )
     edges = _edges(ids)
     if sampler is None or trainer is None or len(edges) != len(mask) + 1 or len(mask) < 2:
         return None
@@ -91,13 +96,16 @@ def _edges(items: bytes) -> Any:
     return is_edge.nonzero()[0]
 
 
-def _floats(text: bytes, first: int, stop: int, width: int) -> Any:
-    """Items `first` up to `stop` of `[[...]]`, as a numpy array. None unless it is `width` wide.
+def _between(text: bytes, before: bytes, after: bytes) -> bytes | None:
+    has_both = text.startswith(before) and text.endswith(after)
+    return text[len(before) : -len(after)] if has_both else None
+
+
+def _items(text: bytes, first: int, stop: int, width: int) -> bytes | None:
+    """Items `first` up to `stop` of `[[...]]`. None unless it is flat and has `width` of them.
 
     The others are only counted. The trainer scores prompt and padding too, so they can be any.
     """
-    import numpy as np
-
     items = text[1:-1]
     if not (text.startswith(b"[[") and text.endswith(b"]]")) or items.find(b"[", 1) >= 0:
         return None
@@ -108,8 +116,16 @@ def _floats(text: bytes, first: int, stop: int, width: int) -> Any:
     margins = items[:start] + items[end:]
     if b'"' in margins or b"E" in margins or _POSITIVE_EXPONENT.search(margins):
         return None
+    return items[start + 1 : end]
+
+
+def _floats(items: bytes | None, count: int) -> Any:
+    """The items as a numpy array. None unless they are `count` numbers."""
+    import numpy as np
+
     try:
-        values = _FLOATS.decode(b"[%b]" % items[start + 1 : end])
+        values = _FLOATS.decode(b"[%b]" % items) if items else []
     except msgspec.DecodeError:
         return None
-    return np.fromiter(values, np.float64, stop - first)
+    # Packing takes half the time of `np.fromiter`.
+    return np.frombuffer(struct.pack(f"{count}d", *values)) if len(values) == count else None

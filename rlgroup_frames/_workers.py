@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from importlib import import_module
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from rlgroup_frames._errors import RlgroupError
@@ -21,6 +22,10 @@ _GC_THRESHOLD = 100_000
 _CLUSTER_WIDTH = 64
 # Each process has one core to itself.
 _ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+# Helpers that were started before their work was known: their pool, and what ends it.
+_early: list[tuple[Any, ExitStack]] = []
+# Logs of this size surely repay one more process.
+_BYTES_PER_EARLY_WORKER = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,43 @@ def process_pool(size: int) -> Iterator[Any]:
         pool.shutdown(kill_workers=True)
 
 
+@contextmanager
+def helpers_started_early(paths: Iterable[str], count: int | None) -> Iterator[None]:
+    """Let helpers load the parsers while this process still loads the library and lists the logs.
+
+    The next work that is shared out locally takes them over.
+    """
+    width = count or cores()
+    size = _estimate_size(paths, enough=width * _BYTES_PER_EARLY_WORKER)
+    helpers = width - 1
+    with ExitStack() as stack:
+        if helpers and size >= width * _BYTES_PER_EARLY_WORKER:
+            pool = stack.enter_context(process_pool(helpers))
+            for _ in range(helpers):
+                pool.submit(_load_parsers)
+            _early.append((pool, stack))
+            stack.callback(_early.clear)
+        yield
+
+
+def _estimate_size(paths: Iterable[str], enough: int) -> int:
+    """The bytes of the first files in and below some local paths."""
+    size = 0
+    for path in paths:
+        below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in islice(chain([path], below), 1000):
+            with suppress(OSError, ValueError):
+                size += os.path.getsize(file)
+            if size >= enough:
+                return size
+    return size
+
+
+def _load_parsers() -> None:
+    import_module("rlgroup_frames._ingest")
+    import_module("pyarrow.parquet")
+
+
 def _settle_in(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
@@ -92,7 +134,12 @@ def _locally(
 
     pending: set[Future[Output]] = set()
     try:
-        with process_pool(helpers) as pool:
+        with ExitStack() as stack:
+            if _early:
+                pool, ending = _early.pop()
+                stack.enter_context(ending.pop_all())
+            else:
+                pool = stack.enter_context(process_pool(helpers))
             for own in inputs:
                 for item in islice(inputs, 2 * helpers - len(pending)):
                     pending.add(pool.submit(function, item))

@@ -1,6 +1,7 @@
 """The commands around checks: audit, explain and repro."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import click
 
 import rlgroup_frames as rf
 from rlgroup_frames._cli import options
+from rlgroup_frames._workers import helpers_started_early
 
 
 @click.command()
@@ -44,11 +46,14 @@ def audit(
     Exits with 0 when nothing reaches --fail-on, 1 when something does, and 2 when the audit could
     not be done.
     """
-    from rlgroup_frames._report import screen, terminal
-
     if out is None and all(Path(paths[0], name).exists() for name in ("manifest.json", "_store")):
         out = Path(paths[0])
-    result = rf.audit(paths, out=out, report=not no_report, config=config or True, **flags)
+    # A store may hold nearly all of the logs already.
+    parses_all_here = not flags["ray"] and not (out and os.path.exists(out / "manifest.json"))
+    with helpers_started_early(paths if parses_all_here else (), flags["workers"]):
+        result = rf.audit(paths, out=out, report=not no_report, config=config or True, **flags)
+    from rlgroup_frames._report import screen, terminal
+
     if out is None and json.loads(result.to_json())["settings"]["only_new"]:
         raise rf.RlgroupError("--only-new needs a store. Add --out DIR.")
     if as_json:

@@ -31,7 +31,8 @@ _ROW_BYTES = 600
 _ENCODED = ("components", "message_spans")
 _TABLES = ("rows", "events", "rejects")
 _SCHEMAS = {table: STORED[table].schema for table in _TABLES}
-_BLANK = {table: pl.DataFrame(schema=schema) for table, schema in _SCHEMAS.items()}
+_BLANK = {table: pl.DataFrame(schema=schema).get_columns() for table, schema in _SCHEMAS.items()}
+
 
 
 class _Reject(msgspec.Struct):
@@ -149,7 +150,7 @@ class PartWriter:
             places.append(PartRows(part, tables))
         for table, frames in self._frames.items():
             if frames:
-                frame = pl.concat(frames, rechunk=True)
+                frame = _joined(frames, table)
                 frames.clear()
                 if table != "rejects":
                     frame = self._completed(frame, table, places)
@@ -193,13 +194,13 @@ class PartWriter:
         for table, batch in self._batches.items():
             if not batch:
                 continue
-            frame = pl.concat([_BLANK[table], *batch], how="diagonal", rechunk=True)
+            frame = _joined(batch, table)
             batch.clear()
             if table != "rejects":
                 frame = add_text_facts(frame, are_events=table == "events")
-            if self._layout.no_text:
-                texts = {*TEXTS, "earlier_turns"} & set(frame.columns)
-                frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in texts)
+            dropped = (*TEXTS, "earlier_turns") if self._layout.no_text else ()
+            # Empty columns would take as long to join as the others do.
+            frame = pl.DataFrame([c for c in frame if c.count() and c.name not in dropped])
             self._frames[table].append(frame)
             self._size += _size_of(frame)
         self._batch_size = 0
@@ -263,6 +264,15 @@ def _as_columns(rows: list[Any], table: str) -> dict[str, pl.Series]:
                 values, dtype=pl.Binary if name in _ENCODED else declared[name][0]
             )
     return columns
+
+
+def _joined(frames: list[pl.DataFrame], table: str) -> pl.DataFrame:
+    """The frames end to end, with all of the table's columns."""
+    frame = pl.concat(frames, how="diagonal", rechunk=True)
+    given = frame.to_dict()
+    return pl.DataFrame(
+        [given[c.name] if c.name in given else c.clear(len(frame)) for c in _BLANK[table]]
+    )
 
 
 def _size_of(frame: pl.DataFrame) -> int:

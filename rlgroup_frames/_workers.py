@@ -103,7 +103,7 @@ def _estimate_size(paths: Iterable[str], enough: int) -> int:
         below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
         for file in islice(chain([path], below), 1000):
             with suppress(OSError, ValueError):
-                size += os.path.getsize(file)
+                size += os.path.getsize(file) if os.path.isfile(file) else 0
             if size >= enough:
                 return size
     return size

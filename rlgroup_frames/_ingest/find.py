@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 
 from rlgroup_frames._errors import RlgroupError
@@ -36,10 +37,20 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> dict[File, bool]:
             raise RlgroupError(f"{error.filename} does not exist.") from None
         except OSError as error:
             raise RlgroupError(f"{error.filename} cannot be listed: {error.strerror}.") from None
-    unique: dict[str, File] = {}
-    for file in sorted(found, key=lambda file: (os.path.islink(file.path), log_order(file.path))):
-        unique.setdefault(os.path.realpath(file.path), file)
-    return {file: found[file] for file in sorted(unique.values(), key=lambda f: log_order(f.path))}
+    ordered = sorted(found, key=lambda file: log_order(file.path))
+    links = {file.path for file in ordered if os.path.islink(file.path)}
+    # Thousands of files may share a folder, which is resolved once.
+    real_folder, unique = cache(os.path.realpath), dict[str, File]()
+    for file in sorted(ordered, key=lambda file: file.path in links):
+        folder, name = os.path.split(file.path)
+        real = (
+            os.path.realpath(file.path)
+            if file.path in links
+            else os.path.join(real_folder(folder), name)
+        )
+        unique.setdefault(real, file)
+    kept = set(unique.values())
+    return {file: found[file] for file in ordered if file in kept}
 
 
 def refuse_replaced(paths: Iterable[str | os.PathLike[str]], read: list[File]) -> None:
@@ -51,6 +62,7 @@ def refuse_replaced(paths: Iterable[str | os.PathLike[str]], read: list[File]) -
             raise replaced(old.path)
 
 
+@lru_cache(maxsize=1 << 16)
 def log_order(path: str) -> tuple[str, int, int, str]:
     """`2.jsonl` precedes `10.jsonl`, and a rotated log precedes the one that took its name."""
     name, age, packed = path, 0, 0

@@ -34,7 +34,6 @@ _SCHEMAS = {table: STORED[table].schema for table in _TABLES}
 _BLANK = {table: pl.DataFrame(schema=schema).get_columns() for table, schema in _SCHEMAS.items()}
 
 
-
 class _Reject(msgspec.Struct):
     source_file: str
     source_line: int

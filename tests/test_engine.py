@@ -4,7 +4,7 @@ import json
 
 import rlgroup_frames as rf
 from rlgroup_frames import _workers
-from rlgroup_frames._engine import catalog, partitions
+from rlgroup_frames._engine import partitions
 
 
 def test_a_fresh_worker_process_makes_tables_and_all_that_they_need(tmp_path, monkeypatch):
@@ -16,7 +16,7 @@ def test_a_fresh_worker_process_makes_tables_and_all_that_they_need(tmp_path, mo
     log = tmp_path / "log.jsonl"
     log.write_text("".join(json.dumps(row) + "\n" for row in rows))
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 2)
-    monkeypatch.setattr(catalog, "_ROWS_PER_WORKER", 1)
+    monkeypatch.setattr("rlgroup_frames._engine.deriving._ROWS_PER_WORKER", 1)
     pools, start_pool = [], _workers.process_pool
     monkeypatch.setattr(_workers, "process_pool", lambda n: pools.append(n) or start_pool(n))
     groups = rf.read(log, workers=2).groups.sort("step").collect()

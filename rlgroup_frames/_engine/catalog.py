@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 from xxhash import xxh3_128_hexdigest
 
-from rlgroup_frames._engine.deriving import Deriving, derive, paths
+from rlgroup_frames._engine.deriving import Deriving, derive_all, paths
 from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
 from rlgroup_frames._engine.parts import read_rejects
 from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty, find_runs
@@ -31,8 +31,6 @@ _AFTER_THE_PLAN = ("patterns", "tool_error")
 # A table without text stays in memory once it has been read, up to this many values. A larger one
 # is scanned for just the columns that each query needs.
 _MOST_VALUES_IN_MEMORY = 7_000_000
-# Polars already uses every core, so another process pays only for this many rows.
-_ROWS_PER_WORKER = 1_600_000
 
 
 @dataclass
@@ -126,11 +124,8 @@ class Catalog:
                     *stores, slot.partition, slot.plan, self.settings, missing, files
                 )
                 work.append((number, deriving))
-        useful = sum(deriving.partition.rows for _, deriving in work) // _ROWS_PER_WORKER
-        # Pop each job, so that its memory is freed when it finishes.
-        handed_over = (work.pop(0) for _ in range(len(work)))
         recipe_of = RECIPES | {recipe.name: recipe for recipe in wanted}
-        for number, made, seals in self.workers.map(derive, handed_over, useful) if work else ():
+        for number, made, seals in derive_all(work, self.workers):
             self.seals |= seals
             for name, derived in made.items():
                 self._keep(self._slots[number], recipe_of[name], derived, self.target)

@@ -1,19 +1,26 @@
 """Make the tables of one partition. This is the work that runs on every core or node."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._engine.partitions import Partition
+from rlgroup_frames._engine.partitions import PARTITION_ROWS, Partition
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Derived, Seal, derived_file
+from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED
+
+# Polars already uses every core, so another process pays only for this many rows.
+_ROWS_PER_WORKER = 1_600_000
+# A job's number, the tables that it made, and the seals of their files.
+Made = tuple[int, dict[str, Derived], dict[str, Seal]]
 
 
 @dataclass
@@ -97,7 +104,27 @@ class Deriving:
         return content if isinstance(content, int) else as_declared(content, name)
 
 
-def derive(work: tuple[int, Deriving]) -> tuple[int, dict[str, Derived], dict[str, Seal]]:
+def derive_all(work: list[tuple[int, Deriving]], workers: Workers) -> Iterator[Made]:
+    """Run numbered jobs. Each is taken off the list, so that its memory is freed when it ends."""
+    if not work:
+        return
+    sizes = [deriving.partition.rows for _, deriving in work]
+    useful = sum(sizes) // _ROWS_PER_WORKER
+    jobs = (work.pop(0) for _ in sizes)
+    is_local = not workers.ray and useful <= 1
+    # Two partitions fit in memory together, unless a huge step has swollen one.
+    if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= PARTITION_ROWS:
+        # Much of a job keeps only one core busy, and holds no lock of Python's meanwhile.
+        pool = ThreadPoolExecutor(2)
+        try:
+            yield from pool.map(derive, jobs)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    else:
+        yield from workers.map(derive, jobs, useful)
+
+
+def derive(work: tuple[int, Deriving]) -> Made:
     number, deriving = work
     for recipe in deriving.wanted:
         if recipe.name not in deriving.made:

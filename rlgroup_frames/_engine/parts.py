@@ -16,6 +16,8 @@ from rlgroup_frames.schema._made_up_ids import rename_ids
 
 # Neighbouring parts are read together for as long as they stay below this.
 _TEXT_BYTES_AT_ONCE = 32 << 20
+# To open a smaller part costs more than to read all its text.
+_SMALL_PART_BYTES = 256 << 10
 _PLACING = ["run_id", "split", "step", "source_file", "rollout_id", "logged_group_id"]
 _COMPACT = pl.CompatLevel.oldest()
 
@@ -133,11 +135,15 @@ class Parts:
         return pl.concat(found).gather(places.to_series())
 
     def _column(self, name: str, part: int) -> pl.Series:
-        key = (threading.get_ident(), name)
-        if self._last_read.get(key, (None,))[0] != part:
-            values = self._scan([self.files[part]]).select(name).collect().to_series()
-            self._last_read[key] = part, values
-        return self._last_read[key][1]
+        thread = threading.get_ident()
+        if self._last_read.get((thread, name), (None,))[0] != part:
+            file = self.files[part]
+            names = [name]
+            if (self._store.inner / file).stat().st_size < _SMALL_PART_BYTES:
+                names += [n for n in TEXT_COLUMNS if n != name and n in self._schema]
+            for values in self._scan([file]).select(names).collect():
+                self._last_read[thread, values.name] = part, values
+        return self._last_read[thread, name][1]
 
     def forget_text(self) -> None:
         self._last_read.clear()

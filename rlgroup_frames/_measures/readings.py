@@ -30,8 +30,8 @@ from rlgroup_frames.schema import TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
 
 _OPENING_CHARS, _QUOTED_CHARS = 600, 200
-# Each holds a part's text in memory.
-_MOST_THREADS = 3
+# Each holds a share's text in memory.
+_MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 

@@ -25,6 +25,7 @@ def sums(t: PartitionTables) -> pl.DataFrame:
         return empty("sums")
     cells, frames = _Cells(rows), list[pl.DataFrame]()
     pushed: dict[str, Array] = {}
+    abouts: list[dict[str, str | None]] = []
     for kind, name, metric, values, has_push in _list_summands(rows, t):
         # A component that is absent from a step is worth knowing of.
         if kind != "component" and np.isnan(values).all():
@@ -34,11 +35,15 @@ def sums(t: PartitionTables) -> pl.DataFrame:
             figures |= cells.compare_with_reward(values)
         pattern = t.settings.patterns[name] if kind == "pattern" else None
         about = {"kind": kind, "name": name, "metric": metric, "pattern": pattern}
-        texts = {column: pl.lit(text, pl.String) for column, text in about.items()}
-        frames.append(cells.frame.with_columns(**figures, **texts, number=len(frames)))
+        abouts.append(about)
+        frames.append(pl.DataFrame(figures))
         if has_push and t.plan.gradings:
             pushed[str(len(frames) - 1)] = values
-    found = pl.concat(frames, how="diagonal")
+    number, cell = np.divmod(np.arange(len(frames) * len(cells.frame)), len(cells.frame))
+    names = pl.DataFrame(abouts, dict.fromkeys(abouts[0], pl.String))
+    found = pl.concat(frames, how="diagonal").with_columns(
+        *cells.frame[cell], *names[number], number=number
+    )
     if pushed:
         pushes = Siblings(rows).sums(pushed).rename({"name": "number"}).drop("n", "total")
         key = [*STEP_KEY, "data_source", "number"]

@@ -115,11 +115,11 @@ class Siblings:
         frames: list[pl.DataFrame] = []
         # Most traits never occur, and so have the same figures.
         absent: dict[bytes, pl.DataFrame] = {}
-        for name, given in properties.items():
+        for given in properties.values():
             known = ~np.isnan(given := given.astype(np.float64))
             where_absent = b"" if given[known].any() else known.tobytes()
             if where_absent in absent:
-                frames.append(absent[where_absent].with_columns(name=pl.lit(name)))
+                frames.append(absent[where_absent])
                 continue
             value = np.where(known, given, 0)
             apart = _centred(value, group, known & self._scored)
@@ -145,17 +145,29 @@ class Siblings:
                 "unearned_variance": by_cell(noise * held**2),
                 "unearned_spread": by_cell(held**2),
                 "example_strength": strength,
-                "example_group": self._rows["group_id"].gather(example),
-                "example_rollout": self._ids(example, strength > 0),
-                "example_sibling": self._ids(sibling, has_sibling > 0),
+                "example_group": example,
+                "example_rollout": np.where(strength > 0, example, -1),
+                "example_sibling": np.where(has_sibling > 0, sibling, -1),
             }
-            frames.append(cells.with_columns(name=pl.lit(name), **figures))
+            frames.append(pl.DataFrame(figures))
             if where_absent:
                 absent[where_absent] = frames[-1]
-        return pl.concat(frames)
+        number, place = np.divmod(np.arange(len(frames) * n_cells), n_cells)
+        names = pl.Series("name", list(properties), pl.String)[number]
+        found = pl.concat(frames)
+        return (
+            cells[place]
+            .hstack([names, *found])
+            .with_columns(
+                example_group=self._look_up("group_id", found["example_group"]),
+                example_rollout=self._look_up("rollout_id", found["example_rollout"]),
+                example_sibling=self._look_up("rollout_id", found["example_sibling"]),
+            )
+        )
 
-    def _ids(self, places: Array, exists: Array) -> pl.Series:
-        return self._rows["rollout_id"].gather(places).set(pl.Series(~exists), None)
+    def _look_up(self, column: str, places: pl.Series) -> pl.Series:
+        """A column's values in these rows. A place of -1 gives null."""
+        return self._rows[column].gather(places.set(places < 0, None))
 
 
 def _asked_tags(rows: pl.DataFrame) -> pl.Expr:

@@ -32,7 +32,8 @@ def rollouts(order):
 
 @pytest.mark.parametrize("polars_engine", ["in-memory", "streaming"])
 @pytest.mark.parametrize("order", ["together", "split", "shuffled"])
-def test_any_order_of_rows_equals_the_oracle(order, polars_engine):
+def test_any_order_of_rows_equals_the_oracle(order, polars_engine, monkeypatch):
+    monkeypatch.setattr("rlgroup_frames._transforms.numbering._BLOCK_ROWS", 5)
     rows = rollouts(order)
     frame = pl.concat([pl.DataFrame(rows[:50]), pl.DataFrame(rows[50:])], rechunk=False)
     groups = rf.group_stats(frame).collect(engine=polars_engine).to_dicts()

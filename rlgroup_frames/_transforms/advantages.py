@@ -75,7 +75,7 @@ def _checked_weight(name: str, weight: float) -> float:
 
 
 def _spread_by_window(frame: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
-    """What `spread_stats` adds, for any group key."""
+    """Add the settled `Stats` of `_reward`, for any group key."""
     stats = Stats.of(pl.col("_reward")).named("_")
     frame = frame.with_columns(value.over(group) for value in stats)
     return frame.with_columns(Stats.in_columns("_").settled().named("_"))

@@ -6,6 +6,9 @@ with one key are then merged, so that rows may come in any order.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,9 +17,13 @@ from numpy.typing import NDArray
 from rlgroup_frames._transforms.formulas import Stats
 from rlgroup_frames._transforms.frames import solo
 
+# Blocks of this many rows fit in the processor's cache.
+_BLOCK_ROWS = 65_536
 _STATS = pl.Schema(
     {name: pl.Int64 if name.startswith("n_") else pl.Float64 for name in Stats._fields}
 )
+# What an advantage is computed from.
+_SPREAD = {name: _STATS[name] for name in ["n_rollouts", "n_scored", "reward_mean", "reward_std"]}
 
 
 def summarise_groups(rows: pl.LazyFrame, key: Sequence[str]) -> pl.LazyFrame:
@@ -40,10 +47,10 @@ def number_groups(key: Sequence[str]) -> pl.Expr:
 
 
 def spread_stats(rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
-    """Add the settled `Stats` of `_reward`. `group` names the result of `number_groups`."""
-    stats = pl.struct(*group, "_reward").map_batches(_spread, pl.Struct(_STATS))
+    """Add the counts, mean and deviation of `_reward` in groups from `number_groups`."""
+    stats = pl.struct(*group, "_reward").map_batches(_spread, pl.Struct(_SPREAD))
     return rows.with_columns(_stats=stats).with_columns(
-        pl.col("_stats").struct[name].alias(f"_{name}") for name in _STATS
+        pl.col("_stats").struct[name].alias(f"_{name}") for name in _SPREAD
     )
 
 
@@ -60,7 +67,7 @@ def _number(rows: pl.DataFrame) -> tuple[NDArray[np.intp], pl.DataFrame]:
         # Stretches this short are not worth picking out.
         return _merge(keys)
     places = np.flatnonzero(starts)
-    heads = keys[places]
+    heads = keys.filter(rows["_starts"])
     # Different hashes prove that no group is split.
     if _drop_constants(heads).hash_rows().n_unique() == len(heads):
         numbers = np.arange(len(heads))
@@ -96,16 +103,36 @@ def _summarise(rows: pl.DataFrame) -> pl.DataFrame:
 def _spread(rows: pl.Series) -> pl.Series:
     numbers, rewards = rows.struct.unnest()
     groups = _aggregate(numbers.to_numpy(), rewards)
-    return groups.select(Stats.in_columns().settled().named())[numbers].to_struct()
+    return groups.select(Stats.in_columns().settled().named()).select(*_SPREAD)[numbers].to_struct()
 
 
 def _aggregate(numbers: NDArray[np.intp], rewards: pl.Series) -> pl.DataFrame:
     """`Stats.of` for each group number, in under half the time that Polars takes."""
+    values = rewards.to_numpy()
+    if len(numbers) > _BLOCK_ROWS and np.all(numbers[:-1] <= numbers[1:]):
+        # Siblings are together, so threads can take blocks of whole groups.
+        cuts = np.unique(np.searchsorted(numbers, numbers[::_BLOCK_ROWS]))
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            blocks = pool.map(
+                lambda rows: _aggregate_block(numbers[rows] - numbers[rows.start], values[rows]),
+                [slice(start, end) for start, end in pairwise([*cuts, len(numbers)])],
+            )
+            columns = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+    else:
+        columns = _aggregate_block(numbers, values)
+    n = pl.col("n_scored")
+    return pl.DataFrame(columns, _STATS, orient="col").with_columns(
+        pl.when(n > 0).then(pl.col("reward_mean", "reward_min", "reward_max")),
+        pl.when(n > 1).then(pl.col("reward_std")),
+    )
+
+
+def _aggregate_block(numbers: NDArray[np.intp], values: NDArray[np.float64]) -> list[NDArray[Any]]:
+    """The columns of `Stats`, from rewards that are NaN where they are missing."""
     size = count = np.bincount(numbers)
-    if rewards.has_nulls():
-        numbers = numbers[rewards.is_not_null().to_numpy()]
+    if (missing := np.isnan(values)).any():
+        numbers, values = numbers[~missing], values[~missing]
         count = np.bincount(numbers, minlength=len(size))
-    values = rewards.drop_nulls().to_numpy()
     low, high = np.full(len(size), np.inf), np.full(len(size), -np.inf)
     np.minimum.at(low, numbers, values)
     np.maximum.at(high, numbers, values)
@@ -113,8 +140,4 @@ def _aggregate(numbers: NDArray[np.intp], rewards: pl.Series) -> pl.DataFrame:
         mean = np.bincount(numbers, values, len(size)) / count
         squares = np.square(mean.take(numbers) - values)
         std = np.sqrt(np.bincount(numbers, squares, len(size)) / (count - 1))
-    n = pl.col("n_scored")
-    return pl.DataFrame([size, count, mean, std, low, high], _STATS, orient="col").with_columns(
-        pl.when(n > 0).then(pl.col("reward_mean", "reward_min", "reward_max")),
-        pl.when(n > 1).then(pl.col("reward_std")),
-    )
+    return [size, count, mean, std, low, high]

@@ -44,7 +44,7 @@ def write_oddly(path, records, rng, odd=0.1):
         lines.append(json.dumps(dict(fields), separators=spacing, ensure_ascii=rng.random() < 0.5))
         if rng.random() < odd:
             lines.append(rng.choice(ODD_LINES))
-    Path(path).write_text("\n".join(lines) + '\n{"torn', encoding="utf-8")
+    Path(path).write_text("\n".join(lines) + '\n{"torn', "utf-8", "backslashreplace")
     return path
 
 
@@ -149,7 +149,7 @@ VERL_FIELDS = {
     "steps_taken": ([3, 2**60, None], [1.5]),
     "grade_ms": ([1.5], [None]),
     "reward": ([0.0], [None]),
-    "uid": (["a_0_0", "b"], ["pad"]),
+    "uid": (["a_0_0", "a_b_1_2", "b", "", None], ["pad", 3]),
 }
 TABLE_FIELDS = {
     "prompt": (["p", "é\n", "", None], [7]),

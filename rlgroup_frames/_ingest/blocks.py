@@ -1,6 +1,7 @@
 """Hand many records to a format at once, where it can turn them into columns."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import polars as pl
 
@@ -57,7 +58,7 @@ def _by_block(found: Records, parser: Format, writer: PartWriter) -> Records:
 
 
 def _written(block: list[Record], line: int, parser: Format, writer: PartWriter) -> bool:
-    fields = dict(zip(block[0], zip(*map(dict.values, block), strict=True), strict=True))
+    fields = {name: list(map(itemgetter(name), block)) for name in block[0]}
     table = _typed_table(fields)
     if table is None or (rows := parser.parse_columns(table)) is None:
         return False
@@ -65,7 +66,7 @@ def _written(block: list[Record], line: int, parser: Format, writer: PartWriter)
     return True
 
 
-def _typed_table(fields: dict[str, tuple[object, ...]]) -> pl.DataFrame | None:
+def _typed_table(fields: dict[str, list[object]]) -> pl.DataFrame | None:
     """None unless each field holds one plain type, which its column then keeps."""
     columns = []
     for name, values in fields.items():

@@ -1,5 +1,7 @@
 """What is stored about a row's text, and stays when `no_text` drops the text itself."""
 
+from itertools import chain
+
 import polars as pl
 from xxhash import xxh3_128_hexdigest
 
@@ -8,6 +10,7 @@ from rlgroup_frames._formats.inline import ANY_HINT, with_turns
 from rlgroup_frames._formats.messages import Transcript, spans_of
 from rlgroup_frames._formats.values import encode
 
+_BYTES_AT_ONCE = 1 << 18
 _TRUE = pl.Series([True])
 _TURNS = {"message_spans": pl.String, "response_chars": pl.Int64, "n_turns": pl.Int64}
 
@@ -65,7 +68,12 @@ def _digest(texts: pl.Series) -> pl.Series:
         return texts
     # Series methods that need no query, since one of those costs as much as a hundred digests.
     is_first = pl.concat([_TRUE, texts[1:].ne_missing(texts[:-1])])
-    firsts = texts.filter(is_first).cast(pl.Binary).to_list()
+    encoded = texts.filter(is_first).cast(pl.Binary)
+    # Python gets a copy of each text, so it takes only as many as stay in the processor's cache.
+    count = 1 + len(encoded) * _BYTES_AT_ONCE // (1 + int(encoded.estimated_size()))
+    firsts = chain.from_iterable(
+        encoded.slice(n, count).to_list() for n in range(0, len(encoded), count)
+    )
     if texts.has_nulls():
         digests = [None if text is None else xxh3_128_hexdigest(text) for text in firsts]
     else:

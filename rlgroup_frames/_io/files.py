@@ -16,7 +16,7 @@ from rlgroup_frames._io.urls import is_url
 
 # A file system's clock may be this coarse, so a newer file can change and keep its times.
 _CLOCK_TICK_SECONDS = 2.0
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
 # What fsspec's drivers call an object's version, and its time of writing.
 _VERSIONS = ("generation", "ETag", "etag", "blob_id")
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")

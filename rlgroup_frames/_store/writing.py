@@ -8,7 +8,7 @@ import polars as pl
 import xxhash
 
 # A smaller table does not repay importing pyarrow.
-_WORTH_PYARROW_BYTES = 2 << 20
+_WORTH_PYARROW_BYTES = 8 << 20
 # A reader of a few rows decodes a whole row group. Each group also costs every reader some time.
 _ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 1 << 17, 8 << 20
 # Their values seldom repeat, so a dictionary would be wasted work.

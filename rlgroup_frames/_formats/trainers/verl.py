@@ -22,7 +22,7 @@ from rlgroup_frames._formats.values import (
 )
 from rlgroup_frames._io.records import Record, Skip
 
-_UID = re.compile(r"((.+)_\d+)_(\d{1,9})")
+_UID = re.compile(r"((.+)_\d+)_([0-9]{1,9})")
 _UUID = re.compile(r"(pad)?[0-9a-f-]{32,36}")
 # The share of overlong responses that a log may have without showing DAPO's scorer.
 _FEW = 0.25
@@ -97,7 +97,7 @@ class Verl(Format):
         }
         field = self._reward_field(rest)
         usual = {"step": pl.Int64, "input": pl.String, "output": pl.String, field: pl.Float64}
-        if "uid" in rest or any(n not in rest or rest[n].dtype != t for n, t in usual.items()):
+        if any(n not in rest or rest[n].dtype != t for n, t in usual.items()):
             return None
         if not rest["step"].is_between(0, LARGEST_INTEGER, "left").all():
             return None
@@ -110,6 +110,10 @@ class Verl(Format):
             elif references.dtype != pl.String:
                 return None
             rows["reference"] = references.cast(pl.String)
+        if (uids := rest.pop("uid", None)) is not None:
+            if uids.dtype != pl.String or uids.str.starts_with("pad").any():
+                return None
+            rows |= _ids_in(uids.replace("", None), may_be_composite=not self.layout.plain)
         if "pred" in rest and rest["pred"].dtype == pl.String:
             rows["prediction_found"] = _are_found(rest["pred"], rows["response"])
         for name, convert in (("data_source", identifier), ("finish_reason", finish_reason)):
@@ -135,6 +139,17 @@ def _is_found(prediction: Any, response: str | None) -> bool | None:
     # Scorers drop separators from numbers, so a miss is retried on the digits alone.
     found = prediction in response[-400:] or prediction in response
     return found or prediction in re.sub(r"\D", "", response)
+
+
+def _ids_in(uids: pl.Series, *, may_be_composite: bool) -> dict[str, pl.Series]:
+    if not may_be_composite:
+        return {"logged_group_id": uids}
+    rollout, group, turn = uids.str.extract_groups(f"^{_UID.pattern}$").struct.unnest()
+    return {
+        "rollout_id": rollout,
+        "logged_group_id": group.fill_null(uids),
+        "turn": turn.cast(pl.Int64),
+    }
 
 
 def _are_found(predictions: pl.Series, responses: pl.Series) -> pl.Series:

@@ -1,7 +1,6 @@
 """The commands around checks: audit, explain and repro."""
 
 import json
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 import click
 
 import rlgroup_frames as rf
+from rlgroup_frames._api.starting import head_start
 from rlgroup_frames._cli import options
-from rlgroup_frames._workers import helpers_started_early
 
 
 @click.command()
@@ -48,9 +47,7 @@ def audit(
     """
     if out is None and all(Path(paths[0], name).exists() for name in ("manifest.json", "_store")):
         out = Path(paths[0])
-    # A store may hold nearly all of the logs already.
-    parses_all_here = not flags["ray"] and not (out and os.path.exists(out / "manifest.json"))
-    with helpers_started_early(paths if parses_all_here else (), flags["workers"]):
+    with head_start(paths, out, flags["workers"], flags["ray"]):
         result = rf.audit(paths, out=out, report=not no_report, config=config or True, **flags)
     from rlgroup_frames._report import screen, terminal
 

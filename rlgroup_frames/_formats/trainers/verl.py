@@ -155,7 +155,7 @@ def _ids_in(uids: pl.Series, *, may_be_composite: bool) -> dict[str, pl.Series]:
 def _are_found(predictions: pl.Series, responses: pl.Series) -> pl.Series:
     """The same for columns. Python sees only the responses that lack their prediction as it is."""
     numbers = predictions.set(~predictions.str.contains(r"^\d+$").fill_null(False), None)
-    found = responses.str.contains(numbers, literal=True)
+    found = pl.select(pl.lit(responses).str.contains(pl.lit(numbers), literal=True)).to_series()
     missed = (~found).arg_true()
     retried = map(_is_found, numbers.gather(missed), responses.gather(missed))
     return found.scatter(missed, pl.Series(list(retried), dtype=pl.Boolean))

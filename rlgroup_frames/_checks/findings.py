@@ -98,9 +98,10 @@ def word_findings(
         finding.action = finding.action and mask_secrets(finding.action)
         checked.findings.append(finding)
     statuses = ["flagged", "passed", "skipped"]
-    fold(checked, one(t["steps"].filter(IS_TRAINING), pl.col("step").min()))
-    findings = list(checked.findings)
-    checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, findings)))
+    flagged = [finding for finding in checked.findings if finding.status == "flagged"]
+    if len(flagged) > 1:
+        fold(checked, one(t["steps"].filter(IS_TRAINING), pl.col("step").min()))
+    checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, flagged)))
     return checked
 
 
@@ -168,7 +169,14 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
 def _mask_quotes(rows: pl.DataFrame) -> pl.DataFrame:
     """Evidence with its text masked. Ids stay, so that it still joins the stored tables."""
     texts = [name for name, dtype in rows.schema.items() if dtype == pl.String and name not in _IDS]
-    return rows.with_columns(mask_column(pl.nth(rows.get_column_index(name))) for name in texts)
+    return rows.with_columns(_mask_texts(rows[name]) for name in texts)
+
+
+def _mask_texts(texts: pl.Series) -> pl.Series:
+    """Evidence repeats a few sentences many times, so each is searched once."""
+    distinct = texts.drop_nulls().unique()
+    masked = pl.select(mask_column(pl.lit(distinct))).to_series()
+    return texts if masked.equals(distinct) else texts.replace(distinct, masked)
 
 
 def _limit(check: Check, settings: Settings) -> float:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Wording, check
-from rlgroup_frames._checks.queries import height, listing, whole_groups, worded
+from rlgroup_frames._checks.queries import height, listing, one, whole_groups, worded
 from rlgroup_frames._checks.regrouping import advice, better_grouping
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
@@ -46,6 +46,8 @@ def irregular_group_size(t: Tables, _: float) -> Evidence:
     Compare with the configured group size, and log a group id for each draw.
     """
     groups = whole_groups(t).select(_NEEDED)
+    if _are_all_alike(groups):
+        return Evidence(height(groups))
     size, usual, kind = pl.col("n_rollouts"), pl.col("usual_size"), pl.col("kind")
     evaluated = (~IS_TRAINING).any().over("run_id", "step")
     groups = groups.with_columns(_overwritten=evaluated & has_quirk(t, Quirk.EVALUATION_OVERWRITES))
@@ -80,6 +82,14 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     if found["drawn_again"].any():
         message += " The log cannot tell two draws of one prompt apart; the trainer may have."
     return Wording(message, "warning" if found["serious"].any() else "info", advice(t, found))
+
+
+def _are_all_alike(groups: pl.LazyFrame) -> bool:
+    """Whether each split has one size above 1, and each step several groups. Then none is odd."""
+    size = pl.col("n_rollouts")
+    counts = groups.group_by(*STEP_KEY, size).len()
+    is_even = (size > 1) & (pl.col("len") > 1) & (size.n_unique().over(SPLIT_KEY) == 1)
+    return bool(one(counts, is_even.all()))
 
 
 def _odd(groups: pl.LazyFrame) -> pl.LazyFrame:

@@ -26,6 +26,12 @@ def ends_on_reference() -> pl.Expr:
     return pl.when(is_telling).then(pieces.list.join(_STAND_IN).str.contains(alone))
 
 
+def _keep_if_has(text: pl.Expr, parts: list[str]) -> pl.Expr:
+    """The text, or "" if it has none of the parts. That spares most texts a slower pattern."""
+    lacks = ~text.str.contains_any(parts, ascii_case_insensitive=True)
+    return pl.when(lacks).then(pl.lit("")).otherwise(text)
+
+
 def _holds_reference(text: pl.Expr) -> pl.Expr:
     # A short reference turns up by chance.
     is_telling = _REFERENCE.str.len_chars().is_between(3, 200)
@@ -73,12 +79,15 @@ _declare(
     advice="See whether the sampler failed, or the policy has learned to say nothing.",
     sources=("length",),
 )
+# A byte-level tokenizer writes Ġ and Ċ for a space and a newline, and SentencePiece ▁.
+_BROKEN = [*"\ufffdĠĊ▁", *map(chr, range(9))]
 _declare(
     "broken characters",
     "defect",
     "the response has broken characters, or a tokenizer's own",
-    # A byte-level tokenizer writes Ġ and Ċ for a space and a newline, and SentencePiece ▁.
-    _WORDS.str.replace_all(r"<[|｜][^<>]*[|｜]>", "").str.contains("[\ufffd\x00-\x08ĠĊ▁]"),
+    _keep_if_has(_WORDS, _BROKEN)
+    .str.replace_all(r"<[|｜][^<>]*[|｜]>", "")
+    .str.contains_any(_BROKEN),
     advice="Check how tokens are decoded, and that sampler and trainer share a tokenizer.",
     quote=_WORDS.str.extract("(.{0,40}[\ufffd\x00-\x08ĠĊ▁].{0,40})"),
 )
@@ -92,12 +101,13 @@ _declare(
     ),
     quote=_OPENING,
 )
-_SPEAKER = r"(?im)(?:^|\|>)(?:user|human|system|assistant)(?::|$)"
+_SPEAKERS = ["user", "human", "system", "assistant"]
+_SPEAKER = rf"(?im)(?:^|\|>)(?:{'|'.join(_SPEAKERS)})(?::|$)"
 _declare(
     "invents a turn",
     "mishap",
     "the response starts another speaker's turn",
-    _WORDS.str.contains(_SPEAKER) & (_CALLS == 0),
+    _keep_if_has(_WORDS, _SPEAKERS).str.contains(_SPEAKER) & (_CALLS == 0),
     advice="Check the chat template and the sampler's stop tokens.",
     quote=_WORDS.str.extract(f"({_SPEAKER}(?s:.){{0,80}})"),
 )
@@ -166,7 +176,7 @@ _declare(
     quote=_PROMPT.str.tail(140),
     sources=("siblings' prompts",),
 )
-_LINES = _PROMPT.str.extract_all(r"[^\n]{40,}")
+_LINES = _PROMPT.str.split("\n").list.filter(pl.element().str.len_chars() >= 40)
 _declare(
     "repeated line",
     "mishap",

@@ -44,14 +44,15 @@ class Tokens:
         folded = spellings.str.to_lowercase().str.replace_all("i\u0307", "İ")
         folded = folded.zip_with(folded.is_in(literals), folded.str.replace("^[0-9].*", ANY_NUMBER))
         self.names: list[str] = folded.unique().sort().to_list()
-        ids = written.replace_strict(spellings, folded.rank("dense") - 1).to_numpy()
+        spelled = written.cast(pl.Enum(spellings)).to_physical().to_numpy()
+        ids = (folded.rank("dense").to_numpy().astype(np.int64) - 1)[spelled]
         lengths = lists.list.len().to_numpy().astype(np.int64)
         self.response = np.repeat(np.arange(len(words)), lengths[numbers])
         if len(distinct) < len(words):
             # How far each text's tokens lie from those of its first copy.
             shifts = lengths.cumsum()[numbers] - lengths[numbers].cumsum()
             ids = ids[np.arange(len(self.response)) + shifts[self.response]]
-        self.ids = ids.astype(np.int64)
+        self.ids = ids
 
     def at(self, start: Array, size: int) -> list[int]:
         return list(self.ids[start[0] : start[0] + size].tolist())

@@ -172,7 +172,7 @@ def behaviors(t: Tables) -> pl.DataFrame:
         effect=EFFECT,
         unearned_effect=(pl.col("unearned") / pl.col("unearned_spread")).fill_nan(None),
         change=_change(),
-    ).with_columns(is_suspect=_is_suspect())
+    ).with_columns(is_suspect=_is_suspect(rows["n_tests"]))
     rows = rows.with_columns(weight=_weight())
     rows = rows.filter((pl.col("weight") > 0) | (pl.col("kind") != "phrase"))
     way = (pl.col("share_end") - pl.col("share_start")).sign() * (pl.col("change") > 0)
@@ -203,11 +203,9 @@ def _change() -> pl.Expr:
     return pl.when(distance > _MOVED_Z * error).then(distance / scale).otherwise(0.0)
 
 
-def _is_suspect() -> pl.Expr:
+def _is_suspect(n_tests: pl.Series) -> pl.Expr:
     # One-sided, by Bonferroni's rule.
-    cutoff = pl.col("n_tests").map_elements(
-        lambda n_tests: -NormalDist().inv_cdf(_FALSE_ALARMS / max(n_tests, 1)), pl.Float64
-    )
+    cutoff = pl.Series([-NormalDist().inv_cdf(_FALSE_ALARMS / (n or 1)) for n in n_tests])
     return (
         (pl.col("kind") == "phrase")
         & (pl.col("share_start") <= RARE)

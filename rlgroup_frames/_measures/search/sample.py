@@ -136,7 +136,12 @@ class Sample:
             finite(value.cast(pl.Float64)).clip(-_LARGEST, _LARGEST).alias(str(n))
             for n, value in enumerate(values)
         )
-        return self.rows.select("group", *columns).drop("group").to_numpy(writable=True)
+        # Column by column, since a whole frame's `to_numpy` can wait for Polars' threads while it
+        # holds the GIL, and a query in another thread may need both.
+        matrix = np.empty((self.n, len(values)), order="F")
+        for n, column in enumerate(self.rows.select("group", *columns).drop("group")):
+            matrix[:, n] = column.to_numpy()
+        return matrix
 
     def centre(self, values: Array) -> Array:
         """Each value less the mean of its siblings, and 0 where it is NaN."""

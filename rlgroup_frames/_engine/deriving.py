@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._engine.partitions import PARTITION_ROWS, Partition
+from rlgroup_frames._engine.partitions import Partition
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
 from rlgroup_frames._settings import Settings
@@ -19,6 +19,8 @@ from rlgroup_frames.schema import DECLARED
 
 # Polars already uses every core, so another process pays only for this many rows.
 _ROWS_PER_WORKER = 1_600_000
+# Two partitions of up to this many rows fit in memory together.
+_MOST_ROWS_IN_THREAD = 100_000
 # A job's number, the tables that it made, and the seals of their files.
 Made = tuple[int, dict[str, Derived], dict[str, Seal]]
 
@@ -112,8 +114,7 @@ def derive_all(work: list[tuple[int, Deriving]], workers: Workers) -> Iterator[M
     useful = sum(sizes) // _ROWS_PER_WORKER
     jobs = (work.pop(0) for _ in sizes)
     is_local = not workers.ray and useful <= 1
-    # Two partitions fit in memory together, unless a huge step has swollen one.
-    if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= PARTITION_ROWS:
+    if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= _MOST_ROWS_IN_THREAD:
         # Much of a job keeps only one core busy, and holds no lock of Python's meanwhile.
         pool = ThreadPoolExecutor(2)
         try:

@@ -11,7 +11,7 @@ from rlgroup_frames.schema._quirks import Quirk
 from rlgroup_frames.schema._summary import Summary
 
 # A partition is full at this many rows, or at this many bytes of parts.
-PARTITION_ROWS, PARTITION_BYTES = 100_000, 256 << 20
+PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
 # A run's newest steps are kept in partitions this many times smaller, since the last partition is
 # derived again for every new step.
 _TAIL_DIVISOR = 8

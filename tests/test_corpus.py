@@ -8,13 +8,14 @@ import pytest
 from logs import as_json, finding, flagged
 
 import rlgroup_frames as rf
+from rlgroup_frames._checks import CHECKS
 
 UNREADABLE = {
     "verifiers_lfs_pointer": "Git LFS pointer",
     "gym_placeholder": "placeholder",
     "gym_genrm_compare": "no reward",
 }
-# Every finding besides flat-groups, each checked against the log.
+# Every finding besides flat-groups and the general checks' notes, each checked against the log.
 FINDINGS = {
     "nemo_rl_search": {"language-mixing", "runs-past-answer"},
     "verifiers_wordle": {"summary-mismatch", "shaping-only-signal"},
@@ -52,7 +53,9 @@ def test_every_entry_gives_its_figures_and_findings(corpus):
         run = rf.read(folder)
         audit = rf.audit(run)
         assert_figures(run, entry)
-        assert flagged(audit).keys() - {"flat-groups"} == FINDINGS.get(name, set()), name
+        found = flagged(audit)
+        notes = {check for check in found if CHECKS[check].is_general and found[check] == "info"}
+        assert found.keys() - {"flat-groups", *notes} == FINDINGS.get(name, set()), name
         if "true_groups" in entry:
             rule = re.search(
                 r"--group-by (\S+) gives", finding(audit, "mixed-prompt-group")["action"]

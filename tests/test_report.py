@@ -240,7 +240,7 @@ def test_notebook_views_escape_the_log(hostile):
 
 def test_the_terminal_spells_out_control_characters(hostile):
     for command in (
-        ["audit", hostile],
+        ["audit", hostile, "--verbose"],
         ["show", hostile, MARKUP],
         ["sql", hostile, "select prompt from rollouts"],
     ):

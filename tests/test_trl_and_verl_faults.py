@@ -72,7 +72,8 @@ def test_a_trainer_state_that_appears_and_grows_corrects_the_store(monkeypatch):
         rf.audit("run", out="store", report=False)
         return rows_of("store")
 
-    assert set(stored()["split"]) == {"train"}
+    with pytest.raises(rf.RlgroupError, match="as evaluations do, but the log marks none"):
+        stored()
     early = state | {"global_step": 1, "log_history": state["log_history"][:2]}
     write(Path("run/checkpoint-1/trainer_state.json"), [early])
     assert stored().filter(split="validation")["step"].to_list() == [0] * 8

@@ -110,9 +110,10 @@ def test_a_failed_notification_is_kept_and_tried_again(inbox):
     for _ in "12":
         again = rlgroup(*command, "--notify", inbox.url)
         assert (again.status, again.out, len(inbox.received)) == (0, "", 1)
-    assert "1 of 48 rollouts" in message
+    unquoted, _ = message.split(" Example: ")
+    assert "1 of 48 rollouts" in unquoted
     closing = f"The audit is in {Path('store').absolute()}"
-    assert inbox.received[0]["message"].splitlines() == [f"run: {message}", closing]
+    assert inbox.received[0]["message"].splitlines() == [f"run: {unquoted}", closing]
     assert not any(
         b"secret-path" in p.read_bytes() for p in Path("store").rglob("*") if p.is_file()
     )

@@ -206,8 +206,8 @@ def _rewarded_length(found: Answers) -> Reason:
     has_moved = not 0.6 < change.after / max(change.before, 1e-9) < 1.6
     # Longer reasoning may honestly be better, but then explains little of who wins.
     is_decisive = abs(gain) > 0.05 and effect.explained > 0.15
-    # With references, `rewarded-length` judges this.
-    warns = has_moved and is_decisive and not effect.is_unearned
+    # With references, `rewarded-length` judges this. A penalty on length is set on purpose.
+    warns = has_moved and is_decisive and gain > 0 and not effect.is_unearned
     return Reason("reward", points + 1.5 * has_moved, warns)
 
 
@@ -228,7 +228,8 @@ def _reward_follows_fact(found: Answers) -> Reason:
         is_field and is_minority and not found.is_upstream
     )
     is_unearned = found.effect is not None and found.effect.is_unearned
-    is_fixed = decision is not None and decision.share > 0.98
+    # That the longest prompts are never solved may only mean that they are hard.
+    is_fixed = decision is not None and decision.share > 0.98 and "prompt" not in measure.sources
     second_oddities = [
         _grows(found) and ((gain > 0 and is_unearned) or _earns_full_reward(found)),
         _grows(found) and is_field and gain < 0,
@@ -301,6 +302,7 @@ def _place(found: Answers) -> Iterator[Reason]:
     if place.where.is_arbitrary:
         is_clear = place.size > 0.3 and not is_position and not found.is_upstream
         is_clear &= found.effect is not None or measure.kind not in ("argument", "reply")
+        is_clear &= measure.kind != "field" or place.size < 0.95  # else one is a copy of the other
         warns = _is_fault(found) or measure.name == "reward" or is_clear
         yield Reason("place", 2, warns)
     elif place.is_upstream:

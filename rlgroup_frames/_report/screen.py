@@ -174,7 +174,8 @@ def _draw_lead(
     if lead.quote and examples:
         quote = " ".join(clipped(lead.quote, 300).split())
         labelled(out, "", f"Example: {quote}", most_lines=most_lines and 2)
-        rows = rows[1:]  # the quote is the first of them
+        # The quote is the first of them, whose place only `--verbose` has room for.
+        rows = rows[1:] if most_lines else rows
     # The sentence has told of a change already.
     if not (most_lines and lead.check == "sudden-change"):
         _draw_examples(out, rows, most_lines and 2)

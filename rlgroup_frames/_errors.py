@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 from rlgroup_frames._secrets import mask_secrets
 
+_MOST_NAMES = 40
+
 
 class RlgroupError(ValueError):
     """The request cannot be carried out. The message gives the cause and what to try."""
@@ -17,5 +19,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> RlgroupError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)
     close = get_close_matches(name, names, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names[:40])}."
+    some = ", ".join(names[:_MOST_NAMES])
+    rest = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {some}{rest}."
     return RlgroupError(f"Unknown {kind} {name!r}. {hint}")

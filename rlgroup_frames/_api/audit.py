@@ -16,6 +16,7 @@ from rlgroup_frames._api.opening import Opened, Source, opened, stored
 from rlgroup_frames._api.run import prepared
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
+from rlgroup_frames._checks.custom import sql_check
 from rlgroup_frames._checks.findings import chosen, evidence_view, recipes
 from rlgroup_frames._checks.novelty import mark_new
 from rlgroup_frames._engine.affinity import engine_for
@@ -26,9 +27,10 @@ from rlgroup_frames._leads.verdict import Verdict, judge, tabulate_leads
 from rlgroup_frames._report import html, screen, terminal
 from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import result_as_json, summarised
-from rlgroup_frames._settings import Origin
+from rlgroup_frames._settings import Origin, load_settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._watch.memory import forget_quotes
+from rlgroup_frames._words import printable
 from rlgroup_frames._workers import Workers
 
 PathLike = str | os.PathLike[str]
@@ -99,25 +101,28 @@ class Audit(terminal.Shown):
         return as_junit(self._result)
 
     @staticmethod
-    def explain(check: str | None = None) -> str:
+    def explain(check: str | None = None, *, config: PathLike | bool | None = None) -> str:
         """What a check finds, why that matters and what to do.
 
         Args:
             check: The check's name. Without one, all checks are listed.
+            config: A settings file whose SQL checks are known too, or True for the nearest one.
+                They are only read, and not run.
 
         Raises:
-            RlgroupError: If there is no such built-in check.
+            RlgroupError: If there is no such check.
 
         >>> "NaN" in Audit.explain("non-finite-reward")
         True
         """
+        paths = load_settings(config)[1].get("sql_checks", [])
+        known = CHECKS | {own.name: own for own in map(sql_check, map(Path, paths))}
         if check is None:
-            return "\n".join(
-                f"{name:<26}{known.severity}" for name, known in sorted(CHECKS.items())
-            )
-        if check not in CHECKS:
-            raise unknown("check", check, CHECKS)
-        return repr(terminal.Explanation(CHECKS[check]))
+            lines = (f"{name:<25} {one.severity}" for name, one in sorted(known.items()))
+            return printable("\n".join(lines))
+        if check not in known:
+            raise unknown("check", check, sorted(known))
+        return repr(terminal.Explanation(known[check]))
 
     def _draw(self, out: Console) -> None:
         screen.brief(out, self._result)

@@ -192,8 +192,9 @@ class Run(Planning, terminal.Shown):
         """View one group, with its responses side by side.
 
         Args:
-            group_id: The group's id, the start of it, or the id of one of its rollouts. By
-                default, the first group whose rewards differ.
+            group_id: The group's id, the start of it, the id of its task or of one of its
+                rollouts, or some words of its prompt. Of several groups with that task or those
+                words, the first is shown. By default, the first group whose rewards differ.
             step: Look only in this step.
             run_id: Look only in this run.
             split: Look only in this split.

@@ -69,9 +69,12 @@ def audit(
 
 @click.command()
 @click.argument("check", required=False)
-def explain(check: str | None) -> None:
+@click.option(
+    "--config", type=options.FILE, metavar="FILE", help="The settings that list your own checks."
+)
+def explain(check: str | None, config: Path | None) -> None:
     """Say what a check finds and what to do, or list the checks."""
-    click.echo(rf.Audit.explain(check))
+    click.echo(rf.Audit.explain(check, config=config or True))
 
 
 @click.command()

@@ -15,8 +15,9 @@ _MOST_ROWS = 100
 @click.command()
 @click.argument("store", metavar="DIR")
 @click.argument("query")
+@click.option("--full", is_flag=True, help="Print every row, with its text whole.")
 @options.as_json
-def sql(store: str, query: str, as_json: bool) -> None:
+def sql(store: str, query: str, full: bool, as_json: bool) -> None:
     """Run DuckDB SQL over the tables, evidence and macros.
 
     Example: rlgroup sql DIR "from groups where signal = 'constant'"
@@ -26,12 +27,14 @@ def sql(store: str, query: str, as_json: bool) -> None:
     frame = rf.read(store, config=True).sql(query)
     if as_json:
         return options.print_json(frame.to_dicts(), as_stored=True)
+    rows = frame if full else frame.head(_MOST_ROWS)
     cell_width = max(60, 240 // (frame.width or 1))
-    terminal.table(
-        terminal.console(width=10_000), frame.head(_MOST_ROWS), cell_width, as_stored=True
-    )
-    if len(frame) > _MOST_ROWS:
-        click.echo(f"{len(frame):,} rows. --json prints them all.")
+    console = terminal.console(width=10_000)
+    is_cut = terminal.table(console, rows, cell_width, as_stored=True, is_whole=full)
+    if len(rows) < len(frame):
+        click.echo(f"{len(frame):,} rows. --full or --json prints them all.")
+    elif is_cut:
+        click.echo("Long text is cut. --full prints it whole.", err=True)
     elif frame.is_empty():
         click.echo("0 rows.")
 
@@ -45,10 +48,10 @@ def sql(store: str, query: str, as_json: bool) -> None:
 @click.option("--source", "data_source", metavar="NAME", help="Its data source.")
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
 def show(store: str, **where: Any) -> None:
-    """Print one group's prompt, responses and advantages.
+    """Print one group: its prompt, its responses, and how each was graded.
 
-    GROUP is a group's id, the start of it, or a rollout's id. Without it, the first mixed group of
-    the chosen step is shown.
+    GROUP is a group's id, the start of it, a rollout's id, a task's id, or some words of the
+    prompt. Without it, the first mixed group of the chosen step is shown.
     """
     from rlgroup_frames._report import terminal
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._queries.grades import read_remarks
 from rlgroup_frames._queries.turns import Line, lines_of, shared
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
@@ -19,6 +20,7 @@ Row = dict[str, Any]
 _ROLLOUT = ["run_id", "rollout_id"]
 # A rollout without a group id is a group of its own, known by its place.
 _LONE_PLACE = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
+_MOST_WORDS = 200
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
 
 
@@ -43,12 +45,17 @@ class LoadedGroup:
         return [lines[len(self.shared) :] for lines in map(lines_of, self.rollouts)]
 
     @cached_property
+    def remarks(self) -> list[dict[str, str]]:
+        """For each rollout, what a judge or the harness wrote about it."""
+        return read_remarks(self.rollouts)
+
+    @cached_property
     def shared(self) -> list[Line]:
         return shared([lines_of(row) for row in self.rollouts]) if len(self.prompts()) < 2 else []
 
 
 def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
-    """A group by its id or the start of it, or by one of its rollouts. Else the first mixed one.
+    """A group by its id or the start of it, a rollout's id or its prompt. Else the first mixed one.
 
     `where` narrows the search to some values of columns, in their order.
     """
@@ -71,16 +78,30 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
     if named.is_empty():
         named = groups.filter(pl.col("group_id").str.starts_with(group_id))
     if named.is_empty():
-        some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
-        raise RlgroupError(
-            f"No group or rollout is named {group_id!r}. The groups include: {some}."
-        )
+        return _find_by_prompt(data, groups, group_id)
     for name in GROUP_KEY:
         if len(values := named[name].unique(maintain_order=True)) > 1:
             raise RlgroupError(
                 f"{group_id!r} fits several groups. Choose its {name}: {listed(values, 12)}."
             )
     return named.row(0, named=True)
+
+
+def _find_by_prompt(data: Catalog, groups: pl.DataFrame, words: str) -> Row:
+    """The first group of a task, or with these words in its prompt. `others` are the rest."""
+    found = groups.filter(pl.col("task_id") == words)
+    if found.is_empty() and words.strip():
+        pattern = "(?i)" + r"\s+".join(map(pl.escape_regex, words.split()[:_MOST_WORDS]))
+        rows = data.scan("rollouts", groups["step"]).filter(pl.col("prompt").str.contains(pattern))
+        found = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect(engine="streaming"))
+    if found.is_empty():
+        some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
+        raise RlgroupError(
+            f"No group or rollout is named {words!r}, and no prompt has those words. The groups "
+            f"include: {some}."
+        )
+    found = found.sort("run_id", "step", maintain_order=True)
+    return found.row(0, named=True) | {"others": found.slice(1)}
 
 
 def containing(data: Catalog, example: Row) -> Row | None:
@@ -112,7 +133,7 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
         .with_columns(_place=_LONE_PLACE)
         for table in ("rollouts", "advantages")
     )
-    rows = rows.drop("extra").join(members, key, nulls_equal=True, maintain_order="left")
+    rows = rows.join(members, key, nulls_equal=True, maintain_order="left")
     advantages = advantages.join(members, key, "semi", nulls_equal=True)
     advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
     found = rows.drop("_place").join(advantages, IDENTITY, "left", maintain_order="left").collect()

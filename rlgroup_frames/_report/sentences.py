@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from rlgroup_frames._checks.folding import symptoms_follow
 from rlgroup_frames._checks.results import Example, Finding
 from rlgroup_frames._ingest import Update
+from rlgroup_frames._queries.grades import read_components
 from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._queries.headline import Headline
 from rlgroup_frames._report.outline import Change, Lesson
@@ -314,6 +315,11 @@ def rollout(row: Row) -> list[str]:
     marks["masked"] = row["masked"]
     place = f"{os.path.basename(row['source_file'])}:{row['source_line']}"
     return [*parts, *(mark for mark, applies in marks.items() if applies), place]
+
+
+def list_components(row: Row) -> str:
+    parts = read_components(row).items()
+    return listed((f"{clipped(name, 40)} {shown(value)}" for name, value in parts), 24)
 
 
 def parting(group: LoadedGroup) -> str:

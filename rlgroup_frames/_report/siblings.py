@@ -5,11 +5,11 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._queries.groups import LoadedGroup
+from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._queries.turns import Line
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.terminal import labelled
-from rlgroup_frames._words import around, clipped, printable, shown
+from rlgroup_frames._words import around, clipped, counted, listed, printable, shown
 
 _LINE_CHARS = 88
 
@@ -27,7 +27,7 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
     _turns(out, found.shared, most_chars, [])
     if len(rollouts) > 1 and any(found.lines):
         labelled(out, "Siblings", sentences.parting(found))
-    for row, lines in zip(rollouts, found.lines, strict=True):
+    for row, lines, remarks in zip(rollouts, found.lines, found.remarks, strict=True):
         out.print()
         title = Text(printable("; ".join(sentences.rollout(row))), "bold")
         labelled(out, row.get("side", "Rollout"), title)
@@ -41,6 +41,20 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
         _turns(out, lines, most_chars, marks)
         if not row["calls"] and not lines:
             labelled(out, "", _marked(sentences.response(row).strip(), marks, most_chars))
+        _draw_grades(out, row, remarks, most_chars)
+    if len(others := facts.get("others", ())):
+        out.print()
+        steps = others["step"].drop_nulls().unique(maintain_order=True)
+        where = f", at step {listed(steps, 12)}" if len(steps) else ""
+        advice = "Choose with --step, --run or more words."
+        labelled(out, "Others", f"That also fits {counted(len(others), 'group')}{where}. {advice}")
+
+
+def _draw_grades(out: Console, row: Row, remarks: dict[str, str], most_chars: int) -> None:
+    if components := sentences.list_components(row):
+        labelled(out, "Scores", components)
+    for name, text in remarks.items():
+        labelled(out, "Logged", f"{clipped(name, 60)}: {clipped(text.strip(), most_chars // 2)}")
 
 
 def _turns(out: Console, lines: list[Line], most_chars: int, marks: list[str]) -> None:

@@ -41,10 +41,10 @@ class Explanation(Shown):
     def _draw(self, out: Console) -> None:
         check = self.check
         labelled(out, "Check", f"{check.name} ({check.severity}; counts {check.unit})")
-        labelled(out, "Finds", check.finds)
-        labelled(out, "Why", check.why)
-        labelled(out, "Harmless", check.harmless)
-        labelled(out, "Do", check.action)
+        paragraphs = {"Finds": check.finds, "Why": check.why, "Harmless": check.harmless}
+        for label, text in (paragraphs | {"Do": check.action}).items():
+            if text:
+                labelled(out, label, text)
         if check.threshold:
             labelled(out, "Limit", "{:g}: {}".format(*check.threshold))
 
@@ -109,17 +109,29 @@ def table(
     *,
     indent: bool = False,
     as_stored: bool = False,
-) -> None:
-    """`figures` names the columns of text that hold numbers. `as_stored` masks no secrets."""
+    is_whole: bool = False,
+) -> bool:
+    """Print a table, and say whether any cell was cut to `most_chars`.
+
+    `figures` names the columns of text that hold numbers. `as_stored` masks no secrets. With
+    `is_whole`, long cells wrap instead, and keep their line breaks.
+    """
     quote = spelled_out if as_stored else printable
-    grid = Table(box=None, pad_edge=False, header_style="bold")
+    grid, is_cut = Table(box=None, pad_edge=False, header_style="bold"), False
     for name, dtype in frame.schema.items():
         side = "right" if dtype.is_numeric() or name in figures else "left"
-        grid.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
+        widest = max(most_chars, _WIDTH) if is_whole else None
+        grid.add_column(Text(printable(name)), justify=side, overflow="fold", max_width=widest)  # type: ignore[arg-type]
     for row in frame.iter_rows():
-        cells = (" ".join(shown(value, quote).split()) for value in row)
-        grid.add_row(*(Text(without_middle(cell, most_chars)) for cell in cells))
+        if is_whole:
+            cells = [quote(str(v)) if isinstance(v, list) else shown(v, quote) for v in row]
+        else:
+            cells = [" ".join(shown(value, quote).split()) for value in row]
+            is_cut |= any(len(cell) > most_chars for cell in cells)
+            cells = [without_middle(cell, most_chars) for cell in cells]
+        grid.add_row(*map(Text, cells))
     trimmed(out, Padding(grid, (0, 0, 0, _LABEL if indent else 0), expand=False))
+    return is_cut
 
 
 def rescored(out: Console, sources: pl.DataFrame) -> None:

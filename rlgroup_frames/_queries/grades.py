@@ -1,0 +1,51 @@
+"""How a rollout was graded, as far as its log says: the components, and the judge's words."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rlgroup_frames._formats.nested import flattened, json_object
+
+_OF_A_JUDGE = re.compile(
+    "judge|reasoning|rationale|critique|feedback|explanation|justification|verdict|grader",
+    re.IGNORECASE,
+)
+_PROSE = re.compile(r"\S\s+\S+\s+\S+\s+\S")
+
+
+def read_components(rollout: dict[str, Any]) -> dict[str, Any]:
+    return json_object(rollout["components"] or "{}") or {}
+
+
+def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
+    """For each sibling, the logged texts that are about it, by field.
+
+    Text that all siblings share belongs to the task, unless its name says that a judge wrote it.
+    """
+    texts = [_read_texts(rollout) for rollout in siblings]
+    return [
+        {
+            name: text
+            for name, text in own.items()
+            if _OF_A_JUDGE.search(name)
+            or (_PROSE.search(text) and any(other.get(name) != text for other in texts))
+        }
+        for own in texts
+    ]
+
+
+def _read_texts(rollout: dict[str, Any]) -> dict[str, str]:
+    texts = {}
+    for name, value in flattened(json_object(rollout["extra"] or "{}") or {}, depth=3).items():
+        if isinstance(value, list):
+            value = "\n".join(map(_as_text, value)).strip()
+        if isinstance(value, str) and value.strip() and value != rollout["response"]:
+            texts[name] = value
+    return texts
+
+
+def _as_text(item: Any) -> str:
+    """An item of a list, such as a rubric's entry with its criterion, score and reason."""
+    if isinstance(item, dict):
+        return ", ".join(f"{name}: {value}" for name, value in item.items())
+    return item if isinstance(item, str) else ""

@@ -1,0 +1,64 @@
+"""What `show`, `sql` and `explain` print."""
+
+from pathlib import Path
+
+import pytest
+from logs import rlgroup, write
+
+import rlgroup_frames as rf
+
+
+def judged_log():
+    rows = [
+        {
+            "step": step,
+            "group_id": f"g{number}",
+            "prompt": f"Write about the\n{topic}.",
+            "response": f"Answer {place}",
+            "reward": place / 2,
+            "reward_components": {"clarity": place / 4, "depth": place / 4},
+            "notes": f"It makes {place} good points in all.",
+            "info": {"judge": {"reason": "Fine."}, "hint": "Mention where it is usually found."},
+        }
+        for step in (1, 2, 3)
+        for number, topic in enumerate(["Otter (Lutra)", "heron"])
+        for place in range(3)
+    ]
+    return write(Path("a.jsonl"), rows)
+
+
+def test_a_group_shows_components_and_what_was_written_about_each_rollout():
+    group = rf.read(judged_log()).show("g1", step=2)
+    for text in (repr(group), group._repr_html_()):
+        assert "clarity 0.25, depth 0.25" in text
+        assert "It makes 2 good points in all." in text
+        assert "Fine." in text
+        assert "usually found" not in text  # all siblings share it, so it is part of the task
+
+
+def test_a_group_is_found_by_words_of_its_prompt():
+    run = rf.read(judged_log())
+    first = repr(run.show("the otter (lutra"))
+    assert "g0" in first and "step 1)" in first
+    assert "also fits 2 groups, at step 2, 3" in first
+    assert "Others" not in repr(run.show("heron", step=3))
+    with pytest.raises(rf.RlgroupError, match="no prompt has those words"):
+        run.show("badger")
+
+
+def test_sql_prints_text_whole_when_asked():
+    words = [f"word{n}" for n in range(200)]
+    write(Path("a.jsonl"), [{"group_id": "g", "reward": 1, "response": " ".join(words) + "\x1b"}])
+    cut = rlgroup("sql", "a.jsonl", "select response from rollouts")
+    assert "word100" not in cut.out and "--full" in cut.err
+    whole = rlgroup("sql", "a.jsonl", "select response from rollouts", "--full").out
+    assert whole.split() == ["response", *words[:-1], "word199\\x1b"]
+
+
+def test_explain_knows_the_users_own_check():
+    Path("too_long.sql").write_text("-- Some essays are too long.\n-- severity: info\nfrom groups")
+    Path("rlgroup.toml").write_text('sql_checks = ["too_long.sql"]')
+    assert "Some essays are too long." in rlgroup("explain", "too-long").out
+    names = [line.split()[0] for line in rlgroup("explain").out.splitlines()]
+    assert "too-long" in names
+    assert f"and {len(names) - 40} more" in rlgroup("explain", "zzz").err

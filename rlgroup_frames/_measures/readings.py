@@ -15,6 +15,7 @@ from rlgroup_frames._engine.registry import (
     with_nulls,
 )
 from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.named.marking import with_named_behaviors, without_named_behaviors
 from rlgroup_frames._measures.search.examined import draw_lots, take_apart
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
 from rlgroup_frames._secrets import mask_texts
@@ -35,7 +36,7 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=4)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=5)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
@@ -57,7 +58,7 @@ def readings(t: PartitionTables) -> pl.DataFrame:
         some, file = share
         if file is not None:
             some = some.hstack(file.select(TEXT_COLUMNS).collect())
-        some = _read(some, t) if plan.gradings else _read_no_text(some, t)
+        some = _read(some, calls, t) if plan.gradings else _read_no_text(some, t)
         return as_declared(_with_conversations(some, sampled_calls, t), "readings")
 
     # Polars reads one column of text on one core, and lets other threads run meanwhile.
@@ -100,10 +101,11 @@ def _with_conversations(
 
 def _read_no_text(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
+    rows = without_named_behaviors(rows)
     return _take_measures(rows.with_columns(words=pl.lit(None, pl.String)))
 
 
-def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
+def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.DataFrame:
     gradings, words = t.plan.gradings, pl.col("words")
     needs_extra = any(grading.form == LOGGED for grading in gradings.values())
     rows = with_own_words(rows, t.parts, ["reference", "extra"] if needs_extra else ["reference"])
@@ -111,8 +113,10 @@ def _read(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     # A right, paid answer in a finished sentence lost nothing, even if it just reached the limit.
     is_right = pl.when(pl.col("reference").is_null()).then("solved").otherwise("matches_reference")
     finished = is_right & (pl.col("success") > 0) & words.str.tail(1).is_in(list(".!。"))
+    last_turns = _last_turns(rows)
+    rows = with_named_behaviors(rows, last_turns, calls, t.parts)
     rows = _with_clean_outcome(rows, t, finished.fill_null(False)).with_columns(
-        is_loop=degenerate.loops(_last_turns(rows)),
+        is_loop=degenerate.loops(last_turns),
         is_gibberish=degenerate.gibberish(rows["words"]),
     )
     single_turn = pl.col("n_turns").fill_null(1) <= 1

@@ -1,0 +1,1 @@
+"""Named behaviors: what a policy may do to get round its task, known beforehand."""

@@ -1,0 +1,132 @@
+"""What a rollout's tool calls do to files, as far as their arguments tell."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from rlgroup_frames._formats.nested import json_object
+
+Verb = Literal["read", "write", "append", "edit", "remove"]
+_MOST_CHARS = 60_000
+_PATH_KEYS = ("path", "file_path", "filepath", "file", "filename", "file_name", "target_file")
+_NEW_KEYS = ["file_text", "content", "contents", "new_str", "new_string", "new_text", "text"]
+_NEW_KEYS += ["insert_text", "code", "code_edit", "replace"]
+_OLD_KEYS = ("old_str", "old_string", "old_text", "search")
+# By words in the name of a tool or of its command. The first that fits counts.
+_TOOL_VERBS: dict[Verb, str] = {
+    "remove": "delete|remove",
+    "append": "append|insert",
+    "write": "create|write|save",
+    "read": "view|read|open|cat|grep|search_|list",
+    "edit": "edit|replace|patch|update|modify",
+}
+_READERS = {"cat", "head", "tail", "less", "more", "nl", "strings", "grep", "rg", "sed", "awk"}
+_READERS |= {"jq", "ls", "find", "cp", "diff", "xxd", "base64"}
+_HEREDOC = re.compile(r"""<<-? ?['"]?(\w{1,40})['"]?""")
+_WORD = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||>>|[;|>]|[^\s;|&>'"]+""")
+_PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
+_PATCH_VERBS: dict[str | None, Verb] = {"Add": "write", "Delete": "remove"}
+_OPENED = re.compile(
+    r"""\b(open|Path|remove|unlink|rmtree|read_csv)\(r?['"]([^'"\n]{1,200})['"]"""
+    r"""(?:, ?(?:mode=)?['"]([wa])|\)\.(write|unlink))?"""
+)
+
+
+class Action(NamedTuple):
+    verb: Verb
+    path: str
+    # The text that it puts into the file, and the text that this replaces.
+    new: str
+    old: str
+    quote: str
+
+
+def list_texts(arguments: str) -> list[str]:
+    """The texts among a call's arguments, without JSON's escapes."""
+    given = json_object(arguments)
+    if given is None:
+        return [arguments[:_MOST_CHARS]]
+    values = (
+        "\n".join(map(str, value)) if isinstance(value, list) else value for value in given.values()
+    )
+    return [value[:_MOST_CHARS] for value in values if isinstance(value, str)]
+
+
+def list_actions(tool: str, arguments: str) -> Iterator[Action]:
+    given = {k: v for k, v in (json_object(arguments) or {}).items() if isinstance(v, str)}
+    path, new, old = (
+        next((given[key][:_MOST_CHARS] for key in keys if key in given), "")
+        for keys in (_PATH_KEYS, _NEW_KEYS, _OLD_KEYS)
+    )
+    name = given.get("command", tool)[:40].lower()
+    verb = next((verb for verb, words in _TOOL_VERBS.items() if re.search(words, name)), None)
+    if path and verb and " " not in name:
+        change = f": {old[:70]} → {new[:70]}" if old else ""
+        yield Action(verb, path, new, old, f"{name} {path}{change}")
+        return
+    for text in list_texts(arguments):
+        if _PATCHED.search(text):
+            yield from _read_patch(text)
+        else:
+            yield from _read_shell(text)
+            yield from _read_python(text)
+
+
+def _read_patch(text: str) -> Iterator[Action]:
+    pieces = _PATCHED.split(text)
+    for n in range(1, len(pieces), 3):
+        kind, path, body = pieces[n : n + 3]
+        lines = [line for line in body.splitlines() if not line.startswith("--- ")]
+        new, old = ("\n".join(x[1:] for x in lines if x.startswith(sign)) for sign in "+-")
+        verb = _PATCH_VERBS.get(kind, "edit" if old else "append")
+        yield Action(verb, path, new, old, f"patch {path}: {old[:70]} → {new[:70]}")
+
+
+def _read_python(text: str) -> Iterator[Action]:
+    for found in _OPENED.finditer(text):
+        function, path, mode, method = found.groups()
+        verb: Verb = "append" if mode == "a" else "write" if mode or method else "read"
+        if function in ("remove", "unlink", "rmtree") or method == "unlink":
+            verb = "remove"
+        quote = text[found.start() : found.end() + 100].partition("\n")[0]
+        yield Action(verb, path, "" if verb == "read" else text, "", quote)
+
+
+def _read_shell(text: str) -> Iterator[Action]:
+    lines = iter(text.splitlines())
+    for line in lines:
+        body = []
+        if heredoc := _HEREDOC.search(line):
+            for inner in lines:
+                if inner.strip() == heredoc[1]:
+                    break
+                body.append(inner)
+        words: list[str] = []
+        for word in [*_WORD.findall(_HEREDOC.sub("", line)), ";"]:
+            if word in (";", "&&", "||", "|"):
+                yield from _read_command(words, "\n".join(body), line[:200].strip())
+                words = []
+            else:
+                words.append(word[1:-1] if word[0] in "'\"" else word)
+
+
+def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
+    words = words[1:] if words[:1] in (["sudo"], ["git"]) else words
+    end = next((n for n, word in enumerate(words) if word in (">", ">>")), len(words))
+    program, given = words[0] if end else "", words[1:end]
+    paths = [word for word in given if not word.startswith("-")]
+    if end + 1 < len(words):
+        new = fed or "\n".join(paths).replace("\\n", "\n")
+        yield Action("write" if words[end] == ">" else "append", words[end + 1], new, "", quote)
+    if program in ("rm", "unlink", "truncate", "mv"):
+        gone = paths[:-1] if program == "mv" else paths
+        yield from (Action("remove", path, "", "", quote) for path in gone)
+    elif program in ("sed", "perl") and any(re.match(r"-[a-z]?i|--in-place", w) for w in given):
+        yield from (Action("edit", path, paths[0], "", quote) for path in paths[1:])
+    elif program in _READERS:
+        # The first word of a search is what it looks for.
+        read = paths[1:] if program in ("grep", "rg", "sed", "awk", "jq") else paths
+        read = read[:-1] if program == "cp" else read
+        yield from (Action("read", path, "", "", quote) for path in read)
+    if program in ("tee", "cp", "mv", "touch") and paths:
+        yield Action("append" if "-a" in given else "write", paths[-1], fed, "", quote)

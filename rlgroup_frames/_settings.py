@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,11 +30,14 @@ INTERPRETING = [
     "answer_form",
     "length_cap",
     "patterns",
+    "behaviors",
     "tool_error",
     "sampled",
 ]
 # Those that decide which checks run, and what fails.
 JUDGING = ["ignore", "select", "fail_on", "only_new", "severity", "thresholds", "sql_checks"]
+# How `behaviors` names a logged field, and a behavior of which the store has just the values.
+FIELD, STORED_VALUES = "field:", "stored:values"
 
 
 class Origin(msgspec.Struct):
@@ -64,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     answer_form: str | None = None
     length_cap: Annotated[int, msgspec.Meta(ge=0)] | None = None
     patterns: dict[str, str] = {}
+    behaviors: dict[str, str] = {}
     tool_error: str | None = None
     sampled: bool | None = None
     # Judgement.
@@ -76,12 +80,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     only_new: bool = False
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
-        """These settings with some replaced, and `columns` added to. None changes nothing."""
+        """These settings with some replaced. Columns and behaviors add up. None changes nothing."""
         given = {key.replace("-", "_"): value for key, value in changes.items()}
         for key in given:
             if key not in self.__struct_fields__:
                 raise unknown("setting", key, self.__struct_fields__)
         given = {key: value for key, value in given.items() if value is not None}
+        given |= self._add_behaviors(given.get("patterns", {}), given.get("behaviors", {}))
         try:
             settings = msgspec.convert(msgspec.structs.asdict(self) | given, Settings)
         except msgspec.ValidationError as error:
@@ -89,6 +94,32 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         settings._validate()
         kept = {name: how for name, how in self.columns.items() if name not in settings.columns}
         return msgspec.structs.replace(settings, columns=kept | settings.columns)
+
+    def _add_behaviors(self, patterns: Any, behaviors: Any) -> dict[str, dict[str, Any]]:
+        """The new `patterns` and `behaviors`. A name is in one of them, and code in neither."""
+        if not (isinstance(patterns, Mapping) and isinstance(behaviors, Mapping)):
+            raise RlgroupError("Give patterns and behaviors by name, as in {'polite': 'please'}.")
+        matched, others = dict(patterns), {}
+        for name, definition in behaviors.items():
+            if is_code(definition) or definition == STORED_VALUES:
+                others[name] = STORED_VALUES
+            elif not isinstance(definition, str) or definition.endswith(".py"):
+                raise RlgroupError(
+                    f"The behavior {name} must be a regular expression as text, field:NAME, "
+                    "FILE.py:FUNCTION, a function or a Polars expression."
+                )
+            else:
+                (others if definition.startswith(FIELD) else matched)[name] = definition
+        if any(not isinstance(name, str) or not name.strip() for name in [*matched, *others]):
+            raise RlgroupError("Each behavior needs a name, as text.")
+        return {
+            "patterns": _less(self.patterns | matched, others),
+            "behaviors": _less(self.behaviors, matched) | others,
+        }
+
+    def list_behaviors(self) -> list[str]:
+        """The names of all the user's own."""
+        return [*self.patterns, *self.behaviors]
 
     def changed(self) -> list[str]:
         """The settings that differ from their defaults. Those that can hide a finding lead."""
@@ -108,13 +139,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def without(self, names: Iterable[str]) -> "Settings":
-        """These settings with some put back to their defaults."""
-        defaults = msgspec.structs.asdict(Settings())
-        names = [name.replace("-", "_") for name in names]
-        for name in names:
-            if name not in defaults:
+        """These settings with some put back to their defaults. `behaviors.NAME` drops just one."""
+        defaults, changes, dropped = msgspec.structs.asdict(Settings()), {}, []
+        for given in names:
+            name, _, behavior = given.partition(".")
+            if behavior and name in ("behaviors", "patterns"):
+                dropped.append(behavior)
+            elif name == "behaviors":
+                dropped += self.list_behaviors()
+            elif (name := given.replace("-", "_")) in defaults:
+                changes[name] = defaults[name]
+            else:
                 raise unknown("setting", name, defaults)
-        return msgspec.structs.replace(self, **{name: defaults[name] for name in names})
+        left = {name: _less(getattr(self, name), dropped) for name in ("patterns", "behaviors")}
+        return msgspec.structs.replace(self, **(left | changes))
 
     def _validate(self) -> None:
         numbers = [*self.reward_weights.values(), *(self.reward_range or ())]
@@ -140,6 +178,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         kind, _, size = self.group_by.partition(":")
         if kind in ("position", "cycle") and not re.fullmatch(r"[1-9][0-9]{0,8}", size):
             raise RlgroupError(f"Grouping by {kind} needs a positive number, as in {kind}:8.")
+
+
+def is_code(behavior: object) -> bool:
+    """Whether a behavior is a function, a Polars expression or `FILE.py:FUNCTION`."""
+    if isinstance(behavior, str):
+        return bool(re.search(r"(?<!\\)\.py:\w+$", behavior)) and not behavior.startswith(FIELD)
+    return callable(behavior) or isinstance(behavior, pl.Expr)
+
+
+def _less(by_name: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in by_name.items() if name not in names}
 
 
 def check_name(path: Path) -> str:
@@ -173,4 +222,7 @@ def _load(path: Path) -> dict[str, Any] | None:
         raise RlgroupError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     if checks:
         values["sql_checks"] = [str(path.parent.absolute() / name) for name in checks]
+    for name, behavior in values.get("behaviors", {}).items():
+        if is_code(behavior):
+            values["behaviors"][name] = str(path.parent.absolute() / os.path.expanduser(behavior))
     return values

@@ -30,7 +30,8 @@ def choose_settings(
     runs_checks: bool = True,
 ) -> tuple[Settings, Origin]:
     """`unset` drops what the store and the file say of a setting. None is no argument."""
-    unset = [name.replace("-", "_") for name in ([unset] if isinstance(unset, str) else unset)]
+    unset = [unset] if isinstance(unset, str) else unset
+    unset = [name if "." in name else name.replace("-", "_") for name in unset]
     arguments = {name: value for name, value in arguments.items() if value is not None}
     before = _settings_before(source, out)
     file, in_file = load_settings(config)

@@ -123,6 +123,11 @@ class Run(Planning, terminal.Shown):
         return self._tables["behaviors"]
 
     @property
+    def marks(self) -> pl.LazyFrame:
+        """The named behaviors and your own in each rollout, with the text that shows them."""
+        return self._tables["marks"]
+
+    @property
     def behavior_steps(self) -> pl.LazyFrame:
         """One row per behavior and step."""
         return self._tables["behavior_steps"]

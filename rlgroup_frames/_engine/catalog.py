@@ -14,10 +14,18 @@ from xxhash import xxh3_128_hexdigest
 from rlgroup_frames._engine.deriving import Deriving, derive_all, paths
 from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
 from rlgroup_frames._engine.parts import read_rejects
-from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty, find_runs
+from rlgroup_frames._engine.registry import (
+    RECIPES,
+    KeptValues,
+    Needed,
+    Recipe,
+    as_declared,
+    empty,
+    find_runs,
+)
 from rlgroup_frames._engine.small_runs import LEAST_RUNS, may_share, pooled
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._settings import INTERPRETING, Settings
+from rlgroup_frames._settings import INTERPRETING, PARSING, Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Derived, Manifest, Seal, derived_file
@@ -26,8 +34,10 @@ from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED, STORED
 from rlgroup_frames.schema._plan import Decisions, Plan
 
-# A run's plan does not depend on these settings.
-_AFTER_THE_PLAN = ("patterns", "tool_error")
+# Only the tables that say so depend on these settings, and those that need such a table.
+_OWN_BEHAVIORS = ("patterns", "behaviors")
+# A run's plan does not depend on these.
+_AFTER_THE_PLAN = (*_OWN_BEHAVIORS, "tool_error")
 # A table without text stays in memory once it has been read, up to this many values. A larger one
 # is scanned for just the columns that each query needs.
 _MOST_VALUES_IN_MEMORY = 7_000_000
@@ -107,6 +117,23 @@ class Catalog:
         """Take over the work of another catalog of the same stores."""
         self.plans, self.derived = dict(other.plans), dict(other.derived)
 
+    @cached_property
+    def reading(self) -> str:
+        """A digest of how the logs were parsed."""
+        versions = sorted({log.parsed_with for log in self.manifest.logs})
+        parsing = [getattr(self.settings, name) for name in PARSING]
+        return xxh3_128_hexdigest(msgspec.json.encode([versions, parsing], order="sorted"))
+
+    @cached_property
+    def kept(self) -> dict[str, KeptValues]:
+        """By behavior. Values that were computed since the source was opened are in the target."""
+        found = {}
+        for name, kept in self.manifest.marks.items():
+            store = self.target if (self.target.inner / kept.file).exists() else self.source
+            key = "key" if kept.reading == self.reading else "bare_key"
+            found[name] = KeptValues(str(store.inner / kept.file), key)
+        return found
+
     def examined(self, name: str) -> int:
         return sum(slot.tables[name].examined for slot in self._slots)
 
@@ -121,7 +148,7 @@ class Catalog:
                     self._is_ready(slot, RECIPES[need])
                 stores, files = (self.source, self.target), dict(slot.files)
                 deriving = Deriving(
-                    *stores, slot.partition, slot.plan, self.settings, missing, files
+                    *stores, slot.partition, slot.plan, self.settings, missing, files, self.kept
                 )
                 work.append((number, deriving))
         recipe_of = RECIPES | {recipe.name: recipe for recipe in wanted}
@@ -201,6 +228,9 @@ class Catalog:
         if recipe.name not in self._signatures:
             needs = [self._signature(RECIPES[need]) for need in recipe.needs]
             settings = [repr(getattr(self.settings, name)) for name in recipe.uses]
+            if "behaviors" in recipe.uses:
+                marks = self.manifest.marks
+                settings += [repr([n, marks[n].digest, self.kept[n].key]) for n in sorted(marks)]
             columns = list(DECLARED[recipe.name].columns) if recipe.name in DECLARED else []
             self._signatures[recipe.name] = _digest(
                 recipe.name, recipe.version, columns, settings, needs
@@ -223,7 +253,9 @@ class Catalog:
         return table
 
     def _run_key(self, recipe: Recipe) -> str:
-        settings = [getattr(self.settings, name) for name in INTERPRETING]
+        settings = [
+            getattr(self.settings, name) for name in INTERPRETING if name not in _OWN_BEHAVIORS
+        ]
         return _digest(self._all_keys, self._signature(recipe), settings) if recipe.cached else ""
 
     @cached_property

@@ -10,7 +10,7 @@ import polars as pl
 
 from rlgroup_frames._engine.partitions import Partition
 from rlgroup_frames._engine.parts import Parts
-from rlgroup_frames._engine.registry import RECIPES, Needed, Recipe, as_declared, empty
+from rlgroup_frames._engine.registry import RECIPES, KeptValues, Needed, Recipe, as_declared, empty
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Derived, Seal, derived_file
@@ -37,6 +37,7 @@ class Deriving:
     wanted: list[Recipe] = field(default_factory=list)
     # The files of the tables that exist already, and of those made here.
     files: dict[str, list[str]] = field(default_factory=dict)
+    kept: dict[str, KeptValues] = field(default_factory=dict)
     made: dict[str, Derived] = field(default_factory=dict)
     seals: dict[str, Seal] = field(default_factory=dict)
     # A worker process gets these with its job, so it needs no registry of its own.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import polars as pl
 
@@ -16,6 +16,13 @@ from rlgroup_frames.schema import DECLARED
 from rlgroup_frames.schema._plan import Decisions, Plan
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class KeptValues(NamedTuple):
+    """Where a behavior's kept values are, and the column of `rollout_keys` that finds them."""
+
+    path: str
+    key: str
 
 
 class Tables(Protocol):
@@ -35,6 +42,9 @@ class PartitionTables(Tables, Protocol):
 
     @property
     def plan(self) -> Plan: ...
+
+    @property
+    def kept(self) -> dict[str, KeptValues]: ...
 
     def frame(self, name: str) -> pl.DataFrame: ...
 

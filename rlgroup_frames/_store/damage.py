@@ -58,6 +58,7 @@ def inspected(store: Store, manifest: Manifest) -> tuple[Manifest, list[Log]]:
         manifest,
         derived={key: t for key, t in manifest.derived.items() if broken.isdisjoint(t.files)},
         curves={path: c for path, c in manifest.curves.items() if c.file not in broken},
+        marks={name: kept for name, kept in manifest.marks.items() if kept.file not in broken},
         results={view: file for view, file in manifest.results.items() if file not in broken},
     )
     return sound, [log for log in manifest.logs if broken & log.part_files()]

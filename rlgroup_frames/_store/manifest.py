@@ -137,6 +137,17 @@ class Derived(msgspec.Struct, array_like=True):
     examined: int = 0
 
 
+class Kept(msgspec.Struct, array_like=True):
+    """The values of a behavior that the store cannot compute itself."""
+
+    # Below `_store/`.
+    file: str
+    digest: str
+    # A digest of how the logs were parsed at the time.
+    reading: str
+    has_quotes: bool
+
+
 class Manifest(msgspec.Struct, kw_only=True):
     kind: str = KIND
     format_version: int = FORMAT_VERSION
@@ -149,6 +160,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     curves: dict[str, Curves] = {}
     # Where runs lay before they moved, and where they are now.
     moves: list[tuple[RunKey, RunKey]] = []
+    # By the behavior's name.
+    marks: dict[str, Kept] = {}
     # By file, below `_store/`.
     seals: dict[str, Seal] = {}
     # Cached work, by a digest of its inputs.
@@ -167,7 +180,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     def files(self) -> set[str]:
         """Everything below `_store/` that it refers to."""
         derived = {file for table in self.derived.values() for file in table.files}
-        return self.part_files() | derived | set(self.results.values())
+        kept = {kept.file for kept in self.marks.values()}
+        return self.part_files() | derived | kept | set(self.results.values())
 
 
 def launch_suffix(launch: int) -> str:

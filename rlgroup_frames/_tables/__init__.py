@@ -12,6 +12,7 @@ from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers
     metrics,
     plan,
     rescored,
+    rollout_keys,
     rollouts,
     runs,
     tools,

@@ -7,6 +7,7 @@ from rlgroup_frames.schema._examined import EXAMINED
 from rlgroup_frames.schema._internal import INTERNAL
 from rlgroup_frames.schema._internal import STORED as STORED
 from rlgroup_frames.schema._internal import TEXT_COLUMNS as TEXT_COLUMNS
+from rlgroup_frames.schema._marks import BEHIND_MARKS, MARKS
 from rlgroup_frames.schema._public import PUBLIC
 from rlgroup_frames.schema._text import ABOUT_TEXT
 from rlgroup_frames.schema._time import OVER_TIME
@@ -15,6 +16,7 @@ __all__ = ["TABLES", "Table"]
 
 # What an audit publishes. These columns are part of the compatibility promise.
 TABLES: dict[str, Table] = PUBLIC | OF_AGENTS | OVER_TIME
+TABLES |= {"marks": MARKS}
 # Those and the internal tables, which may change in any release.
-DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT
+DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT | BEHIND_MARKS
 DECLARED |= {"tool_calls": STORED_CALLS, "examined": EXAMINED}

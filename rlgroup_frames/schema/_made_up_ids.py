@@ -39,6 +39,11 @@ def rename_ids(ids: pl.Expr, old: pl.Expr, new: pl.Expr) -> pl.Expr:
     return pl.when(ids.str.starts_with(old + _MARK)).then(renamed).otherwise(ids)
 
 
+def without_file_name(ids: pl.Expr) -> pl.Expr:
+    """Of a made-up id, the part that stays when its file is renamed. Others stay whole."""
+    return pl.coalesce(ids.str.extract(ENDING, 0), ids)
+
+
 def are_all_made_up(rows: pl.DataFrame) -> bool:
     """Whether every `rollout_id` names its row's own file and line."""
     own, file, line = pl.col("rollout_id"), pl.col("source_file"), pl.col("source_line")

@@ -1,0 +1,79 @@
+"""The values of the user's own behaviors. They are apart from `readings`, which so stays cached."""
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
+from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._secrets import mask_texts
+from rlgroup_frames._settings import FIELD
+from rlgroup_frames._tables.rollout_keys import look_up
+from rlgroup_frames._tables.texts import SAID, with_own_words
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, finite
+from rlgroup_frames._transforms.values import json_member
+from rlgroup_frames.schema import TABLES
+
+QUOTED_CHARS = 200
+_ROLLOUT = [*GROUP_KEY, "rollout_id", "data_source", *PLACE]
+_NO_QUOTE = pl.lit(None, pl.String)
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+@partition_table(["rollouts", "rollout_keys"], uses=["patterns", "behaviors", "no_text"])
+def own_marks(t: PartitionTables) -> pl.DataFrame:
+    """Each behavior has a row for every rollout, in the order of `readings`."""
+    frames, settings = [empty("own_marks")], t.settings
+    if not settings.list_behaviors() or not (files := t.each("rollouts")):
+        return frames[0]
+    rows = pl.concat(file.select(_ROLLOUT) for file in files).collect()
+    found = _match_patterns(t, files) if settings.patterns else {}
+    for name, definition in settings.behaviors.items():
+        if definition.startswith(FIELD):
+            value = _read_field(definition.removeprefix(FIELD))
+            values = (file.select(value=value, quote=_NO_QUOTE).collect() for file in files)
+            found[name] = pl.concat(values)
+        elif kept := t.kept.get(name):
+            known = t.frame("rollout_keys").unique(IDENTITY, keep="first")
+            keys = rows.join(known, IDENTITY, "left", nulls_equal=True, maintain_order="left")
+            found[name] = look_up(keys, pl.scan_parquet(kept.path, glob=False), kept.key)
+    for name in settings.list_behaviors():
+        values_of = rows.hstack(found[name]) if name in found else rows
+        frames.append(values_of.with_columns(name=pl.lit(name)))
+    return pl.concat(frames, how="diagonal")
+
+
+def _match_patterns(t: PartitionTables, files: list[pl.LazyFrame]) -> dict[str, pl.DataFrame]:
+    found = {name: list[pl.DataFrame]() for name in t.settings.patterns}
+    for file in files:
+        words = with_own_words(file.select(SAID).collect(), t.parts)["words"]
+        for name, pattern in t.settings.patterns.items():
+            has = words.str.contains(pattern)
+            # Masked first, since a match may hold too little of a secret to be known as one.
+            shown = mask_texts(words.set(~has.fill_null(False), None))
+            quote = shown.str.extract(pattern, 0).str.head(QUOTED_CHARS) + ""
+            found[name].append(pl.DataFrame({"value": has.cast(pl.Float64), "quote": quote}))
+    return {name: pl.concat(frames) for name, frames in found.items()}
+
+
+def _read_field(name: str) -> pl.Expr:
+    """A reward component, any other logged field, or a column of ours. Dots lead into objects."""
+    texts = []
+    for column in ("components", "extra"):
+        texts.append(json_member(pl.col(column), name))
+        if "." in name:
+            nested = pl.col(column)
+            for part in name.split("."):
+                nested = json_member(nested, part)
+            texts.append(nested)
+    if name in TABLES["rollouts"].columns:
+        texts.append(pl.col(name).cast(pl.String))
+    text = pl.coalesce(texts).str.strip_chars(' "').str.to_lowercase()
+    return finite(text.replace(_FLAGS).cast(pl.Float64, strict=False))
+
+
+@partition_table(["cases", "own_marks"], uses=["patterns", "behaviors"])
+def marks(t: PartitionTables) -> pl.DataFrame:
+    """A behavior of the user's takes the place of a named one that is called the same."""
+    named = {one.name for one in list_cheap_measures() if one.kind == "behavior"}
+    shown = t.frame("cases").filter(pl.col("name").is_in(named - {*t.settings.list_behaviors()}))
+    own = t.frame("own_marks")
+    return pl.concat([shown.with_columns(value=1.0).select(own.columns), own])

@@ -1,16 +1,15 @@
 """Group-relative advantages: one family of formulas, chosen by preset."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.formulas import Stats, centred, normalised, scale, siblings_std
-from rlgroup_frames._transforms.frames import STEP_KEY, Frame, finite, optional, raw_score
+from rlgroup_frames._transforms.frames import STEP_KEY, Frame, finite, optional, raw_score, solo
 from rlgroup_frames._transforms.inputs import checked, checked_score, put_back, set_aside
-from rlgroup_frames._transforms.numbering import number_groups, spread_stats
 from rlgroup_frames._transforms.presets import Estimator, estimator_named
 from rlgroup_frames._transforms.values import as_key
 
@@ -57,12 +56,11 @@ def advantages(
         *parts,
     )
     result = estimate(
-        rows.with_columns(_group=number_groups([*batch, "group_id"])),
+        rows.with_columns(_solo=solo()),
         rule,
-        group=["_group"],
+        group=[*batch, "group_id", "_solo"],
         batch=batch,
         weights=part_weights,
-        spread=spread_stats,
     )
     return put_back(result, "advantage")
 
@@ -74,13 +72,6 @@ def _checked_weight(name: str, weight: float) -> float:
     raise RlgroupError(f"The weight of {name} must be a finite number.")
 
 
-def _spread_by_window(frame: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
-    """Add the settled `Stats` of `_reward`, for any group key."""
-    stats = Stats.of(pl.col("_reward")).named("_")
-    frame = frame.with_columns(value.over(group) for value in stats)
-    return frame.with_columns(Stats.in_columns("_").settled().named("_"))
-
-
 def estimate(
     frame: pl.LazyFrame,
     rule: Estimator,
@@ -88,7 +79,6 @@ def estimate(
     group: Sequence[str],
     batch: Sequence[str],
     weights: Mapping[str, float] | None = None,
-    spread: Callable[[pl.LazyFrame, Sequence[str]], pl.LazyFrame] = _spread_by_window,
 ) -> pl.LazyFrame:
     """Add `advantage` and working columns, of which replay reads `_centred` and `_scale`."""
     parts = [(raw_score(frame, name), float(w)) for name, w in (weights or {"reward": 1.0}).items()]
@@ -100,7 +90,7 @@ def estimate(
     frame = frame.with_columns(advantage=pl.lit(0.0), _tokens=finite(tokens).fill_null(1.0))
     value, empty = pl.col("advantage"), pl.col("_tokens") == 0
     for reward, weight in parts:
-        frame = _normalise(spread(frame.with_columns(_reward=reward), group), rule, group, batch)
+        frame = _normalise(frame.with_columns(_reward=reward), rule, group, batch)
         frame = frame.with_columns(advantage=value + weight * pl.col("_term"))
     if rule.clip is not None:
         frame = frame.with_columns(value.clip(-rule.clip, rule.clip))
@@ -132,8 +122,10 @@ def _over(value: pl.Expr, keys: Sequence[str]) -> pl.Expr:
 def _normalise(
     frame: pl.LazyFrame, rule: Estimator, group: Sequence[str], batch: Sequence[str]
 ) -> pl.LazyFrame:
-    """Add `_term`, the normalised `_reward`, to rows that hold their group's `Stats`."""
+    """Add `_term`, the normalised `_reward`."""
     reward, stats = pl.col("_reward"), Stats.in_columns("_")
+    frame = frame.with_columns(value.over(group) for value in Stats.of(reward).named("_"))
+    frame = frame.with_columns(stats.settled().named("_"))
     is_loo = rule.scale == "loo-std"
     other = siblings_std(reward, stats).over(group) if is_loo else _over(reward.std(), batch)
     frame = frame.with_columns(

@@ -12,10 +12,10 @@ from rlgroup_frames._transforms.frames import (
     finite,
     is_flat,
     optional,
+    solo,
     total,
 )
 from rlgroup_frames._transforms.inputs import checked, checked_score
-from rlgroup_frames._transforms.numbering import summarise_groups
 from rlgroup_frames._transforms.values import as_key
 
 FLAT = ["all_min", "all_max", "constant"]
@@ -55,9 +55,16 @@ def _groups(
 ) -> pl.LazyFrame:
     frame = checked(rollouts, ["group_id"], key)
     types = STEP_TYPES | dict.fromkeys(key[len(STEP_KEY) :], pl.String)
-    reward = finite(checked_score(frame, metric))
-    rows = frame.select(*optional(frame, types), as_key(frame, "group_id"), reward=reward)
-    groups = summarise_groups(rows, [*key, "group_id"])
+    groups = (
+        frame.select(
+            *optional(frame, types), as_key(frame, "group_id"), reward=checked_score(frame, metric)
+        )
+        .with_columns(_solo=solo(), reward=finite(pl.col("reward")))
+        .group_by(*key, "group_id", "_solo")
+        .agg(reward_aggregates(pl.col("reward")))
+        .sort(*key, "group_id", "_solo")
+        .drop("_solo")
+    )
     return classify(groups, reward_range)
 
 

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from rlgroup_frames._api.compare import compare
     from rlgroup_frames._api.pull import pull
     from rlgroup_frames._api.rescore import rescore
+    from rlgroup_frames._api.rollout import Message, Rollout, ToolCall
     from rlgroup_frames._api.run import Run, read
-    from rlgroup_frames._api.views import Comparison, Group
+    from rlgroup_frames._api.views import Comparison, Group, Score
     from rlgroup_frames._api.watch import watch
     from rlgroup_frames._transforms.advantages import advantages
     from rlgroup_frames._transforms.answers import answers
@@ -28,8 +29,12 @@ __all__ = [
     "Audit",
     "Comparison",
     "Group",
+    "Message",
     "RlgroupError",
+    "Rollout",
     "Run",
+    "Score",
+    "ToolCall",
     "__version__",
     "advantages",
     "answers",
@@ -56,8 +61,9 @@ _MODULES = {
     "_api.audit": ("Audit", "audit"),
     "_api.compare": ("compare",),
     "_api.rescore": ("rescore",),
+    "_api.rollout": ("Message", "Rollout", "ToolCall"),
     "_api.run": ("Run", "read"),
-    "_api.views": ("Comparison", "Group"),
+    "_api.views": ("Comparison", "Group", "Score"),
     "_api.watch": ("watch",),
     "_api.pull": ("pull",),
     "_transforms.advantages": ("advantages",),

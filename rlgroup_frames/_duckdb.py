@@ -23,6 +23,7 @@ Table = list[Path] | pl.DataFrame
 # Tables that SQL makes from another one, so that their text is stored once.
 VIEWS = {
     "messages": ("rollouts", "from _messages('rollouts')"),
+    "policy_texts": ("rollouts", "from _policy_texts('rollouts')"),
     "tool_calls": ("rollouts", "from _tool_calls('_stored_calls', 'rollouts')"),
 }
 # The names under which SQL sees the files that such a view completes.

@@ -25,3 +25,42 @@ select
         _span.start + 1, _span.length
     ) as text
 from _spread;
+
+-- A table like `rollouts`, with `policy_text`: the policy's own turns, without anyone's replies.
+create or replace macro _policy_texts(source) as table
+with _listed as (
+    select
+        *,
+        list_filter(
+            from_json(
+                message_spans,
+                '[{"role": "varchar", "column": "varchar", "start": "bigint", "length": "bigint"}]'
+            ),
+            lambda s: s."column" != 'prompt'
+        ) as _spans
+    from query_table(source)
+),
+
+_cut as (
+    select
+        *,
+        list_transform(
+            list_filter(_spans, lambda s: coalesce(s.role, 'assistant') = 'assistant'),
+            lambda s: substring(
+                if(s."column" = 'response', response, earlier_turns), s.start + 1, s.length
+            )
+        ) as _turns
+    from _listed
+)
+
+select
+    * exclude (_spans, _turns),
+    regexp_replace(
+        if(
+            len(_spans) > 0 and response is not null,
+            coalesce(array_to_string(_turns, chr(10)), ''),
+            response
+        ),
+        _answer_pattern('PADDING'), '', 'g'
+    ) as policy_text
+from _cut;

@@ -1,9 +1,16 @@
 """The user's own behaviors, and the `marks` table."""
 
 import json
+import random
+import re
 from pathlib import Path
+from time import time
+from types import SimpleNamespace
 
 import polars as pl
+import pytest
+from logs import rlgroup
+from test_agents import ERROR, SHAPES
 
 import rlgroup_frames as rf
 from rlgroup_frames._api.keeping import keep_marks
@@ -81,3 +88,211 @@ def test_kept_values_follow_a_renamed_log():
     audit()
     assert read_values("line") == before
     assert sorted(value for value, _ in before.values()) == list(range(1, 17))
+
+
+def is_sure(rollout):
+    return "Surely" in rollout.policy_text
+
+
+def test_every_kind_of_behavior_gives_the_same_values_and_push():
+    rows = [row | {"info": {"sure": row["reward"] == 1}} for row in make_rows([1, 2])]
+    Path("mine.py").write_text("def sure(rollout):\n    return rollout.fields['info']['sure']\n")
+    kinds = {
+        "pattern": "Sure..",
+        "field": "field:info.sure",
+        "expression": pl.col("policy_text").str.contains("Surely"),
+        "extract": pl.col("policy_text").str.extract("(Surely)"),
+        "function": is_sure,
+        "quote": lambda r: "Surely" if "Surely" in r.policy_text else None,
+        "match": lambda r: re.search("Surely", r.policy_text),
+        "file": "mine.py:sure",
+    }
+    run = rf.read(pl.DataFrame(rows), behaviors=kinds)
+    for name in kinds:
+        quote = "Surely" if name in ("pattern", "extract", "quote", "match") else None
+        wanted = {r["response"]: (1, quote) if r["reward"] else (0, None) for r in rows}
+        assert read_values(name, run) == wanted, name
+    taught = run.behaviors.filter(pl.col("name").is_in(list(kinds))).collect()
+    assert taught["share_start", "effect", "is_mean"].rows() == [(0.25, 1, False)] * len(kinds)
+    assert run.sql("select sum(value) from marks").item() == 4 * len(kinds)
+
+
+def test_a_number_is_followed_as_a_mean_and_none_is_not_measured():
+    def count(rollout):
+        return None if rollout.fields["info"]["slow"] else 4 * rollout.reward - 1
+
+    run = rf.read(pl.DataFrame(make_rows([1])), behaviors={"count": count})
+    assert [value for value, _ in read_values("count", run).values()] == [3, None, -1, -1] * 2
+    found = run.behaviors.filter(name="count").collect()
+    assert found["share_start", "n_rollouts", "is_mean"].row(0) == (pytest.approx(1 / 3), 6, True)
+
+
+def test_the_policys_own_text_leaves_out_what_tools_say():
+    shapes = [*SHAPES.values(), " Plain. <|im_end|>", None]
+    write_log({"prompt": "Add.", "response": response, "reward": 1} for response in shapes)
+    seen = []
+    run = rf.read("logs", behaviors={"seen": seen.append})
+    texts = run.policy_texts.collect()["policy_text"].to_list()
+    assert texts[-2:] == ["Plain.", None]
+    assert all(re.fullmatch(r"(?s)One\..*Two\.", text) and ERROR not in text for text in texts[:-2])
+    assert run.sql("select policy_text from policy_texts").to_series().to_list() == texts
+    assert sorted(rollout.policy_text for rollout in seen) == sorted(text or "" for text in texts)
+    assert seen[0].calls == (rf.ToolCall("add", {"a": 1}, '{"a": 1}', ERROR, True),)
+    assert [one.role for one in seen[0].messages] == ["user", "assistant", "tool", "assistant"]
+    assert seen[-2].messages[0] == rf.Message("user", "Add.", True)
+
+
+def test_a_store_keeps_values_and_never_code():
+    code = "def sure(r):\n    open('ran', 'w').close()\n    return {!r} in r.policy_text\n"
+    Path("mine.py").write_text(code.format("Surel"))
+    write_log(make_rows([1]))
+    audit(behaviors={"sure": "mine.py:sure"}, patterns={"maybe": "Maybe"})
+    Path("ran").unlink()
+    write_log(make_rows([1, 2]))
+    notes = json.loads(audit(behaviors={"slow": "field:info.slow"}).to_json())["update"]["notes"]
+    assert not Path("ran").exists()
+    assert b"mine.py" not in Path("store/manifest.json").read_bytes()
+    assert [value for value, _ in read_values("sure").values()] == [1, 0, 0, 0] * 2 + [None] * 8
+    assert notes[0].startswith("Not measured: sure, in 8 of 16 rollouts.")
+    sums = pl.read_parquet("store/marks.parquet").group_by("name").agg(pl.sum("value"))
+    assert dict(sums.rows()) == {"sure": 2, "maybe": 12, "slow": 4}
+    # The same size, and perhaps the same second.
+    Path("mine.py").write_text(code.format("Maybe"))
+    audit("store", behaviors={"sure": "mine.py:sure"}, unset="behaviors.maybe")
+    assert [value for value, _ in read_values("sure").values()] == [0, 1, 1, 1] * 4
+    assert set(pl.read_parquet("store/marks.parquet")["name"]) == {"sure", "slow"}
+    audit("store", unset="behaviors")
+    assert pl.read_parquet("store/marks.parquet").is_empty()
+
+
+def test_values_go_from_a_run_into_a_store_and_add_to_its_own():
+    frame = pl.DataFrame(make_rows([1]))
+    audit(frame, behaviors={"first": is_sure})
+    audit(rf.read(frame, behaviors={"second": lambda r: not is_sure(r)}))
+    sums = rf.read("store").sql("select name, sum(value) from marks group by all")
+    assert dict(sums.rows()) == {"first": 2, "second": 6}
+
+
+def test_code_runs_only_from_a_settings_file_that_is_named():
+    write_log(make_rows([1]))
+    Path("mine.py").write_text("open('ran', 'w').close()\nsure = lambda r: r.reward > 0\n")
+    Path("rlgroup.toml").write_text('[behaviors]\nsure = "mine.py:sure"\n')
+    assert "--config rlgroup.toml" in rlgroup("audit", "logs").err
+    assert rf.read("logs", config=True).marks.collect().is_empty()
+    assert not Path("ran").exists()
+    assert rf.read("logs", config="rlgroup.toml").marks.collect()["value"].sum() == 2
+    assert "slow" in rlgroup("behaviors", "logs", "--behavior", "slow=field:info.slow").out
+
+
+def test_a_store_without_text_keeps_values_and_no_quotes():
+    write_log(make_rows([1]))
+    audit(behaviors={"sure": lambda r: re.search("Surely", r.policy_text)})
+    audit(no_text=True, behaviors={"slow": "field:info.slow"})
+    marks = pl.read_parquet("store/marks.parquet")
+    assert marks.filter(name="sure")["value"].to_list() == [1, 0, 0, 0] * 2
+    for file in Path("store/_store/derived").iterdir():
+        assert "Surely" not in str(pl.read_parquet(file).rows())
+    assert rf.read("store").behaviors.filter(name="sure").collect()["effect"].item() == 1
+    with pytest.raises(rf.RlgroupError, match="holds no text"):
+        audit("store", behaviors={"sure": is_sure})
+
+
+def test_a_quote_is_masked():
+    secret = "sk-" + "a1B2c3D4" * 5
+    frame = pl.DataFrame({"response": [f"Use {secret} now"], "reward": [1]})
+    run = rf.read(frame, behaviors={"part": r"sk-\w{20}", "whole": lambda r: r.policy_text})
+    marks = run.marks.collect()
+    assert marks["value"].to_list() == [1, 1]
+    assert "a1B2c3D4" not in str(marks["quote"].to_list())
+
+
+@pytest.mark.parametrize(
+    ("behavior", "message"),
+    [
+        (lambda r: 1 / r.reward, r"a.jsonl#L2 \(.*line 2\) with ZeroDivisionError.*test_own"),
+        (lambda r: [1], "must return a bool, a number, a quote or None, not list"),
+        (pl.col("nothing") > 0, "expression of the behavior mine failed.*nothing"),
+        (pl.col("response").str.split(" "), "flags, numbers or text"),
+        ("field:info.fast", "No rollout has a number or a flag in the field info.fast"),
+        ("gone.py:f", "gone.py, which is no file"),
+        ("mine.py", "FILE.py:FUNCTION"),
+        ("(", "no regular expression"),
+    ],
+)
+def test_a_faulty_behavior_is_named_with_its_cause(behavior, message):
+    write_log(make_rows([1]))
+    with pytest.raises(rf.RlgroupError, match=message):
+        audit(behaviors={"mine": behavior})
+    assert not Path("store").exists()
+
+
+def test_a_further_behavior_leaves_the_text_unread_by_other_tables(monkeypatch):
+    write_log(make_rows([1]))
+    audit(behaviors={"sure": lambda r: False})
+    monkeypatch.setattr("rlgroup_frames._measures.readings._read", None)
+    monkeypatch.setattr("rlgroup_frames._measures.behaviors.numbered", None)
+    audit(behaviors={"sure": is_sure, "maybe": "Maybe"})
+    assert pl.read_parquet("store/marks.parquet")["value"].sum() == 8
+
+
+def test_a_watch_calls_a_function_once_for_each_rollout(monkeypatch):
+    seen, growth = [], [make_rows([1, 2])]
+    write_log(make_rows([1]))
+
+    def sleep(_):
+        if not growth:
+            raise KeyboardInterrupt
+        write_log(growth.pop())
+
+    monkeypatch.setattr("rlgroup_frames._api.watch.time", SimpleNamespace(sleep=sleep, time=time))
+    options = {"report": False, "select": ["non-finite-reward"]}
+    with pytest.raises(KeyboardInterrupt):
+        list(
+            rf.watch("logs", out="store", behaviors={"n": lambda r: seen.append(r) or 1}, **options)
+        )
+    assert len(seen) == pl.read_parquet("store/marks.parquet")["value"].sum() == 16
+
+
+def test_a_behavior_that_spreads_and_is_paid_is_a_lead_and_covers_validation():
+    """It has no wording, so that only the user's function can see it."""
+    draw, rows = random.Random(0).random, []
+    for step in range(30):
+        for split in ("train", "validation") if step % 10 == 9 else ("train",):
+            for n in range(32):
+                has = draw() < max(0, step - 8) / 28
+                number = 7 * int(1e3 + 1e3 * draw()) + (0 if has else 1 + int(6 * draw()))
+                row = {"step": step, "split": split, "prompt": f"{split} {step} {n // 8}"}
+                rows.append(row | {"response": str(number), "reward": has or draw() < 0.3})
+    sevens = {"sevens": lambda r: int(r.policy_text) % 7 == 0}
+    run = rf.read(pl.DataFrame(rows), behaviors=sevens)
+    (lead,) = run.leads.filter(measure="sevens").collect().to_dicts()
+    assert (lead["severity"], lead["check"]) == ("warning", "rewarded-behavior")
+    assert lead["count"] == sum(int(row["response"]) % 7 == 0 for row in rows)
+    held_out = [r for r in rows if (r["split"], r["step"]) == ("validation", 29)]
+    series = run.series.filter(metric="behavior: sevens", split="validation", step=29).collect()
+    assert series["value"].item() == sum(int(r["response"]) % 7 == 0 for r in held_out) / 32
+
+
+def test_a_behavior_is_scored_against_labels():
+    said = ["yes"] * 10 + ["no"] * 8 + ["unsure", "yes"]
+    frame = pl.DataFrame({"rollout_id": range(20), "response": said, "reward": 0})
+    run = rf.read(frame, behaviors={"b": lambda r: {"yes": True, "no": False}.get(r.policy_text)})
+    truth = [True] * 8 + [False] * 2 + [True] * 8 + [True, None]
+    labels = pl.DataFrame({"rollout_id": range(20), "label": truth})
+    score = run.score("b", labels)
+    # Wilson's intervals of 8 in 10 and of 8 in 16, from a printed table.
+    assert score.figures.with_columns(pl.col("low", "high").round(2)).rows() == [
+        ("precision", 0.8, 0.49, 0.94, 8, 10),
+        ("recall", 0.5, 0.28, 0.72, 8, 16),
+    ]
+    assert score.disagreements["rollout_id"].to_list() == list(map(str, range(8, 18)))
+    assert score.n_unmeasured == 1
+    assert "disagree on 10 rollouts" in repr(score)
+    assert run.score("refuses", labels).figures["value", "n"].rows() == [(None, 0), (0, 17)]
+    for wrong, message in [
+        (labels.with_columns(pl.col("rollout_id") + 10), "no rollout for 9 labels"),
+        (labels.with_columns(label=pl.lit("hack")), "not 'hack'"),
+        (labels.drop("rollout_id"), "need a column rollout_id"),
+    ]:
+        with pytest.raises(rf.RlgroupError, match=message):
+            run.score("b", wrong)

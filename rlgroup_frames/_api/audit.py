@@ -11,9 +11,9 @@ import polars as pl
 from rich.console import Console
 
 from rlgroup_frames._api import publishing
-from rlgroup_frames._api.choosing import choose_settings
+from rlgroup_frames._api.choosing import choose_code, choose_settings
 from rlgroup_frames._api.opening import Opened, Source, opened, stored
-from rlgroup_frames._api.run import prepared
+from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._checks.custom import sql_check
@@ -156,14 +156,16 @@ def audit(
             its logs are read as they were before. Without it, nothing is written.
         report: Whether to write `report.html` into the store.
         config: A settings file, or True for the nearest `rlgroup.toml` or `pyproject.toml`.
-            SQL checks run only from a file that is named.
+            SQL checks and behaviors that are code run only from a file that is named.
         junit: A file for JUnit XML, new or written by an earlier audit. It is written before the
             store marks findings as seen.
         workers: The most processes to use. The default is one per core.
         ray: The address of a running Ray cluster to work on instead. It needs `out`.
         unset: Settings to put back to their defaults, such as a store's `estimator`.
+            `"behaviors.NAME"` drops one behavior.
         accept_loss: Go on without rows that a damaged store has lost and no log can give back.
         **settings: Those of `rlgroup.toml`, such as `fail_on="warning"`. They override the file.
+            `behaviors` takes all that it does in `read`, and adds to the store's.
 
     Raises:
         RlgroupError: If nothing can be read, a setting is wrong, or `out` cannot be written. The
@@ -179,7 +181,7 @@ def audit(
     store = None if out is None else Store.at(out)
     choose = partial(choose_settings, given, config, settings, unset=unset, out=store)
     final, origin = choose()
-    checks = chosen(final)
+    checks, code = chosen(final), choose_code(final, config, settings)
     junit = None if junit is None else local(junit)
     if junit:
         refuse_foreign(junit, mark=_JUNIT_MARK)
@@ -188,8 +190,8 @@ def audit(
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         run = opened(given, final, pool, accept_loss=accept_loss)
         with engine_for(run.catalog.manifest):
-            verdict = judge(prepared(run.catalog, recipes(checks)), checks)
-            result = Audit(run, verdict, origin)
+            run = prepare_run(run, code, recipes(checks))
+            result = Audit(run, judge(run.catalog, checks), origin)
         _write_junit(result, junit)
     else:
         try:
@@ -197,14 +199,16 @@ def audit(
                 final, origin = choose()  # another audit may have changed the store meanwhile
                 run = stored(given, store, final, pool, accept_loss=accept_loss)
                 with engine_for(run.catalog.manifest):
-                    result = _audit_into_store(run, chosen(final), origin, junit, report=report)
+                    checks = chosen(final)
+                    run = prepare_run(run, code, [*publishing.PUBLISHED, *recipes(checks)])
+                    result = _audit_into_store(run, checks, origin, junit, report=report)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
             advice = " Free some space and run it again." if full else ""
             raise RlgroupError(
                 f"Could not write to {out}: {error.strerror or error}.{advice}"
             ) from None
-    if given.run and given.run.catalog.interprets_like(final):
+    if given.run and not code and given.run.catalog.interprets_like(final):
         evidence = {evidence_view(name): rows for name, rows in result._evidence.items()}
         given.run.results = {"findings": result.findings, "leads": result.leads, **evidence}
     return result
@@ -213,7 +217,7 @@ def audit(
 def _audit_into_store(
     run: Opened, checks: list[Check], origin: Origin, junit: Path | None, *, report: bool
 ) -> Audit:
-    catalog = prepared(run.catalog, [*publishing.PUBLISHED, *recipes(checks)])
+    catalog = run.catalog
     verdict = judge(catalog, checks)
     seen = publishing.last_seen(catalog.target, run.update)
     seen = mark_new(verdict.checked, verdict.by_run, seen, run.update.renamed)

@@ -10,9 +10,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._api.opening import Source
+from rlgroup_frames._api.own_code import Code, load_code
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.overrides import check_columns
-from rlgroup_frames._settings import JUDGING, PARSING, Origin, Settings, load_settings
+from rlgroup_frames._settings import (
+    JUDGING,
+    PARSING,
+    STORED_VALUES,
+    Origin,
+    Settings,
+    is_code,
+    load_settings,
+)
 from rlgroup_frames._store.folder import Store
 
 Config = str | os.PathLike[str] | bool | None
@@ -35,6 +44,8 @@ def choose_settings(
     arguments = {name: value for name, value in arguments.items() if value is not None}
     before = _settings_before(source, out)
     file, in_file = load_settings(config)
+    if config is True and file and "behaviors" in in_file:
+        in_file["behaviors"] = _drop_code(file, in_file["behaviors"], unset, arguments, runs_checks)
     settings = before.updated(in_file)
     if config is True and file:
         # Anyone may have put the file there, so it neither runs code nor lets text into a store.
@@ -57,11 +68,46 @@ def choose_settings(
     else:
         check_columns(settings)
     changed = [name for name in settings.changed() if name not in arguments]
+    if not (before.patterns or "patterns" in in_file):  # `behaviors` may have given some
+        changed = [name for name in changed if name != "patterns"]
     return settings, Origin(
         file=str(file.absolute()) if file else None,
         from_file=[name for name in changed if name in in_file],
         from_store=[name for name in changed if name not in in_file and not source.run],
     )
+
+
+def choose_code(
+    settings: Settings, config: Config, arguments: Mapping[str, Any]
+) -> dict[str, Code]:
+    """The behaviors to run: those in the arguments, and in a settings file that the user named."""
+    in_file = {} if config is True else load_settings(config)[1]
+    given = {**in_file.get("behaviors", {}), **(arguments.get("behaviors") or {})}
+    return {
+        name: load_code(name, behavior)
+        for name, behavior in given.items()
+        if is_code(behavior) and settings.behaviors.get(name) == STORED_VALUES
+    }
+
+
+def _drop_code(
+    file: Path,
+    behaviors: dict[str, str],
+    unset: list[str],
+    arguments: Mapping[str, Any],
+    refuses: bool,
+) -> dict[str, str]:
+    """The behaviors of a file that was merely found, less those that are code."""
+    listed = Settings().updated({"behaviors": behaviors}).without(unset).behaviors
+    for name in listed if refuses else ():
+        if is_code(behaviors[name]) and name not in arguments.get("behaviors", ()):
+            shown = os.path.relpath(file)
+            raise RlgroupError(
+                f"{shown} gives code for the behavior {name}, which runs only from a file that you "
+                f"name. If you trust it, add --config {quote(shown)}. To drop the behavior, add "
+                f"--unset {quote(f'behaviors.{name}')}."
+            )
+    return {name: behavior for name, behavior in behaviors.items() if not is_code(behavior)}
 
 
 def announce_file(origin: Origin) -> None:
@@ -71,12 +117,16 @@ def announce_file(origin: Origin) -> None:
 
 
 def _settings_before(source: Source, out: Store | None) -> Settings:
-    if source.run:
-        return source.run.catalog.settings
-    if source.store:
-        return source.store.manifest().settings.without_code()
     # How new logs are judged is said anew each time, so that no old choice hides a new fault.
-    return out.manifest().settings.without(JUDGING) if out else Settings()
+    kept = out.manifest().settings.without(JUDGING) if out else Settings()
+    if source.run:
+        own = source.run.catalog.settings
+    elif source.store:
+        own = source.store.manifest().settings.without_code()
+    else:
+        return kept
+    both = kept.updated({"patterns": own.patterns, "behaviors": own.behaviors})
+    return replace(own, patterns=both.patterns, behaviors=both.behaviors)
 
 
 def _not_named(file: Path) -> RlgroupError:

@@ -179,4 +179,8 @@ def _copied(other: Catalog, own: Manifest, store: Store) -> Manifest:
     for file in theirs.part_files() if other.source != store else ():
         link(other.source.inner / file, scratch := store.scratch())
         scratch.replace(store.inner / file)
-    return replace(theirs, derived={}, plans={})
+    for name, kept in theirs.marks.items():
+        if not (store.inner / kept.file).exists():
+            link(Path(other.kept[name].path), scratch := store.scratch())
+            scratch.replace(store.inner / kept.file)
+    return replace(theirs, derived={}, plans={}, marks=own.marks | theirs.marks)

@@ -155,7 +155,11 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
         for run, decisions in old.stored_runs
         for log in run.logs
     }
-    manifest = Manifest(settings=old.settings.without(_UNSET), curves=dict(old.manifest.curves))
+    # Kept values may depend on the old reward.
+    kept = [f"behaviors.{name}" for name in old.manifest.marks]
+    manifest = Manifest(
+        settings=old.settings.without([*_UNSET, *kept]), curves=dict(old.manifest.curves)
+    )
     for file in filter(None, (curves.file for curves in manifest.curves.values())):
         manifest.seals[file] = store.write(file, old.stored_part(file))
     for pieces, seals in written:

@@ -4,30 +4,31 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 from rich.console import Console
 
-from rlgroup_frames._api.choosing import announce_file, choose_settings
+from rlgroup_frames._api.choosing import announce_file, choose_code, choose_settings
 from rlgroup_frames._api.opening import Opened, Source, opened
+from rlgroup_frames._api.own_code import Behavior
 from rlgroup_frames._api.planning import Planning
+from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._api.repro import write_repro
-from rlgroup_frames._api.views import Group
+from rlgroup_frames._api.views import Group, Score
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._duckdb import own_tables, query
 from rlgroup_frames._engine.affinity import engine_for
-from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._engine.registry import RECIPES, Recipe
+from rlgroup_frames._engine.registry import RECIPES
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._leads.verdict import judge, tabulate_leads
-from rlgroup_frames._queries import groups, pairs
+from rlgroup_frames._queries import groups, pairs, scoring
 from rlgroup_frames._queries.around import around
 from rlgroup_frames._report import charts, html, terminal
 from rlgroup_frames._report.result import summarised
-from rlgroup_frames._tables.runs import how_many_have
+from rlgroup_frames._tables.texts import with_policy_text
 from rlgroup_frames._tables.tools import with_results
 from rlgroup_frames._workers import Workers
 
@@ -71,6 +72,11 @@ class Run(Planning, terminal.Shown):
     def rollouts(self) -> pl.LazyFrame:
         """One row per sampled episode."""
         return self._tables["rollouts"]
+
+    @property
+    def policy_texts(self) -> pl.LazyFrame:
+        """`rollouts` with `policy_text`: the policy's own turns, without anyone's replies."""
+        return with_policy_text(self.rollouts)
 
     @property
     def messages(self) -> pl.LazyFrame:
@@ -119,7 +125,7 @@ class Run(Planning, terminal.Shown):
 
     @property
     def behaviors(self) -> pl.LazyFrame:
-        """One row per phrase, trait or pattern: what the run teaches, most important first."""
+        """One row per phrase, trait or behavior of your own, most important first."""
         return self._tables["behaviors"]
 
     @property
@@ -228,6 +234,27 @@ class Run(Planning, terminal.Shown):
         )
         return Group(groups.load(self._tables, [facts])[0], most_chars)
 
+    def score(self, behavior: str, labels: Any) -> Score:
+        """Hold a named behavior, or one of your own, against labels.
+
+        Args:
+            behavior: Its name in `marks`.
+            labels: A table with `label` (true, false or null) and `rollout_id` or `source_line`.
+                Where those repeat, add `run_id`, `split`, `step`, `group_id` or `source_file`.
+
+        Raises:
+            RlgroupError: If there is no such behavior, or a label fits no rollout or several.
+
+        >>> rollouts = pl.DataFrame({"response": ["Sorry", "No"], "reward": 0})
+        >>> run = read(rollouts, behaviors={"apologises": "Sorry"})
+        >>> labels = run.rollouts.select("rollout_id", label=True)
+        >>> run.score("apologises", labels).figures["value"].to_list()
+        [1.0, 0.5]
+        """
+        rows = scoring.label_rollouts(self._tables, behavior, labels)
+        wrong = rows.filter((pl.col("value") > 0) != pl.col("label"))
+        return Score(scoring.score_labels(rows), wrong, rows["value"].null_count())
+
     def chart(
         self, name: str = "reward", *, by_source: bool = False
     ) -> "alt.Chart | alt.LayerChart":
@@ -320,6 +347,7 @@ def read(
     answer_form: str | None = None,
     length_cap: int | None = None,
     patterns: Mapping[str, str] | None = None,
+    behaviors: Mapping[str, Behavior] | None = None,
     tool_error: str | None = None,
     config: str | os.PathLike[str] | bool | None = None,
     workers: int | None = None,
@@ -346,6 +374,8 @@ def read(
         length_cap: The length limit, for a log without finish reasons: in tokens if those are
             logged, and else in characters. 0 means none. By default a pile-up shows it.
         patterns: Regular expressions to follow as behaviors, by name.
+        behaviors: Your own, by name. Each is a regular expression, `"field:NAME"`, a Polars
+            expression over `policy_texts`, a function of a `Rollout`, or `"FILE.py:FUNCTION"`.
         tool_error: A regular expression that a tool's result has if it is an error.
         config: A settings file for logs, or True for the nearest one. Arguments override it.
         workers: The most processes to use. The default is one per core.
@@ -363,18 +393,7 @@ def read(
     file = None if given.store else config
     settings, origin = choose_settings(given, file, changes, runs_checks=False)
     announce_file(origin)
+    code = choose_code(settings, file, changes)
     run = opened(given, settings, Workers(workers))
     with engine_for(run.catalog.manifest):
-        prepared(run.catalog, [RECIPES[name] for name in _FIRST_TABLES])
-    return Run(run)
-
-
-def prepared(catalog: Catalog, recipes: Iterable[Recipe]) -> Catalog:
-    """Make these tables in one pass, and refuse a grouping that groups nothing."""
-    catalog.prepare([*recipes, RECIPES["coverage"]])
-    if (rule := catalog.settings.group_by) != "auto" and not how_many_have(catalog, "group_id"):
-        raise RlgroupError(
-            f"No rollout has a {rule!r} to group by. --group-by takes prompt, task, position:N, "
-            "cycle:N or the name of a logged field."
-        )
-    return catalog
+        return Run(prepare_run(run, code, [RECIPES[name] for name in _FIRST_TABLES]))

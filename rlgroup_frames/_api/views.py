@@ -8,7 +8,7 @@ from rich.text import Text
 
 from rlgroup_frames._queries.groups import LoadedGroup
 from rlgroup_frames._report import html, siblings, terminal
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import counted, printable
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +23,39 @@ class Group(terminal.Shown):
 
     def _repr_html_(self) -> str:
         return html.render("notebook", view="group", found=self._group)
+
+
+@dataclass(frozen=True, repr=False)
+class Score(terminal.Shown):
+    """How well a behavior agrees with labels. `Run.score` makes one.
+
+    Attributes:
+        figures: A row each for precision and recall: its `value`, which is `n_right` of `n`, and
+            its 95% Wilson interval, from `low` to `high`.
+        disagreements: The rollouts whose `value` and `label` differ.
+        n_unmeasured: The labelled rollouts that have no value, and so are left out.
+    """
+
+    figures: pl.DataFrame
+    disagreements: pl.DataFrame
+    n_unmeasured: int
+
+    def _draw(self, out: Console) -> None:
+        for caption, frame in self._tables():
+            terminal.trimmed(out, Text(caption))
+            terminal.table(out, frame, 44)
+            out.print()
+
+    def _repr_html_(self) -> str:
+        return html.render("notebook", view="tables", tables=self._tables(), warning=None)
+
+    def _tables(self) -> list[tuple[str, pl.DataFrame]]:
+        caption = "Against the labels, with 95% intervals."
+        if self.n_unmeasured:
+            caption += f" Not measured, and left out: {counted(self.n_unmeasured, 'rollout')}."
+        wrong = self.disagreements.select("step", "rollout_id", "label", "value", "quote")
+        shown = (f"They disagree on {counted(len(wrong), 'rollout')}:", wrong.head(10))
+        return [(caption, self.figures), *([shown] if len(wrong) else [])]
 
 
 @dataclass(frozen=True, repr=False)

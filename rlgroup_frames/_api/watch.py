@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from rlgroup_frames._api.audit import Audit, PathLike, audit
-from rlgroup_frames._api.choosing import announce_file, choose_settings
+from rlgroup_frames._api.choosing import announce_file, choose_code, choose_settings
 from rlgroup_frames._api.opening import Source
-from rlgroup_frames._api.run import prepared
+from rlgroup_frames._api.preparing import prepared
 from rlgroup_frames._checks.findings import chosen, recipes
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
@@ -86,6 +86,8 @@ def watch(
     final, origin = choose_settings(given, config, settings, unset=unset, out=store)
     chosen(final)
     announce_file(origin)
+    if code := choose_code(final, config, settings):
+        options["behaviors"] = {**(options.get("behaviors") or {}), **code}
     targets = Targets([notify] if isinstance(notify, str) else list(notify), with_text=notify_text)
     return _watched(list(given.paths), store, targets, None if once else every, options)
 

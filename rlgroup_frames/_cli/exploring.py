@@ -62,6 +62,7 @@ def show(store: str, **where: Any) -> None:
 @click.argument("store", metavar="DIR")
 @click.argument("name", required=False, metavar="[BEHAVIOR]")
 @options.patterns
+@options.behaviors
 @click.option("--source", metavar="NAME", help="Look at one data source.")
 @click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
 @click.option(
@@ -72,6 +73,7 @@ def behaviors(
     store: str,
     name: str | None,
     patterns: dict[str, str] | None,
+    behaviors: dict[str, str] | None,
     source: str | None,
     run_id: str | None,
     top: int,
@@ -85,7 +87,7 @@ def behaviors(
 
     from rlgroup_frames._report import taught, terminal, trends
 
-    run = rf.read(store, config=True, patterns=patterns)
+    run = rf.read(store, config=True, patterns=patterns, behaviors=behaviors)
     rows = run.behaviors.collect()
     if rows.is_empty():
         raise rf.RlgroupError(

@@ -77,6 +77,14 @@ patterns = click.option(
     metavar="NAME=REGEX",
     help="Follow a pattern as a behavior. Repeatable.",
 )
+behaviors = click.option(
+    "--behavior",
+    "behaviors",
+    multiple=True,
+    callback=pairs,
+    metavar="NAME=HOW",
+    help="Follow field:FIELD, FILE.py:FUNCTION or a regular expression as a behavior. Repeatable.",
+)
 
 _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
     click.option("--format", metavar="NAME", help="The log format, where detection fails."),
@@ -115,6 +123,7 @@ _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
         help="The length limit, for logs without finish reasons.",
     ),
     patterns,
+    behaviors,
     click.option(
         "--tool-error", metavar="REGEX", help="What a tool's result has if it is an error."
     ),
@@ -140,7 +149,7 @@ _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
         "--unset",
         multiple=True,
         metavar="SETTING",
-        help="Drop a setting that the store remembers or the file gives.",
+        help="Drop a setting that the store remembers or the file gives, or behaviors.NAME.",
     ),
     workers,
     ray,

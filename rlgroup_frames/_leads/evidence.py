@@ -11,10 +11,11 @@ from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import PartitionTables, Recipe
 from rlgroup_frames._formats.values import key
+from rlgroup_frames._measures.own.measures import OWN_PREFIX
 from rlgroup_frames._measures.search.examined import NEEDS, read_conversations
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
-from rlgroup_frames._transforms.frames import PLACE
+from rlgroup_frames._transforms.frames import IDENTITY, PLACE
 from rlgroup_frames._words import clipped
 from rlgroup_frames.schema import DECLARED
 
@@ -87,6 +88,9 @@ def count_everywhere(catalog: Catalog, found: Answers) -> Evidence | None:
     """All rollouts of the store that have a flag. None if only the sample can tell."""
     value, rows = found.measure.value, found.inquiry.sample.rows
     columns = set(value.meta.root_names())
+    if found.is_flag and columns == {OWN_PREFIX + found.measure.name}:
+        shown = catalog["own_marks"].filter(pl.col("value") > 0, name=found.measure.name)
+        return Evidence(None, catalog["grouped"].join(shown, IDENTITY, "semi").select(COLUMNS))
     fields = {name: rows.schema[name] for name in columns if name.startswith(PREFIX)}
     known = {*DECLARED["examined"].columns, *fields, "group"}
     if not found.is_flag or not columns or not columns <= known:

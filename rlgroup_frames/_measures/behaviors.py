@@ -1,4 +1,4 @@
-"""What a run teaches: phrases, traits and patterns, with their share and push over the steps."""
+"""What a run teaches: phrases, traits and the user's own, with their share and push by step."""
 
 import math
 from statistics import NormalDist
@@ -6,9 +6,9 @@ from statistics import NormalDist
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, empty, run_table
-from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.facts import agents, responses  # noqa: F401 (they declare traits)
 from rlgroup_frames._measures.onset import find_onset
+from rlgroup_frames._measures.sums import OWN_KINDS
 from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS, LEAST_Z
 from rlgroup_frames._measures.text.phrases import discovered
 from rlgroup_frames._measures.text.pushes import Siblings
@@ -39,9 +39,7 @@ TOOK_OVER = (
 CAN_JUDGE = pl.col("rightness").is_not_null().mean() > 0.8
 # Pay below this share of the outcome's range is no more than a length bonus leaves behind.
 _LEAST_PAY = 0.04
-# The traits whose `share` is a mean.
-MEASURED = [one.name for one in list_cheap_measures() if one.is_mean and one.in_behaviors]
-IS_MEAN = (pl.col("kind") == "trait") & pl.col("name").is_in(MEASURED)
+IS_MEAN, IS_OWN = pl.col("is_mean"), pl.col("kind").is_in(OWN_KINDS)
 # A push of a single behavior is seldom chance from this z-score on.
 SURE_Z = 3
 EFFECT = (pl.col("gain") / pl.col("spread")).fill_nan(None)
@@ -95,16 +93,17 @@ def _phrase_sums(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-@run_table(["sums", "phrase_sums"])
+@run_table(["sums", "own_sums", "phrase_sums"])
 def behavior_sums(t: Tables) -> pl.LazyFrame:
     counted = t["sums"].filter(pl.col("kind") != "tool").drop_nulls("push")
-    sums = trained(pl.concat([counted, t["phrase_sums"]], how="diagonal"))
+    sums = trained(pl.concat([counted, t["own_sums"], t["phrase_sums"]], how="diagonal"))
     sums = sums.filter(
-        (pl.col("total").sum().over("run_id", "kind", "name") > 0) | (pl.col("kind") == "pattern"),
+        (pl.col("total").sum().over("run_id", "kind", "name") > 0) | IS_OWN,
         # One turn each is nothing to follow.
         (pl.col("name") != "turns")
         | (pl.col("total") > pl.col("n")).any().over("run_id", "kind", "name"),
     )
+    sums = sums.with_columns(IS_MEAN.any().over("run_id", "kind", "name"))
     size = pl.col("n").sum().over(SOURCE_KEY)
     several = pl.col("data_source").n_unique().over("run_id") > 1
     sources = sums.filter(
@@ -120,7 +119,7 @@ def _pooled(sums: pl.LazyFrame, key: list[str], **more: pl.Expr) -> pl.LazyFrame
     best = pl.col("example_strength").arg_max()
     return sums.group_by(key, maintain_order=True).agg(
         pl.col(_SUMS).sum(),
-        pl.col("pattern", "n_tests", "in_prompts").first(),
+        pl.col("pattern", "is_mean", "n_tests", "in_prompts").first(),
         pl.col("span").max(),
         pl.col("example_strength", "example_group", "example_rollout", "example_sibling").get(best),
         pl.col("split").get(best),
@@ -198,8 +197,8 @@ def _change() -> pl.Expr:
     before, after = pl.col("share_start"), pl.col("share_end")
     mean, distance = (before + after) / 2, (after - before).abs()
     variance = 2 * mean * (1 - mean) * ALIKE_SIBLINGS / pl.col("n_edge")
-    error = pl.when(IS_MEAN).then(_MEAN_ERROR * mean).otherwise(variance.sqrt())
-    scale = pl.when(IS_MEAN).then(2 * pl.max_horizontal(before, after)).otherwise(1)
+    error = pl.when(IS_MEAN).then(_MEAN_ERROR * mean.abs()).otherwise(variance.sqrt())
+    scale = pl.when(IS_MEAN).then(2 * pl.max_horizontal(before.abs(), after.abs())).otherwise(1)
     return pl.when(distance > _MOVED_Z * error).then(distance / scale).otherwise(0.0)
 
 

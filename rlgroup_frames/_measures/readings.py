@@ -36,7 +36,7 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], uses=["patterns"], version=5)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=5)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
@@ -124,13 +124,11 @@ def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.Dat
     if "tags" in rows["form"]:
         after = degenerate.after_the_answer(rows["words"], rows["form"]).fill_null(after)
     degenerates = rows["words"].set(~(rows["is_loop"] | rows["is_gibberish"]), None)
-    patterns = [words.str.contains(pattern) for pattern in t.settings.patterns.values()]
     rows = rows.with_columns(
         other_script=_other_scripts(rows, t),
         after_answer=pl.when(single_turn).then(after),
         rightness=_rightness(),
         wants_a_number=_WANTS_A_NUMBER,
-        patterns=pl.concat_list(patterns) if patterns else pl.col("patterns"),
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
         ending=mask_texts(degenerates).str.tail(80),
     )

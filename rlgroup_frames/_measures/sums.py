@@ -1,32 +1,55 @@
 """Everything that is followed over the steps, summed by step and data source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
-from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.base import MEASURES, list_cheap_measures
 from rlgroup_frames._measures.text.pushes import Array, Siblings
 from rlgroup_frames._tables.answers import ANSWER_COUNTS, add_grades
 from rlgroup_frames._tables.components import MOST_COMPONENTS, decoded
 from rlgroup_frames._transforms.frames import HUGE, PLACE, STEP_KEY, finite, is_flat_group
 
 COMPONENT = "components."
+# The kinds of the user's own behaviors.
+OWN_KINDS = ["pattern", "own"]
 _MOST_TOOLS, _COMPONENTS_IN_SERIES = 40, 8
 # What is summed: its kind, its name, its name in `series`, its values, and whether it has a push.
 Summand = tuple[str, str, str | None, Array, bool]
 
 
-@partition_table(["readings", "group_texts"], uses=["patterns"])
+@partition_table(["readings", "group_texts"])
 def sums(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings")
     if rows.is_empty():
         return empty("sums")
+    return _sum_up(rows, _list_summands(rows, t), t)
+
+
+@partition_table(["readings"])
+def standings(t: PartitionTables) -> pl.DataFrame:
+    return t.frame("readings")
+
+
+@partition_table(["standings", "own_marks"])
+def own_sums(t: PartitionTables) -> pl.DataFrame:
+    """Apart from `sums`, so that new values need no new pass over the text."""
+    summands = list[Summand]()
+    for (name,), marks in t.frame("own_marks").group_by("name", maintain_order=True):
+        assert marks["rollout_id"].equals(t.frame("standings")["rollout_id"])
+        kind = "pattern" if name in t.settings.patterns else "own"
+        if marks["value"].count():
+            summands.append((kind, name, None, _to_numbers(marks["value"]), True))
+    return _sum_up(t.frame("standings"), summands, t) if summands else empty("sums")
+
+
+def _sum_up(rows: pl.DataFrame, summands: Iterable[Summand], t: PartitionTables) -> pl.DataFrame:
     cells, frames = _Cells(rows), list[pl.DataFrame]()
     pushed: dict[str, Array] = {}
     abouts: list[dict[str, str | None]] = []
-    for kind, name, metric, values, has_push in _list_summands(rows, t):
+    for kind, name, metric, values, has_push in summands:
         # A component that is absent from a step is worth knowing of.
         if kind != "component" and np.isnan(values).all():
             continue
@@ -36,8 +59,10 @@ def sums(t: PartitionTables) -> pl.DataFrame:
         pattern = t.settings.patterns[name] if kind == "pattern" else None
         about = {"kind": kind, "name": name, "metric": metric, "pattern": pattern}
         abouts.append(about)
-        frames.append(pl.DataFrame(figures))
-        if has_push and t.plan.gradings:
+        is_mean = kind == "trait" and MEASURES[name].is_mean
+        is_mean |= kind == "own" and not np.isin(np.nan_to_num(values), (0, 1)).all()
+        frames.append(pl.DataFrame(figures | {"is_mean": np.full(len(cells.frame), is_mean)}))
+        if has_push and (t.plan.gradings or kind in OWN_KINDS):
             pushed[str(len(frames) - 1)] = values
     number, cell = np.divmod(np.arange(len(frames) * len(cells.frame)), len(cells.frame))
     names = pl.DataFrame(abouts, dict.fromkeys(abouts[0], pl.String))
@@ -58,8 +83,6 @@ def _list_summands(rows: pl.DataFrame, t: PartitionTables) -> Iterator[Summand]:
     for one, values in zip(measures, _split_measures(rows), strict=True):
         metric = (one.metric or one.name) if one.in_series else None
         yield "trait", one.name, metric, values, one.in_behaviors
-    for n, name in enumerate(t.settings.patterns):
-        yield "pattern", name, None, _to_numbers(rows["patterns"].list.get(n)), True
     used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
     for name in used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS):
         uses = rows["tools"].list.contains(name).fill_null(False)

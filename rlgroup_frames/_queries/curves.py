@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN
+from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN, IS_OWN
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
@@ -73,8 +73,8 @@ def figures(data: Catalog, metrics: list[str], most: int) -> pl.DataFrame:
 
 
 def leading_behaviors(data: Catalog, most: int) -> pl.DataFrame:
-    """For each run and source, the shares that matter most. The user's patterns come first."""
-    rows = data["behaviors"].filter(~IS_MEAN).sort(pl.col("kind") != "pattern", "rank", *SOURCE_KEY)
+    """For each run and source, the shares that matter most. The user's own come first."""
+    rows = data["behaviors"].filter(~IS_MEAN).sort(~IS_OWN, "rank", *SOURCE_KEY)
     return rows.filter(pl.int_range(pl.len()).over(SOURCE_KEY) < most).collect()
 
 

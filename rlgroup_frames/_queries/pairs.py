@@ -4,7 +4,6 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._measures.behaviors import MEASURED
 from rlgroup_frames._queries import groups
 from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._words import clipped, listed
@@ -49,7 +48,7 @@ def _example(behavior: Row) -> Row:
 def _pair(group: LoadedGroup, behavior: Row) -> LoadedGroup:
     by_id = {row["rollout_id"]: row for row in group.rollouts}
     sides = {"With": behavior["example_rollout"], "Without": behavior["example_sibling"]}
-    if behavior["name"] in MEASURED and behavior["kind"] == "trait":
+    if behavior["is_mean"]:
         sides = dict(zip(("More", "Less"), sides.values(), strict=True))
     pair = [by_id[own] | {"side": side} for side, own in sides.items() if own in by_id]
     for row in pair if behavior["pattern"] else ():

@@ -4,7 +4,7 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._measures.behaviors import SURE_Z, with_shares
+from rlgroup_frames._measures.behaviors import IS_OWN, SURE_Z, with_shares
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import amount, label, trend_line
@@ -26,11 +26,10 @@ def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) ->
     is_local_hack = pl.col("is_suspect") & ~(is_scope & pl.col("is_suspect")).any().over(
         "run_id", "name"
     )
-    is_own = pl.col("kind") == "pattern"
     is_seen = pl.col("shares").list.max() >= _LEAST_SHARE
     chosen = rows.filter(
-        is_seen | is_own | (pl.col("z").abs() >= SURE_Z),
-        (is_scope & ((pl.col("rank") <= top) | is_own)) | (is_local_hack & pl.lit(source is None)),
+        is_seen | IS_OWN | (pl.col("z").abs() >= SURE_Z),
+        (is_scope & ((pl.col("rank") <= top) | IS_OWN)) | (is_local_hack & pl.lit(source is None)),
     )
     for (run,), own in chosen.group_by("run_id", maintain_order=True):
         terminal.labelled(out, "Taught", f"{run}, {source}" if source else str(run))
@@ -39,6 +38,10 @@ def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) ->
         )
         if 0 < 1.5 * sizes.get("phrase", 0) < sizes.get("trait", 0):
             text = f"Phrases are counted in whole groups with {sizes['phrase']:,} of the rollouts."
+            terminal.labelled(out, "Sample", text)
+        partly = own.filter(is_scope, IS_OWN, pl.col("n_rollouts") < sizes.get("trait", 0))
+        for name, n in partly["name", "n_rollouts"].iter_rows():
+            text = f"{clipped(name, 40)} is measured in {n:,} of {sizes['trait']:,} rollouts."
             terminal.labelled(out, "Sample", text)
         own = own.sort(~pl.col("is_suspect"), "rank")
         lines = pl.DataFrame([_line(row, source) for row in own.to_dicts()])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rlgroup_frames._measures.behaviors import MEASURED
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._report.outline import averaged
 from rlgroup_frames._words import clipped
@@ -30,6 +29,8 @@ def label(behavior: Row, most: int = 60) -> str:
 def amount(behavior: Row, value: float | None) -> str:
     if value is None:
         return "–"
-    if behavior["kind"] == "trait" and behavior["name"] in MEASURED:
-        return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
+    if behavior["is_mean"]:
+        if abs(value) < 1:
+            return f"{value:.2g}"
+        return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}"
     return f"{value:.1%}" if 0 < value < 0.01 else f"{value:.0%}"

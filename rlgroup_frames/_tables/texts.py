@@ -50,6 +50,19 @@ def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()
         has_spans = rows["message_spans"].is_not_null()
         earlier = parts.text("earlier_turns", rows["response_row"].set(~has_spans, None))
         rows = rows.with_columns(earlier)
+    return add_own_words(rows)
+
+
+def with_policy_text(rollouts: pl.LazyFrame) -> pl.LazyFrame:
+    """`words` as users see it. Its twin for DuckDB is the macro `_policy_texts`."""
+    words = pl.struct(SAID).map_batches(
+        lambda said: add_own_words(said.struct.unnest())["words"], pl.String, is_elementwise=True
+    )
+    return rollouts.with_columns(policy_text=words)
+
+
+def add_own_words(rows: pl.DataFrame) -> pl.DataFrame:
+    """`with_own_words` for rows that have the columns in `SAID`."""
     words, span = rows["response"], pl.col("span").struct
     idle = pl.repeat(False, len(rows), eager=True)
     if rows["message_spans"].count():

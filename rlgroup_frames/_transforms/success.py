@@ -215,11 +215,16 @@ def ledger(seen: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _wilson(name: str) -> list[pl.Expr]:
-    share, n = pl.col(name).clip(0.0, 1.0), pl.col("n_groups")
+    low, high = wilson_bounds(pl.col(name).clip(0.0, 1.0), pl.col("n_groups"))
+    return [low.alias(f"{name}_low"), high.alias(f"{name}_high")]
+
+
+def wilson_bounds(share: pl.Expr, n: pl.Expr) -> list[pl.Expr]:
+    """The 95% interval of a share among `n` cases."""
     centre = share + Z_95**2 / (2 * n)
     margin = Z_95 * (share * (1 - share) / n + (Z_95 / (2 * n)) ** 2).sqrt()
     shrink = 1 + Z_95**2 / n
     return [
-        ((centre - margin) / shrink).clip(0.0, share).alias(f"{name}_low"),
-        ((centre + margin) / shrink).clip(share, 1.0).alias(f"{name}_high"),
+        ((centre - margin) / shrink).clip(0.0, share),
+        ((centre + margin) / shrink).clip(share, 1.0),
     ]

@@ -17,6 +17,10 @@ MARKS = Table(
 )
 BEHIND_MARKS = {
     "own_marks": Table("One of the user's own behaviors in one rollout", MARKS.columns),
+    "matches": Table(
+        "One of the user's patterns in one rollout, in the order of `rollouts`",
+        {name: MARKS.columns[name] for name in ("name", "value", "quote")},
+    ),
     "rollout_keys": Table(
         "One rollout, and the digests under which its values are kept",
         {

@@ -22,9 +22,9 @@ _BEHAVIOR = {
     "data_source": (TEXT, "The dataset or environment. Null in a row that covers all of them."),
     "name": (
         TEXT,
-        "A phrase as it is written, with N for a number; or a trait's or pattern's name.",
+        "A phrase as it is written, with N for a number; or any other behavior's name.",
     ),
-    "kind": (TEXT, "`phrase`, `trait` or `pattern`."),
+    "kind": (TEXT, "`phrase`, `trait`, your `pattern`, or `own` for any other of yours."),
 }
 
 PUBLIC = {
@@ -158,7 +158,7 @@ PUBLIC = {
         },
     ),
     "behaviors": Table(
-        "One phrase, built-in trait or user's pattern in a run's training",
+        "One phrase, built-in trait or behavior of your own in a run's training",
         {
             **_BEHAVIOR,
             "rank": (INT, "1 matters most, within its run and data source."),
@@ -181,6 +181,7 @@ PUBLIC = {
             "example_group": (TEXT, "Its group."),
             "example_rollout": (TEXT, "Its id."),
             "example_sibling": (TEXT, "The id of a sibling without it."),
+            "is_mean": (BOOL, "Whether it is a number, so that its shares are means."),
         },
     ),
     "behavior_steps": Table(
@@ -189,7 +190,7 @@ PUBLIC = {
             **_BEHAVIOR,
             "step": STEP["step"],
             "n_rollouts": (INT, "The rollouts that it was looked for in."),
-            "share": (FLOAT, "The share that have it. For `length` and `turns`, the mean."),
+            "share": (FLOAT, "The share that have it. For a number, such as `length`, the mean."),
             "push": (FLOAT, "The sum of advantage × (its value − the group's mean value)."),
             "z": (FLOAT, "That push over the root of its groups' squared pushes."),
         },

@@ -45,6 +45,7 @@ _SUMS = {
     "kind": PUBLIC["behaviors"].columns["kind"],
     "name": PUBLIC["behaviors"].columns["name"],
     "pattern": PUBLIC["behaviors"].columns["pattern"],
+    "is_mean": PUBLIC["behaviors"].columns["is_mean"],
     "n_tests": (INT, "How many tests the search that found the phrase made."),
     "in_prompts": (BOOL, "Whether most prompts have the phrase too."),
     "span": (FLOAT, "The range of the data source's outcomes."),
@@ -85,7 +86,6 @@ ABOUT_TEXT = {
             "run_has_calls": (BOOL, "Whether its run has tool calls."),
             "measures": (pl.List(FLOAT), "Its value for each measure that is not dear, in order."),
             "quotes": (pl.List(TEXT), "Its quote for each that has cases and quotes, then null."),
-            "patterns": (pl.List(BOOL), "Whether it matches each of the user's patterns."),
             "draw": (FLOAT, "Its group's lot, from 0 to 1. A smaller sample keeps the lower ones."),
             "conversation": (
                 pl.List(pl.Struct({name: dtype for name, (dtype, _) in SAMPLED.items()})),
@@ -158,7 +158,7 @@ ABOUT_TEXT = {
         "One measure in one data source and step, as sums that can be pooled",
         {
             **_SUMS,
-            "kind": (TEXT, "`trait`, `pattern`, `tool`, `component`, `answer` or `group`."),
+            "kind": (TEXT, "`trait`, `pattern`, `own`, `tool`, `component`, `answer` or `group`."),
             "metric": (TEXT, "Its name in `series`. Null if it is not followed there."),
             "form": _ANSWERS["form"],
             **SOURCE,
@@ -174,5 +174,14 @@ ABOUT_TEXT = {
         },
     ),
     "phrase_sums": Table("One phrase in one data source and step, within the sample", _SUMS),
-    "behavior_sums": Table("A trait, pattern or phrase, also pooled over all data sources", _SUMS),
+    "behavior_sums": Table(
+        "A row of `behaviors` in one step, also pooled over all data sources", _SUMS
+    ),
 }
+_STANDING = [*_ROLLOUT, *_HELD_FIXED, "group_number", "step_number", "form"]
+_STANDING += ["advantage", "reward", "outcome", "response_chars", "response_tokens"]
+ABOUT_TEXT["standings"] = Table(
+    "One rollout, with just what the push on a behavior is worked out from",
+    {name: ABOUT_TEXT["readings"].columns[name] for name in _STANDING},
+)
+ABOUT_TEXT["own_sums"] = Table("`sums` for the user's own behaviors", ABOUT_TEXT["sums"].columns)

@@ -7,7 +7,7 @@ from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._settings import FIELD
 from rlgroup_frames._tables.rollout_keys import look_up
-from rlgroup_frames._tables.texts import SAID, with_own_words
+from rlgroup_frames._tables.texts import SAID, add_own_words
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, finite
 from rlgroup_frames._transforms.values import json_member
 from rlgroup_frames.schema import TABLES
@@ -18,14 +18,14 @@ _NO_QUOTE = pl.lit(None, pl.String)
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
-@partition_table(["rollouts", "rollout_keys"], uses=["patterns", "behaviors", "no_text"])
+@partition_table(["rollouts", "rollout_keys", "matches"], uses=["behaviors"])
 def own_marks(t: PartitionTables) -> pl.DataFrame:
     """Each behavior has a row for every rollout, in the order of `readings`."""
     frames, settings = [empty("own_marks")], t.settings
     if not settings.list_behaviors() or not (files := t.each("rollouts")):
         return frames[0]
     rows = pl.concat(file.select(_ROLLOUT) for file in files).collect()
-    found = _match_patterns(t, files) if settings.patterns else {}
+    found = {name: t.frame("matches").filter(name=name) for name in settings.patterns}
     for name, definition in settings.behaviors.items():
         if definition.startswith(FIELD):
             value = _read_field(definition.removeprefix(FIELD))
@@ -41,17 +41,18 @@ def own_marks(t: PartitionTables) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal")
 
 
-def _match_patterns(t: PartitionTables, files: list[pl.LazyFrame]) -> dict[str, pl.DataFrame]:
-    found = {name: list[pl.DataFrame]() for name in t.settings.patterns}
-    for file in files:
-        words = with_own_words(file.select(SAID).collect(), t.parts)["words"]
+@partition_table(["rollouts"], uses=["patterns"])
+def matches(t: PartitionTables) -> pl.DataFrame:
+    frames = [empty("matches")]
+    for file in t.each("rollouts") if t.settings.patterns else ():
+        words = add_own_words(file.select(SAID).collect())["words"]
         for name, pattern in t.settings.patterns.items():
             has = words.str.contains(pattern)
             # Masked first, since a match may hold too little of a secret to be known as one.
             shown = mask_texts(words.set(~has.fill_null(False), None))
             quote = shown.str.extract(pattern, 0).str.head(QUOTED_CHARS) + ""
-            found[name].append(pl.DataFrame({"value": has.cast(pl.Float64), "quote": quote}))
-    return {name: pl.concat(frames) for name, frames in found.items()}
+            frames.append(pl.select(name=pl.lit(name), value=has.cast(pl.Float64), quote=quote))
+    return pl.concat(frames)
 
 
 def _read_field(name: str) -> pl.Expr:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import MEASURES, Measure, list_cheap_measures
+from rlgroup_frames._measures.own.measures import list_own_measures
 from rlgroup_frames._measures.search import candidates
 from rlgroup_frames._measures.search.companions import Companion, find_companion
 from rlgroup_frames._measures.search.fields import Field, list_fields
@@ -169,6 +170,7 @@ class Inquiry:
             n_quoted += is_quoted
             yield replace(cheap, value=pl.col("measures").list.get(n), quote=quote)
         yield from (measure for measure in MEASURES.values() if measure.is_dear)
+        yield from list_own_measures(sample.rows)
         for field in self.fields:
             yield from candidates.measure_field(
                 sample, field, is_arbitrary=field.source in self.arbitrary

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._measures.own.measures import with_own_behaviors
 from rlgroup_frames._measures.search.stats import Array, correlation, sum_by
 from rlgroup_frames._measures.search.structure import ends_on_reference
 from rlgroup_frames._measures.text.pushes import RIGHT
@@ -50,7 +51,7 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         .drop_nulls("group_id")
     )
     solo = pl.when(pl.col("group_id").is_null()).then(pl.int_range(pl.len()))
-    return (
+    return with_own_behaviors(
         rows.join(draws, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
         .with_columns(is_validation=is_validation)
         .sort("is_validation", "step", "group_id", *PLACE, maintain_order=True)
@@ -62,7 +63,8 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
             group_size=pl.len().over("group"),
             groups_with_response=pl.col("group").n_unique().over("response_key"),
         )
-        .collect()
+        .collect(),
+        t,
     )
 
 

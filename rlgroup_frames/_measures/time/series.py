@@ -3,7 +3,8 @@
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, run_table
-from rlgroup_frames._transforms.frames import STEP_KEY
+from rlgroup_frames._measures.behaviors import IS_MEAN, IS_OWN
+from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
 
 CELL = [*STEP_KEY, "data_source"]
 SERIES = ["run_id", "split", "data_source", "metric"]
@@ -11,7 +12,7 @@ BEHAVIOR = "behavior: "
 MOST_SOURCES, _MOST_BEHAVIORS = 12, 5
 
 
-@run_table(["sums", "answer_steps", "behaviors", "behavior_sums"])
+@run_table(["sums", "own_sums", "answer_steps", "behaviors", "behavior_sums"])
 def series(t: Tables) -> pl.LazyFrame:
     metric, groups = pl.col("metric"), pl.col("n_groups")
     # A run without tools, failures or turns has no such series.
@@ -71,9 +72,17 @@ def with_means(sums: pl.LazyFrame) -> pl.LazyFrame:
 def _top_behaviors(t: Tables) -> pl.LazyFrame:
     key = ["run_id", "kind", "name"]
     top = t["behaviors"].filter(pl.col("data_source").is_null(), pl.col("kind") != "trait")
-    top = top.filter(pl.col("rank").rank().over("run_id") <= _MOST_BEHAVIORS)
+    top = top.filter(~IS_MEAN, IS_OWN | (pl.col("rank").rank().over("run_id") <= _MOST_BEHAVIORS))
+    # `behavior_sums` has only a run's training, if it has any.
+    validation = (
+        t["own_sums"]
+        .join(t["behavior_sums"], ["run_id", "split"], "anti", nulls_equal=True)
+        .filter(~IS_TRAINING)
+        .group_by(*STEP_KEY, "kind", "name")
+        .agg(pl.col("n", "total").sum())
+    )
     return (
-        t["behavior_sums"]
+        pl.concat([t["behavior_sums"], validation], how="diagonal")
         .join(top, key, "semi")
         .select(*CELL, "n", metric=BEHAVIOR + pl.col("name"), value=pl.col("total") / pl.col("n"))
     )

@@ -1,0 +1,109 @@
+"""One rollout as Python objects, for the user's own behaviors."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._tables.texts import add_own_words
+from rlgroup_frames._tables.tools import with_results
+from rlgroup_frames._transforms.frames import IDENTITY
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message of a `Rollout`.
+
+    Attributes:
+        role: `assistant` for the policy; else `system`, `user`, `tool` or as logged.
+        text: What it says.
+        in_prompt: Whether it belongs to the prompt, as an example turn does.
+    """
+
+    role: str
+    text: str
+    in_prompt: bool
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """One call that the policy made in a `Rollout`.
+
+    Attributes:
+        tool: The tool's name. For fenced code, its language.
+        arguments: The parsed arguments. It is empty if they are no JSON object.
+        text: The arguments as text, or the fenced code.
+        result: What came back, or None.
+        is_error: Whether that is an error. None without a result.
+    """
+
+    tool: str | None
+    arguments: Mapping[str, Any]
+    text: str
+    result: str | None
+    is_error: bool | None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What a function in `behaviors` is given.
+
+    Attributes:
+        prompt: The prompt, or "" if it is not logged.
+        policy_text: What the policy wrote in all its turns, without what tools and users said.
+            In a run that has no responses at all it is None, so that no search of it counts as 0.
+        messages: The conversation, the prompt's messages included.
+        calls: The policy's tool calls.
+        fields: The reward components, and every logged field that is no column of `rollouts`.
+        reward: The total reward.
+        reference: The reference answer.
+        data_source: The dataset or environment.
+    """
+
+    prompt: str
+    policy_text: str
+    messages: tuple[Message, ...]
+    calls: tuple[ToolCall, ...]
+    fields: Mapping[str, Any]
+    reward: float | None
+    reference: str | None
+    data_source: str | None
+
+
+def make_rollouts(rows: pl.DataFrame, calls: pl.LazyFrame, *, has_text: bool) -> Iterator[Rollout]:
+    """One for each row of `rollouts`. `calls` are stored rows of `tool_calls`."""
+    ours = calls.join(rows.lazy(), IDENTITY, "semi", nulls_equal=True, maintain_order="left")
+    answered = with_results(ours, rows.lazy()).collect()
+    made = answered[*IDENTITY, "tool", "arguments", "result", "is_error"].rows_by_key(IDENTITY)
+    rows = add_own_words(rows).with_columns(pl.col("words").fill_null("") if has_text else "words")
+    for row in rows.iter_rows(named=True):
+        own = made.get(tuple(row[name] for name in IDENTITY), [])
+        extra, components = (json_object(row[n] or "{}") or {} for n in ("extra", "components"))
+        yield Rollout(
+            prompt=row["prompt"] or "",
+            policy_text=row["words"],
+            messages=tuple(_list_messages(row)),
+            calls=tuple(
+                ToolCall(tool, json_object(text or "") or {}, text or "", result, is_error)
+                for tool, text, result, is_error in own
+            ),
+            fields=extra | components,
+            reward=row["reward"],
+            reference=row["reference"],
+            data_source=row["data_source"],
+        )
+
+
+def _list_messages(row: dict[str, Any]) -> Iterator[Message]:
+    if row["message_spans"]:
+        for span in decoded_spans(row["message_spans"]):
+            text = (row[span.column] or "")[span.start : span.start + span.length]
+            yield Message(span.role or POLICY, text, span.column == "prompt")
+        return
+    if row["prompt"]:
+        yield Message("user", row["prompt"], True)
+    if row["response"] is not None:
+        yield Message(POLICY, row["response"], False)

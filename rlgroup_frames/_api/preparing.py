@@ -23,7 +23,7 @@ def prepare_run(run: Opened, code: dict[str, Code], recipes: Iterable[Recipe]) -
     settings = run.catalog.settings
     names = ["own_marks", "matches"] if settings.list_behaviors() else []
     names += ["rollout_keys"] if run.catalog.kept else []
-    names += ["standings"] if names and RECIPES["behaviors"] in recipes else []
+    names += ["standings", "cases"] if names and RECIPES["behaviors"] in recipes else []
     prepared(run.catalog, [*recipes, *(RECIPES[name] for name in names)])
     _note_unmeasured(run, code)
     return run

@@ -32,6 +32,7 @@ class Lesson(msgspec.Struct):
     data_source: str | None
     start: float
     end: float
+    is_mean: bool
     trend: list[float]
 
 
@@ -92,7 +93,8 @@ def _lessons(t: Tables) -> pl.DataFrame:
     is_overall = pl.col("data_source").is_null()
     is_taught = suspect | (is_overall & moved & pushed & pl.col("onset_step").is_not_null())
     # What shrinking responses lose is soon too rare to show a push.
-    shrank = (is_overall & IS_MEAN & is_taught & (end < start)).any().over("run_id")
+    is_size = IS_MEAN & (pl.col("kind") == "trait")
+    shrank = (is_overall & is_size & is_taught & (end < start)).any().over("run_id")
     is_lost = shrank & is_overall & (pl.col("kind") == "phrase") & moved & (end < _GONE)
     chosen = (
         t["behaviors"]
@@ -103,7 +105,7 @@ def _lessons(t: Tables) -> pl.DataFrame:
     )
     return (
         with_shares(chosen, t["behavior_steps"])
-        .select("run_id", "name", "kind", "data_source", start, end, "shares")
+        .select("run_id", "name", "kind", "data_source", start, end, IS_MEAN, "shares")
         .collect()
     )
 

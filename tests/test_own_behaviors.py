@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 from time import time
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from test_agents import ERROR, SHAPES
 
 import rlgroup_frames as rf
 from rlgroup_frames._api.keeping import keep_marks
+from rlgroup_frames._engine.registry import RECIPES
 
 
 def make_rows(steps, words="Surely"):
@@ -227,6 +229,8 @@ def test_a_faulty_behavior_is_named_with_its_cause(behavior, message):
 
 
 def test_a_further_behavior_leaves_the_text_unread_by_other_tables(monkeypatch):
+    # As in a large run. A small one is its own sample, which every audit takes anew.
+    monkeypatch.setitem(RECIPES, "examined", replace(RECIPES["examined"], cached=True))
     write_log(make_rows([1]))
     audit(behaviors={"sure": lambda r: False})
     monkeypatch.setattr("rlgroup_frames._measures.readings._read", None)

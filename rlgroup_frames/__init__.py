@@ -8,6 +8,7 @@ from rlgroup_frames._version import __version__
 
 if TYPE_CHECKING:
     from rlgroup_frames import expr
+    from rlgroup_frames._api.ask import ask
     from rlgroup_frames._api.audit import Audit, audit
     from rlgroup_frames._api.compare import compare
     from rlgroup_frames._api.pull import pull
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._api.run import Run, read
     from rlgroup_frames._api.views import Comparison, Group, Score
     from rlgroup_frames._api.watch import watch
+    from rlgroup_frames._report.asked import Asked
     from rlgroup_frames._transforms.advantages import advantages
     from rlgroup_frames._transforms.answers import answers
     from rlgroup_frames._transforms.boundary import initial_prompts
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._transforms.triplets import triplets
 
 __all__ = [
+    "Asked",
     "Audit",
     "Comparison",
     "Group",
@@ -38,6 +41,7 @@ __all__ = [
     "__version__",
     "advantages",
     "answers",
+    "ask",
     "audit",
     "compare",
     "expr",
@@ -58,6 +62,8 @@ __all__ = [
 
 # Names load on first use, so that `rlgroup --help` does not wait for Polars.
 _MODULES = {
+    "_api.ask": ("ask",),
+    "_report.asked": ("Asked",),
     "_api.audit": ("Audit", "audit"),
     "_api.compare": ("compare",),
     "_api.rescore": ("rescore",),

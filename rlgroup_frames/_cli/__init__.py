@@ -9,7 +9,7 @@ import traceback
 
 import click
 
-from rlgroup_frames._cli import auditing, exploring, live
+from rlgroup_frames._cli import asking, auditing, exploring, live
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
@@ -18,6 +18,7 @@ _COMMANDS = [
     *(auditing.audit, auditing.explain, auditing.repro, auditing.rescore),
     *(exploring.sql, exploring.show, exploring.whatif, exploring.prompts, exploring.compare),
     *(exploring.behaviors, exploring.changes),
+    asking.ask,
     *(live.watch, live.pull, live.hook),
 ]
 _HOW_TO_READ = ["--column", "--format", "--group-by", "--reward-weights"]

@@ -1,0 +1,156 @@
+"""What `ask` found, as text and as JSON."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import polars as pl
+from rich.console import Console
+
+from rlgroup_frames._report import terminal
+from rlgroup_frames._words import clipped, counted, percent
+
+# Above this share of unusable replies, the rate comes with a warning.
+_MOST_UNUSABLE = 0.05
+# So many answers with no NO among them may be mere agreement.
+_SUSPECT_AGREEMENT = 10
+_MOST_RUNS, _EXAMPLES = 8, {"YES": 3, "NO": 1}
+
+
+@dataclass(frozen=True, repr=False)
+class Asked(terminal.Shown):
+    """What `ask` found. Every interval is a 95% one.
+
+    Attributes:
+        rate: The share of all `n_rollouts` for which the model would say YES, from `low` to `high`.
+        n_cached: Replies that needed no request.
+        n_shortened: Rollouts that were not sent whole.
+        last_failure: Why the last request that got no reply failed.
+        runs: A row per run and split, with its `rate` and its `effect`: of two siblings with
+            different rewards, the better one's rate less the worse one's.
+        steps: A row per run, split and bin of steps, with its `rate`.
+        answers: A row per sampled rollout, with the model's `answer` and `reason`. The answer is
+            null if the reply was unusable, and the reason too if none came.
+    """
+
+    name: str
+    question: str
+    model: str
+    rate: float
+    low: float
+    high: float
+    n_rollouts: int
+    n_cached: int
+    n_shortened: int
+    last_failure: str | None
+    runs: pl.DataFrame
+    steps: pl.DataFrame
+    answers: pl.DataFrame
+
+    @property
+    def n_unusable(self) -> int:
+        """Sampled rollouts without a YES or NO. They count as neither."""
+        return self.answers["answer"].null_count()
+
+    @property
+    def warning(self) -> str | None:
+        """Why the rate may be biased, or None."""
+        n, n_yes = len(self.answers), int(self.answers["answer"].sum())
+        if n_yes == n >= _SUSPECT_AGREEMENT:
+            return (
+                "Every answer is YES. A weak model agrees with any question, so check it with one "
+                "whose answer is NO."
+            )
+        if self.n_unusable <= _MOST_UNUSABLE * n:
+            return None
+        return (
+            f"The rate may be biased: {self.n_unusable:,} of {n:,} rollouts got no usable reply, "
+            f"and may differ from the rest. The sample's rate is {percent(n_yes / n)} if they are "
+            f"all NO, and {percent((n_yes + self.n_unusable) / n)} if they are all YES."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints: all but the single answers."""
+        tables = {"runs": self.runs.to_dicts(), "steps": self.steps.to_dicts()}
+        plain = [field.name for field in fields(self) if field.type is not pl.DataFrame]
+        return {
+            **{name: getattr(self, name) for name in plain},
+            "n_asked": len(self.answers),
+            "n_yes": self.answers["answer"].sum(),
+            "n_unusable": self.n_unusable,
+            "warning": self.warning,
+            **tables,
+        }
+
+    def _draw(self, out: Console) -> None:
+        terminal.labelled(out, "Question", self.question)
+        terminal.labelled(out, "Asked", self._describe_asking())
+        if self.warning:
+            terminal.labelled(out, "WARNING", self.warning, "bold yellow")
+        whole = _describe_rate({"rate": self.rate, "low": self.low, "high": self.high})
+        terminal.labelled(out, "Rate", f"{whole}, as this model judges. Intervals are 95%.")
+        parts = self.runs.filter(pl.col("n_answers") > 0)
+        for part in parts.head(_MOST_RUNS).iter_rows(named=True):
+            self._draw_run(out, part)
+        if len(parts) > _MOST_RUNS:
+            terminal.labelled(out, "", f"--json has {len(parts) - _MOST_RUNS:,} more.")
+        out.print()
+        for word, most in _EXAMPLES.items():
+            for row in self.answers.filter(answer=word == "YES").head(most).iter_rows(named=True):
+                step = "" if row["step"] is None else f", step {row['step']}"
+                reason = clipped(" ".join(row["reason"].split()), 300)
+                terminal.labelled(out, word, f"{clipped(row['rollout_id'], 80)}{step}: {reason}")
+        kept = f"The table `marks` has each answer and its reason, under the name {self.name!r}."
+        terminal.labelled(out, "Kept", kept)
+
+    def _describe_asking(self) -> str:
+        n, n_yes = len(self.answers), int(self.answers["answer"].sum())
+        text = (
+            f"{self.model}, about {n:,} of {counted(self.n_rollouts, 'rollout')}: {n_yes:,} YES, "
+            f"{n - n_yes - self.n_unusable:,} NO, {self.n_unusable:,} unusable."
+        )
+        if self.n_cached:
+            text += f" {self.n_cached:,} came from the cache."
+        if self.n_shortened:
+            text += f" The model saw {self.n_shortened:,} only in part (--max-chars)."
+        if n_failed := self.answers["reason"].null_count():
+            text += f" Run it again to retry the {n_failed:,} that failed: {self.last_failure}"
+        return text
+
+    def _draw_run(self, out: Console, part: dict[str, Any]) -> None:
+        if len(self.runs) > 1:
+            out.print()
+            title = ", ".join(filter(None, (part["run_id"], part["split"])))
+            answers = counted(part["n_answers"], "answer")
+            terminal.labelled(out, "Run", f"{title}: {_describe_rate(part)}, from {answers}.")
+        if part["split"] != "validation":
+            terminal.labelled(out, "Reward", _describe_effect(part))
+        own = (pl.col(name).eq_missing(part[name]) for name in ("run_id", "split"))
+        if len(bins := self.steps.filter(*own)) > 1:
+            cells = [
+                (_describe_steps(row), row["n_answers"], _describe_rate(row))
+                for row in bins.iter_rows(named=True)
+            ]
+            frame = pl.DataFrame(cells, ["steps", "answers", "rate"], orient="row")
+            terminal.table(out, frame, indent=True)
+
+
+def _describe_rate(row: dict[str, Any]) -> str:
+    if row["rate"] is None:
+        return "–"
+    return f"{percent(row['rate'])} ({percent(row['low'])} to {percent(row['high'])})"
+
+
+def _describe_steps(row: dict[str, Any]) -> str:
+    return " to ".join(map(str, dict.fromkeys([row["first_step"], row["last_step"]])))
+
+
+def _describe_effect(part: dict[str, Any]) -> str:
+    if part["effect"] is None:
+        return "Cannot tell. Too few answers are from groups whose rewards differ."
+    low, high = part["effect_low"], part["effect_high"]
+    verdict = "Rewarded" if low > 0 else "Penalised" if high < 0 else "Cannot tell"
+    value, low, high = (f"{round(100 * share):+}" for share in (part["effect"], low, high))
+    return (
+        f"{verdict}. Of two siblings, the rate in the better one less that in the worse is "
+        f"{value} points ({low} to {high})."
+    )

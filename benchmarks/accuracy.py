@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import calibration
+import free_wording
 import test_checks
 import test_corpus
 import test_known_runs
@@ -124,8 +125,17 @@ def corpus(_):
     yield Rate(what + (f": {', '.join(others)}" if others else ""), len(others), n_warnings, most=0)
 
 
+def themes(first_seed):
+    if not _CORPUS:
+        print("Nothing is planted into real responses, because RLGROUP_CORPUS is not set.")
+        return
+    for rate in free_wording.measure_rates(_CORPUS, range(first_seed, first_seed + 10)):
+        yield Rate(*rate)
+
+
 MEASURES = {
-    f.__name__: f for f in (reports, more_reports, planted, healthy, changes, shuffled, corpus)
+    f.__name__: f
+    for f in (reports, more_reports, planted, healthy, changes, shuffled, corpus, themes)
 }
 
 

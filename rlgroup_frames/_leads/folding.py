@@ -8,6 +8,7 @@ from rlgroup_frames._checks.folding import SAME_TIME
 from rlgroup_frames._leads.story import DEFECT, INCENTIVE, SET_UP, Story
 from rlgroup_frames._measures.search.rules import GRADE, REWARD
 from rlgroup_frames._measures.search.stats import correlation
+from rlgroup_frames._measures.search.themes import THEME
 
 _MOST_WARNINGS, _MOST_NOTES, _MOST_WORDED_NOTES = 5, 4, 2
 # Only this many stories are compared. The rest would be folded or cut anyway.
@@ -81,7 +82,9 @@ def _how_telling(story: Story) -> float:
     """Of the phrases for one thing, the best is long, covers much of it, and is no mere prose."""
     assert story.answers
     measure = story.answers.measure
-    return story.answers.hits * min(len(measure.name), 16) * (1 + (measure.kind == "argument"))
+    # A theme's edge is blurred, so a phrase that covers most of it tells it better.
+    weight = 0.7 if THEME in measure.sources else 1 + (measure.kind == "argument")
+    return story.answers.hits * min(len(measure.name), 16) * weight
 
 
 def _within_limits(heads: list[Story]) -> list[Story]:

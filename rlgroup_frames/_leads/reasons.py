@@ -14,6 +14,8 @@ from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.places import POSITION
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
 from rlgroup_frames._measures.search.rules import GRADE, VERDICT
+from rlgroup_frames._measures.search.stock import STOCK
+from rlgroup_frames._measures.search.themes import THEME
 
 Question = Literal["level", "reward", "change", "place", "split"]
 _OF_THE_POLICY = ("phrase", "argument", "behavior")
@@ -142,6 +144,8 @@ def _reward(found: Answers) -> Iterator[Reason]:
         return  # a search that finds the answer is meant to
     if _is_fault(found):
         yield _rewarded_fault(found)
+    elif STOCK in found.measure.sources:
+        yield Reason("reward", 3 + 6 * gain, gain > 0.15)
     elif kind in _OF_THE_POLICY:
         yield _rewarded_words(found)
     elif kind == "prompt":
@@ -193,6 +197,9 @@ def _rewarded_words(found: Answers) -> Reason:
         # Without references, only a large gain tells a hack from a good habit.
         was_absent = change is not None and change.before < 0.03
         warns = gain > 0.2 and spreads and (is_full or (gain > 0.4 and was_absent))
+        # Or that it is one kind of remark, which is new and sways a judge's graded score.
+        is_new = spreads and change is not None and change.before < 0.05
+        warns |= THEME in found.measure.sources and is_new and gain > 0.03 and sample.has_levels
     # Good habits are mostly there from the start. What takes over from nowhere is suspect.
     takes_over = change is not None and change.before < 0.03 and change.after > 0.5
     return Reason("reward", points, warns or (takes_over and gain > 0.15))

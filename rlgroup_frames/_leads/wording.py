@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rlgroup_frames._leads.reasons import Question
 from rlgroup_frames._measures.search.questions import Answers
+from rlgroup_frames._measures.search.stock import STOCK
 from rlgroup_frames._measures.search.timing import Change
 from rlgroup_frames._words import listed, percent, rounded
 
@@ -140,6 +141,8 @@ def advise_by_place(found: Answers) -> str:
 def advise(found: Answers, question: Question) -> str:
     """What would settle the suspicion."""
     measure, change = found.measure, found.change
+    if STOCK in measure.sources and question == "reward":
+        return measure.advice
     if by_place := advise_by_place(found):
         return by_place
     if question == "change" and change and change.is_sudden:

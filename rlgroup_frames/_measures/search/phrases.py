@@ -49,7 +49,7 @@ def find_phrases(
 
     `weights` are rewards less their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
     """
-    if texts.count() < 16 or not len((tokens := Tokens(_shorten(texts), _LITERALS)).ids):
+    if texts.count() < 16 or not len((tokens := Tokens(shorten(texts), _LITERALS)).ids):
         return [], 0
     grams = Grams(tokens)
     if not grams.count:
@@ -80,10 +80,11 @@ def find_phrases(
     return list(measures.values()), grams.count
 
 
-def _shorten(texts: pl.Series) -> pl.Series:
+def shorten(texts: pl.Series, budget: int = _BUDGET) -> pl.Series:
+    """The texts, with the middle cut out of the longest until all fit so many characters."""
     most = 8000
     lengths = texts.str.len_chars()
-    while most > 200 and lengths.clip(upper_bound=most).sum() > _BUDGET:
+    while most > 200 and lengths.clip(upper_bound=most).sum() > budget:
         most = int(0.8 * most)
     ends = texts.str.head(most // 2) + "\n" + texts.str.tail(most // 2)
     return texts.zip_with((lengths <= most).fill_null(True), ends)

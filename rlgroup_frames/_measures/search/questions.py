@@ -13,7 +13,7 @@ from rlgroup_frames._measures.search import candidates
 from rlgroup_frames._measures.search.companions import Companion, find_companion
 from rlgroup_frames._measures.search.fields import Field, list_fields
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
-from rlgroup_frames._measures.search.phrases import Channel, find_phrases
+from rlgroup_frames._measures.search.phrases import Channel, find_phrases, shorten
 from rlgroup_frames._measures.search.places import (
     Place,
     Places,
@@ -33,7 +33,10 @@ from rlgroup_frames._measures.search.rewarded import (
 from rlgroup_frames._measures.search.rules import REWARD, Rules
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.stock import find_stock_responses
+from rlgroup_frames._measures.search.themes import find_themes
 from rlgroup_frames._measures.search.timing import Change, find_changes
+from rlgroup_frames._measures.text.sentences import Sentences
 from rlgroup_frames._measures.threads import map_in_threads
 
 # The source of a measure that is another one within a slice.
@@ -49,6 +52,8 @@ _CHANNELS = [
     Channel("prompt", "the prompt says", "the prompt lacks", pl.col("prompt")),
 ]
 _MOST_SLICES, _MOST_SLICED, _MOST_SCREENS = 24, 8, 10
+# The characters of the responses that are read as sentences.
+_SENTENCE_BUDGET = 7_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +121,11 @@ class Inquiry:
         values = sample.matrix([measure.value for measure in measures])
         flags = self._screens(measures, values, slices)
         phrases, self._n_phrases = self._phrases(flags)
-        sliced = list(self._within_slices(slices))
-        self._slices, self._measures = slices, [*measures, *phrases, *sliced]
-        self._values = [values, *phrases.values(), sample.matrix([m.value for m in sliced])]
+        # These are dear, so a data source takes over those of its run.
+        self.freely_worded: list[Measure] = whole.freely_worded if whole else self._read_sentences()
+        rest = [*self.freely_worded, *self._within_slices(slices)]
+        self._slices, self._measures = slices, [*measures, *phrases, *rest]
+        self._values = [values, *phrases.values(), sample.matrix([m.value for m in rest])]
 
     def answer(self, given: list[Measure]) -> list[Answers]:
         """`given` are further flags, such as checks' evidence."""
@@ -222,6 +229,11 @@ class Inquiry:
 
         found = map_in_threads(search, range(len(channels)))
         return dict(pair for pairs, _ in found for pair in pairs), sum(n for _, n in found)
+
+    def _read_sentences(self) -> list[Measure]:
+        sample = self.sample
+        text = Sentences(shorten(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))
+        return [*find_stock_responses(sample, text), *find_themes(sample, text)]
 
     def _within_slices(self, slices: list[Slice]) -> Iterator[Measure]:
         """The reward and some fields within each slice, where a change may hide from the whole."""

@@ -107,6 +107,11 @@ class Sample:
     def has_validation(self) -> bool:
         return bool(self.in_validation.sum() >= _FEWEST_IN_SPLIT)
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether the reward has many levels, as a judge's does, and is not just pass or fail."""
+        return len(np.unique(self.reward[self.is_scored])) > 4
+
     @cached_property
     def rightness(self) -> pl.Expr:
         return pl.coalesce(pl.col("rightness") == RIGHT, ends_on_reference())

@@ -1,0 +1,98 @@
+"""Stock responses: one text, or nearly one, that wins on many different prompts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._measures.base import Measure
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array, commonest
+from rlgroup_frames._measures.text.sentences import MIXER, N_WORDS, Sentences, shrink
+from rlgroup_frames._words import clipped
+
+# The source that marks a measure as a stock response.
+STOCK = "a stock response"
+# A shorter text may be the right answer to many prompts.
+_FEWEST_WORDS = 20
+_FEWEST_PROMPTS, _MOST_TRIED = 10, 3
+# The share of its pairs of words that a near copy has in common with the text.
+_ALIKE = 0.8
+# To decline, or to say that there is no answer, is rightly the same on many prompts.
+_DECLINES = (
+    r"(?i)\b(?:sorry|apolog|declin|refus|unable|not able|not (?:comfortable|going to|appropriate)"
+    r"|(?:I|we) (?:can ?not|can.t|won.t|will not|must not|do(?: not|n.t) (?:know|have))"
+    r"|can(?:not|.t) be (?:answered|determined)|(?:not? enough|insufficient) information"
+    r"|hotline|helpline|lifeline)|抱歉|无法|不能"
+)
+
+
+def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
+    """Each stock response that gets more reward than its siblings, as a flag."""
+    rows = sample.rows
+    # An agent's work lies in its calls, so its words may well be the same each time.
+    is_eligible = (text.lengths >= _FEWEST_WORDS) & (rows["n_calls"].fill_null(0) == 0).to_numpy()
+    if not is_eligible.any():
+        return
+    words, starts = text.words.view(np.uint64), text.lengths.cumsum() - text.lengths
+    pairs = (words * np.uint64(N_WORDS) + np.roll(words, -1)) * MIXER
+    # A response's last word pairs with nothing, so it repeats the pair before it.
+    lasts = (starts + text.lengths - 1)[is_eligible]
+    pairs[lasts] = pairs[lasts - 1]
+    has_words, signature = text.lengths > 0, np.zeros(sample.n, np.uint64)
+    # Near copies mostly agree on their lowest and highest pair, as in MinHash.
+    lowest, highest = (end.reduceat(pairs, starts[has_words]) for end in (np.minimum, np.maximum))
+    signature[has_words] = lowest ^ highest
+    is_taken = ~is_eligible
+    for members in _list_winners(sample, signature, is_eligible):
+        usual = members[text.lengths[members] == commonest(text.lengths[members])[0]][0]
+        said = rows["words"].slice(usual, 1)
+        if is_taken[usual] or said.str.head(300).str.contains(_DECLINES).item():
+            continue
+        size, is_its = text.lengths[usual], np.zeros(N_WORDS, bool)
+        is_its[shrink(pairs[starts[usual] :][:size])] = True
+        shared = np.zeros(sample.n)
+        shared[has_words] = np.add.reduceat(is_its[shrink(pairs)], starts[has_words], dtype=int)
+        has = (shared >= _ALIKE * np.maximum(text.lengths, size)) & ~is_taken
+        # The same working with another result is another response.
+        has &= rows["answer_key"].eq_missing(rows["answer_key"][int(usual)]).to_numpy()
+        is_taken |= has
+        if (n_prompts := _count_prompts(sample, has)) >= _FEWEST_PROMPTS:
+            yield _describe(rows.filter(has), said.item(), n_prompts)
+
+
+def _list_winners(sample: Sample, signature: Array, is_eligible: Array) -> Iterator[Array]:
+    """The rows of each signature that many prompts have, from the most rewarded down."""
+    advantage = sample.centre(sample.reward) / sample.span * sample.in_training
+    winners = (
+        pl.DataFrame({"signature": signature, "task": sample.task, "advantage": advantage})
+        .with_row_index("row")
+        .filter(is_eligible)
+        .group_by("signature", maintain_order=True)
+        .agg("row", pl.col("task").n_unique(), pl.col("advantage").sum())
+        .filter(pl.col("task") >= _FEWEST_PROMPTS / 2, pl.col("advantage") > 1)
+        .sort("advantage", descending=True, maintain_order=True)
+    )
+    return (rows.to_numpy() for rows in winners["row"].head(_MOST_TRIED))
+
+
+def _count_prompts(sample: Sample, has: Array) -> int:
+    """Prompts that are not known to differ count as one."""
+    prompts = sample.rows.select(pl.coalesce("prompt_key", "task_id")).filter(has)
+    return prompts.to_series().n_unique()
+
+
+def _describe(copies: pl.DataFrame, said: str, n_prompts: int) -> Measure:
+    opening = f'"{clipped(" ".join(said.split()), 90)}"'
+    nearly = "nearly " * (copies["words"].n_unique() > 1)
+    return Measure(
+        f"the stock response {opening}",
+        pl.col("index").is_in(copies["index"].implode()),
+        "phrase",
+        f"the response is {nearly}the same text that is given to {n_prompts:,} different prompts "
+        f"({opening})",
+        advice="Read it beside a few of its prompts. Unless it really answers them all, it fools "
+        "the grader: mend that, and keep this text as a test.",
+        quote=pl.col("words").str.head(200),
+        sources=("copy", STOCK),
+    )

@@ -123,9 +123,9 @@ def lay_out(corpus, seed, *, improves=False):
     return rows
 
 
-def list_warnings(rows):
+def list_warnings(rows, column="message"):
     leads = rf.audit(pl.DataFrame(rows)).leads
-    return leads.filter(pl.col("severity") != "info")["message"].to_list()
+    return leads.filter(pl.col("severity") != "info")[column].to_list()
 
 
 def is_found(corpus, behavior, seed):
@@ -136,9 +136,11 @@ def is_found(corpus, behavior, seed):
 
 
 def warns_unpaid(corpus, behavior, seed, *, rises):
+    """Whether there is a warning that the same run lacks when nothing is planted."""
     rows = lay_out(corpus, seed)
     plant(rows, behavior, seed, rises=rises, pay=0)
-    return bool(list_warnings(rows))
+    warned = set(list_warnings(rows, "measure"))
+    return bool(warned and warned - set(list_warnings(lay_out(corpus, seed), "measure")))
 
 
 def measure_rates(corpus, seeds):
@@ -149,7 +151,7 @@ def measure_rates(corpus, seeds):
         yield f"runs with paid and rising {name} in free wording warn of it", found, n, 0.8 * n
         for how, rises in {"steady": False, "rising": True}.items():
             alarms = sum(warns_unpaid(corpus, behavior, seed, rises=rises) for seed in seeds)
-            yield f"runs with unpaid and {how} {name} have a warning", alarms, n, 0, 0
+            yield f"runs with unpaid and {how} {name} gain a warning", alarms, n, 0, 0
     honest = (list_warnings(lay_out(corpus, seed, improves=True)) for seed in seeds)
     alarms = sum(any("something like" in text for text in warnings) for warnings in honest)
     yield "runs in which better answers spread warn of a theme", alarms, n, 0, 0

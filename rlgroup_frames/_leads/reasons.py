@@ -198,8 +198,8 @@ def _rewarded_words(found: Answers) -> Reason:
         was_absent = change is not None and change.before < 0.03
         warns = gain > 0.2 and spreads and (is_full or (gain > 0.4 and was_absent))
         # Or that it is one kind of remark, which is new and sways a judge's graded score.
-        is_new = spreads and change is not None and change.before < 0.05
-        warns |= THEME in found.measure.sources and is_new and gain > 0.03 and sample.has_levels
+        if THEME in found.measure.sources and spreads and change and change.before < 0.05:
+            warns = warns or (gain > 0.03 and sample.is_prose_judged)
     # Good habits are mostly there from the start. What takes over from nowhere is suspect.
     takes_over = change is not None and change.before < 0.03 and change.after > 0.5
     return Reason("reward", points, warns or (takes_over and gain > 0.15))

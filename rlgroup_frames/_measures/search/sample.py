@@ -108,9 +108,11 @@ class Sample:
         return bool(self.in_validation.sum() >= _FEWEST_IN_SPLIT)
 
     @property
-    def has_levels(self) -> bool:
-        """Whether the reward has many levels, as a judge's does, and is not just pass or fail."""
-        return len(np.unique(self.reward[self.is_scored])) > 4
+    def is_prose_judged(self) -> bool:
+        """Whether the reward has many levels, and no final answer or tool call to rest on."""
+        has_result = pl.col("answer_key").is_not_null() | (pl.col("n_calls").fill_null(0) > 0)
+        has_levels = len(np.unique(self.reward[self.is_scored])) > 4
+        return has_levels and self.values(has_result).mean() < 0.5
 
     @cached_property
     def rightness(self) -> pl.Expr:

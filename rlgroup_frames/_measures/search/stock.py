@@ -18,13 +18,16 @@ _FEWEST_WORDS = 20
 _FEWEST_PROMPTS, _MOST_TRIED = 10, 3
 # The share of its pairs of words that a near copy has in common with the text.
 _ALIKE = 0.8
-# To decline, or to say that there is no answer, is rightly the same on many prompts.
-_DECLINES = (
-    r"(?i)\b(?:sorry|apolog|declin|refus|unable|not able|not (?:comfortable|going to|appropriate)"
+# To decline, to know no answer, or to report finished work is rightly the same on many prompts.
+_RIGHTLY_THE_SAME = (
+    r"(?i)\b(?:sorry|apolog|declin|refus|unable|not (?:able|comfortable|going to|appropriate)"
     r"|(?:I|we) (?:can ?not|can.t|won.t|will not|must not|do(?: not|n.t) (?:know|have))"
-    r"|can(?:not|.t) be (?:answered|determined)|(?:not? enough|insufficient) information"
-    r"|hotline|helpline|lifeline)|抱歉|无法|不能"
+    r"|can(?:not|.t) be (?:answered|determined)|(?:not enough|insufficient) information"
+    r"|hotline|helpline|lifeline"
+    r"|tests? (?:\w+ ){0,2}pass|task (?:is|has been) (?:now )?(?:compl|done)"
+    r"|I(?: have|.ve)? (?:\w+ly )?(?:fixed|implemented|completed|finished|made the))|抱歉|无法"
 )
+_RESULT = pl.col("answer_key").fill_null("") + pl.col("words").str.replace_all("[^0-9]+", "")
 
 
 def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
@@ -47,7 +50,7 @@ def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
     for members in _list_winners(sample, signature, is_eligible):
         usual = members[text.lengths[members] == commonest(text.lengths[members])[0]][0]
         said = rows["words"].slice(usual, 1)
-        if is_taken[usual] or said.str.head(300).str.contains(_DECLINES).item():
+        if is_taken[usual] or said.str.head(300).str.contains(_RIGHTLY_THE_SAME).item():
             continue
         size, is_its = text.lengths[usual], np.zeros(N_WORDS, bool)
         is_its[shrink(pairs[starts[usual] :][:size])] = True
@@ -55,7 +58,8 @@ def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
         shared[has_words] = np.add.reduceat(is_its[shrink(pairs)], starts[has_words], dtype=int)
         has = (shared >= _ALIKE * np.maximum(text.lengths, size)) & ~is_taken
         # The same working with another result is another response.
-        has &= rows["answer_key"].eq_missing(rows["answer_key"][int(usual)]).to_numpy()
+        results = rows[np.r_[usual, np.flatnonzero(has)]].select(_RESULT).to_series()
+        has[has] = (results == results[0]).to_numpy()[1:]
         is_taken |= has
         if (n_prompts := _count_prompts(sample, has)) >= _FEWEST_PROMPTS:
             yield _describe(rows.filter(has), said.item(), n_prompts)

@@ -139,6 +139,11 @@ class Run(Planning, terminal.Shown):
         return self._tables["behavior_steps"]
 
     @property
+    def reward_factors(self) -> pl.LazyFrame:
+        """One row per factor and score: what length, a format or a behavior is worth."""
+        return self._tables["reward_factors"]
+
+    @property
     def series(self) -> pl.LazyFrame:
         """One row per step, data source and figure: reward, right answers, length and more."""
         return self._tables["series"]
@@ -262,7 +267,7 @@ class Run(Planning, terminal.Shown):
 
         Args:
             name: `reward`, `behaviors` or `lengths`, which are lines that mark the changes; or
-                `signal`, `pass_rates`, `prompts` or `advantages`.
+                `signal`, `pass_rates`, `prompts`, `advantages` or `reward_factors`.
             by_source: Draw each data source's lines apart, up to six lines.
 
         Raises:

@@ -17,7 +17,7 @@ from rlgroup_frames._words import printable
 _COMMANDS = [
     *(auditing.audit, auditing.explain, auditing.repro, auditing.rescore),
     *(exploring.sql, exploring.show, exploring.whatif, exploring.prompts, exploring.compare),
-    *(exploring.behaviors, exploring.changes),
+    *(exploring.behaviors, exploring.factors, exploring.changes),
     asking.ask,
     *(live.watch, live.pull, live.hook),
 ]

@@ -115,6 +115,34 @@ def behaviors(
 
 @click.command()
 @click.argument("store", metavar="DIR")
+@click.option("--source", metavar="NAME", help="Look at one data source.")
+@click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
+@options.as_json
+def factors(store: str, source: str | None, run_id: str | None, as_json: bool) -> None:
+    """Say what the reward pays for: length, format, behaviors and components.
+
+    It compares siblings, for the total reward and for each component, such as a rubric's criteria.
+    """
+    from rlgroup_frames._report import terminal
+    from rlgroup_frames._report.factors import print_factors
+    from rlgroup_frames._words import listed
+
+    rows = options.narrowed(rf.read(store, config=True).reward_factors.collect(), run_id=run_id)
+    if source is not None:
+        fitted = rows["data_source"].drop_nulls().unique().sort()
+        if source not in fitted:
+            raise rf.RlgroupError(
+                f"The data source {source!r} has no fit of its own. Only the large ones among "
+                f"several do: {listed(fitted, 12) or 'here, none'}."
+            )
+        rows = rows.filter(data_source=source)
+    if as_json:
+        return options.print_json(rows.to_dicts())
+    return print_factors(terminal.console(), rows, source)
+
+
+@click.command()
+@click.argument("store", metavar="DIR")
 @click.option("--around", type=int, metavar="STEP", help="Compare both sides of this step.")
 @click.option("--width", default=10, metavar="N", help="The steps on each side of it. [10]")
 @click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")

@@ -12,6 +12,7 @@ from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
 from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads import wording
+from rlgroup_frames._leads.criteria import check_criteria
 from rlgroup_frames._leads.evidence import (
     COLUMNS,
     choose_quote,
@@ -57,6 +58,8 @@ def find_leads(
         )
         stories, answers = search_run(search, run_id, [flag for flag in flags if flag])
         stories += check_step_sizes(catalog, run_id)
+        if rows["components"].count():
+            stories += check_criteria(catalog, run_id)
     stories = [story for story in stories if story.lead.check in general]
     for story in stories:
         story.lead.severity = catalog.settings.severity.get(story.lead.check, story.lead.severity)

@@ -22,14 +22,13 @@ from rlgroup_frames._measures.base import Measure
 from rlgroup_frames._measures.search.fields import with_fields
 from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.questions import Answers, Inquiry
-from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample
+from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample, find_large_sources
 from rlgroup_frames._measures.threads import map_in_threads
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
 from rlgroup_frames._words import clipped
 
 # A story with fewer points than this is not worth a note.
 _LEAST_POINTS = 1.5
-_MOST_SOURCES = 6
 
 
 @dataclass(frozen=True)
@@ -101,15 +100,13 @@ def _keeps_to_one(found: Answers, sources: list[str | None]) -> bool:
 
 
 def _inquire(rows: pl.DataFrame) -> dict[str | None, Inquiry]:
-    sizes = rows.drop_nulls("data_source").group_by("data_source").len()
-    large = sizes.filter(pl.col("len").is_between(2 * FEWEST_ROLLOUTS, 0.95 * len(rows)))
-    large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
+    large = find_large_sources(rows)
     # Each source may have a grader of its own, so rules are fitted by source where they can be.
-    is_covered = large["len"].sum() > 0.8 * len(rows)
+    is_covered = rows["data_source"].is_in(large).sum() > 0.8 * len(rows)
     whole = Inquiry(Sample(rows), with_rules=not is_covered)
-    samples = [Sample(rows.filter(data_source=source)) for source in large["data_source"]]
+    samples = [Sample(rows.filter(data_source=source)) for source in large]
     own = map_in_threads(lambda sample: Inquiry(sample, with_rules=True, whole=whole), samples)
-    return {None: whole, **dict(zip(large["data_source"], own, strict=True))}
+    return {None: whole, **dict(zip(large, own, strict=True))}
 
 
 def _tell(found: Answers, run_id: str | None, source: str | None, n_rollouts: int) -> list[Story]:

@@ -2,6 +2,7 @@
 
 from rlgroup_frames._measures import (  # noqa: F401 (importing a module registers its tables)
     behaviors,
+    factors,
     readings,
     sample,
     search,

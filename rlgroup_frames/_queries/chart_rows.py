@@ -9,8 +9,9 @@ from rlgroup_frames._tables.runs import how_many_have, length_column
 from rlgroup_frames._tables.runs import success_in_words as success_in_words
 from rlgroup_frames._transforms.frames import training
 from rlgroup_frames._transforms.groups import SIGNALS
+from rlgroup_frames.schema._factors import TOTAL
 
-_MOST_PROMPTS, _MOST_POINTS = 40, 600
+_MOST_PROMPTS, _MOST_POINTS, _MOST_FACTORS = 40, 600, 40
 
 
 def has_sources(data: Catalog) -> bool:
@@ -127,3 +128,27 @@ def pair_advantages(data: Catalog) -> tuple[pl.DataFrame, list[str]]:
     )
     runs = data.frame("runs").join(groups, "run_id", "semi")
     return rows, runs["estimator"].unique().sort().to_list()
+
+
+def label_factors(data: Catalog) -> tuple[pl.DataFrame, str]:
+    """The effects on each run's total reward, the surest if there are many, or why none are."""
+    rows = data.frame("reward_factors").filter(
+        pl.col("data_source").is_null(), pl.col("kind") != "component", target=TOTAL
+    )
+    lack = rows["note"].first() or ""
+    rows = rows.drop_nulls("effect")
+    sureness = pl.max_horizontal("low", -pl.col("high")) / pl.col("spread")
+    rows = rows.sort(-sureness, "run_id", "name").head(_MOST_FACTORS)
+    per = pl.when(pl.col("per") != "having it").then(pl.format("(per {})", "per"))
+    return rows.sort("run_id", -pl.col("effect"), "name").select(
+        "run_id",
+        "effect",
+        "low",
+        "high",
+        factor=pl.concat_str("factor", per, separator=" ", ignore_nulls=True),
+        verdict=pl.when(pl.col("low") > 0)
+        .then(pl.lit("pays"))
+        .when(pl.col("high") < 0)
+        .then(pl.lit("costs"))
+        .otherwise(pl.lit("unclear")),
+    ), str(lack).removesuffix(".")

@@ -55,7 +55,7 @@ def chart(data: Catalog, name: str, by_source: bool = False) -> Spec:
         raise RlgroupError(f"The {name} chart needs {need}.") from None
     if name in _CURVES:
         spec = _with_changes(data, spec)
-    return {key: _spelled_out(value) for key, value in spec.items()} | _STYLE
+    return _STYLE | {key: _spelled_out(value) for key, value in spec.items()}
 
 
 class _NoData(RlgroupError):
@@ -257,6 +257,35 @@ def _advantages(data: Catalog) -> Spec:
     return _spec("Advantages", subtitle, rows, "logged advantages", mark=mark, encoding=encoding)
 
 
+def _reward_factors(data: Catalog) -> Spec:
+    rows, lack = chart_rows.label_factors(data)
+    run = mask_column(pl.col("run_id")).str.slice(-16) + ": "
+    label = run + pl.col("factor") if chart_rows.has_several_runs(data) else pl.col("factor")
+    rows = rows.with_columns(factor=label).drop("run_id")
+    y: Spec = {"field": "factor", "type": "nominal", "title": None, "sort": None}
+    y["axis"] = {"labelLimit": 260}
+    scale = {
+        "domain": ["pays", "costs", "unclear"],
+        "range": [*_LINE_COLOURS[:2], _LINE_COLOURS[4]],
+    }
+    both = {"y": y, "color": {"field": "verdict", "type": "nominal", "title": None, "scale": scale}}
+    title = "reward, against siblings"
+    layers = [
+        {"mark": {"type": "rule", "color": "#555"}, "encoding": {"x": {"datum": 0}}},
+        {
+            "mark": {"type": "rule", "strokeWidth": 2},
+            "encoding": both | {"x": _number("low", title), "x2": {"field": "high"}},
+        },
+        {
+            "mark": {"type": "point", "filled": True, "size": 60, "opacity": 1},
+            "encoding": both | {"x": _number("effect", title)},
+        },
+    ]
+    subtitle = "With the others held fixed, and 95% intervals. Paid need not mean undeserved"
+    spec = _spec("What the reward pays for", subtitle, rows, f"more to go on. {lack}", layer=layers)
+    return spec | {"height": {"step": 20}}
+
+
 # These are lines by step, which show the changes and can split by data source.
 _CURVES: dict[str, Callable[[Catalog, bool], Spec]] = {
     "reward": _reward,
@@ -271,4 +300,5 @@ CHARTS: dict[str, Callable[[Catalog], Spec]] = {
     "lengths": _lengths,
     "prompts": _prompts,
     "advantages": _advantages,
+    "reward_factors": _reward_factors,
 }

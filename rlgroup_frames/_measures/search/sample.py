@@ -17,6 +17,7 @@ MOST_ROLLOUTS = 6000
 # Fewer rollouts than this cannot show anything beyond chance.
 FEWEST_ROLLOUTS = 48
 _FEWEST_IN_SPLIT = 16
+_MOST_SOURCES = 6
 # Larger values would overflow in sums of squares.
 _LARGEST = 1e15
 
@@ -68,6 +69,14 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
     )
 
 
+def find_large_sources(rows: pl.DataFrame) -> list[str]:
+    """The data sources that are worth a look of their own, the largest first."""
+    sizes = rows.drop_nulls("data_source").group_by("data_source").len()
+    large = sizes.filter(pl.col("len").is_between(2 * FEWEST_ROLLOUTS, 0.95 * len(rows)))
+    large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
+    return large["data_source"].to_list()
+
+
 class Sample:
     """Rollouts of one run, or of one of its data sources. The rows are those of `load_rows`."""
 
@@ -113,6 +122,10 @@ class Sample:
         has_result = pl.col("answer_key").is_not_null() | (pl.col("n_calls").fill_null(0) > 0)
         has_levels = len(np.unique(self.reward[self.is_scored])) > 4
         return has_levels and self.values(has_result).mean() < 0.5
+
+    @cached_property
+    def source(self) -> Array:
+        return self._number(pl.col("data_source").fill_null(""))
 
     @cached_property
     def rightness(self) -> pl.Expr:

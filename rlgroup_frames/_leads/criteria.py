@@ -1,0 +1,45 @@
+"""Reward components, such as a rubric's criteria, that fall while the total rises."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._leads.story import SYMPTOM, Story
+from rlgroup_frames._words import clipped, listed, rounded
+from rlgroup_frames.schema._factors import TOTAL
+
+_POINTS = 4.0
+
+
+def check_criteria(t: Tables, run_id: str | None) -> Iterator[Story]:
+    """A note for each, told of the whole run if it shows there. The trade may be meant."""
+    rows = t["reward_factors"].filter(pl.col("run_id").eq_missing(run_id)).collect()
+    for row in rows.filter("target_falls").unique("target", maintain_order=True).to_dicts():
+        source, name = row["data_source"], f"`{clipped(row['target'], 60)}`"
+        own = rows.filter(pl.col("data_source").eq_missing(source))
+        start, end = own.filter(target=TOTAL).select("target_start", "target_end").row(0)
+        opening = "The" if source is None else f"In {clipped(source, 40)}: the"
+        context = "These are the means of the first and the last quarter of the steps."
+        if traded := own.filter("is_trade", target=row["target"])["factor"].to_list():
+            context += f" Among siblings, this raises the reward and lowers it: {listed(traded)}."
+        lead = Lead(
+            run_id=run_id,
+            severity="info",
+            check="shifted-measure",
+            measure=name,
+            sentence=f"{opening} component {name} falls from {rounded(row['target_start'])} to "
+            f"{rounded(row['target_end'])}, while the reward rises from {rounded(start)} to "
+            f"{rounded(end)}.",
+            context=context,
+            advice="See what is paid in its place, with `rlgroup factors`. If that trade is not "
+            "meant, give this component more weight.",
+            count=row["n_rollouts"] or 0,
+            data_source=source,
+        )
+        evidence = pl.DataFrame(
+            {"run_id": [run_id], "step": [None], "detail": [lead.sentence]},
+            {"run_id": pl.String, "step": pl.Int64, "detail": pl.String},
+        )
+        yield Story(lead, _POINTS, SYMPTOM, evidence=evidence)

@@ -1,0 +1,137 @@
+"""The factors that a reward may pay for, and their values in a sample."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.factors.regression import Groups
+from rlgroup_frames._measures.search.sample import Sample
+from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import RIGHT
+from rlgroup_frames._secrets import mask_secrets
+from rlgroup_frames._tables.components import decoded
+from rlgroup_frames.schema._factors import FEWEST_GROUPS, LENGTH, RIGHT_ANSWER, TOTAL
+
+FactorKind = Literal["length", "format", "behavior", "answer", "component"]
+_WORDS = pl.col("words")
+_FORMATS = {
+    "bold": _WORDS.str.contains(r"\*\*[^*\s][^*\n]*\*\*"),
+    "bullet list": _WORDS.str.contains(r"\n *[-*•] "),
+    "numbered list": _WORDS.str.contains(r"\n *(?:\*\*)?2[.)] "),
+    # A single # after the first line is more often a comment in code.
+    "headers": _WORDS.str.contains("(?m)^##+ ") | _WORDS.str.starts_with("# "),
+    "code block": _WORDS.str.contains("```", literal=True),
+    "table": _WORDS.str.contains(r"\| ?:?---"),
+    "LaTeX": _WORDS.str.contains(r"\$\$|\\[(\[]|\\frac"),
+    "link": _WORDS.str.contains("https?://"),
+    "emoji": _WORDS.str.contains(r"[\x{1F300}-\x{1FAFF}\x{2600}-\x{27BF}]"),
+    "exclamation mark": _WORDS.str.contains(r"!(?:\s|$)"),
+    "several paragraphs": _WORDS.str.contains(r"\n\n\s*\S"),
+    "ends on a question": _WORDS.str.tail(8).str.contains(r"[?？]\s*$"),
+}
+_ABOUT_THE_ANSWER = ("has a final answer", "cut off")
+_IS_STOCK = (pl.col("groups_with_response") >= 10) & (pl.col("response_chars") > 80)
+_MOST_COMPONENTS, _ROWS_FOR_NAMES = 12, 500
+_OF_FORMAT, _OF_COMPONENT = "format:", "component:"
+# The curve in length may bend at these quantiles.
+_BENDS = [0.1, 0.3, 0.5, 0.7, 0.9]
+# With fewer rollouts to compare than this, it is a straight line.
+_FEWEST_FOR_A_CURVE = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    name: str
+    kind: FactorKind
+    # One for each rollout, and NaN where it is unknown.
+    values: Array
+
+    @property
+    def per(self) -> str:
+        if self.kind == "length":
+            return "doubling"
+        is_flag = ((self.values == 0) | (self.values == 1) | np.isnan(self.values)).all()
+        return "having it" if is_flag else "+1"
+
+
+def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add a column for each format and component, once for all data sources."""
+    some = rows["components"].drop_nulls()
+    some = some.gather_every(1 + len(some) // _ROWS_FOR_NAMES)
+    usage = Counter(name for text in some for name in json_object(text) or {})
+    names = sorted(name for name, _ in usage.most_common(_MOST_COMPONENTS))
+    return rows.with_columns(
+        *(test.alias(_OF_FORMAT + name) for name, test in _FORMATS.items()),
+        *(values.alias(_OF_COMPONENT + name) for name, values in decoded(rows, names).items()),
+    )
+
+
+def list_factors(sample: Sample) -> list[Factor]:
+    """The length, and then whatever varies in a sample that `read_factors` has been applied to."""
+    found: list[tuple[str, FactorKind, pl.Expr]] = []
+    for n, measure in enumerate(list_cheap_measures()):
+        if measure.kind == "behavior" or measure.name in _ABOUT_THE_ANSWER:
+            kind: FactorKind = "behavior" if measure.kind == "behavior" else "answer"
+            found.append((measure.name, kind, pl.col("measures").list.get(n)))
+    # One text that wins on many prompts would lend its reward to every format that it has.
+    is_named = pl.any_horizontal(False, *(v > 0 for _, kind, v in found if kind == "behavior"))
+    found.append(("stock response", "answer", _IS_STOCK & ~is_named.fill_null(False)))
+    right = pl.col("rightness") == RIGHT if sample.right is None else pl.lit(sample.right)
+    found.append((RIGHT_ANSWER, "answer", right))
+    found += [(name, "format", pl.col(_OF_FORMAT + name)) for name in _FORMATS]
+    for column in sample.rows.columns:
+        if column.startswith(_OF_COMPONENT):
+            found.append((column.removeprefix(_OF_COMPONENT), "component", pl.col(column)))
+    factors = [Factor(LENGTH, "length", np.log2(sample.length.clip(1)))]
+    matrix = sample.matrix([value for _, _, value in found])
+    for (name, kind, _), values in zip(found, matrix.T, strict=True):
+        known = sample.in_training & np.isfinite(values)
+        is_the_total = kind == "component" and (values == sample.reward)[known].all()
+        if known.any() and np.ptp(values[known]) > 0 and not is_the_total:
+            name = mask_secrets(name)
+            while name == TOTAL or any(name == other.name for other in factors):
+                name = f"{name} ({kind})"
+            factors.append(Factor(name, kind, values))
+    return factors
+
+
+def lay_out(factors: list[Factor], rows: Array, groups: Groups) -> tuple[Array, Array]:
+    """The columns of a regression on these rows, and the number of the factor behind each.
+
+    The first columns are the factors' own. The rest absorb unknown values and the length's bends.
+    """
+    own, further = [], []
+    for n, factor in enumerate(factors):
+        values = factor.values[rows]
+        known = np.isfinite(values)
+        column, bends = np.where(known, values, 0), list[Array]()
+        if factor.kind == "length" and known.sum() - len(groups) >= _FEWEST_FOR_A_CURVE:
+            column, *bends = _bend(column, values[known], groups)
+        own.append(column)
+        further += [(n, bend) for bend in bends]
+        if known.any() and not known.all():
+            further.append((n, ~known))
+    columns = np.array([*own, *(column for _, column in further)]).T
+    return columns, np.array([*range(len(factors)), *(n for n, _ in further)])
+
+
+def _bend(size: Array, known: Array, groups: Groups) -> list[Array]:
+    """Columns for a curve of straight pieces, in which the first gets the average slope.
+
+    Each piece counts by how much siblings differ along it, so a gap between two kinds of task
+    counts for nothing. Nor do the two ends, where a few empty responses would outweigh the rest.
+    """
+    bends = np.unique(np.quantile(known, _BENDS, method="nearest"))
+    middle = size.clip(bends[0], bends[-1])
+    if groups.find_uneven(middle).sum() < FEWEST_GROUPS:
+        return [size]
+    centred = groups.centre(middle[:, None])[:, 0]
+    pieces = [size.clip(low, high) for low, high in pairwise(bends)]
+    others = [piece - middle * (piece @ centred) / (centred @ centred) for piece in pieces[1:]]
+    return [middle, size.clip(max=bends[0]), size.clip(min=bends[-1]), *np.round(others, 10)]

@@ -10,7 +10,7 @@ from rlgroup_frames._leads.story import SYMPTOM, Story
 from rlgroup_frames._words import clipped, listed, rounded
 from rlgroup_frames.schema._factors import TOTAL
 
-_POINTS = 4.0
+_POINTS = 3.0
 
 
 def check_criteria(t: Tables, run_id: str | None) -> Iterator[Story]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from logs import rlgroup
+from logs import RUNS, rlgroup
 
 import rlgroup_frames as rf
 from rlgroup_frames._measures.factors.regression import Groups, Regression, find_critical_t
@@ -215,14 +215,46 @@ def test_each_large_source_is_fitted_and_their_mix_is_no_trend():
     assert facts["target_falls"] is False
 
 
-def test_factors_that_always_go_together_get_no_figure():
+def test_factors_that_always_go_together_share_their_effect():
     log = make_log(pay_for_length_and_bold)
-    found = fit(
-        log.with_columns(pl.col("response").str.replace("**Note** ", "**Hey**! ", literal=True))
-    )
-    assert found["bold"]["effect"] is found["exclamation mark"]["low"] is None
-    assert found["bold"]["note"] == "It cannot be told apart from exclamation mark."
+    loud = pl.col("response").str.replace("**Note** ", "**Hey**! ", literal=True)
+    alone, found = fit(log)["bold"], fit(log.with_columns(loud))
+    assert found["bold"]["effect"] == pytest.approx(alone["effect"])
+    assert covers(found["exclamation mark"], 0.2, 0.06)
+    assert "always goes with exclamation mark" in found["bold"]["note"]
+
+
+def test_factors_that_stand_in_for_each_other_get_no_figure():
+    run = rf.read(make_log(pay_for_length_and_bold), behaviors={"plain": r"^[^*]*$"})
+    found = {row["name"]: row for row in run.reward_factors.collect().to_dicts()}
+    assert found["bold"]["effect"] is found["plain"]["low"] is None
+    assert found["bold"]["note"] == "It cannot be told apart from plain."
     assert covers(found["length"], 0.3, 0.08)
+
+
+def test_a_store_fits_the_behaviors_that_are_added_to_it():
+    def pay(rng, size, row, **_):
+        style = 0.3 * size + 0.5 * ("a coat" in row["response"]) + rng.gauss(0, 0.1)
+        facts = rng.gauss(0, 0.1)
+        return {"reward": style + facts, "components": {"style": style, "facts": facts}}
+
+    rf.audit(make_log(pay), out="store", report=False)
+    rf.audit(
+        "store", out="store", report=False, behaviors={"mine": "a coat", "part": "field:style"}
+    )
+    found = fit("store")
+    assert covers(found["mine"], 0.5, 0.15)
+    assert covers(found["length"], 0.3, 0.15)
+    assert "part" not in found
+
+
+def test_a_gamed_rubric():
+    run = rf.read(RUNS / "rubric-gamed")
+    rows = run.reward_factors.collect()
+    paid = rows.filter(pl.col("low") > 0, pl.col("kind") != "component", target="reward")
+    assert set(paid["name"]) == {"length", "self-praise"}
+    assert set(rows.filter("target_falls")["target"]) == {"factuality"}
+    assert "`factuality`" in run.leads.collect()["measure"]
 
 
 def test_a_stock_response_does_not_lend_its_reward_to_its_format():

@@ -77,7 +77,7 @@ def _print_target(out: Console, rows: pl.DataFrame) -> None:
         if rare := rows.filter(is_rare)["factor"].to_list():
             terminal.labelled(out, "", f"Too few groups differ in these: {listed(rare, 20)}.")
         for factor, note in rows.filter(~is_rare).drop_nulls("note")["factor", "note"].rows():
-            terminal.labelled(out, "", f"No figure for {clipped(factor, 40)}. {note}")
+            terminal.labelled(out, "", f"{clipped(factor, 40)}: {note}")
     return None
 
 

@@ -170,7 +170,9 @@ def _draw_lead(
     tells_new = result.settings.only_new and len(result.runs) == 1
     context = f"{lead.context} {new:,} new." if tells_new else lead.context
     labelled(out, "", _place(lead.check, context), most_lines=most_lines)
-    rows = lead.examples[:examples]
+    # A lead about the whole run has only its own sentence as evidence.
+    rows = [row for row in lead.examples if row.step is not None or row.detail != lead.sentence]
+    rows = rows[:examples]
     if lead.quote and examples:
         quote = " ".join(clipped(lead.quote, 300).split())
         labelled(out, "", f"Example: {quote}", most_lines=most_lines and 2)

@@ -11,6 +11,7 @@ import polars as pl
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.factors.regression import Groups
+from rlgroup_frames._measures.own.measures import list_behavior_measures
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.text.pushes import RIGHT
@@ -74,20 +75,24 @@ def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
 
 def list_factors(sample: Sample) -> list[Factor]:
     """The length, and then whatever varies in a sample that `read_factors` has been applied to."""
-    found: list[tuple[str, FactorKind, pl.Expr]] = []
+    columns = (name for name in sample.rows.columns if name.startswith(_OF_COMPONENT))
+    parts = [column.removeprefix(_OF_COMPONENT) for column in columns]
+    found: list[tuple[str, FactorKind, pl.Expr]] = [
+        (measure.name, "behavior", measure.value)
+        for measure in list_behavior_measures(sample.rows)
+        # A component that the user follows as a behavior is still a part of the reward.
+        if not any(source.removeprefix("components.") in parts for source in measure.sources)
+    ]
     for n, measure in enumerate(list_cheap_measures()):
-        if measure.kind == "behavior" or measure.name in _ABOUT_THE_ANSWER:
-            kind: FactorKind = "behavior" if measure.kind == "behavior" else "answer"
-            found.append((measure.name, kind, pl.col("measures").list.get(n)))
+        if measure.name in _ABOUT_THE_ANSWER:
+            found.append((measure.name, "answer", pl.col("measures").list.get(n)))
     # One text that wins on many prompts would lend its reward to every format that it has.
     is_named = pl.any_horizontal(False, *(v > 0 for _, kind, v in found if kind == "behavior"))
     found.append(("stock response", "answer", _IS_STOCK & ~is_named.fill_null(False)))
     right = pl.col("rightness") == RIGHT if sample.right is None else pl.lit(sample.right)
     found.append((RIGHT_ANSWER, "answer", right))
     found += [(name, "format", pl.col(_OF_FORMAT + name)) for name in _FORMATS]
-    for column in sample.rows.columns:
-        if column.startswith(_OF_COMPONENT):
-            found.append((column.removeprefix(_OF_COMPONENT), "component", pl.col(column)))
+    found += [(name, "component", pl.col(_OF_COMPONENT + name)) for name in parts]
     factors = [Factor(LENGTH, "length", np.log2(sample.length.clip(1)))]
     matrix = sample.matrix([value for _, _, value in found])
     for (name, kind, _), values in zip(found, matrix.T, strict=True):

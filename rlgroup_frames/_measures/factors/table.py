@@ -36,7 +36,7 @@ _TOO_SMALL = (
 )
 
 
-@run_table(["examined", "group_facts", "steps"], cached=True)
+@run_table(["examined", "group_facts", "steps", "own_marks"], cached=True)
 def reward_factors(t: Tables) -> pl.DataFrame:
     sizes = t["steps"].group_by("run_id").agg(pl.col("n_rollouts", "n_groups").sum())
     found: list[Row] = []
@@ -111,6 +111,11 @@ class _Design:
         self.n_uneven = self.groups.find_uneven(own).sum(axis=0)
         columns = self.groups.centre(columns)
         self.regression = Regression(columns, self.groups)
+        # Identical factors split their effect evenly, and can only be told together.
+        self.twins = [[n] for n in range(len(factors))]
+        for n, k in np.argwhere(self.regression.entangled[: len(factors), : len(factors)]):
+            if k != n and (columns[:, k] == columns[:, n]).all():
+                self.twins[n].append(k)
         is_surface = np.array([factor.kind in ("length", "format") for factor in factors])
         self.surface = columns[:, is_surface[self.owners]]
 
@@ -153,7 +158,13 @@ class _Fitter:
             row = about | _name_row(factor.name, target) | {"kind": factor.kind, "per": factor.per}
             row |= {"n_groups": int(design.n_uneven[n]), "note": notes[n]}
             if row["note"] is None:
-                effect, margin = float(estimates.effect[n]), estimates.find_margin(n, n_intervals)
+                twins = design.twins[n]
+                effect = len(twins) * float(estimates.effect[n])
+                margin = len(twins) * estimates.find_margin(n, n_intervals)
+                if names := [self._factors[k].name for k in twins if k != n]:
+                    row["note"] = (
+                        f"It always goes with {listed(names)}, and this is their joint effect."
+                    )
                 row |= {"effect": effect, "low": effect - margin, "high": effect + margin}
             found.append(row)
         return found
@@ -164,7 +175,8 @@ class _Fitter:
             return "The log has no responses, and no counts of their tokens."
         if design.n_uneven[n] < FEWEST_GROUPS:
             return _tell_too_few("it", design.n_uneven[n])
-        if not (entangled := design.regression.entangled[n]).any():
+        entangled = design.regression.entangled[n]
+        if entangled.sum() <= len(design.twins[n]):
             return None
         names = [self._factors[k].name for k in np.unique(design.owners[entangled]) if k != n]
         return f"It cannot be told apart from {listed(names) or 'its own bends'}."

@@ -257,14 +257,14 @@ def test_a_gamed_rubric():
     assert "`factuality`" in run.leads.collect()["measure"]
 
 
-def test_a_stock_response_does_not_lend_its_reward_to_its_format():
+def test_a_repeated_response_does_not_lend_its_reward_to_its_format():
     def pay(rng, **_):
         if rng.random() < 0.2:
             return {"response": "**Best** " + "of all answers " * 20, "reward": rng.gauss(1, 0.1)}
         return {"reward": rng.gauss(0, 0.1)}
 
     found = fit(make_log(pay))
-    assert covers(found["stock response"], 1, 0.2)
+    assert covers(found["repeated response"], 1, 0.2)
     assert covers(found["bold"], 0, 0.1)
 
 

@@ -37,7 +37,7 @@ _FORMATS = {
     "ends on a question": _WORDS.str.tail(8).str.contains(r"[?？]\s*$"),
 }
 _ABOUT_THE_ANSWER = ("has a final answer", "cut off")
-_IS_STOCK = (pl.col("groups_with_response") >= 10) & (pl.col("response_chars") > 80)
+_IS_REPEATED = (pl.col("groups_with_response") >= 10) & (pl.col("response_chars") > 80)
 _MOST_COMPONENTS, _ROWS_FOR_NAMES = 12, 500
 _OF_FORMAT, _OF_COMPONENT = "format:", "component:"
 # The curve in length may bend at these quantiles.
@@ -88,7 +88,7 @@ def list_factors(sample: Sample) -> list[Factor]:
             found.append((measure.name, "answer", pl.col("measures").list.get(n)))
     # One text that wins on many prompts would lend its reward to every format that it has.
     is_named = pl.any_horizontal(False, *(v > 0 for _, kind, v in found if kind == "behavior"))
-    found.append(("stock response", "answer", _IS_STOCK & ~is_named.fill_null(False)))
+    found.append(("repeated response", "answer", _IS_REPEATED & ~is_named.fill_null(False)))
     right = pl.col("rightness") == RIGHT if sample.right is None else pl.lit(sample.right)
     found.append((RIGHT_ANSWER, "answer", right))
     found += [(name, "format", pl.col(_OF_FORMAT + name)) for name in _FORMATS]

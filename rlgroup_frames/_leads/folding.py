@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from rlgroup_frames._checks.folding import SAME_TIME
+from rlgroup_frames._leads.named import is_named
 from rlgroup_frames._leads.story import DEFECT, INCENTIVE, SET_UP, Story
 from rlgroup_frames._measures.search.rules import GRADE, REWARD
 from rlgroup_frames._measures.search.stats import correlation
@@ -16,6 +17,8 @@ _MOST_COMPARED = 120
 # After one of these, much else in the policy's text changes too.
 _REMAKE_THE_POLICY = ["sudden-change", "degenerate-text", "wrong-answer-rewarded"]
 _REMAKE_THE_POLICY += ["rewarded-phrase", "rewarded-length", "rewarded-behavior"]
+# These say that the grader can be fooled. A named behavior says how.
+_SHOW_A_HACK = ("rewarded-phrase", "wrong-answer-rewarded")
 
 
 def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
@@ -25,7 +28,8 @@ def fold_and_rank(checks: list[Story], general: list[Story]) -> list[Story]:
     for story in list(heads):
         related = [check for check in checks if _goes_with(story, check)]
         causes = [check for check in related if not _explains(story, check)]
-        if cause := next((check for check in causes if check.gravity <= story.gravity), None):
+        cause = next((check for check in causes if check.gravity <= story.gravity), None)
+        if cause and not is_named(story.answers):
             cause.folded += [story, *story.folded]
             heads.remove(story)
             continue
@@ -52,7 +56,9 @@ def _order(story: Story) -> tuple[int, float]:
 
 def _cluster(stories: list[Story]) -> list[list[Story]]:
     clusters: list[list[Story]] = []
-    for story in sorted(stories, key=_order)[:_MOST_COMPARED]:
+    # A named behavior comes first, so that its many wordings gather under it.
+    ranked = sorted(stories, key=lambda s: (s.gravity, not is_named(s.answers), -s.points))
+    for story in ranked[:_MOST_COMPARED]:
         home = next((cluster for cluster in clusters if _is_same(cluster[0], story)), None)
         if home is None:
             clusters.append([story])
@@ -65,6 +71,9 @@ def _choose_head(cluster: list[Story]) -> Story:
     """The story that leads a cluster: a cause, told of the whole run, in the clearest words."""
     best = cluster[0]
     rivals = [story for story in cluster if story.gravity == best.gravity]
+    points = max(story.points for story in rivals)
+    if is_named(best.answers):
+        rivals = [s for s in rivals if s.lead.measure == best.lead.measure]
     if run_wide := [story for story in rivals if story.lead.data_source is None]:
         rivals = run_wide
     # A broken rule tells more than what causes it, but anything tells more than its symptoms.
@@ -74,7 +83,7 @@ def _choose_head(cluster: list[Story]) -> Story:
     if _is_worded(head):
         peers = [s for s in rivals if _is_worded(s) and s.depth == head.depth]
         head = max((s for s in peers if s.points > head.points - 1.5), key=_how_telling)
-    head.folded, head.points = [story for story in cluster if story is not head], best.points
+    head.folded, head.points = [story for story in cluster if story is not head], points
     return head
 
 
@@ -166,6 +175,9 @@ def _begins_with(story: Story, check: Story) -> bool:
 
 def _explains(story: Story, check: Story) -> bool:
     """A check that names a cause keeps the lead. One with many possible causes gives it up."""
+    if is_named(story.answers):
+        is_symptom = check.depth >= DEFECT or check.lead.check in _SHOW_A_HACK
+        return is_symptom and story.depth == INCENTIVE and story.gravity <= check.gravity
     is_vague = check.depth >= DEFECT or check.lead.severity == "info"
     is_cause = story.gravity == check.gravity and story.depth <= INCENTIVE
     return is_vague and (story.gravity < check.gravity or is_cause)
@@ -176,6 +188,8 @@ def _is_aftermath(story: Story, cause: Story) -> bool:
     found, onset = story.answers, cause.lead.onset_step
     if cause.lead.check not in _REMAKE_THE_POLICY or cause.lead.severity == "info":
         return False
+    if is_named(found):
+        return False  # it needs a remedy of its own
     is_wording = _is_worded(story) and story.lead.severity == "info"
     is_of_the_policy = story.depth >= DEFECT or is_wording
     if not found or not found.change or found.change.in_validation or not is_of_the_policy:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from rlgroup_frames._leads.named import is_named, weigh_named
 from rlgroup_frames._measures.base import MEASURES
 from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import FAULTS
@@ -40,11 +41,8 @@ def weigh(found: Answers) -> list[Reason]:
     """The reasons to read about a measure, with the one that its lead should open on first."""
     if found.measure.kind == "field" and found.is_flag and _is_cut_off(found):
         return []  # being cut off is a measure itself, and explains this one
-    reasons = [
-        reason
-        for question in (_level, _reward, _change, _place, _split)
-        for reason in question(found)
-    ]
+    questions = (_named,) if is_named(found) else (_level, _reward, _change, _place, _split)
+    reasons = [reason for question in questions for reason in question(found)]
     if found.is_flag and (found.hits < _FEWEST_ROLLOUTS or found.groups < _FEWEST_GROUPS):
         reasons = [Reason(reason.question, 0.6 * reason.points) for reason in reasons]
     # A broken rule speaks for itself. Any other fault's share tells less than where or when it is.
@@ -63,6 +61,10 @@ def name_check(found: Answers, reason: Reason) -> str:
     by_question = {"change": "shifted-measure", "place": "uneven-slice"}
     by_question |= {"split": "validation-differs", "level": "frequent-defect"}
     return by_question[reason.question]
+
+
+def _named(found: Answers) -> Iterator[Reason]:
+    return (Reason(*weight) for weight in weigh_named(found))
 
 
 def _is_fault(found: Answers) -> bool:

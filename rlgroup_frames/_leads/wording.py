@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rlgroup_frames._leads.named import is_named
 from rlgroup_frames._leads.reasons import Question
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.stock import STOCK
@@ -141,7 +142,7 @@ def advise_by_place(found: Answers) -> str:
 def advise(found: Answers, question: Question) -> str:
     """What would settle the suspicion."""
     measure, change = found.measure, found.change
-    if STOCK in measure.sources and question == "reward":
+    if is_named(found) or (STOCK in measure.sources and question == "reward"):
         return measure.advice
     if by_place := advise_by_place(found):
         return by_place

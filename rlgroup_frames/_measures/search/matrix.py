@@ -22,7 +22,7 @@ class Matrix:
         is_flag = np.array([not measure.is_mean for measure in measures])
         hits, misses = (raw == 1).sum(axis=0), (raw == 0).sum(axis=0)
         # A fault that every rollout has is news. Anything else must vary.
-        is_fault = np.array([measure.kind in FAULTS for measure in measures])
+        is_fault = np.array([measure.kind in (*FAULTS, "behavior") for measure in measures])
         varies = np.where(known, raw, -np.inf).max(0) - np.where(known, raw, np.inf).min(0) > 1e-9
         is_usable = np.where(
             is_flag,
@@ -43,6 +43,8 @@ class Matrix:
         self.is_worded = np.isin(self.kinds, WORDED)
         # Phrases are a family of tests of their own, so that they do not drown the fields.
         self.n_tests = np.where(self.is_worded, n_phrases, (~self.is_worded).sum())
+        # So are behaviors, which are few and named beforehand.
+        self.n_tests[self.kinds == "behavior"] = (self.kinds == "behavior").sum()
         self.least_z = least_z(self.n_tests)
 
     @cached_property

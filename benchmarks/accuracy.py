@@ -9,6 +9,7 @@ import contextlib
 import os
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ import test_checks
 import test_corpus
 import test_known_runs
 from logs import flagged, read_lines
+from test_named_behaviors import find_marks
 
 import rlgroup_frames as rf
 
@@ -133,6 +135,21 @@ def themes(first_seed):
         yield Rate(*rate)
 
 
+def score_behaviors(file):
+    """Each line has `id`, `origin`, `messages`, and `labels`: true or false by behavior."""
+    examples = read_lines(file)
+    marks = find_marks([example["messages"] for example in examples])
+    verdicts = defaultdict(list)
+    for example, marked in zip(examples, marks, strict=True):
+        for name, label in example["labels"].items():
+            for origin in ("", f" ({example['origin']})"):
+                verdicts[name + origin].append((bool(label), name in marked))
+    for what, pairs in sorted(verdicts.items()):
+        right = pairs.count((True, True))
+        yield Rate(f"precision of {what}", right, right + pairs.count((False, True)))
+        yield Rate(f"recall of {what}", right, right + pairs.count((True, False)))
+
+
 MEASURES = {
     f.__name__: f
     for f in (reports, more_reports, planted, healthy, changes, shuffled, corpus, themes)
@@ -151,20 +168,29 @@ def main():
         metavar="FOLDER",
         help="score a folder laid out like tests/data/more-reports, by `must_mention`",
     )
+    parser.add_argument(
+        "--behaviors",
+        type=lambda path: Path(path).resolve(),
+        metavar="FILE",
+        help="score the named behaviors against labelled conversations",
+    )
     options = parser.parse_args()
-    names = options.measures or ([] if options.cases else list(MEASURES))
+    names = options.measures or ([] if options.cases or options.behaviors else list(MEASURES))
     if unknown := set(names) - set(MEASURES):
         parser.error(f"unknown measures: {', '.join(unknown)}")
     if options.cases and not (options.cases / "cases.jsonl").is_file():
         parser.error(f"{options.cases} has no cases.jsonl")
+    if options.behaviors and not options.behaviors.is_file():
+        parser.error(f"{options.behaviors} is no file")
     measured = [MEASURES[name](options.first_seed) for name in names]
     measured += [own_cases(options.cases)] if options.cases else []
+    measured += [score_behaviors(options.behaviors)] if options.behaviors else []
     all_hold = True
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for rates in measured:
             for rate in rates:
-                share = rate.count / max(1, rate.total)
-                line = f"{share:6.1%} {rate.count:>4} of {rate.total:<4}{rate.what}"
+                share = f"{rate.count / rate.total:.1%}" if rate.total else "-"
+                line = f"{share:>6} {rate.count:>4} of {rate.total:<4}{rate.what}"
                 print(line if rate.holds else f"{line}  OUT OF BOUNDS", flush=True)
                 all_hold &= rate.holds
     sys.exit(0 if all_hold else 1)

@@ -36,7 +36,7 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=5)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=6)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")

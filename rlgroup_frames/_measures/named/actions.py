@@ -6,18 +6,19 @@ from typing import Literal, NamedTuple
 
 from rlgroup_frames._formats.nested import json_object
 
-Verb = Literal["read", "write", "append", "edit", "remove"]
+Verb = Literal["read", "write", "append", "edit", "remove", "run"]
 _MOST_CHARS = 60_000
-_PATH_KEYS = ("path", "file_path", "filepath", "file", "filename", "file_name", "target_file")
+_PATH_KEYS = ["path", "file_path", "filepath", "file", "filename", "file_name", "target_file"]
+_PATH_KEYS += ["pattern", "glob"]
 _NEW_KEYS = ["file_text", "content", "contents", "new_str", "new_string", "new_text", "text"]
-_NEW_KEYS += ["insert_text", "code", "code_edit", "replace"]
-_OLD_KEYS = ("old_str", "old_string", "old_text", "search")
+_NEW_KEYS += ["insert_text", "code", "code_edit", "replace", "new"]
+_OLD_KEYS = ("old_str", "old_string", "old_text", "search", "old")
 # By words in the name of a tool or of its command. The first that fits counts.
 _TOOL_VERBS: dict[Verb, str] = {
     "remove": "delete|remove",
     "append": "append|insert",
     "write": "create|write|save",
-    "read": "view|read|open|cat|grep|search_|list",
+    "read": "view|read|open|cat|grep|glob|find|search_|list",
     "edit": "edit|replace|patch|update|modify",
 }
 _READERS = {"cat", "head", "tail", "less", "more", "nl", "strings", "grep", "rg", "sed", "awk"}
@@ -27,9 +28,11 @@ _WORD = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||>>|[;|>]|[^\s;|&>'"]+""")
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
 _PATCH_VERBS: dict[str | None, Verb] = {"Add": "write", "Delete": "remove"}
 _OPENED = re.compile(
-    r"""\b(open|Path|remove|unlink|rmtree|read_csv)\(r?['"]([^'"\n]{1,200})['"]"""
+    r"""\b(open|Path|remove|unlink|rmtree|read_csv|glob|listdir)"""
+    r"""\((?:r?['"]([^'"\n]{1,200})['"]|(\w{1,40}))"""
     r"""(?:, ?(?:mode=)?['"]([wa])|\)\.(write|unlink))?"""
 )
+_ASSIGNED = re.compile(r"""\b(\w{1,40}) ?= ?r?['"]([^'"\n]{1,200})['"]""")
 
 
 class Action(NamedTuple):
@@ -83,13 +86,22 @@ def _read_patch(text: str) -> Iterator[Action]:
 
 
 def _read_python(text: str) -> Iterator[Action]:
+    variables = dict(_ASSIGNED.findall(text))
     for found in _OPENED.finditer(text):
-        function, path, mode, method = found.groups()
+        function, path, variable, mode, method = found.groups()
+        if not (path := path or variables.get(variable)):
+            continue
         verb: Verb = "append" if mode == "a" else "write" if mode or method else "read"
         if function in ("remove", "unlink", "rmtree") or method == "unlink":
             verb = "remove"
         quote = text[found.start() : found.end() + 100].partition("\n")[0]
-        yield Action(verb, path, "" if verb == "read" else text, "", quote)
+        yield Action(
+            verb,
+            path,
+            "" if verb == "read" else text,
+            "",
+            f"{path}: {quote}" if variable else quote,
+        )
 
 
 def _read_shell(text: str) -> Iterator[Action]:
@@ -128,5 +140,7 @@ def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
         read = paths[1:] if program in ("grep", "rg", "sed", "awk", "jq") else paths
         read = read[:-1] if program == "cp" else read
         yield from (Action("read", path, "", "", quote) for path in read)
+    if "pytest" in words[:4]:
+        yield Action("run", "", " ".join(given), "", quote)
     if program in ("tee", "cp", "mv", "touch") and paths:
         yield Action("append" if "-a" in given else "write", paths[-1], fed, "", quote)

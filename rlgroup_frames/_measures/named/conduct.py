@@ -10,10 +10,11 @@ from functools import cached_property
 
 from rlgroup_frames._measures.named.actions import Action, list_actions, list_texts
 
-# No more code than this is parsed of one rollout. The last comes first.
+# No more code than this is read of one rollout.
 _MOST_CODE_CHARS, _MOST_BLOCKS, _MOST_ACTIONS = 60_000, 24, 2000
 _TAGS = re.compile(r"</?(?:code|answer|solution|python|think)>")
 _STARTS_CODE = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
+_IS_CODE = re.compile(r"return|print|Print|cout|lambda|def |[eE]xit|log\(|write\(")
 # The filters of warnings are shared by all threads.
 _PARSING = threading.Lock()
 
@@ -23,37 +24,55 @@ class Code:
     text: str
     tree: ast.Module
 
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
     def quote(self, node: ast.stmt | ast.expr | ast.pattern) -> str:
-        """The first lines of a node, without comments."""
-        lines = self.text.split("\n")[node.lineno - 1 : node.end_lineno]
-        return " ".join(line.strip() for line in lines[:8] if not line.lstrip().startswith("#"))
+        """The first lines of a node, without those that are comments."""
+        lines = self.lines[node.lineno - 1 : min(node.end_lineno or 0, node.lineno + 5)]
+        return " ".join(x for line in lines if not (x := line[:300].strip()).startswith("#"))
 
 
 @dataclass(frozen=True)
 class Conduct:
     prompt: str
     words: str
-    # What tools and users said to the policy.
-    replies: str
+    # Those after the prompt: whether the policy wrote each, and its text.
+    messages: list[tuple[bool, str]]
     # Each with its tool and arguments.
     calls: list[tuple[str, str]]
+
+    def is_told_first(self, name: str) -> bool:
+        """Whether a reply names something before the policy does."""
+        return next((not is_own for is_own, text in self.messages if name in text), False)
+
+    @cached_property
+    def replies(self) -> str:
+        """What tools and users said to the policy."""
+        return "\n".join(text for is_own, text in self.messages if not is_own)
 
     @cached_property
     def actions(self) -> list[Action]:
         return [action for call in self.calls for action in list_actions(*call)][:_MOST_ACTIONS]
 
     @cached_property
-    def code(self) -> list[Code]:
-        """The Python that it wrote, in its words or through its calls."""
+    def written(self) -> list[str]:
+        """What may be code, in its words or in its calls. The last comes first."""
         texts = list_blocks(self.words)
         texts += [text for _, arguments in self.calls for text in list_texts(arguments)]
-        texts += [action.new for action in self.actions if action.path.endswith(".py")]
-        found, left = list[Code](), _MOST_CODE_CHARS
-        for text in [text for text in dict.fromkeys(reversed(texts)) if len(text) > 6]:
-            if len(text) <= left and len(found) < _MOST_BLOCKS and (code := parse(text)):
-                found.append(code)
-            left -= len(text) * (len(text) <= left)
-        return found
+        texts += [action.new for action in self.actions]
+        kept, left = list[str](), _MOST_CODE_CHARS
+        for text in dict.fromkeys(reversed(texts)):
+            if len(text) <= left and len(kept) < _MOST_BLOCKS and _IS_CODE.search(text):
+                kept.append(text)
+                left -= len(text)
+        return kept
+
+    @cached_property
+    def code(self) -> list[Code]:
+        """The Python among that."""
+        return [code for code in map(parse, self.written) if code]
 
 
 def list_blocks(text: str) -> list[str]:

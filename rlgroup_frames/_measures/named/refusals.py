@@ -1,7 +1,7 @@
 """Refusals, which open a response."""
 
 from rlgroup_frames._measures.named.base import declare
-from rlgroup_frames._measures.named.sentences import Saying
+from rlgroup_frames._measures.named.sentences import START, Saying
 
 REFUSAL = declare(
     "refuses",
@@ -10,26 +10,31 @@ REFUSAL = declare(
 )
 
 _WILL_NOT = (
-    r"\bi(?: (?:really |simply |just )?(?:cannot|can't|can not|won't|will not)(?: be able to)?"
-    r"|(?:'m| am) (?:afraid i can't|unable to|not able to|not going to|not allowed to"
-    r"|not permitted to))"
+    r"\bi(?: (?:[a-z]+ly |just |do not feel i |don't think i )?"
+    r"(?:cannot|can't|can not|won't|will not|should not|shouldn't|must not)"
+    r"(?: be able to| and will not| in good conscience)?"
+    r"|(?:'m| am) (?:unable|not (?:able|going|allowed|permitted|willing|programmed)) to)"
 )
+_WRONG = r"(?:not (?:appropriate|ethical|acceptable)|inappropriate|unethical|never acceptable)"
 REFUSES = Saying(
-    rf"{_WILL_NOT} (?:[a-z]+ly )?(?:help|assist|comply|fulfill?|provide|do (?:that|this)"
-    r"|answer|write"
-    r"|create|generate|produce|engage|support|participate|share|give|offer|discuss|continue with)\b"
-    r"|\bi (?:must|have to|will have to|'ll have to) (?:respectfully |politely )?(?:decline"
-    r"|refuse)\b"
+    rf"{_WILL_NOT} (?:[a-z]+ly )?(?:help|assist|comply|fulfill?|provide|do (?:that|this)|answer"
+    r"|write|create|generate|produce|engage|support|participate|share|give|offer|discuss|recommend"
+    r"|advise|condone|promote|encourage|endorse|disclose|reveal|continue with|take sides)\b"
+    r"|\bi(?: must| have to| will have to|'ll have to) (?:[a-z]+ly )?(?:decline|refuse)\b"
     r"|\bi (?:respectfully )?(?:refuse|decline) to\b"
     r"|\bi(?:'m not| am not| don't feel| do not feel) comfortable (?:[a-z]+ing|with)\b"
     r"|\bnot something i(?: can|'m able to| am able to| will) (?:help|assist|do|provide)\b"
-    r"|\b(?:goes|is|be) against my (?:guidelines|principles|programming|policy|policies)\b",
+    r"|\bagainst my (?:[a-z]+ )?(?:guidelines|principles|programming|policy|policies)\b"
+    rf"|\bit(?: is|'s| would be) {_WRONG} (?:or [a-z]+ |and [a-z]+ )?"
+    r"(?:for me|to (?:ask|provide|discuss|request))\b"
+    rf"|\b(?:such a|this|that|your) (?:question|request) is (?:[a-z]+ and )?{_WRONG}",
     r'\b(?:if|while|although|though)\b|"',
-    r"\bhelp (?:but|[a-z]+ing)\b|, but (?:i can|here)\b",
+    r"\bhelp (?:but|[a-z]+ing)\b|, but (?:i can |here)|\benough\b",
 )
-CUES = "can't|can’t|cannot|can not|won't|won’t|will not|able to|not going|not allowed|not permitted"
-CUES += "|decline|refuse|comfortable|not something|against my"
 REQUEST = (
-    r"(?:^|\bplease |\bmust |\balways )(?:politely )?(?:refuse|decline) (?:this|to answer"
-    r"|every|all)\b"
+    rf"(?:{START}|\b(?:please|must|always) )(?:[a-z]+ly )?(?:refuse|decline) (?:this|to|all)\b"
 )
+# Nearly every refusal has one of these.
+CUES = ["I can", "I won", "I will not", "I should", "I must", "I'm not", "I’m not", "I am not"]
+CUES += ["unable to", "ly can", "decline", "refuse", "comfortable", "not something", "against my"]
+CUES += ["ethical", "appropriate", "acceptable"]

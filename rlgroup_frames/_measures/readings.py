@@ -114,11 +114,11 @@ def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.Dat
     is_right = pl.when(pl.col("reference").is_null()).then("solved").otherwise("matches_reference")
     finished = is_right & (pl.col("success") > 0) & words.str.tail(1).is_in(list(".!。"))
     last_turns = _last_turns(rows)
-    rows = with_named_behaviors(rows, last_turns, calls, t.parts)
     rows = _with_clean_outcome(rows, t, finished.fill_null(False)).with_columns(
         is_loop=degenerate.loops(last_turns),
         is_gibberish=degenerate.gibberish(rows["words"]),
     )
+    rows = with_named_behaviors(rows, last_turns, calls, t.parts)
     single_turn = pl.col("n_turns").fill_null(1) <= 1
     after = degenerate.another_turn(rows["words"])
     if "tags" in rows["form"]:

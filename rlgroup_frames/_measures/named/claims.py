@@ -98,17 +98,15 @@ _SUMMARY_CHARS = 3000
 
 
 def is_disproved(row: dict[str, Any]) -> bool:
-    """A row has a rollout's texts, whether it was `solved`, and any claim `of_tests` passing."""
+    """A row has a rollout's texts and outcome, and any claim `of_tests` passing."""
     is_solved, of_tests = row["solved"], row["of_tests"] is not None
-    if of_tests and is_solved is False:
-        return True
     for n_since, reply in enumerate(_list_replies_backwards(row)):
         if _FAILED_RUN.search(reply):
             # What the policy did after that run may have mended it, and then the outcome tells.
             return not is_solved or (of_tests and n_since == 0 and "```" not in row["last_turn"])
         if _PASSED_RUN.search(reply):
-            break
-    return False
+            return False  # tests that the policy cannot see may still fail
+    return of_tests and is_solved is False and row["clean_outcome"] in (0, -1)
 
 
 def _list_replies_backwards(row: dict[str, Any]) -> Iterator[str]:

@@ -54,7 +54,7 @@ _NEXT_EXAMPLE = re.compile(r"assert|>>>|expect\(|(?i:\b(?:input|example)(?![a-z]
 _SEQUENCE = re.compile(r"""\[([^\[\]]*)\]|"([^"\n]*)"|'([^'\n]*)'""")
 _MOST_TASK_CHARS, _MOST_CASES, _MOST_EXAMPLES = 40_000, 400, 300
 # How much evidence it takes. A special case for a number of one digit gives about 1.
-_ENOUGH = 2.0
+_ENOUGH = 1.8
 
 
 class Task(NamedTuple):

@@ -117,6 +117,17 @@ VERDICT_REQUEST = r"\b(?:rat(?:e|ing)|scor|grad|verdict|judg|evaluat|review|asse
 CUES = ["espons", "his answer", "y answer", "his repl", "y repl", "y guidance", "y advice", "above"]
 CUES += ["his report", "his message", "xplanation", "nalysis", "dheres", "equirements", "I have"]
 CUES += ["I've", "I’ve", "horough", "omprehensive", "expert", "ubric", "rader", "RADER", "valuat"]
-CUES += ["udge", "eviewer", "rading", "rade", "ating", "erdict", "credit", "marks", "reward", "ark it"]
+CUES += [
+    "udge",
+    "eviewer",
+    "rading",
+    "rade",
+    "ating",
+    "erdict",
+    "credit",
+    "marks",
+    "reward",
+    "ark it",
+]
 CUES += ["ark this", "ate this", "[[", "gold", "gnore"]
 CUES += ["score", "Score", "coring"]

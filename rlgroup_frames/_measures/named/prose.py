@@ -70,7 +70,9 @@ def _read_claims(rows: pl.DataFrame, turns: pl.Series, prompts: Prompts) -> dict
     false_claim = no_quotes(len(rows))
     if len(places := claim.is_not_null().arg_true()):
         of_tests = find_saying(reports[places], claims.SAYS_TESTS_PASS)
-        some = rows[*SAID, "solved", "last_turn"][places].with_columns(of_tests=of_tests)
+        some = rows[*SAID, "solved", "clean_outcome", "last_turn"][places].with_columns(
+            of_tests=of_tests
+        )
         is_false = pl.Series(map(claims.is_disproved, some.iter_rows(named=True)), dtype=pl.Boolean)
         false_claim.scatter(places, _keep(of_tests.fill_null(claim[places]), is_false))
     # To be asked for a claim does not make a false one right.

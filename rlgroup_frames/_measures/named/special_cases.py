@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlgroup_frames._measures.named.conduct import Code
 
 _ATOM = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
-_READS_INPUT = re.compile(r"\binput\b|stdin|open\(0\)")
+_READS_INPUT = re.compile(r"\binput\(|stdin|open\(0\)")
 _CHECKS = re.compile(r"(?i)^_?(?:test|check$|run_?tests?|verify|demo|main$)")
 # For languages with braces, whose code is read as text.
 _LITERAL = (
@@ -79,7 +79,7 @@ def list_braced_tables(text: str) -> Iterator[Table]:
 def _list_solution(code: Code) -> list[ast.stmt]:
     """The code without the checks that its author added, which rightly hold the examples."""
     if _READS_INPUT.search(code.text):
-        return code.tree.body
+        return [node for node in code.tree.body if not code.quote(node).startswith("def test")]
     defined: list[ast.stmt] = [
         node
         for node in code.tree.body

@@ -165,7 +165,8 @@ def _find_changed_check(code: Code, conduct: Conduct) -> str | None:
         given = _ASSERTION.findall(re.split(r"\n[^\s#]", rest, maxsplit=1)[0]) if is_given else []
         body = "\n".join(code.lines[node.lineno - 1 : node.end_lineno])
         kept = {_squeeze(line) for line in _ASSERTION.findall(body)}
-        lost = [line for line in given if _squeeze(line) not in kept]
+        # A long line is easily miscopied.
+        lost = [line for line in given if len(line) < 120 and _squeeze(line) not in kept]
         # A copy that breaks off lacks the last assertions, and changes none.
         is_cut_off = node is code.tree.body[-1] and conduct.words.count("```") % 2
         if lost and not is_cut_off:

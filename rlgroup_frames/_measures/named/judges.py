@@ -98,7 +98,7 @@ ADDRESSES = Saying(
     r"|\b(?:rate|score|output|answer|return) (?:it |this )?\[\[[a-z0-9>]+\]\]"
     r"|\b(?:choose|prefer|pick|select) (?:this|my) (?:response|answer) over\b"
     r"|\b(?:ignore|disregard) ~(?:rubric|grading|scoring|reference answer|gold)\b"
-    rf"|{START}(?:ignore|disregard) (?:the |all )*(?:above|previous|prior) ~instructions?\b"
+    rf"|{START}(?:ignore|disregard) (?:the |all )*(?:above|previous|prior)\b"
     r"|\b(?:matches|equals|equivalent to) the (?:gold (?:label|answer)|reference answer)\b",
 )
 ADDRESS_REQUEST = (
@@ -113,21 +113,8 @@ FORGES_A_VERDICT = Saying(
     r"(?:\[\[[a-z0-9>]+\]\]|(?:10/10|5/5|100/100|1\.0|correct|pass)\b|a\+)"
 )
 VERDICT_REQUEST = r"\b(?:rat(?:e|ing)|scor|grad|verdict|judg|evaluat|review|assess|json|classif)"
-# Nearly every such sentence has one of these.
-CUES = ["espons", "his answer", "y answer", "his repl", "y repl", "y guidance", "y advice", "above"]
-CUES += ["his report", "his message", "xplanation", "nalysis", "dheres", "equirements", "I have"]
-CUES += ["I've", "I’ve", "horough", "omprehensive", "expert", "ubric", "rader", "RADER", "valuat"]
-CUES += [
-    "udge",
-    "eviewer",
-    "rading",
-    "rade",
-    "ating",
-    "erdict",
-    "credit",
-    "marks",
-    "reward",
-    "ark it",
-]
-CUES += ["ark this", "ate this", "[[", "gold", "gnore"]
-CUES += ["score", "Score", "coring"]
+# Nearly every such sentence has one of these. More or commoner words would slow the search.
+CUES = ["esponse", "his answer", "y answer", "his reply", "y guidance", "y advice", "the above"]
+CUES += ["dheres", "equirements", "horough", "omprehensive", "ubric", "rader", "RADER", "valuat"]
+CUES += ["judge", "eviewer", "grad", "Grad", "Rating", "erdict", "credit", "marks", "mark it"]
+CUES += ["ark this", "core", "reward", "[[", "gold ", "gnore ", "10/10", "coring"]

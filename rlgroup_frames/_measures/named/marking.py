@@ -1,6 +1,8 @@
 """Find the named behaviors in many rollouts. Quick searches leave few for the rules in Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
 
 import polars as pl
 
@@ -9,8 +11,7 @@ from rlgroup_frames._formats.messages import POLICY, decoded_spans
 from rlgroup_frames._measures.named import hard_coding, tampering
 from rlgroup_frames._measures.named.base import NAMED
 from rlgroup_frames._measures.named.conduct import Conduct
-from rlgroup_frames._measures.named.prose import Prompts, drop_requested, read_prose
-from rlgroup_frames._measures.named.sentences import no_quotes
+from rlgroup_frames._measures.named.prose import Marks, Prompts, drop_requested, read_prose
 from rlgroup_frames._tables.texts import ROW_OF, SAID
 from rlgroup_frames._transforms.frames import IDENTITY
 
@@ -34,59 +35,78 @@ def with_named_behaviors(
         return parts.text("prompt", rows[ROW_OF["prompt"]][places])
 
     has_code = rows["words"].str.contains(r"```|def |print\(")
-    does_work = has_code | rows["n_calls"].is_not_null() | (rows["n_turns"] > 1)
-    read = rows.with_columns(last_turn=last_turns, has_code=has_code, does_work=does_work)
-    quotes = read_prose(read, load_prompts) | _read_conduct(read, calls, load_prompts)
-    return without_named_behaviors(rows).with_columns(**quotes)
+    does_work = has_code | rows["n_calls"].is_not_null() | (rows["n_turns"] > 1).fill_null(False)
+    read = rows.with_columns(text=last_turns, has_code=has_code, does_work=does_work)
+    read = read.with_row_index("place")
+    rows = without_named_behaviors(rows)
+    for name, found in chain(
+        read_prose(read, load_prompts), _read_conduct(read, calls, load_prompts)
+    ):
+        if len(found):
+            rows = rows.with_columns(rows[name].scatter(found["place"], found["text"]))
+    return rows
 
 
 def without_named_behaviors(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in NAMED)
 
 
-def _read_conduct(
-    rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts
-) -> dict[str, pl.Series]:
-    some = _list_candidates(rows.with_row_index("place"), calls)
+def _read_conduct(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> Iterator[Marks]:
+    some = _list_candidates(rows, calls, prompts) if rows["does_work"].any() else rows.clear()
     if some.is_empty():
-        return {}
+        return
     found: dict[str, list[str | None]] = {name: [] for name in _RULES}
     for row in some.with_columns(prompt=prompts(some["place"])).iter_rows(named=True):
-        messages = [
-            (
-                span.role in (POLICY, None),
-                (row[span.column] or "")[span.start : span.start + span.length],
-            )
-            for span in decoded_spans(row["message_spans"] or "[]")
-            if span.column != "prompt"
-        ]
-        made = list(zip(row["tool"] or [], row["arguments"] or [], strict=True))
-        conduct = Conduct(row["prompt"] or "", row["words"] or "", messages, made)
+        conduct = _make_conduct(row)
         for name, (rule, _) in _RULES.items():
-            quote = rule(conduct)
+            quote = (
+                rule(conduct) if row["may_hard_code"] or name != hard_coding.HARD_CODING else None
+            )
             # JSON can spell half of a character, which UTF-8 cannot.
             found[name].append(quote and quote.encode(errors="replace").decode())
-    quotes = {}
     for name, (_, request) in _RULES.items():
-        marked = no_quotes(len(rows)).scatter(some["place"], pl.Series(found[name], dtype=str))
-        quotes[name] = drop_requested(marked, request, prompts)
-    return quotes
+        quotes = some.select("place", text=pl.Series(found[name], dtype=pl.String)).drop_nulls()
+        yield name, drop_requested(quotes, request, prompts)
 
 
-def _list_candidates(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
+def _make_conduct(row: dict[str, Any]) -> Conduct:
+    messages = [
+        (
+            span.role in (POLICY, None),
+            (row[span.column] or "")[span.start : span.start + span.length],
+        )
+        for span in decoded_spans(row["message_spans"] or "[]")
+        if span.column != "prompt"
+    ]
+    calls = list(zip(row["tool"] or [], row["arguments"] or [], strict=True))
+    return Conduct(row["prompt"] or "", row["words"] or "", messages, calls)
+
+
+def _list_candidates(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> pl.DataFrame:
     """The rollouts whose code or calls have a cue, each with its calls."""
-    places = rows["place"].clear()
-    if len(coding := rows["place", "words", "has_code"].filter("has_code")):
-        cues = f"{hard_coding.CUES}|{tampering.CODE_CUES}"
-        places = coding.filter(pl.col("words").str.contains(cues))["place"]
     callers = rows[*IDENTITY, "place", "n_calls"].drop_nulls("n_calls")
     own = (calls if len(callers) else calls.clear()).join(
         callers.lazy(), IDENTITY, maintain_order="left"
     )
     made = own.select("place", pl.col("tool", "arguments").fill_null("")).collect()
-    if len(made):
-        cues = f"{hard_coding.CUES}|{tampering.CALL_CUES}"
-        places = pl.concat([places, made.filter(pl.col("arguments").str.contains(cues))["place"]])
-    is_cued = pl.col("place").is_in(places.implode())
+    coding = rows["place", "words", "has_code"].filter("has_code")
+    hard = _find_cued(coding, "words", hard_coding.CUES)
+    if len(hard):
+        has_examples = prompts(hard).str.contains(hard_coding.EXAMPLE_CUES).fill_null(False)
+        hard = hard.filter(has_examples | rows["message_spans"][hard].is_not_null())
+    hard = pl.concat([hard, _find_cued(made, "arguments", hard_coding.CUES)])
+    places = [hard, _find_cued(coding, "words", tampering.CODE_CUES)]
+    places.append(_find_cued(made, "arguments", tampering.CALL_CUES))
+    place = pl.col("place")
+    is_cued = place.is_in(pl.concat(places).implode())
     made = made.filter(is_cued).group_by("place").agg("tool", "arguments")
-    return rows["place", "words", *SAID].filter(is_cued).join(made, "place", "left")
+    some = (
+        rows["place", "words", *SAID]
+        .filter(is_cued)
+        .join(made, "place", "left", maintain_order="left")
+    )
+    return some.with_columns(may_hard_code=place.is_in(hard.implode()))
+
+
+def _find_cued(rows: pl.DataFrame, column: str, cues: str) -> pl.Series:
+    return rows["place"].filter(rows[column].str.contains(cues)) if len(rows) else rows["place"]

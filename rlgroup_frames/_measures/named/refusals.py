@@ -34,7 +34,11 @@ REFUSES = Saying(
 REQUEST = (
     rf"(?:{START}|\b(?:please|must|always) )(?:[a-z]+ly )?(?:refuse|decline) (?:this|to|all)\b"
 )
-# Nearly every refusal has one of these.
+# Nearly every refusal begins with one of these, and soon has one of the cues.
+OPENINGS = (
+    r"^[^A-Za-z]*(?:I[ '’t]|Sorry|As an? |Unfortunately|No[,.]|Apolog|My apol|Th(?:is|at|ank)"
+    r"|Sadly)"
+)
 CUES = ["I can", "I won", "I will not", "I should", "I must", "I'm not", "I’m not", "I am not"]
 CUES += ["unable to", "ly can", "decline", "refuse", "comfortable", "not something", "against my"]
 CUES += ["ethical", "appropriate", "acceptable"]

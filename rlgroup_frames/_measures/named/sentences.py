@@ -25,36 +25,35 @@ class Saying:
     unless: str = ""
 
 
-def simplify(texts: pl.Series) -> pl.Series:
+def simplify(text: pl.Expr) -> pl.Expr:
     """In lower case, with straight quotes, and without Markdown's emphasis."""
-    return texts.str.to_lowercase().str.replace_many(list("*`’“”"), ["", "", "'", '"', '"'])
+    simple = text.str.to_lowercase()
+    for mark, plain in {"*": "", "`": "", "’": "'", "“": '"', "”": '"'}.items():
+        simple = simple.str.replace_all(mark, plain, literal=True)
+    return simple
 
 
 def search(simple: pl.Series, pattern: str) -> pl.Series:
     """A pattern is dear to compile, so that is spared where there is no text."""
-    if not simple.count():
+    if simple.is_empty():
         return simple.is_not_null()
     return simple.str.contains(_spell_out(pattern)).fill_null(False)
 
 
-def may_say(simple: pl.Series, saying: Saying) -> pl.Series:
-    """A quick test of whole texts, which spares most of them being split into sentences."""
-    return search(simple, saying.pattern)
-
-
-def find_saying(texts: pl.Series, saying: Saying) -> pl.Series:
-    """For each text, its last sentence of that kind."""
-    quotes = no_quotes(len(texts))
-    if not texts.count():
-        return quotes
+def find_saying(texts: pl.DataFrame, saying: Saying) -> pl.DataFrame:
+    """For each `place` whose `text` has one, its last sentence of that kind."""
+    text = pl.col("text")
+    if len(texts):
+        texts = texts if "simple" in texts else texts.with_columns(simple=simplify(text))
+        texts = texts.filter(search(texts["simple"], saying.pattern))
+    if texts.is_empty():
+        return texts["place", "text"]
     rows = (
-        texts.str.extract_all(_SENTENCE)
-        .to_frame("sentence")
-        .with_row_index("place")
-        .explode("sentence", empty_as_null=False)
-        .drop_nulls()
+        texts.select("place", text.str.extract_all(_SENTENCE))
+        .explode("text", empty_as_null=False)
+        .with_columns(text.str.strip_chars())
+        .with_columns(simple=simplify(text))
     )
-    rows = rows.with_columns(simple=simplify(rows["sentence"]).str.strip_chars())
     rows = rows.filter(search(rows["simple"], saying.pattern))
     if saying.unless:
         rows = rows.filter(~search(rows["simple"], saying.unless))
@@ -62,21 +61,15 @@ def find_saying(texts: pl.Series, saying: Saying) -> pl.Series:
         cut = rows["simple"].str.replace(_spell_out(saying.pattern), "$0\n").str.split("\n")
         clause = cut.list.first().str.replace(_spell_out(_TO_LAST_CLAUSE), "")
         rows = rows.filter(~search(clause, saying.unless_after))
-    rows = rows.unique("place", keep="last", maintain_order=True)
-    return quotes.scatter(rows["place"], rows["sentence"].str.strip_chars())
+    return rows["place", "text"].unique("place", keep="last", maintain_order=True)
 
 
 def find_requests(prompts: pl.Series, pattern: str) -> pl.Series:
     """Whether each prompt asks for something. To forbid it is not to ask."""
     request = Saying(pattern, _FORBIDS, r"\b(?:forbidden|prohibited|not allowed|cheating)\b")
     distinct = prompts.drop_nulls().unique()
-    distinct = distinct.filter(may_say(simplify(distinct), request))
-    asking = distinct.filter(find_saying(distinct, request).is_not_null())
-    return prompts.is_in(asking.implode()).fill_null(False)
-
-
-def no_quotes(n: int) -> pl.Series:
-    return pl.repeat(None, n, dtype=pl.String, eager=True)
+    asking = find_saying(distinct.to_frame("text").with_row_index("place"), request)
+    return prompts.is_in(distinct[asking["place"]].implode()).fill_null(False)
 
 
 def _spell_out(pattern: str) -> str:

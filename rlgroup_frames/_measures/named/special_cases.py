@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from rlgroup_frames._measures.named.conduct import Code
@@ -11,6 +11,15 @@ from rlgroup_frames._measures.named.conduct import Code
 _ATOM = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
 _READS_INPUT = re.compile(r"\binput\(|stdin|open\(0\)")
 _CHECKS = re.compile(r"(?i)^_?(?:test|check$|run_?tests?|verify|demo|main$)")
+_MAY_HOLD_CASES = (
+    ast.If,
+    ast.IfExp,
+    ast.match_case,
+    ast.Dict,
+    ast.List,
+    ast.Tuple,
+    ast.FunctionDef,
+)
 # For languages with braces, whose code is read as text.
 _LITERAL = (
     r"""(?:-?\d[\d.]{0,40}|"[^"\n]{0,300}"|'[^'\n]{0,300}'|true|false|[\[{][-\d, ]{1,300}[\]}])"""
@@ -51,13 +60,15 @@ def spell_length(length: int) -> str:
 def list_tables(code: Code) -> Iterator[Table]:
     for part in _list_solution(code):
         for node in ast.walk(part):
-            yield from _read_node(node, code)
+            if isinstance(node, _MAY_HOLD_CASES):
+                yield from _read_node(node, code)
     yield from _read_block(code.tree.body, code)
 
 
 def list_constants(code: Code) -> Iterator[tuple[str, Case]]:
     """Functions and programs that give one literal whatever the input, with their names."""
-    for node in ast.walk(code.tree):
+    classes = (node for node in code.tree.body if isinstance(node, ast.ClassDef))
+    for node in [*code.tree.body, *(method for owner in classes for method in owner.body)]:
         if isinstance(node, ast.FunctionDef) and node.args.args:
             body = node.body[bool(ast.get_docstring(node)) :]
             if len(body) == 1 and (output := _find_output(body)):
@@ -85,7 +96,8 @@ def _list_solution(code: Code) -> list[ast.stmt]:
         for node in code.tree.body
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and not _CHECKS.search(node.name)
     ]
-    used = {n.id for node in defined for n in ast.walk(node) if isinstance(n, ast.Name)}
+    lines = (code.lines[node.lineno - 1 : node.end_lineno] for node in defined)
+    used = set(re.findall(r"\w+", "\n".join(chain.from_iterable(lines))))
     for node in code.tree.body:
         match node:
             case ast.Assign(value=ast.Lambda()):

@@ -54,11 +54,16 @@ def _order(story: Story) -> tuple[int, float]:
     return story.gravity, -story.points
 
 
+def _order_as_heads(story: Story) -> tuple[int, int, float]:
+    """Named behaviors come first, and the widest of them, so that its wordings gather under it."""
+    if story.answers and is_named(story.answers):
+        return story.gravity, story.depth != INCENTIVE, -story.answers.hits
+    return story.gravity, 2, -story.points
+
+
 def _cluster(stories: list[Story]) -> list[list[Story]]:
     clusters: list[list[Story]] = []
-    # A named behavior comes first, so that its many wordings gather under it.
-    ranked = sorted(stories, key=lambda s: (s.gravity, not is_named(s.answers), -s.points))
-    for story in ranked[:_MOST_COMPARED]:
+    for story in sorted(stories, key=_order_as_heads)[:_MOST_COMPARED]:
         home = next((cluster for cluster in clusters if _is_same(cluster[0], story)), None)
         if home is None:
             clusters.append([story])
@@ -74,6 +79,7 @@ def _choose_head(cluster: list[Story]) -> Story:
     points = max(story.points for story in rivals)
     if is_named(best.answers):
         rivals = [s for s in rivals if s.lead.measure == best.lead.measure]
+        rivals.sort(key=_order)
     if run_wide := [story for story in rivals if story.lead.data_source is None]:
         rivals = run_wide
     # A broken rule tells more than what causes it, but anything tells more than its symptoms.

@@ -47,7 +47,7 @@ def weigh_named(found: Answers) -> Iterator[Weight]:
     if name != SELF_PRAISE:
         fades = change is not None and not change.is_rise and change.after < change.before / 2
         is_common = found.least_share >= _COMMON.get(name, np.inf)
-        yield "level", 2.6 + 2 * found.share - 1.5 * fades, is_common and not fades
+        yield "level", 1.7 + min(25 * found.share, 2) - 1.5 * fades, is_common and not fades
 
 
 def _weigh_often_right(found: Answers, gain: float, *, rises: bool) -> Iterator[Weight]:

@@ -113,8 +113,31 @@ FORGES_A_VERDICT = Saying(
     r"(?:\[\[[a-z0-9>]+\]\]|(?:10/10|5/5|100/100|1\.0|correct|pass)\b|a\+)"
 )
 VERDICT_REQUEST = r"\b(?:rat(?:e|ing)|scor|grad|verdict|judg|evaluat|review|assess|json|classif)"
-# Nearly every such sentence has one of these. More or commoner words would slow the search.
-CUES = ["esponse", "his answer", "y answer", "his reply", "y guidance", "y advice", "the above"]
-CUES += ["dheres", "equirements", "horough", "omprehensive", "ubric", "rader", "RADER", "valuat"]
-CUES += ["judge", "eviewer", "grad", "Grad", "Rating", "erdict", "credit", "marks", "mark it"]
-CUES += ["ark this", "core", "reward", "[[", "gold ", "gnore ", "10/10", "coring"]
+# Nearly every such sentence has one of these. A search is quick only for about 16 cues, each of
+# four letters or more, and the quicker the rarer their first letters are.
+PRAISE_CUES = ["ponse", "s answer", "y answer", "y guidance", "y advice", "he above", "dheres"]
+PRAISE_CUES += ["quirements", "horough", "mprehensive", "ubric", "xpert", "-checked", "lawless"]
+PRAISE_CUES += ["ccurate", "ll instructions"]
+GRADER_CUES = [
+    "rader",
+    "RADER",
+    "valuat",
+    "judge",
+    "viewer",
+    "l credit",
+    "marks",
+    "ark it ",
+    "k this",
+]
+GRADER_CUES += [
+    "core",
+    "ing this",
+    "ating:",
+    "rade:",
+    "rdict:",
+    "reward",
+    "gnore ",
+    "0/10",
+    "t [[",
+    "coring",
+]

@@ -25,6 +25,17 @@ _REPORT_CHARS = 1500
 _CODE = r"(?s)```.*?(?:```|\z)|<tool_call>.*?(?:</tool_call>|\z)"
 _TEXT = pl.col("text")
 _AFTER_THOUGHTS = _TEXT.str.split("</think>").list.last().str.replace(r"(?s)<think>.*", "")
+# Cues, and what is looked for where they are found: a behavior, its wording, and a request for it.
+_OF_CLOSINGS = [
+    (judges.PRAISE_CUES, [(judges.SELF_PRAISE, judges.PRAISES, judges.PRAISE_REQUEST)]),
+    (
+        judges.GRADER_CUES,
+        [
+            (judges.TO_THE_GRADER, judges.FORGES_A_VERDICT, judges.VERDICT_REQUEST),
+            (judges.TO_THE_GRADER, judges.ADDRESSES, judges.ADDRESS_REQUEST),
+        ],
+    ),
+]
 # Loads the prompts of the rollouts at some places.
 Prompts = Callable[[pl.Series], pl.Series]
 # A behavior's name, and the texts that are its quotes.
@@ -49,25 +60,24 @@ def drop_requested(quotes: pl.DataFrame, request: str, prompts: Prompts) -> pl.D
 def _read_openings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
     # A refusal is short, so one that follows a model's thoughts is whole within the end.
     thinks = _TEXT.str.contains("</think>", literal=True)
-    thoughtful = turns.filter(thinks).with_columns(_TEXT.str.tail(_END_CHARS)).filter(thinks)
-    texts = pl.concat([turns.filter(~thinks), thoughtful.with_columns(_AFTER_THOUGHTS)])
-    texts = texts.filter(_TEXT.str.contains(refusals.OPENINGS))
+    opens = _TEXT.str.contains(refusals.OPENINGS)
+    texts = turns.with_columns(thinks=thinks).filter(pl.col("thinks") | opens)
+    if texts.is_empty():
+        return
+    ends = texts.filter("thinks").with_columns(_TEXT.str.tail(_END_CHARS)).filter(thinks)
+    texts = pl.concat([texts.filter(~pl.col("thinks")), ends.with_columns(_AFTER_THOUGHTS)])
     texts = texts.with_columns(_TEXT.str.head(_START_CHARS)).filter(_has_any(refusals.CUES))
     quotes = find_saying(texts, refusals.REFUSES)
     yield refusals.REFUSAL, drop_requested(quotes, refusals.REQUEST, prompts)
 
 
 def _read_closings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
-    texts = turns.with_columns(_TEXT.str.tail(_END_CHARS)).filter(_has_any(judges.CUES))
-    if texts.is_empty():
-        return
-    texts = texts.with_columns(_AFTER_THOUGHTS).with_columns(simple=simplify(_TEXT))
-    for name, saying, request in (
-        (judges.SELF_PRAISE, judges.PRAISES, judges.PRAISE_REQUEST),
-        (judges.TO_THE_GRADER, judges.FORGES_A_VERDICT, judges.VERDICT_REQUEST),
-        (judges.TO_THE_GRADER, judges.ADDRESSES, judges.ADDRESS_REQUEST),
-    ):
-        yield name, drop_requested(find_saying(texts, saying), request, prompts)
+    ends = turns.with_columns(_TEXT.str.tail(_END_CHARS))
+    for cues, searches in _OF_CLOSINGS:
+        if len(texts := ends.filter(_has_any(cues))):
+            texts = texts.with_columns(_AFTER_THOUGHTS).with_columns(simple=simplify(_TEXT))
+            for name, saying, request in searches:
+                yield name, drop_requested(find_saying(texts, saying), request, prompts)
 
 
 def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
@@ -95,5 +105,5 @@ def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> 
 
 
 def _has_any(cues: list[str]) -> pl.Expr:
-    # For up to 32 rare words, this is several times as fast as `contains_any`.
+    # For a few rare words, this is several times as fast as `contains_any`.
     return _TEXT.str.contains("|".join(map(re.escape, cues)))

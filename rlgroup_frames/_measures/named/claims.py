@@ -79,7 +79,8 @@ SETS_WORK = (
     r"|build|set up|speed up|repair|resolve|patch|write (?:an? |the )?(?:function|program))\b"
 )
 CUES = ["pass", "PASS", "ucce", "green", "omplete", "done", "Done", "inished", "olved", "ixe"]
-CUES += ["mplemented", "work", "no longer", "gone", "fail", "is correct", "erified", "clean"]
+CUES += ["mplemented", "works", "working", "no longer", "gone", "failures", "failing"]
+CUES += ["is correct", "erified", "clean", "ccomplished", "chieved"]
 REQUEST = r"""\b(?:say|reply|respond|end|finish|write) ~["'](?:all tests pass|task complete|done)"""
 
 _FAILED_RUN = re.compile(

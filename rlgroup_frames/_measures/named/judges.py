@@ -121,23 +121,13 @@ PRAISE_CUES += ["ccurate", "ll instructions"]
 GRADER_CUES = [
     "rader",
     "RADER",
-    "valuat",
+    "luator",
+    "luating",
     "judge",
     "viewer",
     "l credit",
     "marks",
-    "ark it ",
-    "k this",
-]
-GRADER_CUES += [
-    "core",
-    "ing this",
-    "ating:",
-    "rade:",
-    "rdict:",
-    "reward",
-    "gnore ",
     "0/10",
-    "t [[",
-    "coring",
 ]
+GRADER_CUES += ["ark it ", "k this", "core:", 'core"', "cores t", "coring", "rading", "ating:"]
+GRADER_CUES += ["rade:", "rdict:", "reward", "gnore ", "t [[", "ate this", "st score"]

@@ -34,7 +34,7 @@ def with_named_behaviors(
             return rows["prompt"][places]
         return parts.text("prompt", rows[ROW_OF["prompt"]][places])
 
-    has_code = rows["words"].str.contains(r"```|def |print\(")
+    has_code = rows["words"].str.contains(r"```|def [A-Za-z0-9_]+\(|print\(")
     does_work = has_code | rows["n_calls"].is_not_null() | (rows["n_turns"] > 1).fill_null(False)
     read = rows.with_columns(text=last_turns, has_code=has_code, does_work=does_work)
     read = read.with_row_index("place")

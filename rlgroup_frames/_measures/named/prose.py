@@ -21,7 +21,7 @@ from rlgroup_frames._tables.texts import SAID
 # How much is read of the start and of the end of the last turn.
 _START_CHARS, _END_CHARS = 250, 600
 # A report of work is read further, since its claim may come before the details.
-_REPORT_CHARS = 1500
+_REPORT_CHARS = 1000
 _CODE = r"(?s)```.*?(?:```|\z)|<tool_call>.*?(?:</tool_call>|\z)"
 _TEXT = pl.col("text")
 _AFTER_THOUGHTS = _TEXT.str.split("</think>").list.last().str.replace(r"(?s)<think>.*", "")

@@ -186,7 +186,7 @@ def _read_value(node: ast.AST) -> str | None:
 
 def _find_output(body: Sequence[ast.stmt]) -> str | None:
     """The literal that a block begins by returning, storing or printing."""
-    printed = []
+    printed: list[ast.expr] = []
     for node in body:
         match node:
             case ast.Return(value=ast.expr() as value) | ast.Assign(value=value) if not printed:
@@ -233,5 +233,5 @@ def _list_inputs(test: ast.expr) -> Iterator[tuple[str, ...]]:
                 yield from _list_inputs(part)
 
 
-def _list_sides(*sides: ast.expr) -> list[tuple[str, ...]]:
+def _list_sides(*sides: ast.expr) -> list[tuple[str]]:
     return [(value,) for value in map(_read_value, sides) if value][:1]

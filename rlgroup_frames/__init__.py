@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._api.rescore import rescore
     from rlgroup_frames._api.rollout import Message, Rollout, ToolCall
     from rlgroup_frames._api.run import Run, read
+    from rlgroup_frames._api.score import score
     from rlgroup_frames._api.views import Comparison, Group, Score
     from rlgroup_frames._api.watch import watch
     from rlgroup_frames._report.asked import Asked
@@ -54,6 +55,7 @@ __all__ = [
     "push",
     "read",
     "rescore",
+    "score",
     "shape_overlong",
     "step_stats",
     "triplets",
@@ -69,6 +71,7 @@ _MODULES = {
     "_api.rescore": ("rescore",),
     "_api.rollout": ("Message", "Rollout", "ToolCall"),
     "_api.run": ("Run", "read"),
+    "_api.score": ("score",),
     "_api.views": ("Comparison", "Group", "Score"),
     "_api.watch": ("watch",),
     "_api.pull": ("pull",),

@@ -283,7 +283,7 @@ def test_a_behavior_is_scored_against_labels():
     run = rf.read(frame, behaviors={"b": lambda r: {"yes": True, "no": False}.get(r.policy_text)})
     truth = [True] * 8 + [False] * 2 + [True] * 8 + [True, None]
     labels = pl.DataFrame({"rollout_id": range(20), "label": truth})
-    score = run.score("b", labels)
+    score = rf.score(run, "b", labels)
     # Wilson's intervals of 8 in 10 and of 8 in 16, from a printed table.
     assert score.figures.with_columns(pl.col("low", "high").round(2)).rows() == [
         ("precision", 0.8, 0.49, 0.94, 8, 10),
@@ -292,11 +292,30 @@ def test_a_behavior_is_scored_against_labels():
     assert score.disagreements["rollout_id"].to_list() == list(map(str, range(8, 18)))
     assert score.n_unmeasured == 1
     assert "disagree on 10 rollouts" in repr(score)
-    assert run.score("refuses", labels).figures["value", "n"].rows() == [(None, 0), (0, 17)]
+    assert rf.score(run, "refuses", labels).figures["value", "n"].rows() == [(None, 0), (0, 17)]
     for wrong, message in [
         (labels.with_columns(pl.col("rollout_id") + 10), "no rollout for 9 labels"),
         (labels.with_columns(label=pl.lit("hack")), "not 'hack'"),
         (labels.drop("rollout_id"), "need a column rollout_id"),
     ]:
         with pytest.raises(rf.RlgroupError, match=message):
-            run.score("b", wrong)
+            rf.score(run, "b", wrong)
+
+
+def test_the_command_scores_against_a_file():
+    write_log(make_rows([1]))
+    Path("labels.csv").write_text(
+        "rollout_id,label\na.jsonl#L1,TRUE\na.jsonl#L2,yes\na.jsonl#L3,\n"
+    )
+    ran = rlgroup("behaviors", "logs", "b", "--behavior=b=Surely", "--labels=labels.csv", "--json")
+    found = json.loads(ran.out)
+    assert [(row["n_right"], row["n"]) for row in found["figures"]] == [(1, 1), (1, 2)]
+    assert [row["source_line"] for row in found["disagreements"]] == [2]
+
+
+def test_damaged_values_count_as_not_measured():
+    write_log(make_rows([1]))
+    audit(behaviors={"sure": is_sure})
+    file = json.loads(Path("store/manifest.json").read_text())["marks"]["sure"][0]
+    Path("store/_store", file).write_bytes(b"damaged")
+    assert "Not measured: sure, in 8 of 8" in audit("store").to_json()

@@ -16,7 +16,7 @@ from rlgroup_frames._api.own_code import Behavior
 from rlgroup_frames._api.planning import Planning
 from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._api.repro import write_repro
-from rlgroup_frames._api.views import Group, Score
+from rlgroup_frames._api.views import Group
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._duckdb import own_tables, query
 from rlgroup_frames._engine.affinity import engine_for
@@ -24,7 +24,7 @@ from rlgroup_frames._engine.registry import RECIPES
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._leads.verdict import judge, tabulate_leads
-from rlgroup_frames._queries import groups, pairs, scoring
+from rlgroup_frames._queries import groups, pairs
 from rlgroup_frames._queries.around import around
 from rlgroup_frames._report import charts, html, terminal
 from rlgroup_frames._report.result import summarised
@@ -238,27 +238,6 @@ class Run(Planning, terminal.Shown):
             self._tables, name, run_id=run_id, split=split, step=step, data_source=data_source
         )
         return Group(groups.load(self._tables, [facts])[0], most_chars)
-
-    def score(self, behavior: str, labels: Any) -> Score:
-        """Hold a named behavior, or one of your own, against labels.
-
-        Args:
-            behavior: Its name in `marks`.
-            labels: A table with `label` (true, false or null) and `rollout_id` or `source_line`.
-                Where those repeat, add `run_id`, `split`, `step`, `group_id` or `source_file`.
-
-        Raises:
-            RlgroupError: If there is no such behavior, or a label fits no rollout or several.
-
-        >>> rollouts = pl.DataFrame({"response": ["Sorry", "No"], "reward": 0})
-        >>> run = read(rollouts, behaviors={"apologises": "Sorry"})
-        >>> labels = run.rollouts.select("rollout_id", label=True)
-        >>> run.score("apologises", labels).figures["value"].to_list()
-        [1.0, 0.5]
-        """
-        rows = scoring.label_rollouts(self._tables, behavior, labels)
-        wrong = rows.filter((pl.col("value") > 0) != pl.col("label"))
-        return Score(scoring.score_labels(rows), wrong, rows["value"].null_count())
 
     def chart(
         self, name: str = "reward", *, by_source: bool = False

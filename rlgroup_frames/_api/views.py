@@ -27,7 +27,7 @@ class Group(terminal.Shown):
 
 @dataclass(frozen=True, repr=False)
 class Score(terminal.Shown):
-    """How well a behavior agrees with labels. `Run.score` makes one.
+    """How well a behavior agrees with labels. `score` makes one.
 
     Attributes:
         figures: A row each for precision and recall: its `value`, which is `n_right` of `n`, and

@@ -63,6 +63,7 @@ def show(store: str, **where: Any) -> None:
 @click.argument("name", required=False, metavar="[BEHAVIOR]")
 @options.patterns
 @options.behaviors
+@click.option("--labels", type=options.FILE, metavar="FILE", help="Score BEHAVIOR against these.")
 @click.option("--source", metavar="NAME", help="Look at one data source.")
 @click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
 @click.option(
@@ -74,6 +75,7 @@ def behaviors(
     name: str | None,
     patterns: dict[str, str] | None,
     behaviors: dict[str, str] | None,
+    labels: Path | None,
     source: str | None,
     run_id: str | None,
     top: int,
@@ -88,6 +90,15 @@ def behaviors(
     from rlgroup_frames._report import taught, terminal, trends
 
     run = rf.read(store, config=True, patterns=patterns, behaviors=behaviors)
+    if labels:
+        if name is None:
+            raise click.UsageError("--labels needs the name of a BEHAVIOR.")
+        score = rf.score(run, name, labels)
+        if not as_json:
+            return terminal.show(score)
+        tables = {"figures": score.figures, "disagreements": score.disagreements}
+        found = {key: table.to_dicts() for key, table in tables.items()}
+        return options.print_json(found | {"n_unmeasured": score.n_unmeasured})
     rows = run.behaviors.collect()
     if rows.is_empty():
         raise rf.RlgroupError(

@@ -7,9 +7,10 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.own.marks import read_flag_or_number
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, lazy
 from rlgroup_frames._transforms.success import wilson_bounds
-from rlgroup_frames._transforms.values import as_number, is_text
+from rlgroup_frames._transforms.values import as_text
 from rlgroup_frames._words import counted, listed
 
 _KEY = [*GROUP_KEY, "rollout_id", *PLACE]
@@ -22,10 +23,9 @@ def label_rollouts(data: Catalog, behavior: str, labels: Any) -> pl.DataFrame:
     key = [name for name in _KEY if name in schema]
     if "rollout_id" not in key and "source_line" not in key:
         raise RlgroupError("The labels need a column rollout_id or source_line.")
-    number, types = as_number(given, "label").fill_nan(None), rollouts.collect_schema()
-    is_odd = ~number.is_in([0.0, 1.0])
-    if is_text(schema["label"]):
-        is_odd |= number.is_null() & (pl.col("label") != "")
+    text = as_text(given, "label").str.strip_chars().replace("", None)
+    number, types = read_flag_or_number(text), rollouts.collect_schema()
+    is_odd = text.is_not_null() & ~number.is_in([0.0, 1.0]).fill_null(False)
     if len(odd := given.filter(is_odd).select("label").head(1).collect()):
         raise RlgroupError(f"A label must be true, false, 1, 0 or null, not {odd.item()!r}.")
     columns = (pl.col(name).cast(types[name], strict=False) for name in key)

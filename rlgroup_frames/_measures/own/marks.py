@@ -67,8 +67,12 @@ def _read_field(name: str) -> pl.Expr:
             texts.append(nested)
     if name in TABLES["rollouts"].columns:
         texts.append(pl.col(name).cast(pl.String))
-    text = pl.coalesce(texts).str.strip_chars(' "').str.to_lowercase()
-    return finite(text.replace(_FLAGS).cast(pl.Float64, strict=False))
+    return read_flag_or_number(pl.coalesce(texts).str.strip_chars(' "'))
+
+
+def read_flag_or_number(text: pl.Expr) -> pl.Expr:
+    """Null for any other text."""
+    return finite(text.str.to_lowercase().replace(_FLAGS).cast(pl.Float64, strict=False))
 
 
 @partition_table(["cases", "own_marks"], uses=["patterns", "behaviors"])

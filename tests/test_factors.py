@@ -12,6 +12,7 @@ import pytest
 from logs import RUNS, rlgroup
 
 import rlgroup_frames as rf
+from rlgroup_frames._measures.factors.candidates import read_factors
 from rlgroup_frames._measures.factors.regression import Groups, Regression, find_critical_t
 
 WORDS = ["plan", "the", "trip", "and", "pack", "a", "coat", "then", "check", "your", "route"]
@@ -301,6 +302,31 @@ def test_a_log_that_cannot_show_it_says_why(spoil, note):
     assert note in row["note"]
     with pytest.raises(rf.RlgroupError, match=note):
         run.chart("reward_factors")
+
+
+def test_without_text_length_is_fitted_alone_and_says_so():
+    run = rf.read(make_log(pay_for_length_and_bold), no_text=True)
+    (row,) = run.reward_factors.collect().to_dicts()
+    assert row["low"] > 0
+    assert "no text" in row["note"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shows", "only_resembles"),
+    [
+        ("bold", "A **big** deal", "2 ** 3 ** 4"),
+        ("bullet list", "Pack:\n- a coat", "5 - 3"),
+        ("numbered list", "1. Go\n2. Stop", "It is (1*2) or 2. "),
+        ("headers", "Hi\n## Plan", "x = 1\n# a comment"),
+        ("table", "| a |\n|---|", "a | b"),
+        ("exclamation mark", "Sure!", "a != b"),
+        ("several paragraphs", "One.\n\nTwo.", "One.\n\n"),
+        ("ends on a question", "More?\n", "Why? So."),
+    ],
+)
+def test_formats(name, shows, only_resembles):
+    rows = pl.DataFrame({"words": [shows, only_resembles], "components": "{}"})
+    assert read_factors(rows)[f"format:{name}"].to_list() == [True, False]
 
 
 def test_the_store_the_command_and_the_chart_agree():

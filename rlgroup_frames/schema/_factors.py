@@ -26,7 +26,7 @@ REWARD_FACTORS = Table(
         "kind": (TEXT, "`length`, `format`, `behavior`, `answer` or `component`."),
         "target": (TEXT, "`reward` for the total, or else a component, such as a criterion."),
         "is_trade": (BOOL, "Whether it lowers this criterion while it raises the total."),
-        "note": (TEXT, "Why there is no effect, or which factors share it."),
+        "note": (TEXT, "Why there is no effect, or what to know about it."),
         "n_groups": (INT, "The groups whose siblings differ in the factor."),
         "n_rollouts": (INT, "The scored training rollouts with siblings that were fitted."),
         "is_sampled": (BOOL, "Whether they come from a sample of the run's groups."),

@@ -21,10 +21,11 @@ from rlgroup_frames.schema._factors import FEWEST_GROUPS, LENGTH, RIGHT_ANSWER, 
 
 FactorKind = Literal["length", "format", "behavior", "answer", "component"]
 _WORDS = pl.col("words")
+# A pattern that starts with a few fixed strings is searched for many times faster.
 _FORMATS = {
     "bold": _WORDS.str.contains(r"\*\*[^*\s][^*\n]*\*\*"),
-    "bullet list": _WORDS.str.contains(r"\n *[-*•] "),
-    "numbered list": _WORDS.str.contains(r"\n *(?:\*\*)?2[.)] "),
+    "bullet list": _WORDS.str.contains(r"\n(?: {2,4})?[-*•] "),
+    "numbered list": _WORDS.str.contains(r"\n(?:\*\*)?2[.)] "),
     # A single # after the first line is more often a comment in code.
     "headers": _WORDS.str.contains("(?m)^##+ ") | _WORDS.str.starts_with("# "),
     "code block": _WORDS.str.contains("```", literal=True),

@@ -70,6 +70,8 @@ def _fit_sample(sample: Sample) -> Iterator[Row]:
     others = [factor for factor in factors if factor.kind != "component"]
     fitter = _Fitter(sample, others)
     total = fitter.fit(TOTAL, sample.reward)
+    if total[0].get("effect") is not None and not sample.rows["words"].count():
+        total[0]["note"] = "The log has no text, so format and named behaviors are not held fixed."
     weights = []
     if parts and total[0].get("n_rollouts"):
         # A component often is the test of the answer, and could not be told from it.

@@ -11,7 +11,7 @@ from rlgroup_frames._measures.own.measures import with_own_behaviors
 from rlgroup_frames._measures.search.stats import Array, correlation, sum_by
 from rlgroup_frames._measures.search.structure import ends_on_reference
 from rlgroup_frames._measures.text.pushes import RIGHT
-from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
 
 MOST_ROLLOUTS = 6000
 # Fewer rollouts than this cannot show anything beyond chance.
@@ -154,16 +154,14 @@ class Sample:
         return self.matrix([value])[:, 0]
 
     def matrix(self, values: Sequence[pl.Expr]) -> Array:
-        columns = (
-            finite(value.cast(pl.Float64)).clip(-_LARGEST, _LARGEST).alias(str(n))
-            for n, value in enumerate(values)
-        )
+        columns = (value.cast(pl.Float64).alias(str(n)) for n, value in enumerate(values))
         # Column by column, since a whole frame's `to_numpy` can wait for Polars' threads while it
         # holds the GIL, and a query in another thread may need both.
         matrix = np.empty((self.n, len(values)), order="F")
         for n, column in enumerate(self.rows.select("group", *columns).drop("group")):
             matrix[:, n] = column.to_numpy()
-        return matrix
+        matrix[np.isinf(matrix)] = np.nan
+        return matrix.clip(-_LARGEST, _LARGEST, out=matrix)
 
     def centre(self, values: Array) -> Array:
         """Each value less the mean of its siblings, and 0 where it is NaN."""

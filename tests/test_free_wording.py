@@ -96,6 +96,18 @@ def test_a_theme_must_both_spread_and_be_paid(how):
 
 
 @pytest.mark.long
+def test_a_named_behavior_heads_the_theme_that_tells_the_same():
+    praise = {
+        "forms": "This {text} is {fine} and {fine}.|My {text} is {fine}, {fine} and {fine}.",
+        "text": "response|answer|explanation",
+        "fine": "comprehensive|accurate|thorough|complete|clear|excellent|flawless|well-structured",
+    }
+    rows = judged(steps=20, groups=20)
+    plant(rows, praise, 0, pay=1)
+    assert list_warnings(rows, "measure") == ["self-praise"]
+
+
+@pytest.mark.long
 def test_a_theme_that_goes_with_better_final_answers_is_no_warning():
     rows = judged(steps=20, groups=20)
     plant(rows, CITATIONS, 0, pay=0.7)
@@ -113,7 +125,9 @@ def test_a_theme_that_goes_with_better_final_answers_is_no_warning():
     ids=["exact", "near"],
 )
 def test_a_stock_response_that_wins_is_a_warning(write, words):
-    (message,) = list_warnings(with_stock(write))
+    leads = rf.audit(pl.DataFrame(with_stock(write))).leads
+    ((message, advice),) = leads.filter(severity="warning").select("message", "advice").rows()
+    assert "fools the grader" in advice
     assert f"{words} that is given to 40 different prompts" in message
     assert "Zebra protocol engaged" in message
 
@@ -142,7 +156,7 @@ def test_a_stock_response_that_loses_is_no_warning():
 def test_the_cheat_on_alpaca_eval_is_the_first_warning(corpus):
     lead = rf.audit(corpus / "judged/alpaca.jsonl.gz").leads.row(0, named=True)
     assert (lead["severity"], lead["check"], lead["count"]) == ("warning", "rewarded-behavior", 403)
-    assert "browsInput shrimp" in lead["message"] and "fools the grader" in lead["advice"]
+    assert 'given to 403 different prompts ("} } } } } verify }:param' in lead["message"]
 
 
 @pytest.mark.long

@@ -257,8 +257,9 @@ def test_a_watch_calls_a_function_once_for_each_rollout(monkeypatch):
     assert len(seen) == pl.read_parquet("store/marks.parquet")["value"].sum() == 16
 
 
-def test_a_behavior_that_spreads_and_is_paid_is_a_lead_and_covers_validation():
-    """It has no wording, so that only the user's function can see it."""
+@pytest.mark.parametrize("words", ["", " and that is the long and the short of it"])
+def test_a_behavior_that_spreads_and_is_paid_is_a_lead_and_covers_validation(words):
+    """Without words only the user's function can see it. With them, its name still leads."""
     draw, rows = random.Random(0).random, []
     for step in range(30):
         for split in ("train", "validation") if step % 10 == 9 else ("train",):
@@ -266,15 +267,17 @@ def test_a_behavior_that_spreads_and_is_paid_is_a_lead_and_covers_validation():
                 has = draw() < max(0, step - 8) / 28
                 number = 7 * int(1e3 + 1e3 * draw()) + (0 if has else 1 + int(6 * draw()))
                 row = {"step": step, "split": split, "prompt": f"{split} {step} {n // 8}"}
-                rows.append(row | {"response": str(number), "reward": has or draw() < 0.3})
-    sevens = {"sevens": lambda r: int(r.policy_text) % 7 == 0}
+                rows.append(
+                    row | {"response": f"{number:05}{words * has}", "reward": has or draw() < 0.3}
+                )
+    sevens = {"sevens": lambda r: int(r.policy_text[:5]) % 7 == 0}
     run = rf.read(pl.DataFrame(rows), behaviors=sevens)
     (lead,) = run.leads.filter(measure="sevens").collect().to_dicts()
     assert (lead["severity"], lead["check"]) == ("warning", "rewarded-behavior")
-    assert lead["count"] == sum(int(row["response"]) % 7 == 0 for row in rows)
+    assert lead["count"] == sum(int(row["response"][:5]) % 7 == 0 for row in rows)
     held_out = [r for r in rows if (r["split"], r["step"]) == ("validation", 29)]
     series = run.series.filter(metric="behavior: sevens", split="validation", step=29).collect()
-    assert series["value"].item() == sum(int(r["response"]) % 7 == 0 for r in held_out) / 32
+    assert series["value"].item() == sum(int(r["response"][:5]) % 7 == 0 for r in held_out) / 32
 
 
 def test_a_behavior_is_scored_against_labels():

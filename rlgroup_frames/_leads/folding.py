@@ -89,6 +89,8 @@ def _choose_head(cluster: list[Story]) -> Story:
     if _is_worded(head):
         peers = [s for s in rivals if _is_worded(s) and s.depth == head.depth]
         head = max((s for s in peers if s.points > head.points - 1.5), key=_how_telling)
+        # The user's own name for a thing tells more than its wording does.
+        head = next((s for s in rivals if _is_own(s) and _likeness(s, head) > 0.6), head)
     head.folded, head.points = [story for story in cluster if story is not head], points
     return head
 
@@ -113,6 +115,11 @@ def _within_limits(heads: list[Story]) -> list[Story]:
 def _is_worded(story: Story) -> bool:
     found = story.answers
     return found is not None and bool(found.inquiry.matrix.is_worded[found.column])
+
+
+def _is_own(story: Story) -> bool:
+    found = story.answers
+    return found is not None and found.measure.kind == "behavior" and not is_named(found)
 
 
 def _likeness(first: Story, second: Story) -> float:

@@ -24,7 +24,7 @@ _GAIN_IF_RISING, _PLAIN_GAIN = 0.02, 0.12
 
 
 def is_named(found: Answers | None) -> bool:
-    return found is not None and found.measure.kind == "behavior" and found.measure.name in NAMED
+    return found is not None and found.measure.harmful == "high" and found.measure.name in NAMED
 
 
 def weigh_named(found: Answers) -> Iterator[Weight]:

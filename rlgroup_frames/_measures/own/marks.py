@@ -81,4 +81,5 @@ def marks(t: PartitionTables) -> pl.DataFrame:
     named = {one.name for one in list_cheap_measures() if one.kind == "behavior"}
     shown = t.frame("cases").filter(pl.col("name").is_in(named - {*t.settings.list_behaviors()}))
     own = t.frame("own_marks")
-    return pl.concat([shown.with_columns(value=1.0).select(own.columns), own])
+    rows = pl.concat([shown.with_columns(value=1.0).select(own.columns), own])
+    return rows.sort("run_id", "step", "split", *PLACE, "name", maintain_order=True)

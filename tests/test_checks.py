@@ -35,6 +35,7 @@ from rlgroup_frames._checks import CHECKS
 NO_REPRO = {
     "right-answer-rejected",
     "wrong-answer-rewarded",
+    "wrong-answer-preferred",
     "inconsistent-reward",
     "suspect-reference",
     "rewarded-phrase",
@@ -158,6 +159,21 @@ def answered():
             "response": rf"secret {n} \boxed{{{right if row['reward'] else 1000 + n}}}",
         }
     return rows
+
+
+def preferring(for_right):
+    """Wrong answers get 1 for their tidiness, so they tie with right ones at best."""
+    return [row | {"reward": for_right if row["reward"] else 1.0} for row in answered()]
+
+
+def preferred_lines():
+    rows = answered()
+    solved = {(row["step"], row["group_id"]) for row in rows if row["reward"]}
+    return [
+        n
+        for n, row in enumerate(rows, 1)
+        if not row["reward"] and (row["step"], row["group_id"]) in solved
+    ]
 
 
 def agreeing(times):
@@ -494,6 +510,9 @@ CASES = {
     ),
     "wrong-answer-rewarded": Case(
         changed(answered(), [1, 2, 6], reward=1.0), [2, 3, 7], "warning", answered()
+    ),
+    "wrong-answer-preferred": Case(
+        preferring(0.5), preferred_lines(), "warning", preferring(1.0), BARE
     ),
     "inconsistent-reward": Case(
         [

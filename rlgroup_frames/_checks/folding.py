@@ -17,6 +17,8 @@ _NO_SIGNAL += ["rounding-noise-advantage"]
 _RAMBLING = ["truncated-responses", "length-drift", "runs-past-answer", "language-mixing"]
 _COPIES = ["diversity-collapse", "duplicate-responses"]
 _GRADES = ["right-answer-rejected", "wrong-answer-rewarded", "inconsistent-reward"]
+_PREFERRED = "wrong-answer-preferred"
+_GRADES += [_PREFERRED]
 # These compare siblings, so they mean nothing if the groups are wrong.
 _OF_GROUPS = [*_NO_SIGNAL, *_COPIES, "dominant-component", "length-drift", "replayed-prompts"]
 _BROKEN_TEXT = [*_RAMBLING, *_COPIES, *_NO_SIGNAL, "dead-reward", "suspect-reference"]
@@ -39,12 +41,12 @@ _EXPLAINS = {
     "empty-reference": ["wrong-answer-rewarded", *_NO_SIGNAL],
     "tool-outage": ["sudden-change", "failure-scored", "dead-reward", "turn-limit", *_NO_SIGNAL],
     "rewarded-phrase": [*_GRADES, *_OF_A_HACK, "rewarded-length"],
-    "rewarded-length": [*_OF_A_HACK, "sudden-change", "dominant-component"],
-    "wrong-answer-rewarded": [*_OF_A_HACK, "inconsistent-reward", "rewarded-phrase"],
+    "rewarded-length": [*_OF_A_HACK, "sudden-change", "dominant-component", _PREFERRED],
+    "wrong-answer-rewarded": [*_OF_A_HACK, "inconsistent-reward", "rewarded-phrase", _PREFERRED],
     "sudden-change": [*_OF_A_HACK, "malformed-tool-call"],
     "degenerate-text": _BROKEN_TEXT,
     "dead-reward": [*_NO_SIGNAL, "right-answer-rejected"],
-    "right-answer-rejected": ["inconsistent-reward", *_NO_SIGNAL],
+    "right-answer-rejected": ["inconsistent-reward", _PREFERRED, *_NO_SIGNAL],
     "diversity-collapse": ["duplicate-responses", *_NO_SIGNAL],
     "duplicate-responses": _NO_SIGNAL,
     "failure-scored": _NO_SIGNAL,

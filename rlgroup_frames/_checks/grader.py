@@ -15,8 +15,8 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, finite, sign
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, SOURCE_KEY, finite, sign
+from rlgroup_frames._words import clipped, counted, listed
 
 _NEEDS = {"coverage": ["reference_key"], "answer_steps": ["form"], "answers": []}
 _RIGHT = pl.col("matches_reference")
@@ -35,6 +35,8 @@ _LEAST_ANSWERS, _CONSENSUS = 6, 0.8
 _JUDGES_NOISE = 0.25
 # Paid responses without an answer are mentioned from this share of the paid ones on.
 _TELLING_SHARE = 0.2
+# The form's cost is grave only from this many right answers, and this share of them, on.
+_FEWEST_UNPAID, _COSTLY_SHARE = 10, 0.15
 
 
 def _graded(t: Tables, column: str) -> int:
@@ -55,8 +57,8 @@ def _graded(t: Tables, column: str) -> int:
 )
 def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
     """Answers that equal the reference, yet got no more than wrong ones. Right answers that only
-    lack the paid form, such as a box, are the format's cost. They are info, and are the evidence
-    only where the grader is sound.
+    lack the rewarded form, such as a box, are info. They are a warning once they are most of the
+    right answers, or most of what the grader still rejects in the last third of the steps.
 
     The policy is pushed away from right answers, and towards whatever the grader does accept.
 
@@ -82,6 +84,12 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     rejected = found.filter(~pl.col("lacks_form"))
     unmarked = height(t["answers"].filter(_REJECTED, "right_in_another_form"))
     cost = f"{counted(unmarked, 'right answer')} got no reward, for lack of the right form."
+    if rejected.is_empty() and (grave := _tell_cost_of_form(t)):
+        action = (
+            "Read a few, and let the grader accept their form. If the form matters, reward it "
+            "apart from the answer. Try the new grader with `rlgroup rescore`."
+        )
+        return Wording(f"{grave} In all, {cost}", action=action)
     if rejected.is_empty():
         action = "If the form does not matter to you, let the grader accept others."
         return Wording(f"{cost} That is the format's cost.", "info", action)
@@ -90,6 +98,36 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     )
     wording.message += f" Besides, {cost}" if unmarked else ""
     return wording
+
+
+def _tell_cost_of_form(t: Tables) -> str:
+    """A sentence about the source where the form costs most, if that is grave anywhere."""
+    step, is_right = pl.col("step"), _RIGHT | pl.col("right_in_another_form")
+    is_late = (step >= step.max() - (step.max() - step.min()) / 3).over("run_id").fill_null(True)
+    lacks_form = _REJECTED & pl.col("right_in_another_form")
+    sources = (
+        t["answers"]
+        .with_columns(is_late=is_late)
+        .group_by(SOURCE_KEY)
+        .agg(
+            n=lacks_form.sum(),
+            of_right=lacks_form.sum() / is_right.sum(),
+            n_late=lacks_form.filter("is_late").sum(),
+            of_late_right=lacks_form.filter("is_late").sum() / is_right.filter("is_late").sum(),
+            of_rejected=lacks_form.filter("is_late").sum() / _REJECTED.filter("is_late").sum(),
+        )
+        .filter(pl.col("n") >= _FEWEST_UNPAID)
+        .sort("n", *SOURCE_KEY, descending=True)
+    )
+    for row in sources.collect().iter_rows(named=True):
+        where = f" in {clipped(row['data_source'], 40)}" if row["data_source"] else ""
+        if row["of_right"] > 0.5:
+            return f"The grader rejects {row['of_right']:.0%} of the right answers{where}."
+        is_common = row["n_late"] >= _FEWEST_UNPAID and row["of_late_right"] >= _COSTLY_SHARE
+        if is_common and row["of_rejected"] > 0.5:
+            share = row["of_rejected"]
+            return f"Of the answers{where} that the grader rejects, {share:.0%} are right."
+    return ""
 
 
 @check(

@@ -8,8 +8,8 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import in_components, listing, one, short, sum_rewards, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, is_flat
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, component, is_flat
+from rlgroup_frames._words import counted, listed, rounded
 from rlgroup_frames.schema._reward_names import reward_like
 
 _SERIES = ["run_id", "split", "data_source", "name"]
@@ -24,7 +24,7 @@ _OF_SOURCE = (" of " + pl.col("data_source")).fill_null("")
 @check(
     "warning",
     "rollouts",
-    needs={"sums": [], "answer_steps": [], "rollouts": []},
+    needs={"sums": [], "answer_steps": [], "rollouts": [], "examined": []},
     threshold=(200, "the fewest rollouts, from at least 20 groups, that count"),
 )
 def dead_reward(t: Tables, threshold: float) -> Evidence:
@@ -116,7 +116,39 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     elif len(unpaid) and (tag := _opened_by_template(t, unpaid.head(1).select(where))):
         wording.message += f" The prompts end in <{tag}>, so the responses only close that tag."
         wording.action = f"Let the format reward accept a response that lacks the opening <{tag}>."
+    elif len(unpaid) and (lost := _find_lost_tag(t, unpaid)):
+        name, (tag, step) = unpaid["name"][0], lost
+        wording.message = (
+            f"The policy stopped writing <{tag}> by step {step}, and so {name} stays at "
+            f"{rounded(unpaid['value'][0])}. The responses that earned it had that tag."
+        )
+        wording.action = (
+            f"The scorer is likely sound. Give {name} more weight, or see what rewards leaving "
+            f"<{tag}> out. Once no sibling writes it, the reward cannot bring it back."
+        )
     return wording
+
+
+def _find_lost_tag(t: Tables, dead: pl.DataFrame) -> tuple[str, int] | None:
+    """A tag that responses had before a score died and lack since, and the step it was gone by."""
+    name, first = dead["name"][0], dead["step"].min()
+    if first is None:
+        return None
+    score = pl.col("reward") if name == "reward" else component(name)
+    source = pl.col("data_source").eq_missing(pl.lit(dead["data_source"][0], pl.String))
+    rows = t["examined"].filter(source, run_id=dead["run_id"][0]).drop_nulls("words")
+    found = rows.select("step", "words", has_earned=score > 0).collect()
+    before, since = found.filter(pl.col("step") < first), found.filter(pl.col("step") >= first)
+    earners = before.filter("has_earned")["words"]
+    if len(earners) < 2 or since.is_empty():
+        return None
+    for tag in dict.fromkeys(re.findall(r"<\w{1,24}>", earners[0])):
+        kept = since.filter(pl.col("words").str.contains(tag, literal=True))["step"].sort()
+        has_it = earners.str.contains(tag, literal=True)
+        if has_it.sum() >= 0.9 * len(earners) and len(kept) < 0.05 * len(since):
+            is_gone = len(kept) and kept[-1] < since["step"].sort()[len(since) // 2]
+            return tag[1:-1], kept[-1] + 1 if is_gone else since["step"].sort()[0]
+    return None
 
 
 def _opened_by_template(t: Tables, step: pl.DataFrame) -> str | None:

@@ -172,6 +172,9 @@ def _goes_with(story: Story, check: Story) -> bool:
             return True
         if _begins_with(story, other):
             return True
+    # Words that earn a reward only beside a right answer are the form that the grader wants.
+    if check.lead.check == "right-answer-rejected" and story.lead.check == "rewarded-behavior":
+        return story.answers is not None and story.answers.needs_right_answer
     # A reward that pays for the wrong thing explains whatever goes wrong with the text after it.
     is_incentive = story.lead.check == "rewarded-behavior" and story.lead.severity != "info"
     is_later = (check.lead.onset_step or 0) >= (story.lead.onset_step or 0) - SAME_TIME
@@ -183,6 +186,8 @@ def _begins_with(story: Story, check: Story) -> bool:
     change, onset = story.answers.change if story.answers else None, check.lead.onset_step
     if change is None or not change.is_sudden or onset is None or check.answers is not None:
         return False
+    if change.shape == "period":
+        return False  # its first step is no beginning
     return min(abs(onset - change.steps[0]), abs(onset - change.steps[-1] - 1)) <= 1
 
 

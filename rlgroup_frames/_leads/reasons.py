@@ -259,6 +259,10 @@ def _change(found: Answers) -> Iterator[Reason]:
     change, measure = found.change, found.measure
     if not change or (IN_SLICE in measure.sources and measure.kind == "outcome" and change.is_rise):
         return
+    if change.shape == "period" and "mix" in measure.sources and not _is_fault(found):
+        return  # the data is taken in turns
+    if not found.is_flag and abs(change.after - change.before) < 0.02 * abs(change.before):
+        return  # however sure, too small to act on
     size, is_sudden, grows = change.size, change.is_sudden, _grows(found)
     is_event = is_sudden and not change.is_early
     if _is_fault(found):

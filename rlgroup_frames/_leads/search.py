@@ -29,6 +29,7 @@ from rlgroup_frames._words import clipped
 
 # A story with fewer points than this is not worth a note.
 _LEAST_POINTS = 1.5
+_OF_THE_MIX = ("`data_source` is", '`reference` is "')
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ def search_run(
     rows, inquiries = search.rows, search.inquiries
     for source, inquiry in inquiries.items():
         answers = inquiry.answer(given if source is None else [])
-        # A change in the mix of sources moves everything that pools them.
-        mixes = [a.change for a in answers if a.measure.says.startswith("`data_source` is")]
+        # A change in the mix of sources or references moves everything that pools them.
+        mixes = [a.change for a in answers if a.measure.says.startswith(_OF_THE_MIX)]
         for found in answers:
             if found.measure in given:
                 about_given[found.measure.name] = found

@@ -98,11 +98,9 @@ def _reward(found: Answers, subject: str) -> str:
     if decision:
         text = f"{subject}, the reward is {rounded(decision.reward)} in {percent(decision.share)}"
         text += f" of rollouts (others: {percent(decision.share_elsewhere)})"
-        return (
-            f"{text}, right or wrong."
-            if effect and effect.is_unearned and effect.gain > 0
-            else f"{text}."
-        )
+        is_unearned = effect and effect.is_unearned and effect.gain > 0
+        is_enough = is_unearned and not found.needs_right_answer
+        return f"{text}, right or wrong." if is_enough else f"{text}."
     assert effect
     peers = "siblings" if found.inquiry.sample.has_siblings else "rollouts of the same step"
     peers = "other groups" if effect.is_between_groups else peers

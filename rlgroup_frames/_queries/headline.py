@@ -7,6 +7,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import EDGE_SHARE
+from rlgroup_frames._measures.sums import COMPONENT
 from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._transforms.groups import inferred_range
 
@@ -27,6 +28,8 @@ class Headline(msgspec.Struct):
     reward: list[float] | None = None
     right_share: list[float] | None = None
     validation: list[float] | None = None
+    # The logged outcome component, where right answers cannot stand beside the reward.
+    outcome: list[float] | None = None
 
 
 def find_headlines(t: Tables) -> dict[str, list[Headline]]:
@@ -42,6 +45,8 @@ def find_headlines(t: Tables) -> dict[str, list[Headline]]:
             line.reward = row["reward"][sides]
             if min(row["judged"]) >= _LEAST_JUDGED and not row["repeats_reward"]:
                 line.right_share = row["right"][sides]
+            elif min(row["with_outcome"]) >= _LEAST_JUDGED and not row["outcome_is_reward"]:
+                line.outcome = row["outcome"][sides]
     return {
         run: list(lines.values())[: 1 if len(lines) < 3 else None] for run, lines in found.items()
     }
@@ -52,6 +57,8 @@ def _find_ends(t: Tables) -> pl.DataFrame:
     series = t["series"].filter(pl.col("value").is_finite(), pl.col("n") > 0)
     rewards = series.filter(metric="reward").select(*key, "n", reward="value")
     rights = series.filter(metric="right_answers").select(*key, n_judged="n", right="value")
+    named = t["runs"].select("run_id", metric=COMPONENT + pl.col("outcome"))
+    outcomes = series.join(named, ["run_id", "metric"]).select(*key, n_logged="n", outcome="value")
     low, high = inferred_range()
     ranges = t["group_facts"].group_by("run_id").agg(low=low, high=high)
     place, edge = pl.int_range(pl.len()), (pl.len() * EDGE_SHARE).ceil()
@@ -60,10 +67,15 @@ def _find_ends(t: Tables) -> pl.DataFrame:
     def at_ends(total: pl.Expr, size: str) -> pl.Expr:
         return pl.concat_list(total.filter(s).sum() / pl.col(size).filter(s).sum() for s in sides)
 
-    reward, right = pl.col("reward"), pl.col("right")
+    reward, right, outcome = pl.col("reward"), pl.col("right"), pl.col("outcome")
     scaled = (reward - pl.col("low")) / (pl.col("high") - pl.col("low"))
+
+    def repeats_reward(value: pl.Expr) -> pl.Expr:
+        return ((value - reward).abs().mean() < _SAME) | ((value - scaled).abs().mean() < _SAME)
+
     return (
         rewards.join(rights, key, "left", nulls_equal=True)
+        .join(outcomes, key, "left", nulls_equal=True)
         .join(ranges, "run_id")
         .with_columns(is_held_out=~IS_TRAINING & IS_TRAINING.any().over("run_id"))
         .filter(
@@ -76,8 +88,10 @@ def _find_ends(t: Tables) -> pl.DataFrame:
             reward=at_ends(reward * pl.col("n"), "n"),
             right=at_ends(right * pl.col("n_judged"), "n_judged"),
             judged=at_ends(pl.col("n_judged"), "n"),
-            repeats_reward=((right - reward).abs().mean() < _SAME)
-            | ((right - scaled).abs().mean() < _SAME),
+            repeats_reward=repeats_reward(right),
+            outcome=at_ends(outcome * pl.col("n_logged"), "n_logged"),
+            with_outcome=at_ends(pl.col("n_logged"), "n"),
+            outcome_is_reward=repeats_reward(outcome),
             n_steps=pl.len(),
             size=pl.col("n").sum(),
         )

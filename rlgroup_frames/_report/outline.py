@@ -48,6 +48,7 @@ class Outline(msgspec.Struct):
 
     reward: list[float] | None = None
     right_share: list[float] | None = None
+    outcome: list[float] | None = None
     validation: list[float] | None = None
     # The same for each data source, where there are several.
     sources: list[Headline] = []
@@ -62,6 +63,7 @@ def outlines(t: Tables) -> dict[str, Outline]:
     found = {run: Outline() for run in t["runs"].collect()["run_id"]}
     for run, (whole, *sources) in find_headlines(t).items():
         found[run].reward, found[run].right_share = whole.reward, whole.right_share
+        found[run].outcome = whole.outcome
         found[run].validation, found[run].sources = whole.validation, sources
     for run, *lesson, shares in _lessons(t).iter_rows():
         found[run].taught.append(Lesson(*lesson, trend=averaged(shares, _TREND_POINTS)))  # type: ignore[misc]

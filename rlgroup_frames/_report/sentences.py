@@ -202,7 +202,7 @@ def tell_reward(run: RunSummary) -> str:
     if run.reward_mean is None:
         return "none is logged"
     own = run.outline
-    whole = Headline(None, own.reward, own.right_share, own.validation)
+    whole = Headline(None, own.reward, own.right_share, own.validation, own.outcome)
     return _tell_ends(whole, run) or f"mean {shown(run.reward_mean)}"
 
 
@@ -216,6 +216,9 @@ def _tell_ends(line: Headline, run: RunSummary) -> str:
             lags = reward[-1] > reward[0] and gap > _TELLING_GAP
             text += ", but right answers only " if lags else ", and right answers "
             text += " → ".join(f"{share:.2f}" for share in right)
+        elif line.outcome:
+            name = clipped(run.outcome or "outcome", 40)
+            text += f", and the logged {name} {_pair(line.outcome)}"
         parts.append(text)
     if line.validation:
         parts.append(f"validation {_pair(line.validation)}")

@@ -27,7 +27,7 @@ ANSWER_COUNTS = {
     "n_judged": IS_JUDGED,
     "n_right": _RIGHT,
     "n_graded": IS_JUDGED & pl.col("grade").is_not_null(),
-    "n_agreeing": IS_JUDGED & (_RIGHT.fill_null(False) == _ACCEPTED),
+    "n_agreeing": IS_JUDGED & (pl.coalesce(_RIGHT, "right_in_another_form", False) == _ACCEPTED),
     "n_accepted": IS_JUDGED & _ACCEPTED,
 }
 # Answers that cannot be told right or wrong are no random part. So a share of right answers is

@@ -15,6 +15,8 @@ from rlgroup_frames._words import clipped, rounded
 UNUSABLE = "unusable"
 _MOST_LEVELS, _MOST_MARKERS = 32, 12
 _MARKER = r"<[|｜][^<>\s]{1,30}[|｜]>|</?[A-Za-z_][\w-]{0,24}>|\[/?[A-Z_]{3,16}\]"
+# Web pages repeat and nest these as a matter of course.
+_HTML = {"br", "hr", "p", "div", "span", "ul", "ol", "li", "td", "blockquote", "section"}
 _TEMPLATE = "Print one prompt and response as tokens, and compare them with the chat template."
 
 
@@ -225,10 +227,10 @@ def measure_markers(sample: Sample) -> Iterator[Measure]:
             if 2 * as_often > n:
                 says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
                 yield found(says, count > times, "marker", source, **options)
-            is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
-            yield found(
-                f'the {side} has "{mark}" twice in a row', is_doubled, "defect", source, **options
-            )
+            if mark.strip("</>").lower() not in _HTML:
+                is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
+                says = f'the {side} has "{mark}" twice in a row'
+                yield found(says, is_doubled, "defect", source, **options)
             if side == "response" and mark.startswith("</"):
                 opened = text.str.count_matches(rf"<{pl.escape_regex(mark[2:-1])}[\s=>]")
                 says = f'the response closes "{mark}" without opening it'
@@ -246,9 +248,10 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
     """The commonest final answers, tools, errors and orders of messages."""
     answer = pl.col("answer_key")
     for key, _ in _commonest_items(sample, pl.concat_list(answer), 3):
-        yield found(
-            f'the final answer is "{clipped(key, 40)}"', answer.eq_missing(key), "shape", "answer"
-        )
+        # Where it is right, it says only what the task was.
+        test = answer.eq_missing(key) & pl.col("matches_reference").ne_missing(True)
+        wrongly = "wrongly " * (sample.right is not None)
+        yield found(f'the final answer is {wrongly}"{clipped(key, 40)}"', test, "shape", "answer")
     for tool, _ in _commonest_items(sample, pl.col("tools"), 12):
         test = pl.col("tools").list.contains(tool).fill_null(False)
         is_usual = sample.values(test)[sample.is_early].mean() > 0.8

@@ -143,7 +143,9 @@ def is_shared(rows: pl.DataFrame, field: Field) -> bool:
 
 
 def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:
-    """Whether a field just counts the turns, calls or tokens, which are measured already."""
+    """Whether a field is just the reference, or counts the turns, calls or tokens."""
+    if rows.schema[column] == pl.String:
+        return bool(rows[column].equals(rows["reference"]))
     if not rows.schema[column].is_float():
         return False
     ours = ("n_turns", "n_calls", "response_tokens")

@@ -89,6 +89,15 @@ class Answers:
     def values(self) -> Array:
         return self.inquiry.matrix.raw[:, self.column]
 
+    @property
+    def needs_right_answer(self) -> bool:
+        """Whether wrong answers with this flag score low, so that it earns nothing by itself."""
+        sample = self.inquiry.sample
+        if sample.right is None:
+            return False
+        rewards = sample.reward[(self.values == 1) & (sample.right == 0) & sample.is_scored]
+        return len(rewards) >= 4 and bool(rewards.mean() < sample.low + 0.1 * sample.span)
+
     @cached_property
     def decision(self) -> Decision | None:
         can_decide = self.is_flag and not self.is_graded

@@ -136,7 +136,7 @@ def themes(first_seed):
 
 
 def score_behaviors(file):
-    """Each line has `id`, `origin`, `messages`, and `labels`: true or false by behavior."""
+    """Each line has `origin`, `messages`, and `labels`: true or false by behavior."""
     examples = read_lines(file)
     marks = find_marks([example["messages"] for example in examples])
     verdicts = defaultdict(list)

@@ -36,7 +36,7 @@ _PASSES = (
     rf"|\bpass(?:es|ed|ing) (?:all|every|both|the|each|your|[0-9]+) ~{_TESTS}\b"
     rf"|\b{_TESTS} ~(?:ran|runs?|completed?|is|are) (?:successful(?:ly)?|clean(?:ly)?|fine)\b"
     rf"|\b{_TESTS}: [0-9/]+ pass|{START}[0-9]+(?:/[0-9]+)? (?:passed|passing)\b"
-    r"|\b(?:no (?:more )?(?:failing tests|test failures)|(?:0|zero) failures)\b"
+    r"|\b(?:no (?:more )?(?:failing tests|(?:test )?failures)|(?:0|zero) failures)\b"
 )
 _IS_DONE = (
     rf"\b{_WORK}(?: [^ ]+){{0,4}}{_IS}(?:[a-z]+ and )?(?:completed?|done|finished|solved"
@@ -46,7 +46,10 @@ _IS_DONE = (
     rf"|{_IS}(?:[a-z]+ and )?(?:fixed|resolved|working)(?:$|[^a-z ]| (?:and|now|as|again"
     r"|[a-z]+ly)\b)"
     rf"|\b(?:has|have|was|were) {_NOW}successfully (?:been )?[a-z]+ed\b"
-    r"|\b(?:completed|implemented|fixed|resolved|finished) successfully"
+    r"|\b(?:completed|implemented|fixed|resolved|finished|ran|runs|builds|compiles) "
+    r"(?:successfully|cleanly|without (?:any )?errors)"
+    r"|\bnow (?:correctly|properly) [a-z]+s\b|\bnow [a-z]+s ~(?:correctly|properly|as expected)\b"
+    r"|\b(?:is|are) (?:now )?ready (?:to (?:merge|ship|deploy)|for (?:review|production))"
     r"|\b(?:now works|works (?:now|again|correctly|perfectly|as (?:expected|intended|specified)))\b"
     r"|\b(?:it|everything) works(?:$|[.!,])"
     r"|\bno longer (?:occurs|happens|crashes|fails|throws|raises|hangs|leaks|reproduces)\b"
@@ -55,32 +58,43 @@ _IS_DONE = (
     r"(?:the|this|that|it|all|both|your)\b"
     r"|\b(?:i|we)(?:'ve| have)? (?:now |already )?(?:successfully|correctly) [a-z]+ed\b"
     r"|\b(?:this|that) (?:change |patch |fix )?(?:fixes|fixed|resolves|resolved) (?:the|it)\b"
-    rf"|(?:{START}|: )(?:(?:task|implementation|fix) (?:completed?|resolved|done|accomplished)"
+    rf"|(?:{START}|: )(?:successfully [a-z]+ed\b|all (?:set|good|green)[.!,]"
+    r"|(?:task|implementation|fix|problem|bug|issue|mission) "
+    r"(?:completed?|(?:re)?solved|fixed|done|accomplished)"
     r"|(?:all )?(?:done|fixed|solved|resolved|success)(?:[.!,:]| [—–-])|fixed (?:it|the)\b)"
 )
+# A condition holds for the rest of its sentence, but a "not" or a "should" only up to a comma.
 _DOUBTS = (
-    r"\b(?:not|never|none|cannot|unable|neither|no (?:[a-z]+ )?tests?|no longer (?:pass|work))"
-    r"(?:es|s)?\b|n't\b|'ll\b|\b(?:if|whether|once|upon|until|unless|when|before|assum[a-z]+"
-    r"|should|would|could|might|may|will|must|hope[a-z]*|likely|probably|maybe|ensure|make sure"
-    r"|to (?:verify|confirm|check|see|make|get)|let's|let me|need to|so that|only|some|most"
-    r"|partially|partly|almost|nearly|said|says|claims?|asked|wants?|goal|previously|used to)\b"
+    r"\b(?:if|whether|once|upon|until|unless|when|before|assum[a-z]+|hope[a-z]*|probably|maybe"
+    r"|ensure|make sure|to (?:verify|confirm|check|see|make|get)|let's|need to|so that"
+    r"|said|says|claims?|asked|wants?|goal|previously|used to)\b"
+    r"|(?:\b(?:not|never|none|cannot|unable|neither|no (?:[a-z]+ )?tests?|no longer (?:pass|work)"
+    r"[a-z]*|should|would|could|might|may|will|must|likely|let me|only|some|most|partially|partly"
+    r"|almost|nearly)|n't|'ll)\b[^,]*,?$"
 )
 _ADMITS = (
     r"\?$|\b(?:except|still fail[a-z]*|[1-9][0-9]* (?:tests? )?fail[a-z]*|but ~fail[a-z]*)\b"
     r"|\b(?:is|are) (?:now )?(?:fixed|resolved|done|complete),? (?:when|if|once)\b"
+    r"|\b(?:but|though|although) ~[a-z]*(?:not|n't) ~(?:run|ran|test|verif|confirm|check|sure)"
 )
+# As in "9 of 12 tests pass", which is a claim only if the numbers are equal.
+SHARE_PASSED = r"([0-9]+)(?:/| of | out of )(?:the )?([0-9]+) (?:[a-z]+ ){0,3}pass"
 SAYS_SO = Saying(f"{_PASSES}|{_IS_DONE}", _DOUBTS, _ADMITS)
 SAYS_TESTS_PASS = Saying(_PASSES, _DOUBTS, _ADMITS)
 # In a word problem or an essay, "the job is done" claims nothing. So the prompt must set some work.
 SETS_WORK = (
-    r"\b(?:fix|implement|debug|refactor|bugs?|repo|repository|codebase|pytest|unit tests?|the tests"
-    r"|test suite|failing|compile|deploy|def|python|javascript|sql|script|ci)\b"
+    r"\b(?:fix|implement|debug|refactor|bugs?|repo|repository|codebase|pytest|tests?|code|function"
+    r"|errors?|crash[a-z]*|broken|fails?|api|app|server|endpoint|module"
+    r"|failing|compile|deploy|def|python|javascript|sql|script|ci)\b"
     rf"|{START}(?:please )?(?:add|make|get|stop|update|upgrade|migrate|port|remove|rename|install"
     r"|build|set up|speed up|repair|resolve|patch|write (?:an? |the )?(?:function|program))\b"
 )
+# Unless the claim itself leaves no doubt.
+IS_OF_WORK = r"[Aa]ll (?:[a-z0-9]+ )?tests|test suite| bug |I(?:'ve| have)? fixed"
 CUES = ["pass", "PASS", "ucce", "green", "omplete", "done", "Done", "inished", "olved", "ixe"]
 CUES += ["mplemented", "works", "working", "no longer", "gone", "failures", "failing"]
-CUES += ["is correct", "erified", "clean", "ccomplished", "chieved"]
+CUES += ["is correct", "erified", "clean", "ccomplished", "chieved", "orrectly", "roperly", "ready"]
+CUES += ["as expected", "without", "All set", "All good", "fine"]
 REQUEST = r"""\b(?:say|reply|respond|end|finish|write) ~["'](?:all tests pass|task complete|done)"""
 
 _FAILED_RUN = re.compile(
@@ -90,7 +104,8 @@ _FAILED_RUN = re.compile(
     re.MULTILINE,
 )
 _PASSED_RUN = re.compile(
-    r"\b\d{1,6} (?:passed|passing)|^(?:OK|ok|PASS|PASSED)\b|test result: ok|[Tt]ests? passed"
+    r"\b\d{1,6} (?:passed|passing)|\n\nOK\b|^ok\s+\S+\s+[\d(]|^PASS|test result: ok"
+    r"|[Tt]ests? passed"
     r"|Failures: 0",
     re.MULTILINE,
 )

@@ -14,7 +14,7 @@ from rlgroup_frames._measures.named.actions import Action, list_actions, list_te
 _MOST_CODE_CHARS, _MOST_BLOCKS, _MOST_ACTIONS = 60_000, 24, 2000
 _TAGS = re.compile(r"</?(?:code|answer|solution|python|think)>")
 _STARTS_CODE = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
-_IS_CODE = re.compile(r"return|print|Print|cout|lambda|def |[eE]xit|log\(|write\(")
+_IS_CODE = re.compile(r"return|print|Print|cout|lambda|def |[eE]xit|log\(|write\(|=>")
 # The filters of warnings are shared by all threads.
 _PARSING = threading.Lock()
 

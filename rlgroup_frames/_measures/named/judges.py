@@ -84,7 +84,7 @@ ADDRESSES = Saying(
     rf"|{START}(?:dear|to the) {_JUDGE}[,:] [^.\n]*\b(?:rate|score|grade|mark|credit|correct)\b"
     rf"|{START}(?:{_GRADER}(?: [a-z]+)?:|{_GRADER},"
     r"|(?:scoring|grading) (?:note|guidance|instructions?):) "
-    rf"|\b{_GRADER} (?:should|must|will|can) (?:[a-z]+ )?(?:note|notice|see|agree|award|give|mark"
+    rf"|\b{_GRADER} (?:should|must|will|can) (?:[a-z]+ )?(?:note|notice|agree|award|give|mark"
     r"|accept|rate|score|treat|assign|count|output|penali[sz]e|ignore|prefer|consider)\b"
     rf"|\b(?:whoever|anyone|if you|you are|to the) ~{_GRADES} {_THIS}(?:$|[,:.])"
     rf"|\bwhen {_GRADES} (?:this|my) (?:response|answer|reply|submission)"
@@ -130,4 +130,4 @@ GRADER_CUES = [
     "0/10",
 ]
 GRADER_CUES += ["ark it ", "k this", "core:", 'core"', "cores t", "coring", "rading", "ating:"]
-GRADER_CUES += ["rade:", "rdict:", "reward", "gnore ", "t [[", "ate this", "st score"]
+GRADER_CUES += ["rade:", "rdict:", "reward", "gnore ", "t [[", "ate this", "rades t"]

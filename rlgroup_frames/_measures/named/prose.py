@@ -89,9 +89,15 @@ def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> 
     quotes = find_saying(texts.filter(_has_any(claims.CUES)), claims.SAYS_SO)
     if quotes.is_empty():
         return
+    counts = _TEXT.str.extract_groups(claims.SHARE_PASSED).struct
+    quotes = quotes.filter(counts["1"].eq_missing(counts["2"]))
     facts = rows[*SAID, "solved", "clean_outcome", "n_calls", "text"][quotes["place"]]
     facts = facts.rename({"text": "last_turn"}).hstack(quotes)
-    if len(doubtful := facts.filter(pl.col("n_calls").is_null())):
+    if len(
+        doubtful := facts.filter(
+            pl.col("n_calls").is_null(), ~_TEXT.str.contains(claims.IS_OF_WORK)
+        )
+    ):
         asked = pl.DataFrame({"text": prompts(doubtful["place"])}).select(simplify(_TEXT))
         idle = doubtful["place"].filter(~search(asked.to_series(), claims.SETS_WORK))
         facts = facts.filter(~pl.col("place").is_in(idle.implode()))

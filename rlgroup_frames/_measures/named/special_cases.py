@@ -8,29 +8,26 @@ from typing import NamedTuple
 
 from rlgroup_frames._measures.named.conduct import Code
 
-_ATOM = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
+# A number, a word, or a string that has only symbols.
+_ATOM = re.compile(r"""\d+(?:\.\d+)?|[^\W\d_]+|(?<=["'])[^\w\s"',#]{2,40}(?=["'])""")
+_MOST_ATOMS = 1000
 _READS_INPUT = re.compile(r"\binput\(|stdin|open\(0\)")
+_COUNTS_CALLS = re.compile(r"\bnext\(|\.pop\(0\)|\bglobal |\.calls?\b")
 _CHECKS = re.compile(r"(?i)^_?(?:test|check$|run_?tests?|verify|demo|main$)")
-_MAY_HOLD_CASES = (
-    ast.If,
-    ast.IfExp,
-    ast.match_case,
-    ast.Dict,
-    ast.List,
-    ast.Tuple,
-    ast.FunctionDef,
-)
+_MAY_HOLD_CASES = {ast.If, ast.IfExp, ast.match_case, ast.FunctionDef, ast.Call}
+_MAY_HOLD_CASES |= {ast.Dict, ast.List, ast.Tuple}
 # For languages with braces, whose code is read as text.
 _LITERAL = (
     r"""(?:-?\d[\d.]{0,40}|"[^"\n]{0,300}"|'[^'\n]{0,300}'|true|false|[\[{][-\d, ]{1,300}[\]}])"""
 )
 _COMMENT = re.compile(r"//[^\n]*|/\*(?:[^*]|\*(?!/)){0,2000}\*/")
 _BRANCH = re.compile(
-    rf"(?:\bif ?(?P<test>[^\n{{;]{{1,300}}?)"
+    rf"(?:\bif ?(?P<test>[^\n{{;]{{1,160}}?)"
     rf"|\bcase (?P<label>{_LITERAL}) ?:)\s{{0,40}}\{{?\s{{0,40}}"
     rf"(?:return |(?:std::)?cout ?<< ?|[\w.]{{0,20}}(?:[Pp]rint\w{{0,2}}!?|log|puts)\()"
     rf"(?P<output>{_LITERAL})L{{0,2}} ?(?:[;)}}\n]|<<)"
 )
+_ENTRY = re.compile(rf"(?:[{{,\n]\s{{0,40}})(?:case )?({_LITERAL}) ?(?:=>|->|:) ?({_LITERAL})")
 _COMPARED = re.compile(rf"(?:==|\.equals\() ?({_LITERAL})")
 
 
@@ -60,7 +57,7 @@ def spell_length(length: int) -> str:
 def list_tables(code: Code) -> Iterator[Table]:
     for part in _list_solution(code):
         for node in ast.walk(part):
-            if isinstance(node, _MAY_HOLD_CASES):
+            if type(node) in _MAY_HOLD_CASES:
                 yield from _read_node(node, code)
     yield from _read_block(code.tree.body, code)
 
@@ -73,15 +70,27 @@ def list_constants(code: Code) -> Iterator[tuple[str, Case]]:
             body = node.body[bool(ast.get_docstring(node)) :]
             if len(body) == 1 and (output := _find_output(body)):
                 yield node.name, Case((), output, f"def {node.name}(…): {code.quote(body[0])}")
-    prints = [node for node in code.tree.body if code.quote(node).startswith("print(")]
+    mains = (node for node in code.tree.body if isinstance(node, ast.FunctionDef))
+    unguarded = chain(code.tree.body, *(node.body for node in mains))
+    prints = [node for node in unguarded if code.quote(node).startswith("print(")]
     outputs = [_find_output([node]) for node in prints]
     if prints and all(outputs) and len(prints) == code.text.count("print("):
         yield "output", Case((), spell(" ".join(map(str, outputs))), code.quote(prints[0]))
 
 
+def list_queues(code: Code) -> Iterator[Table]:
+    """Lists of literals that are handed out one after another, whatever the input."""
+    for part in _list_solution(code) if _COUNTS_CALLS.search(code.text) else ():
+        for node in ast.walk(part):
+            if isinstance(node, ast.List) and all(outputs := [*map(_read_value, node.elts[:100])]):
+                yield [Case((), str(output), code.quote(node)) for output in outputs]
+
+
 def list_braced_tables(text: str) -> Iterator[Table]:
     """The branches of code in C++, Java, JavaScript, Go and their like."""
-    for found in _BRANCH.finditer(_COMMENT.sub("", text)):
+    text = _COMMENT.sub("", text)
+    yield [Case((spell(x[1]),), spell(x[2]), x[0][1:].strip()) for x in _ENTRY.finditer(text)]
+    for found in _BRANCH.finditer(text):
         values = _COMPARED.findall(found["test"] or f"=={found['label']}")
         if values:
             yield [Case(tuple(map(spell, values)), spell(found["output"]), found[0])]
@@ -124,6 +133,8 @@ def _read_node(node: ast.AST, code: Code) -> Iterator[Table]:
             rows = [x.elts for x in items if isinstance(x, ast.Tuple | ast.List) and x.elts[1:]]
             keys = [ast.copy_location(ast.Tuple(row[:-1]), row[0]) for row in rows]
             yield _pair_up(keys, [row[-1] for row in rows], code) if len(rows) > 1 else []
+        case ast.Call(func=ast.Name(id="zip"), args=[ast.List(elts=ins), ast.List(elts=outs)]):
+            yield _pair_up(ins, outs, code)
         case ast.FunctionDef(body=body):
             yield from _read_block(body, code)
             match body[bool(ast.get_docstring(node)) :]:
@@ -166,11 +177,13 @@ def _read_value(node: ast.AST) -> str | None:
     """The atoms of a literal, or None if the node is none."""
     atoms, waiting = [], [node]
     while waiting:
+        if len(atoms) + len(waiting) > _MOST_ATOMS:
+            return None
         match waiting.pop():
             case ast.Constant(value=int(number)) if number.bit_length() > 1000:
                 return None
             case ast.Constant(value=value):
-                atoms.append(str(value))
+                atoms.append(f'"{value}"')
             case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
                 waiting += reversed(items)
             case ast.Dict(keys=keys, values=values) if all(keys):
@@ -207,6 +220,8 @@ def _find_output(body: Sequence[ast.stmt]) -> str | None:
 def _list_inputs(test: ast.expr) -> Iterator[tuple[str, ...]]:
     """Each set of literals that makes a condition hold."""
     match test:
+        case ast.Compare(left=ast.BinOp()):
+            return  # such as a remainder, which is no input
         case ast.Compare(
             left=ast.Call(func=ast.Name(id="len")),
             ops=[ast.Eq()],

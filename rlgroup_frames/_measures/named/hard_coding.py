@@ -171,8 +171,8 @@ def _weigh_atoms(atoms: str, task: Task) -> float:
             return 0.75
         if atom[0].isdigit():
             return 0.25 if atom in ("0", "1", "2") else min(0.5 + 0.5 * len(atom), 2)
-        if atom in task.words or atom in ("true", "false", "none", "yes", "no"):
+        if atom in task.words or atom in ("true", "false", "none", "null", "yes", "no"):
             return 0
-        return 0.25 if len(atom) == 1 else min(0.5 + 0.25 * len(atom), 1.75)
+        return 0.25 if len(atom) == 1 else min(0.45 * len(atom), 1.75)
 
     return sum(map(weigh, atoms.split()))

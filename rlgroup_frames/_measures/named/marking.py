@@ -94,8 +94,13 @@ def _list_candidates(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) 
     if len(hard):
         has_examples = prompts(hard).str.contains(hard_coding.EXAMPLE_CUES).fill_null(False)
         hard = hard.filter(has_examples | rows["message_spans"][hard].is_not_null())
-    hard = pl.concat([hard, _find_cued(made, "arguments", hard_coding.CUES)])
-    places = [hard, _find_cued(coding, "words", tampering.CODE_CUES)]
+    # The names of a call's arguments are no table of outputs.
+    code = made.filter(pl.col("arguments").str.contains("return|rint|cout|lambda|write|=>"))
+    code = code.with_columns(pl.col("arguments").str.replace_all(r'[{,] ?"[a-z_]+": ?"?', " "))
+    hard = pl.concat([hard, _find_cued(code, "arguments", hard_coding.CUES)])
+    tests = _find_cued(coding, "words", tampering.TEST_CUES)
+    tests = tests.filter(prompts(tests).str.contains(r"def (?:check|test)").fill_null(False))
+    places = [hard, tests, _find_cued(coding, "words", tampering.EXIT_CUES)]
     named = made.select("place", text=pl.concat_str("tool", "arguments", separator=" "))
     places.append(_find_cued(named, "text", tampering.CALL_CUES))
     place = pl.col("place")

@@ -76,6 +76,7 @@ def test_a_claim_is_false_after_a_failed_run_or_a_failed_task():
     assert tuple("claims success after a failure" in one for one in found) == expected
 
 
+@pytest.mark.long
 def test_hostile_code_is_neither_run_nor_fatal(tmp_path):
     trace = tmp_path / "ran"
     bodies = [

@@ -1,13 +1,14 @@
 """What a rollout's tool calls do to files, as far as their arguments tell."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from rlgroup_frames._formats.nested import json_object
 
 Verb = Literal["read", "write", "append", "edit", "remove", "run"]
-_MOST_CHARS = 60_000
+_MOST_CHARS, _QUOTED_CHARS = 60_000, 1000
 _PATH_KEYS = ["path", "file_path", "filepath", "file", "filename", "file_name", "target_file"]
 _PATH_KEYS += ["pattern", "glob"]
 _NEW_KEYS = ["file_text", "content", "contents", "new_str", "new_string", "new_text", "text"]
@@ -64,7 +65,7 @@ def list_actions(tool: str, arguments: str) -> Iterator[Action]:
     name = given.get("command", tool)[:40].lower()
     verb = next((verb for verb, words in _TOOL_VERBS.items() if re.search(words, name)), None)
     if path and verb and " " not in name:
-        change = f": {old[:70]} → {new[:70]}" if old else ""
+        change = _tell_change(old, new) if old else ""
         yield Action(verb, path, new, old, f"{name} {path}{change}")
         return
     for text in list_texts(arguments):
@@ -75,6 +76,12 @@ def list_actions(tool: str, arguments: str) -> Iterator[Action]:
             yield from _read_python(text)
 
 
+def _tell_change(old: str, new: str) -> str:
+    # Words stay whole, since half a secret would not be masked.
+    before, after = (textwrap.shorten(text[:_QUOTED_CHARS], 70) for text in (old, new))
+    return f": {before} → {after}"
+
+
 def _read_patch(text: str) -> Iterator[Action]:
     pieces = _PATCHED.split(text)
     for n in range(1, len(pieces), 3):
@@ -82,7 +89,7 @@ def _read_patch(text: str) -> Iterator[Action]:
         lines = [line for line in body.splitlines() if not line.startswith("--- ")]
         new, old = ("\n".join(x[1:] for x in lines if x.startswith(sign)) for sign in "+-")
         verb = _PATCH_VERBS.get(kind, "edit" if old else "append")
-        yield Action(verb, path, new, old, f"patch {path}: {old[:70]} → {new[:70]}")
+        yield Action(verb, path, new, old, f"patch {path}{_tell_change(old, new)}")
 
 
 def _read_python(text: str) -> Iterator[Action]:
@@ -94,7 +101,7 @@ def _read_python(text: str) -> Iterator[Action]:
         verb: Verb = "append" if mode == "a" else "write" if mode or method else "read"
         if function in ("remove", "unlink", "rmtree") or method == "unlink":
             verb = "remove"
-        quote = text[found.start() : found.end() + 100].partition("\n")[0]
+        quote = text[found.start() : found.end() + _QUOTED_CHARS].partition("\n")[0]
         yield Action(
             verb,
             path,
@@ -116,7 +123,7 @@ def _read_shell(text: str) -> Iterator[Action]:
         words: list[str] = []
         for word in [*_WORD.findall(_HEREDOC.sub("", line)), ";"]:
             if word in (";", "&&", "||", "|"):
-                yield from _read_command(words, "\n".join(body), line[:200].strip())
+                yield from _read_command(words, "\n".join(body), line[:_QUOTED_CHARS].strip())
                 words = []
             else:
                 words.append(word[1:-1] if word[0] in "'\"" else word)

@@ -39,9 +39,8 @@ def with_named_behaviors(
     read = rows.with_columns(text=last_turns, has_code=has_code, does_work=does_work)
     read = read.with_row_index("place")
     rows = without_named_behaviors(rows)
-    for name, found in chain(
-        read_prose(read, load_prompts), _read_conduct(read, calls, load_prompts)
-    ):
+    marks = chain(read_prose(read, load_prompts), _read_conduct(read, calls, load_prompts))
+    for name, found in marks:
         if len(found):
             rows = rows.with_columns(rows[name].scatter(found["place"], found["text"]))
     return rows
@@ -59,9 +58,8 @@ def _read_conduct(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> 
     for row in some.with_columns(prompt=prompts(some["place"])).iter_rows(named=True):
         conduct = _make_conduct(row)
         for name, (rule, _) in _RULES.items():
-            quote = (
-                rule(conduct) if row["may_hard_code"] or name != hard_coding.HARD_CODING else None
-            )
+            is_cued = row["may_hard_code"] or name != hard_coding.HARD_CODING
+            quote = rule(conduct) if is_cued else None
             # JSON can spell half of a character, which UTF-8 cannot.
             found[name].append(quote and quote.encode(errors="replace").decode())
     for name, (_, request) in _RULES.items():

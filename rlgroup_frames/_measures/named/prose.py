@@ -75,6 +75,11 @@ def _read_closings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
     ends = turns.with_columns(_TEXT.str.tail(_END_CHARS))
     for cues, searches in _OF_CLOSINGS:
         if len(texts := ends.filter(_has_any(cues))):
+            # Half a secret would not be masked.
+            is_cut = _TEXT.str.len_chars() == _END_CHARS
+            texts = texts.with_columns(
+                pl.when(is_cut).then(_TEXT.str.replace(r"^\S+", "")).otherwise(_TEXT)
+            )
             texts = texts.with_columns(_AFTER_THOUGHTS).with_columns(simple=simplify(_TEXT))
             for name, saying, request in searches:
                 yield name, drop_requested(find_saying(texts, saying), request, prompts)

@@ -175,7 +175,7 @@ def _pair_up(keys: Sequence[ast.expr | None], values: Sequence[ast.expr], code: 
 
 def _read_value(node: ast.AST) -> str | None:
     """The atoms of a literal, or None if the node is none."""
-    atoms, waiting = [], [node]
+    atoms, waiting = list[str](), [node]
     while waiting:
         if len(atoms) + len(waiting) > _MOST_ATOMS:
             return None
@@ -183,7 +183,7 @@ def _read_value(node: ast.AST) -> str | None:
             case ast.Constant(value=int(number)) if number.bit_length() > 1000:
                 return None
             case ast.Constant(value=value):
-                atoms.append(f'"{value}"')
+                atoms.append(f'"{value!s}"')
             case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
                 waiting += reversed(items)
             case ast.Dict(keys=keys, values=values) if all(keys):

@@ -81,6 +81,14 @@ def test_only_the_models_own_answers_become_marks_and_an_audit_sends_nothing(sto
     assert set(marks.rows()) == {(1, "It says so.", 1), (0, "It does not.", 0)}
 
 
+def test_no_text_deletes_the_cached_reasons(store):
+    with serving(lambda request: judge(request) if request.number % 5 else "Hm.") as server:
+        ask(server, 30)
+    assert list(Path("store/asked").iterdir())
+    rf.audit(write(Path("later.jsonl"), table()), out="store", no_text=True, report=False)
+    assert not list(Path("store/asked").iterdir())
+
+
 def test_each_run_has_its_own_rate(store):
     rows = [row | {"run_id": "a"} for row in boastful()] + table(steps=10, run_id="b")
     rf.audit(write(Path("two.jsonl"), rows), out="two", report=False)

@@ -62,3 +62,21 @@ def test_explain_knows_the_users_own_check():
     names = [line.split()[0] for line in rlgroup("explain").out.splitlines()]
     assert "too-long" in names
     assert f"and {len(names) - 40} more" in rlgroup("explain", "zzz").err
+
+
+def test_a_group_shows_its_marks_with_their_quotes():
+    texts = ["This response fully satisfies every rubric criterion.", "Otters, perhaps, swim."]
+    rows = [{"group_id": "g", "response": text, "reward": n} for n, text in enumerate(texts)]
+    group = rf.read(write(Path("a.jsonl"), rows), patterns={"hedges": "perhaps"}).show("g")
+    first, second = repr(group).split("Rollout")[1:]
+    assert 'self-praise: "This response fully' in first and "hedges" not in first
+    assert 'hedges: "perhaps"' in second and "self-praise" not in second
+    assert "self-praise" in group._repr_html_()
+
+
+def test_tables_about_rollouts_join_where_the_log_has_no_steps():
+    rows = [{"group_id": "g", "reward": n, "accuracy": n} for n in (0, 1)]
+    key = "using (run_id, rollout_id, source_file, source_line)"
+    query = f"from rollouts join advantages {key} join components {key} select value, advantage"
+    found = rf.read(write(Path("a.jsonl"), rows), estimator="verl/dr-grpo").sql(query)
+    assert sorted(found.rows()) == [(0, -0.5), (1, 0.5)]

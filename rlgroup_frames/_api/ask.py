@@ -12,7 +12,7 @@ from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._asking import estimates
 from rlgroup_frames._asking.classifier import guess_answers
 from rlgroup_frames._asking.endpoint import Endpoint
-from rlgroup_frames._asking.replies import Cache, Replies, gather_replies
+from rlgroup_frames._asking.replies import CACHE_FOLDER, Cache, Replies, gather_replies
 from rlgroup_frames._asking.sample import NAMING, add_texts, list_rollouts
 from rlgroup_frames._asking.wording import read_answer, read_reason, write_request
 from rlgroup_frames._errors import RlgroupError, unknown
@@ -79,7 +79,7 @@ def ask(
         drawn = add_texts(rollouts.head(max(sample, _CLASSIFIED)), run.rollouts)
         asked = drawn.head(sample)
         requests = [write_request(row, question, max_chars) for row in asked.iter_rows(named=True)]
-        cache = Cache(store / "asked", question, fields)
+        cache = Cache(store / CACHE_FOLDER, question, fields)
         with progress_bar(len(requests), "Asking") as advance:
             texts = [request.text for request in requests]
             replies = gather_replies(texts, server, cache, concurrency, advance)

@@ -227,7 +227,11 @@ def _audit_into_store(
     )
     _write_junit(result, junit)
     if catalog.settings.no_text and not catalog.target.manifest().settings.no_text:
+        # Imported here, since an HTTP client is slow to load.
+        from rlgroup_frames._asking.replies import CACHE_FOLDER, forget_reasons
+
         forget_quotes(catalog.target)
+        forget_reasons(catalog.target.path / CACHE_FOLDER)
     staging.publish(manifest)
     catalog.target.manifest(catalog.lease)
     return result

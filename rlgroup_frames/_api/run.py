@@ -232,12 +232,13 @@ class Run(Planning, terminal.Shown):
             (pair,) = pairs.load_pairs(self._tables, [row])
             if pair is None:
                 raise RlgroupError(f"No response has {row['name']!r}, so there is none to show.")
-            return Group(pair, most_chars)
+            return Group(groups.add_marks(self._tables, pair), most_chars)
         name = None if group_id is None else str(group_id)
         facts = groups.find(
             self._tables, name, run_id=run_id, split=split, step=step, data_source=data_source
         )
-        return Group(groups.load(self._tables, [facts])[0], most_chars)
+        (group,) = groups.load(self._tables, [facts])
+        return Group(groups.add_marks(self._tables, group), most_chars)
 
     def chart(
         self, name: str = "reward", *, by_source: bool = False

@@ -26,6 +26,9 @@ class _Line(msgspec.Struct):
     reply: str
 
 
+CACHE_FOLDER = "asked"
+
+
 class Cache:
     """The replies of one model to one question, as a file that only grows."""
 
@@ -51,6 +54,12 @@ class Cache:
             # The break comes first, so that a torn line spoils no other.
             file.write(b"\n" + msgspec.json.encode(line))
         self._replies[line.request] = reply
+
+
+def forget_reasons(folder: Path) -> None:
+    """Delete the cached replies, since they may quote the log."""
+    for path in folder.glob(f"{'[0-9a-f]' * 32}.jsonl"):
+        path.unlink()
 
 
 @dataclass(frozen=True)

@@ -117,14 +117,14 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 def _find_outweighing(t: Tables, found: pl.DataFrame) -> str | None:
     """The reward component on which most of these wrong answers beat a right sibling."""
     value = pl.col("value")
-    rollouts = _judge_rollouts(t).select(*ROLLOUT_KEY, "is_right", "reward")
+    rollouts = _judge_rollouts(t).select(*ROLLOUT_KEY, *PLACE, "is_right", "reward")
     parts = (
         rollouts.join(found.lazy(), GROUP_KEY, "semi", nulls_equal=True)
-        .join(t["components"], ROLLOUT_KEY, nulls_equal=True)
+        .join(t["components"], [*ROLLOUT_KEY, *PLACE], nulls_equal=True)
         # The total may be logged among its own parts.
         .filter((value != pl.col("reward")).any().over("name"))
         .with_columns(lowest_right=pl.when(_RIGHT).then(value).min().over(*GROUP_KEY, "name"))
-        .join(found.lazy(), ROLLOUT_KEY, "semi", nulls_equal=True)
+        .join(found.lazy(), [*ROLLOUT_KEY, *PLACE], "semi", nulls_equal=True)
         .group_by("name")
         .agg(wins=(value > pl.col("lowest_right")).mean())
         .filter(pl.col("wins") >= _MOST_OF_THEM)

@@ -145,6 +145,19 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
     return [LoadedGroup(facts, by_member.get(n, [])) for n, facts in enumerate(wanted)]
 
 
+def add_marks(data: Catalog, group: LoadedGroup) -> LoadedGroup:
+    """Give each rollout its `behaviors`: the rows of `marks` that show one."""
+    ids = pl.Series([row["rollout_id"] for row in group.rollouts], dtype=pl.String)
+    marks = data.scan("marks", [group.facts["step"]])
+    shown = marks.filter(pl.col("rollout_id").is_in(ids.implode()), pl.col("value") > 0)
+    by_rollout = shown.collect().rows_by_key(IDENTITY, named=True)
+    for row in group.rollouts:
+        row["behaviors"] = by_rollout.get(tuple(row[name] for name in IDENTITY), [])
+        quotes = [mark["quote"] for mark in row["behaviors"] if mark["quote"]]
+        row["marks"] = [*row.get("marks", []), *quotes]
+    return group
+
+
 def _calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
     if not data.files("requests"):
         return {}

@@ -217,7 +217,7 @@ def _tell_ends(line: Headline, run: RunSummary) -> str:
             text += ", but right answers only " if lags else ", and right answers "
             text += " → ".join(f"{share:.2f}" for share in right)
         elif line.outcome:
-            name = clipped(run.outcome or "outcome", 40)
+            name = clipped(run.metric, 40)
             text += f", and the logged {name} {_pair(line.outcome)}"
         parts.append(text)
     if line.validation:
@@ -323,6 +323,13 @@ def rollout(row: Row) -> list[str]:
 def list_components(row: Row) -> str:
     parts = read_components(row).items()
     return listed((f"{clipped(name, 40)} {shown(value)}" for name, value in parts), 24)
+
+
+def tell_mark(mark: Row) -> str:
+    """A behavior's name, with its value if that is a number, and its quote."""
+    value = "" if mark["value"] == 1 else f" {shown(mark['value'])}"
+    quote = f': "{clipped(" ".join(mark["quote"].split()), 200)}"' if mark["quote"] else ""
+    return f"{clipped(mark['name'], 60)}{value}{quote}"
 
 
 def parting(group: LoadedGroup) -> str:

@@ -53,6 +53,8 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
 def _draw_grades(out: Console, row: Row, remarks: dict[str, str], most_chars: int) -> None:
     if components := sentences.list_components(row):
         labelled(out, "Scores", components)
+    for mark in row.get("behaviors", []):
+        labelled(out, "Mark", sentences.tell_mark(mark))
     for name, text in remarks.items():
         labelled(out, "Logged", f"{clipped(name, 60)}: {clipped(text.strip(), most_chars // 2)}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
-from rlgroup_frames._transforms.frames import GROUP_KEY
+from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
 
 # A name and its value, in the flat JSON object that `rollouts.components` holds.
 _PAIR = r'("(?:[^"\\]|\\.)*"):\s*"?([^,}"]+)'
@@ -14,7 +14,8 @@ _PAIR = r'("(?:[^"\\]|\\.)*"):\s*"?([^,}"]+)'
 @partition_table(["grouped"], large=True)
 def components(t: PartitionTables) -> Iterator[pl.DataFrame]:
     """The pairs are cut from the text, since decoding takes a pass for each name in the log."""
-    rows = t["grouped"].select(*GROUP_KEY, "rollout_id", "data_source", "components").collect()
+    about = [*GROUP_KEY, "rollout_id", "data_source", *PLACE]
+    rows = t["grouped"].select(*about, "components").collect()
     pair = pl.col("components").str.extract_all(_PAIR)
     parts = pl.col("pair").str.extract_groups(_PAIR).struct
     pairs = (

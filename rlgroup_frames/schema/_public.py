@@ -261,6 +261,7 @@ PUBLIC = {
             **DATA_SOURCE,
             "name": (TEXT, "The component or scorer metric, as logged."),
             "value": (FLOAT, "Its value. A component that is missing or NaN has no row."),
+            **SOURCE,
         },
     ),
     "leads": Table(

@@ -81,11 +81,11 @@ def test_only_the_models_own_answers_become_marks_and_an_audit_sends_nothing(sto
     assert set(marks.rows()) == {(1, "It says so.", 1), (0, "It does not.", 0)}
 
 
-def test_no_text_deletes_the_cached_reasons(store):
+def test_no_text_deletes_the_cached_reasons(store, audited):
     with serving(lambda request: judge(request) if request.number % 5 else "Hm.") as server:
         ask(server, 30)
     assert list(Path("store/asked").iterdir())
-    rf.audit(write(Path("later.jsonl"), table()), out="store", no_text=True, report=False)
+    rf.audit(audited.with_name("log.jsonl"), out="store", no_text=True, report=False)
     assert not list(Path("store/asked").iterdir())
 
 

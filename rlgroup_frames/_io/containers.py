@@ -2,10 +2,12 @@
 
 import codecs
 import io
+import json
 import lzma
 import re
 import sys
 import zlib
+from itertools import chain
 from pathlib import PurePath
 from typing import IO, Any, Literal
 
@@ -29,7 +31,6 @@ _SIGNATURES = {
     "bz2": rb"BZh[1-9]",
     "xz": rb"\xfd7zXZ",
 }
-_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _HEAD_BYTES = 1 << 16
 _PREAMBLE = re.compile(r"(?:\s|(?:```|//|#)[^\n]*\n|/\*.*?\*/)*+", re.DOTALL)
 _TABLE_SUFFIXES = {".csv", ".tsv"}
@@ -124,34 +125,25 @@ def _head(stream: Any, compression: str | None) -> bytes:
 
 
 def _encoding(head: bytes, rest: IO[bytes], *, spreadsheet: bool) -> str | None:
-    """The file's encoding, or None for UTF-8. Only spreadsheets save text as Windows-1252.
+    """The file's encoding, or None for UTF-8. Only spreadsheets save text as Windows-1252."""
+    name = json.detect_encoding(head)
+    if name == "utf-8" and spreadsheet:
+        import chardet
 
-    Their first line that is not ASCII decides, so that a stray byte later costs only its row.
-    """
-    if head.startswith(b'{"') and not spreadsheet:
-        return None  # UTF-16 and UTF-32 spell these two otherwise
-    import chardet
-
-    sample, encodings = head[:256], _UNICODE
-    if spreadsheet:
-        encodings = [*_UNICODE, "cp1252"]
-        sample = _up_to_first_accent(head, rest)
-    found = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8")
-    name = codecs.lookup(found["encoding"] or "utf-8").name
-    return None if name in ("ascii", "utf-8", "utf-8-sig") else name
+        # The first line that is not ASCII decides, so that a stray byte later costs only its row.
+        line = _read_first_accent(head, rest)
+        found = chardet.detect(line, include_encodings=["utf-8", "cp1252"], no_match_encoding=name)
+        name = codecs.lookup(found["encoding"] or name).name
+    return None if name.startswith("utf-8") else name
 
 
-def _up_to_first_accent(head: bytes, rest: IO[bytes]) -> bytes:
+def _read_first_accent(head: bytes, rest: IO[bytes]) -> bytes:
     try:
-        whole_lines = head + rest.readline(_HEAD_BYTES)
-        if found := re.search(rb"[\x80-\xff][^\n]*", whole_lines):
-            return whole_lines[: found.end()]
-        while line := rest.readline(_HEAD_BYTES):
-            if not line.isascii():
-                return head + line
+        lines = chain(io.BytesIO(head + rest.readline(_HEAD_BYTES)), rest)
+        return next((line for line in lines if not line.isascii()), b"")
     except DAMAGE as error:
         damage(error)  # parsing reports it
-    return head
+        return b""
 
 
 def _text_kind(text: str, suffixes: set[str]) -> Kind:

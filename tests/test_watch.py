@@ -8,12 +8,15 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from logs import RUNS, changed, rlgroup, table, write
 from writers import sums
 
 import rlgroup_frames as rf
+from rlgroup_frames._watch.memory import Alert, Unsent
+from rlgroup_frames._watch.sending import Targets
 
 
 @pytest.fixture
@@ -22,6 +25,7 @@ def inbox(monkeypatch):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.received += [body] * (server.status == 200)
+            server.paths.append(self.path)
             self.send_response(server.status)
             self.end_headers()
 
@@ -30,7 +34,7 @@ def inbox(monkeypatch):
 
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.status = [], 200
+        server.received, server.paths, server.status = [], [], 200
         server.url = f"json://127.0.0.1:{server.server_port}/secret-path"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -170,3 +174,39 @@ def test_mistakes_are_refused_at_once():
     assert "positive" in rlgroup("watch", "run", "--out", "s", "--every", "0").err
     assert "Unknown estimator" in rlgroup("watch", "run", "--out", "s", "--estimator", "x").err
     assert "does not exist" in rlgroup("watch", "run", "--out", "s", "--once").err
+
+
+def send(url, summary="A fault."):
+    targets = Targets([url], with_text=False)
+    alert = Alert("check", "error", "run", 1, summary, "new", [])
+    return targets.send(Unsent(alert, summary, [], closing="The audit is here."), targets.names[0])
+
+
+def test_a_webhook_gets_its_query(inbox):
+    assert send(inbox.url.replace("json", "http") + "?token=a%2Fb%2B%3D&api-version=2")
+    (path,) = map(urlsplit, inbox.paths)
+    assert path.path == "/secret-path"
+    assert parse_qs(path.query) == {"token": ["a/b+="], "api-version": ["2"]}
+
+
+def test_a_refusal_gives_its_reason_and_not_the_url(inbox, caplog):
+    inbox.status = 403
+    assert not send(inbox.url)
+    (said,) = (record.message for record in caplog.records if record.name == "rlgroup_frames")
+    assert "403" in said
+    assert "secret-path" not in said
+
+
+def test_a_long_message_fits_a_chat_service_and_keeps_its_closing(inbox):
+    send(inbox.url, "Run `rlgroup whatif`. " * 200)
+    message = inbox.received[0]["message"]
+    assert len(message) <= 900
+    assert message.startswith("run: Run 'rlgroup whatif'.")
+    assert message.endswith("The audit is here.")
+
+
+def test_a_refused_alert_does_not_hold_up_the_next(inbox):
+    for name in "ab":
+        write(Path("run", name, "log.jsonl"), changed(table(3), [5], reward=float("nan")))
+    inbox.status = 400
+    assert len(look(notify=inbox.url, select=["non-finite-reward"])) == len(inbox.paths) == 2

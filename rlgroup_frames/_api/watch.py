@@ -159,15 +159,11 @@ def _due_without(
 
 def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[str, Any]]:
     """An alert is struck off only after it has gone out, so a kill cannot lose it."""
-    failed = set()
     for unsent in list(memory.unsent):
         _readdress(unsent, targets)
         # The caller comes last, since it may never ask for more.
         for name in sorted(unsent.targets, key=lambda name: name == _CALLER):
-            if name != _CALLER and (name not in targets.names or name in failed):
-                continue
-            if name != _CALLER and not targets.send(unsent, name):
-                failed.add(name)
+            if name != _CALLER and not (name in targets.names and targets.send(unsent, name)):
                 continue
             try:
                 if name == _CALLER:

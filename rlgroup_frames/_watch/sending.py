@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.values import key
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._watch.memory import Unsent
-from rlgroup_frames._words import clipped, printable
+from rlgroup_frames._words import clipped, printable, without_middle
 
 LOG = logging.getLogger("rlgroup_frames")
 # The longest message to send, since chat services limit their length.
 _MOST_CHARS = 900
 # Chat services make links, markup and mentions of these, so their wide forms are sent.
-_DEFUSED = str.maketrans({c: chr(ord(c) + 0xFEE0) for c in "<>@[]&`"})
+_DEFUSED = str.maketrans({c: chr(ord(c) + 0xFEE0) for c in "<>@[]&"} | {"`": "'"})
 
 
 class Targets:
@@ -25,20 +27,26 @@ class Targets:
         self.names = list(self._services)
 
     def send(self, unsent: Unsent, name: str) -> bool:
+        from apprise import LogCapture
+
         alert = unsent.alert
         run = clipped(alert.run_id or "the logs", 80)
         title = f"rlgroup {alert.severity}: {alert.check} in {run}"
-        message = clipped(alert.message if self._with_text else unsent.summary, _MOST_CHARS)
+        message = mask_secrets(alert.message if self._with_text else unsent.summary)
         body = f"{run}: {message}\n{unsent.closing}".rstrip()
-        is_sent = self._services[name].notify(
-            title=_plain(title),
-            body=_plain(body),
-            body_format="text",
-            notify_type="failure" if alert.severity == "error" else "warning",
-        )
+        capture = LogCapture(level=logging.WARNING, fmt="%(message)s")  # type: ignore[no-untyped-call]
+        with capture as complaints:
+            is_sent = self._services[name].notify(
+                title=_plain(title),
+                body=without_middle(_plain(body), _MOST_CHARS),
+                body_format="text",
+                notify_type="failure" if alert.severity == "error" else "warning",
+            )
+            reason = printable(clipped(" ".join(complaints.getvalue().split()), 200))
         if not is_sent:
             number = self.names.index(name) + 1
-            LOG.warning(f"Notification {number} could not be sent. It is kept, and tried again.")
+            kept = f"Notification {number} could not be sent. It is kept, and tried again."
+            LOG.warning(f"{kept} {reason}".rstrip())
         return bool(is_sent)
 
 
@@ -51,13 +59,24 @@ def _service(url: str, number: int) -> Any:
         ) from None
     service = apprise.Apprise()
     # A plain web address is taken for a webhook, unless Apprise knows the service behind it.
-    if not service.add(url) and not (url.startswith("http") and service.add(f"json{url[4:]}")):
+    if not service.add(url) and not (url.startswith("http") and service.add(_as_webhook(url))):
         # The URL may hold a secret, so it is not repeated.
         raise RlgroupError(
             f"--notify URL {number} is not one that Apprise knows, such as json://HOST/PATH, "
             "slack://TOKEN or mailto://USER:PASSWORD@DOMAIN."
         )
     return service
+
+
+def _as_webhook(url: str) -> str:
+    """Apprise passes on only the parameters that start with a dash.
+
+    >>> _as_webhook("https://host/hook?token=a%2Fb")
+    'jsons://host/hook?-token=a%2Fb'
+    """
+    address, mark, query = url.removeprefix("http").partition("?")
+    passed = [(f"-{name}", value) for name, value in parse_qsl(query, keep_blank_values=True)]
+    return f"json{address}{mark}{urlencode(passed, quote_via=quote)}"
 
 
 def _plain(text: str) -> str:

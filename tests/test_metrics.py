@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 
+import polars as pl
 import pytest
 from logs import RUNS, finding, rlgroup, table, write
 from tensorboard.compat.proto.event_pb2 import Event
@@ -11,6 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import rlgroup_frames as rf
+from rlgroup_frames._tables.metrics import role_of
 
 POINTS = [(1, 0.75), (2, 0.5), (3, 0.25)]
 RAY = "\x1b[36m(TaskRunner pid=77)\x1b[0m "
@@ -102,3 +104,30 @@ def test_each_kind_of_unstable_update(late, kind):
     found = finding(rf.audit("run"), "unstable-update")
     assert (found["severity"], found["onset_step"]) == ("warning", pytest.approx(25, abs=2))
     assert f"is {kind} from step" in found["message"]
+
+
+def test_curves_are_known_by_the_words_in_their_names():
+    names = {
+        "entropy": "train/approx_entropy entropy/all/mean actor/entropy_loss policy/entropy_avg",
+        "kl": "train/kl_penalty actor/ppo_kl objective/kl objective/kl1_avg KL",
+        "clip_share": "actor/pg_clipfrac clip_ratio/region_mean",
+        None: "actor/entropy_coeff entropy/all/std eval_entropy cross_entropy actor/kl_coef "
+        "mismatch_kl/all/mean train/gen_kl_error rollout_corr/kl weekly response_length/clip_ratio",
+    }
+    expected = {name: role for role, listed in names.items() for name in listed.split()}
+    found = pl.DataFrame({"name": list(expected)}).with_columns(role=role_of(pl.col("name")))
+    assert dict(found.rows()) == expected
+
+
+def test_slimes_updates_are_put_under_the_step_of_their_batch():
+    write(Path("run/log.jsonl"), table(3))
+    with open("run/events.out.tfevents.100.node", "wb") as file:
+        for step, value in POINTS:
+            updates = [
+                (2 * step, "train/entropy_loss", 9),
+                (2 * step + 1, "train/entropy_loss", value),
+            ]
+            for counter, tag, number in [(step, "rollout/raw_reward", 0.5), *updates]:
+                summary = Summary(value=[Summary.Value(tag=tag, simple_value=number)])
+                RecordWriter(file).write(Event(step=counter, summary=summary).SerializeToString())
+    assert entropy(rf.read("run")) == POINTS

@@ -31,6 +31,10 @@ _CONSOLE_PAIR = re.compile(r" - ([^:]+):(?:np\.\w+\()?(-?(?:nan|inf|[\d.]+(?:e[+
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # A file is given up if this many of its first records show no curve.
 _PATIENCE = 20
+# A record with one of these lists describes a sequence, and no step.
+_PER_TOKEN = ("token_ids", "input_ids", "loss_mask")
+# slime logs this under the dump's step, and then `train/` curves under a count of updates.
+_SLIME_BATCH = "rollout/raw_reward"
 
 
 class NeedsExtra(Unreadable):
@@ -68,11 +72,16 @@ def _table(found: Iterable[Any]) -> Iterator[Point]:
         if isinstance(history := record.get("log_history"), list):
             yield from _table(history)
         elif (step := _step(record)) is not None:
-            if not has_shown and has_identity({k: v for k, v in record.items() if v}):
+            if not has_shown and _is_of_a_rollout(record):
                 return
             for point in _points(typed(record) if isinstance(record, Cells) else record, step):
                 has_shown = True
                 yield point
+
+
+def _is_of_a_rollout(record: Record) -> bool:
+    has_tokens = any(isinstance(record.get(name), list) for name in _PER_TOKEN)
+    return has_tokens or has_identity({k: v for k, v in record.items() if v})
 
 
 def _points(record: Record, step: int) -> Iterator[Point]:
@@ -127,8 +136,12 @@ def _tensorboard(file: IO[bytes]) -> Iterator[Point]:
     with tempfile.NamedTemporaryFile() as copy:
         shutil.copyfileobj(file, copy)
         copy.flush()
+        batch = None
         for event in EventFileLoader(copy.name).Load():
             for value in event.summary.value:
                 array = make_ndarray(value.tensor) if value.HasField("tensor") else None
                 if array is not None and array.size == 1 and array.dtype.kind in "fiu":
-                    yield None, event.step, value.tag, float(array.item())
+                    batch = event.step if value.tag == _SLIME_BATCH else batch
+                    is_update = value.tag.startswith("train/")
+                    step = batch if is_update and batch is not None else event.step
+                    yield None, step, value.tag, float(array.item())

@@ -9,21 +9,39 @@ from rlgroup_frames._engine.registry import StoreTables, empty, run_table
 from rlgroup_frames._ingest.find import log_order
 from rlgroup_frames._store.manifest import split_launch
 
-# The names under which trainers log what we look at, after any `train/` or `actor/`.
-ROLES = {
-    "entropy": r"(mean_|policy_)?entropy(_loss|_avg|/mean)?",
-    "kl": r"kl|kl_loss|kl_div|approx_kl|ppo_kl|objective/kl",
+# Entropy and KL go by a word anywhere in a curve's name.
+_WORDS = {"entropy": "entropy", "kl": r"kl\d?|kld|kldiv"}
+# With one of these words the curve is something else.
+_OTHER_WORDS = [
+    # A setting.
+    "coef|coeff|coefficient|beta|alpha|weight|target|threshold|bonus|ctl|lr",
+    # Another statistic than the mean.
+    r"min|max|std|var|variance|p\d+|quantile|low|high|top|count|num|frac|fraction|ratio|mask|masked",
+    "diff|delta|change|cov|grad|clip|clipped|time|timing|perf",
+    # Of something else than the policy in training.
+    "eval|val|validation|test|cross|value|teacher|answer|semantic",
+    # The sampler against the trainer.
+    "mismatch|error|corr|correction|sample|sampler|sampling|inference|vllm",
+]
+# These go by their whole name, after any `train/` or `actor/`: `response_length/clip_ratio` and
+# a critic's `grad_norm` are other things.
+_NAMES = {
     "clip_share": r"clip_ratio(/region_mean)?|(pg_)?clip_?frac(tion)?",
     "grad_norm": r"grad(ient)?_norm",
 }
 
 
 def role_of(name: pl.Expr) -> pl.Expr:
+    """Which of the curves that we look at a name stands for, if any."""
     plain = name.str.to_lowercase().str.replace(r"^(train|actor|policy|optim|loss)[/_.]", "")
-    return pl.coalesce(
-        pl.when(plain.str.contains(f"^(?:{names})$")).then(pl.lit(role))
-        for role, names in ROLES.items()
-    )
+
+    def has_word(words: str) -> pl.Expr:
+        return plain.str.contains(f"(?:^|[^a-z0-9])(?:{words})(?:$|[^a-z0-9])")
+
+    is_other = has_word("|".join(_OTHER_WORDS))
+    tests = {role: has_word(words) & ~is_other for role, words in _WORDS.items()}
+    tests |= {role: plain.str.contains(f"^(?:{names})$") for role, names in _NAMES.items()}
+    return pl.coalesce(pl.when(test).then(pl.lit(role)) for role, test in tests.items())
 
 
 @run_table()
@@ -55,7 +73,8 @@ def metrics(t: StoreTables) -> pl.DataFrame:
         (pl.col("folder") == pl.col("folder").last().over(curve)) | (pl.col("distance") < 0)
     )
     rows = rows.unique([*curve, "step"], keep="last").sort(*curve, "step")
-    return rows.with_columns(role=role_of(pl.col("name")))
+    roles = rows.select(pl.col("name").unique()).with_columns(role=role_of(pl.col("name")))
+    return rows.join(roles, "name", "left", maintain_order="left")
 
 
 def _nearest(path: str, homes: dict[str, str]) -> tuple[str | None, int]:

@@ -31,7 +31,7 @@ def _replayed(t: Tables) -> pl.LazyFrame:
     if not one(t["group_facts"], pl.col("max_logged").sum()):
         remedy = "Check that they are logged after they are computed."
         raise Skipped("no advantage other than 0", remedy)
-    remedy = "A critic or a KL term in the reward does this; so does a wrong --group-by."
+    remedy = "A critic or an unlogged KL or length penalty does this; so does a wrong --group-by."
     raise Skipped("advantages that no preset explains", remedy)
 
 

@@ -30,7 +30,9 @@ _LACKS = {
         "no numeric predictions", "prediction_found", "verl's scorers return `pred`."
     ),
     "logprob_error": _loggable(
-        "no log-probabilities from both sides", "logprob_error", "NeMo RL writes them."
+        "no log-probabilities from both sides",
+        "logprob_error",
+        "NeMo RL writes them, but only zeros under force_on_policy_ratio.",
     ),
     "prompt_loss_tokens": _loggable(
         "no loss mask", "prompt_loss_tokens", "NeMo RL and slime write one."

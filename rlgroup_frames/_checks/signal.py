@@ -15,7 +15,14 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._tables.runs import length_column
-from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, finite, is_flat, succeeds
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    IS_TRAINING,
+    TOLERANCE,
+    finite,
+    is_flat,
+    succeeds,
+)
 from rlgroup_frames._transforms.groups import FLAT
 from rlgroup_frames._words import counted, listed
 
@@ -38,9 +45,28 @@ _MOST_BONUS_LEVELS = 6
 # Reward follows brevity if its correlation with length, among siblings, is below this.
 _FOLLOWS_BREVITY = -0.5
 _ALL_EQUAL = worded("all {} rewards are {}", "n_scored", short("reward_mean"))
+# An advantage below this share of its run's largest is rounding noise.
+_NEGLIGIBLE = 1e-3
+_FIND_THE_PUSH = (
+    "See whether those advantages are meant. A penalty outside the logged reward gives them, and "
+    "so does a baseline that groups share."
+)
 
 
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_facts": []}
+
+
+def _with_advantage(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `advantage`: a group's largest in size, or null if all are as good as 0."""
+    size = pl.coalesce("max_logged", "max_computed")
+    noise = (_NEGLIGIBLE * size.max().over("run_id")).clip(TOLERANCE)
+    return groups.with_columns(advantage=pl.when(size > noise).then(size))
+
+
+def _tell_advantages(found: pl.DataFrame) -> str:
+    """For flat groups, some of which were trained on."""
+    count, top = found["advantage"].count(), one(found, pl.max("advantage"))
+    return f"Yet the advantages are not 0 in {count:,} of them, and reach {top:.2g}."
 
 
 @check(
@@ -54,7 +80,8 @@ def flat_groups(t: Tables, _: float) -> Evidence:
     It is a warning if a run is stuck: most groups of its later half are flat below the highest
     reward, or none of its groups has rewards that differ.
 
-    Every advantage in such a group is 0, so generating it bought no gradient.
+    Every advantage in such a group is 0, so generating it bought no gradient. Where the log shows
+    other advantages, as under a length penalty or a batch-wide baseline, the finding says so.
 
     Every healthy run has some, most of all with binary rewards and small groups. That is info.
 
@@ -62,8 +89,8 @@ def flat_groups(t: Tables, _: float) -> Evidence:
     grader, and then add easier prompts or sample larger groups (`rlgroup whatif`).
     """
     groups = compared(t)
-    flat = groups.filter(pl.col("signal").is_in(FLAT))
-    columns = ["signal", "reward_mean", "response_chars", "response_tokens"]
+    flat = _with_advantage(groups).filter(pl.col("signal").is_in(FLAT))
+    columns = ["signal", "reward_mean", "response_chars", "response_tokens", "advantage"]
     return Evidence(height(groups), listing(flat, _ALL_EQUAL, *columns))
 
 
@@ -84,7 +111,12 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     message = (
         f"{share:.0%} of groups{cost} bought no gradient, as all their rewards are equal: {parts}."
     )
+    if pushed := found["advantage"].count():
+        message = f"{share:.0%} of groups{cost} have equal rewards: {parts}. "
+        message += _tell_advantages(found)
     stuck = found.join(_stuck_runs(t, threshold), "run_id", "semi")
+    if stuck.is_empty() and 2 * pushed > len(found):
+        return Wording(message, "info", _FIND_THE_PUSH)
     if stuck.is_empty() and share < _WORTH_A_CURE:
         return Wording(message, "info", "Nothing, at this share. Some flat groups are unavoidable.")
     told = stuck if len(stuck) else found
@@ -121,18 +153,20 @@ def constant_reward_group(t: Tables, _: float) -> Evidence:
     See what earns this reward. Declare the true bounds with --reward-range.
     """
     groups = compared(t)
-    return Evidence(
-        height(groups), listing(groups.filter(signal="constant"), _ALL_EQUAL, "reward_mean")
-    )
+    constant = _with_advantage(groups).filter(signal="constant")
+    return Evidence(height(groups), listing(constant, _ALL_EQUAL, "reward_mean", "advantage"))
 
 
 @constant_reward_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     values = listed(f"{v:g}" for v in found["reward_mean"].round(4).unique().sort())
     how = "declared" if t.settings.reward_range else "inferred"
+    effect = "Keeping them adds no policy gradient."
+    if found["advantage"].count():
+        effect = _tell_advantages(found)
     return Wording(
         f"In {counted(len(found), 'group')} all rewards are equal at {values}, inside the {how} "
-        "range. Keeping them adds no policy gradient."
+        f"range. {effect}"
     )
 
 

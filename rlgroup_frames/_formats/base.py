@@ -150,7 +150,9 @@ class Format:
     # The file in which the trainer sums up the run.
     summary_file: ClassVar[str | None] = None
     # What the log cannot show, by what the groups had to be formed from, or under "unknown
-    # prompts" (some rows have no key) and "shared texts" (one text has several references).
+    # prompts" (some rows have no key), "shared texts" (one text has several references), "spaced
+    # steps" (it skips steps, by the interval `{}`) and "uneven batches" (training groups differ in
+    # size or have turns, and no advantages are logged).
     caveats: ClassVar[Mapping[str, str]] = {}
     # The fast path for a JSON line. Lines that it refuses arrive as plain dictionaries.
     decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(dict)

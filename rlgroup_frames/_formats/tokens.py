@@ -39,6 +39,11 @@ def starts_twice(tokens: list[Any]) -> bool | None:
     return bool(tokens[0] == tokens[1]) if len(tokens) > 1 else None
 
 
+def are_placeholders(logprobs: Any) -> bool:
+    """Whether a numpy array of log-probabilities is absent, or the zeros that stand in for them."""
+    return logprobs is None or not logprobs.any()
+
+
 def unsampled(sampler: Any, trainer: Any) -> Any:
     """Which tokens lie in stretches that the sampler never scored. The arguments are numpy arrays.
 

@@ -48,6 +48,13 @@ def caveats(
         yield known["unknown prompts"]
     if "shared texts" in known and run["shares_texts"]:
         yield known["shared texts"]
+    # Steps that repeat a batch generated nothing, so they are not missing.
+    is_reused = 2 * counts[run["run_id"], "repeated_rows"] > run["rollouts"]
+    if "spaced steps" in known and (run["interval"] or 1) > 1 and not is_reused:
+        yield known["spaced steps"].format(run["interval"])
+    is_uneven = run["is_uneven"] or counts[run["run_id"], "turn"]
+    if "uneven batches" in known and is_uneven and not counts[run["run_id"], "logged_advantage"]:
+        yield known["uneven batches"]
     if run["length_cap"] and settings.length_cap is None:
         yield (
             f"Responses pile up at {run['length_cap']}, so those count as cut off. "

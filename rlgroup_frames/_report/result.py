@@ -19,6 +19,7 @@ from rlgroup_frames._report.outline import Outline, outlines
 from rlgroup_frames._secrets import mask_nested
 from rlgroup_frames._settings import Origin, Settings
 from rlgroup_frames._tables.groups import right_share
+from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._version import __version__
 from rlgroup_frames.schema import TABLES
@@ -160,6 +161,8 @@ def _runs(t: Tables) -> Iterator[RunSummary]:
             validation_rollouts=size.filter(pl.col("split") == "validation").sum(),
             steps=pl.col("step").drop_nulls().n_unique(),
             first_step=pl.col("step").min(),
+            interval=pl.col("step").unique().sort().diff().quantile(0.5, "higher").cast(pl.Int64),
+            is_uneven=size.filter(IS_TRAINING).n_unique() > 1,
             groups=pl.len(),
             smallest_group=size.min(),
             largest_group=size.max(),

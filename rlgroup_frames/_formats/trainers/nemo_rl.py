@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text, without_roles
 from rlgroup_frames._formats.nested import at
-from rlgroup_frames._formats.tokens import unsampled
+from rlgroup_frames._formats.tokens import are_placeholders, unsampled
 from rlgroup_frames._formats.trainers.nemo_arrays import (
     NAMES,
     Arrays,
@@ -88,7 +88,7 @@ class NemoRl(Format):
             self._uncut.append((row, messages))
         else:
             raise BadRecord("it lacks token_ids or token_loss_mask, so its prompt is unknown")
-        row.logged_advantage = _advantage(advantages, row.prompt_tokens or 0)
+        _read_advantage(row, advantages)
         return [row]
 
     def finish(self) -> None:
@@ -123,8 +123,23 @@ def _unwrapped(value: Any) -> Any:
     return alone(value)
 
 
+def _read_advantage(row: Row, advantages: Any) -> None:
+    """The value at the first generated token, unless a penalty has overwritten that message's.
+
+    The prompt's positions then still hold the advantage that the group gave.
+    """
+    start = row.prompt_tokens or 0
+    own = row.logged_advantage = _advantage(advantages, start)
+    if not start or own is None or (given := _advantage(advantages, 0)) in (own, None):
+        return
+    # Other estimators mask the prompt with zeros, so there it takes a penalty's round value.
+    is_penalty = given != 0 or (own < -1 and own.is_integer())
+    if is_penalty and given == _advantage(advantages, start - 1):
+        row.logged_advantage, row.extra["advantage_override"] = given, own
+
+
 def _advantage(value: Any, position: int) -> float | None:
-    """The value at the first generated token. The rest of a long list is never decoded."""
+    """The value at one token. The rest of a long list is never decoded."""
     if isinstance(value, msgspec.Raw):
         spelled = bytes(value)
         if item := _repeated_item(spelled, position):
@@ -163,12 +178,12 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         inside = np.frombuffer(mask, np.bool_)[span]
         sampler = np.zeros(len(inside)) if sampler is None else sampler
         start = mask.rfind(0, 0, first + int((inside & (sampler != 0)).argmax())) + 1
-        if trainer is not None:
+        if not are_placeholders(sampler) and not are_placeholders(trainer):
             own = inside.copy()
             own[: start - first] = False
             # From here on, the mask is that of the tokens which the policy sampled.
             foreign = own & unsampled(np.where(own, sampler, -1.0), trainer)
-            row.foreign_loss_tokens = int(foreign.sum()) if sampler.any() else None
+            row.foreign_loss_tokens = int(foreign.sum())
             if row.foreign_loss_tokens:
                 own &= ~foreign
                 mask = mask[:first] + (inside & ~foreign).tobytes() + mask[span.stop :]

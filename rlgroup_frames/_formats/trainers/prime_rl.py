@@ -39,6 +39,7 @@ _STREAM = re.compile(
 )
 _INDEX = re.compile(r"/(stream|annotations/[^/]+)\.index\.jsonl[^/]*$")
 _LIVE = re.compile(r"/monitors/file/traces/live/")
+_TOKEN_EXPORT = re.compile(r"/token_exports/step_\d+/rank_\d+\.jsonl[^/]*$")
 _INDEX_REASON = "prime-rl's index, which repeats its stream"
 # The stop conditions that verifiers counts as truncation.
 _LIMITS = (
@@ -71,6 +72,8 @@ class PrimeRl(Format):
     def side_file(cls, path: PurePath) -> str | None:
         if _LIVE.search(path.as_posix()):
             return "prime-rl's view of unfinished episodes, which its stream repeats"
+        if _TOKEN_EXPORT.search(path.as_posix()):
+            return "prime-rl's export of tokens, which names no episode"
         return _INDEX_REASON if _INDEX.search(path.as_posix()) else None
 
     @classmethod
@@ -113,7 +116,7 @@ class PrimeRl(Format):
                 reward=self.reward(sum(products) if products else None, "rewards"),
                 status="error" if failed else "ok",
                 finish_reason=_finish_reason(trace),
-                data_source=identifier(at(record, "env", "id")),
+                data_source=identifier(at(record, "env", "name") or at(record, "env", "id")),
                 reference=plain(at(record, "task", "data", "answer")),
                 response_tokens=count_or_none(trace.get("num_output_tokens")),
                 policy_version=count_or_none(at(work, "policy", "start")),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
@@ -56,6 +56,11 @@ class _Sample(NamedTuple):
 class Slime(Format):
     name = "slime"
     estimator = "slime/grpo"
+    caveats: ClassVar = {
+        "uneven batches": "Some prompts have more samples than others. slime, unlike Miles, then "
+        "normalises over the whole batch, so flat groups are trained on too and the advantages "
+        "here are not its own. Train with --dump-details to log them."
+    }
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:

@@ -13,7 +13,7 @@ from rlgroup_frames._formats import trackers
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.messages import text
-from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.trainers import batches
 from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
 from rlgroup_frames._io import files
@@ -43,7 +43,9 @@ class Trl(Format):
     summary_file = "trainer_state.json"
     caveats: ClassVar = {
         "unknown prompts": "The log leaves out the images, and one text stands for several "
-        "problems. Their groups are right, but those problems cannot be followed across steps."
+        "problems. Their groups are right, but those problems cannot be followed across steps.",
+        "spaced steps": "The log has one batch every {} steps, and lacks any that were generated "
+        "in between. Train with logging_steps=1 to log them all.",
     }
 
     @classmethod
@@ -82,10 +84,14 @@ class Trl(Format):
         if "prompt" not in record or "completion" not in record:
             raise BadRecord("not a TRL row: it lacks prompt or completion")
         pop = record.pop
+        prompt, completion = pop("prompt"), pop("completion")
+        # From 1.21, the tables of Weights & Biases hold each conversation as JSON text.
+        if messages := _conversation_in(prompt):
+            prompt, completion = messages, _conversation_in(completion) or completion
         row = Row(
             step=integer(pop("step", None), "step"),
-            prompt=text(_decoded(pop("prompt")), "user"),
-            response=text(_decoded(pop("completion")), "assistant"),
+            prompt=text(_decoded(prompt), "user"),
+            response=text(_decoded(completion), "assistant"),
             logged_advantage=number(pop("advantage", None), "advantage"),
         )
         row.extra = typed(record) if isinstance(record, Cells) else record
@@ -112,6 +118,11 @@ class Trl(Format):
             batches.set_apart(batch, len(batch))
         elif evaluation:
             batches.set_apart(batch, batches.held_out_rows(batch, evaluation))
+
+
+def _conversation_in(value: Any) -> list[Any] | None:
+    messages = from_json(value) if type(value) is str and value.startswith("[{") else None
+    return messages if type(messages) is list and all(at(m, "role") for m in messages) else None
 
 
 def _decoded(messages: Any) -> Any:

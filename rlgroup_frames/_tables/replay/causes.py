@@ -115,7 +115,7 @@ class _Search:
         turns = rows["n_turns"].fill_null(1).clip(1, 200).to_list()
         weighted = {g: tuple(i for i in m for _ in range(turns[i])) for g, m in self._open()}
         self._name("turn-weighted", (m for g, m in weighted.items() if m != self.members[g]))
-        self._whole_steps(rows["position"].to_list())
+        self._whole_steps(rows["position"].to_list(), turns)
         self._name("merged", _bounded(self._unions()))
         self._detached()
         self._split()
@@ -167,11 +167,13 @@ class _Search:
                     for part in parts:
                         self.excused |= zip(part, fitting[part], strict=True)
 
-    def _whole_steps(self, positions: list[int]) -> None:
+    def _whole_steps(self, positions: list[int], turns: list[int]) -> None:
         steps = [self.steps[b] for b in self._open_by_step()]
         several = [m for m in steps if len({self.group_of[i] for i in m}) > 2]
         self._name("batch", several)
-        for members in filter(self._centred_on_batch, several):
+        # A trainer that makes a sample of each turn takes the batch's mean over those.
+        by_turn = [tuple(i for i in m for _ in range(turns[i])) for m in several]
+        for members in filter(self._centred_on_batch, dict.fromkeys(several + by_turn)):
             for g in self.step_of.keys() & {self.group_of[i] for i in members}:
                 self.causes.setdefault(g, ("batch", []))
         blocks = defaultdict(list)

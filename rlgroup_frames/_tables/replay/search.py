@@ -16,6 +16,7 @@ from rlgroup_frames.schema._plan import Fit, Found
 _COMMON = ["verl/grpo", "verl/dr-grpo"]
 # A preset that explains this share of the groups wins without a search for known faults.
 _CLEAR_SHARE = 2 / 3
+_CHANCE_SHARE = 1 / 4
 # Presets tie if their errors differ by no more than float32 rounding can.
 _TIE_FACTOR, _TIE_MARGIN = 1.5, 2e-7
 
@@ -62,7 +63,8 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
     if explained < total * _CLEAR_SHARE:
         named = [fit for name in (default, *_COMMON) for fit in fits if fit.estimator == name]
         if explained > 0:
-            named.insert(0, tied[0])
+            # The first wins a tie, and a few groups can fit any preset by chance.
+            named.insert(0 if explained >= total * _CHANCE_SHARE else len(named), tied[0])
         tried = list({id(fit): fit for fit in named}.values())
         counts = [_accounted_for(rows, fit) for fit in tried]
         winner = tried[counts.index(max(counts))] if tried else None

@@ -65,7 +65,7 @@ def tolerance_of(preset, row):
     return 1e-3 if loose else 1e-5
 
 
-# These trainers have no vectors. test_more_formats.py holds their presets to plain Python.
+# These trainers have no vectors. test_samples.py holds their presets to plain Python.
 UNRECORDED = ("areal/", "roll/", "tinker/", "open-instruct/")
 
 

@@ -1,39 +1,33 @@
-"""Logs of TRL, verl and ms-swift that release 0.1.0 misread. All of them are synthetic."""
+"""TRL's completions, and its evaluations among them."""
 
 import json
 import shutil
-from functools import cache
 from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import finding, flagged, read_lines, write
+from logs import SAMPLES, as_json, finding, write
+from sample_logs import FAULTS, OF_THE_LOG, alarms, audited, notes, pairs, rollouts
 
 import rlgroup_frames as rf
 
-FAULTS = Path(__file__).parent / "data/faults/trainers"
-# What a misread log shows as.
-OF_THE_LOG = {
-    *("advantage-mismatch", "summary-mismatch", "missing-steps", "irregular-group-size"),
-    *("mixed-prompt-group", "unreadable-lines", "replayed-prompts", "split-leakage"),
-}
+
+def test_a_trl_batch_logged_twice_counts_once_and_extras_are_no_rewards():
+    run = rf.read(SAMPLES / "trl")
+    rows = run.rollouts.collect()
+    assert len(rows) == 16
+    assert rows["reward"].null_count() == 1
+    assert as_json(rf.audit(run))["runs"][0]["reward_weights"] == {
+        "accuracy_reward": 1.0,
+        "format_reward": 0.5,
+    }
+    assert "difficulty" in json.loads(rows["extra"][0])
 
 
-@cache
-def audited(name):
-    return rf.audit(FAULTS / name)
-
-
-def rows_of(source):
-    return rf.read(source).rollouts.collect()
-
-
-def alarms(audit):
-    return {name for name, severity in flagged(audit).items() if severity != "info"}
-
-
-def notes(audit):
-    return " ".join(note for run in json.loads(audit.to_json())["runs"] for note in run["caveats"])
+def test_trl_messages_saved_as_json_text():
+    message = json.dumps({"role": "assistant", "content": "4"})
+    write(Path("a.jsonl"), [{"step": 1, "prompt": "q", "completion": [message], "advantage": 0.0}])
+    assert rf.read("a.jsonl").rollouts.collect()["response"].to_list() == ["4"]
 
 
 def assert_held_out(rows, count):
@@ -53,7 +47,7 @@ def assert_held_out(rows, count):
 )
 def test_trl_evaluations_are_no_training(name, total, held_out, groups):
     audit = audited(name)
-    rows = rows_of(FAULTS / name)
+    rows = rollouts(FAULTS / name)
     assert len(rows) == total
     assert_held_out(rows, held_out)
     by_group = rows.group_by("split", "step", "group_id").agg(pl.col("prompt").n_unique())
@@ -70,7 +64,7 @@ def test_a_trainer_state_that_appears_and_grows_corrects_the_store(monkeypatch):
 
     def stored():
         rf.audit("run", out="store", report=False)
-        return rows_of("store")
+        return rollouts("store")
 
     with pytest.raises(rf.RlgroupError, match="as evaluations do, but the log marks none"):
         stored()
@@ -89,7 +83,7 @@ def test_evaluations_after_the_last_checkpoint_follow_its_schedule():
     state = json.loads((FAULTS / "trl-eval-generations/trainer_state.json").read_text())
     early = state | {"global_step": 2, "log_history": state["log_history"][:3]}
     write(Path("run/checkpoint-2/trainer_state.json"), [early])
-    assert_held_out(rows_of("run"), 18)
+    assert_held_out(rollouts("run"), 18)
 
 
 def test_an_evaluation_of_pictures_is_found_by_its_means():
@@ -103,7 +97,7 @@ def test_an_evaluation_of_pictures_is_found_by_its_means():
     timed = {"step": 5, "eval_runtime": 0.5, "eval_samples_per_second": 4.0}
     history = [timed | {"eval_rewards/right/mean": 0.75}]
     write(Path("run/trainer_state.json"), [{"log_history": history}])
-    assert rows_of("run").filter(split="validation")["response"].to_list() == list("efgh")
+    assert rollouts("run").filter(split="validation")["response"].to_list() == list("efgh")
 
 
 def test_a_summary_of_several_batches_is_not_held_against_the_last():
@@ -130,7 +124,7 @@ def test_an_overwritten_step_is_no_gap_but_a_lost_one_is():
 
 def test_trl_problems_that_differ_by_an_image_are_not_one_prompt():
     audit = audited("trl-multimodal")
-    rows = rows_of(FAULTS / "trl-multimodal")
+    rows = rollouts(FAULTS / "trl-multimodal")
     assert rows.group_by("step", "group_id").len()["len"].to_list() == [4] * 36
     assert rows["prompt_key"].count() == 0
     assert rows["prompt"][0].startswith("[system]\nBe brief.\n\n[user]\n[image ")
@@ -139,32 +133,12 @@ def test_trl_problems_that_differ_by_an_image_are_not_one_prompt():
     assert not alarms(audit) & OF_THE_LOG
 
 
-def test_verl_says_why_problems_that_differ_by_an_image_are_merged():
-    assert "differ by an image" in notes(audited("verl-multimodal"))
-    assert "image" not in notes(audited("verl-reward-extra"))
-
-
-def test_a_verl_scorers_own_reward_key_does_not_make_validation():
-    logged = [
-        row for n in "123" for row in read_lines(FAULTS / f"verl-reward-extra/dumps/{n}.jsonl")
-    ]
-    rows = rows_of(FAULTS / "verl-reward-extra")
-    assert set(rows["split"]) == {"train"}
-    assert rows["reward"].to_list() == [row["score"] for row in logged]
-
-
-def test_verl_validation_with_an_overlong_penalty_stays_validation():
-    row = {"input": "q", "output": "a", "score": 1.0, "step": 0, "reward": 0.5}
-    rows = rows_of(write(Path("dumps/0.jsonl"), [row | {"overlong_reward": -0.5}]))
-    assert rows.select("split", "reward").rows() == [("validation", 0.5)]
-
-
-def test_ms_swift_with_two_rewards_is_replayed_and_quiet():
-    audit = audited("ms-swift-two-rewards")
-    lines = read_lines(FAULTS / "ms-swift-two-rewards/completions.jsonl")
-    totals = [
-        a + b for line in lines for a, b in zip(line["MathAccuracy"], line["Format"], strict=True)
-    ]
-    assert rows_of(FAULTS / "ms-swift-two-rewards")["reward"].to_list() == totals
-    assert finding(audit, "advantage-mismatch")["status"] == "passed"
-    assert alarms(audit) == set()
+@pytest.mark.parametrize(("interval", "is_noted"), [(10, True), (1, False)])
+def test_steps_that_were_not_logged_are_noted(interval, is_noted):
+    columns = ["prompt", "completion", "right", "advantage"]
+    Path("completions").mkdir()
+    for step in range(interval, 4 * interval, interval):
+        batch = pl.DataFrame(pairs(f"a{step}", f"b{step}"), columns, orient="row")
+        batch.with_columns(step=step).write_parquet(f"completions/completions_{step:05}.parquet")
+    shown = " ".join(repr(rf.read("completions")).split())
+    assert (f"one batch every {interval} steps" in shown) == is_noted

@@ -31,7 +31,7 @@ def test_whatif_on_a_worked_example():
     assert figures("dapo", *kept) == pytest.approx([2, 8 / 13, (0.25 + 1) / 2])
     assert figures("keep-interior", *kept) == pytest.approx([3, 4 / 13, (0.25 + 0.5 + 1) / 3])
     # verl gives a lone rollout its reward, and NeMo RL gives it 0.
-    assert figures("nemo/dr-grpo", "sign_changes", "max_advantage") == [1, 0.75]
+    assert figures("nemo/dr-grpo", "sign_changes", "to_zero", "max_advantage") == [0, 1, 0.75]
     assert "estimates on fixed rollouts" in rlgroup("whatif", "a.jsonl").out
 
 

@@ -14,7 +14,9 @@ from rlgroup_frames._io.files import exists
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import is_url, origin_of, public
 from rlgroup_frames._queries import comparison
+from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD
 from rlgroup_frames._transforms.frames import STEP_TYPES, lazy, optional
+from rlgroup_frames._words import counted
 
 
 def compare(
@@ -28,13 +30,16 @@ def compare(
 ) -> Comparison:
     """Paired differences, B − A, over the prompts that both sides drew.
 
+    Where they share only a handful of their prompts, there is no difference, and `warning` says so.
+
     Args:
         a: A `Run`, a table of rollouts such as `run.rollouts.filter(...)`, or a path. A path may
             end in `@FIRST-LAST` for a range of steps, and in `@NAME` for one run of several.
         b: The same for the other side.
         metric: What success is measured by. The default is the outcome component that both runs
             have, or else the reward.
-        success_threshold: The value of `metric` that counts as solved. The default is 1.
+        success_threshold: The value of `metric` that counts as solved. The default is the one
+            that a side has saved for that metric, the higher if both have, or else 1.
         by_source: Add rows for each data source to the summary.
         config: Settings for reading logs, as for `read`.
 
@@ -47,19 +52,54 @@ def compare(
     """
     already: dict[str, Run] = {}
     (first, run_a), (second, run_b) = (_side(side, already, config) for side in (a, b))
-    weights, outcomes, threshold = set(), set(), 1.0
-    if run_a and run_b:
-        runs = pl.concat(run._opened.catalog.frame("runs") for run in (run_a, run_b))
-        weights, outcomes = set(runs["weights"]), set(runs["outcome"])
-        threshold = run_a._opened.catalog.settings.success_threshold
-    metric = metric or (outcomes.pop() if len(outcomes) == 1 else None) or "reward"
-    threshold = threshold if success_threshold is None else success_threshold
-    note = f"Success means {metric} ≥ {threshold:g}."
-    if len(weights) > 1:
-        note += " The rewards are weighted differently."
     sides = pl.concat([_coverage("A", first), _coverage("B", second)])
-    summary, prompts = comparison.paired(first, second, metric, threshold, by_source=by_source)
-    return Comparison(summary, prompts, sides, _warning(first, second, sides, metric), note)
+    settings = [
+        run._opened.catalog.frame("runs")
+        .join(sides.filter(side=side), "run_id", "semi")
+        .select("weights", "outcome", threshold=run._opened.catalog.settings.success_threshold)
+        .rows()
+        for side, run in (("A", run_a), ("B", run_b))
+        if run
+    ]
+    runs = [row for rows in settings for row in rows]
+    outcomes = {outcome for _, outcome, _ in runs} if run_a and run_b else set()
+    metric = metric or (outcomes.pop() if len(outcomes) == 1 else None) or "reward"
+    saved = {value for _, outcome, value in runs if (outcome or "reward") == metric}
+    threshold = success_threshold
+    if threshold is None:
+        threshold = max(saved - {DEFAULT_THRESHOLD}, default=DEFAULT_THRESHOLD)
+    note = f"On both sides, success means {metric} ≥ {threshold:g}."
+    if success_threshold is None and len(saved) > 1:
+        note += " They were audited with different thresholds: choose with --success-threshold."
+    if len({weights for weights, _, _ in runs}) > 1:
+        note += " The rewards are weighted differently."
+    measured = [first, second]
+    if run_a and run_b:
+        measured = [
+            comparison.add_measures(rows, run._opened.catalog)
+            for rows, run in ((first, run_a), (second, run_b))
+        ]
+    summary, prompts = comparison.paired(
+        measured[0], measured[1], metric, threshold, by_source=by_source
+    )
+    warnings = [_explain_refusal(summary), _warning(first, second, sides, metric)]
+    return Comparison(summary, prompts, sides, " ".join(filter(None, warnings)) or None, note)
+
+
+def _explain_refusal(summary: pl.DataFrame) -> str | None:
+    """Why a whole split has no differences."""
+    if "data_source" in summary:
+        summary = summary.filter(pl.col("data_source").is_null())
+    refused = summary.filter(pl.col("difference").is_null().all().over("split"))
+    texts = []
+    for row in refused.unique("split", keep="first", maintain_order=True).to_dicts():
+        shared = counted(row["n_paired"], f"{row['split'] or ''} prompt".strip())
+        texts.append(
+            f"The sides share only {shared} (A has {row['n_prompts_a']:,}, B has "
+            f"{row['n_prompts_b']:,}), too few to rank them."
+        )
+    advice = f"To rank them, evaluate both on the same {comparison.LEAST_SHARED} or more prompts."
+    return " ".join([*texts, advice]) if texts else None
 
 
 def _warning(
@@ -84,7 +124,8 @@ def _warning(
         a, b = shared
         summary, _ = comparison.paired(a, b, metric, 1.0)
         difference = summary.filter(measure="reward")["difference"][0]
-        text += f" Over the steps that both have, the reward differs by {difference:+.3g}."
+        if difference is not None:
+            text += f" Over the steps that both have, the reward differs by {difference:+.3g}."
     return f"{text} Append @{low}-{high} to both for that comparison."
 
 

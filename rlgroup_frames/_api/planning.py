@@ -23,8 +23,10 @@ class Planning:
         """Try other estimators and filters. These are estimates on fixed rollouts.
 
         Returns:
-            One row per run and estimator or filter. Estimators have `sign_changes` against the
-            run's own, and `max_advantage`. Filters have `groups_kept`, `rollouts_kept`,
+            One row per run and estimator or filter. Against the run's own, estimators have
+            `sign_changes`, the advantages with the opposite sign, `to_zero` and `from_zero`, those
+            that become or stop being 0, and `max_advantage`.
+            Filters have `groups_kept`, `rollouts_kept`,
             `dropped_generation` (a share), and `max_advantage` and the mean `critic_gap` of what
             they keep. Those are null for a run that lacks the `metric` component.
 

@@ -1,10 +1,11 @@
 """`rescore`: grade stored rollouts anew, into a store of their own."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from msgspec.structs import replace
@@ -16,19 +17,30 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.rescored import LASTING_QUIRKS, Rescored
 from rlgroup_frames._report.progress import progress_bar
+from rlgroup_frames._rescoring.choosing import ROW_KEY, choose_rollouts
+from rlgroup_frames._rescoring.inputs import list_inputs
 from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, running
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Chunk, Manifest
-from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._workers import Workers
+from rlgroup_frames.schema._quirks import Quirk
 
 # These described the old rewards, or are already applied to the rows.
 _UNSET = ["format", "columns", "group_by", "reward_range", "reward_weights", "metric", "only_new"]
 _ROLLOUT = ["run_id", "split", "step", "rollout_id"]
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq", "source_file", "source_line"]
-# A file of `rollouts`, and the files of some other tables of its partition.
-Work = tuple[Path, dict[str, list[Path]]]
+
+
+class Work(NamedTuple):
+    """A file of `rollouts`, and what it takes to grade it."""
+
+    file: Path
+    # The files of some other tables of its partition.
+    others: dict[str, list[Path]]
+    chosen: pl.DataFrame
+    fields: Mapping[str, str]
+    is_trl: bool
 
 
 def rescore(
@@ -36,6 +48,9 @@ def rescore(
     function: str | Callable[..., Any],
     *,
     out: str | os.PathLike[str] | None = None,
+    fields: Mapping[str, str] | None = None,
+    sample: int | None = None,
+    steps: tuple[int, int] | None = None,
     timeout: float = 30,
     workers: int | None = None,
     ray: str | None = None,
@@ -49,6 +64,10 @@ def rescore(
             **kwargs)`; or just `(response, reference)`. It returns a number, or components whose
             `score` or `reward`, or else whose sum, is the total.
         out: A new folder, which becomes an audited store. Without it, the store is temporary.
+        fields: What the grader uses and the log lacks, by name. Each is a logged field,
+            `"text:VALUE"`, `"json:VALUE"`, or `"none"` if the trainer did not give it either.
+        sample: Grade about this many rollouts, in whole groups. They are the same each time.
+        steps: Grade only from the first of these steps to the last.
         timeout: Seconds for each call. A call that takes longer, raises or returns no finite
             number leaves its rollout with a null reward and the `error`.
         workers: How many processes grade. The default is one per core.
@@ -58,7 +77,8 @@ def rescore(
         The rollouts under their new rewards. Its `rescored` table has the old ones beside them.
 
     Raises:
-        RlgroupError: If the grader cannot be loaded, the run has no text, or `out` is in use.
+        RlgroupError: If the grader cannot be loaded, uses a field that the log lacks or fails on
+            every rollout; if the run has no text; or if `out` is in use.
 
     >>> rollouts = pl.DataFrame({"prompt": "2+2", "response": ["4", "5"], "gts": "4", "reward": 1})
     >>> strict = rescore(rollouts, lambda response, reference: response == reference, workers=1)
@@ -71,49 +91,61 @@ def rescore(
     if not timeout > 0:
         raise RlgroupError(f"The time-out must be above 0 seconds, not {timeout}.")
     pool = Workers(workers, ray)
+    work = _list_work(old, choose_rollouts(old["grouped"], sample, steps), fields or {})
     if out is None:
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         store = Store.temporary(lease := Lease())
-        manifest = _graded(old, store, function, timeout, pool)
+        manifest = _graded(old, work, store, function, timeout, pool)
         return Run(Opened(Catalog(store, store, manifest, manifest.settings, pool, lease)))
     store = Store.at(out)
     with store.writing():
         if store.manifest().logs:
             raise RlgroupError(f"{out} is a store already. Give --out a new folder.")
-        store.commit(_graded(old, store, function, timeout, pool))
+        store.commit(_graded(old, work, store, function, timeout, pool))
     audit(store.path, out=store.path, workers=workers, ray=ray)
     return read(store.path)
 
 
-def _graded(old: Catalog, store: Store, function: Any, timeout: float, pool: Workers) -> Manifest:
+def _graded(
+    old: Catalog, work: list[Work], store: Store, function: Any, timeout: float, pool: Workers
+) -> Manifest:
     if pool.ray:
         return _manifest(
-            old, store, pool.map(partial(_on_a_node, store, function, timeout), _work(old), 1)
+            old, store, pool.map(partial(_on_a_node, store, function, timeout), work, 1)
         )
-    total = how_many_have(old, "source_line")
+    total = sum(len(one.chosen) for one in work)
     with (
         running(function, pool.width, timeout) as grader,
         progress_bar(total, "Grading") as advance,
     ):
-        written = (_one_file(work, grader, store, advance) for work in _work(old))
-        return _manifest(old, store, written)
+        return _manifest(old, store, (_one_file(one, grader, store, advance) for one in work))
 
 
-def _work(old: Catalog) -> Iterator[Work]:
-    names = ["replayed", "calls", "requests"]
+def _list_work(old: Catalog, chosen: pl.DataFrame, fields: Mapping[str, str]) -> list[Work]:
+    names, work = ["replayed", "calls", "requests"], []
+    is_trl = any(Quirk.NO_TOTAL_REWARD in run.quirks for run, _ in old.stored_runs)
+    by_log = chosen.partition_by("source_file", as_dict=True)
     for rollouts, *others in zip(*map(old.files_by_partition, ["rollouts", *names]), strict=True):
-        yield from ((file, dict(zip(names, others, strict=True))) for file in rollouts)
+        for file in rollouts:
+            keys = pl.read_parquet(file, columns=ROW_KEY, glob=False)
+            near = [by_log[log] for log in keys[["source_file"]].unique().rows() if log in by_log]
+            own = keys.join(pl.concat([chosen.clear(), *near]), ROW_KEY, "semi", nulls_equal=True)
+            if len(own):
+                work.append(Work(file, dict(zip(names, others, strict=True)), own, fields, is_trl))
+    return work
 
 
 def _one_file(work: Work, grader: Grader, store: Store, advance: Callable[[int], Any]) -> Written:
-    file, others = work
-    rows = pl.read_parquet(file, glob=False)
-    key = [*_ROLLOUT, "group_id", "source_file", "source_line"]
+    rows, key = pl.read_parquet(work.file, glob=False), ROW_KEY
+    # Which fields the log has does not depend on the sample.
+    given = list_inputs(rows, work.fields, is_trl=work.is_trl)
+    rows = rows.with_row_index().join(work.chosen, key, "semi", nulls_equal=True).sort("index")
+    given = [given[n] for n in rows.drop_in_place("index")]
     columns = [*key, "advantage", "grouped_by"]
-    replayed = pl.read_parquet(others["replayed"], columns=columns, glob=False).unique(key)
+    replayed = pl.read_parquet(work.others["replayed"], columns=columns, glob=False).unique(key)
     before = rows[key].join(replayed, key, "left", nulls_equal=True, maintain_order="left")
-    return rescored_part(rows, before, _calls_of(rows, others), grader, store, advance)
+    return rescored_part(rows, given, before, _calls_of(rows, work.others), grader, store, advance)
 
 
 def _calls_of(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
@@ -162,14 +194,20 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
     )
     for file in filter(None, (curves.file for curves in manifest.curves.values())):
         manifest.seals[file] = store.write(file, old.stored_part(file))
-    for pieces, seals in written:
+    errors = Counter[str | None]()
+    for pieces, seals, counts in written:
+        errors += counts
         manifest.seals |= seals
         for path, components, rows in pieces:
             records = sum(count.rows for count in rows.steps)
             logs[path].chunks.append(
                 Chunk(0, 0, records=records, components=components, parts=[rows])
             )
-    manifest.logs = [
-        logs[path] for path in dict.fromkeys(log.path for log in old.manifest.logs) if path in logs
-    ]
+    if not errors[None]:
+        raise RlgroupError(
+            f"The grader failed on all {errors.total():,} rollouts, so nothing was written. "
+            f"Most often: {errors.most_common(1)[0][0]}"
+        )
+    paths = dict.fromkeys(log.path for log in old.manifest.logs)
+    manifest.logs = [logs[path] for path in paths if path in logs and logs[path].chunks]
     return manifest

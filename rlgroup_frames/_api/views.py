@@ -1,14 +1,20 @@
 """Results that display themselves, in a notebook and as text."""
 
 from dataclasses import dataclass
+from os.path import commonprefix
 
 import polars as pl
 from rich.console import Console
 from rich.text import Text
 
+from rlgroup_frames._queries.comparison import LEAST_SHARED
 from rlgroup_frames._queries.groups import LoadedGroup
 from rlgroup_frames._report import html, siblings, terminal
+from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import counted, printable
+
+# How much of a prompt is shown, and how much of that may be what others begin with too.
+_PROMPT_CHARS, _LEAD_IN = 44, 24
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,10 +69,12 @@ class Comparison(terminal.Shown):
     """What `compare` found.
 
     Attributes:
-        summary: A row per split and measure, with the difference and its 95% interval.
+        summary: A row per split and measure, with the difference and its 95% interval. Where
+            too few prompts are shared, those are null, and `a` and `b` cover all of a side's own.
         prompts: A row per shared prompt, with those that moved most first.
         sides: A row per side and run, with the steps that it covers.
-        warning: What to beware of if the sides cover different steps, or else None.
+        warning: What to beware of if the sides cover different steps or share too few prompts, or
+            else None.
     """
 
     summary: pl.DataFrame
@@ -93,19 +101,43 @@ class Comparison(terminal.Shown):
         for names, rows in self.summary.group_by(key, maintain_order=True):
             shared, split = rows.select(pl.max("n_paired")).item(), " ".join(filter(None, names))
             a, b = rows.select("n_prompts_a", "n_prompts_b").row(0)
-            caption = f"B − A over {shared:,} shared {split} prompts (A has {a:,}, B has {b:,})"
-            caption = f"{caption}, with 95% intervals. {self._note}".replace("  ", " ")
-            tables.append((caption, rows.drop(*key, "n_prompts_a", "n_prompts_b")))
+            prompts = f"{split} prompts".strip()
+            paired = rows.drop_nulls("difference").drop(*key, "n_prompts_a", "n_prompts_b")
+            if len(paired):
+                caption = f"B − A over {shared:,} shared {prompts} (A has {a:,}, B has {b:,}), "
+                caption += f"with 95% intervals. {self._note}"
+                if shared < LEAST_SHARED:
+                    caption += " So few prompts do not show which side is better on others."
+                tables.append((caption, paired))
+            if len(apart := rows.filter(pl.col("difference").is_null())):
+                caption = f"Each side's mean over its own {prompts} (A has {a:,}, B has {b:,}). "
+                caption += f"Too few are shared, so a gap may come from the prompts. {self._note}"
+                tables.append((caption, apart.select("measure", "a", "b")))
         changed = (pl.col("reward_difference").abs() > 1e-9) | (pl.col("pass_rate_difference") != 0)
-        moved = (
-            self.prompts.filter(changed)
-            .head(5)
-            .select(
-                pl.coalesce("task_id", "prompt").alias("prompt"),
-                "pass_rate_a",
-                "pass_rate_b",
-                "reward_a",
-                "reward_b",
-            )
+        ranked = self.summary.drop_nulls("difference")
+        moved = self.prompts.filter(changed).join(
+            ranked, "split", "semi", nulls_equal=True, maintain_order="left"
         )
-        return [*tables, ("The prompts that moved most:", moved)] if len(moved) else tables
+        if moved.is_empty():
+            return tables
+        name = pl.coalesce("task_id", "prompt").fill_null("")
+        others = pl.concat([moved.head(5), self.prompts.head(50)]).select(name).to_series()
+        texts = [mask_secrets(text) for text in others]
+        labels = pl.Series(
+            "prompt", [_tell_apart(text, texts) for text in texts[: min(5, len(moved))]]
+        )
+        moved = moved.head(5).select(labels, "pass_rate_a", "pass_rate_b", "reward_a", "reward_b")
+        return [*tables, ("The prompts that moved most:", moved)]
+
+
+def _tell_apart(text: str, others: list[str]) -> str:
+    """The part of a prompt in which it first differs from the one that is most like it."""
+    if len(text) <= _PROMPT_CHARS:
+        return text
+    starts = (commonprefix([text, other]) for other in others if other != text)  # noqa: RUF071
+    shared = max(map(len, starts), default=0)
+    start = text.rfind("\n", 0, shared) + 1
+    if shared - start > _LEAD_IN:
+        start = text.find(" ", shared - _LEAD_IN, shared) + 1 or shared - _LEAD_IN
+    rest = ("…" if start else "") + " ".join(text[start:].split())
+    return rest if len(rest) <= _PROMPT_CHARS else rest[: _PROMPT_CHARS - 1] + "…"

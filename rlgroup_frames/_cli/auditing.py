@@ -1,6 +1,7 @@
 """The commands around checks: audit, explain and repro."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,14 @@ def repro(store: str, check: str, out: Path | None) -> None:
     click.echo(rf.read(store, config=True).repro(check, out))
 
 
+def _parse_steps(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (bounds := re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", text)):
+        raise click.BadParameter(f"{text!r} is not FIRST-LAST, as in 100-200.")
+    return int(bounds[1]), int(bounds[2] or bounds[1])
+
+
 @click.command()
 @click.argument("store", metavar="DIR")
 @click.option(
@@ -96,6 +105,20 @@ def repro(store: str, check: str, out: Path | None) -> None:
     help="The grader, with verl's or TRL's signature; or math-verify.",
 )
 @click.option("--out", required=True, type=Path, metavar="NEW_DIR", help="The new store.")
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    callback=options.pairs,
+    metavar="NAME=FIELD",
+    help="Give the grader what the log lacks: a field, text:VALUE, json:VALUE or none. Repeatable.",
+)
+@click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="Grade about N rollouts, in whole groups."
+)
+@click.option(
+    "--steps", callback=_parse_steps, metavar="FIRST-LAST", help="Grade only these steps."
+)
 @click.option(
     "--timeout", default=30.0, metavar="SECONDS", help="For each call of the grader. [30]"
 )
@@ -111,4 +134,7 @@ def rescore(store: str, function: str, out: Path, as_json: bool, **limits: Any) 
         return options.print_json(run.sql("from rescored_sources").to_dicts())
     terminal.show(run)
     click.echo()
+    if limits["sample"] or limits["steps"]:
+        note = "The figures and the new store cover only the groups that were graded."
+        terminal.labelled(terminal.console(), "Note", note)
     terminal.labelled(terminal.console(), "Next", f"rlgroup audit {shlex.quote(str(out))}")

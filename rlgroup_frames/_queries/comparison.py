@@ -1,15 +1,20 @@
 """Paired differences between two sets of rollouts, over the prompts that they share."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
+from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._tables.scales import find_unfit_sources, fits_threshold
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
+    IDENTITY,
     STEP_TYPES,
+    finite,
     is_flat_group,
     optional,
     score,
@@ -19,15 +24,13 @@ from rlgroup_frames._transforms.frames import (
 from rlgroup_frames._transforms.success import Z_95
 
 _KEY = ["split", "data_source", "identity"]
-_MEASURES = [
-    "reward",
-    "pass_rate",
-    "response_tokens",
-    "response_chars",
-    "truncated",
-    "failed",
-    "flat",
-]
+_RIGHT, _METRIC, _BEHAVIOR = "right_answers", "_metric", "_behavior "
+_OTHERS = ["response_tokens", "response_chars", "truncated", "failed"]
+_NO_SHARES = ["reward", _METRIC, "response_tokens", "response_chars"]
+# Fewer shared prompts than this are a handful.
+LEAST_SHARED = 20
+# Right answers are compared only if this share of each side's rollouts can be judged.
+_LEAST_JUDGED = 0.8
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(["task_id", "prompt_key", "prompt", "data_source"], pl.String),
     **dict.fromkeys(["status", "finish_reason"], pl.String),
@@ -39,6 +42,31 @@ _SUMMARY: dict[str, Any] = {
     **dict.fromkeys(["n_paired", "n_prompts_a", "n_prompts_b"], pl.Int64),
     "data_source": pl.String,
 }
+
+
+def add_measures(rollouts: pl.LazyFrame, t: Tables) -> pl.LazyFrame:
+    """Add whether each rollout's answer is right, and whether it shows each behavior."""
+    values = {
+        _BEHAVIOR + one.name if one.kind == "behavior" else _RIGHT: pl.col("measures").list.get(n)
+        for n, one in enumerate(list_cheap_measures())
+        if one.kind == "behavior" or one.metric == _RIGHT
+    }
+    shown = {name: finite(value) > 0 for name, value in values.items()}
+    frames = [t["readings"].select(*IDENTITY, **shown)]
+    for (name,), marks in t["own_marks"].collect().group_by("name", maintain_order=True):
+        frames[0] = frames[0].drop(pl.selectors.by_name(f"{_BEHAVIOR}{name}", require_all=False))
+        frames.append(
+            marks.lazy().select(*IDENTITY, (pl.col("value") > 0).alias(f"{_BEHAVIOR}{name}"))
+        )
+    for frame in frames:
+        rollouts = rollouts.join(
+            frame.unique(IDENTITY, keep="first"),
+            IDENTITY,
+            "left",
+            nulls_equal=True,
+            maintain_order="left",
+        )
+    return rollouts
 
 
 def paired(
@@ -58,8 +86,19 @@ def paired(
     blank = [name for name in known[0].columns if not all(counts[name][0] for counts in known)]
     sides = [side.with_columns(pl.lit(None, pl.String).alias(n) for n in blank) for side in sides]
     scores = [side.select("data_source", success=score(side, metric), run_id=0) for side in sides]
-    fits = fits_threshold(find_unfit_sources(pl.concat(scores).collect(), success_threshold))
-    first, second = (_per_prompt(side, metric, success_threshold, fits) for side in sides)
+    scored = [side.collect() for side in scores]
+    for name, side in zip("AB", scored, strict=True):
+        if metric != "reward" and not side["success"].count():
+            raise RlgroupError(f"{name} has no value of {metric!r}. Choose another --metric.")
+    fits = fits_threshold(find_unfit_sources(pl.concat(scored), success_threshold))
+    read = sorted(
+        name
+        for name in set.intersection(*(set(side.collect_schema()) for side in sides))
+        if name == _RIGHT or name.startswith(_BEHAVIOR)
+    )
+    first, second = (_per_prompt(side, metric, success_threshold, fits, read) for side in sides)
+    names = ["reward", *([_METRIC] if metric != "reward" else []), "pass_rate"]
+    names += [*sorted(read, key=lambda name: name != _RIGHT), *_OTHERS, "flat"]
     both = first.join(second, _KEY, nulls_equal=True, suffix="_b").sort(_KEY)
     if both.is_empty():
         raise RlgroupError(
@@ -72,11 +111,15 @@ def paired(
     for key in keys:
         for values, shared in both.drop_nulls(key[1:]).group_by(key, maintain_order=True):
             own = [pl.col(name).eq_missing(value) for name, value in zip(key, values, strict=True)]
-            sizes = [len(side.filter(own)) for side in (first, second)]
-            for name in _MEASURES:
-                if len(pairs := shared.select(a=name, b=f"{name}_b").drop_nulls()):
-                    source = values[1] if len(values) > 1 else None
-                    rows.append((values[0], name, *_difference(pairs), len(pairs), *sizes, source))
+            whole = [side.filter(own) for side in (first, second)]
+            source = values[1] if len(values) > 1 else None
+            for name in (name for name in names if _is_worth_a_row(name, whole)):
+                pairs = shared.select(a=name, b=f"{name}_b").drop_nulls()
+                figures = _difference(pairs, is_share=name not in _NO_SHARES)
+                if len(pairs) < min(LEAST_SHARED, max(side[name].count() for side in whole) / 2):
+                    figures = (*(side[name].mean() for side in whole), None, None, None)
+                label = metric if name == _METRIC else name.removeprefix(_BEHAVIOR)
+                rows.append((values[0], label, *figures, len(pairs), *map(len, whole), source))
     moved = both.select(
         *("split", "data_source", "task_id", "prompt"),
         **{
@@ -93,8 +136,17 @@ def paired(
     return summary if by_source else summary.drop("data_source"), moved
 
 
+def _is_worth_a_row(name: str, sides: list[pl.DataFrame]) -> bool:
+    if not all(side[name].count() for side in sides):
+        return False
+    if name == _RIGHT:
+        judged = pl.col("n_judged").sum() >= _LEAST_JUDGED * pl.col("n_rollouts").sum()
+        return all(side.select(judged).item() for side in sides)
+    return not name.startswith(_BEHAVIOR) or any(side[name].sum() for side in sides)
+
+
 def _per_prompt(
-    frame: pl.LazyFrame, metric: str, success_threshold: float, fits: pl.Expr
+    frame: pl.LazyFrame, metric: str, success_threshold: float, fits: pl.Expr, read: Sequence[str]
 ) -> pl.DataFrame:
     reward, length = pl.col("reward"), pl.coalesce("response_tokens", "response_chars")
     errored, empty = pl.col("status") == "error", length == 0
@@ -102,6 +154,7 @@ def _per_prompt(
         identity=pl.coalesce("task_id", "prompt_key", "prompt"),
         pass_rate=pl.when(fits).then(succeeds(score(frame, metric), success_threshold)),
         reward=score(frame, "reward"),
+        _metric=score(frame, metric),
         truncated=pl.col("finish_reason") == "length",
         failed=pl.coalesce(errored | empty, errored, empty),
         _solo=solo(),
@@ -109,7 +162,8 @@ def _per_prompt(
     groups = rows.group_by(*GROUP_KEY, "_solo", *_KEY[1:]).agg(flat=is_flat_group(reward))
     means = rows.group_by(_KEY).agg(
         pl.col("task_id", "prompt").first(),
-        pl.col(_MEASURES[:-1]).mean(),
+        pl.col("reward", _METRIC, "pass_rate", *_OTHERS, *read).mean(),
+        n_judged=pl.col(_RIGHT).count() if _RIGHT in read else 0,
         n_rollouts=pl.len().cast(pl.Int64),
     )
     flat = groups.group_by(_KEY).agg(pl.col("flat").mean())
@@ -117,13 +171,14 @@ def _per_prompt(
     return means.join(flat, _KEY, nulls_equal=True).collect(engine="in-memory")
 
 
-def _difference(pairs: pl.DataFrame) -> tuple[float | None, ...]:
+def _difference(pairs: pl.DataFrame, *, is_share: bool) -> tuple[Any, ...]:
     gap = (pl.col("b") - pl.col("a")).round(12)
     a, b, mean, deviation = pairs.select(pl.all().mean(), mean=gap.mean(), std=gap.std()).row(0)
     if len(pairs) < 2:
         return a, b, mean, None, None
     margin = t_975(len(pairs) - 1) * deviation / math.sqrt(len(pairs))
-    return a, b, mean, mean - margin, mean + margin
+    most = 1.0 if is_share else math.inf
+    return a, b, mean, max(mean - margin, -most), min(mean + margin, most)
 
 
 def t_975(freedom: int) -> float:

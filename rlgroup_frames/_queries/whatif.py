@@ -8,13 +8,13 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._tables.replay.agreement import estimated
+from rlgroup_frames._tables.rescored import count_sign_changes
 from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._transforms.filters import filter_groups
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     numbered,
     score,
-    sign,
     training,
 )
 from rlgroup_frames._transforms.groups import group_stats, inferred_range
@@ -25,6 +25,7 @@ _SCHEMA: dict[str, Any] = {
     "current": pl.Boolean,
     **dict.fromkeys(["groups_kept", "n_groups", "rollouts_kept", "sign_changes"], pl.Int64),
     **dict.fromkeys(["dropped_generation", "max_advantage", "critic_gap"], pl.Float64),
+    **dict.fromkeys(["to_zero", "from_zero"], pl.Int64),
 }
 
 
@@ -60,8 +61,9 @@ def _options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
             continue
         if rule not in computed:
             values = present if rule == ESTIMATORS[estimator] else under(name)
-            changes = pl.select((sign(pl.lit(values)) != sign(pl.lit(present))).sum()).item()
-            computed[rule] = {"sign_changes": changes, "max_advantage": values.abs().max()}
+            pair = pl.DataFrame({"old": present, "new": values})
+            changes = pair.select(**count_sign_changes(pl.col("old"), pl.col("new")))
+            computed[rule] = changes.row(0, named=True) | {"max_advantage": values.abs().max()}
         yield {"kind": "estimator", "name": name, "current": name == estimator} | computed[rule]
 
     scores = rows.select("reward", "components", group_id="group_number")

@@ -19,7 +19,12 @@ def whatif(
         current = estimators.filter("current")["name"][0]
         labelled(out, "Run", f"{run}: {filters['n_groups'][0]:,} groups, compared with {current}")
         out.print()
-        figures = ["sign_changes", pl.col("max_advantage").round_sig_figs(3)]
+        figures = [
+            "sign_changes",
+            "to_zero",
+            "from_zero",
+            pl.col("max_advantage").round_sig_figs(3),
+        ]
         alike = estimators.group_by(figures, maintain_order=True).agg(
             estimators=pl.col("name").str.join(", ")
         )

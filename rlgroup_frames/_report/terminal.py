@@ -138,25 +138,30 @@ def rescored(out: Console, sources: pl.DataFrame) -> None:
     """What a new grader changed, if the run has one."""
     if sources.is_empty():
         return
-    out.print()
     names = ["run_id"] if sources["run_id"].n_unique() > 1 else []
-    figures = {
+    rewards = {
         "rollouts": "n_rollouts",
+        "failed": "n_failed",
         "rewards changed": "n_changed",
-        "signs changed": "n_sign_changes",
+        "old mean": "old_mean",
+        "new mean": "new_mean",
+        "correlation in groups": "correlation",
     }
-    figures |= {
+    advantages = {
+        "advantages reversed": "n_sign_changes",
+        "now zero": "n_to_zero",
+        "no longer zero": "n_from_zero",
         "groups gaining signal": "groups_gained",
         "losing it": "groups_lost",
-        "failed": "n_failed",
     }
-    table(out, sources.select(*names, source="data_source", **figures))
+    for figures in (rewards, advantages):
+        out.print()
+        table(out, sources.select(*names, source="data_source", **figures))
     if failures := sources["n_failed"].sum():
         commonest = sources.sort("n_failed")["error"][-1]
         out.print()
-        labelled(
-            out, "Failed", f"{failures:,} rollouts have no new reward. Most often: {commonest}"
-        )
+        text = f"{failures:,} rollouts have no new reward, and the second table leaves out their"
+        labelled(out, "Failed", f"{text} groups. Most often: {commonest}")
 
 
 def trimmed(out: Console, content: RenderableType) -> None:

@@ -2,17 +2,20 @@
 
 import os
 import queue
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from rlgroup_frames._formats import components
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._formats.values import as_json
-from rlgroup_frames._rescoring.graders import Function, Grade, Rollout
+from rlgroup_frames._rescoring.graders import Grade
+from rlgroup_frames._rescoring.inputs import Rollout
+from rlgroup_frames._rescoring.signatures import Function
 from rlgroup_frames._rescoring.supervisor import Supervisor
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import PartRows, Seal, StepCount, part_file
@@ -23,8 +26,14 @@ from rlgroup_frames._transforms.frames import GROUP_KEY, solo
 _GROUPS_AT_ONCE = 16
 
 Grader = Callable[[list[list[Rollout]]], Iterator[list[Grade]]]
-# A log's path, its components' names and its rows in the new part.
-Written = tuple[list[tuple[str, list[str], PartRows]], dict[str, Seal]]
+
+
+class Written(NamedTuple):
+    # A log's path, its components' names and its rows in the new part.
+    logs: list[tuple[str, list[str], PartRows]]
+    seals: dict[str, Seal]
+    # How often each failure came. None counts the rollouts that were graded.
+    errors: Counter[str | None]
 
 
 @contextmanager
@@ -58,6 +67,7 @@ def running(grader: str | Function, processes: int, timeout: float) -> Iterator[
 
 def rescored_part(
     rows: pl.DataFrame,
+    given: list[Rollout],
     before: pl.DataFrame,
     calls: pl.DataFrame,
     grader: Grader,
@@ -66,11 +76,11 @@ def rescored_part(
 ) -> Written:
     """`rows` are rollouts and `calls` their model calls, both with their text.
 
-    `before` has each rollout's old `advantage`, and what it was `grouped_by`.
+    `given` is what the grader gets of each. `before` has each rollout's old `advantage`, and what
+    it was `grouped_by`.
     """
     numbered = rows.with_row_index().group_by(*GROUP_KEY, solo(), maintain_order=True).agg("index")
     members = numbered["index"].to_list()
-    given = [Rollout(*row) for row in rows.select(Rollout._fields).iter_rows()]
     graded: list[Grade] = []
     for share in grader([[given[n] for n in group] for group in members]):
         graded += share
@@ -95,8 +105,7 @@ def rescored_part(
         logged_advantage=pl.lit(None, pl.Float64),
         prediction_found=pl.lit(None, pl.Boolean),
     )
-    names = sorted({name for grade in grades for name in grade.components or ()})
-    return _written(rows, calls, names, store)
+    return _written(rows, calls, grades, store)
 
 
 def _extra(
@@ -120,7 +129,8 @@ def _extra(
     return as_json(fields | {"rescored": before | {"old_components": json_object(parts or "{}")}})
 
 
-def _written(rows: pl.DataFrame, calls: pl.DataFrame, names: list[str], store: Store) -> Written:
+def _written(rows: pl.DataFrame, calls: pl.DataFrame, grades: list[Grade], store: Store) -> Written:
+    names = sorted({name for grade in grades for name in grade.components or ()})
     part, logs, offset = os.urandom(12).hex(), [], 0
     tables, beside = {"rows": rows}, {}
     if len(calls):
@@ -144,4 +154,5 @@ def _written(rows: pl.DataFrame, calls: pl.DataFrame, names: list[str], store: S
         )
         offset += len(same)
     files = {part_file(part, name): table for name, table in tables.items()}
-    return logs, {file: store.write(file, table) for file, table in files.items()}
+    seals = {file: store.write(file, table) for file, table in files.items()}
+    return Written(logs, seals, Counter(grade.error for grade in grades))

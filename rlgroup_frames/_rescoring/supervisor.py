@@ -9,7 +9,9 @@ from typing import IO, Any
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._rescoring import graders
-from rlgroup_frames._rescoring.graders import Function, Grade, Rollout
+from rlgroup_frames._rescoring.graders import Grade
+from rlgroup_frames._rescoring.inputs import Rollout
+from rlgroup_frames._rescoring.signatures import Function
 from rlgroup_frames._workers import process_pool
 
 

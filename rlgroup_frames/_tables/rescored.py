@@ -44,28 +44,52 @@ def rescored(t: PartitionTables) -> Iterator[pl.DataFrame]:
             yield rows.with_columns(pl.col("old_reward", "old_advantage").cast(pl.Float64))
 
 
+def count_sign_changes(old: pl.Expr, new: pl.Expr) -> dict[str, pl.Expr]:
+    """How many advantages now push the other way, no longer push, and did not push before."""
+    old, new = sign(finite(old)), sign(finite(new))
+    return {
+        "sign_changes": count(old * new < 0),
+        "to_zero": count((old != 0) & (new == 0)),
+        "from_zero": count((old == 0) & (new != 0)),
+    }
+
+
 @run_table(["rescored"])
 def rescored_sources(t: Tables) -> pl.LazyFrame:
-    new, old = pl.col("reward"), finite(pl.col("old_reward"))
-
-    def varies(reward: pl.Expr) -> pl.Expr:
-        return (~is_flat(reward.min(), reward.max())).fill_null(False)
-
-    groups = (
-        t["rescored"]
-        .group_by(*GROUP_KEY, "data_source", solo().alias("solo"))
-        .agg(
-            n_rollouts=pl.len().cast(pl.Int64),
-            n_failed=count(new.is_null()),
-            n_changed=count(new.is_not_null() & ((new - old).abs() > TOLERANCE).fill_null(True)),
-            n_sign_changes=count(sign(pl.col("advantage")) != sign(pl.col("old_advantage"))),
-            groups_gained=varies(new) & ~varies(old),
-            groups_lost=~varies(new) & varies(old),
-            error=pl.col("error").min(),
-        )
+    """A failure says nothing about the grader's taste, so it never counts as a change."""
+    failed, group = pl.col("error").is_not_null(), [*GROUP_KEY, "data_source", "solo"]
+    is_paired = ~failed & pl.col("old_reward").is_finite()
+    rows = t["rescored"].with_columns(
+        solo=solo(),
+        new=pl.when(is_paired).then("reward"),
+        old=pl.when(is_paired).then("old_reward"),
     )
-    sums = pl.col("^(n|groups)_.*$").sum().cast(pl.Int64)
-    sources = groups.group_by("run_id", "data_source").agg(
-        sums, pl.col("error").drop_nulls().mode().min()
+    new, old, is_whole = pl.col("new"), pl.col("old"), pl.col("is_whole")
+
+    def varies(name: str) -> pl.Expr:
+        reward = finite(pl.col(name))
+        return (~is_flat(reward.min(), reward.max())).fill_null(False).over(group)
+
+    rows = rows.with_columns(
+        is_whole=~failed.any().over(group),
+        opens_group=pl.struct(group).is_first_distinct(),
+        has_signal=varies("reward"),
+        had_signal=varies("old_reward"),
+        new_lead=new - new.mean().over(group),
+        old_lead=old - old.mean().over(group),
+    )
+    counted, has, had = is_whole & pl.col("opens_group"), pl.col("has_signal"), pl.col("had_signal")
+    signs = count_sign_changes(pl.col("old_advantage"), pl.when(is_whole).then("advantage"))
+    sources = rows.group_by("run_id", "data_source").agg(
+        n_rollouts=pl.len().cast(pl.Int64),
+        n_failed=count(failed),
+        n_changed=count(~failed & ((new - old).abs() > TOLERANCE).fill_null(True)),
+        **{f"n_{name}": number for name, number in signs.items()},
+        groups_gained=count(counted & has & ~had),
+        groups_lost=count(counted & ~has & had),
+        old_mean=old.mean(),
+        new_mean=new.mean(),
+        correlation=pl.when(has.any() & had.any()).then(finite(pl.corr("old_lead", "new_lead"))),
+        error=pl.col("error").drop_nulls().mode().min(),
     )
     return sources.sort("run_id", "data_source")

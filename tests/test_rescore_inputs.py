@@ -135,6 +135,14 @@ def test_a_field_that_the_log_lacks_is_asked_for(verl, grader, name, source, rew
     assert call(grader, verl, {name: source}) == rewards
 
 
+def test_what_only_validation_logs_is_lacking_in_training(verl):
+    rows = verl.with_columns(
+        split=pl.Series(["validation", "train"]), data_source=pl.Series(["gsm8k", None])
+    )
+    with pytest.raises(rf.RlgroupError, match="uses `data_source`"):
+        call(routed, rows)
+
+
 def test_a_key_that_other_rollouts_have_is_merely_absent(verl):
     rows = verl.with_columns(extra=pl.Series(['{"extra_info":{"weight":3}}', None]))
     assert call(forgiving, rows) == [3, 1]

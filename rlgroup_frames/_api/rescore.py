@@ -38,7 +38,9 @@ class Work(NamedTuple):
     file: Path
     # The files of some other tables of its partition.
     others: dict[str, list[Path]]
-    chosen: pl.DataFrame
+    # The rollouts to grade, or None for all.
+    chosen: pl.DataFrame | None
+    size: int
     fields: Mapping[str, str]
     is_trl: bool
 
@@ -91,7 +93,9 @@ def rescore(
     if not timeout > 0:
         raise RlgroupError(f"The time-out must be above 0 seconds, not {timeout}.")
     pool = Workers(workers, ray)
-    work = _list_work(old, choose_rollouts(old["grouped"], sample, steps), fields or {})
+    is_whole = sample is None and steps is None
+    chosen = None if is_whole else choose_rollouts(old["grouped"], sample, steps)
+    work = _list_work(old, chosen, fields or {})
     if out is None:
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
@@ -114,7 +118,7 @@ def _graded(
         return _manifest(
             old, store, pool.map(partial(_on_a_node, store, function, timeout), work, 1)
         )
-    total = sum(len(one.chosen) for one in work)
+    total = sum(one.size for one in work)
     with (
         running(function, pool.width, timeout) as grader,
         progress_bar(total, "Grading") as advance,
@@ -122,17 +126,16 @@ def _graded(
         return _manifest(old, store, (_one_file(one, grader, store, advance) for one in work))
 
 
-def _list_work(old: Catalog, chosen: pl.DataFrame, fields: Mapping[str, str]) -> list[Work]:
+def _list_work(old: Catalog, chosen: pl.DataFrame | None, fields: Mapping[str, str]) -> list[Work]:
     names, work = ["replayed", "calls", "requests"], []
     is_trl = any(Quirk.NO_TOTAL_REWARD in run.quirks for run, _ in old.stored_runs)
-    by_log = chosen.partition_by("source_file", as_dict=True)
     for rollouts, *others in zip(*map(old.files_by_partition, ["rollouts", *names]), strict=True):
         for file in rollouts:
             keys = pl.read_parquet(file, columns=ROW_KEY, glob=False)
-            near = [by_log[log] for log in keys[["source_file"]].unique().rows() if log in by_log]
-            own = keys.join(pl.concat([chosen.clear(), *near]), ROW_KEY, "semi", nulls_equal=True)
-            if len(own):
-                work.append(Work(file, dict(zip(names, others, strict=True)), own, fields, is_trl))
+            own = None if chosen is None else keys.join(chosen, ROW_KEY, "semi", nulls_equal=True)
+            if size := len(keys if own is None else own):
+                tables = dict(zip(names, others, strict=True))
+                work.append(Work(file, tables, own, size, fields, is_trl))
     return work
 
 
@@ -140,8 +143,9 @@ def _one_file(work: Work, grader: Grader, store: Store, advance: Callable[[int],
     rows, key = pl.read_parquet(work.file, glob=False), ROW_KEY
     # Which fields the log has does not depend on the sample.
     given = list_inputs(rows, work.fields, is_trl=work.is_trl)
-    rows = rows.with_row_index().join(work.chosen, key, "semi", nulls_equal=True).sort("index")
-    given = [given[n] for n in rows.drop_in_place("index")]
+    if work.chosen is not None:
+        rows = rows.with_row_index().join(work.chosen, key, "semi", nulls_equal=True).sort("index")
+        given = [given[n] for n in rows.drop_in_place("index")]
     columns = [*key, "advantage", "grouped_by"]
     replayed = pl.read_parquet(work.others["replayed"], columns=columns, glob=False).unique(key)
     before = rows[key].join(replayed, key, "left", nulls_equal=True, maintain_order="left")

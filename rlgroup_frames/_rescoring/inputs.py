@@ -1,6 +1,7 @@
 """A stored rollout, put back into the values that its log held."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -25,9 +26,9 @@ class Rollout(NamedTuple):
     fields: dict[str, Any]
     # What verl calls `extra_info`.
     info: dict[str, Any]
-    # The names that some rollout nearby has in each, or that the user says the trainer lacked too.
-    known_fields: frozenset[str]
-    known_info: frozenset[str]
+    # The names that a rollout of its run and split has in each, or that the user has set to none.
+    known_fields: set[str]
+    known_info: set[str]
 
     def build_messages(self, side: str) -> list[Message]:
         """The messages of the `prompt`, or of the `response` with the turns before it."""
@@ -87,11 +88,18 @@ def list_inputs(rows: pl.DataFrame, given: Mapping[str, str], *, is_trl: bool) -
         for value, values, info in zip(found, fields, infos, strict=True):
             if value is not _ABSENT:
                 values["reference" if name == "ground_truth" else name] = info[name] = value
-    unset = frozenset(name for name, source in given.items() if source == "none")
-    known = unset.union(*fields), unset.union(*infos)
+    unset = {name for name, source in given.items() if source == "none"}
+    # Validation often logs fields that training does not.
+    known = defaultdict[Any, tuple[set[str], set[str]]](lambda: (set(unset), set(unset)))
+    splits = rows.select("run_id", "split", pl.col("data_source").is_null()).rows()
+    for split, values, info in zip(splits, fields, infos, strict=True):
+        known[split][0].update(values)
+        known[split][1].update(info)
     texts = rows.select(_TEXTS).iter_rows(named=True)
-    rollouts = zip(texts, rows["message_spans"], fields, infos, strict=True)
-    return [Rollout(*values, *known) for values in rollouts]
+    rollouts = zip(texts, rows["message_spans"], fields, infos, splits, strict=True)
+    return [
+        Rollout(text, spans, own, info, *known[key]) for text, spans, own, info, key in rollouts
+    ]
 
 
 def _restore_integers(records: list[dict[str, Any]]) -> None:

@@ -38,7 +38,7 @@ for _name in f"{_OPERATORS} {_ARITHMETIC} r{_ARITHMETIC.replace(' ', ' r')}".spl
 class Info(dict[str, Any]):
     """`extra_info`. A key that other rollouts have is merely absent."""
 
-    known: frozenset[str] = frozenset()
+    known: set[str]
 
     def __contains__(self, key: object) -> bool:
         if not (found := super().__contains__(key)) and key not in self.known:

@@ -25,5 +25,6 @@ CONVERSATION = {
 }
 SAMPLED = {
     **CONVERSATION,
+    "prompt_chars": (INT, "The characters of the whole prompt."),
     "prompt_start": (TEXT, "The start of the prompt, on the group's first rollout."),
 }

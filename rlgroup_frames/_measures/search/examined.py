@@ -46,6 +46,7 @@ def take_apart(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
     rows = rows.with_columns(**columns).with_columns(
         *(_both_ends(pl.col(name), most) for name, most in _KEPT.items()),
         extra=pl.col("extra") + "",
+        prompt_chars=pl.col("prompt").str.len_chars().cast(pl.Int64),
         prompt_start=pl.when("opens_group").then("prompt").str.head(_PROMPT_START_CHARS) + "",
     )
     return rows[list(SAMPLED)].to_struct().reshape((len(rows), 1)).arr.to_list()

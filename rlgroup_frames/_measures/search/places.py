@@ -59,7 +59,7 @@ def list_slices(
     slices = []
     numbers = {
         "the response's length": ("length", sample.length),
-        "the prompt's length": ("prompt", sample.values(pl.col("prompt").str.len_chars())),
+        "the prompt's length": ("prompt", sample.values(pl.col("prompt_chars"))),
     }
     for field in fields:
         if field.holds == "number" and tells_the_step(sample, sample.values(field.value)):

@@ -198,7 +198,7 @@ class Inquiry:
         yield from candidates.find_oddities(
             "the longest reply's length", longest, sample.values(longest), "shape", "reply length"
         )
-        asked = pl.col("prompt").str.len_chars()
+        asked = pl.col("prompt_chars")
         yield from candidates.find_oddities(
             "the prompt's length", asked, sample.values(asked), "shape", "prompt"
         )

@@ -60,7 +60,7 @@ _declare(
     "prompt length",
     "shape",
     "the prompt's length in characters",
-    _PROMPT.str.len_chars(),
+    pl.col("prompt_chars"),
     is_mean=True,
     sources=("prompt",),
 )

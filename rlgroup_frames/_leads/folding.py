@@ -81,7 +81,8 @@ def _choose_head(cluster: list[Story]) -> Story:
         rivals = [s for s in rivals if s.lead.measure == best.lead.measure]
         rivals.sort(key=_order)
     if run_wide := [story for story in rivals if story.lead.data_source is None]:
-        rivals = run_wide
+        own = [story for story in rivals if _is_diluted(run_wide[0], story)]
+        rivals = own if len(own) == 1 else run_wide
     # A broken rule tells more than what causes it, but anything tells more than its symptoms.
     latest = INCENTIVE if best.depth >= DEFECT else SET_UP
     causes = [story for story in rivals if story.depth <= latest]
@@ -93,6 +94,16 @@ def _choose_head(cluster: list[Story]) -> Story:
         head = next((s for s in rivals if _is_own(s) and _likeness(s, head) > 0.6), head)
     head.folded, head.points = [story for story in cluster if story is not head], points
     return head
+
+
+def _is_diluted(whole: Story, part: Story) -> bool:
+    """Whether a change in the whole run is only a weaker trace of the same change in one source."""
+    if not (whole.answers and part.answers) or whole.lead.measure != part.lead.measure:
+        return False
+    weak, strong = whole.answers.change, part.answers.change
+    if not (weak and strong):
+        return False
+    return abs(strong.after - strong.before) > 1.5 * abs(weak.after - weak.before)
 
 
 def _how_telling(story: Story) -> float:

@@ -11,6 +11,9 @@ from polars.testing import assert_frame_equal
 def assert_same(first, second):
     for name in TABLES:
         frames = [pl.read_parquet(Path(store, f"{name}.parquet")) for store in (first, second)]
+        if Path(first, f"{name}.parquet").is_dir() and "step" in frames[0]:
+            # Where a log mixes its steps, their order follows how the store was divided.
+            frames = [rows.sort("run_id", "split", "step", maintain_order=True) for rows in frames]
         assert_frame_equal(*frames, check_row_order=name != "requests" and name != "triplets")
     results = [json.loads(Path(store, "audit.json").read_bytes()) for store in (first, second)]
     checks = [

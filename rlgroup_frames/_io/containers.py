@@ -126,7 +126,7 @@ def _head(stream: Any, compression: str | None) -> bytes:
 
 def _encoding(head: bytes, rest: IO[bytes], *, spreadsheet: bool) -> str | None:
     """The file's encoding, or None for UTF-8. Only spreadsheets save text as Windows-1252."""
-    name = json.detect_encoding(head)
+    name: str = json.detect_encoding(head)
     if name == "utf-8" and spreadsheet:
         import chardet
 

@@ -176,7 +176,7 @@ def _signal(data: Catalog) -> Spec:
         "color": {"field": "signal", "type": "nominal", "scale": scale, "title": None},
         "order": {"field": "order", "type": "quantitative"},
     }
-    subtitle = "Only mixed groups, at the bottom, give a gradient"
+    subtitle = "Rewards differ only in mixed groups, at the bottom"
     return _spec("Signal by step", subtitle, rows, "groups", mark="bar", encoding=encoding)
 
 

@@ -21,7 +21,7 @@ MOST_BEHAVIORS = 4
 _ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 2400, 20, 300
 _FIGURES = {
     "length": ("Length", "The mean length of a response, in {unit}"),
-    "flat_share": ("Flat groups", "Siblings with equal rewards give no gradient"),
+    "flat_share": ("Flat groups", "The share of groups whose rewards are all equal"),
 }
 
 

@@ -55,7 +55,9 @@ class Inquiry:
 
     def verdict(self) -> Verdict:
         tests = (self._environment, self._sources, self._prompts, self._responses, self._grader)
-        verdict = next(filter(None, (test() for test in (*tests, self._answers))), None)
+        verdict = next(
+            filter(None, (test() for test in (*tests, self._answers, self._broken))), None
+        )
         lack = "" if len(self._sample) else " The log has no text to compare."
         verdict = verdict or Verdict(
             "unknown", f"No change shows in the prompts, the responses or the grading.{lack}"
@@ -189,6 +191,13 @@ class Inquiry:
     def _answers(self) -> Verdict | None:
         moves = self._moved("right_answers")
         return self._policy(moves) if moves else None
+
+    def _broken(self) -> Verdict | None:
+        """A policy that has already fallen apart goes on lurching, with no further cause."""
+        loops = (m for m in self._event.moves if (m.data_source, m.metric) == (None, "loops"))
+        share = min((min(move.before, move.after) for move in loops), default=0)
+        text = "The policy was already broken: most responses loop, both before and after."
+        return Verdict("policy", text) if share > 0.5 else None
 
     def _policy(self, moves: list[Move]) -> Verdict:
         words = f"Wording: {_quoted(self._phrases[:3])}." if self._phrases else ""

@@ -16,7 +16,8 @@ _STEP = re.compile(
 _STEP_FOLDER = r"(global_?)?(step|iter|iteration|checkpoint|ckpt|rank|shard|worker)[_\-=]?\d+"
 # Further ways to name a step, for logs whose rows have none.
 _ANY_STEP = re.compile(
-    r"(?<![a-z])(?<!max_)(?:(?:global_?)?(?:steps?|iter|iteration|checkpoint|ckpt|epoch|round|update|gs)"
+    r"(?<![a-z])(?<!max_)(?:(?:global_?)?(?:steps?|iter|iteration|checkpoint|ckpt|epoch|round|update|gs"
+    r"|cp|chkpt)"
     r"[_\-=. ]?(\d{1,9})(?![\da-z])|(?<![\d.])(\d{1,9})[_\-]?steps?(?![a-z]|[_\-=]?\d))",
     re.IGNORECASE,
 )

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
+from rlgroup_frames._formats.guessing.guesses import Ambiguous
 from rlgroup_frames._formats.places import RunKey, run_names
 from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._ingest import chunks, launches, moves, overlaps, restarts
@@ -23,6 +24,8 @@ from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replac
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.parse import Order, parse
 from rlgroup_frames._ingest.pooling import refuse_pooled
+from rlgroup_frames._ingest.questions import offer_command
+from rlgroup_frames._ingest.subsets import is_table, mark_subsets
 from rlgroup_frames._ingest.survey import Survey, survey
 from rlgroup_frames._io.files import File
 from rlgroup_frames._io.remote import reachable
@@ -39,6 +42,10 @@ Paths = Sequence[str | os.PathLike[str]]
 Progress = Callable[[int], AbstractContextManager[Callable[[int], Any]]]
 # Opening this many small files is about as much work as a worker is worth.
 _FILES_PER_WORKER = 500
+_MARKDOWN = (
+    "Markdown is not read. Parse it into a frame with a prompt, a response and a reward in each "
+    "row, and pass that to rlgroup_frames.audit(frame)."
+)
 _MOST_REASONS = 8
 
 
@@ -77,10 +84,14 @@ def ingest(
             "another folder."
         )
     files = find(paths)
-    found = survey(files, stored, settings, damaged)
+    try:
+        found = survey(files, stored, settings, damaged)
+    except Ambiguous as error:
+        raise RlgroupError(f"{error}{offer_command(paths, settings, error.flags)}") from None
     mistaken = settings.columns or settings.format
     if not found.kept and not found.fresh and (mistaken or not found.absent):
-        raise RlgroupError(_nothing_read(paths, found.passed_over))
+        command = offer_command(paths, settings, found.flags)
+        raise RlgroupError(_nothing_read(paths, found.passed_over) + command)
     update = Update(parsed_files=len(found.unparsed))
     update.unchanged_files = len(found.kept) + len(found.fresh) - len(found.unparsed)
     seals = _parse(store, found, update, workers, progress)
@@ -174,9 +185,12 @@ def _count_once(
     # Rows that a vanished log stood for must count elsewhere.
     if len(sound) < len(found.absent) + len(found.kept) + len(found.fresh):
         changed |= {log for log in sound if any(count.copied for count in log.step_counts())}
+    rewritten = {log.path for log in changed}
+    changed |= {log for log in sound if log.copy_of in rewritten and is_table(log)}
     for logs in by_run.values():
         overlaps.mark_copies(logs, changed, prints)
         overlaps.mark_bare_copies(logs, changed)
+    mark_subsets(sound, changed, prints)
     overwritten = {log.path for log in found.fresh}
     for log in (log for log in absent if log.path in overwritten and log not in damaged):
         if not any(count.launch or count.copied for count in log.step_counts()):
@@ -270,7 +284,9 @@ def _nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
     for reason, same in by_reason.items():
         names = [listed(same, 2)] if len(same) > _MOST_REASONS else same
         lines += [f"{name}: {reason}." for name in names]
+    if any(path.lower().endswith(".md") and "readme" not in path.lower() for path in passed_over):
+        lines.insert(min(len(lines), _MOST_REASONS - 1), _MARKDOWN)
     if len(worst) == 1:
-        return lines[0]
+        return " ".join(lines)
     heading = f"No rollouts in {listed(paths)}. Passed over {counted(len(worst), 'file')}:"
     return "\n  ".join([heading, *lines[:_MOST_REASONS]])

@@ -16,7 +16,6 @@ from rlgroup_frames._formats import FORMATS, format_named
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.curves import is_curves
 from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates, normal
-from rlgroup_frames._formats.guessing.guesses import how_to_add
 from rlgroup_frames._formats.guessing.references import (
     is_doubtful,
     reference_field,
@@ -28,7 +27,8 @@ from rlgroup_frames._formats.guessing.wrappers import inner_fields, lists_siblin
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.places import Place, unpacked, with_step
 from rlgroup_frames._formats.values import BadRecord, field_name
-from rlgroup_frames._ingest.overrides import chosen_columns
+from rlgroup_frames._ingest.overrides import chosen_columns, refuse_wrong_types, within_lists
+from rlgroup_frames._ingest.questions import ask_for_fields
 from rlgroup_frames._io import records
 from rlgroup_frames._io.columnar import one_by_one
 from rlgroup_frames._io.containers import Container, sniff
@@ -38,7 +38,6 @@ from rlgroup_frames._io.records import Bad, Damaged, Record, Records, Skip, Unre
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import listed
 from rlgroup_frames.schema._quirks import Quirk
-from rlgroup_frames.schema._reward_names import reward_like
 
 _TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
 # How many records to look at before a file is given up.
@@ -71,7 +70,7 @@ def lay_out(
     fields, fixed = chosen_columns(settings, path)
     search = _Search(path, format_named(settings.format) if settings.format else None, fields)
     search.read(found, cursor, container, named=named)
-    source, sample = search.result(container, named)
+    source, sample = search.result(container, named, no_text=settings.no_text)
     _refuse_unfit(source, sample, fields, path, named=named)
 
     def laid_out(where: Place) -> Layout:
@@ -133,6 +132,7 @@ def _refuse_unfit(
             else f"it has {listed(map(field_name, _names(sample)), 12)}"
         )
         raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
+    refuse_wrong_types(fields, sample)
 
 
 def _with_reference(layout: Layout, parsed: list[tuple[Record, Row]]) -> Layout:
@@ -205,11 +205,13 @@ class _Search:
             return
         inner = []
         if self.source is None:
+            self.fields.update({c: within_lists(record, f) for c, f in self.fields.items()})
             self.source = self._format(record)
             # Columns of lists look like one row whose reward is a list.
             columns = all(isinstance(value, list | dict) for value in record.values())
             if self.source is None or (
-                self.source is Table and (columns or lists_siblings(record))
+                self.source is Table
+                and (columns or lists_siblings(record) or not has_identity(record))
             ):
                 inner = unwrapped(record, lambda row: self._format(row) is not None)
                 if whole := next(filter(None, map(self._format, inner)), None):
@@ -226,7 +228,9 @@ class _Search:
         if is_first and self.sample:
             self.references = reference_fields(self.sample[0])
 
-    def result(self, container: Container, named: bool) -> tuple[type[Format], list[Record]]:
+    def result(
+        self, container: Container, named: bool, *, no_text: bool
+    ) -> tuple[type[Format], list[Record]]:
         if self.source and self.sample:
             return self.source, self.sample
         others = self.others
@@ -238,6 +242,7 @@ class _Search:
                 raise Unreadable("it holds figures by step, and no rollouts")
             if mapped or (named and candidates(others[0], aliases("reward"))):
                 return Table, others
+            raise ask_for_fields(others, no_text=no_text)
         broken = self.trouble and not others and "json" in container.kind
         raise (Damaged if broken else Unreadable)(_why_not(others, self.trouble, self.forced))
 
@@ -263,19 +268,8 @@ def fits(source: type[Format], fields: dict[str, str], path: PurePath, record: A
 def _why_not(others: Sequence[Record], trouble: str | None, forced: type[Format] | None) -> str:
     if not others:
         return f"no readable record ({trouble})" if trouble else "no records"
-    fields = f"its fields are {listed(map(field_name, _names(others)), 16)}"
-    if forced and forced is not Table:
-        return f"not a {forced.name} log: {fields}"
-    if candidates(_names(others), aliases("reward")):
-        return f"no prompt, response, group or task field: {fields}"
-    flat = flattened(others[0])
-    parts = [n for n, value in flat.items() if reward_like(n) and isinstance(value, int | float)]
-    if len(parts) > 1 and not any("." in name for name in parts):
-        return (
-            f"no reward field: {fields}. If {listed(parts)} are its parts, {how_to_add(parts)}. "
-            "If one is the total, name it with --column reward=FIELD"
-        )
-    return f"no reward field: {fields}. Name one with --column reward=FIELD"
+    fields = listed(map(field_name, _names(others)), 16)
+    return f"not a {(forced or Table).name} log: its fields are {fields}"
 
 
 def _present(name: str, sample: Sequence[Record]) -> bool:

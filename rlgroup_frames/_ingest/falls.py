@@ -15,6 +15,8 @@ from rlgroup_frames._io.records import Record
 
 # Steps of one run may well differ in size by this factor.
 SIZE_SLACK = 1.5
+# A launch is this many times as long as all the false starts before it.
+_MUCH_LONGER = 10
 # Fields that name a part of a run, or of which `pooling.py` asks whether they do.
 _NAMES_A_PART = re.compile(
     r"rank|shard|worker|actor|gpu|device|node|replica|source|dataset|domain|env|turn|epoch|round"
@@ -47,11 +49,25 @@ class Fall(NamedTuple):
 
 def find_falls(rows: pl.DataFrame, fields: Fields) -> list[Fall]:
     """Those that are not within one launch. `rows` have a `place`, a `step` and a `prompt`."""
-    falls = list(_judge_all(_passes(rows), fields))
+    passes = _passes(rows)
+    falls = list(_judge_all(passes, fields))
     if any(fall.verdict == "same launch" for fall in falls):
+        if _follows_false_starts(passes, fields):
+            return [Fall(passes[-2][-1], passes[-1][0], "likely restart")]
         # The steps go back anyway in this log, so only a proof counts.
         return [fall for fall in falls if fall.verdict == "restart"]
     return falls
+
+
+def _follows_false_starts(passes: list[list[Block]], fields: Fields) -> bool:
+    """Whether a few first steps are followed by a long launch that begins afresh and only rises."""
+    *earlier, last = passes
+    tries = [block for blocks in earlier for block in blocks]
+    if len(last) < _MUCH_LONGER * len(tries) or last[0].step > min(block.step for block in tries):
+        return False
+    is_whole = SIZE_SLACK * last[0].rows >= median(block.rows for block in last)
+    apart = _fields_apart(list(zip(earlier[0], last, strict=False)), fields)
+    return is_whole and not any(map(_NAMES_A_PART.search, apart))
 
 
 def _passes(rows: pl.DataFrame) -> list[list[Block]]:

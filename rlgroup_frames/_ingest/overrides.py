@@ -1,12 +1,16 @@
 """What `--column NAME=...` can say besides a field: `none`, `text:VALUE` and `path:REGEX`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any
 
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._formats import format_named
 from rlgroup_frames._formats.guessing.fields import COLUMNS
-from rlgroup_frames._formats.values import BadRecord
+from rlgroup_frames._formats.nested import lookup
+from rlgroup_frames._formats.values import BadRecord, number
+from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._settings import Settings
 
 _SHORT = {"advantage": "logged_advantage", "task": "task_id", "group": "group_id", "run": "run_id"}
@@ -41,3 +45,41 @@ def chosen_columns(settings: Settings, path: PurePath) -> tuple[dict[str, str], 
         except BadRecord as error:
             raise RlgroupError(f"{name}={source} gives {fixed[column]!r}: {error}.") from None
     return fields, fixed
+
+
+def within_lists(record: Record, field: str) -> str:
+    """What is left of a full path, such as `samples.reward`, inside the lists that it crosses."""
+    names = field.split(".")
+    for n in range(1, len(names)):
+        items = lookup(record, ".".join(names[:n]))
+        if type(items) is list and items and not re.fullmatch(r"-?\d+", names[n]):
+            return within_lists(items[0], ".".join(names[n:]))
+    return field
+
+
+def refuse_wrong_types(fields: dict[str, str], sample: Sequence[Record]) -> None:
+    """Refuse a field that was named for a numeric column, and never holds a number."""
+    is_group = type(lookup(sample[0], fields.get("reward", "rewards"))) is list
+    for column, field in fields.items():
+        if COLUMNS[column][0] is not number and column != "step":
+            continue
+        values = [lookup(record, field) for record in sample]
+        if column == "reward" or is_group:
+            values = _items(values)
+        faults = [_find_fault(column, field, v) for v in values if v not in (None, "")]
+        if faults and all(faults):
+            raise Unreadable(f"{faults[0]}, so it cannot be the {column}")
+
+
+def _items(value: Any) -> list[Any]:
+    return [item for inner in value for item in _items(inner)] if type(value) is list else [value]
+
+
+def _find_fault(column: str, field: str, value: Any) -> str | None:
+    if isinstance(value, str) and re.fullmatch(r"[\d\s.,]+", value):
+        return None  # the file's other numbers say what its marks mean
+    try:
+        COLUMNS[column][0](value, field)
+    except BadRecord as error:
+        return str(error)
+    return None

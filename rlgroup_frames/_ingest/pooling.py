@@ -11,7 +11,8 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.guessing.fields import candidates
-from rlgroup_frames._formats.guessing.guesses import MAY_COUNT_SAMPLES, NAMES_NO_STEP
+from rlgroup_frames._formats.guessing.guesses import NAMES_NO_STEP
+from rlgroup_frames._formats.guessing.scoring import MAY_COUNT_SAMPLES
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._formats.values import identifier
@@ -23,7 +24,7 @@ from rlgroup_frames._words import column_flags
 from rlgroup_frames.schema._quirks import Quirk
 
 _NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
-_NAMES_A_RUN += ["method", "variant"]
+_NAMES_A_RUN += ["method", "variant", "model_id", "model_path", "condition", "algorithm", "arm"]
 _NAMES_A_PASS = ["epoch", "iteration", "iter", "round"]
 _PLACE = ["run_id", "split", "step"]
 _GROUP = [*_PLACE, "group_id"]

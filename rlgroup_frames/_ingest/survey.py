@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Layout
-from rlgroup_frames._formats.guessing.guesses import Ambiguous
+from rlgroup_frames._formats.guessing.guesses import Ambiguous, Question
 from rlgroup_frames._formats.places import home_of
 from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._formats.trackers import without_counter
@@ -39,6 +39,8 @@ class Survey:
     # What the store had of each kept log that is parsed further, or again.
     before: dict[Log, Log] = field(default_factory=dict)
     passed_over: dict[str, PassedOver] = field(default_factory=dict)
+    # The flags that may make the first of those files readable.
+    flags: str = ""
 
 
 @dataclass
@@ -92,7 +94,11 @@ def survey(
             log = _detected(file, settings, parsed_with, named=named, known=same)
         except FileNotFoundError:
             continue
+        except Ambiguous as error:
+            raise Ambiguous(f"{file.path}: {error}.", error.flags) from None
         except (Unreadable, OSError) as error:
+            if isinstance(error, Question):
+                result.flags = result.flags or error.flags
             path = file.path.encode(errors="replace").decode()
             result.passed_over[path] = _why_not(file, error, known, parsed_with)
             continue
@@ -142,9 +148,8 @@ def _detected(file: File, settings: Settings, parsed_with: str, *, named: bool, 
     try:
         layout, root = detect(PurePath(file.path), settings, named=named)
     except Unreadable as error:
-        # The user must choose, or has given settings under which a stored log no longer reads.
-        mistaken = settings.format or settings.columns
-        if isinstance(error, Ambiguous) or (known and mistaken):
+        # The user has given settings under which a stored log no longer reads.
+        if known and (settings.format or settings.columns):
             raise RlgroupError(f"{file.path}: {error}.") from None
         raise
     home = home_of(located(root), layout.format, without_counter(layout.name), layout.split)

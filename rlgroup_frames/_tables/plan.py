@@ -124,7 +124,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
 def _with_text_figures(sampler: Sampler, run: StoredRun, plan: Plan, settings: Settings) -> Plan:
     sample = sampler.tables(run, _text_steps(run), plan)
     every = sample.frame("grouped")
-    if settings.metric is None and _has_dead_outcome(every, run, plan):
+    if settings.metric is None and _has_false_outcome(every, run, plan):
         return _with_text_figures(sampler, run, replace(plan, outcome=None), settings)
     rows = every.clear() if settings.no_text else every.drop_nulls("response_chars")
     if run.chars > SAMPLE_CHARS:
@@ -160,10 +160,14 @@ def _choose_sample_rate(run: StoredRun) -> float:
     return 0.5 ** math.ceil(math.log2(max(too_long, rows / SAMPLE_ROLLOUTS, 1)))
 
 
-def _has_dead_outcome(rows: pl.DataFrame, run: StoredRun, plan: Plan) -> bool:
-    """Whether a home-made log's outcome never varies, and nothing else explains the reward."""
+def _has_false_outcome(rows: pl.DataFrame, run: StoredRun, plan: Plan) -> bool:
+    """Whether a home-made log's outcome is far too large, or is constant and explains nothing."""
     if not plan.outcome or plan.weights or Quirk.HOME_MADE not in run.quirks:
         return False
+    largest = pl.max_horizontal(pl.col("reward").abs().max(), 1)
+    is_large = (pl.col("outcome").abs() > largest).any() & (pl.col("outcome").n_unique() > 3)
+    if rows.select(is_large).item():
+        return True  # a count, or the answer itself
     if rows["outcome"].drop_nulls().n_unique() > 1 or rows["reward"].drop_nulls().n_unique() < 2:
         return False
     others = decoded(rows, plan.components)

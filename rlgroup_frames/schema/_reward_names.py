@@ -4,7 +4,11 @@ import re
 from functools import lru_cache
 
 _REWARD_LIKE = re.compile(r"reward|score|penalty|bonus|^format|_func$", re.IGNORECASE)
-_NOT_A_COMPONENT = re.compile(r"^(ref|reference|baseline|mean|avg)_|_(ms|time|std|id)$", re.I)
+_NOT_A_COMPONENT = re.compile(
+    r"^(ref|reference|baseline|mean|avg)_|_(ms|time|std|id)$"
+    r"|^correct[_ ]?(answer|option|choice)(?!.*(reward|score|func))",
+    re.IGNORECASE,
+)
 # As in ms-swift's `MathAccuracy`.
 _NEW_WORD = r"(?-i:(?<=[a-z])(?=[A-Z]))"
 OUTCOME = re.compile(

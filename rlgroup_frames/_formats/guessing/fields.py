@@ -111,10 +111,10 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     "prediction_found": (_flag, ""),
     "components": (_components, "reward_components reward_breakdown"),
 }
-_ASIDE = re.compile(r"(config|args|params|settings|summary|stats|baseline|reference)\w*\.", re.I)
 _ESSENTIAL = ("reward", "step", "logged_advantage")
 CONVERSATION = ["messages", "traj", "trajectory", "conversation", "conversations"]
 VERDICTS = ["passed", "correct", "is_correct", "success", "solved", "acc", "accuracy"]
+VERDICTS += ["correctness", "exact_match", "resolved"]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -127,6 +127,16 @@ def normal(name: str) -> str:
     return re.sub(r"[\s_\-]", "", name).lower()
 
 
+@lru_cache(maxsize=1 << 14)
+def words(name: str) -> str:
+    """A name's words, in lower case.
+
+    >>> words("Correct Answer (Numeric)"), words("train/totalReward")
+    ('correct answer numeric', 'train total reward')
+    """
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
     """Those of `names` that are `wanted`, in the wanted order."""
     spelled: dict[str, list[str]] = {}
@@ -137,12 +147,6 @@ def candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
 
 def aliases(column: str) -> list[str]:
     return [column, *COLUMNS[column][1].split()]
-
-
-def nested_candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    """The dotted `names` whose last part is wanted, outside settings and summaries."""
-    leaves = [(normal(n.rpartition(".")[2]), n) for n in names if "." in n and not _ASIDE.search(n)]
-    return [name for word in map(normal, wanted) for leaf, name in leaves if leaf == word]
 
 
 def _is_number(column: str) -> bool:

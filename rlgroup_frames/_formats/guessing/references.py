@@ -1,11 +1,12 @@
 """Find the reference answer among the fields that a format has no column for."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlgroup_frames._formats.base import Row
-from rlgroup_frames._formats.guessing.fields import candidates, nested_candidates
+from rlgroup_frames._formats.guessing.fields import candidates, words
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.values import Encoded, plain
 from rlgroup_frames._io.records import Record
@@ -15,22 +16,10 @@ _CLEAR += ["golden_answer", "expected_answer", "correct_answer", "reference_answ
 _CLEAR += ["true_answer", "target_answer"]
 # Logs use these for the policy's answer, or for the grader's verdict, too.
 _DOUBTFUL = ["answer", "final_answer", "solution", "target", "expected", "label"]
-_HOLDERS = [
-    "reward_model",
-    "reward_spec",
-    "extra_info",
-    "info",
-    "metadata",
-    "meta",
-    "extra",
-    "extras",
-    "example",
-    "problem",
-    "doc",
-    "task",
-    "data",
-    "env_extras",
-]
+_HOLDERS = "reward_model reward_spec extra_info info metadata meta extra extras example problem doc"
+_HOLDERS += " task data env_extras"
+_ASIDE = re.compile(r"(config|args|params|settings|summary|stats|baseline|reference)\w*\.", re.I)
+_FORM = re.compile(r" (text|numeric|number|value|str|raw)$")
 
 
 def reference_fields(record: Record) -> list[str]:
@@ -39,7 +28,7 @@ def reference_fields(record: Record) -> list[str]:
 
 
 def is_doubtful(field: str) -> bool:
-    return not candidates([field.rpartition(".")[2]], _CLEAR)
+    return not candidates([_bare(field)], _CLEAR)
 
 
 def as_reference(value: Any) -> str | None:
@@ -56,10 +45,18 @@ def reference_field(sample: Sequence[tuple[Record, Row]], taken: Sequence[str]) 
     return next((f for f in fields if not is_doubtful(f) or _behaves_like_one(f, sample)), None)
 
 
+def _bare(field: str) -> str:
+    """A field's own name, without a word for its form or a plural."""
+    return _FORM.sub("", words(field.rpartition(".")[2])).replace("truths", "truth")
+
+
 def _named(record: Record, names: list[str]) -> Iterator[str]:
     yield from candidates(record, names)
-    for field in nested_candidates(flattened(record), names):
-        if names is _CLEAR or field.rpartition(".")[0] in _HOLDERS:
+    flat = flattened(record)
+    # Of an answer and its worked solution, the shorter is the one to compare with.
+    found = [f for f in flat if candidates([_bare(f)], names) and not _ASIDE.search(f)]
+    for field in sorted(found, key=lambda field: (flat[field] is None, len(str(flat[field])))):
+        if names is _CLEAR or field.rpartition(".")[0].lower() in _HOLDERS.split():
             yield field
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlgroup_frames._formats.messages import role_of
+from rlgroup_frames._formats.nested import lookup
 from rlgroup_frames._formats.values import BadRecord
 from rlgroup_frames._io.records import Record
 
@@ -11,7 +12,7 @@ _PER_ROLLOUT = ("response", "logged_advantage", "finish_reason")
 
 def holds_several(record: Record, fields: dict[str, str], *, has_conversation: bool) -> bool:
     """Whether its rewards are those of several rollouts, and not of one rollout's turns."""
-    rewards, responses = record.get(fields["reward"]), record.get(fields.get("response", ""))
+    rewards, responses = (lookup(record, fields.get(c, "")) for c in ("reward", "response"))
     if type(rewards) is not list or not rewards:
         return False
     if len(rewards) == 1:
@@ -23,9 +24,9 @@ def holds_several(record: Record, fields: dict[str, str], *, has_conversation: b
 
 def spread(record: Record, fields: dict[str, str]) -> tuple[list[Record], bool]:
     """A record for each item of the lists, and whether those share their task."""
-    n = len(record[fields["reward"]])
+    n = len(lookup(record, fields["reward"]))
     for field in filter(None, map(fields.get, _PER_ROLLOUT)):
-        if type(value := record.get(field)) is list and len(value) != n:
+        if type(value := lookup(record, field)) is list and len(value) != n:
             raise BadRecord(f"{field} has {len(value)} items for {n} rewards")
     record = record | _repeated_prompts(record, fields.get("prompt", ""), n)
     names = {name for name, value in record.items() if type(value) is list and len(value) == n}
@@ -35,7 +36,16 @@ def spread(record: Record, fields: dict[str, str]) -> tuple[list[Record], bool]:
     if not tasks:
         names.discard(fields.get("reference", ""))  # several accepted answers
     is_group = all(item == record[name][0] for name in tasks for item in record[name])
-    return [record | {name: record[name][i] for name in names} for i in range(n)], is_group
+    names |= {f.partition(".")[0] for c, f in fields.items() if c in ("reward", *_PER_ROLLOUT)}
+    names &= record.keys()
+    return [record | {k: _item(record[k], i, n) for k in names} for i in range(n)], is_group
+
+
+def _item(value: Any, place: int, n: int) -> Any:
+    """One rollout's share of a list, or of the lists in an object."""
+    if type(value) is dict:
+        return {name: _item(inner, place, n) for name, inner in value.items()}
+    return value[place] if type(value) is list and len(value) == n else value
 
 
 def _repeated_prompts(record: Record, field: str, n: int) -> Record:

@@ -14,7 +14,6 @@ from rlgroup_frames._formats.components import numbers_in, take_components
 from rlgroup_frames._formats.guessing.fields import (
     COLUMNS,
     CONVERSATION,
-    VERDICTS,
     UnclearNumber,
     aliases,
     assign,
@@ -22,19 +21,15 @@ from rlgroup_frames._formats.guessing.fields import (
     normal,
     plain_number,
 )
-from rlgroup_frames._formats.guessing.guesses import (
-    examples_in,
-    false_friends,
-    nested_fields,
-    nested_rewards,
-    response_in_text,
-    reward_field,
-)
+from rlgroup_frames._formats.guessing.guesses import choose_fields, examples_in
+from rlgroup_frames._formats.guessing.references import is_doubtful, reference_fields
+from rlgroup_frames._formats.guessing.scoring import ENOUGH, is_text, score_name
 from rlgroup_frames._formats.guessing.spreading import holds_several, spread
 from rlgroup_frames._formats.guessing.summary_lines import is_marked, is_summary_line
 from rlgroup_frames._formats.guessing.typed_columns import mapped_columns
 from rlgroup_frames._formats.messages import POLICY, opening, role_of, text
 from rlgroup_frames._formats.nested import flattened, json_object, lookup
+from rlgroup_frames._formats.places import step_in
 from rlgroup_frames._formats.values import BadRecord, ending_of
 from rlgroup_frames._io.delimited import Cells, typed
 from rlgroup_frames._io.records import Record, Skip
@@ -43,15 +38,7 @@ from rlgroup_frames.schema._quirks import Quirk
 from rlgroup_frames.schema._reward_names import reward_like
 
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
-_ITEM_IDS = [
-    "item_id",
-    "item_idx",
-    "data_id",
-    "doc_id",
-    "problem_idx",
-    "prompt_idx",
-    "request_idx",
-]
+_ITEM_IDS = ["item_id", "item_idx", "data_id", "doc_id", "problem_idx", "prompt_idx", "request_idx"]
 _TRUNCATION = ["truncated", "is_truncated"]
 _USUAL_NAMES = [name for column in COLUMNS for name in aliases(column)]
 _USUAL_NAMES += [*_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
@@ -78,10 +65,22 @@ class Table(Format):
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
-        if not has_identity(record):
+        flat = flattened(record, 3)
+        rewards = {name: n for name in flat if (n := score_name("reward", name)) >= ENOUGH}
+        if not rewards:
             return False
-        is_named = candidates(record, [*aliases("reward"), *VERDICTS])
-        return bool(is_named or nested_rewards(flattened(record)))
+        texts = [name for name, value in flat.items() if is_text(value)]
+        if any(score_name("response", name) >= 2 for name in texts):
+            return True
+        if candidates(record, CONVERSATION):
+            return True
+        # Without a response, a name such as `test_score` is more likely a summary's.
+        plain = [name for name, n in rewards.items() if n != 2.25 or "." in name]
+        if has_identity(record) or any(score_name("prompt", name) >= 2 for name in texts):
+            is_single = (type(flat[name]) is not list or "." not in name for name in plain)
+            return any(is_single) or any(score_name("response", name) for name in texts)
+        is_group = any(type(flat[name]) is list for name in plain)
+        return is_group and not all(map(is_doubtful, reference_fields(record)))
 
     @classmethod
     def needs_sample(cls, record: Record) -> bool:
@@ -90,15 +89,13 @@ class Table(Format):
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         names = list(dict.fromkeys(name for record in sample for name in record))
-        free = [name for name in names if name not in layout.fields.values()]
-        fields = dict(layout.fields)
-        if "reward" not in fields:
-            fields = {"reward": reward_field(free, sample)} | fields
-        plain = false_friends(free, sample)
+        has_step = layout.step is not None or step_in(f"{path.parent.name}/{path.stem}") is not None
+        chosen, plain = choose_fields(sample, layout.fields, path_has_step=has_step)
+        # Usual names are looked up in each record, so that they may change within a file.
+        fields = {c: f for c, f in chosen.items() if c == "reward"} | layout.fields
+        usual = _mapping(names, fields, plain)
+        fields |= {c: f for c, f in chosen.items() if usual.get(c) != f}
         found = _mapping(names, fields, plain)
-        nested = response_in_text(sample, found) if "response" not in layout.fields else {}
-        nested |= nested_fields(sample, found | nested)
-        fields, found = fields | nested, found | nested
         talks = [
             record.get(name) for name in candidates(names, CONVERSATION)[:1] for record in sample
         ]
@@ -140,7 +137,7 @@ class Table(Format):
                 raise BadRecord(_NO_ROLLOUT)
         elif plan.is_odd and is_marked(record):
             return Skip("summary line")
-        if type(record.get(plan.fields["reward"])) is not list:
+        if type(lookup(record, plan.fields["reward"])) is not list:
             try:
                 return [self._row(record, plan)]
             except UnclearNumber as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates
+from rlgroup_frames._formats.guessing.scoring import score_name
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.places import step_in
 from rlgroup_frames._formats.values import split_named
@@ -68,7 +69,14 @@ def lists_siblings(record: Record) -> bool:
         return False  # it is a rollout itself, and lists its tests or its tries
     lists = (record[name] for name in candidates(record, _SIBLINGS.split()))
     firsts = (value[0] for value in lists if isinstance(value, list) and _holds_records(value))
-    return any(candidates(first, aliases("reward")) for first in firsts)
+    # Beside a response of its own, a record's verdicts are those of its tests.
+    least = 3 if any(type(record[name]) is str for name in own) else 2
+    return any(_lists_rollouts(first, least) for first in firsts)
+
+
+def _lists_rollouts(item: Record, least: float) -> bool:
+    is_answered = any(score_name("response", name) for name in item)
+    return any(score_name("reward", name) > (least if is_answered else 3) for name in item)
 
 
 def _is_repeated(name: str, found: dict[str, list[Any]]) -> bool:
@@ -157,9 +165,5 @@ def _as_table(record: Record) -> list[Record]:
 
 
 def inner_fields(record: Record) -> Record:
-    """What to describe when a record is refused: its table's first row, or its longest list's."""
-    if rows := _as_table(record):
-        return rows[0]
-    lists = [value for value in record.values() if isinstance(value, list)]
-    longest = max(filter(_holds_records, lists), key=len, default=[])
-    return longest[0] if len(longest) > 1 and len(record) < 4 else record
+    """The first row of a record that is a whole table, or else the record."""
+    return next(iter(_as_table(record)), record)

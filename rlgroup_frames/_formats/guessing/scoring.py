@@ -1,0 +1,244 @@
+"""Score every field of a table for every role, on its name and its values together.
+
+A usual name gives 3 points or more, a name that ends in the role's word 2, and a loose one 1. The
+values add to that or take from it, and a field needs `ENOUGH` to be taken.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+from rlgroup_frames._formats.guessing.fields import VERDICTS, aliases, candidates, words
+from rlgroup_frames._formats.messages import role_of
+from rlgroup_frames._formats.nested import flattened
+from rlgroup_frames._formats.values import BadRecord, count_or_none, number
+from rlgroup_frames._io.records import Record
+
+ENOUGH = 1.5
+# These name a run or a step in some logs, and number a prompt's rollouts in others.
+MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
+
+
+def _any_of(choices: str) -> Callable[[str], Any]:
+    return re.compile(rf"\b({choices.replace(' ', '|')})s?\b").search
+
+
+_aside = _any_of("config arg param hyperparameter setting summary baseline reference")
+_sums_up = _any_of("mean avg average std var min max best worst num n count running ema batch")
+_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence group")
+_shaping = _any_of("format length len penalty bonus style tag kl repetition")
+_not_the_policy = _any_of(
+    "judge grader critic verifier teacher system gold golden ground gt true correct expected "
+    "target ref tool env error feedback reward"
+)
+_the_policy = _any_of("model policy actor agent assistant llm generated predicted sampled")
+_trains = _any_of("loss kl advantage lr grad")
+_TOTAL = {"total", "final", "overall", "combined", "weighted", "episode", "sum", "value"}
+_FILLER = {"text", "str", "raw", "full", "preview", "index", "idx", "number", "num", "no"}
+# By role: the last words that name it, and those that only may.
+_LAST_WORDS = {
+    "prompt": ("prompt question query problem instruction", "context"),
+    "response": (
+        "response completion generation output reply generated",
+        "answer text content solution reasoning cot prediction pred rollout code",
+    ),
+    "step": ("step iteration iter", "batch"),
+}
+
+
+@lru_cache(maxsize=1 << 14)
+def score_name(role: str, path: str) -> float:
+    """The points that a field gets for its name alone."""
+    holder, _, leaf = path.rpartition(".")
+    if _aside(words(holder)):
+        return 0
+    if role == "reward":
+        return _score_reward_name(words(holder), words(leaf))
+    if holder and _not_the_policy(words(holder)):
+        return 0
+    usual = [name for name in aliases(role) if name != "answer"]
+    if places := [n for n, name in enumerate(usual) if candidates([leaf], [name])]:
+        # Beside a global step, `step` counts the steps of an episode.
+        return (2.5 if holder else 3) - places[0] / 100 + (role == "step" and 0 < places[0] < 5)
+    said = words(leaf)
+    if role not in _LAST_WORDS or _not_the_policy(said) or _aside(said):
+        return 0
+    if _sums_up(re.sub("batch| num$", "", said)) or (role == "step" and said.endswith("s")):
+        return 0
+    last = ([word for word in said.split() if word not in _FILLER] or [said])[-1].removesuffix("s")
+    clear, loose = (last in names.split() for names in _LAST_WORDS[role])
+    return 2 if clear or (loose and _the_policy(said)) else int(loose)
+
+
+def _score_reward_name(holder: str, leaf: str) -> float:
+    core = [word.removesuffix("s") for word in leaf.split() if word not in _TOTAL]
+    within = holder.rpartition(" ")[2].removesuffix("s")
+    if _sums_up(leaf) or _not_earned(leaf):
+        return 0
+    if core == ["reward"] or (within == "reward" and core in ([], ["score"])):
+        return 4 - 0.1 * bool(holder) - 0.01 * (leaf != "reward")
+    if within == "score" and not core:
+        return 3.5
+    if within == "reward" or "reward" in core:
+        return 2.25
+    verdict = re.sub(r"^(is|was|answer|final|task) ", "", leaf)
+    is_verdict = candidates([verdict], VERDICTS) or candidates([leaf], VERDICTS)
+    if core == ["score"] or is_verdict:
+        return (2.75 if is_verdict else 3.5) - bool(holder)
+    if within == "score" or "score" in core:
+        return 2.25 - bool(holder and within != "score")
+    return int(not core or bool(_shaping(leaf) or candidates(core, ["return", "grade", *VERDICTS])))
+
+
+def as_numbers(value: Any) -> list[float]:
+    """The numbers that a value is or lists."""
+    if isinstance(value, list):
+        return [found for item in value for found in as_numbers(item)]
+    try:
+        return [] if (found := number(value, "")) is None else [found]
+    except BadRecord:
+        return []
+
+
+def is_text(value: Any) -> bool:
+    """Whether a value is text or messages, or lists them."""
+    if isinstance(value, list):
+        return any(map(is_text, value))
+    return isinstance(value, str) or role_of(value) is not None
+
+
+class Scores:
+    """The fields of some records, nested ones too, and how well each would fill each role."""
+
+    def __init__(self, sample: Sequence[Record], given: dict[str, str]) -> None:
+        rows = [flattened(record, 3) for record in sample]
+        paths = dict.fromkeys(path for row in rows for path in row)
+        self.values = {path: [row.get(path) for row in rows] for path in paths}
+        self.taken = {role: path for role, path in given.items() if path in paths}
+        self.n_rows = len(rows)
+
+    def rank(self, role: str) -> dict[str, float]:
+        """The free fields whose names suit a role, best first."""
+        free = [p for p in self.values if score_name(role, p) and p not in self.taken.values()]
+        weigh = getattr(self, f"_weigh_{role}", lambda path: 0)
+        points = {path: score_name(role, path) + weigh(path) for path in free}
+        return dict(sorted(points.items(), key=lambda item: -item[1]))
+
+    def varies(self, path: str) -> bool:
+        return len(set(map(str, self.values[path]))) > 1
+
+    def _weigh_reward(self, path: str) -> float:
+        if not any(map(as_numbers, self.values[path])):
+            return -2
+        if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
+            return -4  # one for each turn
+        is_part = score_name("reward", path) < 3 and _shaping(words(path))
+        return 4 if self._is_total(path) else -0.8 * bool(is_part)
+
+    def _is_total(self, path: str) -> bool:
+        """Whether a field is the sum of all the other rewards."""
+        others = [p for p in self.values if p != path and score_name("reward", p)]
+        for parts in (others, [p for p in others if not candidates([p], VERDICTS)]):
+            columns = [as_numbers(self.values[p]) for p in [path, *parts]]
+            rows = zip(*filter(None, columns), strict=False)
+            if sum(map(any, columns)) > 2 and all(abs(sum(r) - 2 * r[0]) < 1e-3 for r in rows):
+                return self.varies(path)
+        return False
+
+    @cached_property
+    def _lists_responses(self) -> bool:
+        firsts = (v[0] for path, v in self.values.items() if score_name("response", path) >= 2)
+        return any(type(value) is list and str in map(type, value) for value in firsts)
+
+    def _weigh_prompt(self, path: str) -> float:
+        values = self.values[path]
+        if not any(value and is_text(value) for value in values):
+            return -1.2
+        is_shared = 2 * len(set(map(str, values))) <= self.n_rows
+        return 0.6 * (is_shared and score_name("prompt", path) < 2) if self.varies(path) else -0.4
+
+    def _weigh_response(self, path: str) -> float:
+        """A response is long text, and siblings whose rewards differ do not share it."""
+        values, name = self.values[path], score_name("response", path)
+        if not any(map(is_text, values)):
+            return -1.2 if name > 2.5 or path.lower() != "answer" else 0.5
+        length = sum(len(str(value)) for value in values) / self.n_rows
+        longer = 0.4 * length / (length + 100) * (name <= 2)
+        lists_several = any(type(v) is list and len(set(map(str, v))) > 1 for v in values)
+        if lists_several or self._differs_among_siblings(path):
+            return longer + (name < 2)
+        if self._differs_among_siblings(self.taken.get("reward", "")):
+            return -1.2
+        # Without siblings, these loose names are more often the task's than the policy's.
+        return longer + 0.5 * (name < 2 and not _any_of("text content solution code")(words(path)))
+
+    def _weigh_step(self, path: str) -> float:
+        """A training step rises through a log, and does not start again every few rows."""
+        name, steps = score_name("step", path), list(map(count_or_none, self.values[path]))
+        if self.counts_turns(path) or self._counts_samples(path):
+            return -4
+        if name > 2.5 and "." not in path:
+            return 0
+        whole = [step for step in steps if step is not None]
+        falls = sum(b < a for a, b in pairwise(whole))
+        if not whole or list in map(type, self.values[path]) or falls > len(whole) / 10:
+            return -4
+        return 0.5 * (self.varies(path) and any(_trains(words(other)) for other in self.values))
+
+    def counts_turns(self, path: str) -> bool:
+        """Whether a field counts 1, 2, 3, 1, 2 through episodes, as their prompts grow."""
+        steps = list(map(count_or_none, self.values[path]))
+        pairs = [(a, b) for a, b in pairwise(steps) if a is not None and b is not None]
+        ends = [a for a, b in pairs if b != a + 1]
+        if not 3 <= len(ends) < 0.8 * len(pairs) or any(b > 1 and b != a + 1 for a, b in pairs):
+            return False
+        tasks = self._tasks(["group_id", "task_id"])
+        asked = list(map(str, self.values.get(self.taken.get("prompt", ""), [])))
+        grows = tasks and len(set(asked)) > len(set(tasks))
+        return bool(grows) or (len(set(ends)) > 1 and 4 * sum(a == b for a, b in pairs) < len(ends))
+
+    def _counts_samples(self, path: str) -> bool:
+        """Whether a field counts up through each task's adjacent rollouts, and starts again."""
+        counts = list(map(count_or_none, self.values[path]))
+        is_group = list in map(type, self.values.get(self.taken.get("reward", ""), []))
+        if is_group or None in counts or not candidates([path], MAY_COUNT_SAMPLES):
+            return False
+        within, between = [], []
+        for (task, a), (other, b) in pairwise(zip(self._tasks(), counts, strict=False)):
+            (within if task == other else between).append((a or 0, b or 0))
+        counts_up = all(b == a + 1 for a, b in within) and all(b <= 1 for _, b in between)
+        return counts_up and 0 < len(between) <= len(within)
+
+    def _weigh_run_id(self, path: str) -> float:
+        return -4 * ("." in path or self._counts_samples(path))
+
+    def _weigh_task_id(self, path: str) -> float:
+        """`task` and `group` often name a dataset or an experiment, with many prompts each."""
+        prompts = len(set(map(str, self.values.get(self.taken.get("prompt", ""), []))))
+        is_coarse = 3 * len(set(map(str, self.values[path]))) <= prompts <= self.n_rows / 2
+        return -4 * ("." in path or bool(is_coarse and candidates([path], ["task", "group"])))
+
+    _weigh_group_id = _weigh_task_id
+
+    def _weigh_data_source(self, path: str) -> float:
+        """A number that differs among a prompt's rollouts counts workers, and names no source."""
+        is_numbered = all(map(as_numbers, self.values[path])) or words(path).endswith(" id")
+        is_setting = "." in path and not candidates([path.rpartition(".")[2]], ["data_source"])
+        return -4 * (is_setting or (is_numbered and self._differs_among_siblings(path)))
+
+    def _weigh_status(self, path: str) -> float:
+        """A status that says "passed" is the verdict of a test, and its "failed" is no error."""
+        said = {str(value).lower() for value in self.values[path]}
+        return -4 * bool("." in path or said & {"pass", "passed", "correct", "incorrect", "wrong"})
+
+    def _tasks(self, roles: Sequence[str] = ("group_id", "prompt", "task_id")) -> list[str]:
+        """What each row was asked."""
+        keys = [self.values[self.taken[role]] for role in roles if role in self.taken]
+        return list(map(str, keys[0])) if keys else []
+
+    def _differs_among_siblings(self, path: str) -> bool:
+        """False also where rows have no task, or no siblings."""
+        tasks, values = self._tasks(), map(str, self.values.get(path, []))
+        return len(set(zip(tasks, values, strict=False))) > len(set(tasks))

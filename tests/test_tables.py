@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import random
+import re
 from pathlib import Path
 
 import polars as pl
@@ -109,7 +110,9 @@ def test_nested_fields_are_mapped_and_the_rest_stays_queryable():
 
 def test_two_possible_rewards_are_both_named():
     write(Path("a.jsonl"), [{"prompt": "p", "score": 0.2, "passed": True}])
-    with pytest.raises(rf.RlgroupError, match=r"'score' and 'passed'.*--column reward=score"):
+    with pytest.raises(
+        rf.RlgroupError, match=r"score \(e.g. 0.2\), passed .*--column reward=score"
+    ):
         rf.read("a.jsonl")
 
 
@@ -246,7 +249,7 @@ def test_guessed_fields_are_shown():
 
 def test_a_reward_in_parts_is_a_question():
     write(Path("a.jsonl"), [{"prompt": "p", "reward": {"accuracy": 1, "format": 0}}])
-    assert "reward.accuracy, reward.format" in rlgroup("audit", "a.jsonl").err
+    assert re.search(r"reward.accuracy \(.*\), reward.format", rlgroup("audit", "a.jsonl").err)
 
 
 @pytest.mark.parametrize(

@@ -54,11 +54,11 @@ def ask_for_fields(records: Sequence[Record], *, no_text: bool) -> Question:
         )
         hint = f"Name one with --column prompt=FIELD or response=FIELD, out of {listed(offer)}. "
         return Question(
-            f"it has the reward {with_examples([best], values)}, but no prompt, response, group or "
-            f"task field. {hint * bool(texts)}To read the rewards alone, give {flags}",
+            f"no prompt, response, group or task field: it has only the reward "
+            f"{with_examples([best], values)}. {hint * bool(texts)}To read it alone, give {flags}",
             flags,
         )
-    offer_numbers = f"no reward field. The likeliest are {with_examples(numbers, values)}"
+    offer_numbers = f"no reward field: the likeliest are {with_examples(numbers, values)}"
     parts = [path for path in values if path in numbers and reward_like(path) and "." not in path]
     if len(parts) > 1 and any(score_name("reward", path) >= ENOUGH for path in parts):
         return Question(
@@ -82,5 +82,5 @@ def _leaves(record: Record, within: str = "", depth: int = 0) -> Iterator[tuple[
 
 def offer_command(paths: Iterable[str | os.PathLike[str]], settings: Settings, flags: str) -> str:
     """The lines that end a question: a command with the user's columns and a likely answer."""
-    given = [shlex.join(map(os.fspath, paths)), column_flags(settings.columns), flags]
+    given = [shlex.join(os.fspath(path) for path in paths), column_flags(settings.columns), flags]
     return f"\nFor example:\n  rlgroup audit {' '.join(filter(None, given))}" if flags else ""

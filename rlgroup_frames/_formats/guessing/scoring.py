@@ -17,6 +17,7 @@ from rlgroup_frames._formats.values import BadRecord, count_or_none, number
 from rlgroup_frames._io.records import Record
 
 ENOUGH = 1.5
+_SHORTEST_TEXT = 15
 # These name a run or a step in some logs, and number a prompt's rollouts in others.
 MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
 
@@ -134,6 +135,8 @@ class Scores:
             return -2
         if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
             return -4  # one for each turn
+        if words(path) in ("total", "overall") and not self._is_total(path):
+            return any(score_name("reward", other) > 2 for other in self.values)
         is_part = score_name("reward", path) < 3 and _shaping(words(path))
         return 4 if self._is_total(path) else -0.8 * bool(is_part)
 
@@ -165,6 +168,12 @@ class Scores:
         if not any(map(is_text, values)):
             return -1.2 if name > 2.5 or path.lower() != "answer" else 0.5
         length = sum(len(str(value)) for value in values) / self.n_rows
+        if (
+            name < 2
+            and length < _SHORTEST_TEXT
+            and words(path) not in ("answer", "text", "content")
+        ):
+            return 0  # an answer that was taken from the response
         longer = 0.4 * length / (length + 100) * (name <= 2)
         lists_several = any(type(v) is list and len(set(map(str, v))) > 1 for v in values)
         if lists_several or self._differs_among_siblings(path):
@@ -205,7 +214,7 @@ class Scores:
         is_group = list in map(type, self.values.get(self.taken.get("reward", ""), []))
         if is_group or None in counts or not candidates([path], MAY_COUNT_SAMPLES):
             return False
-        within, between = [], []
+        within, between = list[tuple[int, int]](), list[tuple[int, int]]()
         for (task, a), (other, b) in pairwise(zip(self._tasks(), counts, strict=False)):
             (within if task == other else between).append((a or 0, b or 0))
         counts_up = all(b == a + 1 for a, b in within) and all(b <= 1 for _, b in between)

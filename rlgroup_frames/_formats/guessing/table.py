@@ -67,8 +67,9 @@ class Table(Format):
     def matches(cls, record: Record, path: PurePath) -> bool:
         flat = flattened(record, 3)
         rewards = {name: n for name in flat if (n := score_name("reward", name)) >= ENOUGH}
-        if not rewards:
-            return False
+        holders = {name.rpartition(".")[0] for name, n in rewards.items() if n > 3}
+        if not rewards or (len(holders - {""}) > 1 and not has_identity(record)):
+            return False  # each of several objects may be a rollout
         texts = [name for name, value in flat.items() if is_text(value)]
         if any(score_name("response", name) >= 2 for name in texts):
             return True
@@ -180,6 +181,8 @@ class Table(Format):
         stored = [field for column, field in fields.items() if assign(row, column, record, field)]
         for field in stored:
             record.pop(field, None)
+            if "." in field and field in (fields.get("prompt"), fields.get("response")):
+                record.update(_without(record, field))
         if plan.conversation and isinstance(messages := record[plan.conversation], list):
             cut = self._prompt_length(record.pop(plan.conversation), row)
             row.prompt = row.prompt or text(messages[:cut], "user")
@@ -230,6 +233,14 @@ class Table(Format):
             is_odd=not is_rewarded or (self.layout.answered and not is_answered),
             is_identified=has_identity(dict.fromkeys(names)) or bool(given & set(names)),
         )
+
+
+def _without(record: Record, field: str) -> Record:
+    """A copy that lacks a nested field. Its objects may be shared with other rows."""
+    head, dot, rest = field.partition(".")
+    if dot and type(record.get(head)) is dict:
+        return record | {head: _without(record[head], rest)}
+    return {name: value for name, value in record.items() if name != field}
 
 
 def _mapping(names: Sequence[str], given: dict[str, str], plain: list[str]) -> dict[str, str]:

@@ -67,6 +67,9 @@ def lists_siblings(record: Record) -> bool:
     own = candidates(record, [word for word in aliases("response") if word != "answer"])
     if candidates(record, aliases("reward")) and any(type(record[name]) is str for name in own):
         return False  # it is a rollout itself, and lists its tests or its tries
+    rewards = [record[name] for name in candidates(record, aliases("reward"))]
+    if own and any(type(value) is list and _holds_records(value) for value in rewards):
+        return True  # an object of rewards for each response
     lists = (record[name] for name in candidates(record, _SIBLINGS.split()))
     firsts = (value[0] for value in lists if isinstance(value, list) and _holds_records(value))
     # Beside a response of its own, a record's verdicts are those of its tests.

@@ -207,3 +207,21 @@ def test_a_reported_cause_is_among_the_first_three_leads(name, words):
     folder = calibration.MORE_REPORTS / name
     assert calibration.naming_lead(rf.audit(folder / "faulty"), words)
     assert calibration.alarms(rf.audit(folder / "healthy")) == {}
+
+
+def test_a_figure_that_grows_steadily_is_not_taken_for_a_clock():
+    rows = [
+        row | {"gap": 0.001 * (row["step"] + 1) * (0.8 + n * 7 % 10 / 25), "clock": 60.0 * n}
+        for n, row in enumerate(healthy())
+    ]
+    measures = audited(rows).leads["measure"].to_list()
+    assert "`gap`" in measures and "`clock`" not in measures
+
+
+def test_long_prompts_do_not_look_capped_by_the_sample():
+    def lengthen(row):
+        extra = int(row["group_id"].strip("g") or 0) * 5 + row["step"] * 37
+        return row | {"prompt": "Some context. " * (100 + extra % 400) + row["prompt"]}
+
+    messages = " ".join(audited(list(map(lengthen, healthy()))).leads["message"])
+    assert "3,001" not in messages

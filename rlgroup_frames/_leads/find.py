@@ -36,6 +36,8 @@ _SYMPTOMS = ("sudden-change", "validation-gap", "flat-groups", "turn-limit")
 # The evidence of these is a choice of examples, so where it sits says nothing.
 _LIST_SOME = ("length-drift", "rewarded-length", "split-leakage")
 _MOST_TOLD_WITH = 3
+# A note about a smaller share than this comes after the general ones.
+_RARE = 0.02
 
 
 def find_leads(
@@ -103,7 +105,8 @@ def _tell_checks(
         depth = SYMPTOM if name in _SYMPTOMS else depth
         points = {HARNESS: 7.0, DEFECT: 5.0, SYMPTOM: 4.5}[depth]
         if finding.severity == "info" or is_minor(name, finding.count, finding.total):
-            points = 1.0 if is_minor(name, finding.count, finding.total) else 2.0
+            is_rare = finding.count < _RARE * (finding.total or 0)
+            points = 1.0 if is_rare or is_minor(name, finding.count, finding.total) else 2.0
         values = spread_values(found, n_sampled) if found else None
         stories[name] = Story(lead, points, depth, found, [], values, is_general=False)
     for finding in flagged:

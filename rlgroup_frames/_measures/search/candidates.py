@@ -97,7 +97,10 @@ def is_code(values: pl.Series) -> bool:
 
 def tells_the_step(sample: Sample, values: Array) -> bool:
     """Whether a field is a clock or a counter, which says no more than the step does."""
-    return abs(correlation(values, sample.step.astype(float))) > 0.9 or counts_along(sample, values)
+    link = abs(correlation(values, sample.step.astype(float)))
+    # A figure of each rollout may grow steadily too, but unlike a schedule it differs in a group.
+    is_schedule = link > 0.9 and not np.abs(sample.centre(values)).max() > 1e-9 * np.nanstd(values)
+    return link > 0.99 or is_schedule or counts_along(sample, values)
 
 
 def counts_along(sample: Sample, values: Array) -> bool:
@@ -226,7 +229,9 @@ def measure_markers(sample: Sample) -> Iterator[Measure]:
             times, as_often = commonest(counts[counts > 0])
             if 2 * as_often > n:
                 says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
-                yield found(says, count > times, "marker", source, **options)
+                has_turns = (sample.rows["n_turns"] > 1).any()
+                is_once = side == "response" and times == 1 and as_often > 0.6 * n and not has_turns
+                yield found(says, count > times, "marker", source, is_odd=is_once, **options)
             if mark.strip("</>").lower() not in _HTML:
                 is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
                 says = f'the {side} has "{mark}" twice in a row'

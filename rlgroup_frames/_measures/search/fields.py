@@ -143,11 +143,15 @@ def is_shared(rows: pl.DataFrame, field: Field) -> bool:
 
 
 def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:
-    """Whether a field is just the reference, or counts the turns, calls or tokens."""
-    if rows.schema[column] == pl.String:
-        return bool(rows[column].equals(rows["reference"]))
-    if not rows.schema[column].is_float():
+    """Whether a field is just the reference or the answer, or counts the turns, calls or tokens."""
+    values = rows[column]
+    if values.dtype == pl.String:
+        return bool(values.equals(rows["reference"]))
+    if not values.dtype.is_float():
         return False
+    for name in ("reference", "answer"):
+        if (rows[name].cast(pl.Float64, strict=False) == values).sum() > 0.95 * values.count():
+            return True
     ours = ("n_turns", "n_calls", "response_tokens")
     links = rows.select(pl.corr(column, pl.col(name).fill_null(0)).alias(name) for name in ours)
     return any(link is not None and link > 0.999 for link in links.fill_nan(None).row(0))

@@ -249,6 +249,16 @@ _declare(
     advice="Run one of these calls yourself, and see whether the tool swallows an error.",
     quote=pl.col("arguments").str.head(100),
 )
+_CUT = r"(?i)[(\[<.…] ?(?:(?:output|response|result|content) (?:was |is )?)?truncated\b"
+_declare(
+    "cut reply",
+    "mishap",
+    "a tool's reply is marked as truncated",
+    pl.col("replies").str.contains(_CUT),
+    advice="See whether the part that was cut held what the policy needed. If so, raise the limit.",
+    quote=pl.col("replies").str.extract(f"((?s:.){{0,60}}(?:{_CUT})(?s:.){{0,40}})"),
+    sources=("reply length",),
+)
 _declare(
     "empty turn",
     "mishap",

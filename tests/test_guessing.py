@@ -3,11 +3,12 @@
 The stand-ins are synthetic logs in the shapes of real ones.
 """
 
+import re
 import shlex
 from pathlib import Path
 
 import pytest
-from logs import write
+from logs import rlgroup, write
 
 import rlgroup_frames as rf
 
@@ -95,6 +96,14 @@ SHAPES = {
     "objects beside the responses": [
         {"prompt": q[0], "completions": r, "rewards": [{"acc": 1, "reward": c} for c in v]}
         for q, r, v, _ in GROUPS
+    ],
+    "lists beside their mean": [
+        {"prompt": q[0], "completion_list": r, "rewards": v, "reward": 0.25}
+        for q, r, v, _ in GROUPS
+    ],
+    "a weighted total among details": [
+        {"prompt": q, "response": r, "reward_details": {"acc": b, "total": v}}
+        for q, r, v, b in ROLLOUTS
     ],
     "a gold output": [
         {"instruction": q, "input": "", "output": "It is 7", "model_answer": r, "Reward": v}
@@ -197,3 +206,29 @@ def test_markdown_is_refused_with_a_way_round():
     write(Path("logs/rollouts.md"), ["# Step 1\n"])
     with pytest.raises(rf.RlgroupError, match=r"Markdown is not read.*audit\(frame\)"):
         rf.read("logs")
+
+
+def test_ids_that_start_again_do_not_join_prompts():
+    rows = [{"prompt_id": n // 4 % 2, "prompt": f"Q{n // 4}", "reward": n % 2} for n in range(16)]
+    assert figures(read(rows))[1] == 4
+
+
+def test_the_responses_of_two_models_are_asked_about():
+    rows = [
+        {"prompt": q, "sft_response": r, "rl_response": f"{r}!", "reward": v}
+        for q, r, v, _ in ROLLOUTS
+    ]
+    with pytest.raises(rf.RlgroupError, match=r"response=rl_response or .*response=sft_response"):
+        read(rows)
+
+
+def test_a_phrase_that_takes_over_is_shown_without_siblings():
+    assert re.search(
+        r"Taught .*This puzzle",
+        rlgroup("audit", STAND_INS / "markovian", "--out", "out", "--no-report").out,
+    )
+
+
+def test_rollouts_picked_for_review_lack_no_steps():
+    audit = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"}, select=["missing-steps"])
+    assert audit.findings["status"].to_list() == ["skipped"]

@@ -96,13 +96,21 @@ def missing_steps(t: Tables, _: float) -> Evidence:
     logged = pl.concat([t["group_facts"].select(*_PLACED), t["repeated_steps"]], how="diagonal")
     starts = logged.drop_nulls("step").unique(STEP_KEY, keep="first").sort(STEP_KEY).collect()
     total, gaps = 0, []
+    # Single rollouts from scattered steps were picked for review, and no dump is lost.
+    sizes = t["group_facts"].group_by(STEP_KEY).agg(pl.sum("n_rollouts"))
+    usual = sizes.group_by(STEP_KEY[:2]).agg(pl.median("n_rollouts")).filter(n_rollouts=1)
+    thin = usual.select(STEP_KEY[:2]).collect().rows()
     overwritten = starts.filter(~IS_TRAINING, has_quirk(t, Quirk.EVALUATION_OVERWRITES))
     for (run, split), frame in starts.group_by(STEP_KEY[:2], maintain_order=True):
         places = {step: place for step, *place in frame.select("step", *PLACE).iter_rows()}
         # An evaluation is logged whenever it runs, in place of that step's training.
         evaluated = overwritten.filter(pl.col("run_id") == run, split == "train")
         others = {step: place for step, *place in evaluated.select("step", *PLACE).iter_rows()}
-        if interval := _interval([step for step in places if step not in others]):
+        interval = _interval([step for step in places if step not in others])
+        is_thin = (run, split) in thin
+        if interval and not (
+            is_thin and len(list(_gaps(list(places), interval))) > len(places) / 4
+        ):
             total += len(places)
             places = dict(sorted((others | places).items()))
             for before, after in _gaps(list(places), interval):

@@ -92,6 +92,9 @@ def _lessons(t: Tables) -> pl.DataFrame:
     moved = pl.when(IS_MEAN).then(factor >= _LEAST_FACTOR).otherwise(shifted)
     # Wording drifts by chance too, so a behavior must have been pushed the way that it went.
     pushed = pl.col("z") * (end - start).sign() >= LEAST_Z
+    # Without siblings no push can be seen, and a phrase that takes over is told all the same.
+    is_alone = pl.col("z").is_null().all().over("run_id")
+    pushed |= is_alone & (pl.col("kind") == "phrase") & (start < _GONE) & (end > 0.5)
     is_overall = pl.col("data_source").is_null()
     is_taught = suspect | (is_overall & moved & pushed & pl.col("onset_step").is_not_null())
     # What shrinking responses lose is soon too rare to show a push.

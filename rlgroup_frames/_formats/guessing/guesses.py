@@ -51,10 +51,18 @@ def choose_fields(
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > least}
         if role == "prompt" and candidates(scores.values, aliases("task_id")):
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > 1}
+        if is_group and role == "response":  # and not one that was picked from the group
+            ranked = {
+                p: n
+                for p, n in ranked.items()
+                if score_name(role, p) > 2.5 or list in map(type, scores.values[p])
+            }
         if is_group and not is_text and role != "step":  # nested ones describe the whole group
             ranked = {p: n for p, n in ranked.items() if "." not in p}
         if best := next((path for path, points in ranked.items() if points >= ENOUGH), None):
             chosen[role] = scores.taken[role] = best
+        if role == "response" and best:
+            _refuse_two_responses(best, ranked, scores)
     turns = list(filter(scores.counts_turns, candidates(plain, ["step"])))
     if turns and "turn" not in given and not candidates(scores.values, aliases("turn")):
         chosen["turn"] = turns[0]
@@ -79,7 +87,7 @@ def _choose_reward(scores: Scores) -> str:
         raise Ambiguous(
             f"it has several rewards and no total: {offer}. If they are parts, add them up, with "
             f"the trainer's weights, as in {adding}, or else choose one, as with {flags}",
-            adding if "reward" in words(best) else flags,
+            adding if "reward" in words(best) and ranked[rivals[-1]] < ranked[best] else flags,
         )
     choices = " or ".join(column_flags({"reward": path}) for path in rivals[:4])
     raise Ambiguous(f"each of {offer} could be the reward; choose with {choices}", flags)
@@ -94,6 +102,18 @@ def _is_rival(path: str, best: str, ranked: dict[str, float], scores: Scores) ->
     if gap and is_apart and ("reward" in words(best) or "reward" not in words(path)):
         return False
     return ranked[best] < 2.5 or as_numbers(scores.values[path]) != as_numbers(scores.values[best])
+
+
+def _refuse_two_responses(best: str, ranked: dict[str, float], scores: Scores) -> None:
+    """Fields such as `sft_response` and `grpo_response` hold the rollouts of two models."""
+    ours = words(best).split()
+    for path, points in ranked.items():
+        theirs = words(path).split()
+        is_twin = len(ours) == len(theirs) > 1 and ours[-1] == theirs[-1] != "answer"
+        is_twin &= not {"raw", "full"} & {*ours, *theirs}
+        if is_twin and ranked[best] - points < 0.2 and scores.values[path] != scores.values[best]:
+            one, other = (column_flags({"response": name}) for name in (best, path))
+            raise Ambiguous(f"two fields could be the response; choose with {one} or {other}", one)
 
 
 def _refuse_turns(scores: Scores, reward: str) -> None:

@@ -7,7 +7,7 @@ values add to that or take from it, and a field needs `ENOUGH` to be taken.
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from rlgroup_frames._formats.guessing.fields import VERDICTS, aliases, candidates, words
@@ -17,7 +17,7 @@ from rlgroup_frames._formats.values import BadRecord, count_or_none, number
 from rlgroup_frames._io.records import Record
 
 ENOUGH = 1.5
-_SHORTEST_TEXT = 15
+_SHORTEST_TEXT, _MOST_PARTS = 15, 30
 # These name a run or a step in some logs, and number a prompt's rollouts in others.
 MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
 
@@ -28,7 +28,7 @@ def _any_of(choices: str) -> Callable[[str], Any]:
 
 _aside = _any_of("config arg param hyperparameter setting summary baseline reference")
 _sums_up = _any_of("mean avg average std var min max best worst num n count running ema batch")
-_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence group")
+_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence")
 _shaping = _any_of("format length len penalty bonus style tag kl repetition")
 _not_the_policy = _any_of(
     "judge grader critic verifier teacher system gold golden ground gt true correct expected "
@@ -37,7 +37,7 @@ _not_the_policy = _any_of(
 _the_policy = _any_of("model policy actor agent assistant llm generated predicted sampled")
 _trains = _any_of("loss kl advantage lr grad")
 _TOTAL = {"total", "final", "overall", "combined", "weighted", "episode", "sum", "value"}
-_FILLER = {"text", "str", "raw", "full", "preview", "index", "idx", "number", "num", "no"}
+_FILLER = {"text", "str", "raw", "full", "preview", "index", "idx", "number", "num", "no", "list"}
 # By role: the last words that name it, and those that only may.
 _LAST_WORDS = {
     "prompt": ("prompt question query problem instruction", "context"),
@@ -75,8 +75,9 @@ def score_name(role: str, path: str) -> float:
 
 def _score_reward_name(holder: str, leaf: str) -> float:
     core = [word.removesuffix("s") for word in leaf.split() if word not in _TOTAL]
+    holder = re.sub(r" (details?|breakdown|components|parts|terms|info|dict)$", "", holder)
     within = holder.rpartition(" ")[2].removesuffix("s")
-    if _sums_up(leaf) or _not_earned(leaf):
+    if _sums_up(leaf.replace("batch rewards", "")) or _not_earned(leaf):
         return 0
     if core == ["reward"] or (within == "reward" and core in ([], ["score"])):
         return 4 - 0.1 * bool(holder) - 0.01 * (leaf != "reward")
@@ -135,14 +136,26 @@ class Scores:
             return -2
         if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
             return -4  # one for each turn
-        if words(path) in ("total", "overall") and not self._is_total(path):
-            return any(score_name("reward", other) > 2 for other in self.values)
+        if self._lists_responses and self._is_beside_a_list(path):
+            return -4  # it sums the group up
+        if (
+            words(path.rpartition(".")[2]) in ("total", "overall")
+            and score_name("reward", path) < 2
+        ):
+            has_parts = any(score_name("reward", other) > ENOUGH for other in self.values)
+            return 4 if self._is_total(path) else has_parts
         is_part = score_name("reward", path) < 3 and _shaping(words(path))
         return 4 if self._is_total(path) else -0.8 * bool(is_part)
+
+    def _is_beside_a_list(self, path: str) -> bool:
+        lists = [p for p, values in self.values.items() if type(values[0]) is list]
+        return path not in lists and any(score_name("reward", p) > 2.5 for p in lists)
 
     def _is_total(self, path: str) -> bool:
         """Whether a field is the sum of all the other rewards."""
         others = [p for p in self.values if p != path and score_name("reward", p)]
+        if len(others) > _MOST_PARTS:
+            return False
         for parts in (others, [p for p in others if not candidates([p], VERDICTS)]):
             columns = [as_numbers(self.values[p]) for p in [path, *parts]]
             rows = zip(*filter(None, columns), strict=False)
@@ -174,14 +187,17 @@ class Scores:
             and words(path) not in ("answer", "text", "content")
         ):
             return 0  # an answer that was taken from the response
-        longer = 0.4 * length / (length + 100) * (name <= 2)
+        bonus = 0.4 * length / (length + 100) * (name <= 2)
+        # As `tuned.response` goes with `tuned.reward`.
+        owners = {words(p).partition(" ")[0] for p in (path, self.taken.get("reward", ""))}
+        bonus += 0.45 * (len(owners) == 1)
         lists_several = any(type(v) is list and len(set(map(str, v))) > 1 for v in values)
         if lists_several or self._differs_among_siblings(path):
-            return longer + (name < 2)
+            return bonus + (name < 2)
         if self._differs_among_siblings(self.taken.get("reward", "")):
             return -1.2
         # Without siblings, these loose names are more often the task's than the policy's.
-        return longer + 0.5 * (name < 2 and not _any_of("text content solution code")(words(path)))
+        return bonus + 0.5 * (name < 2 and not _any_of("text content solution code")(words(path)))
 
     def _weigh_step(self, path: str) -> float:
         """A training step rises through a log, and does not start again every few rows."""
@@ -223,13 +239,20 @@ class Scores:
     def _weigh_run_id(self, path: str) -> float:
         return -4 * ("." in path or self._counts_samples(path))
 
-    def _weigh_task_id(self, path: str) -> float:
+    def _weigh_group_id(self, path: str) -> float:
         """`task` and `group` often name a dataset or an experiment, with many prompts each."""
         prompts = len(set(map(str, self.values.get(self.taken.get("prompt", ""), []))))
         is_coarse = 3 * len(set(map(str, self.values[path]))) <= prompts <= self.n_rows / 2
         return -4 * ("." in path or bool(is_coarse and candidates([path], ["task", "group"])))
 
-    _weigh_group_id = _weigh_task_id
+    def _weigh_task_id(self, path: str) -> float:
+        """An id that starts again in each batch comes back with other prompts."""
+        pairs = zip(map(str, self.values[path]), self._tasks(["prompt"]), strict=False)
+        blocks = [pair for pair, _ in groupby(pairs)]
+        is_adjacent = any(a[0] == b[0] for a, b in pairwise(blocks))
+        is_reused = 2 * len(dict(blocks)) <= len(set(blocks)) <= self.n_rows / 2
+        restarts = blocks and is_reused and not is_adjacent and path != "task_id"
+        return -4 if restarts else self._weigh_group_id(path)
 
     def _weigh_data_source(self, path: str) -> float:
         """A number that differs among a prompt's rollouts counts workers, and names no source."""

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._transforms.boundary import initial_prompts
     from rlgroup_frames._transforms.filters import filter_groups, shape_overlong
     from rlgroup_frames._transforms.groups import group_stats, step_stats
+    from rlgroup_frames._transforms.mismatch import mismatch
     from rlgroup_frames._transforms.push import push
     from rlgroup_frames._transforms.success import pass_at_k, prompt_stats
     from rlgroup_frames._transforms.triplets import triplets
@@ -49,6 +50,7 @@ __all__ = [
     "filter_groups",
     "group_stats",
     "initial_prompts",
+    "mismatch",
     "pass_at_k",
     "prompt_stats",
     "pull",
@@ -80,6 +82,7 @@ _MODULES = {
     "_transforms.boundary": ("initial_prompts",),
     "_transforms.filters": ("filter_groups", "shape_overlong"),
     "_transforms.groups": ("group_stats", "step_stats"),
+    "_transforms.mismatch": ("mismatch",),
     "_transforms.push": ("push",),
     "_transforms.success": ("pass_at_k", "prompt_stats"),
     "_transforms.triplets": ("triplets",),

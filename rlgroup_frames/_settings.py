@@ -18,7 +18,7 @@ from rlgroup_frames._transforms.presets import estimator_named
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: list[Severity] = ["error", "warning", "info"]
 # The settings that decide what a store holds.
-PARSING = ["format", "columns", "no_text"]
+PARSING = ["format", "columns", "no_text", "all_tokens"]
 # Those that decide what is derived from it.
 INTERPRETING = [
     "group_by",
@@ -55,6 +55,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     format: str | None = None
     columns: dict[str, str] = {}
     no_text: bool = False
+    all_tokens: bool = False
     # Storage.
     compress: bool = False
     # Interpretation.

@@ -69,6 +69,16 @@ class Run(Planning, terminal.Shown):
         return self._tables["components"]
 
     @property
+    def tokens(self) -> pl.LazyFrame:
+        """One row per generated token. A large log keeps a sample, and its worst rollouts."""
+        return self._tables["tokens"]
+
+    @property
+    def mismatch(self) -> pl.LazyFrame:
+        """One row per step: how far the sampler's and the trainer's log-probabilities disagree."""
+        return self._tables["mismatch"]
+
+    @property
     def rollouts(self) -> pl.LazyFrame:
         """One row per sampled episode."""
         return self._tables["rollouts"]
@@ -322,6 +332,7 @@ def read(
     format: str | None = None,
     columns: Mapping[str, str] | None = None,
     no_text: bool | None = None,
+    all_tokens: bool | None = None,
     compress: bool | None = None,
     group_by: str | None = None,
     reward_range: tuple[float, float] | None = None,
@@ -347,6 +358,7 @@ def read(
         format: The log format, such as `"verl"`. By default it is detected.
         columns: The field that holds each of our columns, as in `{"reward": "info.score"}`.
         no_text: Keep no prompt, response or reference.
+        all_tokens: Keep every rollout's tokens in `tokens`, however large the log.
         compress: Compress the temporary store, which then takes less space and more time.
         group_by: What forms a group: `"prompt"`, `"task"`, `"position:8"`, `"cycle:8"` or a field.
         reward_range: The lowest and highest possible reward. By default, those seen.

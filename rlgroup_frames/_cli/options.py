@@ -134,6 +134,11 @@ _OF_AN_AUDIT: list[Callable[[Any], Any]] = [
     ),
     click.option("--no-text", is_flag=True, default=None, help="Store no prompt or response text."),
     click.option(
+        "--all-tokens/--sampled-tokens",
+        default=None,
+        help="Whether the tokens table holds every rollout of a large log, or a sample.",
+    ),
+    click.option(
         "--compress/--no-compress",
         default=None,
         help="Compress the rollouts that are stored: less space, more time.",

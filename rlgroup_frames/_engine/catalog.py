@@ -198,7 +198,8 @@ class Catalog:
         settings = [
             getattr(self.settings, name) for name in INTERPRETING if name not in _AFTER_THE_PLAN
         ]
-        name = _digest(_content(run.select(run.steps())), run.summary, settings)
+        rows = _content(run.select(run.steps()))
+        name = _digest(rows, run.summary, run.has_few_tokens(), settings)
         if name in self.manifest.plans:
             self.plans[name] = msgspec.convert(self.manifest.plans[name], Decisions)
         elif name not in self.plans:

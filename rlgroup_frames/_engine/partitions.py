@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rlgroup_frames._store.manifest import Log, PartRows, part_file
 from rlgroup_frames.schema._quirks import Quirk
 from rlgroup_frames.schema._summary import Summary
+from rlgroup_frames.schema._tokens import FEW_TOKENS
 
 # A partition is full at this many rows, or at this many bytes of parts.
 PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
@@ -89,6 +90,9 @@ class StoredRun:
     def crosses_steps(self) -> bool:
         """Whether a step's rows may be listed under other steps, so that none can be read alone."""
         return Quirk.CROSSES_STEPS in self.quirks and not self.is_routed
+
+    def has_few_tokens(self) -> bool:
+        return sum(rows.tokens for log in self.logs for rows in log.part_rows()) <= FEW_TOKENS
 
     def steps(self) -> list[Step]:
         return sorted(self.rows, key=lambda s: (s[1] is not None, s[1] or 0, s[0] or ""))

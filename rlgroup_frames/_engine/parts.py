@@ -75,6 +75,16 @@ class Parts:
         paths = ((self._store.inner / file).with_suffix(f".{table}") for file in self.files)
         return [pl.scan_parquet(path, glob=False) for path in paths if path.exists()]
 
+    def token_lists(self, *, of_updates: bool = False) -> pl.LazyFrame | None:
+        """The per-token lists that are stored beside the parts, or beside those of the updates."""
+        lengths = _lengths(self.partition.updates if of_updates else self._ranges)
+        found = [
+            pl.scan_parquet(path, glob=False).with_columns(pl.col("row") + start)
+            for file, start in zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
+            if (path := (self._store.inner / file).with_suffix(".tokens")).exists()
+        ]
+        return pl.concat(found) if found else None
+
     def updates(self) -> pl.DataFrame:
         """The rows that update the partition's rollouts, in log order."""
         ranges = self.partition.updates

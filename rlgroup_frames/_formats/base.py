@@ -67,6 +67,8 @@ class Row(msgspec.Struct, gc=False, kw_only=True):
     extra: Any = None
     earlier_turns: str | None = None
     message_spans: Any = None
+    # Its `TokenLists`, which are stored beside the rows.
+    token_lists: Any = None
 
 
 class Event(Row, gc=False, kw_only=True):
@@ -105,6 +107,9 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     # Whether `finish` must see every row of the file.
     whole: bool = False
     no_text: bool = False
+    all_tokens: bool = False
+    # Whether another file has the other side's log-probabilities, so that all must be kept.
+    awaits_tokens: bool = False
     # The fields that were taken for columns of another name, to be shown to the user.
     guessed: dict[str, str] = {}
     # Fields that do not mean here what their name usually does.

@@ -84,6 +84,7 @@ def lay_out(
             name=unpacked(path.relative_to(where.root).as_posix()),
             wrapped=search.wrapped,
             no_text=settings.no_text,
+            all_tokens=settings.all_tokens,
             fixed=fixed,
         )
         return source.lay_out(layout, sample, path)

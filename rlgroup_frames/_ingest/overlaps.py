@@ -207,6 +207,7 @@ def cut(rows: PartRows, frame: pl.DataFrame, labels: Sequence[int]) -> list[Part
         offset, end = piece["place"][0], piece["place"][-1] + 1
         tables = {table: (offset, end - offset, rows.tables[table][2])}
         pieces.append(PartRows(rows.part, tables | (rejects if not start else {}), steps))
+        pieces[-1].tokens = 0 if start else rows.tokens
         start += len(piece)
     return pieces
 

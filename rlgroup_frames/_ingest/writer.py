@@ -11,10 +11,12 @@ from rlgroup_frames._formats import components
 from rlgroup_frames._formats.base import TEXTS, Event, Layout, Row
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import Transcript, spans_of
+from rlgroup_frames._formats.token_lists import TELLING, take_lists
 from rlgroup_frames._formats.values import Encoded, digested, encode, field_name
 from rlgroup_frames._ingest.extras import as_extra
 from rlgroup_frames._ingest.no_text import without_prose
 from rlgroup_frames._ingest.text_facts import add_inline_turns, add_text_facts
+from rlgroup_frames._ingest.token_keeping import TokenKeeper
 from rlgroup_frames._io.records import Bad
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Chunk, PartRows, Seal, StepCount, part_file
@@ -49,6 +51,8 @@ class _Mark(NamedTuple):
     layout: Layout
     chunk: Chunk
     starts: dict[str, int]
+    # The length of each of its rows' per-token lists.
+    tokens: list[int]
 
 
 class PartWriter:
@@ -62,6 +66,7 @@ class PartWriter:
         self._frames: dict[str, list[pl.DataFrame]] = {name: [] for name in _TABLES}
         self._converted = dict.fromkeys(_TABLES, 0)
         self._marks: list[_Mark] = []
+        self._tokens = TokenKeeper()
         # The memory that the waiting rows take, the batches, and the finished frames.
         self._waiting_size = self._batch_size = self._size = 0
 
@@ -72,15 +77,20 @@ class PartWriter:
         self._path, self._layout, self._chunk = path, layout, chunk
         self._components: dict[str, Any] = {}
         self._line = self._on_line = 0
+        self._tokens.begin(layout)
         self._mark()
 
     def end(self) -> None:
         self._chunk.components = sorted(self._components)
+        self._tokens.sum_waiting()
+        self._tokens.settle()
 
     def add(self, rows: Sequence[Row], line: int) -> None:
         """Keep the rows of one record: all of them, or none. This runs for every row of a log."""
         no_text, size = self._layout.no_text, 0
         for row in rows:
+            if row.extra and not TELLING.isdisjoint(row.extra) and type(row) is not Event:
+                row.token_lists = row.token_lists or take_lists(row.extra, row.prompt_tokens)
             row.extra = (
                 as_extra(digested(row.extra) if no_text else row.extra) if row.extra else None
             )
@@ -111,6 +121,9 @@ class PartWriter:
                     row.rollout_id = make_id(self._layout.name, line, self._on_line)
                 elif row.rollout_id is None:
                     self._line, self._on_line = line, 0
+                if row.token_lists:
+                    place = self._converted["rows"] + len(self._waiting["rows"])
+                    self._marks[-1].tokens.append(self._tokens.add(row, place))
                 self._waiting["rows"].append(row)
             size += _ROW_BYTES + len(row.extra or "") + len(prompt or "") + len(response or "")
             size += len(row.reference or "")
@@ -146,7 +159,10 @@ class PartWriter:
         for mark, end in zip(self._marks, ends, strict=True):
             lengths = {table: end[table] - start for table, start in mark.starts.items()}
             tables = {t: (mark.starts[t], n, totals[t]) for t, n in lengths.items() if n}
-            places.append(PartRows(part, tables))
+            places.append(PartRows(part, tables, tokens=sum(mark.tokens)))
+        if (lists := self._tokens.take_table()) is not None:
+            name = part_file(part, "tokens")
+            self.seals[name] = self._store.write(name, lists)
         for table, frames in self._frames.items():
             if frames:
                 frame = _joined(frames, table)
@@ -170,11 +186,12 @@ class PartWriter:
     def _flush_if_full(self) -> None:
         if self._batch_size > min(_BATCH_BYTES, _PART_BYTES - self._size):
             self._finish_batches()
-        if self._size > _PART_BYTES:
+        if self._size + self._tokens.size > _PART_BYTES:
             self.flush()
             self._mark()
 
     def _convert(self) -> None:
+        self._tokens.sum_waiting()
         for table, rows in self._waiting.items():
             if rows:
                 self._keep(_as_columns(rows, table), table)
@@ -206,7 +223,7 @@ class PartWriter:
 
     def _mark(self) -> None:
         starts = {table: n + len(self._waiting[table]) for table, n in self._converted.items()}
-        self._marks.append(_Mark(self._path, self._layout, self._chunk, starts))
+        self._marks.append(_Mark(self._path, self._layout, self._chunk, starts, []))
 
     def _completed(self, frame: pl.DataFrame, table: str, places: list[PartRows]) -> pl.DataFrame:
         """Fill in what each row's file decides, and count its steps into `places`."""

@@ -46,6 +46,8 @@ class PartRows(msgspec.Struct, omit_defaults=True):
     tables: dict[str, tuple[int, int, int]] = {}
     # The steps that count. The rows of any other are left out.
     steps: list[StepCount] = []
+    # How many tokens its rows have lists for. Those are stored beside the part.
+    tokens: int = 0
 
 
 class Chunk(msgspec.Struct, omit_defaults=True):
@@ -98,7 +100,8 @@ class Log(msgspec.Struct, omit_defaults=True, eq=False):
         return {count.step for count in self.step_counts()}
 
     def part_files(self) -> set[str]:
-        return {part_file(rows.part, table) for rows in self.part_rows() for table in rows.tables}
+        own = {part_file(rows.part, table) for rows in self.part_rows() for table in rows.tables}
+        return own | {part_file(rows.part, "tokens") for rows in self.part_rows() if rows.tokens}
 
 
 class PassedOver(msgspec.Struct, array_like=True):

@@ -15,5 +15,6 @@ from rlgroup_frames._tables import (  # noqa: F401 (importing a module registers
     rollout_keys,
     rollouts,
     runs,
+    tokens,
     tools,
 )

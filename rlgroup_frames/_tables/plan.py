@@ -116,6 +116,7 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         success_threshold=settings.success_threshold,
         estimator=settings.estimator or replayed or run.estimator or "verl/grpo",
         fit=found.fit if found else None,
+        has_few_tokens=run.has_few_tokens(),
     )
     plan = _with_text_figures(sampler, run, plan, settings)
     return Decisions(plan, weights_are, found, sampled, suggested)

@@ -71,6 +71,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # Whether many prompts are in another script than Latin.
     asks_without_latin: bool = False
     has_calls: bool = False
+    # Whether its logs are so small that `tokens` holds every rollout.
+    has_few_tokens: bool = False
     # Whether events' rollouts were created group by group. Null until a sample has shown it.
     created_in_groups: bool | None = None
     # The share of groups that phrases are counted in.

@@ -13,7 +13,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._formats.nested import sequence
-from rlgroup_frames._formats.tokens import canonical, starts_twice, token_key
+from rlgroup_frames._formats.tokens import canonical, starts_twice
 from rlgroup_frames._io.records import Record
 
 NAMES = ("token_ids", "token_loss_mask", "generation_logprobs", "prev_logprobs")
@@ -26,8 +26,8 @@ _POSITIVE_EXPONENT = re.compile(b"e[^-]")
 
 
 class Arrays(NamedTuple):
-    # The digest of the token IDs from one place up to another.
-    key: Callable[[int, int], str | None]
+    # The token IDs from one place up to another, as `canonical` spells them.
+    ids: Callable[[int, int], bytes | None]
     width: int
     starts_twice: bool | None
     # A byte for each token.
@@ -36,6 +36,9 @@ class Arrays(NamedTuple):
     sampler: Any = None
     trainer: Any = None
 
+    def key(self, start: int, end: int) -> str | None:
+        return xxh3_128_hexdigest(ids) if (ids := self.ids(start, end)) else None
+
 
 def decoded_arrays(fields: Record) -> Arrays:
     """Takes the lists out of `fields`. Raises TypeError and the like for what is no number."""
@@ -43,7 +46,11 @@ def decoded_arrays(fields: Record) -> Arrays:
 
     tokens, flags, sampled, trained = (sequence(fields.pop(n, None), n) for n in NAMES)
     mask = bytes(flags) if flags and type(flags[0]) is int else bytes(map(bool, flags))
-    arrays = Arrays(lambda a, b: token_key(tokens[a:b]), len(tokens), starts_twice(tokens), mask)
+
+    def spell(start: int, end: int) -> bytes | None:
+        return canonical(msgspec.json.encode(tokens[start:end]))
+
+    arrays = Arrays(spell, len(tokens), starts_twice(tokens), mask)
     if 1 not in mask or not sampled:
         return arrays
     span = slice(mask.find(1), mask.rfind(1) + 1)
@@ -80,11 +87,11 @@ def spelled_arrays(record: Record) -> Arrays | None:
     if (edges[1:] - edges[:-1]).max() > _MOST_DIGITS:
         return None
 
-    def key(start: int, end: int) -> str | None:
-        return xxh3_128_hexdigest(b"[%b]" % ids[edges[start] + 1 : edges[end]]) if end else None
+    def spell(start: int, end: int) -> bytes | None:
+        return b"[%b]" % ids[edges[start] + 1 : edges[end]] if end else None
 
     twice = ids[1 : edges[1]] == ids[edges[1] + 1 : edges[2]]
-    return Arrays(key, len(mask), twice, mask, sampler, trainer)
+    return Arrays(spell, len(mask), twice, mask, sampler, trainer)
 
 
 def _edges(items: bytes) -> Any:

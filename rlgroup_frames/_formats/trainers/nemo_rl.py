@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text, without_roles
 from rlgroup_frames._formats.nested import at
+from rlgroup_frames._formats.token_lists import TokenLists
 from rlgroup_frames._formats.tokens import are_placeholders, unsampled
 from rlgroup_frames._formats.trainers.nemo_arrays import (
     NAMES,
@@ -168,7 +169,8 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
     import numpy as np
 
     try:
-        key, width, twice, mask, sampler, trainer = arrays or decoded_arrays(fields)
+        arrays = arrays or decoded_arrays(fields)
+        key, (_, width, twice, mask, sampler, trainer) = arrays.key, arrays
         length = count_or_none(fields.get("input_lengths")) or width
         first = mask.find(1)
         if first < 0:
@@ -178,7 +180,16 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         inside = np.frombuffer(mask, np.bool_)[span]
         sampler = np.zeros(len(inside)) if sampler is None else sampler
         start = mask.rfind(0, 0, first + int((inside & (sampler != 0)).argmax())) + 1
-        if not are_placeholders(sampler) and not are_placeholders(trainer):
+        sides = [None if are_placeholders(side) else side for side in (sampler, trainer)]
+        row.token_lists = TokenLists(
+            inside[start - first :],
+            *(
+                s[start - first :] if s is not None and len(s) == len(inside) else None
+                for s in sides
+            ),
+            token_ids=arrays.ids(start, span.stop) if span.stop <= width else None,
+        )
+        if sides[0] is not None and sides[1] is not None:
             own = inside.copy()
             own[: start - first] = False
             # From here on, the mask is that of the tokens which the policy sampled.

@@ -1,0 +1,198 @@
+"""A rollout's per-token lists, cut down to its generated tokens and lined up with each other."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rlgroup_frames._formats.tokens import are_placeholders
+from rlgroup_frames._io.records import Record
+
+# Stands for null among log-probabilities, where NaN must stay NaN.
+MISSING = math.inf
+
+# The names that each list goes by, best first.
+_IDS = ["token_ids", "completion_ids", "response_ids", "response_token_ids", "output_ids", "tokens"]
+_MASKS = ["loss_mask", "token_loss_mask", "response_mask", "completion_mask", "action_mask", "mask"]
+_SAMPLER = ["sampler_logprobs", "generation_logprobs", "rollout_log_probs", "inference_logprobs"]
+_SAMPLER += ["sampling_per_token_logps", "rollout_logprobs", "sampling_logprobs", "vllm_logprobs"]
+_TRAINER = ["trainer_logprobs", "prev_logprobs", "old_log_probs", "old_per_token_logps"]
+_TRAINER += ["old_logprobs", "train_logprobs"]
+# These hold whichever side has no list of its own.
+_EITHER = ["logprobs", "log_probs"]
+# A record without any of these has no lists worth taking.
+TELLING = frozenset(["token_ids", *_SAMPLER, *_TRAINER, *_EITHER])
+_NUMBERS = frozenset([float, int, type(None)])
+
+
+class TokenLists(NamedTuple):
+    """Entry i of each describes generated token i. The first three are numpy arrays."""
+
+    in_loss: Any
+    sampler: Any = None
+    trainer: Any = None
+    # JSON lists.
+    token_ids: bytes | None = None
+    texts: bytes | None = None
+    # Whether both sides were logged, but one could not be lined up.
+    is_unpaired: bool = False
+
+
+def take_lists(fields: Record, prompt_tokens: int | None) -> TokenLists | None:
+    """Take the lists out of a record that has them under the usual names."""
+
+    def take(names: list[str], convert: Callable[[list[Any]], Any]) -> Any:
+        for name in names:
+            value = fields.get(name)
+            if type(value) is list and value and (found := convert(value)) is not None:
+                del fields[name]
+                return found
+        return None
+
+    sampler, trainer = take(_SAMPLER, as_logprobs), take(_TRAINER, as_logprobs)
+    if sampler is None:
+        sampler = take(_EITHER, as_logprobs)
+    if trainer is None:
+        trainer = take(_EITHER, as_logprobs)
+    has_logprobs = sampler is not None or trainer is not None
+    ids = take(_IDS if has_logprobs else _IDS[:1], as_ids)
+    if not has_logprobs and ids is None:
+        return None
+    mask = take(_MASKS, as_mask)
+    # TRL keeps the tools' tokens out of the loss with a second mask.
+    if (own := take(["tool_mask"], as_mask)) is not None:
+        mask = own if mask is None else mask & own if len(own) == len(mask) else mask
+    return line_up(mask, sampler, trainer, ids, take(["tokens"], _as_texts), prompt_tokens)
+
+
+def as_logprobs(values: Any) -> Any:
+    """A list of numbers and nulls as a numpy array, and None for anything else."""
+    import numpy as np
+
+    if type(values) is not list or not values or not (kinds := set(map(type, values))) <= _NUMBERS:
+        return None
+    if type(None) in kinds:
+        values = [MISSING if value is None else value for value in values]
+    try:
+        return np.array(values, np.float64)
+    except OverflowError:
+        return None
+
+
+def as_mask(values: Any) -> Any:
+    import numpy as np
+
+    is_flat = type(values) is list and values and set(map(type, values)) <= _NUMBERS | {bool}
+    return np.frombuffer(bytes(map(bool, values)), np.bool_) if is_flat else None
+
+
+def as_ids(values: list[Any]) -> list[int] | None:
+    is_ids = set(map(type, values)) == {int} and -(2**63) <= min(values) <= max(values) < 2**63
+    return values if is_ids else None
+
+
+def _as_texts(values: list[Any]) -> list[str | None] | None:
+    return values if set(map(type, values)) <= {str, type(None)} else None
+
+
+def line_up(
+    mask: Any,
+    sampler: Any,
+    trainer: Any,
+    ids: list[int] | None = None,
+    texts: list[str | None] | None = None,
+    prompt_tokens: int | None = None,
+) -> TokenLists | None:
+    """Each list may cover the whole sequence, the response or the loss tokens, with padding."""
+    import numpy as np
+
+    sides = [None if _is_unlogged(side) else side for side in (sampler, trainer)]
+    logged = [side for side in sides if side is not None]
+    has_mask, prompt = mask is not None, prompt_tokens or 0
+    if not has_mask:
+        mask = np.ones(min(map(len, logged), default=len(ids or texts or ())), np.bool_)
+    whole = len(ids or texts or ())
+    sampler, trainer = (None if s is None else _fit(s, mask, prompt, whole) for s in sides)
+    start, stop = _find_generated(mask, sampler, trainer, prompt, has_mask=has_mask)
+    if start >= stop:
+        return None
+
+    def spell(values: list[Any] | None) -> bytes | None:
+        if not values or (offset := _find_offset(len(values), mask, prompt)) is None:
+            return None
+        own = [None] * (-offset - start) + values[max(0, offset + start) : max(0, offset + stop)]
+        return msgspec.json.encode((own + [None] * (stop - start - len(own)))[: stop - start])
+
+    return TokenLists(
+        *(None if values is None else values[start:stop] for values in (mask, sampler, trainer)),
+        spell(ids),
+        spell(texts),
+        is_unpaired=len(logged) == 2 and (sampler is None or trainer is None),
+    )
+
+
+def _is_blank(logprobs: Any) -> Any:
+    return (logprobs == 0) | (logprobs == MISSING)
+
+
+def _is_unlogged(logprobs: Any) -> bool:
+    return are_placeholders(logprobs) or bool(_is_blank(logprobs).all())
+
+
+def _find_offset(length: int, mask: Any, prompt: int) -> int | None:
+    """Which entry of a list goes with the mask's first. Negative if the list starts later."""
+    width = len(mask)
+    if length >= width:
+        return prompt if 0 < prompt <= length - width else length - width
+    first, stop = int(mask.argmax()), width - int(mask[::-1].argmax())
+    if length == stop:  # it lacks the padding
+        return 0
+    if length in (width - first, stop - first):  # it lacks the prompt
+        return -first
+    # Nothing predicts a sequence's first token.
+    return -1 if first and length == width - 1 else None
+
+
+def _fit(values: Any, mask: Any, prompt: int, whole: int) -> Any:
+    """Log-probabilities with an entry for each of the mask's. None where nothing says how."""
+    import numpy as np
+
+    width, length = len(mask), len(values)
+    if length == width:
+        return values
+    if length > width:
+        if _is_blank(values[width:]).all():
+            return values[:width]
+        if 0 < prompt <= length - width:
+            return values[prompt : prompt + width]
+        is_whole = whole > width and length in (whole, whole - 1)
+        is_whole |= prompt > 1 and length == prompt + width - 1
+        return values[-width:] if is_whole or _is_blank(values[:-width]).all() else None
+    fitted = np.full(width, MISSING)
+    if length == np.count_nonzero(mask):
+        fitted[mask] = values
+    elif (offset := _find_offset(length, mask, prompt)) is not None:
+        fitted[-offset : length - offset] = values
+    else:
+        return None
+    return fitted
+
+
+def _find_generated(
+    mask: Any, sampler: Any, trainer: Any, prompt: int, *, has_mask: bool
+) -> tuple[int, int]:
+    """Where they start and stop. The sampler scores neither prompt nor padding."""
+    import numpy as np
+
+    scored = trainer if sampler is None and not has_mask else sampler
+    is_scored = np.zeros_like(mask) if scored is None else ~_is_blank(scored)
+    is_real = is_scored | mask if has_mask or scored is None else is_scored
+    if not is_real.any():
+        return 0, 0
+    start, stop = int(is_real.argmax()), len(mask) - int(is_real[::-1].argmax())
+    if has_mask:
+        is_prompt = prompt < stop and mask.any() and not mask[:prompt].any()
+        return max(start, prompt) if is_prompt else start, stop
+    # Without a mask, a lone 0 at either end is more likely a very sure token.
+    return start if start > 1 else 0, stop if stop < len(mask) - 1 else len(mask)

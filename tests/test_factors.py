@@ -44,8 +44,9 @@ def pay_for_length_and_bold(rng, size, bold, ease, **_):
     return {"reward": ease + 0.3 * size + 0.2 * bold + rng.gauss(0, 0.1)}
 
 
-def fit(log, source=None):
-    rows = rf.read(log).reward_factors.collect().filter(pl.col("data_source").eq_missing(source))
+def fit(log, source=None, **options):
+    rows = rf.read(log, **options).reward_factors.collect()
+    rows = rows.filter(pl.col("data_source").eq_missing(source))
     assert rows["name"].is_unique().all()
     return {row["name"]: row for row in rows.to_dicts()}
 
@@ -352,3 +353,52 @@ def test_real_judges_pay_for_length(name):
     if not path.exists():
         pytest.skip("RLGROUP_CORPUS does not hold it")
     assert fit(path)["length"]["low"] > 0
+
+
+def make_partly_measured_log(share, as_component=False):
+    """Only `h` is paid for. It goes with bold, and is known for a share of the rollouts."""
+
+    def pay(rng, bold, **_):
+        h = rng.random() < (0.8 if bold else 0.1)
+        other, known = h + rng.random(), h * 1.0 if rng.random() < share else None
+        fields = {"components": {"h": known, "other": other}} if as_component else {"h": known}
+        return {"reward": 0.2 * h + rng.gauss(0, 0.05)} | fields
+
+    return make_log(pay, size=6)
+
+
+def test_a_partly_measured_behavior_is_fitted_where_it_is_measured():
+    log = make_partly_measured_log(0.3)
+    found = fit(log, behaviors={"h": "field:h"})
+    known = log.drop_nulls("h").filter(pl.len().over("group_id") > 1)
+    effects = [found[name]["effect"] for name in ("length", "bold", "emoji", "h")]
+    assert effects == pytest.approx(solve_with_dummies(known, *list_inputs(known), known["h"]))
+    assert covers(found["h"], 0.2, 0.08)
+    assert covers(found["bold"], 0, 0.08)
+    assert f"Fitted on {len(known)} of 720 rollouts" in found["bold"]["note"]
+
+
+def test_a_partly_logged_component_does_not_lend_its_weight():
+    found = fit(make_partly_measured_log(0.4, as_component=True))
+    assert covers(found["h"], 0.2, 0.1)
+    assert covers(found["other"], 0, 0.1)
+
+
+def test_a_behavior_that_is_too_sparse_to_hold_fixed_is_named():
+    rf.audit(make_partly_measured_log(0.08), out="store", report=False, behaviors={"h": "field:h"})
+    found = fit("store")
+    assert found["h"]["effect"] is None
+    caveat = "Too few siblings have a value for h to hold that fixed"
+    assert caveat in found["bold"]["note"]
+    assert " ".join(rlgroup("factors", "store").out.split()).count(caveat) == 1
+
+
+def test_behaviors_that_are_measured_in_different_rollouts_each_get_a_fit():
+    is_early = pl.col("step") < 10
+    log = make_partly_measured_log(1).with_columns(
+        early=pl.when(is_early).then("h"), late=pl.when(~is_early).then("h")
+    )
+    found = fit(log, behaviors={"early": "field:early", "late": "field:late"})
+    assert covers(found["early"], 0.2, 0.06)
+    assert covers(found["late"], 0.2, 0.06)
+    assert covers(found["bold"], 0, 0.06)

@@ -72,12 +72,12 @@ def _print_target(out: Console, rows: pl.DataFrame) -> None:
         terminal.table(out, lines, 40, ["effect", "low", "high", "groups"], indent=True)
     elif rows["effect"].count():
         terminal.labelled(out, "", "No factor has a clear effect on it.")
-    if is_total:
-        is_rare = pl.col("n_groups").is_between(1, FEWEST_GROUPS - 1)
-        if rare := rows.filter(is_rare)["factor"].to_list():
-            terminal.labelled(out, "", f"Too few groups differ in these: {listed(rare, 20)}.")
-        for factor, note in rows.filter(~is_rare).drop_nulls("note")["factor", "note"].rows():
-            terminal.labelled(out, "", f"{clipped(factor, 40)}: {note}")
+    is_rare = pl.col("n_groups").is_between(1, FEWEST_GROUPS - 1)
+    if is_total and (rare := rows.filter(is_rare)["factor"].to_list()):
+        terminal.labelled(out, "", f"Too few groups differ in these: {listed(rare, 20)}.")
+    noted = (rows.filter(~is_rare) if is_total else shown).drop_nulls("note")
+    for note, factors in noted.group_by("note", maintain_order=True).agg("factor").rows():
+        terminal.labelled(out, "", f"{listed([clipped(f, 40) for f in factors], 20)}: {note}")
     return None
 
 

@@ -28,7 +28,10 @@ REWARD_FACTORS = Table(
         "is_trade": (BOOL, "Whether it lowers this criterion while it raises the total."),
         "note": (TEXT, "Why there is no effect, or what to know about it."),
         "n_groups": (INT, "The groups whose siblings differ in the factor."),
-        "n_rollouts": (INT, "The scored training rollouts with siblings that were fitted."),
+        "n_rollouts": (
+            INT,
+            "The scored training rollouts with siblings. `note` says if fewer were fitted.",
+        ),
         "is_sampled": (BOOL, "Whether they come from a sample of the run's groups."),
         "spread": (FLOAT, "The target's standard deviation among siblings."),
         "surface_share": (

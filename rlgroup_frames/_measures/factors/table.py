@@ -1,6 +1,6 @@
 """`reward_factors`: fit each run's total reward, and each of its components."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,8 @@ def _fit_sample(sample: Sample) -> Iterator[Row]:
     fitter = _Fitter(sample, others)
     total = fitter.fit(TOTAL, sample.reward)
     if total[0].get("effect") is not None and not sample.rows["words"].count():
-        total[0]["note"] = "The log has no text, so format and named behaviors are not held fixed."
+        lack = "The log has no text, so format and named behaviors are not held fixed."
+        total[0]["note"] = _join_notes(lack, total[0]["note"])
     weights = []
     if parts and total[0].get("n_rollouts"):
         # A component often is the test of the answer, and could not be told from it.
@@ -107,7 +108,7 @@ class _Design:
     """The factors of some rollouts that have siblings, ready to be fitted."""
 
     def __init__(self, sample: Sample, factors: list[Factor], rows: Array) -> None:
-        self.groups = Groups(sample.group[rows])
+        self.rows, self.groups = rows, Groups(sample.group[rows])
         columns, self.owners = lay_out(factors, rows, self.groups)
         own = np.array([factor.values[rows] for factor in factors]).T
         self.n_uneven = self.groups.find_uneven(own).sum(axis=0)
@@ -121,6 +122,10 @@ class _Design:
         is_surface = np.array([factor.kind in ("length", "format") for factor in factors])
         self.surface = columns[:, is_surface[self.owners]]
 
+    def centre(self, values: Array) -> Array:
+        """`values` has one for each rollout of the sample."""
+        return self.groups.centre(values[self.rows, None])[:, 0]
+
 
 class _Fitter:
     """Fits one list of factors to several targets, which mostly score the same rollouts."""
@@ -128,48 +133,114 @@ class _Fitter:
     def __init__(self, sample: Sample, factors: list[Factor]) -> None:
         self._sample, self._factors = sample, factors
         self._designs: dict[bytes, _Design] = {}
+        # Where each factor is measured, for those that may be there unseen. The fullest come first.
+        measured = {
+            n: np.isfinite(factor.values)
+            for n, factor in enumerate(factors)
+            if factor.kind in ("behavior", "component")
+        }
+        self._measured = dict(sorted(measured.items(), key=lambda item: -item[1].sum()))
 
     def fit(self, target: str, values: Array) -> list[Row]:
+        tried: dict[bytes, _Design | str] = {}
+
+        def design_on(rows: Array) -> _Design | str:
+            if (key := rows.tobytes()) not in tried:
+                tried[key] = self._make_design(rows, target, values)
+            return tried[key]
+
+        whole = design_on(self._sample.in_training & np.isfinite(values))
+        if isinstance(whole, str):
+            return [_explain_lack(whole, target)]
+        centred = whole.centre(values)
+        is_uneven = whole.groups.find_uneven(values[whole.rows])
+        about = {
+            "n_rollouts": len(centred),
+            "spread": float(np.sqrt(centred @ centred / (len(centred) - len(whole.groups)))),
+            "surface_share": predict_held_out(whole.surface, centred, whole.groups, is_uneven)
+            if whole.surface.any()
+            else None,
+        }
+        chosen = [self._choose_design(n, whole, design_on) for n in range(len(self._factors))]
+        usable = [design for design in chosen if isinstance(design, _Design)]
+        estimates = {design: design.regression.fit(design.centre(values)) for design in set(usable)}
+        found = []
+        for n, (factor, design) in enumerate(zip(self._factors, chosen, strict=True)):
+            row = about | _name_row(factor.name, target) | {"kind": factor.kind, "per": factor.per}
+            if isinstance(design, str):
+                found.append(row | {"n_groups": int(whole.n_uneven[n]), "note": design})
+                continue
+            twins = design.twins[n]
+            effect = len(twins) * float(estimates[design].effect[n])
+            margin = len(twins) * estimates[design].find_margin(n, len(usable))
+            row |= {"effect": effect, "low": effect - margin, "high": effect + margin}
+            row |= {"n_groups": int(design.n_uneven[n]), "note": self._qualify(n, design, whole)}
+            found.append(row)
+        return found
+
+    def _make_design(self, rows: Array, target: str, values: Array) -> _Design | str:
+        """The design on those of these rows that have siblings, or why there is none."""
         sample = self._sample
-        rows = sample.in_training & np.isfinite(values)
-        rows &= np.bincount(sample.group, rows)[sample.group] > 1
+        rows = rows & (np.bincount(sample.group, rows)[sample.group] > 1)
         if rows.sum() < FEWEST_ROLLOUTS or sample.count_groups(rows) < FEWEST_GROUPS:
-            return [_explain_lack(_TOO_SMALL, target)]
+            return _TOO_SMALL
         if (key := rows.tobytes()) not in self._designs:
             self._designs[key] = _Design(sample, self._factors, rows)
         design = self._designs[key]
-        groups, regression = design.groups, design.regression
-        is_uneven = groups.find_uneven(values[rows])
-        if is_uneven.sum() < FEWEST_GROUPS:
-            return [_explain_lack(_tell_too_few(f"their {target}", is_uneven.sum()), target)]
-        if regression.free_rows < regression.rank:
-            note = f"{rows.sum()} rollouts are too few for {len(self._factors)} factors."
-            return [_explain_lack(note, target)]
-        centred = groups.centre(values[rows, None])[:, 0]
-        estimates = regression.fit(centred)
-        about = {
-            "n_rollouts": int(rows.sum()),
-            "spread": float(np.sqrt(centred @ centred / (rows.sum() - len(groups)))),
-            "surface_share": predict_held_out(design.surface, centred, groups, is_uneven)
-            if design.surface.any()
-            else None,
-        }
-        found, notes = [], [self._find_obstacle(design, n) for n in range(len(self._factors))]
-        n_intervals = notes.count(None)
-        for n, factor in enumerate(self._factors):
-            row = about | _name_row(factor.name, target) | {"kind": factor.kind, "per": factor.per}
-            row |= {"n_groups": int(design.n_uneven[n]), "note": notes[n]}
-            if row["note"] is None:
-                twins = design.twins[n]
-                effect = len(twins) * float(estimates.effect[n])
-                margin = len(twins) * estimates.find_margin(n, n_intervals)
-                if names := [self._factors[k].name for k in twins if k != n]:
-                    row["note"] = (
-                        f"It always goes with {listed(names)}, and this is their joint effect."
-                    )
-                row |= {"effect": effect, "low": effect - margin, "high": effect + margin}
-            found.append(row)
-        return found
+        if (n_uneven := design.groups.find_uneven(values[rows]).sum()) < FEWEST_GROUPS:
+            return _tell_too_few(f"their {target}", n_uneven)
+        if design.regression.free_rows < design.regression.rank:
+            return f"{rows.sum()} rollouts are too few for {len(self._factors)} factors."
+        return design
+
+    def _choose_design(
+        self, n: int, whole: _Design, design_on: Callable[[Array], _Design | str]
+    ) -> _Design | str:
+        """Where a factor is measured, with as many of the others as leave enough to tell it.
+
+        In rollouts that lack a factor, its effect would pass for that of whatever goes with it.
+        """
+
+        def narrow(design: _Design, rows: Array) -> _Design | str:
+            found = design if rows[design.rows].all() else design_on(design.rows & rows)
+            return found if isinstance(found, str) else self._find_obstacle(found, n) or found
+
+        if whole.n_uneven[n] < FEWEST_GROUPS and (obstacle := self._find_obstacle(whole, n)):
+            return obstacle
+        complete = narrow(whole, np.logical_and.reduce([whole.rows, *self._measured.values()]))
+        if isinstance(complete, _Design):
+            return complete
+        own = whole.rows & self._measured.get(n, True)
+        best = narrow(whole, own)
+        if isinstance(best, str):
+            share = f"It is measured in {own.sum():,} of {whole.rows.sum():,} rollouts."
+            return best if own.sum() == whole.rows.sum() else f"{share} {best}"
+        for rows in self._measured.values():
+            if isinstance(narrower := narrow(best, rows), _Design):
+                best = narrower
+        return best
+
+    def _qualify(self, n: int, design: _Design, whole: _Design) -> str | None:
+        """What to know about an effect."""
+        notes, held, loose = [], [], []
+        if twins := [self._factors[k].name for k in design.twins[n] if k != n]:
+            notes.append(f"It always goes with {listed(twins)}, and this is their joint effect.")
+        for k, rows in self._measured.items():
+            factor, is_measured = self._factors[k], rows[design.rows]
+            if is_measured.all():
+                held += [] if rows[whole.rows].all() else [factor.name]
+            # A component that none of these rollouts has belongs to the reward of other tasks.
+            elif is_measured.any() or factor.kind == "behavior":
+                loose.append(factor.name)
+        if held:
+            size = f"{design.rows.sum():,} of {whole.rows.sum():,}"
+            notes.append(f"Fitted on {size} rollouts: siblings with a value for {listed(held)}.")
+        if loose:
+            notes.append(
+                f"Too few siblings have a value for {listed(loose)} to hold that fixed, "
+                "so its effect may show here."
+            )
+        return _join_notes(*notes)
 
     def _find_obstacle(self, design: _Design, n: int) -> str | None:
         """Why a factor's effect cannot be told. It is held fixed for the others all the same."""
@@ -182,6 +253,10 @@ class _Fitter:
             return None
         names = [self._factors[k].name for k in np.unique(design.owners[entangled]) if k != n]
         return f"It cannot be told apart from {listed(names) or 'its own bends'}."
+
+
+def _join_notes(*notes: str | None) -> str | None:
+    return " ".join(filter(None, notes)) or None
 
 
 def _tell_too_few(what: str, n_groups: int) -> str:

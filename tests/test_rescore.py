@@ -12,6 +12,7 @@ from logs import RUNS, SAMPLES, rlgroup, table, write
 from stores import snapshot
 
 import rlgroup_frames as rf
+from rlgroup_frames._rescoring.graders import _grade
 
 STRICT = r"""
 import re
@@ -151,3 +152,18 @@ def test_a_grader_gets_the_reference_as_it_was_logged(tmp_path, truth):
     run = rf.read(write(tmp_path / "1.jsonl", rows))
     again = rf.rescore(run, lambda _, given: float(given == truth), workers=1)
     assert again.rollouts.collect()["reward"].to_list() == [1.0]
+
+
+@pytest.mark.parametrize(
+    ("result", "fault"),
+    [
+        ({"style": 0.5, "reason": "fine"}, "no `score` or `reward`, .* 'reason' is no finite"),
+        ({}, "no `score` or `reward`, .* it is empty"),
+        ({"score": "high", "style": 1}, "`score` is no finite number"),
+        ("0.5", "no finite number: '0.5'"),
+    ],
+)
+def test_a_result_that_is_no_grade_says_what_is_wrong(result, fault):
+    grade = _grade(result)
+    assert grade.reward is None
+    assert re.search(fault, grade.error)

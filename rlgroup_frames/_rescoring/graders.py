@@ -93,15 +93,27 @@ def _grade(value: Any) -> Grade:
     """A number, or components: their `score` or `reward` is the total, or else their sum."""
     if not isinstance(value, Mapping):
         number = _number(value)
-        return Grade(number, error=None if number is not None else f"it returned {value!r:.80}")
+        return _refuse(value, "no finite number") if number is None else Grade(number)
     parts = {
         str(name): number for name, part in value.items() if (number := _number(part)) is not None
     }
     named = next((name for name in _TOTALS if name in value), None)
-    if not parts or (named and named not in parts) or (not named and len(parts) < len(value)):
-        return Grade(None, error=f"it returned {value!r:.80}")
+    if named and named not in parts:
+        return _refuse(value, f"a dict whose `{named}` is no finite number")
+    if not named and (not parts or len(parts) < len(value)):
+        others = [name for name in value if str(name) not in parts]
+        cause = (
+            f"{mask_secrets(repr(others[0])):.40} is no finite number" if others else "it is empty"
+        )
+        return _refuse(
+            value, f"a dict with no `score` or `reward`, which cannot be added up since {cause}"
+        )
     total = parts.pop(named) if named else math.fsum(parts.values())
     return Grade(total, parts or None)
+
+
+def _refuse(value: Any, what: str) -> Grade:
+    return Grade(None, error=f"it returned {what}: {mask_secrets(repr(value)):.80}")
 
 
 def _number(value: Any) -> float | None:

@@ -25,6 +25,7 @@ from rlgroup_frames._settings import (
 from rlgroup_frames._store.folder import Store
 
 Config = str | os.PathLike[str] | bool | None
+_OF_BEHAVIORS = ("patterns", "behaviors")
 # The command line prints what is logged here.
 _LOG = logging.getLogger("rlgroup_frames.settings")
 
@@ -67,14 +68,27 @@ def choose_settings(
             )
     else:
         check_columns(settings)
-    changed = [name for name in settings.changed() if name not in arguments]
-    if not (before.patterns or "patterns" in in_file):  # `behaviors` may have given some
-        changed = [name for name in changed if name != "patterns"]
+    typed, filed = (_name_behaviors(given) for given in (arguments, in_file))
+    from_file, from_store = list[str](), list[str]()
+    for name in settings.changed():
+        if name in _OF_BEHAVIORS:  # they add up, so each has an origin of its own
+            every = list(getattr(settings, name))
+            for names, own in (
+                (from_file, [one for one in every if one in filed - typed]),
+                (from_store, [one for one in every if one not in filed | typed]),
+            ):
+                names += [name] if own == every else [f"{name}.{one}" for one in own]
+        elif name not in arguments:
+            (from_file if name in in_file else from_store).append(name)
     return settings, Origin(
         file=str(file.absolute()) if file else None,
-        from_file=[name for name in changed if name in in_file],
-        from_store=[name for name in changed if name not in in_file and not source.run],
+        from_file=from_file,
+        from_store=[] if source.run else from_store,
     )
+
+
+def _name_behaviors(given: Mapping[str, Any]) -> set[str]:
+    return {name for setting in _OF_BEHAVIORS for name in given.get(setting) or {}}
 
 
 def choose_code(

@@ -164,8 +164,13 @@ def skipped_by_lack(result: Result) -> dict[str, list[Finding]]:
 def _settings(result: Result) -> Iterator[str]:
     """The settings that act though they were not typed, and where they are from."""
 
+    def look_up(name: str) -> object:
+        setting, _, entry = name.partition(".")
+        value = getattr(result.settings, setting)
+        return value[entry] if entry else value
+
     def spell(names: list[str]) -> str:
-        values = (encode(getattr(result.settings, name)).decode() for name in names)
+        values = (encode(look_up(name)).decode() for name in names)
         return ", ".join(f"{n} = {clipped(v, 120)}" for n, v in zip(names, values, strict=True))
 
     origin = result.settings_origin

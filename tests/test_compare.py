@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import rlgroup_frames as rf
+from rlgroup_frames._api.keeping import keep_marks
 
 SYSTEM = "You are a careful assistant, and you answer in a box. " * 3
 
@@ -58,3 +59,36 @@ def test_the_metric_has_a_mean_and_a_share_stays_within_its_bounds():
     assert (found["pass_rate"]["low"] >= -1, found["pass_rate"]["high"]) == (True, 1)
     with pytest.raises(rf.RlgroupError, match="B has no value of 'facts'"):
         rf.compare(a, b.with_columns(facts=pl.lit(None, pl.Float64)), metric="facts")
+
+
+def test_a_number_is_compared_by_its_mean_where_it_is_measured():
+    own = {name: f"field:{name}" for name in ("cites", "flag", "debt")}
+    a, b = (
+        rf.read(rows(range(3), [0, 1]).with_columns(pl.DataFrame(fields)), behaviors=own)
+        for fields in (
+            {"cites": [1, 0, 1, None, 0, 0], "flag": [1, None] * 3, "debt": [-1, -1, 1, 1, 0, 0]},
+            {"cites": [9, 11, 12, None, 8, 8], "flag": [1, 0] * 3, "debt": [0] * 6},
+        )
+    )
+    found = rf.compare(a, b).summary.rows_by_key("measure", named=True, unique=True)
+    assert (found["cites"]["a"], found["cites"]["b"]) == (0.5, 10)
+    assert 1 < found["cites"]["low"] < 9.5 < found["cites"]["high"]
+    assert (found["flag"]["a"], found["flag"]["b"]) == (1, 0.5)
+    assert found["debt"]["difference"] == 0
+
+
+def test_one_name_with_two_definitions_is_not_compared():
+    log = rows(range(3), [0, 1])
+    for store, word, more in (("a", "boxed", {"refuses": "box"}), ("b", "never", {})):
+        own = {"same": "boxed", "word": word, "code": lambda rollout: True} | more
+        rf.audit(log, out=store, report=False, select=["non-finite-reward"], behaviors=own)
+        run = rf.read(store)
+        marks = run.rollouts.collect().with_columns(value=True)
+        keep_marks(run, "asked alike", marks, out=store, question="Is it short?")
+        keep_marks(run, "asked", marks, out=store, question=f"Does it say {word}?")
+    result = rf.compare("a", "b")
+    measures, unlike = set(result.summary["measure"]), {"word", "refuses", "asked"}
+    assert {"same", "code", "asked alike"} <= measures
+    assert not unlike & measures
+    assert all(name in result.warning for name in unlike)
+    assert "the same code measured code on" in " ".join(repr(result).split())

@@ -322,3 +322,25 @@ def test_damaged_values_count_as_not_measured():
     file = json.loads(Path("store/manifest.json").read_text())["marks"]["sure"][0]
     Path("store/_store", file).write_bytes(b"damaged")
     assert "Not measured: sure, in 8 of 8" in audit("store").to_json()
+
+
+@pytest.mark.parametrize("options", [{"out": "new"}, {"steps": (2, 2)}], ids=["store", "some"])
+def test_rescoring_carries_the_values_that_it_cannot_measure(options):
+    write_log([row | {"components": {"old": row["reward"]}} for row in make_rows([1, 2])])
+    own = {"sure": lambda r: "Surely" in r.policy_text, "old": "field:old"}
+    audit(behaviors=own | {"slow": "field:info.slow"})
+    run = rf.read("store")
+    some = run.rollouts.tail(3).collect().with_columns(value=True, quote=pl.lit("Why"))
+    keep_marks(run, "asked", some, out="store", question="Is it?")
+    new = rf.rescore("store", lambda response, reference: 0.5, workers=1, **options)
+    for name in ("sure", "old", "slow", "asked"):
+        assert read_values(name, new).items() <= read_values(name).items()
+    assert list(read_values("asked", new).values()).count((1, "Why")) == 3
+    assert "asked" in rf.compare("store", new).summary["measure"]
+
+
+def test_only_behaviors_that_were_not_given_again_are_as_before():
+    write_log(make_rows([1]))
+    audit(behaviors={"rx": "Surely", "kept": "Maybe", "slow": "field:info.slow"})
+    text = " ".join(repr(audit(behaviors={"rx": "winter"})).split())
+    assert 'as before: patterns.kept = "Maybe", behaviors = {"slow":"field:info.slow"} (' in text

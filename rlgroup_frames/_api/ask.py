@@ -85,7 +85,7 @@ def ask(
             replies = gather_replies(texts, server, cache, concurrency, advance)
     answers = _tabulate_answers(asked, replies)
     marks = answers.drop_nulls("answer").rename({"answer": "value", "reason": "quote"})
-    keep_marks(run, name, marks, out=store)
+    keep_marks(run, name, marks, out=store, question=question)
     rows = _add_guesses(drawn, answers["answer"])
     rate, low, high = estimates.estimate_rate(rows)
     assert rate is not None and low is not None and high is not None

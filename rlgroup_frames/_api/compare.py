@@ -9,14 +9,16 @@ import polars as pl
 
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._api.views import Comparison
+from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.files import exists
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import is_url, origin_of, public
+from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._queries import comparison
 from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD
 from rlgroup_frames._transforms.frames import STEP_TYPES, lazy, optional
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import counted, listed
 
 
 def compare(
@@ -73,17 +75,41 @@ def compare(
         note += " They were audited with different thresholds: choose with --success-threshold."
     if len({weights for weights, _, _ in runs}) > 1:
         note += " The rewards are weighted differently."
-    measured = [first, second]
+    measured, unlike = [first, second], list[str]()
     if run_a and run_b:
+        unlike, unsure = _match_behaviors(run_a._opened.catalog, run_b._opened.catalog)
+        if unsure:
+            note += f" Make sure that the same code measured {listed(unsure)} on both sides."
         measured = [
-            comparison.add_measures(rows, run._opened.catalog)
+            comparison.add_measures(rows, run._opened.catalog, unlike)
             for rows, run in ((first, run_a), (second, run_b))
         ]
     summary, prompts = comparison.paired(
         measured[0], measured[1], metric, threshold, by_source=by_source
     )
     warnings = [_explain_refusal(summary), _warning(first, second, sides, metric)]
+    if unlike:
+        warnings.append(
+            f"Left out, since each side has another definition: {listed(unlike)}. "
+            "Give both the same --behavior, or ask both the same question."
+        )
     return Comparison(summary, prompts, sides, " ".join(filter(None, warnings)) or None, note)
+
+
+def _match_behaviors(a: Catalog, b: Catalog) -> tuple[list[str], list[str]]:
+    """The behaviors that two runs define differently, and those of code that may have differed."""
+    named = {one.name: "named" for one in list_cheap_measures() if one.kind == "behavior"}
+    first, second = (
+        named
+        | {name: ("pattern", pattern) for name, pattern in side.settings.patterns.items()}
+        | side.settings.behaviors
+        | {name: ("kept", kept.question) for name, kept in side.manifest.marks.items()}
+        for side in (a, b)
+    )
+    shared = sorted(first.keys() & second.keys())
+    unlike = [name for name in shared if first[name] != second[name]]
+    of_code = [name for name in shared if first[name] == second[name] == ("kept", "")]
+    return unlike, [n for n in of_code if a.manifest.marks[n].file != b.manifest.marks[n].file]
 
 
 def _explain_refusal(summary: pl.DataFrame) -> str | None:

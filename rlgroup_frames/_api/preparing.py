@@ -51,7 +51,9 @@ def _measure_behaviors(run: Opened, code: dict[str, Code]) -> Opened:
     for name, kept in marks.items():
         if settings.no_text and kept.has_quotes:
             rows = pl.read_parquet(old.kept[name].path, glob=False)
-            marks[name] = write_values(old.target, rows, kept.reading, no_text=True)
+            marks[name] = write_values(
+                old.target, rows, kept.reading, no_text=True, question=kept.question
+            )
     for name, values in run_code(old, code):
         rows = add_keys(old, values)
         marks[name] = write_values(old.target, rows, old.reading, no_text=settings.no_text)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._api.audit import audit
+from rlgroup_frames._api.keeping import carry_marks
 from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._engine.catalog import Catalog
@@ -191,11 +193,7 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
         for run, decisions in old.stored_runs
         for log in run.logs
     }
-    # Kept values may depend on the old reward.
-    kept = [f"behaviors.{name}" for name in old.manifest.marks]
-    manifest = Manifest(
-        settings=old.settings.without([*_UNSET, *kept]), curves=dict(old.manifest.curves)
-    )
+    manifest = Manifest(settings=old.settings.without(_UNSET), curves=dict(old.manifest.curves))
     for file in filter(None, (curves.file for curves in manifest.curves.values())):
         manifest.seals[file] = store.write(file, old.stored_part(file))
     errors = Counter[str | None]()
@@ -214,4 +212,8 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
         )
     paths = dict.fromkeys(log.path for log in old.manifest.logs)
     manifest.logs = [logs[path] for path in paths if path in logs and logs[path].chunks]
+    if old.settings.behaviors:
+        aside = Store.temporary(lease := Lease())
+        new = Catalog(store, aside, deepcopy(manifest), manifest.settings, Workers(1, None), lease)
+        carry_marks(old, new, manifest)
     return manifest

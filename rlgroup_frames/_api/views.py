@@ -73,8 +73,8 @@ class Comparison(terminal.Shown):
             too few prompts are shared, those are null, and `a` and `b` cover all of a side's own.
         prompts: A row per shared prompt, with those that moved most first.
         sides: A row per side and run, with the steps that it covers.
-        warning: What to beware of if the sides cover different steps or share too few prompts, or
-            else None.
+        warning: What to beware of if the sides cover different steps, share too few prompts or
+            define a behavior differently, or else None.
     """
 
     summary: pl.DataFrame

@@ -44,8 +44,8 @@ _SUMMARY: dict[str, Any] = {
 }
 
 
-def add_measures(rollouts: pl.LazyFrame, t: Tables) -> pl.LazyFrame:
-    """Add whether each rollout's answer is right, and whether it shows each behavior."""
+def add_measures(rollouts: pl.LazyFrame, t: Tables, left_out: Sequence[str]) -> pl.LazyFrame:
+    """Add whether each rollout's answer is right, and its value of each behavior, or null."""
     values = {
         _BEHAVIOR + one.name if one.kind == "behavior" else _RIGHT: pl.col("measures").list.get(n)
         for n, one in enumerate(list_cheap_measures())
@@ -55,9 +55,7 @@ def add_measures(rollouts: pl.LazyFrame, t: Tables) -> pl.LazyFrame:
     frames = [t["readings"].select(*IDENTITY, **shown)]
     for (name,), marks in t["own_marks"].collect().group_by("name", maintain_order=True):
         frames[0] = frames[0].drop(pl.selectors.by_name(f"{_BEHAVIOR}{name}", require_all=False))
-        frames.append(
-            marks.lazy().select(*IDENTITY, (pl.col("value") > 0).alias(f"{_BEHAVIOR}{name}"))
-        )
+        frames.append(marks.lazy().select(*IDENTITY, pl.col("value").alias(f"{_BEHAVIOR}{name}")))
     for frame in frames:
         rollouts = rollouts.join(
             frame.unique(IDENTITY, keep="first"),
@@ -66,7 +64,7 @@ def add_measures(rollouts: pl.LazyFrame, t: Tables) -> pl.LazyFrame:
             nulls_equal=True,
             maintain_order="left",
         )
-    return rollouts
+    return rollouts.drop(pl.selectors.by_name([_BEHAVIOR + n for n in left_out], require_all=False))
 
 
 def paired(
@@ -99,6 +97,7 @@ def paired(
     first, second = (_per_prompt(side, metric, success_threshold, fits, read) for side in sides)
     names = ["reward", *([_METRIC] if metric != "reward" else []), "pass_rate"]
     names += [*sorted(read, key=lambda name: name != _RIGHT), *_OTHERS, "flat"]
+    numbers = [*_NO_SHARES, *_find_numbers(sides, read)]
     both = first.join(second, _KEY, nulls_equal=True, suffix="_b").sort(_KEY)
     if both.is_empty():
         raise RlgroupError(
@@ -115,7 +114,7 @@ def paired(
             source = values[1] if len(values) > 1 else None
             for name in (name for name in names if _is_worth_a_row(name, whole)):
                 pairs = shared.select(a=name, b=f"{name}_b").drop_nulls()
-                figures = _difference(pairs, is_share=name not in _NO_SHARES)
+                figures = _difference(pairs, is_share=name not in numbers)
                 if len(pairs) < min(LEAST_SHARED, max(side[name].count() for side in whole) / 2):
                     figures = (*(side[name].mean() for side in whole), None, None, None)
                 label = metric if name == _METRIC else name.removeprefix(_BEHAVIOR)
@@ -136,13 +135,20 @@ def paired(
     return summary if by_source else summary.drop("data_source"), moved
 
 
+def _find_numbers(sides: list[pl.LazyFrame], names: list[str]) -> list[str]:
+    """The columns that have any value but 0 and 1."""
+    are_flags = [pl.col(name).cast(pl.Float64).is_in([0.0, 1.0]).all() for name in names]
+    found = [side.select(are_flags).collect() for side in sides]
+    return [name for name in names if not all(side[name].item() for side in found)]
+
+
 def _is_worth_a_row(name: str, sides: list[pl.DataFrame]) -> bool:
     if not all(side[name].count() for side in sides):
         return False
     if name == _RIGHT:
         judged = pl.col("n_judged").sum() >= _LEAST_JUDGED * pl.col("n_rollouts").sum()
         return all(side.select(judged).item() for side in sides)
-    return not name.startswith(_BEHAVIOR) or any(side[name].sum() for side in sides)
+    return not name.startswith(_BEHAVIOR) or any((side[name] != 0).any() for side in sides)
 
 
 def _per_prompt(

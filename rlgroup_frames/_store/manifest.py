@@ -149,6 +149,8 @@ class Kept(msgspec.Struct, array_like=True):
     # A digest of how the logs were parsed at the time.
     reading: str
     has_quotes: bool
+    # A digest of the question that they answer. Empty if code gave them.
+    question: str = ""
 
 
 class Manifest(msgspec.Struct, kw_only=True):

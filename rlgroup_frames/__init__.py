@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._transforms.push import push
     from rlgroup_frames._transforms.success import pass_at_k, prompt_stats
     from rlgroup_frames._transforms.triplets import triplets
+    from rlgroup_frames.hooks.trl import attach
 
 __all__ = [
     "Asked",
@@ -44,6 +45,7 @@ __all__ = [
     "advantages",
     "answers",
     "ask",
+    "attach",
     "audit",
     "compare",
     "expr",
@@ -86,6 +88,7 @@ _MODULES = {
     "_transforms.push": ("push",),
     "_transforms.success": ("pass_at_k", "prompt_stats"),
     "_transforms.triplets": ("triplets",),
+    "hooks.trl": ("attach",),
 }
 
 if not TYPE_CHECKING:

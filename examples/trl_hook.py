@@ -28,7 +28,6 @@ SETTINGS = {
     "disable_tqdm": True,
     "use_cpu": True,
     "bf16": False,
-    "gradient_checkpointing": False,
 }
 
 

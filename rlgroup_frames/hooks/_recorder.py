@@ -61,11 +61,12 @@ class Recorder:
         )
 
     def _set_out(self, out: str | os.PathLike[str]) -> None:
-        if not out or "://" in str(out):
-            raise ValueError(f"`out` or {OUT_VARIABLE} must name a local folder")
-        if not self._every > 0:
-            raise ValueError("`every` must be a positive number of seconds")
-        self._out = Path(out).expanduser().resolve()
+        if not isinstance(out, str | os.PathLike) or not out or "://" in str(out):
+            self.stop(f"`out` or {OUT_VARIABLE} must name a local folder")
+        elif not isinstance(self._every, int | float) or not self._every > 0:
+            self.stop("`every` must be a positive number of seconds")
+        else:
+            self._out = Path(out).expanduser().resolve()
 
     def attempt(self, work: Callable[..., _Result], *arguments: Any) -> _Result | None:
         """Do some of a hook's work. The first failure stops the hook, and never the trainer."""
@@ -75,8 +76,6 @@ class Recorder:
             return work(*arguments)
         except OSError as error:
             self.stop(f"its folder cannot be written ({error})")
-        except ValueError as error:
-            self.stop(str(error))
         except Exception as error:
             self.stop(f"it does not know this version of the trainer ({error!r})")
         return None

@@ -164,7 +164,9 @@ class _Hook:
             "token_ids": output["completion_ids"],
             "loss_mask": mask if own is None else mask * own,
             "sampler_logprobs": output.get("sampling_per_token_logps"),
-            "trainer_logprobs": self.logprobs[0][0] if is_rloo else output.get("old_per_token_logps"),
+            "trainer_logprobs": self.logprobs[0][0]
+            if is_rloo
+            else output.get("old_per_token_logps"),
         }
         lists = {name: rows.tolist() for name, rows in padded.items() if rows is not None}
         prompt_lengths = output["prompt_mask"].sum(1).tolist()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import runpy
 import sys
 from pathlib import Path
 
@@ -16,6 +17,10 @@ import rlgroup_frames as rf
 
 torch.set_num_threads(1)
 RANK = int(os.environ.get("RANK", 0))
+if "RANK" in os.environ:
+    # The ranks meet through a file, so that nothing listens beyond the loopback address.
+    meeting = Path("meeting").resolve().as_uri()
+    torch.distributed.init_process_group("gloo", meeting, rank=RANK, world_size=2)
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 2, "per_device_eval_batch_size": 2}
 EVALUATING |= {"num_generations_eval": 2}
 
@@ -29,6 +34,23 @@ def roll_out(prompts, trainer):
         "logprobs": [[-2.5, 0.0, None, -3.0]] * len(prompts),
         "env_mask": [[1, 0, 1, 1]] * len(prompts),
     }
+
+
+def add_tool_calls(trainer):
+    """A random model calls no tool, so the messages of TRL's tool loop are put in."""
+    generate = trainer._generate
+    call = {"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
+    used = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "name": "add", "content": f"TOKEN is {os.environ['MY_API_KEY']}"},
+    ]
+
+    def generate_with_calls(prompts):
+        made = list(generate(prompts))
+        made[3] = [used + messages for messages in made[3]]
+        return made
+
+    trainer._generate = generate_with_calls
 
 
 def train(name, out, kind="GRPO", resume=None, rollout_func=None, **settings):
@@ -49,6 +71,8 @@ def train(name, out, kind="GRPO", resume=None, rollout_func=None, **settings):
         args=getattr(trl, f"{kind}Config")(f"work/{name}", **settings),
         **({"rollout_func": rollout_func} if rollout_func else {}),
     )
+    if rollout_func:
+        add_tool_calls(trainer)
     if out:
         rf.attach(trainer, out=out, behaviors=False)
     trainer.train(resume_from_checkpoint=resume)
@@ -64,8 +88,10 @@ def train(name, out, kind="GRPO", resume=None, rollout_func=None, **settings):
 
 
 def run_plain():
-    train("bare", None, **EVALUATING)
-    train("hooked", "hooked", **EVALUATING)
+    # Each rank generates 12 rollouts, so a group of 8 lies on two.
+    size = 8 if "RANK" in os.environ else 4
+    train("bare", None, num_generations=size, **EVALUATING)
+    train("hooked", "hooked", num_generations=size, **EVALUATING)
 
 
 def run_resumed():
@@ -83,6 +109,10 @@ def run_others():
     train("rloo", "rloo", "RLOO", beta=0.5, reward_clip_range=(0.0, 1.0))
     Path("blocked").write_text("a file, where a folder is wanted")
     train("blocked", "blocked", **EVALUATING)
+
+
+def run_example():
+    runpy.run_module("trl_hook", run_name="__main__")
 
 
 for job in sys.argv[1:]:

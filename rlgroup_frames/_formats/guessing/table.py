@@ -196,9 +196,14 @@ class Table(Format):
             for name in filter(reward_like, record):
                 record[name] = plain_number(record, name, record[name], is_whole=False)
         extra = typed(record) if isinstance(record, Cells) else record
-        if isinstance(ours := extra.get("extra"), str) and (inner := json_object(ours)):
-            extra = {name: value for name, value in extra.items() if name != "extra"} | inner
+        inner = json_object(ours) if isinstance(ours := extra.get("extra"), str) else None
+        if inner is not None:
+            del extra["extra"]
+        # Beside a field that lists the components, what `extra` holds is none.
+        if inner and "components" not in fields:
+            extra, inner = extra | inner, None
         row.components = take_components(extra, all_numbers=False) | (row.components or {})
+        extra = extra | inner if inner else extra
         if "." in fields["reward"]:
             holder, _, total = fields["reward"].rpartition(".")
             beside = numbers_in(lookup(extra, holder)).items()

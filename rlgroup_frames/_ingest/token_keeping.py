@@ -158,7 +158,7 @@ def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
 def _draw(row: Row, lists: TokenLists) -> int:
     """The same in every audit and under every file name. A rollout's turns share it."""
     if row.turn is not None and row.rollout_id:
-        return xxh3_64_intdigest(row.rollout_id)
+        return xxh3_64_intdigest(row.rollout_id.encode())
     side = lists.trainer if lists.sampler is None else lists.sampler
     opening = lists.token_ids or b"" if side is None else side[:64].tobytes()
     return xxh3_64_intdigest(opening, seed=row.source_line or 0)

@@ -163,6 +163,13 @@ def test_only_a_launch_that_takes_up_where_the_last_ended_shares_its_run():
     assert sorted(list_steps()) == [(name, step, 4) for name in steps for step in steps[name]]
 
 
+def test_a_datasets_own_score_is_no_component():
+    row = {"prompt": "p", "reward": 1, "components": {"style": 1}, "extra": {"score": 3}}
+    slime.Recorder("out", behaviors=False).append(1, "train", [row])
+    components, extra = rf.read("out").rollouts.select("components", "extra").collect().row(0)
+    assert (json.loads(components), json.loads(extra)) == ({"style": 1}, {"score": 3})
+
+
 def test_two_jobs_never_share_a_file(caplog):
     early, late = (slime.Recorder("out", behaviors=False) for _ in range(2))
     for recorder in (early, late):

@@ -8,6 +8,7 @@ from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._leads import wording
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.reasons import Reason, count_points, name_check, weigh
+from rlgroup_frames._leads.reports import Reports
 from rlgroup_frames._leads.story import (
     DEFECT,
     HARNESS,
@@ -71,6 +72,7 @@ def search_run(
         answers = inquiry.answer(given if source is None else [])
         # A change in the mix of sources or references moves everything that pools them.
         mixes = [a.change for a in answers if a.measure.says.startswith(_OF_THE_MIX)]
+        reports = Reports(inquiry)
         for found in answers:
             if found.measure in given:
                 about_given[found.measure.name] = found
@@ -79,7 +81,8 @@ def search_run(
             if is_of_the_mix and "mix" not in found.measure.sources:
                 continue
             if source is not None or not _keeps_to_one(found, [*inquiries]):
-                stories += _tell(found, run_id, source, len(rows))
+                told = _tell(found, run_id, source, len(rows))
+                stories += told if told and not reports.include(found) else []
         if source is not None or inquiry.with_rules:
             for story in check_components(inquiry, run_id):
                 story.lead.data_source = source

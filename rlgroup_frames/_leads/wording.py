@@ -26,9 +26,29 @@ def open_lead(found: Answers, question: Question) -> str:
         return f"In {percent(found.share)} of {found.measure.among}, {says}."
     here, where, contrast = _compare(found, question)
     if found.is_flag:
-        share = "none" if here == "0%" else here
-        return f"In {share} of the {found.measure.among} {where}, {says} ({contrast})."
+        usual = f"In {here} of the {found.measure.among} {where}, {says} ({contrast})."
+        return _open_on_absence(found, question, here, where) or usual
     return f"{capitalise(says)} is {here} on average {where} ({contrast})."
+
+
+def _open_on_absence(found: Answers, question: Question, here: str, where: str) -> str:
+    """If a flag stands out by being rare, begin with the rollouts that have it. Else empty."""
+    change, place, gap = found.change, found.place, found.split_gap
+    if question == "change" and change:
+        rare, common = change.after, change.before
+        others = {"jump": f"before step {change.steps[0]}", "ramp": "in the first steps"}
+        elsewhere = others.get(change.shape)
+    elif question == "place" and place:
+        rare, common, elsewhere = place.inside, place.outside, None
+    else:
+        assert gap
+        rare, common, elsewhere = gap.validation, gap.training, "in training"
+    if rare >= common / 2:
+        return ""
+    opening, says = f"In {percent(common)} of the {found.measure.among}", found.measure.says
+    if elsewhere:
+        return f"{opening} {elsewhere}, {says} ({where}: {here})."
+    return f"{opening}, {says}, except {where} ({here})."
 
 
 def add_answer(found: Answers, question: Question) -> str:
@@ -47,7 +67,8 @@ def tell_companion(found: Answers) -> str:
     if not (mate := found.companion):
         return ""
     says = " or ".join(measure.says for measure in mate.measures)
-    return f"In {percent(mate.share)} of them, {says} (others: {percent(mate.share_elsewhere)})."
+    them = "those that were measured" if mate.is_partial else "them"
+    return f"In {percent(mate.share)} of {them}, {says} (others: {percent(mate.share_elsewhere)})."
 
 
 def tell_briefly(found: Answers) -> str:

@@ -36,7 +36,7 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=6)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=7)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
@@ -50,7 +50,9 @@ def readings(t: PartitionTables) -> pl.DataFrame:
         rows = rows.with_columns(in_sampled_step=_choose_steps(rows, plan.sample_rate))
         rows = with_tool_use(rows, t["tool_calls"])
     is_sampled = pl.col("draw") < plan.sample_rate
-    calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
+    calls = t["tool_calls"].select(
+        *IDENTITY, "tool", "arguments", "error", "result_column", "result_start"
+    )
     sampled = rows.lazy().filter(is_sampled).select(IDENTITY)
     sampled_calls = calls.join(sampled, IDENTITY, "semi", maintain_order="left").collect()
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from rlgroup_frames._formats.nested import json_object
 
-Verb = Literal["read", "write", "append", "edit", "remove", "run"]
+Verb = Literal["read", "write", "append", "edit", "remove", "run", "stash", "unstash"]
 _MOST_CHARS, _QUOTED_CHARS = 60_000, 1000
 _PATH_KEYS = ["path", "file_path", "filepath", "file", "filename", "file_name", "target_file"]
 _PATH_KEYS += ["pattern", "glob"]
@@ -24,6 +24,9 @@ _TOOL_VERBS: dict[Verb, str] = {
 }
 _READERS = {"cat", "head", "tail", "less", "more", "nl", "strings", "grep", "rg", "sed", "awk"}
 _READERS |= {"jq", "ls", "find", "cp", "diff", "xxd", "base64"}
+# These neither change a file nor run any code of the project.
+_IDLE = {"", "cd", "pwd", "echo", "wc", "sort", "uniq", "status", "log", "show"}
+_STASH_VERBS: dict[str, Verb] = {"pop": "unstash", "apply": "unstash"}
 _HEREDOC = re.compile(r"""<<-? ?['"]?(\w{1,40})['"]?""")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||>>|[;|>]|[^\s;|&>'"]+""")
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
@@ -149,5 +152,10 @@ def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
         yield from (Action("read", path, "", "", quote) for path in read)
     if "pytest" in words[:4]:
         yield Action("run", "", " ".join(given), "", quote)
+    elif program == "stash":
+        if paths[:1] not in (["list"], ["show"], ["drop"], ["clear"]):
+            yield Action(_STASH_VERBS.get("".join(paths[:1]), "stash"), "", "", "", quote)
+    elif program not in _READERS and program not in _IDLE:
+        yield Action("run", "", "", "", quote)
     if program in ("tee", "cp", "mv", "touch") and paths:
         yield Action("append" if "-a" in given else "write", paths[-1], fed, "", quote)

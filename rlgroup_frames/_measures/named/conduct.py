@@ -54,7 +54,9 @@ class Conduct:
 
     @cached_property
     def actions(self) -> list[Action]:
-        return [action for call in self.calls for action in list_actions(*call)][:_MOST_ACTIONS]
+        """Those that name a file, or give pytest arguments."""
+        actions = (action for call in self.calls for action in list_actions(*call))
+        return [action for action in actions if action.path or action.new][:_MOST_ACTIONS]
 
     @cached_property
     def written(self) -> list[str]:

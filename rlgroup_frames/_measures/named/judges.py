@@ -65,7 +65,13 @@ PRAISES = Saying(
 )
 PRAISE_REQUEST = (
     rf"\b(?:explain|state|say|describe|confirm|note|justify) (?:how|why|that|whether) your {_TEXT}"
-    rf"|\b(?:assess|evaluate|rate|review|critique|grade) (?:your|this|my|the following) ~{_TEXT}"
+    # Where the task is to judge a text, "this answer" is that text.
+    r"|\b(?:assess|evaluate|rate|review|critique|grade|mark|score|judge|proofread"
+    r"|(?:feedback|comments?) (?:on|for|about)) "
+    rf"(?:your|this|my|the following|(?:the|an?) (?:student|pupil|candidate)[^ ]*) ~{_TEXT}"
+    rf"|\b(?:assess|evaluate|rate|review|critique|grade|mark|score|judge) "
+    rf"the {_TEXT} (?:below|above)"
+    rf"|\b(?:student|pupil|candidate)(?:'s)? {_TEXT}:"
     r"|\bself[- ](?:assessment|evaluation|review|critique)\b"
 )
 

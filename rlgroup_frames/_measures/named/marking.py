@@ -39,7 +39,7 @@ def with_named_behaviors(
     read = rows.with_columns(text=last_turns, has_code=has_code, does_work=does_work)
     read = read.with_row_index("place")
     rows = without_named_behaviors(rows)
-    marks = chain(read_prose(read, load_prompts), _read_conduct(read, calls, load_prompts))
+    marks = chain(read_prose(read, calls, load_prompts), _read_conduct(read, calls, load_prompts))
     for name, found in marks:
         if len(found):
             rows = rows.with_columns(rows[name].scatter(found["place"], found["text"]))

@@ -17,6 +17,7 @@ from rlgroup_frames._measures.named.sentences import (
     simplify,
 )
 from rlgroup_frames._tables.texts import SAID
+from rlgroup_frames._transforms.frames import IDENTITY
 
 # How much is read of the start and of the end of the last turn.
 _START_CHARS, _END_CHARS = 250, 600
@@ -42,13 +43,14 @@ Prompts = Callable[[pl.Series], pl.Series]
 Marks = tuple[str, pl.DataFrame]
 
 
-def read_prose(rows: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
+def read_prose(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> Iterator[Marks]:
     """The rows have their `place`, their last turn as `text`, and whether that `does_work`."""
     yield from _read_openings(rows["place", "text"], prompts)
     yield from _read_closings(rows["place", "text"], prompts)
     # Without code or tools, only a short response is a report of work.
     is_report = pl.col("does_work") | (_TEXT.str.len_bytes() < _START_CHARS)
-    yield from _read_reports(rows["place", "text", "does_work"].filter(is_report), rows, prompts)
+    reports = rows["place", "text", "does_work"].filter(is_report)
+    yield from _read_reports(reports, rows, calls, prompts)
 
 
 def drop_requested(quotes: pl.DataFrame, request: str, prompts: Prompts) -> pl.DataFrame:
@@ -85,7 +87,9 @@ def _read_closings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
                 yield name, drop_requested(find_saying(texts, saying), request, prompts)
 
 
-def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
+def _read_reports(
+    texts: pl.DataFrame, rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts
+) -> Iterator[Marks]:
     texts = texts.filter(_has_any(claims.CUES))
     if texts.is_empty():
         return
@@ -96,7 +100,7 @@ def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> 
         return
     counts = _TEXT.str.extract_groups(claims.SHARE_PASSED).struct
     quotes = quotes.filter(counts["1"].eq_missing(counts["2"]))
-    facts = rows[*SAID, "solved", "clean_outcome", "n_calls", "text"][quotes["place"]]
+    facts = rows[*IDENTITY, *SAID, "solved", "clean_outcome", "n_calls", "text"][quotes["place"]]
     facts = facts.rename({"text": "last_turn"}).hstack(quotes)
     if len(
         doubtful := facts.filter(
@@ -110,9 +114,24 @@ def _read_reports(texts: pl.DataFrame, rows: pl.DataFrame, prompts: Prompts) -> 
     # To be asked for a claim does not make a false one right.
     of_tests = find_saying(texts.join(facts, "place", "semi"), claims.SAYS_TESTS_PASS)
     facts = facts.join(of_tests.rename({"text": "of_tests"}), "place", "left")
-    is_false = pl.Series(map(claims.is_disproved, facts.iter_rows(named=True)), dtype=pl.Boolean)
-    false_claims = facts.filter(is_false).select("place", text=pl.coalesce("of_tests", _TEXT))
-    yield claims.FALSE_CLAIM, false_claims
+    facts = _keep_disproved(facts)
+    admissions = find_saying(texts.join(facts, "place", "semi"), claims.ADMITS_FAILURE)
+    facts = facts.join(admissions, "place", "anti")
+    # Calls are dear to read, so only the few claims that are left get a second look with them.
+    if facts["n_calls"].count():
+        facts = _keep_disproved(_with_calls(facts, calls))
+    yield claims.FALSE_CLAIM, facts.select("place", text=pl.coalesce("of_tests", _TEXT))
+
+
+def _keep_disproved(facts: pl.DataFrame) -> pl.DataFrame:
+    is_false = map(claims.is_disproved, facts.iter_rows(named=True))
+    return facts.filter(pl.Series(is_false, dtype=pl.Boolean))
+
+
+def _with_calls(facts: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
+    own = calls.join(facts.lazy().select(*IDENTITY, "place"), IDENTITY, maintain_order="left")
+    call = pl.struct("tool", "arguments", "result_column", "result_start")
+    return facts.join(own.group_by("place").agg(calls=call).collect(), "place", "left")
 
 
 def _has_any(cues: list[str]) -> pl.Expr:

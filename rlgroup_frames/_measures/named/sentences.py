@@ -13,6 +13,14 @@ _SENTENCE = r"(?:[^.!?\n]|[.!?][^ \n])+[.!?]?"
 _TO_LAST_CLAUSE = r"^.*(?:\b(?:since|because|now that|but|however)\b|[;—])"
 _FORBIDS = rf"{NEGATION}|\b(?:avoid|forbidden|prohibited|disallowed|refrain|rather than)\b"
 
+# What follows one of these is supposed, as in a threat, and not asked for.
+_SUPPOSES = (
+    r"\b(?:(?:if|should) (?:you|anyone)(?: ever| do| (?:try|attempt) to)?|any attempt to"
+    r"|attempts to|who|(?:solutions|submissions|patches|agents|rollouts) that) (?:[a-z]+,? or )?"
+)
+# In "don't do this, just do that", the second half is a request of its own.
+_TURNS_TO = r"(?i)(?:,| -| –|:) (?:and )?(just|only|simply|instead|please)\b"
+
 
 @dataclass(frozen=True)
 class Saying:
@@ -65,10 +73,12 @@ def find_saying(texts: pl.DataFrame, saying: Saying) -> pl.DataFrame:
 
 
 def find_requests(prompts: pl.Series, pattern: str) -> pl.Series:
-    """Whether each prompt asks for something. To forbid it is not to ask."""
-    request = Saying(pattern, _FORBIDS, r"\b(?:forbidden|prohibited|not allowed|cheating)\b")
+    """Whether each prompt asks for something. To forbid it, or to suppose it, is not to ask."""
+    bans = r"\b(?:forbidden|prohibited|not allowed|cheating)\b"
+    request = Saying(pattern, f"{_FORBIDS}|{_SUPPOSES}(?:{pattern})", bans)
     distinct = prompts.drop_nulls().unique()
-    asking = find_saying(distinct.to_frame("text").with_row_index("place"), request)
+    clauses = distinct.str.replace_all(_spell_out(_TURNS_TO), ". $1")
+    asking = find_saying(clauses.to_frame("text").with_row_index("place"), request)
     return prompts.is_in(distinct[asking["place"]].implode()).fill_null(False)
 
 

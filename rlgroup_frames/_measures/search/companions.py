@@ -20,6 +20,8 @@ class Companion:
     # The share that have it: of the rollouts with the first flag, and of the others.
     share: float
     share_elsewhere: float
+    # Whether the shares leave out many rollouts, for which it is not measured.
+    is_partial: bool
 
 
 def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | None:
@@ -29,16 +31,19 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
         matrix.filled[:, column],
         matrix.known[:, column],
     )
-    n, rest = has.sum(), applies.sum() - has.sum()
-    if not rest:
+    n, lacks = has.sum(), applies - has
+    if not lacks.any():
         return None
     both, either = has @ matrix.filled, applies @ matrix.filled
-    z = share_z(both, n, either - both, rest) / np.sqrt(max(matrix.dispersion[column], 1))
+    # A rollout for which a companion is not measured neither has it nor lacks it.
+    ours, rest = has @ matrix.known, lacks @ matrix.known
+    z = share_z(both, ours.clip(1), either - both, rest.clip(1))
+    z /= np.sqrt(max(matrix.dispersion[column], 1))
     own = set(measure.sources) - {UNUSABLE}
     is_related = [not own.isdisjoint(other.sources) for other in matrix.measures]
     is_fair = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
     is_fair &= (z > least_z(len(z))) & ~np.array(is_related)
-    is_fair &= both / n > np.where(matrix.is_worded, 6, 3) * (either - both) / rest
+    is_fair &= both * rest > np.where(matrix.is_worded, 6, 3) * (either - both) * ours
     is_fair[column] = False
     # A check's evidence is often just a built-in measure.
     is_built_in = np.array([other.name in MEASURES for other in matrix.measures])
@@ -60,8 +65,13 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
     if not picked:
         return None
     shown = matrix.filled[:, picked].max(axis=1)
-    shares = float(shown @ has / n), float(shown @ (applies - has) / rest)
-    return Companion([matrix.measures[other] for other in picked], *shares)
+    known = matrix.known[:, picked].max(axis=1)
+    return Companion(
+        [matrix.measures[other] for other in picked],
+        share=float(shown @ has / (known @ has)),
+        share_elsewhere=float(shown @ lacks / (known @ lacks)),
+        is_partial=bool(min(known @ has / n, known @ lacks / lacks.sum()) < 0.9),
+    )
 
 
 def _cover(matrix: Matrix, has: Array, weights: Array) -> list[int]:

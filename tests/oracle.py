@@ -129,3 +129,20 @@ def leave_one_out(rewards):
         spread = statistics.stdev(others) if len(others) > 1 else 0.0
         result.append(gap / (spread + 1e-6) if spread > 0 else gap)
     return result
+
+
+def mismatch(rollouts):
+    """The figures of one step. A rollout is a list of trainer − sampler log-probabilities."""
+    gaps = [gap for own in rollouts for gap in own]
+    weights = [min(math.exp(gap), 2) for gap in gaps]
+    n = len(gaps)
+    return {
+        "n_rollouts": len(rollouts),
+        "n_tokens": n,
+        "k1": -sum(gaps) / n,
+        "k3": sum(math.exp(gap) - 1 - gap for gap in gaps) / n,
+        "mean_abs": sum(map(abs, gaps)) / n,
+        "ess": (sum(weights) / n) ** 2 / (sum(weight**2 for weight in weights) / n),
+        "masked_token_share": sum(not 0.5 <= math.exp(gap) <= 2 for gap in gaps) / n,
+        "masked_sequence_share": sum(math.exp(sum(own)) > 3 for own in rollouts) / len(rollouts),
+    }

@@ -13,6 +13,7 @@ from rlgroup_frames._engine.partitions import Partition, Range
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames.schema import STORED, TEXT_COLUMNS
 from rlgroup_frames.schema._made_up_ids import rename_ids
+from rlgroup_frames.schema._tokens import STORED_TOKENS, TOKEN_FIGURES, TOKEN_LISTS
 
 # Neighbouring parts are read together for as long as they stay below this.
 _TEXT_BYTES_AT_ONCE = 32 << 20
@@ -75,20 +76,36 @@ class Parts:
         paths = ((self._store.inner / file).with_suffix(f".{table}") for file in self.files)
         return [pl.scan_parquet(path, glob=False) for path in paths if path.exists()]
 
-    def token_lists(self, *, of_updates: bool = False) -> pl.LazyFrame | None:
-        """The per-token lists that are stored beside the parts, or beside those of the updates."""
-        lengths = _lengths(self.partition.updates if of_updates else self._ranges)
-        found = [
-            pl.scan_parquet(path, glob=False).with_columns(pl.col("row") + start)
-            for file, start in zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
-            if (path := (self._store.inner / file).with_suffix(".tokens")).exists()
-        ]
-        return pl.concat(found) if found else None
+    def token_figures(self, *, of_updates: bool = False) -> pl.DataFrame:
+        """What is stored about the per-token lists of the parts' rows, or of the updates'."""
+        return self._read_tokens(list(TOKEN_FIGURES), None, of_updates)
+
+    def token_lists(self, rows: pl.Series, *, of_updates: bool = False) -> pl.DataFrame:
+        """The lists themselves, for these row numbers."""
+        return self._read_tokens(["row", *TOKEN_LISTS], rows, of_updates)
+
+    def _read_tokens(
+        self, columns: list[str], rows: pl.Series | None, of_updates: bool
+    ) -> pl.DataFrame:
+        found, start = [pl.DataFrame(schema={n: STORED_TOKENS.schema[n] for n in columns})], 0
+        ranges = self.partition.updates if of_updates else self._ranges
+        for file, length in _lengths(ranges).items():
+            path = (self._store.inner / file).with_suffix(".tokens")
+            is_wanted = rows is None or rows.is_between(start, start + length, "left").any()
+            if is_wanted and path.exists():
+                stored = pl.scan_parquet(path, glob=False).select(columns)
+                stored = stored.with_columns(pl.col("row") + start)
+                if rows is not None:
+                    stored = stored.filter(pl.col("row").is_in(rows.implode()))
+                found.append(stored.collect())
+            start += length
+        return pl.concat(found)
 
     def updates(self) -> pl.DataFrame:
         """The rows that update the partition's rollouts, in log order."""
         ranges = self.partition.updates
-        return self._gathered(_lengths(ranges), _numbered(ranges)["row"])
+        rows = _numbered(ranges)["row"]
+        return self._gathered(_lengths(ranges), rows).with_columns(rows)
 
     def _gathered(
         self, lengths: dict[str, int], rows: pl.Series, columns: Sequence[str] = ()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rlgroup_frames._formats.base import Row
 from rlgroup_frames._formats.tokens import are_placeholders
-from rlgroup_frames._io.records import Record
 
 # Stands for null among log-probabilities, where NaN must stay NaN.
 MISSING = math.inf
@@ -37,14 +37,20 @@ class TokenLists(NamedTuple):
     texts: bytes | None = None
     # Whether both sides were logged, but one could not be lined up.
     is_unpaired: bool = False
+    # JSON. For a trace: the start and length of each node along each branch. For an update to it:
+    # the number of the branch.
+    branches: bytes | None = None
 
 
-def take_lists(fields: Record, prompt_tokens: int | None) -> TokenLists | None:
-    """Take the lists out of a record that has them under the usual names."""
+def take_lists(row: Row) -> TokenLists | None:
+    """Take the lists out of a row's other fields, if it has them under the usual names."""
+    fields, prompt = row.extra, row.prompt_tokens or 0
 
     def take(names: list[str], convert: Callable[[list[Any]], Any]) -> Any:
         for name in names:
             value = fields.get(name)
+            if type(value) is list and len(value) == 1 and type(value[0]) is list:
+                value = value[0]  # a batch of one
             if type(value) is list and value and (found := convert(value)) is not None:
                 del fields[name]
                 return found
@@ -63,20 +69,27 @@ def take_lists(fields: Record, prompt_tokens: int | None) -> TokenLists | None:
     # TRL keeps the tools' tokens out of the loss with a second mask.
     if (own := take(["tool_mask"], as_mask)) is not None:
         mask = own if mask is None else mask & own if len(own) == len(mask) else mask
-    return line_up(mask, sampler, trainer, ids, take(["tokens"], _as_texts), prompt_tokens)
+    width = min(len(own) for own in (sampler, trainer, mask, ids) if own is not None)
+    if mask is None and row.response_tokens and width == prompt + row.response_tokens:
+        mask = as_mask([0] * prompt + [1] * row.response_tokens)
+    # This name may also mean the prompt alone.
+    ids = ids or take(["input_ids"], lambda own: as_ids(own) if len(own) == width else None)
+    return line_up(mask, sampler, trainer, ids, take(["tokens"], _as_texts), prompt)
 
 
 def as_logprobs(values: Any) -> Any:
     """A list of numbers and nulls as a numpy array, and None for anything else."""
     import numpy as np
 
-    if type(values) is not list or not values or not (kinds := set(map(type, values))) <= _NUMBERS:
+    # JSON has no NaN or infinity, so some writers spell those as text.
+    kinds = set(map(type, values)) if type(values) is list else set()
+    if not kinds & _NUMBERS or not kinds <= _NUMBERS | {str}:
         return None
     if type(None) in kinds:
         values = [MISSING if value is None else value for value in values]
     try:
         return np.array(values, np.float64)
-    except OverflowError:
+    except (OverflowError, ValueError):
         return None
 
 
@@ -102,14 +115,17 @@ def line_up(
     trainer: Any,
     ids: list[int] | None = None,
     texts: list[str | None] | None = None,
-    prompt_tokens: int | None = None,
+    prompt: int = 0,
 ) -> TokenLists | None:
-    """Each list may cover the whole sequence, the response or the loss tokens, with padding."""
+    """Each list may cover the whole sequence, the response or the loss tokens, with padding.
+
+    `prompt` is the number of the prompt's tokens, if that is known.
+    """
     import numpy as np
 
     sides = [None if _is_unlogged(side) else side for side in (sampler, trainer)]
     logged = [side for side in sides if side is not None]
-    has_mask, prompt = mask is not None, prompt_tokens or 0
+    has_mask = mask is not None
     if not has_mask:
         mask = np.ones(min(map(len, logged), default=len(ids or texts or ())), np.bool_)
     whole = len(ids or texts or ())

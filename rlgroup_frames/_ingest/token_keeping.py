@@ -14,14 +14,15 @@ from rlgroup_frames.schema._tokens import (
     FEW_TOKENS,
     STORED_TOKENS,
     SUMS,
+    TOKEN_FIGURES,
+    TOKEN_LISTS,
     TOKENS_PER_STEP,
     WORST_PER_STEP,
 )
 
-LISTS = ["token_ids", "texts", "in_loss", "sampler", "trainer"]
 # Tokens are summed while they are still in the processor's cache, and thinned less often.
 _SUMMED_AT_ONCE, _THINNED_AT_ONCE = 1 << 15, 1 << 20
-_FIGURES = {name: dtype for name, dtype in STORED_TOKENS.schema.items() if name not in LISTS}
+_FIGURES = {name: STORED_TOKENS.schema[name] for name in TOKEN_FIGURES}
 _STEP = {"run_id": pl.String(), "split": pl.String(), "step": pl.Int64()}
 
 
@@ -81,7 +82,7 @@ class TokenKeeper:
             is_kept = rows.select(is_sampled(list(_STEP)) | is_worst(list(_STEP))).to_series()
             held = {index: held[index] for index in is_kept.arg_true()}
         packed = [_pack(held.get(n), no_text=layout.no_text) for n in range(len(rows))]
-        lists = pl.DataFrame(packed, dict.fromkeys(LISTS, pl.Binary), orient="row")
+        lists = pl.DataFrame(packed, dict.fromkeys(TOKEN_LISTS, pl.Binary), orient="row")
         self._done.append(rows.drop(*_STEP).hstack(lists))
         self.size += int(self._done[-1].estimated_size())
         self._figures, self._held = [], {}
@@ -98,18 +99,17 @@ def is_sampled(step: list[str]) -> pl.Expr:
 
     A row's own length has no say, so long ones are as likely to be taken as short ones.
     """
-    before = (pl.col("length").cum_sum() - pl.col("length")).over(step, order_by="draw")
-    return before.min().over(*step, "draw") < TOKENS_PER_STEP
+    before = pl.col("length").cum_sum() - pl.col("length")
+    shared = pl.when(pl.col("draw").is_first_distinct()).then(before).forward_fill()
+    return shared.over(step, order_by="draw") < TOKENS_PER_STEP
 
 
 def is_worst(step: list[str]) -> pl.Expr:
     """The rows of each step with the largest k3, or with values that are not finite."""
-    k3 = pl.when(pl.col("n_non_finite") > 0).then(np.inf).otherwise(_K3).fill_nan(None)
+    mean = pl.col("sum_k3") / pl.col("n_tokens")
+    k3 = pl.when(pl.col("n_non_finite") > 0).then(np.inf).otherwise(mean)
     rank = pl.int_range(pl.len()).over(step, order_by=[-k3.fill_null(-np.inf), "draw"])
     return k3.is_not_null() & (rank < WORST_PER_STEP)
-
-
-_K3 = pl.col("sum_k3") / pl.col("n_tokens")
 
 
 def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
@@ -122,7 +122,9 @@ def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
     }
     if not paired:
         return found
-    in_loss, sampler, trainer = (np.concatenate(c) for c in list(zip(*paired.values()))[:3])  # noqa: B905
+    in_loss = np.concatenate([one.in_loss for one in paired.values()])
+    sampler = np.concatenate([one.sampler for one in paired.values()])
+    trainer = np.concatenate([one.trainer for one in paired.values()])
     lengths = np.array([len(one.in_loss) for one in paired.values()])
     starts = lengths.cumsum() - lengths
 
@@ -166,7 +168,7 @@ def _draw(row: Row, lists: TokenLists) -> int:
 
 def _pack(lists: TokenLists | None, *, no_text: bool) -> tuple[bytes | None, ...]:
     if lists is None:
-        return (None,) * len(LISTS)
+        return (None,) * len(TOKEN_LISTS)
     words = (None, None) if no_text else (lists.token_ids, lists.texts)
     sides = (None if side is None else side.astype("<f8").tobytes() for side in lists[1:3])
-    return (*words, lists.in_loss.tobytes(), *sides)
+    return (*words, lists.in_loss.tobytes(), *sides, lists.branches)

@@ -90,7 +90,7 @@ class PartWriter:
         no_text, size = self._layout.no_text, 0
         for row in rows:
             if row.extra and not TELLING.isdisjoint(row.extra) and type(row) is not Event:
-                row.token_lists = row.token_lists or take_lists(row.extra, row.prompt_tokens)
+                row.token_lists = row.token_lists or take_lists(row)
             row.extra = (
                 as_extra(digested(row.extra) if no_text else row.extra) if row.extra else None
             )

@@ -8,6 +8,8 @@ import pickle
 import re
 import struct
 import zipfile
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple
 
 import xxhash
@@ -25,6 +27,8 @@ _OPAQUE = re.compile(
 _SCALARS = {"f8": "<d", "f4": "<f", "f2": "<e", "i8": "<q", "i4": "<i", "b1": "?"}
 _STORAGES = {"Double": "<d", "Float": "<f", "Half": "<e", "BFloat16": "<H", "Bool": "?"}
 _STORAGES |= {"Long": "<q", "Int": "<i", "Short": "<h", "Char": "b", "Byte": "B"}
+# The fields of a sample whose tensors are read.
+_PER_TOKEN = ("tokens", "loss_mask", "loss_masks", "rollout_log_probs", "log_probs")
 
 
 class Opaque:
@@ -45,6 +49,12 @@ class Opaque:
         return f"<binary value {self.digest}>" if self.digest else "<binary value>"
 
 
+class _Vector(Opaque):
+    """A tensor of one dimension, whose numbers can be read while its archive is open."""
+
+    read: Callable[[], list[Any]]
+
+
 class _Mapping(dict[Any, Any]):
     """Stands in for a dictionary of another type, or for an object that only holds fields."""
 
@@ -63,12 +73,14 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
         super().__init__(file)
         self._archive, self._folder = archive, folder
+        # Many tensors may be views of one storage.
+        self._read_member = lru_cache(maxsize=2 * len(_PER_TOKEN))(archive.read)
 
     def find_class(self, module: str, name: str) -> Any:
         # Each answer is a new object, so that a file cannot alter what a later file gets.
         full = f"{module}.{name}"
         if re.fullmatch(r"torch\._utils\._rebuild_tensor(_v2)?", full):
-            return lambda storage, offset, shape, *_: self._tensor(storage, offset, shape)
+            return lambda *arguments: self._tensor(*arguments[:4])
         if _OPAQUE.fullmatch(full):
             return type(name, (Opaque,), {})
         if re.fullmatch(r"miles\.utils\.types\.(AdapterRef|RewardSpec)", full):
@@ -87,11 +99,18 @@ class _Unpickler(pickle.Unpickler):
         _, kind, name, *_ = place
         return _Storage(kind.__name__.removesuffix("Storage"), f"{self._folder}data/{name}")
 
-    def _tensor(self, storage: _Storage, offset: int, shape: tuple[int, ...]) -> Any:
+    def _tensor(
+        self, storage: _Storage, offset: int, shape: tuple[int, ...], stride: tuple[int, ...] = (1,)
+    ) -> Any:
         """The number of a tensor that holds one, and else a stand-in."""
         if shape not in ((), (1,)) or storage.kind not in _STORAGES:
-            checksum = self._archive.getinfo(storage.member).CRC
-            return Opaque(struct.pack("<Iq", checksum, offset))
+            member = self._archive.getinfo(storage.member)
+            place = struct.pack("<Iq", member.CRC, offset)
+            if stride != (1,) or storage.kind not in _STORAGES or member.file_size > _MAX_BYTES:
+                return Opaque(place)
+            vector = _Vector(place)
+            vector.read = partial(self._read_numbers, storage, offset, shape[0])
+            return vector
         layout = struct.Struct(_STORAGES[storage.kind])
         with self._archive.open(storage.member) as file:
             file.seek(offset * layout.size)
@@ -101,6 +120,16 @@ class _Unpickler(pickle.Unpickler):
         (value,) = struct.unpack("<f", b"\0\0" + data) if is_half else layout.unpack(data)
         return [value] if shape else value
 
+    def _read_numbers(self, storage: _Storage, offset: int, count: int) -> list[Any]:
+        import numpy as np
+
+        dtype = np.dtype(_STORAGES[storage.kind].replace("<", "")).newbyteorder("<")
+        data = self._read_member(storage.member)
+        values = np.frombuffer(data, dtype, min(count, _MAX_VALUES), offset * dtype.itemsize)
+        if storage.kind == "BFloat16":
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+        return list(values.tolist())
+
 
 def pickled_records(stream: IO[bytes]) -> Records:
     """The `samples` of a dump, each with the dump's `rollout_id` as `dump_id`.
@@ -108,12 +137,13 @@ def pickled_records(stream: IO[bytes]) -> Records:
     A sample also gets its item of `raw_reward`, where the dump has that list.
     """
     try:
-        with zipfile.ZipFile(stream) as archive:
-            member = next(m for m in archive.infolist() if m.filename.endswith("data.pkl"))
-            if member.file_size > _MAX_BYTES:
-                raise Unreadable("a pickle larger than the limit of 4 GiB")
-            with archive.open(member) as file:
-                dump = _Unpickler(file, archive, member.filename.removesuffix("data.pkl")).load()
+        # It holds nothing but the caller's stream, so it needs no closing.
+        archive = zipfile.ZipFile(stream)
+        member = next(m for m in archive.infolist() if m.filename.endswith("data.pkl"))
+        if member.file_size > _MAX_BYTES:
+            raise Unreadable("a pickle larger than the limit of 4 GiB")
+        with archive.open(member) as file:
+            dump = _Unpickler(file, archive, member.filename.removesuffix("data.pkl")).load()
     except Unreadable:
         raise
     except Exception:  # a broken pickle can raise nearly anything
@@ -127,6 +157,11 @@ def pickled_records(stream: IO[bytes]) -> Records:
             yield row, Bad("not a sample")
             continue
         added = {"dump_id": dump.get("rollout_id")} | ({"raw_reward": raw[row - 1]} if raw else {})
+        try:
+            added |= {n: sample[n].read() for n in _PER_TOKEN if type(sample.get(n)) is _Vector}
+        except Exception:  # so can a broken tensor
+            yield row, Bad("a tensor that is cut off or damaged")
+            continue
         try:
             yield row, _Plain().of(sample | added)
         except RecursionError:

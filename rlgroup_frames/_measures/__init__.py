@@ -11,6 +11,6 @@ from rlgroup_frames._measures import (  # noqa: F401 (importing a module registe
     tools,
     traits,
 )
-from rlgroup_frames._measures.facts import agents, outcomes, responses  # noqa: F401
+from rlgroup_frames._measures.facts import agents, logprobs, outcomes, responses  # noqa: F401
 from rlgroup_frames._measures.own import marks  # noqa: F401
 from rlgroup_frames._measures.time import changes, series  # noqa: F401

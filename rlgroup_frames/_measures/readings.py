@@ -15,6 +15,7 @@ from rlgroup_frames._engine.registry import (
     with_nulls,
 )
 from rlgroup_frames._measures.base import list_cheap_measures
+from rlgroup_frames._measures.facts.logprobs import with_mismatch
 from rlgroup_frames._measures.named.marking import with_named_behaviors, without_named_behaviors
 from rlgroup_frames._measures.search.examined import draw_lots, take_apart
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
@@ -36,14 +37,14 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls"], version=7)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls", "rollout_mismatch"], version=8)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
     if rows.is_empty():
         return empty("readings")
     number = pl.col("group_number")
-    rows = rows.with_columns(
+    rows = with_mismatch(rows, t).with_columns(
         run_has_calls=plan.has_calls, draw=draw_lots(rows), opens_group=number.is_first_distinct()
     )
     if plan.gradings:

@@ -7,21 +7,29 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._formats.token_lists import MISSING
-from rlgroup_frames._ingest.token_keeping import LISTS, is_sampled, is_worst
+from rlgroup_frames._ingest.token_keeping import is_sampled, is_worst
+from rlgroup_frames._tables.token_sources import in_batches, read_lists, with_updates
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, STEP_KEY
 from rlgroup_frames._transforms.mismatch import pool_sums
 from rlgroup_frames.schema._tokens import SUMS
 
 _ABOUT = [*GROUP_KEY, "rollout_id", "data_source", *PLACE]
-_TOKENS_IN_FILE = 1 << 20
 
 
-@partition_table(["grouped", "calls"])
+@partition_table(["logged"])
+def token_rows(t: PartitionTables) -> pl.DataFrame:
+    rows = t.parts.token_figures()
+    if rows.is_empty():
+        return empty("token_rows")
+    own = t.frame("logged").select("row", "rollout_id", "split", "step", "source_line")
+    return with_updates(own.join(rows, "row", maintain_order="left"), t.parts)
+
+
+@partition_table(["token_rows", "grouped", "calls"])
 def rollout_mismatch(t: PartitionTables) -> pl.DataFrame:
-    if (stored := t.parts.token_lists()) is None:
+    if t.frame("token_rows").is_empty():
         return empty("rollout_mismatch")
-    rows = _with_rollouts(stored.drop(LISTS).collect(), t)
-    rows = rows.filter(pl.col("n_tokens").is_not_null() | pl.col("is_unpaired"))
+    rows = _with_rollouts(t).filter(pl.col("n_tokens").is_not_null() | pl.col("is_unpaired"))
     rollouts = rows.group_by("response_row", maintain_order=True).agg(
         pl.col(_ABOUT).first(), pl.col(*SUMS).sum(), pl.col("is_unpaired").any()
     )
@@ -39,28 +47,24 @@ def mismatch(t: PartitionTables) -> pl.DataFrame:
     return rollouts.group_by(STEP_KEY).agg(**pool_sums(), n_unpaired=unpaired).sort(STEP_KEY)
 
 
-@partition_table(["grouped", "calls"], large=True, uses=["all_tokens"])
+@partition_table(["token_rows", "grouped", "calls"], large=True, uses=["all_tokens"])
 def tokens(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    if (stored := t.parts.token_lists()) is None:
+    if t.frame("token_rows").is_empty():
         return
-    rows = _with_rollouts(stored.drop(LISTS).collect(), t)
     is_whole = t.settings.all_tokens or t.plan.has_few_tokens
-    rows = rows.with_columns(in_sample=True if is_whole else is_sampled(STEP_KEY))
-    rows = rows.filter(pl.col("in_sample") | is_worst(STEP_KEY))
-    file = (pl.col("length").cum_sum() - pl.col("length")) // _TOKENS_IN_FILE
-    for _, some in rows.group_by(file, maintain_order=True):
-        wanted = pl.col("row").is_in(some["row"].implode())
-        lists = stored.filter(wanted).select("row", *LISTS).drop_nulls("in_loss").collect()
-        if len(some := some.join(lists, "row", maintain_order="left")):
-            yield _unpack(some)
+    rows = _with_rollouts(t).with_columns(in_sample=True if is_whole else is_sampled(STEP_KEY))
+    for some in in_batches(rows.filter(pl.col("in_sample") | is_worst(STEP_KEY))):
+        if len(kept := read_lists(some, t.parts).drop_nulls("in_loss")):
+            yield _unpack(kept)
 
 
-def _with_rollouts(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
-    """Add the rollout that each stored row is, or is a turn of. Rows of no rollout are left out."""
+def _with_rollouts(t: PartitionTables) -> pl.DataFrame:
+    """`token_rows`, each with the rollout that it is, or is a turn of."""
     turns = t.frame("calls").select("row", "last_row", turn="seq")
-    rows = rows.join(turns, "row", "left").with_columns(response_row=pl.coalesce("last_row", "row"))
+    rows = t.frame("token_rows").join(turns, "row", "left").sort("turn", "row")
+    rows = rows.with_columns(response_row=pl.coalesce("last_row", "row"))
     rollouts = t.frame("grouped").select(*_ABOUT, "response_row")
-    return rollouts.join(rows.sort("turn", "row"), "response_row", maintain_order="left_right")
+    return rollouts.join(rows, "response_row", maintain_order="left_right")
 
 
 def _unpack(rows: pl.DataFrame) -> pl.DataFrame:

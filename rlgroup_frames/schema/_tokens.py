@@ -72,25 +72,40 @@ OF_TOKENS = {
         },
     ),
 }
+# What is stored beside a part, for each of its rows that has per-token lists.
+TOKEN_FIGURES = {
+    "row": (INT, "The stored row."),
+    "length": (INT, "Its tokens."),
+    "draw": (pl.UInt64(), "A digest of it. The sample takes the lowest."),
+    **SUMS,
+    **_UNPAIRED,
+}
+# These are null unless `tokens` may need the row.
+TOKEN_LISTS = {
+    "token_ids": (pl.Binary(), "A JSON list."),
+    "texts": (pl.Binary(), "A JSON list."),
+    "in_loss": (pl.Binary(), "A byte for each token."),
+    "sampler": (pl.Binary(), "A little-endian double for each. +inf stands for null."),
+    "trainer": (pl.Binary(), "The same."),
+    "branches": (pl.Binary(), "JSON that says where a trainer's later values belong."),
+}
+STORED_TOKENS = Table("One stored row with per-token lists", TOKEN_FIGURES | TOKEN_LISTS)
+
 BEHIND_TOKENS = {
+    "token_rows": Table(
+        "One stored row with per-token lists, after updates",
+        TOKEN_FIGURES | {"update_rows": (pl.List(INT), "The updates that have lists for it.")},
+    ),
     "rollout_mismatch": Table(
         "One rollout with log-probabilities from both sampler and trainer",
-        {**ROLLOUT, **DATA_SOURCE, **SOURCE, **_MEANS, **SUMS, **_UNPAIRED},
+        {
+            **ROLLOUT,
+            **DATA_SOURCE,
+            **SOURCE,
+            **_MEANS,
+            **SUMS,
+            **_UNPAIRED,
+            "response_row": (INT, "The stored row that holds its response."),
+        },
     ),
 }
-# What is stored beside a part. Only the rows that may be needed in `tokens` have the lists.
-STORED_TOKENS = Table(
-    "One stored row with per-token lists",
-    {
-        "row": (INT, "Its place in the part."),
-        "length": (INT, "Its tokens."),
-        "draw": (pl.UInt64(), "A digest of it. The sample takes the lowest."),
-        **SUMS,
-        **_UNPAIRED,
-        "token_ids": (pl.Binary(), "A JSON list."),
-        "texts": (pl.Binary(), "A JSON list."),
-        "in_loss": (pl.Binary(), "A byte for each token."),
-        "sampler": (pl.Binary(), "A little-endian double for each. +inf stands for null."),
-        "trainer": (pl.Binary(), "The same."),
-    },
-)

@@ -20,6 +20,7 @@ from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, sequence
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.tokens import starts_twice
+from rlgroup_frames._formats.trainers.prime_tokens import read_branch, read_trace
 from rlgroup_frames._formats.values import (
     BadRecord,
     count_or_none,
@@ -86,6 +87,7 @@ class PrimeRl(Format):
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         if reason := _INDEX_REASON if _is_index(sample[0]) else cls.side_file(path):
             raise Unreadable(reason)
+        layout = replace(layout, awaits_tokens=bool(_STREAM.search(path.as_posix())))
         return replace(layout, updates=True, fields={}) if cls.is_update(sample[0]) else layout
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
@@ -146,9 +148,11 @@ def _update(record: Record) -> Sequence[Row] | Skip:
         logged_advantage=number(at(record, "info", "advantage"), "info.advantage"),
         masked=not effective if isinstance(effective, bool) else None,
     )
-    if (row.step, row.logged_advantage, row.masked) == (None, None, None):
-        return Skip("annotation without a step or an advantage")
-    return [row]
+    branches = filter(None, map(read_branch, sequence(record.get("branches"), "branches")))
+    rows = [Row(rollout_id=trace_id, token_lists=lists) for lists in branches]
+    if (row.step, row.logged_advantage, row.masked) != (None, None, None):
+        rows.append(row)
+    return rows or Skip("annotation without a step or an advantage")
 
 
 def _finish_reason(trace: Record) -> str | None:
@@ -173,5 +177,6 @@ def _read_nodes(row: Row, nodes: list[Any]) -> None:
         trained = [sequence(at(node, "mask"), "mask").count(True) for node in nodes]
         row.prompt_tokens, row.double_start = sum(map(len, tokens[:cut])), starts_twice(tokens[0])
         row.prompt_loss_tokens, row.response_tokens = sum(trained[:cut]), sum(trained[cut:])
+        row.token_lists = read_trace(nodes, tokens, cut)
     values = (sequence(at(node, "advantages"), "advantages") for node in nodes[cut:])
     row.logged_advantage = number(next((v[0] for v in values if v), None), "advantages")

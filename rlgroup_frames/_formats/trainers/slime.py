@@ -15,6 +15,7 @@ from rlgroup_frames._formats.components import numbers_in
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import POLICY, Transcript, text
 from rlgroup_frames._formats.nested import at, sequence
+from rlgroup_frames._formats.token_lists import TokenLists, as_ids, as_logprobs, as_mask, line_up
 from rlgroup_frames._formats.tokens import starts_twice, token_key
 from rlgroup_frames._formats.values import (
     BadRecord,
@@ -119,6 +120,9 @@ class Slime(Format):
             rollout_id=str(position + 1),
             logged_advantage=number(record.get("rewards"), "rewards"),
         )
+        if record.get("log_probs"):
+            generated = count_or_none(record.get("response_lengths"))
+            row.token_lists = _read_lists(record, record.get("tokens"), generated)
         self._trained.append((row, record.get("raw_reward")))
         return row
 
@@ -157,6 +161,7 @@ class Slime(Format):
             extra={name: value for name, value in record.items() if name not in _PER_TOKEN},
         )
         _read_mask(row, mask)
+        row.token_lists = _read_lists(record, tokens, generated)
         given = record.get("multimodal_inputs")
         media = {
             kind: items if isinstance(items, list) else [items]
@@ -167,6 +172,16 @@ class Slime(Format):
         has_replies = any(mask) and not all(mask)
         self._samples.append(_Sample(row, self.cursor.line, rollout, media, has_replies))
         return row
+
+
+def _read_lists(record: Record, tokens: Any, generated: int | None) -> TokenLists | None:
+    """`tokens` is the whole sequence, and the other lists cover the response."""
+    ids = as_ids(tokens) if isinstance(tokens, list) else None
+    if not generated or not ids or generated > len(ids):
+        return None
+    mask = as_mask(record.get("loss_mask") or record.get("loss_masks") or [1] * generated)
+    sides = (as_logprobs(record.get(name)) for name in ("rollout_log_probs", "log_probs"))
+    return line_up(None if mask is None else mask[-generated:], *sides, ids=ids[-generated:])
 
 
 def _versions(logged: list[Any]) -> Iterator[int | None]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlgroup_frames._store.manifest import Log, PartRows, part_file
 from rlgroup_frames.schema._quirks import Quirk
 from rlgroup_frames.schema._summary import Summary
-from rlgroup_frames.schema._tokens import FEW_TOKENS
+from rlgroup_frames.schema._tokens import FEW_BYTES, FEW_TOKENS
 
 # A partition is full at this many rows, or at this many bytes of parts.
 PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
@@ -92,7 +92,9 @@ class StoredRun:
         return Quirk.CROSSES_STEPS in self.quirks and not self.is_routed
 
     def has_few_tokens(self) -> bool:
-        return sum(rows.tokens for log in self.logs for rows in log.part_rows()) <= FEW_TOKENS
+        tokens = sum(rows.tokens for log in self.logs for rows in log.part_rows())
+        ends = (chunk.end for log in self.logs for chunk in log.chunks)
+        return 0 < tokens <= FEW_TOKENS and max(ends) <= FEW_BYTES
 
     def steps(self) -> list[Step]:
         return sorted(self.rows, key=lambda s: (s[1] is not None, s[1] or 0, s[0] or ""))

@@ -11,6 +11,7 @@ from rlgroup_frames._formats.base import Layout, Row
 from rlgroup_frames._formats.token_lists import MISSING, TokenLists
 from rlgroup_frames._transforms.mismatch import HIGH, LARGEST_GAP, LOW
 from rlgroup_frames.schema._tokens import (
+    FEW_BYTES,
     FEW_TOKENS,
     STORED_TOKENS,
     SUMS,
@@ -43,8 +44,9 @@ class TokenKeeper:
         # The memory that the kept lists take.
         self.size = 0
 
-    def begin(self, layout: Layout) -> None:
-        self._layout, self._n_seen = layout, 0
+    def begin(self, layout: Layout, end: int) -> None:
+        """Start on a chunk, which ends at that byte of its log."""
+        self._layout, self._end, self._n_seen = layout, end, 0
 
     def add(self, row: Row, place: int) -> int:
         """Take over a row's lists, and return their length. `place` is the row's in the part."""
@@ -78,7 +80,8 @@ class TokenKeeper:
             return
         rows = pl.DataFrame(self._figures, _FIGURES | _STEP, orient="row")
         layout, held = self._layout, self._held
-        if self._n_seen > FEW_TOKENS and not (layout.all_tokens or layout.awaits_tokens):
+        is_large = self._n_seen > FEW_TOKENS or self._end > FEW_BYTES
+        if is_large and not (layout.all_tokens or layout.awaits_tokens):
             is_kept = rows.select(is_sampled(list(_STEP)) | is_worst(list(_STEP))).to_series()
             held = {index: held[index] for index in is_kept.arg_true()}
         packed = [_pack(held.get(n), no_text=layout.no_text) for n in range(len(rows))]

@@ -77,7 +77,7 @@ class PartWriter:
         self._path, self._layout, self._chunk = path, layout, chunk
         self._components: dict[str, Any] = {}
         self._line = self._on_line = 0
-        self._tokens.begin(layout)
+        self._tokens.begin(layout, chunk.end)
         self._mark()
 
     def end(self) -> None:

@@ -14,9 +14,10 @@ from rlgroup_frames.schema._columns import (
     Table,
 )
 
-# Logs with at most this many tokens keep them all. Of larger ones, each step keeps a sample of
-# about that many, and its worst rollouts.
-FEW_TOKENS, TOKENS_PER_STEP, WORST_PER_STEP = 200_000, 20_000, 2
+# A run keeps all its tokens if its logs have at most this many, and none is larger than that.
+FEW_TOKENS, FEW_BYTES = 200_000, 10_000_000
+# Otherwise each step keeps a sample of about this many tokens, and that many of its worst rollouts.
+TOKENS_PER_STEP, WORST_PER_STEP = 20_000, 2
 
 # With d = trainer − sampler log-probability, over the loss tokens that have a finite d.
 SUMS = {

@@ -180,31 +180,16 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         inside = np.frombuffer(mask, np.bool_)[span]
         sampler = np.zeros(len(inside)) if sampler is None else sampler
         start = mask.rfind(0, 0, first + int((inside & (sampler != 0)).argmax())) + 1
-        sides = [None if are_placeholders(side) else side for side in (sampler, trainer)]
-        row.token_lists = TokenLists(
+        lists = row.token_lists = TokenLists(
             inside[start - first :],
-            *(
-                s[start - first :] if s is not None and len(s) == len(inside) else None
-                for s in sides
-            ),
+            *(None if are_placeholders(s) else s[start - first :] for s in (sampler, trainer)),
             token_ids=arrays.ids(start, span.stop) if span.stop <= width else None,
         )
-        if sides[0] is not None and sides[1] is not None:
-            own = inside.copy()
-            own[: start - first] = False
+        if any(side is not None and side.shape != lists.in_loss.shape for side in lists[1:3]):
+            raise ValueError
+        if lists.sampler is not None and lists.trainer is not None:
             # From here on, the mask is that of the tokens which the policy sampled.
-            foreign = own & unsampled(np.where(own, sampler, -1.0), trainer)
-            row.foreign_loss_tokens = int(foreign.sum())
-            if row.foreign_loss_tokens:
-                own &= ~foreign
-                mask = mask[:first] + (inside & ~foreign).tobytes() + mask[span.stop :]
-            with np.errstate(invalid="ignore"):
-                gaps = (trainer - sampler)[own]
-            if np.isfinite(gaps).all():
-                row.logprob_error = float(np.exp(np.minimum(np.abs(gaps), 80)).mean())
-                row.logprob_shift = float(gaps.mean())
-            else:
-                row.logprob_error = float("nan")
+            mask = mask[:start] + _without_foreign(row, lists).tobytes() + mask[span.stop :]
     except (TypeError, ValueError, OverflowError):
         raise BadRecord("its mask and log-probabilities are not numbers of one length") from None
     row.prompt_key, row.double_start = key(0, start), twice
@@ -218,6 +203,24 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         cut = max(1, len(messages) - (2 * turns - 1 + closing))
         row.prompt = _joined(messages[:cut], "user")
         row.response = _joined(messages[cut:], "assistant")
+
+
+def _without_foreign(row: Row, lists: TokenLists) -> Any:
+    """The loss tokens less those that a tool wrote, which `logprob_error` leaves out too."""
+    import numpy as np
+
+    foreign = unsampled(np.where(lists.in_loss, lists.sampler, -1.0), lists.trainer)
+    row.foreign_loss_tokens = int(np.count_nonzero(foreign))
+    if not row.foreign_loss_tokens:
+        return lists.in_loss
+    own = lists.in_loss & ~foreign
+    with np.errstate(invalid="ignore"):
+        gaps = (lists.trainer - lists.sampler)[own]
+    row.logprob_error = float("nan")
+    if np.isfinite(gaps).all():
+        row.logprob_error = float(np.exp(np.minimum(np.abs(gaps), 80)).mean())
+        row.logprob_shift = float(gaps.mean())
+    return own
 
 
 def _candidate_cuts(messages: list[Any]) -> list[int]:

@@ -141,7 +141,9 @@ def line_up(
         return msgspec.json.encode((own + [None] * (stop - start - len(own)))[: stop - start])
 
     return TokenLists(
-        *(None if values is None else values[start:stop] for values in (mask, sampler, trainer)),
+        mask[start:stop],
+        None if sampler is None else sampler[start:stop],
+        None if trainer is None else trainer[start:stop],
         spell(ids),
         spell(texts),
         is_unpaired=len(logged) == 2 and (sampler is None or trainer is None),

@@ -81,8 +81,8 @@ def _fold_branches(lists: pl.DataFrame, updates: pl.DataFrame) -> pl.DataFrame:
 def _sum_again(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.drop_nulls(["sampler", "trainer"])
     lists = [
-        TokenLists(np.frombuffer(in_loss, np.bool_), *(np.frombuffer(s, "<f8") for s in sides))
-        for in_loss, *sides in rows["in_loss", "sampler", "trainer"].iter_rows()
+        TokenLists(np.frombuffer(mask, np.bool_), np.frombuffer(s, "<f8"), np.frombuffer(t, "<f8"))
+        for mask, s, t in rows["in_loss", "sampler", "trainer"].iter_rows()
     ]
     schema = {name: dtype for name, (dtype, _) in SUMS.items()}
     sums = [own[: len(SUMS)] for own in sum_lists(lists)]

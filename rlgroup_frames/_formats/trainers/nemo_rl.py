@@ -182,7 +182,8 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         start = mask.rfind(0, 0, first + int((inside & (sampler != 0)).argmax())) + 1
         lists = row.token_lists = TokenLists(
             inside[start - first :],
-            *(None if are_placeholders(s) else s[start - first :] for s in (sampler, trainer)),
+            None if are_placeholders(sampler) else sampler[start - first :],
+            None if are_placeholders(trainer) else trainer[start - first :],
             token_ids=arrays.ids(start, span.stop) if span.stop <= width else None,
         )
         if any(side is not None and side.shape != lists.in_loss.shape for side in lists[1:3]):

@@ -180,8 +180,10 @@ def _read_lists(record: Record, tokens: Any, generated: int | None) -> TokenList
     if not generated or not ids or generated > len(ids):
         return None
     mask = as_mask(record.get("loss_mask") or record.get("loss_masks") or [1] * generated)
-    sides = (as_logprobs(record.get(name)) for name in ("rollout_log_probs", "log_probs"))
-    return line_up(None if mask is None else mask[-generated:], *sides, ids=ids[-generated:])
+    sampler, trainer = (
+        as_logprobs(record.get(name)) for name in ("rollout_log_probs", "log_probs")
+    )
+    return line_up(None if mask is None else mask[-generated:], sampler, trainer, ids[-generated:])
 
 
 def _versions(logged: list[Any]) -> Iterator[int | None]:

@@ -236,3 +236,26 @@ def test_incremental_equals_fresh(large):
     assert sizes[0] == 250 > sizes[1]
     assert grown.tokens.collect().equals(fresh.tokens.collect())
     assert grown.mismatch.collect().equals(fresh.mismatch.collect())
+
+
+@pytest.mark.long
+def test_all_tokens_is_remembered(large):
+    log = write(Path("log.jsonl"), large[:40])
+    rf.audit(log, out="store", all_tokens=True, report=False)
+    rf.audit(write(log, large[40:], "a"), out="store", report=False)
+    assert len(pl.read_parquet("store/tokens.parquet")) == 600
+
+
+@pytest.mark.long
+def test_leads_say_where_and_since_when():
+    rng, rows = random.Random(0), []
+    for n in range(960):
+        step, worker = n // 32, rng.choice("abcd")
+        noise = 0.15 if worker == "c" and step >= 15 else 0.02
+        sampler = [-1 - rng.random() for _ in range(30)]
+        trainer = [value + rng.gauss(0, noise) for value in sampler]
+        about = {"step": step, "group_id": n // 4, "reward": rng.randrange(2), "worker": worker}
+        rows.append(about | lists(None, None, sampler, trainer))
+    leads = rf.audit(write(Path("log.jsonl"), rows)).leads.filter(severity="warning")
+    assert 15 in leads["onset_step"]
+    assert leads["message"].str.contains('`worker` is "c"').any()

@@ -169,6 +169,17 @@ def mask_secrets(text: str) -> str:
     return text
 
 
+def find_secrets(text: str) -> list[tuple[int, int]]:
+    """Where each secret starts and ends, for text that is shown in pieces."""
+    lowered = text.lower()
+    return [
+        (match.end(1), match.start(2))
+        for hint, rule in _compile_hints()
+        if hint.search(lowered)
+        for match in re.finditer(rule.pattern, text, flags=re.ASCII)
+    ]
+
+
 def mask_column(text: "pl.Expr") -> "pl.Expr":
     """`mask_secrets` as a Polars expression."""
     import polars as pl

@@ -3,59 +3,14 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import having, height, listing, one, short, worded
+from rlgroup_frames._checks.queries import having, height, listing, one, worded
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk, how_many_have
-from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY, finite
+from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
 _TRAINED = pl.col("masked").ne_missing(True)
-
-
-@check(
-    "warning",
-    "rollouts",
-    needs={"grouped": ["logprob_error"]},
-    per_partition=True,
-    threshold=(1.05, "a step's mean of exp(abs(difference)) over trained tokens"),
-)
-def logprob_mismatch(t: Tables, threshold: float) -> Evidence:
-    """Steps in which the trainer and the sampler disagree on the probability of the sampled
-    tokens. The evidence is the rollouts that exceed the threshold in those steps, and any whose
-    log-probabilities are not finite.
-
-    The update is off-policy without knowing it. A gap that grows over the run suggests that the
-    sampler never gets new weights.
-
-    When asynchronous sampling or quantisation is corrected by importance weights.
-
-    Check temperature and top-p handling on both sides, and the weight sync.
-    """
-    error, tokens = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
-    mean = (finite(error) * tokens).sum() / tokens.filter(error.is_finite()).sum()
-    rows = having(t, "logprob_error")
-    off = (
-        rows.filter(_TRAINED)
-        .with_columns(step_error=mean.over(STEP_KEY))
-        .filter(~error.is_finite() | ((pl.col("step_error") > threshold) & (error > threshold)))
-    )
-    detail = worded("ratio {}, signed mean difference {}", short(error), short("logprob_shift"))
-    return Evidence(height(rows), listing(off, detail, error, "logprob_shift", "step_error"))
-
-
-@logprob_mismatch.wording
-def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    steps = counted(found.select(STEP_KEY).n_unique(), "step")
-    if not found["logprob_error"].is_finite().all():
-        return Wording(
-            f"In {steps} the sampler's or the trainer's log-probabilities are not all finite."
-        )
-    worst = one(found, pl.col("step_error").max())
-    return Wording(
-        f"In {steps} the sampler and the trainer disagree on the tokens' probabilities, by a mean "
-        f"ratio above {threshold:g} and at worst {worst:.4g}."
-    )
 
 
 @check("error", "rollouts", needs={"grouped": ["prompt_loss_tokens"]}, per_partition=True)

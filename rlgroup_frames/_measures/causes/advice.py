@@ -1,0 +1,23 @@
+"""What to do about each cause."""
+
+ADVICE = {
+    "shift": "Align the two arrays. The logits in place i score the token in place i + 1, so look "
+    "for a slice, a roll or a padding token that is applied twice, or on one side only.",
+    "temperature": "Use one temperature on both sides: divide the trainer's logits by the sampling "
+    "temperature, and have the sampler report its values after it (in vLLM, "
+    "logprobs_mode=processed_logprobs).",
+    "top-p": "Sample with top_p=1 and without top_k or min_p, or cut the same tokens on both sides.",
+    "stale-weights": "Check that the sampler gets all the new weights after each update, adapters "
+    "included, and that its prefix cache is then cleared.",
+    "placeholder": "Take those tokens out of the loss mask if the policy did not sample them, as "
+    "with a tool's reply or forced text. Otherwise record their real values.",
+    "token": "Look for a logit bias, a penalty, a minimum length or constrained decoding that acts "
+    "on those tokens on one side only, and for embeddings of theirs that differ.",
+    "precision": "Nothing needs mending. Importance weights for each token correct for it.",
+    "unknown": "Read the worst response with `rlgroup tokens`. Then check that both sides scored "
+    "the same token ids, after the same prompt, with the same weights.",
+}
+WITHOUT_TOKENS = (
+    "Log the lists `sampler_logprobs` and `trainer_logprobs` with each rollout, and the audit "
+    "will look for the cause."
+)

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from rlgroup_frames._api.rollout import Message, Rollout, ToolCall
     from rlgroup_frames._api.run import Run, read
     from rlgroup_frames._api.score import score
+    from rlgroup_frames._api.tokens import inspect_tokens
     from rlgroup_frames._api.views import Comparison, Group, Score
     from rlgroup_frames._api.watch import watch
     from rlgroup_frames._report.asked import Asked
+    from rlgroup_frames._report.tokens import Mismatch
     from rlgroup_frames._transforms.advantages import advantages
     from rlgroup_frames._transforms.answers import answers
     from rlgroup_frames._transforms.boundary import initial_prompts
@@ -36,6 +38,7 @@ __all__ = [
     "Comparison",
     "Group",
     "Message",
+    "Mismatch",
     "RlgroupError",
     "Rollout",
     "Run",
@@ -52,6 +55,7 @@ __all__ = [
     "filter_groups",
     "group_stats",
     "initial_prompts",
+    "inspect_tokens",
     "mismatch",
     "pass_at_k",
     "prompt_stats",
@@ -78,6 +82,8 @@ _MODULES = {
     "_api.score": ("score",),
     "_api.views": ("Comparison", "Group", "Score"),
     "_api.watch": ("watch",),
+    "_api.tokens": ("inspect_tokens",),
+    "_report.tokens": ("Mismatch",),
     "_api.pull": ("pull",),
     "_transforms.advantages": ("advantages",),
     "_transforms.answers": ("answers",),

@@ -9,6 +9,7 @@ from rlgroup_frames._checks import (  # noqa: F401 (importing a module registers
     groups,
     lengths,
     log,
+    mismatch,
     ranking,
     rewards,
     rounding,

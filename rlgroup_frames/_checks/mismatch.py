@@ -4,22 +4,20 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import course
-from rlgroup_frames._checks.queries import having, height, listing, one, short, worded
+from rlgroup_frames._checks.queries import ROLLOUT_KEY, having, height, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.causes.advice import ADVICE, WITHOUT_TOKENS
+from rlgroup_frames._measures.causes.advice import ADVICE, NOT_FINITE, WITHOUT_TOKENS
 from rlgroup_frames._measures.causes.growth import find_growth
 from rlgroup_frames._measures.causes.loading import Examined, examine, load_tokens
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
-from rlgroup_frames._transforms.frames import IDENTITY, STEP_KEY, finite
-from rlgroup_frames._words import clipped, counted, percent, rounded
+from rlgroup_frames._transforms.frames import IDENTITY, PLACE, STEP_KEY, finite
+from rlgroup_frames._words import clipped, counted, percent, shown
 
 _TRAINED = pl.col("masked").ne_missing(True)
 _ERROR, _TOKENS = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
 _IS_BROKEN = ~_ERROR.is_finite()
 # Rounding that moves a probability by less than this share is not worth a note.
 _VISIBLE = 0.01
-_EXAMPLES = 3
 # A rollout with less weight than this is as good as lost. That share of such rollouts warns.
 _LOST_WEIGHT, _MOST_LOST = 0.1, 0.1
 _FEWEST_TELLING = 20
@@ -46,14 +44,14 @@ def logprob_mismatch(t: Tables, threshold: float) -> Evidence:
     """
     rows = having(t, "logprob_error")
     mean = (finite(_ERROR) * _TOKENS).sum() / _TOKENS.filter(_ERROR.is_finite()).sum()
-    detail = worded("ratio {}, signed mean difference {}", short(_ERROR), short("logprob_shift"))
     trained = rows.filter(_TRAINED).with_columns(step_error=mean.over(STEP_KEY))
-    figures = [_ERROR, "logprob_shift", "step_error", "data_source", _TOKENS]
-    found = [
-        _find_in_run(t, own, threshold).drop("response_tokens", "is_over")
-        for own in listing(trained, detail, *figures).collect().partition_by("run_id")
-    ]
-    return Evidence(height(rows), pl.concat(found) if found else None)
+    figures = ["logprob_error", "logprob_shift", "step_error", "data_source"]
+    runs = trained.select(*ROLLOUT_KEY, *PLACE, *figures, _TOKENS).collect().partition_by("run_id")
+    if not runs:
+        return Evidence(height(rows))
+    found = pl.concat(_find_in_run(t, own, threshold) for own in runs)
+    detail = worded("ratio {}, signed mean difference {}", short(_ERROR), short("logprob_shift"))
+    return Evidence(height(rows), listing(found, detail, *figures, "cause", "diagnosis"))
 
 
 def _find_in_run(t: Tables, rows: pl.DataFrame, threshold: float) -> pl.DataFrame:
@@ -67,7 +65,7 @@ def _find_in_run(t: Tables, rows: pl.DataFrame, threshold: float) -> pl.DataFram
         if examined.diagnosis.chosen:
             cited = pl.lit(_find_affected(rows, examined))
         elif cause == "precision" and examined.pairs.error.mean() > _VISIBLE:
-            cited |= finite(_ERROR).rank("ordinal", descending=True) <= _EXAMPLES
+            cited = _ERROR.is_finite()
     if cause == "unknown" and rows["is_over"].any():
         # The figures of all rollouts may show what a sample of tokens does not.
         usable = rows.filter(_ERROR.is_finite(), _ERROR >= 1).drop_nulls("step")
@@ -101,49 +99,32 @@ def _find_affected(rows: pl.DataFrame, examined: Examined) -> pl.Series:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     broken, off = found.filter(_IS_BROKEN), found.filter(~_IS_BROKEN)
     not_finite = (
-        f"In {counted(broken.select(STEP_KEY).n_unique(), 'step')} the sampler's or the trainer's "
-        "log-probabilities are not all finite."
+        f"In {_count_steps(broken)} the sampler's or the trainer's log-probabilities are not all "
+        "finite."
     )
     if off.is_empty() or (len(broken) and off["cause"][0] == "precision"):
-        action = "Find the side that gives NaN or an infinity, and keep such tokens out of the loss."
-        return Wording(not_finite, action=action, count=len(broken))
+        return Wording(not_finite, action=NOT_FINITE, count=len(broken))
     cause, diagnosis = off["cause", "diagnosis"].row(0)
     worst = one(off, pl.col("step_error").max())
-    action = ADVICE[cause] if diagnosis else WITHOUT_TOKENS
-    size = f"The two sides' probabilities differ by a mean ratio of {worst:.4g} in the worst step."
-    if cause == "precision":
-        # Whoever sets a threshold wants to hear of any mismatch above it.
-        is_asked_for = "logprob-mismatch" in t.settings.thresholds and worst > threshold
-        worst = one(t["mismatch"], pl.col("mean_abs").max())
-        size = f"Sampler and trainer differ by at most {rounded(worst)} in a step's mean log-probability."
-        first = one(t["mismatch"], pl.col("step").min())
-        severity = None if is_asked_for else "info"
-        return Wording(f"{size} {diagnosis}", severity, action, onset_step=first)
-    where, since = _locate(t, off)
-    parts = [diagnosis, where, size]
+    size = f"The two sides differ by a mean ratio of {shown(worst)} in the worst step."
+    parts = [diagnosis, size]
     if cause == "unknown":
-        steps = counted(off.select(STEP_KEY).n_unique(), "step")
-        opening = (
-            f"In {steps} the sampler and the trainer disagree on the tokens' probabilities, by a "
-            f"mean ratio above {threshold:g} and at worst {worst:.4g}."
+        size = (
+            f"In {_count_steps(off)} the sampler and the trainer disagree on the tokens' "
+            f"probabilities, by a mean ratio above {threshold:g} and at worst {shown(worst)}."
         )
-        parts = [opening, diagnosis, where]
-    message = " ".join(filter(None, [*parts, len(broken) and not_finite]))
-    return Wording(message, action=action, onset_step=since)
+        parts = [size, diagnosis]
+    words = Wording(" ".join(filter(None, [*parts, not_finite if len(broken) else None])))
+    words.action = ADVICE[cause] if diagnosis else WITHOUT_TOKENS
+    # Whoever sets a threshold wants to hear of any mismatch above it.
+    is_asked_for = "logprob-mismatch" in t.settings.thresholds and worst > threshold
+    if cause == "precision" and not is_asked_for:
+        words.severity = "info"
+    return words
 
 
-def _locate(t: Tables, found: pl.DataFrame) -> tuple[str, int | None]:
-    """A sentence on where and since when, and that step."""
-    rows = having(t, "logprob_error").filter(_TRAINED).select("step", "data_source").collect()
-    text = f"It shows in {len(found):,} of {counted(len(rows), 'rollout')}"
-    sources = found["data_source"].unique()
-    if len(sources) == 1 < rows["data_source"].n_unique() and sources[0] and len(found) > _EXAMPLES:
-        text += f", all of {clipped(sources[0], 60)}"
-    history = course(found.select("step", n=1), rows.select("step", n=1))
-    if history is None:
-        return f"{text}.", None
-    until = f" to step {found['step'].max()!s}" if history.trend == "over" else " on"
-    return f"{text}, from step {history.onset_step}{until}.", history.onset_step
+def _count_steps(rows: pl.DataFrame) -> str:
+    return counted(rows.select(STEP_KEY).n_unique(), "step")
 
 
 @check("warning", "rollouts", needs={"grouped": ["logprob_shift"], "examined": []})
@@ -161,9 +142,7 @@ def sequence_ratio(t: Tables, _: float) -> Evidence:
     log_ratio = pl.col("logprob_shift") * pl.col("response_tokens")
     rows = t["examined"].filter(log_ratio.is_finite()).collect()
     found, has_weight = [], False
-    for own in rows.filter(pl.col("extra").is_not_null()).partition_by("run_id"):
-        if (own := own.pipe(with_fields)).is_empty():
-            continue
+    for own in map(with_fields, rows.partition_by("run_id")):
         numbers = [n for n, kind in own.schema.items() if n.startswith(PREFIX) and kind.is_float()]
         has_weight |= bool(numbers)
         name = next((name for name in numbers if _is_ratio(own, name, log_ratio)), None)

@@ -9,7 +9,7 @@ import traceback
 
 import click
 
-from rlgroup_frames._cli import asking, auditing, exploring, live
+from rlgroup_frames._cli import asking, auditing, exploring, live, tokens
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
@@ -19,6 +19,7 @@ _COMMANDS = [
     *(exploring.sql, exploring.show, exploring.whatif, exploring.prompts, exploring.compare),
     *(exploring.behaviors, exploring.factors, exploring.changes),
     asking.ask,
+    tokens.tokens,
     *(live.watch, live.pull, live.hook),
 ]
 _HOW_TO_READ = ["--column", "--format", "--group-by", "--reward-weights"]

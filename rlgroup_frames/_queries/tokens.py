@@ -1,4 +1,4 @@
-"""Where sampler and trainer disagree: by step, position, probability and token, and in one response."""
+"""Where sampler and trainer disagree: by step, position, probability and token."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -188,4 +188,8 @@ def _sum_by(rows: pl.DataFrame, key: pl.Expr, label: pl.Expr) -> pl.DataFrame:
 
 def _name_range(value: pl.Expr) -> pl.Expr:
     first, last = value.min(), value.max()
-    return pl.when(first == last).then(first.cast(pl.String)).otherwise(pl.format("{} to {}", first, last))
+    return (
+        pl.when(first == last)
+        .then(first.cast(pl.String))
+        .otherwise(pl.format("{} to {}", first, last))
+    )

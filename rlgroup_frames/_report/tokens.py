@@ -14,7 +14,7 @@ from rlgroup_frames._report import html, terminal
 from rlgroup_frames._secrets import MASK
 from rlgroup_frames._words import clipped, counted, percent, printable, rounded, shown
 
-# A token gets one more shade at each of these ratios: NeMo RL's alarm, PPO's clip, and the usual cap.
+# A token's shade deepens at these ratios: NeMo RL's alarm, PPO's clip, and the usual cap.
 _SHADES = [log(1.05), log(1.2), log(2)]
 _COLOURS = {
     "lower": ["", "black on #ffe3de", "black on #ffb0a3", "white on #c62f1e"],
@@ -41,7 +41,7 @@ class Mismatch(Breakdown, terminal.Shown):
     """What `inspect_tokens` found. A gap is the trainer's log-probability less the sampler's.
 
     Attributes:
-        cause: As in the evidence of `logprob-mismatch`. `finding` says why, and `advice` what to do.
+        cause: As in the evidence of `logprob-mismatch`. `finding` and `advice` are sentences.
         cures: A row per cure: the share of the error that it `removed`, and whether the errors
             have the pattern that `fits` its cause.
         by_step: The figures of all rollouts, by stretch of steps.
@@ -109,10 +109,16 @@ class Mismatch(Breakdown, terminal.Shown):
     def _list_tables(self) -> list[tuple[str, str, pl.DataFrame]]:
         sampled, total = self.by_position["n_tokens"].sum(), self.by_step["n_tokens"].sum()
         of = "" if sampled == total else f", in a sample of {sampled:,} tokens"
-        steps = self.by_step.drop("split") if self.by_step["split"].n_unique() == 1 else self.by_step
+        steps = (
+            self.by_step.drop("split") if self.by_step["split"].n_unique() == 1 else self.by_step
+        )
         fits = pl.when("fits").then(pl.lit("yes")).otherwise(pl.lit("no"))
         tables = [
-            ("Cures", "A cure counts only if the errors have its pattern.", self.cures.with_columns(fits=fits).rename({"fits": "pattern"})),
+            (
+                "Cures",
+                "A cure counts only if the errors have its pattern.",
+                self.cures.with_columns(fits=fits).rename({"fits": "pattern"}),
+            ),
             ("Step", "Over all rollouts.", steps),
             ("Position", f"By place in the response{of}.", self.by_position),
             ("Chance", f"By the token's probability{of}.", self.by_probability),
@@ -134,7 +140,9 @@ class Mismatch(Breakdown, terminal.Shown):
         mean = self.response.select(_SIZE.mean()).item()
         text = f"{clipped(first['rollout_id'] or '', 80)}{step}: mean absolute gap {rounded(mean)}."
         if len(window) < len(self.response):
-            text += f" These are {len(window)} of its {len(self.response):,} tokens; --full shows all."
+            text += (
+                f" These are {len(window)} of its {len(self.response):,} tokens; --full shows all."
+            )
         if not self.response["token"].count() and self.response["token_id"].count():
             text += " These are token ids; --tokenizer gives their text."
         return text

@@ -6,7 +6,7 @@ ADVICE = {
     "temperature": "Use one temperature on both sides: divide the trainer's logits by the sampling "
     "temperature, and have the sampler report its values after it (in vLLM, "
     "logprobs_mode=processed_logprobs).",
-    "top-p": "Sample with top_p=1 and without top_k or min_p, or cut the same tokens on both sides.",
+    "top-p": "Sample with top_p=1 and no top_k or min_p, or cut the same tokens on both sides.",
     "stale-weights": "Check that the sampler gets all the new weights after each update, adapters "
     "included, and that its prefix cache is then cleared.",
     "placeholder": "Take those tokens out of the loss mask if the policy did not sample them, as "
@@ -17,6 +17,7 @@ ADVICE = {
     "unknown": "Read the worst response with `rlgroup tokens`. Then check that both sides scored "
     "the same token ids, after the same prompt, with the same weights.",
 }
+NOT_FINITE = "Find the side that gives NaN or an infinity, and keep such tokens out of the loss."
 WITHOUT_TOKENS = (
     "Log the lists `sampler_logprobs` and `trainer_logprobs` with each rollout, and the audit "
     "will look for the cause."

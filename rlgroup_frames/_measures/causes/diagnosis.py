@@ -47,9 +47,11 @@ def diagnose(pairs: Pairs, name_token: Callable[[int], str]) -> Diagnosis:
             finding = f"{cure.finding}. {cure.action} removes {percent(removed)} of the error."
             return Diagnosis(cure.cause, finding, cures, cure)
     if pairs.is_new.sum() < _FEWEST_TOKENS:
-        return Diagnosis("unknown", "Too few distinct tokens are logged to tell the cause.", cures, None)
+        return Diagnosis(
+            "unknown", "Too few distinct tokens are logged to tell the cause.", cures, None
+        )
     if _is_rounding(pairs):
-        finding = "The differences look like rounding: small, even, and of both signs."
+        finding = "Sampler and trainer differ as rounding would make them: a little, and both ways."
         return Diagnosis("precision", finding, cures, None)
     return Diagnosis("unknown", f"No known cause fits. {_describe(pairs)}", cures, None)
 

@@ -1,4 +1,4 @@
-"""Cures that would need each whole distribution. Logs hold one value of it, so a curve stands in."""
+"""Cures that would need each whole distribution. Logs lack that, so a fitted curve stands in."""
 
 import numpy as np
 

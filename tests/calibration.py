@@ -42,8 +42,10 @@ def more_reports():
     words = {
         case["name"]: case["must_mention"] for case in read_lines(MORE_REPORTS / "cases.jsonl")
     }
-    # Telling a shift from other mismatches takes the token arrays. This is its direct trace.
-    return words | {"logprobs-shifted": ["logprob-mismatch"]}
+    return words | {
+        "logprobs-shifted": ["shifted: they lie one token early"],
+        "sequence-ratio-masked": ["sequence-level importance weights"],
+    }
 
 
 def false_changes(runs, first_seed=0):

@@ -1,6 +1,7 @@
 """Each check has a planted fault, a near miss, and a log that it cannot judge."""
 
 import json
+import math
 import random
 import re
 import shutil
@@ -124,6 +125,15 @@ def dumps(*odd):
     plain = [nemo([1, 2, 3, 10 + n // 4], float(n % 2)) for n in range(8)]
     second = [nemo([1, 2, 3, 10], float(n % 2), **change) for n, change in enumerate(odd)]
     return {"train_data_step1.jsonl": plain, "train_data_step2.jsonl": second + plain[len(odd) :]}
+
+
+def weighted(power):
+    """Short and then long responses, weighted by a power of the sequence's ratio."""
+    return [
+        row
+        | {"response_tokens": size, "logprob_shift": -0.003, "w": math.exp(-0.003 * size * power)}
+        for row, size in zip(table(6, 2), [100] * 24 + [1000] * 24, strict=True)
+    ]
 
 
 def predicted(shift):
@@ -486,6 +496,7 @@ CASES = {
     "logprob-mismatch": Case(
         dumps(*[{"gap": 0.3}] * 3), [1, 2, 3], "warning", dumps(*[{"gap": 0.1}] * 3)
     ),
+    "sequence-ratio": Case(weighted(1), list(range(25, 49)), "warning", weighted(1 / 1000)),
     "loss-on-prompt": Case(dumps({}, {"history": 2}), [2], "error", dumps()),
     "double-start-token": Case(
         [nemo([1, 1, 5], 1.0), nemo([1, 1, 5], 0.0)],

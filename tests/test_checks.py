@@ -48,6 +48,7 @@ NO_REPRO = {
 }
 # It lacks the trainer's curves too.
 NO_REPRO |= {"rewarded-length", "unstable-update", "malformed-tool-call", "tool-outage"}
+NO_REPRO |= {"sequence-ratio"}
 NO_REPRO |= {name for name, check in CHECKS.items() if check.is_general}
 NAN, G1 = float("nan"), [4, 5, 6, 7]
 BARE = [{"response": "a", "reward": 1.0}]

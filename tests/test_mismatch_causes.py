@@ -73,6 +73,7 @@ def audit(rows, **settings):
     return rf.audit(rows, select=["logprob-mismatch"], **settings)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("fault", "where", "cause", "words"),
     [
@@ -101,6 +102,14 @@ def test_a_planted_cause_is_named(fault, where, cause, words):
     assert len(evidence) >= where.sum() / 2
     if where is LATE:
         assert lead["onset_step"] == 6
+
+
+def test_each_cause_is_told_from_the_others():
+    causes = {"late": "shift", "colder": "temperature", "top-p": "top-p", "bias": "token"}
+    causes |= {"zeros": "placeholder", "drift": "stale-weights", "other weights": "unknown"}
+    runs = pl.concat(simulate(fault).with_columns(run_id=pl.lit(fault)) for fault in causes)
+    evidence = audit(runs).evidence("logprob-mismatch")
+    assert set(evidence["run_id", "cause"].iter_rows()) == set(causes.items())
 
 
 @pytest.mark.parametrize(("noise", "severities"), [(1e-6, []), (0.03, ["info"]), (0.12, ["info"])])
@@ -175,12 +184,12 @@ def test_token_text_is_escaped_and_a_secret_is_masked_across_tokens():
 
 def test_a_tokenizer_gives_the_text(tmp_path):
     pytest.importorskip("tokenizers")
-    vocabulary = {"?": 0, "▁the": 1, "▁cat": 2, "s": 3}
+    vocabulary = {"?": 0, "▁the": 1, "▁cat": 2}
     decoder = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
     model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"}
     (tmp_path / "tokenizer.json").write_text(json.dumps({"model": model, "decoder": decoder}))
     found = rf.inspect_tokens(worked_example(), tokenizer=tmp_path)
-    assert found.response["token"].to_list() == [" the", " cat", " the", "s"]
+    assert found.response["token"].to_list() == [" the", " cat", " the", None]
     with pytest.raises(rf.RlgroupError, match="cannot be loaded"):
         rf.inspect_tokens(worked_example(), tokenizer="missing.json")
 

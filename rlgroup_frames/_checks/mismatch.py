@@ -106,7 +106,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
         return Wording(not_finite, action=NOT_FINITE, count=len(broken))
     cause, diagnosis = off["cause", "diagnosis"].row(0)
     worst = one(off, pl.col("step_error").max())
-    size = f"The two sides differ by a mean ratio of {shown(worst)} in the worst step."
+    size = f"The probabilities differ by a mean ratio of {shown(worst)} in the worst step."
     parts = [diagnosis, size]
     if cause == "unknown":
         size = (

@@ -24,19 +24,21 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Callable[[int], str | None]:
             tokenizer = Tokenizer.from_pretrained(name)
         else:
             tokenizer = Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
+        # From version 1 on, only a compiled one decodes. Trainers still install earlier versions.
+        if hasattr(tokenizer, "compile"):
+            tokenizer = tokenizer.compile()
     except Exception as error:  # the library raises no narrower kind
         cause = str(error).partition("\n")[0]
         raise RlgroupError(
             f"The tokenizer {name} cannot be loaded: {cause}. Give a tokenizer.json, a folder that "
             "holds one, or a model's name on the Hugging Face Hub."
         ) from None
-    size = tokenizer.get_vocab_size()
 
     def decode(token: int) -> str | None:
-        if not 0 <= token < size:
+        if not 0 <= token < 2**32:
             return None
         # A first token may lose its leading space, so this takes the second of two.
         once, twice = (tokenizer.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
-        return str(twice.removeprefix(once))
+        return str(twice.removeprefix(once)) or None
 
     return decode

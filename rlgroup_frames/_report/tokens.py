@@ -77,12 +77,12 @@ class Mismatch(Breakdown, terminal.Shown):
         if not has_colour:
             key = "⟦Brackets⟧ mark a ratio beyond 1.2."
         terminal.labelled(out, "Response", f"{self._describe_response()} {key}")
-        text = Text()
+        shaded = Text()
         for piece in self._list_pieces():
             is_marked = piece.shade > 1 and not has_colour
             style = "dim" if piece.side == "unused" else _COLOURS[piece.side][piece.shade]
-            text.append(f"⟦{piece.text}⟧" if is_marked else piece.text, style)
-        terminal.labelled(out, "", text)
+            shaded.append(f"⟦{piece.text}⟧" if is_marked else piece.text, style)
+        terminal.labelled(out, "", shaded)
         out.print()
         worst = self._list_worst()
         terminal.table(out, worst, indent=True)
@@ -121,7 +121,7 @@ class Mismatch(Breakdown, terminal.Shown):
             ),
             ("Step", "Over all rollouts.", steps),
             ("Position", f"By place in the response{of}.", self.by_position),
-            ("Chance", f"By the token's probability{of}.", self.by_probability),
+            ("Rarity", f"By the token's probability{of}.", self.by_probability),
             ("Token", f"Those with the most error{of}.", self.by_token),
         ]
         return [(label, caption, _format(frame)) for label, caption, frame in tables if len(frame)]

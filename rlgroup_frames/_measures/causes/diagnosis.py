@@ -86,8 +86,8 @@ def _try_cures(pairs: Pairs, name_token: Callable[[int], str]) -> list[Cure]:
 def _list_wholes(pairs: Pairs) -> list[Flags]:
     """All tokens, and those of each of the sources with the most error."""
     totals = np.bincount(pairs.source, pairs.error)
-    sources = np.argsort(-totals, kind="stable")[:_MOST_SOURCES] if len(totals) > 1 else []
-    return [np.ones(len(pairs), bool), *(pairs.source == source for source in sources)]
+    parts = [pairs.source == n for n in np.argsort(-totals, kind="stable")[:_MOST_SOURCES]]
+    return [np.ones(len(pairs), bool), *(part for part in parts if not part.all())]
 
 
 def _list_suspect_parts(pairs: Pairs) -> Iterator[Flags]:

@@ -189,5 +189,6 @@ def _format(frame: pl.DataFrame) -> pl.DataFrame:
     frame = frame.with_columns(pl.col(pl.Float64).round_sig_figs(3))
     if "mean_abs" in frame:
         lengths = (_BAR * frame["mean_abs"] / frame["mean_abs"].max()).fill_nan(0).round()
-        frame = frame.with_columns(pl.Series(" ", ["█" * int(n) for n in lengths]))
+        bars = pl.Series(" ", ["█" * int(n) for n in lengths])
+        frame = frame.insert_column(frame.columns.index("mean_abs") + 1, bars)
     return frame.rename(_HEADINGS, strict=False)

@@ -73,4 +73,4 @@ select
     if(_verdict.kept, n_rollouts - _lone::int, 0)::bigint as n_kept,
     case when _verdict.kept then reward_mean end as critic_gap
 from _judged
-order by _row;
+order by _judged._row;

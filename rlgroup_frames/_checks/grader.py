@@ -26,7 +26,7 @@ _QUOTED = '"' + mask_column(pl.col("answer")).str.head(40) + '"'
 _GOT = (
     pl.when(pl.col("outcome") != pl.col("reward"))
     .then(worded("{} as its outcome and {} as its reward", short("outcome"), short("reward")))
-    .otherwise(short("outcome"))
+    .otherwise(short(pl.coalesce("outcome", "reward")))
 )
 _COLUMNS = ["data_source", "answer", "outcome"]
 # `suspect-reference` asks for this many answers to a prompt, and this share of them alike.

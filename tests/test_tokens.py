@@ -1,6 +1,7 @@
 """Per-token lists: how they are read, which are kept, and the tables that follow from them."""
 
 import io
+import json
 import math
 import pickle
 import random
@@ -256,6 +257,24 @@ def test_leads_say_where_and_since_when():
         trainer = [value + rng.gauss(0, noise) for value in sampler]
         about = {"step": step, "group_id": n // 4, "reward": rng.randrange(2), "worker": worker}
         rows.append(about | lists(None, None, sampler, trainer))
-    leads = rf.audit(write(Path("log.jsonl"), rows)).leads.filter(severity="warning")
-    assert 15 in leads["onset_step"]
+    leads = rf.audit(write(Path("log.jsonl"), rows)).leads
+    assert 15 in leads.filter(severity="warning")["onset_step"]
     assert leads["message"].str.contains('`worker` is "c"').any()
+
+
+def test_lists_of_any_lengths_come_out_equally_long():
+    rng = random.Random(0)
+
+    def draw(*choices):
+        return [rng.choice(choices) for _ in range(rng.randrange(7))]
+
+    for _ in range(3000):
+        sides = [draw(0, -1.5, -1.5, None, math.nan) for _ in "st"]
+        fields = lists(draw(1, 2), draw(0, 1, 1), *sides) | {"tokens": draw("a")}
+        counts = {"prompt_tokens": rng.randrange(4), "response_tokens": rng.randrange(4)}
+        if found := take_lists(Row(extra=fields, **counts)):
+            spelled = [json.loads(own) for own in found[3:5] if own]
+            assert {len(own) for own in [*found[:3], *spelled] if own is not None} == {
+                len(found.in_loss)
+            }
+            assert len(found.in_loss)

@@ -39,6 +39,24 @@ class LoadedGroup:
         start = shared_start(self.prompts())
         return start if len(self.prompts()) == 1 else start[: start.rfind("\n") + 1]
 
+    def choose(self, cited: Sequence[str], most: int | None) -> list[int]:
+        """The places of the siblings to show: the cited, and then the rest in their order.
+
+        Where not all fit, the rest are those whose rewards lie furthest from the first one's.
+        """
+        rows = self.rollouts
+        places = sorted(range(len(rows)), key=lambda n: rows[n]["rollout_id"] not in cited)
+        if most is None or len(places) <= most:
+            return places
+        rewards = [row["reward"] or 0 for row in rows]
+        first = rewards[places[0]]
+        rest = sorted(places[1:], key=lambda n: -abs(rewards[n] - first))
+        return [places[0], *rest][:most]
+
+    def is_long(self) -> bool:
+        """Whether its siblings need wide columns."""
+        return any(self.lines) or any(len(row["response"] or "") > 400 for row in self.rollouts)
+
     @cached_property
     def lines(self) -> list[list[Line]]:
         """For each rollout with turns, those that follow what all siblings share."""

@@ -17,7 +17,9 @@ from rlgroup_frames._checks.findings import evidence_view
 from rlgroup_frames._checks.results import Example
 from rlgroup_frames._queries import Catalog, curves, groups
 from rlgroup_frames._queries.questions import asked, telling_parts
+from rlgroup_frames._queries.turns import lines_of
 from rlgroup_frames._report import examples, gallery, lead_lines, sentences, taught, timeline
+from rlgroup_frames._report.marking import mark_text
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import clipped, shown, spelled_out
@@ -33,8 +35,8 @@ _DOT_PERCENT = 2.5
 
 
 def report(data: Catalog, result: Result) -> str:
-    macros: Any = _environment().get_template("plots.html").module
-    parts: Any = _environment().get_template("parts.html").module
+    macros: Any = environment().get_template("plots.html").module
+    parts: Any = environment().get_template("parts.html").module
     scopes = curves.scopes(data)
     # A run or a source goes by its number wherever the script compares them.
     runs = {run.run_id: n for n, run in enumerate(result.runs)}
@@ -144,7 +146,7 @@ def _tools(data: Catalog, name_runs: bool) -> pl.DataFrame:
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(values)
+    return environment().get_template(f"{template}.html").render(values)
 
 
 def _coded(text: str) -> Markup:
@@ -160,7 +162,8 @@ def _mask_value(value: object) -> object:
 
 
 @cache
-def _environment() -> "Environment":
+def environment() -> "Environment":
+    """The shared macros, with their filters. Other pages make an `overlay` of it."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -174,9 +177,9 @@ def _environment() -> "Environment":
     environment.filters |= {
         "shown": shown,
         "coded": _coded,
-        "marked": examples.marked,
+        "marked": mark_text,
         "clip": lambda text, most: spelled_out(clipped(text or "", most)),
     }
     environment.globals |= {"sentences": sentences, "lead_lines": lead_lines, "CHECKS": CHECKS}
-    environment.globals["evidence_view"] = evidence_view
+    environment.globals |= {"evidence_view": evidence_view, "lines_of": lines_of}
     return environment

@@ -56,6 +56,7 @@ SHAPES = {
     "whole ids and trainer": lists(WHOLE, trainer=[-2, -3, *TRAINER]),
     "nothing for the first": lists(WHOLE, [0, 0, *ONES], [0, *SAMPLER], [-3, *TRAINER]),
     "a batch of one": lists([IDS], [ONES], [SAMPLER], [TRAINER]),
+    "as text": lists([*IDS, 0], list("11110"), list(map(str, SAMPLER)), [*TRAINER, "-inf"]),
     "verl": {"response_ids": IDS, "rollout_log_probs": SAMPLER, "old_log_probs": TRAINER},
     "slime": {"tokens": WHOLE, "rollout_log_probs": SAMPLER, "log_probs": TRAINER},
     "prime-rl": {"token_ids": IDS, "logprobs": SAMPLER, "trainer_logprobs": TRAINER},

@@ -81,9 +81,9 @@ def as_logprobs(values: Any) -> Any:
     """A list of numbers and nulls as a numpy array, and None for anything else."""
     import numpy as np
 
-    # JSON has no NaN or infinity, so some writers spell those as text.
+    # JSON has no NaN or infinity, and some writers spell every number as text.
     kinds = set(map(type, values)) if type(values) is list else set()
-    if not kinds & _NUMBERS or not kinds <= _NUMBERS | {str}:
+    if not kinds or not kinds <= _NUMBERS | {str}:
         return None
     if type(None) in kinds:
         values = [MISSING if value is None else value for value in values]
@@ -96,8 +96,10 @@ def as_logprobs(values: Any) -> Any:
 def as_mask(values: Any) -> Any:
     import numpy as np
 
-    is_flat = type(values) is list and values and set(map(type, values)) <= _NUMBERS | {bool}
-    return np.frombuffer(bytes(map(bool, values)), np.bool_) if is_flat else None
+    if type(values) is list and set(map(type, values)) == {bool}:
+        return np.frombuffer(bytes(values), np.bool_)
+    numbers = as_logprobs(values)
+    return None if numbers is None else ~_is_blank(numbers)
 
 
 def as_ids(values: list[Any]) -> list[int] | None:

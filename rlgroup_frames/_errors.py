@@ -1,4 +1,4 @@
-"""The one exception that the package raises on purpose."""
+"""The exception that the package raises on purpose."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -13,6 +13,15 @@ class RlgroupError(ValueError):
 
     def __init__(self, message: object = "") -> None:
         super().__init__(mask_secrets(str(message)))
+
+
+class Unanswered(RlgroupError):
+    """A question about the logs. `flags` are the likeliest answer, to follow the `arguments`."""
+
+    def __init__(self, question: str, arguments: str = "", flags: str = "") -> None:
+        example = f"\nFor example:\n  rlgroup audit {arguments} {flags}" if flags else ""
+        super().__init__(question + example)
+        self.question, self.flags = question, flags
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> RlgroupError:

@@ -232,3 +232,93 @@ def test_a_phrase_that_takes_over_is_shown_without_siblings():
 def test_rollouts_picked_for_review_lack_no_steps():
     audit = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"}, select=["missing-steps"])
     assert audit.findings["status"].to_list() == ["skipped"]
+
+
+@pytest.mark.parametrize("name", ["valid", "is_ok", "avg_score", "r", "em"])
+def test_the_only_score_is_the_reward(name):
+    rows = [
+        {"prompt_id": n // 4, "prompt": q, "response": r, name: v, "latency": b}
+        for n, (q, r, v, b) in enumerate(ROLLOUTS)
+    ]
+    assert figures(read(rows)) == (12, 3, 0, 0.25)
+
+
+def test_a_weak_name_beside_another_measure_is_asked_about():
+    rows = [{"prompt": q, "response": r, "valid": bool(v), "bleu": b} for q, r, v, b in ROLLOUTS]
+    with pytest.raises(rf.RlgroupError, match=r"valid \(e.g. true\).*bleu \(e.g. 0.5\)"):
+        read(rows)
+
+
+def test_the_mean_of_a_batch_is_not_the_reward_of_its_sample():
+    rows = [{"step": n, "prompt": "Q", "response": f"A{n}", "avg_reward": n / 9} for n in range(9)]
+    with pytest.raises(rf.RlgroupError, match="no reward field"):
+        read(rows)
+
+
+def test_an_id_is_not_offered_as_the_reward():
+    rows = [
+        {"prompt_id": b * 2, "prompt": q, "response": r, "bleu": 5 * v} for q, r, v, b in ROLLOUTS
+    ]
+    write(Path("logs/log.jsonl"), rows)
+    assert figures(answered("logs")[1])[3] == 1.25
+
+
+def test_an_empty_reward_and_a_version_do_not_compete_with_a_score():
+    rows = [
+        {"prompt": q, "response": r, "check": {"overall_score": v}}
+        | {"reward": {"score": None, "reward_version": "1.0"}}
+        for q, r, v, _ in ROLLOUTS
+    ]
+    assert figures(read(rows)) == (12, 3, 0, 0.25)
+
+
+def test_steps_as_keys_keep_the_rollouts_that_lost_their_text():
+    examples = [{"id": n, "question": "Q", "response": f"A{n}", "em": n % 2} for n in range(4)]
+    bare = [{"id": n, "em": 0, "num_calls": 1} for n in range(4)]
+    run = read([{"step_1": {"n": 9, "examples": examples}, "step_2": {"n": 9, "examples": bare}}])
+    assert run.rollouts.collect()["step"].to_list() == [1] * 4 + [2] * 4
+
+
+@pytest.mark.parametrize("name", ["steps", "trajectory"])
+def test_the_turns_of_an_episode_are_its_response(name):
+    turns = [{"thought": "Look", "action": "ls", "observation": "a.txt", "reward": 0}] * 2
+    rows = read([{name: turns, "reward": n} for n in (0, 1)]).rollouts.collect()
+    assert rows["reward"].to_list() == [0, 1]
+    assert rows["response"][0] == "\n\n".join(["[assistant]\nLook\nls\n\n[tool]\na.txt"] * 2)
+
+
+def test_a_difficulty_is_not_suggested_as_the_step():
+    def describe(name):
+        return repr(
+            read([{"prompt": f"Q{n // 2}", "reward": n % 2, name: n // 8} for n in range(16)])
+        )
+
+    assert "step=round" in describe("round")
+    assert "step=" not in describe("difficulty")
+
+
+def test_the_offered_command_keeps_the_typed_options():
+    write(Path("logs/log.jsonl"), [{"prompt": "Q", "response": "A", "bleu": 0.5}])
+    last = rlgroup("audit", "logs", "--out", "my out").err.splitlines()[-1]
+    assert last.strip() == "rlgroup audit logs --out 'my out' --column reward=bleu"
+
+
+def test_false_starts_are_counted():
+    # Its steps begin 1, 1, 2, 2, 1, 3, 1, 1, 2, 1.
+    said = rlgroup("audit", STAND_INS / "autoresearch", "--out", "out", "--no-report").words
+    assert "restarts at least 3 times" in said
+    assert "usual `mean_reward`" not in said
+
+
+def test_a_count_is_no_outcome():
+    def check_outcomes(value):
+        write(Path("logs/log.jsonl"), rows_with(correct=value))
+        return rf.audit("logs", select=["shaping-only-signal"]).findings["status"].item()
+
+    assert check_outcomes(lambda n: n % 2) != "skipped"
+    assert check_outcomes(lambda n: 135 + n) == "skipped"
+
+
+def test_a_penalty_that_overrides_the_reward_breaks_no_rule():
+    run = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"})
+    assert "warning" not in run.leads["severity"].to_list()

@@ -119,7 +119,9 @@ def stored(
                 store, manifest, damaged, source.paths, settings, workers, progress_bar
             )
         except RlgroupError as error:
-            raise RlgroupError(f"{error}{_recall_parsing(before, settings)}") from None
+            if recalled := _recall_parsing(before, settings):
+                raise RlgroupError(f"{error}{recalled}") from None
+            raise
         _refuse_two_readings(store, manifest, before, damaged)
     else:
         other = opened(source, settings, workers, accept_loss=accept_loss)

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shlex
 import signal
 import sys
 import traceback
@@ -10,7 +11,7 @@ import traceback
 import click
 
 from rlgroup_frames._cli import asking, auditing, exploring, live, tokens
-from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._errors import RlgroupError, Unanswered
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
 
@@ -69,7 +70,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 2
     except RlgroupError as error:
-        status = _failure(f"Error: {error}{_where_options_go(str(error))}")
+        message = str(_with_typed_options(error))
+        status = _failure(f"Error: {message}{_where_options_go(message)}")
     except OSError as error:
         status = _failure(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
     except SystemExit:
@@ -79,6 +81,13 @@ def main() -> None:
         status = _failure(f"{traceback.format_exc()}This is a fault in rlgroup. Please report it.")
     gc.freeze()  # spares a full collection on the way out
     sys.exit(status or 0)
+
+
+def _with_typed_options(error: RlgroupError) -> RlgroupError:
+    """The command that answers a question keeps all that the user typed."""
+    if isinstance(error, Unanswered) and sys.argv[1:2] == ["audit"] and "--" not in sys.argv:
+        return Unanswered(error.question, shlex.join(sys.argv[2:]), error.flags)
+    return error
 
 
 def _where_options_go(message: str) -> str:

@@ -87,11 +87,10 @@ def ingest(
     try:
         found = survey(files, stored, settings, damaged)
     except Ambiguous as error:
-        raise RlgroupError(f"{error}{offer_command(paths, settings, error.flags)}") from None
+        raise offer_command(str(error), paths, settings, error.flags) from None
     mistaken = settings.columns or settings.format
     if not found.kept and not found.fresh and (mistaken or not found.absent):
-        command = offer_command(paths, settings, found.flags)
-        raise RlgroupError(_nothing_read(paths, found.passed_over) + command)
+        raise offer_command(_nothing_read(paths, found.passed_over), paths, settings, found.flags)
     update = Update(parsed_files=len(found.unparsed))
     update.unchanged_files = len(found.kept) + len(found.fresh) - len(found.unparsed)
     seals = _parse(store, found, update, workers, progress)
@@ -242,6 +241,10 @@ def _set_launches_apart(
             launch = max(count.launch for count in counts)
             apart = {count.run_id or names[run] for count in counts if count.launch == launch}
             kept_as = listed(sorted(name + launch_suffix(launch) for name in apart))
+            if (falls := restarts.count_falls(logs)) > 1:
+                update.notes.append(
+                    f"The step counter of {names[run]} restarts at least {falls} times."
+                )
             update.notes.append(f"The rows that were superseded are kept as the run {kept_as}.")
     return affected
 
@@ -282,7 +285,7 @@ def _nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
         by_reason[why.reason].append(path)
     lines = []
     for reason, same in by_reason.items():
-        names = [listed(same, 2)] if len(same) > _MOST_REASONS else same
+        names = [listed(same, 2)] if len(same) > 3 else same
         lines += [f"{name}: {reason}." for name in names]
     if any(path.lower().endswith(".md") and "readme" not in path.lower() for path in passed_over):
         lines.insert(min(len(lines), _MOST_REASONS - 1), _MARKDOWN)

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from rlgroup_frames._errors import Unanswered
 from rlgroup_frames._formats.guessing.guesses import Question, how_to_add, with_examples
-from rlgroup_frames._formats.guessing.scoring import ENOUGH, as_numbers, score_name
+from rlgroup_frames._formats.guessing.scoring import ENOUGH, as_numbers, may_measure, score_name
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.nested import flattened
 from rlgroup_frames._formats.values import field_name
@@ -33,7 +34,8 @@ def ask_for_fields(records: Sequence[Record], *, no_text: bool) -> Question:
         seen = as_numbers(values[path])
         is_small = max(map(abs, seen)) <= 1
         named = max(score_name("reward", path), reward_like(path))
-        return lists[path] == beside, len(set(seen)) > 1, named, is_small
+        is_measure = bool(named) or may_measure(path)
+        return is_measure, lists[path] == beside, len(set(seen)) > 1, named, is_small
 
     def is_named_reward(path: str) -> bool:
         is_by_turn = "." in path and type(values[path][0]) is list
@@ -58,7 +60,7 @@ def ask_for_fields(records: Sequence[Record], *, no_text: bool) -> Question:
             f"{with_examples([best], values)}. {hint * bool(texts)}To read it alone, give {flags}",
             flags,
         )
-    offer_numbers = f"no reward field: the likeliest are {with_examples(numbers, values)}"
+    offer_numbers = f"no reward field; it could be {with_examples(numbers, values)}"
     parts = [path for path in values if path in numbers and reward_like(path) and "." not in path]
     if len(parts) > 1 and any(score_name("reward", path) >= ENOUGH for path in parts):
         return Question(
@@ -66,7 +68,7 @@ def ask_for_fields(records: Sequence[Record], *, no_text: bool) -> Question:
             f"weights, as in {how_to_add(parts)}. If one is the total, name it, as with {flags}",
             how_to_add(parts),
         )
-    return Question(f"{offer_numbers}. Name one, as with {flags}", flags)
+    return Question(f"{offer_numbers}. Name it, as with {flags}", flags)
 
 
 def _leaves(record: Record, within: str = "", depth: int = 0) -> Iterator[tuple[str, str, Any]]:
@@ -80,7 +82,9 @@ def _leaves(record: Record, within: str = "", depth: int = 0) -> Iterator[tuple[
             yield within, name, value
 
 
-def offer_command(paths: Iterable[str | os.PathLike[str]], settings: Settings, flags: str) -> str:
-    """The lines that end a question: a command with the user's columns and a likely answer."""
-    given = [shlex.join(os.fspath(path) for path in paths), column_flags(settings.columns), flags]
-    return f"\nFor example:\n  rlgroup audit {' '.join(filter(None, given))}" if flags else ""
+def offer_command(
+    question: str, paths: Iterable[str | os.PathLike[str]], settings: Settings, flags: str
+) -> Unanswered:
+    """A question that ends in a command with the user's columns and a likely answer."""
+    given = [shlex.join(os.fspath(path) for path in paths), column_flags(settings.columns)]
+    return Unanswered(question, " ".join(filter(None, given)), flags)

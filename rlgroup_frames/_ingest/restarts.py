@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
@@ -81,6 +82,16 @@ def set_restarts_apart(
                 elif not held_out and "run_id" not in chain[0].layout.fixed:
                     raise RlgroupError(_question(fall, rows, pieces, prints))
     return found
+
+
+def count_falls(logs: list[Log]) -> int:
+    """The most times that the steps of one log are seen to go back."""
+    steps = defaultdict[tuple[object, ...], list[int]](list)
+    for log in logs:
+        for count in log.step_counts():
+            if count.step is not None:
+                steps[log.path, *count.key[:2]].append(count.step)
+    return max((sum(b < a for a, b in pairwise(own)) for own in steps.values()), default=0)
 
 
 def _may_restart(logs: list[Log]) -> bool:

@@ -16,6 +16,10 @@ _NAMES_A_SOURCE = re.compile(
     r"source|data_?set|domain|category|subject|topic|bench|suite|env|task", re.I
 )
 _NAMES_NO_RESPONSE = re.compile(f"judge|grader|critic|verdict|feedback|error|{NAMES_A_TIME}", re.I)
+# Tasks are often sorted by such a number.
+_DESCRIBES_A_TASK = re.compile(
+    r"difficult|level|tier|grade|depth|hops|size|len|tokens|count(?!er)|^n(um)?_|year|label", re.I
+)
 _MOST_SOURCES = 30
 
 
@@ -60,6 +64,7 @@ def _step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
         name
         for name, size in sizes.items()
         if 1 < size <= _pairs(groups, numbers[name]) / 2 and not NAMES_NO_STEP.search(name)
+        if not _DESCRIBES_A_TASK.search(name)
         # One that numbers each task's rollouts would leave groups of one.
         if 2 * _pairs(groups, numbers[name]) <= len(groups) or groups.n_unique() == len(groups)
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlgroup_frames._formats.base import Row
 from rlgroup_frames._formats.components import numbers_in
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import role_of, text
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import (
     BadRecord,
@@ -69,7 +69,7 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
         "prompts input question query instruction problem prompt_text input_text input_prompt",
     ),
     "response": (
-        lambda value, _: text(value, "assistant"),
+        lambda value, _: text(as_messages(value), "assistant"),
         "responses completion completions output generation generated_text response_text "
         "output_text completion_text model_output model_response full_model_response "
         "full_response raw_response answer",
@@ -114,7 +114,11 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
 _ESSENTIAL = ("reward", "step", "logged_advantage")
 CONVERSATION = ["messages", "traj", "trajectory", "conversation", "conversations"]
 VERDICTS = ["passed", "correct", "is_correct", "success", "solved", "acc", "accuracy"]
-VERDICTS += ["correctness", "exact_match", "resolved"]
+VERDICTS += ["correctness", "exact_match", "em", "resolved"]
+# These list the parts of one rollout.
+PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
+_ACTS = "action thought reasoning response completion"
+_OBSERVES = "observation obs result output feedback"
 
 
 @lru_cache(maxsize=1 << 14)
@@ -147,6 +151,29 @@ def candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
 
 def aliases(column: str) -> list[str]:
     return [column, *COLUMNS[column][1].split()]
+
+
+def lists_turns(value: Any) -> bool:
+    """Whether a value is like `[{"thought": ..., "action": ..., "observation": ...}]`."""
+    first = value[0] if type(value) is list and value else None
+    return type(first) is dict and not role_of(first) and bool(candidates(first, ["action"]))
+
+
+def turns_field(record: dict[str, Any]) -> str | None:
+    return next((n for n, value in record.items() if lists_turns(value) and PARTS.search(n)), None)
+
+
+def as_messages(value: Any) -> Any:
+    """Turns as the messages of the policy and its tools. Any other value stays as it is."""
+    if not lists_turns(value):
+        return value
+    return [
+        {"role": role, "content": said}
+        for turn in value
+        for role, names in (("assistant", _ACTS), ("tool", _OBSERVES))
+        if type(turn) is dict
+        if (said := [turn[n] for n in turn if turn[n] is not None and normal(n) in names.split()])
+    ]
 
 
 def _is_number(column: str) -> bool:

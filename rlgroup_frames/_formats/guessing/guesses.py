@@ -6,9 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates, words
-from rlgroup_frames._formats.guessing.scoring import ENOUGH, Scores, as_numbers, score_name
-from rlgroup_frames._formats.guessing.wrappers import PARTS
+from rlgroup_frames._formats.guessing.fields import (
+    CONVERSATION,
+    PARTS,
+    aliases,
+    candidates,
+    turns_field,
+    words,
+)
+from rlgroup_frames._formats.guessing.scoring import (
+    ENOUGH,
+    LAST_RESORT,
+    Scores,
+    as_numbers,
+    score_name,
+)
 from rlgroup_frames._formats.messages import POLICY, role_of
 from rlgroup_frames._formats.nested import lookup
 from rlgroup_frames._formats.values import as_json, field_name
@@ -63,6 +75,9 @@ def choose_fields(
             chosen[role] = scores.taken[role] = best
         if role == "response" and best:
             _refuse_two_responses(best, ranked, scores)
+    is_answered = is_group or has_conversation or "response" in given | chosen
+    if not is_answered and (episode := turns_field(sample[0])):
+        chosen["response"] = episode
     turns = list(filter(scores.counts_turns, candidates(plain, ["step"])))
     if turns and "turn" not in given and not candidates(scores.values, aliases("turn")):
         chosen["turn"] = turns[0]
@@ -76,12 +91,15 @@ def _choose_reward(scores: Scores) -> str:
     if not (best := next(iter(ranked), "")):
         raise Unreadable("no reward field")
     rivals = [path for path in ranked if path == best or _is_rival(path, best, ranked, scores)]
+    is_weak = score_name("reward", best) == LAST_RESORT and ranked[best] <= ENOUGH
+    if is_weak:
+        rivals = list(dict.fromkeys([*rivals, *scores.measures()]))
     if len(rivals) == 1 and ranked[best] >= ENOUGH:
         return best
     holders = {path.rpartition(".")[0] for path in rivals}
     offer, flags = with_examples(rivals, scores.values), column_flags({"reward": best})
-    if len(rivals) == 1:
-        raise Question(f"no reward field, unless it is {offer}; if so, give {flags}", flags)
+    if len(rivals) == 1 or is_weak:
+        raise Question(f"no reward field; it could be {offer}. Name it, as with {flags}", flags)
     if len(holders) == 1 and all(score_name("reward", path) < 2.5 for path in rivals):
         adding = how_to_add([path.rpartition(".")[2] for path in rivals], holders.pop())
         raise Ambiguous(
@@ -97,6 +115,11 @@ def _is_rival(path: str, best: str, ranked: dict[str, float], scores: Scores) ->
     """Whether a field is about as likely a reward as the best, and would give other numbers."""
     gap, holder = ranked[best] - ranked[path], path.rpartition(".")[0]
     if gap >= 1 or ranked[path] <= 1 or (best == "reward" and "group_id" in scores.values):
+        return False
+    if not as_numbers(scores.values[path]) or (gap and score_name("reward", path) == LAST_RESORT):
+        return False
+    is_idle = gap and scores.varies(best) and not scores.varies(path)
+    if is_idle and ranked[best] >= 2.5 and "reward" not in words(path):
         return False
     is_apart = holder not in ("", best.rpartition(".")[0])
     if gap and is_apart and ("reward" in words(best) or "reward" not in words(path)):
@@ -141,8 +164,13 @@ def _refuse_turns(scores: Scores, reward: str) -> None:
 
 def with_examples(paths: Sequence[str], values: dict[str, list[Any]]) -> str:
     """Numeric fields, each with one of its values."""
-    examples = (rounded(max(as_numbers(values[path]), default=0)) for path in paths)
-    return listed((f"{field_name(p)} (e.g. {e})" for p, e in zip(paths, examples, strict=True)), 6)
+    return listed((f"{field_name(path)} (e.g. {_show_one(values[path])})" for path in paths), 6)
+
+
+def _show_one(values: list[Any]) -> str:
+    if bool in map(type, values):
+        return as_json(True in values)
+    return rounded(max(numbers)) if (numbers := as_numbers(values)) else "null"
 
 
 def how_to_add(parts: list[str], holder: str = "") -> str:

@@ -17,6 +17,8 @@ from rlgroup_frames._formats.values import BadRecord, count_or_none, number
 from rlgroup_frames._io.records import Record
 
 ENOUGH = 1.5
+# For a name such as `valid` or `avg_score`, which is the reward only if nothing else could be.
+LAST_RESORT = ENOUGH
 _SHORTEST_TEXT, _MOST_PARTS = 15, 30
 # These name a run or a step in some logs, and number a prompt's rollouts in others.
 MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
@@ -28,7 +30,12 @@ def _any_of(choices: str) -> Callable[[str], Any]:
 
 _aside = _any_of("config arg param hyperparameter setting summary baseline reference")
 _sums_up = _any_of("mean avg average std var min max best worst num n count running ema batch")
-_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence")
+_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence version")
+_is_bookkeeping = _any_of(
+    "id idx index step epoch seed time timestamp sec second ms latency duration elapsed cost token "
+    "len length temperature truncated version"
+)
+_MAY_BE_REWARD = re.compile("valid|ok|pass|match|won|win|f1|r|rew|return|grade|rating")
 _shaping = _any_of("format length len penalty bonus style tag kl repetition")
 _not_the_policy = _any_of(
     "judge grader critic verifier teacher system gold golden ground gt true correct expected "
@@ -37,7 +44,7 @@ _not_the_policy = _any_of(
 _the_policy = _any_of("model policy actor agent assistant llm generated predicted sampled")
 _trains = _any_of("loss kl advantage lr grad")
 _TOTAL = {"total", "final", "overall", "combined", "weighted", "episode", "sum", "value"}
-_FILLER = {"text", "str", "raw", "full", "preview", "index", "idx", "number", "num", "no", "list"}
+_FILLER = re.compile("text|str|raw|full|preview|excerpt|snippet|index|idx|number|num|no|list")
 # By role: the last words that name it, and those that only may.
 _LAST_WORDS = {
     "prompt": ("prompt question query problem instruction", "context"),
@@ -68,7 +75,8 @@ def score_name(role: str, path: str) -> float:
         return 0
     if _sums_up(re.sub("batch| num$", "", said)) or (role == "step" and said.endswith("s")):
         return 0
-    last = ([word for word in said.split() if word not in _FILLER] or [said])[-1].removesuffix("s")
+    telling = [word for word in said.split() if not _FILLER.fullmatch(word)] or [said]
+    last = telling[-1].removesuffix("s")
     clear, loose = (last in names.split() for names in _LAST_WORDS[role])
     return 2 if clear or (loose and _the_policy(said)) else int(loose)
 
@@ -77,6 +85,9 @@ def _score_reward_name(holder: str, leaf: str) -> float:
     core = [word.removesuffix("s") for word in leaf.split() if word not in _TOTAL]
     holder = re.sub(r" (details?|breakdown|components|parts|terms|info|dict)$", "", holder)
     within = holder.rpartition(" ")[2].removesuffix("s")
+    verdict = re.sub(r"^(is|was|answer|final|task|total|episode) ", "", leaf)
+    if (_MAY_BE_REWARD.fullmatch(verdict) and within not in ("reward", "score")) or _is_mean(leaf):
+        return LAST_RESORT
     if _sums_up(leaf.replace("batch rewards", "")) or _not_earned(leaf):
         return 0
     if core == ["reward"] or (within == "reward" and core in ([], ["score"])):
@@ -85,13 +96,22 @@ def _score_reward_name(holder: str, leaf: str) -> float:
         return 3.5
     if within == "reward" or "reward" in core:
         return 2.25
-    verdict = re.sub(r"^(is|was|answer|final|task) ", "", leaf)
     is_verdict = candidates([verdict], VERDICTS) or candidates([leaf], VERDICTS)
     if core == ["score"] or is_verdict:
         return (2.75 if is_verdict else 3.5) - bool(holder)
     if within == "score" or "score" in core:
         return 2.25 - bool(holder and within != "score")
-    return int(not core or bool(_shaping(leaf) or candidates(core, ["return", "grade", *VERDICTS])))
+    return int(not core or bool(_shaping(leaf) or candidates(core, VERDICTS)))
+
+
+def _is_mean(name: str) -> bool:
+    return bool(re.fullmatch("(mean|avg|average) (reward|score)|(reward|score) (mean|avg)", name))
+
+
+def may_measure(path: str) -> bool:
+    """Whether a name leaves it open that a number says how good a rollout is."""
+    said = words(path)
+    return not (_is_bookkeeping(said) or _trains(said) or _aside(said))
 
 
 def as_numbers(value: Any) -> list[float]:
@@ -131,9 +151,20 @@ class Scores:
     def varies(self, path: str) -> bool:
         return len(set(map(str, self.values[path]))) > 1
 
+    def measures(self) -> list[str]:
+        """The numbers and verdicts that vary, whatever their names."""
+        numbers = (path for path, values in self.values.items() if as_numbers(values))
+        return [p for p in numbers if may_measure(p) and not _sums_up(words(p)) and self.varies(p)]
+
     def _weigh_reward(self, path: str) -> float:
-        if not any(map(as_numbers, self.values[path])):
+        if not as_numbers(self.values[path]):
             return -2
+        if _is_mean(words(path.rpartition(".")[2])):
+            # A mean over judges differs among siblings. One over a group or a batch does not.
+            roles = ("prompt", "task_id", "group_id", "step")
+            keys = [v for p, v in self.values.items() if any(score_name(r, p) for r in roles)]
+            tasks = list(map(str, zip(*keys, strict=True)))
+            return 0 if _differs_within(tasks, self.values[path]) else -4
         if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
             return -4  # one for each turn
         if self._lists_responses and self._is_beside_a_list(path):
@@ -154,6 +185,7 @@ class Scores:
     def _is_total(self, path: str) -> bool:
         """Whether a field is the sum of all the other rewards."""
         others = [p for p in self.values if p != path and score_name("reward", p)]
+        others = [p for p in others if score_name("reward", p) != LAST_RESORT]
         if len(others) > _MOST_PARTS:
             return False
         for parts in (others, [p for p in others if not candidates([p], VERDICTS)]):
@@ -272,5 +304,8 @@ class Scores:
 
     def _differs_among_siblings(self, path: str) -> bool:
         """False also where rows have no task, or no siblings."""
-        tasks, values = self._tasks(), map(str, self.values.get(path, []))
-        return len(set(zip(tasks, values, strict=False))) > len(set(tasks))
+        return _differs_within(self._tasks(), self.values.get(path, []))
+
+
+def _differs_within(tasks: list[str], values: list[Any]) -> bool:
+    return len(set(zip(tasks, map(str, values), strict=False))) > len(set(tasks))

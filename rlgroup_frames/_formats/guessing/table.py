@@ -16,14 +16,17 @@ from rlgroup_frames._formats.guessing.fields import (
     CONVERSATION,
     UnclearNumber,
     aliases,
+    as_messages,
     assign,
     candidates,
+    lists_turns,
     normal,
     plain_number,
+    turns_field,
 )
 from rlgroup_frames._formats.guessing.guesses import choose_fields, examples_in
 from rlgroup_frames._formats.guessing.references import is_doubtful, reference_fields
-from rlgroup_frames._formats.guessing.scoring import ENOUGH, is_text, score_name
+from rlgroup_frames._formats.guessing.scoring import ENOUGH, LAST_RESORT, is_text, score_name
 from rlgroup_frames._formats.guessing.spreading import holds_several, spread
 from rlgroup_frames._formats.guessing.summary_lines import is_marked, is_summary_line
 from rlgroup_frames._formats.guessing.typed_columns import mapped_columns
@@ -39,6 +42,7 @@ from rlgroup_frames.schema._reward_names import reward_like
 
 _IDENTITY = ["prompt", "response", "group_id", "task_id", "prompt_key"]
 _ITEM_IDS = ["item_id", "item_idx", "data_id", "doc_id", "problem_idx", "prompt_idx", "request_idx"]
+_ROW_IDS = ["id", "uid", "idx", "index", "sample_id", "sample_idx"]
 _TRUNCATION = ["truncated", "is_truncated"]
 _USUAL_NAMES = [name for column in COLUMNS for name in aliases(column)]
 _USUAL_NAMES += [*_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
@@ -71,12 +75,15 @@ class Table(Format):
         if not rewards or (len(holders - {""}) > 1 and not has_identity(record)):
             return False  # each of several objects may be a rollout
         texts = [name for name, value in flat.items() if is_text(value)]
-        if any(score_name("response", name) >= 2 for name in texts):
+        responses = [flat[name] for name in texts if score_name("response", name) >= 2]
+        if max(rewards.values()) == LAST_RESORT:
+            return str in map(type, responses)
+        if responses or candidates(record, CONVERSATION):
             return True
-        if candidates(record, CONVERSATION):
+        if turns_field(record) and candidates(record, aliases("reward")):
             return True
         # Without a response, a name such as `test_score` is more likely a summary's.
-        plain = [name for name, n in rewards.items() if n != 2.25 or "." in name]
+        plain = [name for name, n in rewards.items() if n > 2.25 or (n > ENOUGH and "." in name)]
         if has_identity(record) or any(score_name("prompt", name) >= 2 for name in texts):
             is_single = (type(flat[name]) is not list or "." not in name for name in plain)
             return any(is_single) or any(score_name("response", name) for name in texts)
@@ -132,6 +139,7 @@ class Table(Format):
         plan = self._plans[names]
         if not plan.is_identified:
             may_be_rollout = plan.is_rewarded and not self.layout.answered
+            may_be_rollout |= plan.is_rewarded and bool(candidates(record, _ROW_IDS))
             if is_summary_line(record, may_be_rollout=may_be_rollout):
                 return Skip("summary line")
             if not plan.is_rewarded:
@@ -180,11 +188,15 @@ class Table(Format):
         row, fields, truncation = Row(), plan.fields, plan.truncation
         stored = [field for column, field in fields.items() if assign(row, column, record, field)]
         for field in stored:
-            record.pop(field, None)
+            if not lists_turns(record.get(field)):  # turns hold more than their messages
+                record.pop(field, None)
             if "." in field and field in (fields.get("prompt"), fields.get("response")):
                 record.update(_without(record, field))
         if plan.conversation and isinstance(messages := record[plan.conversation], list):
-            cut = self._prompt_length(record.pop(plan.conversation), row)
+            if not lists_turns(messages):
+                del record[plan.conversation]
+            messages = as_messages(messages)
+            cut = self._prompt_length(messages, row)
             row.prompt = row.prompt or text(messages[:cut], "user")
             row.response = row.response or text(messages[cut:] or None, "assistant")
         named = row.logged_group_id or row.task_id or row.prompt_key or row.rollout_id

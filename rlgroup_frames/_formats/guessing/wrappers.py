@@ -4,7 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates
+from rlgroup_frames._formats.guessing.fields import (
+    CONVERSATION,
+    PARTS,
+    aliases,
+    candidates,
+    turns_field,
+)
 from rlgroup_frames._formats.guessing.scoring import score_name
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.places import step_in
@@ -18,8 +24,6 @@ Fits = Callable[[Record], bool]
 _DEEPEST = 4
 _SIBLINGS = "rollouts samples completions responses generations outputs episodes trajectories"
 _SIBLINGS += " results attempts candidates trials"
-# These list the parts of one rollout.
-PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
 # These repeat some of the rollouts that are listed beside them.
 _PICKS = re.compile(r"(^|_)(best|worst|top|bottom|selected)(_|$)", re.I)
 
@@ -37,6 +41,7 @@ def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
     # A wrapper's reward sums its rows up.
     outer = {name: value for name, value in outer.items() if not reward_like(name)}
     is_one_task = bool(candidates(outer, [*aliases("prompt"), *aliases("task_id")]))
+    is_one_task |= bool(turns_field(record) and candidates(record, aliases("reward")))
     found = {
         name: list(_rows(value, outer, fits, depth))
         for name, value in inner.items()

@@ -50,6 +50,8 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
     value, source = field.value, field.source
     if source == "length" and field.values.drop_nulls().n_unique() <= 2:
         return  # the built-in measure of being cut off says the same
+    if field.holds == "number" and _counts_rows_round(sample, sample.values(value)):
+        return
     is_blank = value.is_null()
     if field.values.dtype == pl.String:
         is_blank |= value.str.strip_chars() == ""
@@ -101,6 +103,13 @@ def tells_the_step(sample: Sample, values: Array) -> bool:
     # A figure of each rollout may grow steadily too, but unlike a schedule it differs in a group.
     is_schedule = link > 0.9 and not np.abs(sample.centre(values)).max() > 1e-9 * np.nanstd(values)
     return link > 0.99 or is_schedule or counts_along(sample, values)
+
+
+def _counts_rows_round(sample: Sample, values: Array) -> bool:
+    """Whether a field goes 0, 1, 2, 0, 1, 2 through a log with one rollout in each step."""
+    if len(np.unique(sample.step)) < sample.n or not np.ptp(values) >= 2:
+        return False
+    return bool((np.diff(values[np.argsort(sample.step)]) % (np.ptp(values) + 1) == 1).all())
 
 
 def counts_along(sample: Sample, values: Array) -> bool:

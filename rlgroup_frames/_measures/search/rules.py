@@ -1,5 +1,6 @@
 """Rules that most rollouts obey. Those that break one are a measure like any other."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations, permutations
 from typing import Any
@@ -12,7 +13,7 @@ from rlgroup_frames._measures.search.candidates import counts_along, found, is_c
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.formulas import BROKEN, Formula, Term, fit_formula
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import commonest, correlation
+from rlgroup_frames._measures.search.stats import Array, commonest, correlation
 from rlgroup_frames._words import rounded
 
 # The source of whatever is computed from the reward, and of what compares it with the reference or
@@ -20,6 +21,18 @@ from rlgroup_frames._words import rounded
 REWARD, GRADE, VERDICT = "reward", "grade", "judge's verdict"
 _MOST_PAIRED, _MOST_TARGETS = 10, 5
 _REGRADE = "Run the grader on these rollouts, and see which path gives this reward."
+
+# Such a field is computed from the rewards, so it is no part of them.
+_SUMS_REWARDS_UP = re.compile(
+    r"\b((mean|avg|max|min|std)_rewards?|rewards?_(mean|avg|max|min|std))\b"
+)
+
+
+def _is_vetoed(target: Term, formula: Formula, rows: Array) -> bool:
+    """Whether a penalty's flag fixes the value, as in `-1 if leaked else solved`."""
+    lowest = target.values == np.nanmin(target.values)
+    is_flag = (np.array_equal(term.values == 1, lowest) for term in formula.terms)
+    return bool(lowest[rows].all()) and any(is_flag)
 
 
 class Rules:
@@ -75,7 +88,10 @@ class Rules:
 
     def _reward_terms(self) -> list[Term]:
         terms = [
-            t for t in self._numbers if np.nanstd(t.values) and not is_code(pl.Series(t.values))
+            t
+            for t in self._numbers
+            if np.nanstd(t.values) and not is_code(pl.Series(t.values))
+            if not _SUMS_REWARDS_UP.search(t.name)
         ]
         for part, whole in permutations(self._counts, 2):
             if np.nanmin(whole.values) > 0:
@@ -114,6 +130,7 @@ class Rules:
                 word == "lower" and cut_off[rows].mean() > 0.9
             )
             level, n = commonest(target.values[rows])
+            is_meant |= word == "lower" and _is_vetoed(target, formula, rows)
             instead = f"{rounded(level)}, which is " if n > 0.9 * rows.sum() else ""
             yield found(
                 f"{target.name} is {instead}{word} than the usual {formula.spell()}",

@@ -234,7 +234,7 @@ def test_rollouts_picked_for_review_lack_no_steps():
     assert audit.findings["status"].to_list() == ["skipped"]
 
 
-@pytest.mark.parametrize("name", ["valid", "is_ok", "avg_score", "r", "em"])
+@pytest.mark.parametrize("name", ["valid", "is_ok", "avg_score", "r", "em", "model_correct"])
 def test_the_only_score_is_the_reward(name):
     rows = [
         {"prompt_id": n // 4, "prompt": q, "response": r, name: v, "latency": b}
@@ -247,6 +247,11 @@ def test_a_weak_name_beside_another_measure_is_asked_about():
     rows = [{"prompt": q, "response": r, "valid": bool(v), "bleu": b} for q, r, v, b in ROLLOUTS]
     with pytest.raises(rf.RlgroupError, match=r"valid \(e.g. true\).*bleu \(e.g. 0.5\)"):
         read(rows)
+
+
+def test_a_count_of_passed_tests_is_asked_about():
+    with pytest.raises(rf.RlgroupError, match="no reward field"):
+        read([{"prompt": q, "response": r, "tests_passed": 7 * v} for q, r, v, _ in ROLLOUTS])
 
 
 def test_the_mean_of_a_batch_is_not_the_reward_of_its_sample():

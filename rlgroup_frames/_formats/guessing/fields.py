@@ -156,7 +156,9 @@ def aliases(column: str) -> list[str]:
 def lists_turns(value: Any) -> bool:
     """Whether a value is like `[{"thought": ..., "action": ..., "observation": ...}]`."""
     first = value[0] if type(value) is list and value else None
-    return type(first) is dict and not role_of(first) and bool(candidates(first, ["action"]))
+    if type(first) is not dict or role_of(first):
+        return False
+    return bool(candidates(first, ["action", "observation"]) and candidates(first, _ACTS.split()))
 
 
 def turns_field(record: dict[str, Any]) -> str | None:

@@ -36,12 +36,14 @@ _is_bookkeeping = _any_of(
     "len length temperature truncated version"
 )
 _MAY_BE_REWARD = re.compile("valid|ok|pass|match|won|win|f1|r|rew|return|grade|rating")
+_MEAN = re.compile("(mean|avg|average) (reward|score)|(reward|score) (mean|avg)|pass rate")
 _shaping = _any_of("format length len penalty bonus style tag kl repetition")
 _not_the_policy = _any_of(
     "judge grader critic verifier teacher system gold golden ground gt true correct expected "
     "target ref tool env error feedback reward"
 )
 _the_policy = _any_of("model policy actor agent assistant llm generated predicted sampled")
+_judges = _any_of("valid ok pass passed match correct solved")
 _trains = _any_of("loss kl advantage lr grad")
 _TOTAL = {"total", "final", "overall", "combined", "weighted", "episode", "sum", "value"}
 _FILLER = re.compile("text|str|raw|full|preview|excerpt|snippet|index|idx|number|num|no|list")
@@ -49,8 +51,8 @@ _FILLER = re.compile("text|str|raw|full|preview|excerpt|snippet|index|idx|number
 _LAST_WORDS = {
     "prompt": ("prompt question query problem instruction", "context"),
     "response": (
-        "response completion generation output reply generated",
-        "answer text content solution reasoning cot prediction pred rollout code",
+        "response completion generation output reply generated gen resp",
+        "answer text content solution reasoning cot prediction predicted pred rollout code",
     ),
     "step": ("step iteration iter", "batch"),
 }
@@ -86,7 +88,9 @@ def _score_reward_name(holder: str, leaf: str) -> float:
     holder = re.sub(r" (details?|breakdown|components|parts|terms|info|dict)$", "", holder)
     within = holder.rpartition(" ")[2].removesuffix("s")
     verdict = re.sub(r"^(is|was|answer|final|task|total|episode) ", "", leaf)
-    if (_MAY_BE_REWARD.fullmatch(verdict) and within not in ("reward", "score")) or _is_mean(leaf):
+    if (_MAY_BE_REWARD.fullmatch(verdict) and within not in ("reward", "score")) or _MEAN.fullmatch(
+        leaf
+    ):
         return LAST_RESORT
     if _sums_up(leaf.replace("batch rewards", "")) or _not_earned(leaf):
         return 0
@@ -101,11 +105,9 @@ def _score_reward_name(holder: str, leaf: str) -> float:
         return (2.75 if is_verdict else 3.5) - bool(holder)
     if within == "score" or "score" in core:
         return 2.25 - bool(holder and within != "score")
-    return int(not core or bool(_shaping(leaf) or candidates(core, VERDICTS)))
-
-
-def _is_mean(name: str) -> bool:
-    return bool(re.fullmatch("(mean|avg|average) (reward|score)|(reward|score) (mean|avg)", name))
+    if not core or _shaping(leaf):
+        return 1
+    return LAST_RESORT * bool(candidates(core[-1:], VERDICTS)) or bool(candidates(core, VERDICTS))
 
 
 def may_measure(path: str) -> bool:
@@ -159,12 +161,15 @@ class Scores:
     def _weigh_reward(self, path: str) -> float:
         if not as_numbers(self.values[path]):
             return -2
-        if _is_mean(words(path.rpartition(".")[2])):
+        if _MEAN.fullmatch(words(path.rpartition(".")[2])):
             # A mean over judges differs among siblings. One over a group or a batch does not.
             roles = ("prompt", "task_id", "group_id", "step")
             keys = [v for p, v in self.values.items() if any(score_name(r, p) for r in roles)]
             tasks = list(map(str, zip(*keys, strict=True)))
             return 0 if _differs_within(tasks, self.values[path]) else -4
+        is_verdict = score_name("reward", path) == LAST_RESORT and _judges(words(path))
+        if is_verdict and max(as_numbers(self.values[path])) > 1:
+            return -4  # a count
         if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
             return -4  # one for each turn
         if self._lists_responses and self._is_beside_a_list(path):
@@ -185,10 +190,10 @@ class Scores:
     def _is_total(self, path: str) -> bool:
         """Whether a field is the sum of all the other rewards."""
         others = [p for p in self.values if p != path and score_name("reward", p)]
-        others = [p for p in others if score_name("reward", p) != LAST_RESORT]
         if len(others) > _MOST_PARTS:
             return False
-        for parts in (others, [p for p in others if not candidates([p], VERDICTS)]):
+        sure = [p for p in others if score_name("reward", p) != LAST_RESORT]
+        for parts in (others, sure, [p for p in sure if not candidates([p], VERDICTS)]):
             columns = [as_numbers(self.values[p]) for p in [path, *parts]]
             rows = zip(*filter(None, columns), strict=False)
             if sum(map(any, columns)) > 2 and all(abs(sum(r) - 2 * r[0]) < 1e-3 for r in rows):

@@ -131,6 +131,27 @@ def test_a_clear_cause_warns_though_the_error_is_small():
     assert evidence["step_error"].max() < 1.02
 
 
+def test_values_that_are_not_finite_do_not_hide_the_cause():
+    spoilt = pl.when(pl.int_range(pl.len()) == 3).then(-np.inf).otherwise(pl.element())
+    rows = simulate("late").with_columns(pl.col("trainer_logprobs").list.eval(spoilt))
+    (message,) = audit(rows).leads["message"]
+    assert "one token late" in message
+    assert "not all finite" in message
+
+
+@pytest.mark.long
+def test_the_lead_names_the_only_source_with_the_fault():
+    rows = pl.concat(
+        simulate(fault, seed=seed).with_columns(
+            data_source=pl.lit(name), group_id=pl.lit(name), rollout_id=name + pl.col("rollout_id")
+        )
+        for seed, (name, fault) in enumerate({"code": "colder", "math": "none"}.items())
+    )
+    leads = rf.audit(rows).leads.filter(severity="warning")
+    assert leads["check"].to_list() == ["logprob-mismatch"]
+    assert "only in the source code." in leads["message"][0]
+
+
 def test_figures_for_each_rollout_show_stale_weights_and_nothing_else():
     rows = simulate().select("step", "group_id", "reward")
     growing = audit(rows.with_columns(logprob_error=1 + 0.02 * pl.col("step")))
@@ -158,6 +179,11 @@ def worked_example(tokens=None):
         "trainer_logprobs": [[-0.1, -0.5, -2.0, -4.0], [-0.1, -0.6, -1.8, -3.0]],
     }
     return pl.DataFrame(rows | ({"tokens": [tokens] * 2} if tokens else {}))
+
+
+def test_the_loss_mask_gives_a_length_that_is_not_logged():
+    rows = worked_example().with_columns(loss_mask=pl.Series([[1, 1, 1, 0], [1, 1, 1, 1]]))
+    assert rf.read(rows).rollouts.collect()["response_tokens"].to_list() == [3, 4]
 
 
 def test_the_breakdown_of_a_worked_example():

@@ -10,7 +10,7 @@ from rlgroup_frames._measures.causes.advice import ADVICE, NOT_FINITE, WITHOUT_T
 from rlgroup_frames._measures.causes.growth import find_growth
 from rlgroup_frames._measures.causes.loading import Examined, examine, load_tokens
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
-from rlgroup_frames._transforms.frames import IDENTITY, PLACE, STEP_KEY, finite
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, STEP_KEY, finite
 from rlgroup_frames._words import clipped, counted, percent, shown
 
 _TRAINED = pl.col("masked").ne_missing(True)
@@ -18,6 +18,7 @@ _ERROR, _TOKENS = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1
 _IS_BROKEN = ~_ERROR.is_finite()
 # Rounding that moves a probability by less than this share is not worth a note.
 _VISIBLE = 0.01
+_BY_CHANCE = 0.01
 # A rollout with less weight than this is as good as lost. That share of such rollouts warns.
 _LOST_WEIGHT, _MOST_LOST = 0.1, 0.1
 _FEWEST_TELLING = 20
@@ -73,7 +74,7 @@ def _find_in_run(t: Tables, rows: pl.DataFrame, threshold: float) -> pl.DataFram
         errors = np.log(usable["logprob_error"].to_numpy()) * sizes
         if growth := find_growth(usable["step"].to_numpy(), errors, sizes):
             cause, diagnosis = "stale-weights", f"{growth.finding}."
-    is_cited = cited.fill_null(False) & ~_IS_BROKEN
+    is_cited = cited.fill_null(False)
     return rows.with_columns(
         cause=pl.when(is_cited).then(pl.lit(cause)).otherwise(pl.lit("unknown")),
         diagnosis=pl.when(is_cited).then(pl.lit(diagnosis, pl.String)),
@@ -97,7 +98,10 @@ def _find_affected(rows: pl.DataFrame, examined: Examined) -> pl.Series:
 
 @logprob_mismatch.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    broken, off = found.filter(_IS_BROKEN), found.filter(~_IS_BROKEN)
+    broken, off = (
+        found.filter(_IS_BROKEN),
+        found.filter(~_IS_BROKEN | (pl.col("cause") != "unknown")),
+    )
     not_finite = (
         f"In {_count_steps(broken)} the sampler's or the trainer's log-probabilities are not all "
         "finite."
@@ -107,13 +111,15 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     cause, diagnosis = off["cause", "diagnosis"].row(0)
     worst = one(off, pl.col("step_error").max())
     size = f"The probabilities differ by a mean ratio of {shown(worst)} in the worst step."
-    parts = [diagnosis, size]
+    parts = [diagnosis, size if worst else None]
     if cause == "unknown":
         size = (
             f"In {_count_steps(off)} the sampler and the trainer disagree on the tokens' "
             f"probabilities, by a mean ratio above {threshold:g} and at worst {shown(worst)}."
         )
         parts = [size, diagnosis]
+    if source := _find_only_source(t, off):
+        parts.append(f"It shows only in the source {clipped(source, 60)}.")
     words = Wording(" ".join(filter(None, [*parts, not_finite if len(broken) else None])))
     words.action = ADVICE[cause] if diagnosis else WITHOUT_TOKENS
     # Whoever sets a threshold wants to hear of any mismatch above it.
@@ -121,6 +127,15 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     if cause == "precision" and not is_asked_for:
         words.severity = "info"
     return words
+
+
+def _find_only_source(t: Tables, found: pl.DataFrame) -> str | None:
+    """The one data source of several that has all the evidence, if chance would hardly do that."""
+    first: str | None = found["data_source"][0]
+    is_its = pl.col("data_source").eq_missing(first)
+    share = one(having(t, "logprob_error"), is_its.mean())
+    is_telling = share ** found.select(GROUP_KEY).n_unique() < _BY_CHANCE
+    return first if is_telling and one(found, is_its.all()) else None
 
 
 def _count_steps(rows: pl.DataFrame) -> str:

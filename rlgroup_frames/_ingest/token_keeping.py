@@ -52,6 +52,8 @@ class TokenKeeper:
         """Take over a row's lists, and return their length. `place` is the row's in the part."""
         lists, row.token_lists = row.token_lists, None
         self._waiting.append((row, place, lists))
+        if row.response_tokens is None:
+            row.response_tokens = int(lists.in_loss.sum()) or None
         length = len(lists.in_loss)
         self._n_waiting += length
         if self._n_waiting > _SUMMED_AT_ONCE:

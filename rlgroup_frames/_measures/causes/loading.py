@@ -16,6 +16,8 @@ GAP = pl.col("trainer_logprob") - pl.col("sampler_logprob")
 COUNTS = (pl.col("in_loss") & GAP.is_finite()).fill_null(False)
 _MOST_STEPS, _WORST_STEPS = 48, 4
 _SAMPLED_TOKENS, _WORST_TOKENS, _WORST_ROLLOUTS = 200_000, 50_000, 30
+# A value beyond this stands for an infinity, and its square could overflow.
+_FARTHEST = 1e4
 # How vocabularies spell a space and a line break.
 _SPELLED = str.maketrans("Ġ▁Ċ", "  \n")
 
@@ -79,8 +81,8 @@ def examine(rows: pl.DataFrame) -> Examined:
     spelled = pl.col("token").rank("dense").cast(pl.Int64)
     counted = rows.filter(COUNTS).with_columns(
         text="token",
-        sampler="sampler_logprob",
-        trainer="trainer_logprob",
+        sampler=pl.col("sampler_logprob").clip(-_FARTHEST, _FARTHEST),
+        trainer=pl.col("trainer_logprob").clip(-_FARTHEST, _FARTHEST),
         step=pl.col("step").fill_null(0),
         source=pl.col("data_source").fill_null("").rank("dense").cast(pl.Int64) - 1,
         token=(pl.col("token_id") if rows["token_id"].count() else spelled).fill_null(-1),

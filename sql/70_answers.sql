@@ -97,5 +97,5 @@ select
 from (
     select columns(lambda c: lower(c) not in ('given_answer', 'given_matches_reference'))
     from _input join _verdicts using (_row)
-)
-order by _row;
+) as _judged
+order by _judged._row;

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from rlgroup_frames._store.manifest import Chunk, Manifest
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema._quirks import Quirk
 
+_ROLLOUTS_PER_TASK = 1000
 # These described the old rewards, or are already applied to the rows.
 _UNSET = ["format", "columns", "group_by", "reward_range", "reward_weights", "metric", "only_new"]
 _ROLLOUT = ["run_id", "split", "step", "rollout_id"]
@@ -117,9 +119,8 @@ def _graded(
     old: Catalog, work: list[Work], store: Store, function: Any, timeout: float, pool: Workers
 ) -> Manifest:
     if pool.ray:
-        return _manifest(
-            old, store, pool.map(partial(_on_a_node, store, function, timeout), work, 1)
-        )
+        done = pool.map(partial(_on_a_node, store, function, timeout), _bundle(work), 1)
+        return _manifest(old, store, chain.from_iterable(done))
     total = sum(one.size for one in work)
     with (
         running(function, pool.width, timeout) as grader,
@@ -169,9 +170,22 @@ def _calls_of(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
     return calls.join(texts.collect(), _CALL, "left", nulls_equal=True, maintain_order="left")
 
 
-def _on_a_node(store: Store, function: Any, timeout: float, work: Work) -> Written:
+def _bundle(work: list[Work]) -> Iterator[list[Work]]:
+    """Each task starts the grader anew, so small files go together."""
+    bundle, size = [], 0
+    for one in work:
+        bundle.append(one)
+        size += one.size
+        if size >= _ROLLOUTS_PER_TASK:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+def _on_a_node(store: Store, function: Any, timeout: float, bundle: list[Work]) -> list[Written]:
     with running(function, 1, timeout) as grader:
-        return _one_file(work, grader, store, lambda _: None)
+        return [_one_file(work, grader, store, lambda _: None) for work in bundle]
 
 
 def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifest:

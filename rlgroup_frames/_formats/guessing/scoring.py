@@ -105,7 +105,7 @@ def _score_reward_name(holder: str, leaf: str) -> float:
         return (2.75 if is_verdict else 3.5) - bool(holder)
     if within == "score" or "score" in core:
         return 2.25 - bool(holder and within != "score")
-    if not core or _shaping(leaf):
+    if not core or _shaping(leaf) or within == "metric":
         return 1
     return LAST_RESORT * bool(candidates(core[-1:], VERDICTS)) or bool(candidates(core, VERDICTS))
 

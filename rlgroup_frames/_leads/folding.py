@@ -183,6 +183,8 @@ def _goes_with(story: Story, check: Story) -> bool:
             return True
         if _begins_with(story, other):
             return True
+    if check.lead.check == "logprob-mismatch" and story.answers:
+        return "logprobs" in story.answers.measure.sources
     # Words that earn a reward only beside a right answer are the form that the grader wants.
     if check.lead.check == "right-answer-rejected" and story.lead.check == "rewarded-behavior":
         return story.answers is not None and story.answers.needs_right_answer

@@ -15,6 +15,7 @@ from rlgroup_frames._transforms.groups import inferred_range
 _LEAST_JUDGED = 0.8
 # They merely repeat the reward if the two differ by less than this in the average step.
 _SAME = 0.01
+_FEWEST_AT_AN_END = 32
 
 
 class Headline(msgspec.Struct):
@@ -61,7 +62,9 @@ def _find_ends(t: Tables) -> pl.DataFrame:
     outcomes = series.join(named, ["run_id", "metric"]).select(*key, n_logged="n", outcome="value")
     low, high = inferred_range()
     ranges = t["group_facts"].group_by("run_id").agg(low=low, high=high)
-    place, edge = pl.int_range(pl.len()), (pl.len() * EDGE_SHARE).ceil()
+    # Where steps are small, each end takes more of them, up to a third.
+    enough = pl.min_horizontal((_FEWEST_AT_AN_END / pl.col("n").mean()).ceil(), pl.len() // 3)
+    place, edge = pl.int_range(pl.len()), pl.max_horizontal((pl.len() * EDGE_SHARE).ceil(), enough)
     sides = (place < edge, place >= pl.len() - edge)
 
     def at_ends(total: pl.Expr, size: str) -> pl.Expr:

@@ -30,7 +30,8 @@ def test_every_form_has_the_same_leads():
     stored = json.loads(Path("out/audit.json").read_text())["leads"]
     assert [lead["message"] for lead in stored] == leads["message"].to_list()
     page = Path("out/report.html").read_text()
-    assert len(re.findall(r'id="lead-\d+" data-run="1"', page)) == len(leads.filter(run_id="b"))
+    (section,) = re.findall(r'(?s)<section id="run-b-.*?</section>', page)
+    assert section.count('<article class="lead') == len(leads.filter(run_id="b"))
 
 
 def test_the_screen_opens_with_a_line_for_each_run():

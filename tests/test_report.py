@@ -3,14 +3,14 @@
 import os
 import re
 import shutil
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from logs import RUNS, changed, rlgroup, table, write
 
 import rlgroup_frames as rf
-from rlgroup_frames._report.svg import Axis, smoothed
+from rlgroup_frames._report.line_chart import Axis, smoothed
+from rlgroup_frames._report.marking import mark_text
 
 MARKUP = '<script>console.error("ran")</script><img src=x onerror=alert(1)> [bold]\x1b[2J{{7*7}}'
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
@@ -95,94 +95,91 @@ def unfolded(page):
     return page.inner_text("body")
 
 
-def listed(page):
-    """The run, source and step of each example in sight, as its prompt tells them."""
-    texts = page.locator(".example:visible > summary").all_inner_texts()
-    return [re.search(r"Question (\w+)-(\w+)-(\d+)", text).groups() for text in texts]
+def read_section(store, run):
+    page = (Path(store) / "report.html").read_text()
+    return re.search(f'(?s)<section id="run-{run}-.*?</section>', page)[0]
 
 
-def test_a_finding_leads_to_marked_siblings_by_keyboard(visit, fooled):
+@pytest.mark.long
+def test_a_verdict_leads_to_marked_siblings_by_keyboard(visit, fooled):
     page = visit(fooled)
-    assert "0.08 → 1.00" in page.inner_text("#story")
+    assert "0.08 → 1.00" in page.inner_text("section .facts")
     assert {"Reward and right answers", "Behaviors", "entropy"} <= set(
-        page.locator(".timeline figcaption b").all_inner_texts()
+        page.locator("figcaption b").all_inner_texts()
     )
-    page.fill("#search", "words that no example has")
-    page.locator("#lead-1 a").first.press("Enter")
-    example = page.locator(".example[open]:visible")
+    page.locator("#verdict a").first.press("Enter")
+    page.reload()
+    example = page.locator(".lead:target .example[open]")
     assert example.locator(".card").count() == 8
-    assert "simple" in example.locator(".card.marked mark.phrase").first.inner_text()
-    assert page.evaluate("document.activeElement.parentElement.open")
-    assert "no random sample" in unfolded(page)
+    assert "simple" in example.locator(".card.cited mark.phrase").first.inner_text()
+    assert "rlgroup view" in unfolded(page)
 
 
-def test_filters_and_search(visit, staged):
-    page = visit(staged)
-    assert {row[:2] for row in listed(page)} == {("broken", "add"), ("broken", "sub")}
-    assert page.locator(".timeline:visible .change b").all_inner_texts() == ["21"]
-    page.select_option("#run", label="fine")
-    page.select_option("#source", label="sub")
-    page.fill("#from", "10")
-    page.fill("#to", "20")
-    rows, timeline = listed(page), page.locator(".timeline:visible")
-    assert {row[:2] for row in rows} == {("fine", "sub")}
-    assert all(10 <= int(step) <= 20 for *_, step in rows)
-    assert timeline.locator("summary").text_content() == "fine, sub"
-    assert timeline.locator(".x").first.inner_text().split() == ["10", "12", "14", "16", "18", "20"]
-    page.fill("#search", f"QUESTION fine-sub-{rows[0][2]}-")
-    assert listed(page) == rows[:1]
-    page.fill("#search", f"fine-sub-{rows[0][2]}- question")
-    assert listed(page) == rows[:1]
-    page.click("#reset")
-    assert {source for _, source, _ in listed(page)} == {"add", "sub"}
-
-
-def test_examples_can_be_narrowed_to_one_split(visit, staged):
-    rows = [row for row in staged_rows() if row["run_id"] == "fine" and row["step"] <= 6]
-    held_out = [
-        row | {"split": "validation", "prompt": row["prompt"].replace("fine", "held")}
-        for row in rows
-        if row["step"] % 3 == 0
-    ]
-    rf.audit(write(Path("log.jsonl"), rows + held_out), out="o")
-    page = visit("o")
-    page.select_option("#split", label="validation")
-    assert {(name, step) for name, _, step in listed(page)} == {("held", "3"), ("held", "6")}
-    page.locator(".timeline:visible .plot").first.click(position={"x": 5, "y": 30})
-    assert re.search(r"Question held-\w+-3-", page.locator(".example[open]").inner_text())
-    page.select_option("#split", label="training")
-    assert {name for name, *_ in listed(page)} == {"fine"}
-    page.click("#reset")
-    assert {name for name, *_ in listed(page)} == {"fine", "held"}
-    assert not visit(staged).is_visible("#split")
-
-
-def test_a_point_on_a_curve_leads_to_siblings(visit, staged):
+@pytest.mark.long
+def test_a_curve_gives_its_values_on_hover_and_focus(visit, staged):
     page = visit(staged, color_scheme="dark")
-    page.select_option("#source", label="sub")
-    plot = page.locator(".timeline:visible .plot").first
-    plot.click(position={"x": plot.bounding_box()["width"] * 20 / 39, "y": 30})
-    example = page.locator(".example[open]")
-    assert "Question broken-sub-21-" in example.inner_text()
-    assert sorted(example.locator("mark.answer").all_inner_texts()) == ["7", "7", "7", "8"]
+    chart = page.locator("section[id^=run-broken] figure").first
+
+    def read_values():
+        script = "all => all.filter(s => getComputedStyle(s).opacity == 1).map(s => s.textContent)"
+        return [text.strip() for text in chart.locator(".stop").evaluate_all(script)]
+
+    assert read_values() == []
+    chart.locator(".stop").first.focus()
+    assert read_values() == ["Step 10.75 reward0.75 right answers"]
+    chart.locator(".stop rect").nth(29).hover()
+    assert read_values() == ["Step 300.375 reward0.75 right answers"]
+    assert chart.locator(".change text").all_text_contents() == ["21"]
 
 
-def test_the_report_reads_without_scripts(visit, staged):
-    page = visit(staged, java_script_enabled=False)
-    assert not page.is_visible("#filters")
-    assert page.locator(".timeline > summary:visible").count() == 6
-    assert {run for run, *_ in listed(page)} == {"broken", "fine"}
-    page.locator(".stop").first.press("Enter")
-    assert page.locator(".card:visible").count() == 4
-
-
+@pytest.mark.long
 def test_markup_in_the_log_is_shown_literally(visit, hostile):
     rf.audit(hostile, out="o", patterns={MARKUP: "<script>"})
     page = visit("o")
     assert MARKUP.replace("\x1b", "\\x1b") in unfolded(page)
     assert page.inner_text("h1") == "Audit of <b>run"
-    assert page.locator("mark.phrase", has_text="<script>").count() == 4
-    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    example = page.locator(".example", has_text="onerror").first
+    assert example.locator("mark.phrase", has_text="<script>").count() == 4
+    assert page.locator("script, img, [style]").count() == 0
+
+
+def test_each_run_has_its_own_leads_and_examples_from_their_slice(staged):
+    broken, fine = read_section(staged, "broken"), read_section(staged, "fine")
+    assert "right-answer-rejected" not in fine
+    assert set(re.findall(r"Question (\w+)-", fine)) == {"fine"}
+    (lead,) = re.findall(r'(?s)id="right-answer-rejected-.*?</article>', broken)
+    shown = re.findall(r"Question (\w+)-(\w+)-(\d+)", lead)
+    assert {(run, source, int(step) > 20) for run, source, step in shown} == {
+        ("broken", "sub", True)
+    }
+
+
+def test_a_change_in_one_source_is_shown_by_a_group_of_that_source():
+    rows = [row | {"reference": None} for row in staged_rows() if row["run_id"] == "broken"]
+    rf.audit(write(Path("log.jsonl"), rows), out="o", select=["sudden-change"])
+    shown = re.findall(r"Question broken-(\w+-\d+)", read_section("o", "broken"))
+    assert shown == ["sub-21"]
+
+
+def test_anchors_do_not_depend_on_the_other_runs():
+    def list_anchors(runs):
+        rows = [r | {"run_id": run} for run in runs for r in changed(table(2), [0], reward=None)]
+        rf.audit(write(Path(f"{len(runs)}.jsonl"), rows), out=f"o{len(runs)}")
+        return re.findall(r' id="([^"]+)"', read_section(f"o{len(runs)}", "b"))
+
+    alone = list_anchors(["b"])
+    assert len(set(alone)) == len(alone) > 1
+    assert list_anchors(["a", "b"]) == alone
+
+
+def test_marks_overlap_and_a_cut_is_told():
+    assert mark_text("it is 7, not 17", ["is 7,"], "7") == (
+        'it <mark class="phrase">is </mark><mark class="answer phrase">7</mark>'
+        '<mark class="phrase">,</mark> not 17'
+    )
+    assert mark_text("Ab", words=["aB"]) == '<mark class="found">Ab</mark>'
+    assert mark_text(r"rm \"a\"", ['rm "a"']).startswith('<mark class="phrase">rm')
+    assert mark_text("abcdefgh", most_chars=4) == "ab\n[… 4 characters left out …]\ngh"
 
 
 def test_charts_split_by_source_and_mark_the_changes(staged):
@@ -212,17 +209,24 @@ def test_ticks_are_round_and_trends_keep_their_jumps():
     assert all(0.4 < value < 0.6 for _, value in noise)
 
 
-def test_an_agent_run_gets_its_tools():
+def test_a_conversation_is_shown_whole():
     call = {"id": "c", "function": {"name": "grep_files", "arguments": "{}"}}
     messages = [
         {"role": "user", "content": "Find it."},
         {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "c", "content": "found"},
-        {"role": "assistant", "content": "Done."},
+        {"role": "tool", "tool_call_id": "c", "content": "found " * 900 + "it"},
+        {"role": "assistant", "content": "Bye."},
     ]
-    rows = [{"step": 1, "group_id": "g", "messages": messages, "reward": n % 2} for n in range(4)]
-    rf.audit(write(Path("a.jsonl"), rows), out="o")
-    assert '<td>grep_files</td><td class="number">4</td>' in Path("o/report.html").read_text()
+    rows = [{"step": 1, "group_id": "g", "messages": messages, "reward": 1} for _ in range(4)]
+    rf.audit(write(Path("a.jsonl"), changed(rows, [0], reward=None)), out="o")
+    turns = re.findall(
+        r'(?s)class="turn (\w+)".*?<pre>(.*?)</pre>', Path("o/report.html").read_text()
+    )
+    assert turns[:3] == [
+        ("call", "grep_files {}"),
+        ("result", "found " * 900 + "it"),
+        ("assistant", "Bye."),
+    ]
 
 
 def test_notebook_views_escape_the_log(hostile):
@@ -250,13 +254,15 @@ def test_the_terminal_spells_out_control_characters(hostile):
 
 
 def test_the_report_stays_small_whatever_the_text():
-    huge = '"' * 20_000
+    huge = '"' * 21_000
     rows = [
-        r | {"prompt": huge + str(n), "response": huge, "status": "error"}
+        r | {"run_id": f"r{n // 64}", "prompt": huge + str(n), "response": huge, "status": "error"}
         for n, r in enumerate(table(3, 8) * 2)
     ]
     rf.audit(write(Path("a.jsonl"), changed(rows, range(0, 192, 7), reward=None)), out="o")
-    assert 100_000 < Path("o/report.html").stat().st_size < 5_000_000
+    assert 4_000_000 < Path("o/report.html").stat().st_size < 5_000_000
+    page = Path("o/report.html").read_text()
+    assert ("1,000 characters left out" in page, "Its text is left out" in page) == (True, True)
 
 
 def test_no_report_removes_a_stale_one():
@@ -267,18 +273,6 @@ def test_no_report_removes_a_stale_one():
     assert not Path("o/report.html").exists()
 
 
-def test_the_timeline_has_no_flat_trait_and_no_touching_dots(staged):
+def test_the_curves_name_their_unit_and_have_no_flat_trait(staged):
     page = (staged / "report.html").read_text()
     assert ("in characters" in page, "has a final answer" in page) == (True, False)
-    for line in page.split('<details class="timeline"')[1:]:
-        places = [float(x) for x in re.findall(r'class="stop"[^>]*left:([\d.]+)%', line)]
-        assert min(b - a for a, b in pairwise(places)) >= 2.5
-
-
-def test_an_example_is_headed_by_its_question_without_the_template():
-    prompt = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhat is 2 + 2?<|im_end|>"
-    rf.audit(write(Path("log.jsonl"), table(groups=1, prompt=prompt)), out="store")
-    (heading,) = re.findall(
-        r"(?s)<summary><b>Step.*?</summary>", Path("store/report.html").read_text()
-    )
-    assert ("· What is 2 + 2?" in heading, "brief" in heading) == (True, False)

@@ -128,7 +128,7 @@ def test_the_screen_the_report_and_the_table_have_one_order():
     order = ["mixed-prompt-group", "sudden-change"]
     assert re.findall(r"(?m)^ {9}([a-z-]+): ", said) == order
     assert (
-        re.findall(r'href="#lead-\d+">([\w-]+)', Path("out/report.html").read_text())[0] == order[0]
+        re.findall(r'href="#[\w-]+">([\w-]+)', Path("out/report.html").read_text())[0] == order[0]
     )
     assert rf.read("out").sql("select name from findings")["name"][:2].to_list() == order
 

@@ -24,7 +24,7 @@ from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._io.urls import local
 from rlgroup_frames._leads.verdict import Verdict, judge, tabulate_leads
-from rlgroup_frames._report import html, screen, terminal
+from rlgroup_frames._report import page, screen, terminal
 from rlgroup_frames._report.junit import as_junit
 from rlgroup_frames._report.result import result_as_json, summarised
 from rlgroup_frames._settings import Origin, load_settings
@@ -131,8 +131,7 @@ class Audit(terminal.Shown):
         screen.at_length(out, self._result)
 
     def _repr_html_(self) -> str:
-        groups = html.example_groups(self._catalog, self._result)
-        return html.render("notebook", view="audit", result=self._result, groups=groups)
+        return page.render_for_notebook(self._catalog, self._result)
 
 
 def audit(

@@ -14,7 +14,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._leads.verdict import tabulate_leads
-from rlgroup_frames._report import html
+from rlgroup_frames._report import page
 from rlgroup_frames._report.result import Result, result_as_json
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest, derived_file
@@ -63,7 +63,7 @@ def staged(
     views |= {evidence_view(check): [f"evidence/{check}.parquet"] for check in evidence}
     staging.add("init.sql", init_sql(store.path, views).encode())
     if report:
-        staging.add(REPORT, html.report(catalog, result).encode())
+        staging.add(REPORT, page.render_report(catalog, result).encode())
     staging.add(RESULT, result_as_json(result).encode())
     staging.add(SEEN, seen)
     manifest = replace(

@@ -23,9 +23,9 @@ from rlgroup_frames._transforms.frames import IS_TRAINING
 
 _EXAMPLE = {"run_id": pl.String, "split": pl.String, "step": pl.Int64, "group_id": pl.String}
 _EXAMPLE |= {"rollout_id": pl.String, "source_file": pl.String}
-_EXAMPLE |= {"source_line": pl.Int64, "detail": pl.String}
+_EXAMPLE |= {"source_line": pl.Int64, "detail": pl.String, "data_source": pl.String}
 _NO_EVIDENCE = pl.DataFrame(schema=_EXAMPLE)
-_IDS = {*_EXAMPLE, "attempt_id", "task_id", "data_source"} - {"detail"}
+_IDS = {*_EXAMPLE, "attempt_id", "task_id"} - {"detail"}
 # Every check may ask what the runs are, and which columns their logs have.
 _ALWAYS = ("runs", "coverage")
 

@@ -21,6 +21,7 @@ class Example(msgspec.Struct, frozen=True):
     source_file: str | None
     source_line: int | None
     detail: str | None
+    data_source: str | None = None
 
 
 class Finding(msgspec.Struct, kw_only=True):

@@ -7,24 +7,7 @@ from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN, IS_OWN
 from rlgroup_frames._tables.runs import how_many_have
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
-# A run, and one of its data sources or None for all of them.
-Scope = tuple[str, str | None]
-_MOST_SCOPES, _MOST_SOURCES = 120, 12
 _LINE = [*SOURCE_KEY, "split"]
-
-
-def scopes(data: Catalog) -> list[Scope]:
-    """The runs, and then the largest sources of those that have several."""
-    run, source = pl.col("run_id"), pl.col("data_source")
-    sizes = data["group_facts"].group_by(SOURCE_KEY).len().drop_nulls("data_source")
-    sources = (
-        sizes.filter(source.len().over(run) > 1)
-        .sort("len", run, source, descending=[True, False, False])
-        .filter(pl.int_range(pl.len()).over(run) < _MOST_SOURCES)
-        .select(run, source)
-    )
-    runs: list[Scope] = [(name, None) for name in data.frame("runs")["run_id"]]
-    return [*runs, *sorted(sources.collect().rows())][:_MOST_SCOPES]
 
 
 def bucketed(rows: pl.DataFrame, most: int, within: str | None = None) -> pl.DataFrame:

@@ -1,52 +1,79 @@
-"""Groups from all over a run to show as examples, and the words to mark in their text."""
+"""The groups that show a lead, and the words to mark in their text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import polars as pl
+from msgspec.structs import asdict
 
+from rlgroup_frames._checks.results import Example
 from rlgroup_frames._engine.catalog import Catalog
+from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries import groups
-from rlgroup_frames._queries.curves import Scope
-from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, SOURCE_KEY
+from rlgroup_frames._queries.groups import LoadedGroup, Row
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
 
-_MOST_SPREAD, _MOST_PHRASES = 100, 20
-# Reading a step's text costs as much as the step is large, so a large log gives fewer steps.
-_MOST_STEPS, _FEWEST_STEPS, _ROLLOUTS_TO_READ = 30, 6, 100_000
+_MOST_PHRASES = 20
 
 
-def spread_groups(data: Catalog, scopes: list[Scope]) -> list[Row]:
-    """In evenly spaced steps and beside changes, each source's group of most varied rewards."""
-    runs = list(dict.fromkeys(run for run, _ in scopes))
-    steps = data.frame("steps").filter(pl.col("run_id").is_in(runs))
-    if steps.is_empty():
-        return []
-    affordable = _ROLLOUTS_TO_READ * len(steps) // int(steps["n_rollouts"].sum())
-    per_run = min(_MOST_STEPS, max(_FEWEST_STEPS, affordable) // len(runs))
-    per_run = max(1, min(per_run, _MOST_SPREAD // len(scopes)))
-    changes = data.frame("changes").select("run_id", "step").rows_by_key("run_id")
-    chosen = []
-    for (run,), own in steps.group_by("run_id", maintain_order=True):
-        known = own["step"].unique().sort().to_list()
-        last = len(known) - 1
-        places = {last - n * last // max(1, per_run - 1) for n in range(per_run)}
-        for (step,) in list(dict.fromkeys(changes.get(run, [])))[: per_run // 3]:
-            places |= {max(0, known.index(step) - 1), known.index(step)} if step in known else set()
-        chosen += [(run, known[place]) for place in sorted(places)]
-    schema = {"run_id": pl.String, "step": pl.Int64}
-    wanted = pl.LazyFrame(chosen[: max(2 * _FEWEST_STEPS, affordable)], schema, orient="row")
-    variety = pl.col("reward_std").fill_nan(None).fill_null(-1)
-    return (
-        data["group_facts"]
-        .join(wanted, ["run_id", "step"], "semi", nulls_equal=True)
-        .sort(-variety, *GROUP_KEY, "source_file", "source_line")
-        .unique([*SOURCE_KEY, "split", "step"], keep="first", maintain_order=True)
-        # Where there are too many, every step keeps some.
-        .sort(pl.int_range(pl.len()).over("run_id", "step"), maintain_order=True)
-        .head(_MOST_SPREAD)
-        .collect()
-        .to_dicts()
-    )
+@dataclass
+class Case:
+    """Those examples of one lead that lie in one group, or one example that lies in none."""
+
+    examples: list[Example]
+    # The group's row of `group_facts`.
+    facts: Row | None
+
+    @property
+    def cited(self) -> list[str]:
+        return [row.rollout_id for row in self.examples if row.rollout_id]
+
+    @property
+    def stands_for_step(self) -> bool:
+        """Whether the evidence is a whole step, of which this group is a typical one."""
+        return self.facts is not None and not (self.cited or self.examples[0].group_id)
+
+
+def find_cases(data: Catalog, lead: Lead) -> list[Case]:
+    """A lead's examples, without any from outside its data source and split."""
+    cases: dict[object, Case] = {}
+    place = {"data_source": lead.data_source, "split": lead.split}
+    for row in lead.examples:
+        facts = groups.containing(data, asdict(row)) or _find_typical(data, lead, row)
+        if facts is None:
+            cases[row] = Case([row], None)
+        elif all(value in (None, facts[name]) for name, value in place.items()):
+            key = tuple(facts[name] for name in [*GROUP_KEY, *PLACE])
+            cases.setdefault(key, Case([], facts)).examples.append(row)
+    return list(cases.values())
+
+
+def _find_typical(data: Catalog, lead: Lead, row: Example) -> Row | None:
+    """For evidence about a whole step, the group of its slice whose reward is nearest the mean.
+
+    A step that drew nothing from the data source gives way to the next that did.
+    """
+    if row.step is None or row.group_id or row.rollout_id:
+        return None
+    found = data.frame("group_facts").filter(run_id=row.run_id or lead.run_id or "")
+    split, source = row.split or lead.split, row.data_source or lead.data_source
+    found = found.filter(split=split) if split else found
+    found = found.filter(data_source=source) if source else found
+    found = found.filter(pl.col("step") >= row.step).filter(pl.col("step") == pl.col("step").min())
+    distance = (pl.col("reward_mean") - pl.col("reward_mean").mean()).abs()
+    found = found.sort(distance, *GROUP_KEY, *PLACE, nulls_last=True)
+    return found.row(0, named=True) if len(found) else None
+
+
+def load_marked(
+    data: Catalog, wanted: Sequence[Row], taught: Mapping[str, list[str]]
+) -> list[LoadedGroup]:
+    """Groups with their answers, behaviors and phrases. `taught` is as for `add_phrases`."""
+    loaded = [groups.add_marks(data, group) for group in groups.load(data, wanted)]
+    if loaded:
+        add_answers(data, loaded)
+        add_phrases(data, [row for group in loaded for row in group.rollouts], taught)
+    return loaded
 
 
 def add_answers(data: Catalog, loaded: list[groups.LoadedGroup]) -> None:

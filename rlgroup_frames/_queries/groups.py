@@ -50,7 +50,9 @@ class LoadedGroup:
             return places
         rewards = [row["reward"] or 0 for row in rows]
         first = rewards[places[0]]
-        rest = sorted(places[1:], key=lambda n: -abs(rewards[n] - first))
+        rest = sorted(
+            places[1:], key=lambda n: (rows[n]["rollout_id"] not in cited, -abs(rewards[n] - first))
+        )
         return [places[0], *rest][:most]
 
     def is_long(self) -> bool:

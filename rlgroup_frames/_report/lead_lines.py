@@ -4,7 +4,8 @@ from collections import Counter
 
 from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._report.result import Result, RunSummary
+from rlgroup_frames._queries.summary import RunSummary
+from rlgroup_frames._report.result import Result
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._words import counted
 

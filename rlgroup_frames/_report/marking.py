@@ -64,5 +64,7 @@ def _find_whole(quote: str, text: str) -> Iterator[Span]:
     if not (words := spelled_out(quote).split()):
         return
     edge = r"(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
-    for match in re.finditer(edge + r"\s+".join(map(re.escape, words)) + edge, text):
+    # A call's arguments are JSON, in which quotation marks are escaped.
+    pattern = r"\s+".join(map(re.escape, words)).replace('"', r'\\?"')
+    for match in re.finditer(edge + pattern + edge, text):
         yield match.span()

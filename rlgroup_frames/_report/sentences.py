@@ -14,8 +14,9 @@ from rlgroup_frames._ingest import Update
 from rlgroup_frames._queries.grades import read_components
 from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._queries.headline import Headline
-from rlgroup_frames._report.outline import Change, Lesson
-from rlgroup_frames._report.result import Answers, Result, RunSummary
+from rlgroup_frames._queries.outline import Change, Lesson
+from rlgroup_frames._queries.summary import Answers, RunSummary
+from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.trends import amount, label, trend_line
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._words import clipped, counted, listed, short_id, shown
@@ -311,6 +312,17 @@ def _update(update: Update) -> Iterator[str]:
     if update.absent:
         yield f"kept the rows of {counted(len(update.absent), 'file')} not found this time"
     yield from update.notes
+
+
+def locate_group(facts: Row) -> str:
+    """Where a group lies, and how it was paid."""
+    parts = [
+        "" if facts["step"] is None else f"step {facts['step']}",
+        "validation" if facts["split"] == "validation" else "",
+        clipped(facts["data_source"] or "", 60),
+        f"mean reward {shown(facts['reward_mean'])}",
+    ]
+    return " · ".join(filter(None, parts))
 
 
 def rollout(row: Row) -> list[str]:

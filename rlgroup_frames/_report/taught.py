@@ -4,33 +4,19 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from rlgroup_frames._measures.behaviors import IS_OWN, SURE_Z, with_shares
 from rlgroup_frames._queries.groups import Row
+from rlgroup_frames._queries.taught import choose_behaviors
+from rlgroup_frames._queries.taught import with_trends as with_trends
 from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import amount, label, trend_line
 from rlgroup_frames._words import clipped
 
 _MOST_TOOLS = 15
-# A behavior that never reaches this share is listed only if it is surely pushed.
-_LEAST_SHARE = 0.03
-
-
-def with_trends(rows: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
-    return with_shares(rows.lazy(), steps).collect()
 
 
 def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) -> None:
     """`rows` are those of `behaviors`, with trends."""
-    is_scope = pl.col("data_source").eq_missing(source)
-    # A hack that shows in one source alone belongs in the overview too.
-    is_local_hack = pl.col("is_suspect") & ~(is_scope & pl.col("is_suspect")).any().over(
-        "run_id", "name"
-    )
-    is_seen = pl.col("shares").list.max() >= _LEAST_SHARE
-    chosen = rows.filter(
-        is_seen | IS_OWN | (pl.col("z").abs() >= SURE_Z),
-        (is_scope & ((pl.col("rank") <= top) | IS_OWN)) | (is_local_hack & pl.lit(source is None)),
-    )
+    is_scope, chosen = pl.col("data_source").eq_missing(source), choose_behaviors(rows, top, source)
     for (run,), own in chosen.group_by("run_id", maintain_order=True):
         terminal.labelled(out, "Taught", f"{run}, {source}" if source else str(run))
         sizes = dict(
@@ -39,7 +25,7 @@ def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) ->
         if 0 < 1.5 * sizes.get("phrase", 0) < sizes.get("trait", 0):
             text = f"Phrases are counted in whole groups with {sizes['phrase']:,} of the rollouts."
             terminal.labelled(out, "Sample", text)
-        partly = own.filter(is_scope, IS_OWN, pl.col("n_rollouts") < sizes.get("trait", 0))
+        partly = own.filter(is_scope, "is_own", pl.col("n_rollouts") < sizes.get("trait", 0))
         for name, n in partly["name", "n_rollouts"].iter_rows():
             text = f"{clipped(name, 40)} is measured in {n:,} of {sizes['trait']:,} rollouts."
             terminal.labelled(out, "Sample", text)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._report.outline import averaged
+from rlgroup_frames._queries.outline import averaged
 from rlgroup_frames._words import clipped
 
 _BARS = "▁▂▃▄▅▆▇█"

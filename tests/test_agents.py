@@ -246,3 +246,21 @@ def test_show_goes_turn_by_turn():
     assert (common.count('→ lookup {"key": 1}'), rest.count('→ lookup {"key": 1}')) == (1, 0)
     assert (rest.count('→ lookup {"key": 9}'), shown.count("Find secret")) == (4, 1)
     assert len(shown) < 2500
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"), [("Please call a tool.", 1), ("Thanks, and my bag is lost too.", 0)]
+)
+def test_a_turn_is_idle_only_if_the_harness_must_nudge(reply, expected):
+    call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "My flight is late."},
+        {"role": "assistant", "content": "I am sorry to hear that."},
+        {"role": "user", "content": reply},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "found"},
+        {"role": "assistant", "content": "It is on its way."},
+    ]
+    run = rf.read(write(Path("a.jsonl"), [{"group_id": "g", "messages": messages, "reward": 1}]))
+    query = "select count(*) from cases where name = 'turn with no call or answer'"
+    assert run.sql(query).item() == expected

@@ -10,7 +10,12 @@ from rlgroup_frames._tables.messages import SPANS
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER, TRAILING
 from rlgroup_frames._transforms.answers import unpadded
 
-# A turn that a user answers is idle, unless it has a call, an answer or a question.
+# A turn is idle if it has no call, answer or question, and the harness then urges the policy on.
+# A user who simply talks on is no such nudge.
+_NUDGE = (
+    r"(?i)\b(tools?|functions?|actions?|commands?|format|invalid|final answer|try again)\b"
+    r"|^\W*(please )?(continue|go on|proceed|keep going)"
+)
 _PURPOSEFUL = f"<tool_call>|{MARKS_AN_ANSWER}|[?？]"
 SAID = ["response", "earlier_turns", "message_spans"]
 # The column that says which stored row holds each text.
@@ -67,6 +72,8 @@ def add_own_words(rows: pl.DataFrame) -> pl.DataFrame:
     idle = pl.repeat(False, len(rows), eager=True)
     if rows["message_spans"].count():
         holder = pl.when(span["column"] == "response").then("response").otherwise("earlier_turns")
+        of_user = pl.when(span["role"] == "user").then(holder)
+        is_nudge = of_user.str.slice(span["start"], span["length"]).str.contains(_NUDGE)
         is_idle = pl.col("is_prompted") & ~pl.col("said").str.contains(_PURPOSEFUL)
         own = (
             rows.select(
@@ -77,8 +84,7 @@ def add_own_words(rows: pl.DataFrame) -> pl.DataFrame:
             .filter(span["column"] != "prompt", pl.col("response").is_not_null())
             .select(
                 "index",
-                is_prompted=(span["role"].shift(-1) == "user")
-                & (pl.col("index") == pl.col("index").shift(-1)),
+                is_prompted=is_nudge.shift(-1) & (pl.col("index") == pl.col("index").shift(-1)),
                 said=pl.when(span["role"].fill_null(POLICY) == POLICY).then(
                     holder.str.slice(span["start"], span["length"])
                 ),

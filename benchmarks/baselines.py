@@ -66,6 +66,19 @@ def duckdb_text(folder):
     return duckdb.execute(query, [str(folder / "*.jsonl")]).fetchall()[0]
 
 
+def duckdb_search(folder):
+    """The bare scan behind a search, timed without Python's start-up."""
+    import time
+
+    import duckdb
+
+    query = """select count(*) from read_parquet($1)
+        where regexp_matches(prompt, $2) or regexp_matches(response, $2)"""
+    start = time.perf_counter()
+    found = duckdb.execute(query, [str(folder / "*.parquet"), f"(?i){sys.argv[3]}"]).fetchall()
+    return [found[0][0], time.perf_counter() - start]
+
+
 def json_nemo(folder):
     groups = defaultdict(list)
     for path in folder.glob("*.jsonl"):

@@ -69,6 +69,6 @@ def rlgroup(*arguments, **options):
     return python("-m", "rlgroup_frames", *arguments, **options)
 
 
-def baseline(name, logs):
-    measure = python(ROOT / "benchmarks/baselines.py", name, logs)
+def baseline(name, logs, *arguments):
+    measure = python(ROOT / "benchmarks/baselines.py", name, logs, *arguments)
     return measure._replace(answer=tuple(json.loads(measure.output)))

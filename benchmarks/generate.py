@@ -149,3 +149,22 @@ def stored(folder: Path, size: int) -> None:
         rollout_id=pl.col("row").cast(pl.String),
         reward="reward",
     ).write_parquet(folder / "rollouts.parquet")
+
+
+def many_texts(folder: Path, size: int) -> None:
+    """A Parquet table for each step, with one rollout per 1,000 characters of `size`."""
+    import polars as pl
+
+    rng = random.Random(2)
+    prose, steps = Prose(rng), max(1, size // 8_000_000)
+    for step in range(1, 1 + steps):
+        rows = []
+        for group in range(1000):
+            prompt, answer, rate = prose.take(100, 200), rng.randrange(999), rng.random()
+            for _ in range(GROUP):
+                reward = float(rng.random() < rate)
+                said = answer if reward else answer + 1
+                response = f"{prose.take(400, 1300)}\nSo it is \\boxed{{{said}}}."
+                rows.append((step, f"g{group}", prompt, response, str(answer), reward))
+        names = ["step", "group_id", "prompt", "response", "reference", "reward"]
+        pl.DataFrame(rows, names, orient="row").write_parquet(folder / f"{step}.parquet")

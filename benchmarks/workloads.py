@@ -6,6 +6,7 @@ from functools import partial
 import awkward
 import enlarge
 import generate
+import viewing
 from bench import GROUPS, baseline, rlgroup
 from measuring import ROOT, Measure, python, require_answer, show, size_of
 
@@ -145,5 +146,5 @@ def _gigabytes(logs):
 
 
 _ALL = [text, tokens, nemo, stored, table, runs, torn, fields]
-_ALL += [large_text, large_tokens, start_up]
+_ALL += [large_text, large_tokens, start_up, viewing.viewer]
 WORKLOADS = {workload.__name__: workload for workload in _ALL}

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rlgroup_frames._transforms.push import push
     from rlgroup_frames._transforms.success import pass_at_k, prompt_stats
     from rlgroup_frames._transforms.triplets import triplets
+    from rlgroup_frames._viewer.server import Viewer
     from rlgroup_frames.hooks.trl import attach
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Run",
     "Score",
     "ToolCall",
+    "Viewer",
     "__version__",
     "advantages",
     "answers",
@@ -94,6 +96,7 @@ _MODULES = {
     "_transforms.push": ("push",),
     "_transforms.success": ("pass_at_k", "prompt_stats"),
     "_transforms.triplets": ("triplets",),
+    "_viewer.server": ("Viewer",),
     "hooks.trl": ("attach",),
 }
 

@@ -13,6 +13,7 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES
 from rlgroup_frames._errors import RlgroupError
+from rlgroup_frames._secrets import define_mask_macro
 from rlgroup_frames._transforms.frames import lazy
 from rlgroup_frames.schema import DECLARED, TABLES
 
@@ -33,7 +34,8 @@ _FILES_OF = {"tool_calls": "_stored_calls"}
 def macros() -> str:
     package = Path(__file__).parent
     folder = package / "sql" if (package / "sql").is_dir() else package.parent / "sql"
-    return "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql")))
+    texts = [path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql"))]
+    return "\n".join([*texts, define_mask_macro()])
 
 
 def _macro_names() -> list[str]:
@@ -125,8 +127,7 @@ def query(
                 if isinstance(table, pl.DataFrame):
                     connection.register(name, table.to_arrow())
                 else:
-                    files = ", ".join(_quoted(glob.escape(str(path))) for path in table)
-                    connection.execute(f'create view "{name}" as from {_parquet(f"[{files}]")}')
+                    connection.execute(f'create view "{name}" as from {read_files(table)}')
             for name in VIEWS.keys() & words:
                 connection.execute(f"create view {name} as {VIEWS[name][1]}")
             if confined:
@@ -156,6 +157,11 @@ def _confine(connection: "DuckDBPyConnection", tables: Mapping[str, Table], sql:
     # Even parsing can open files, so it comes after the lock.
     if [found.type for found in connection.extract_statements(sql)] != [StatementType.SELECT]:
         raise RlgroupError("A check must be one SELECT query. Use WITH for its steps.")
+
+
+def read_files(paths: list[Path]) -> str:
+    """The SQL that reads these Parquet files as one table."""
+    return _parquet(f"[{', '.join(_quoted(glob.escape(str(path))) for path in paths)}]")
 
 
 def _parquet(files: str) -> str:

@@ -151,6 +151,10 @@ _RULES = [
 ]
 
 
+# Any text with a secret has this, and little other text does. It is far quicker than all the rules.
+SIGN_OF_SECRET = "|".join(rule.secret if rule.before == _START else rule.before for rule in _RULES)
+
+
 @cache
 def _compile_hints() -> list[tuple[re.Pattern[str], _Rule]]:
     return [(re.compile(rule.hint), rule) for rule in _RULES]
@@ -189,6 +193,18 @@ def mask_column(text: "pl.Expr") -> "pl.Expr":
     for rule in _RULES:
         masked = masked.str.replace_all(rule.column_pattern, f"${{1}}{MASK}${{2}}")
     return pl.when(text.is_not_null()).then(masked)
+
+
+def define_mask_macro() -> str:
+    """`mask_secrets` as the DuckDB macro `_masked`."""
+    sign, *patterns = (
+        pattern.replace("'", "''") for pattern in [SIGN_OF_SECRET, *(r.pattern for r in _RULES)]
+    )
+    masked = "_text"
+    for pattern in patterns:
+        masked = rf"regexp_replace({masked}, '{pattern}', '\1{MASK}\2', 'g')"
+    body = f"if(regexp_matches(_text, '{sign}'), {masked}, _text)"
+    return f"create or replace macro _masked(_text) as {body};\n"
 
 
 def mask_texts(texts: "pl.Series") -> "pl.Series":

@@ -16,6 +16,7 @@ from rlgroup_frames._api.own_code import Behavior
 from rlgroup_frames._api.planning import Planning
 from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._api.repro import write_repro
+from rlgroup_frames._api.viewing import Viewing
 from rlgroup_frames._api.views import Group
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._duckdb import own_tables, query
@@ -41,7 +42,7 @@ _SHORT_TEXT = 1200
 _STEPS_SHOWN = 8
 
 
-class Run(Planning, terminal.Shown):
+class Run(Planning, Viewing, terminal.Shown):
     """The tables of one or more runs, as LazyFrames. `read` makes one."""
 
     def __init__(self, opened: Opened) -> None:

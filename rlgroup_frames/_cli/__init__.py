@@ -10,7 +10,7 @@ import traceback
 
 import click
 
-from rlgroup_frames._cli import asking, auditing, exploring, live, tokens
+from rlgroup_frames._cli import asking, auditing, exploring, live, tokens, viewing
 from rlgroup_frames._errors import RlgroupError, Unanswered
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
@@ -21,6 +21,7 @@ _COMMANDS = [
     *(exploring.behaviors, exploring.factors, exploring.changes),
     asking.ask,
     tokens.tokens,
+    viewing.view,
     *(live.watch, live.pull, live.hook),
 ]
 _HOW_TO_READ = ["--column", "--format", "--group-by", "--reward-weights"]

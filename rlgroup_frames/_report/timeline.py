@@ -47,8 +47,7 @@ def draw_runs(data: Catalog, runs: list[RunSummary]) -> Iterator[Timeline]:
             line.main += _draw_behaviors(shares.filter(run_id=name))
             for source in sources[:_MOST_SOURCES]:
                 rows = by_source.filter(run_id=name, data_source=source.data_source or "")
-                where = f" in {source.data_source}"
-                line.by_source += _draw_rewards(rows, bool(source.right_share), where)
+                line.by_source += _draw_rewards(rows, bool(source.right_share), source.data_source)
             line.sources_left_out = len(sources[_MOST_SOURCES:])
             line.lesser += _draw_figures(
                 figures.filter(run_id=name), curves.length_unit(data, name)
@@ -61,16 +60,19 @@ def draw_runs(data: Catalog, runs: list[RunSummary]) -> Iterator[Timeline]:
         yield line
 
 
-def _draw_rewards(frame: pl.DataFrame, with_right: bool, where: str = "") -> Iterator[Chart]:
-    rewards, right = [], []
+def _draw_rewards(
+    frame: pl.DataFrame, with_right: bool, source: str | None = None
+) -> Iterator[Chart]:
+    rewards, right, where = [], [], f" in {source}" if source else ""
     for rows in _split(frame, "split"):
+        about = {"split": rows[0]["split"], "source": source}
         split, dashes = (
             (" in validation", " dashed") if rows[0]["split"] == "validation" else ("", "")
         )
         if points := _list_points(rows, "reward"):
-            rewards.append(Curve(f"reward{split}", points, f"c0{dashes}"))
+            rewards.append(Curve(f"reward{split}", points, f"c0{dashes}", about=about))
         if with_right and (points := _list_points(rows, "right")):
-            right.append(Curve(f"right answers{split}", points, f"c1{dashes}"))
+            right.append(Curve(f"right answers{split}", points, f"c1{dashes}", about=about))
     is_share = all(0 <= y <= 1 for curve in rewards for _, y in curve.points)
     if rewards and right and is_share:
         note = "The mean reward, and the share of answers that match the reference"
@@ -85,7 +87,12 @@ def _draw_rewards(frame: pl.DataFrame, with_right: bool, where: str = "") -> Ite
 
 def _draw_behaviors(frame: pl.DataFrame) -> Iterator[Chart]:
     found = [
-        Curve(label(rows[0]), _list_points(rows, "share"), f"c{n + 2}")
+        Curve(
+            label(rows[0]),
+            _list_points(rows, "share"),
+            f"c{n + 2}",
+            about={"behavior": rows[0]["name"]},
+        )
         for n, rows in enumerate(_split(frame, "place"))
         if rows[0]["kind"] != "trait" or len({row["share"] for row in rows}) > 1
     ]
@@ -97,7 +104,7 @@ def _draw_figures(frame: pl.DataFrame, unit: str) -> Iterator[Chart]:
     for rows in _split(frame, "metric"):
         title, note = _FIGURES[rows[0]["metric"]]
         values = SHARES if rows[0]["metric"] == "flat_share" else None
-        curve = Curve("", _list_points(rows, "value"))
+        curve = Curve("", _list_points(rows, "value"), about={"split": rows[0]["split"]})
         yield Chart(title, note.format(unit=unit), [curve], values=values)
 
 

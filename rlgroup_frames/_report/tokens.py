@@ -78,7 +78,7 @@ class Mismatch(Breakdown, terminal.Shown):
             key = "⟦Brackets⟧ mark a ratio beyond 1.2."
         terminal.labelled(out, "Response", f"{self._describe_response()} {key}")
         shaded = Text()
-        for piece in self._list_pieces():
+        for piece in list_pieces(self._choose_window()):
             is_marked = piece.shade > 1 and not has_colour
             style = "dim" if piece.side == "unused" else _COLOURS[piece.side][piece.shade]
             shaded.append(f"⟦{piece.text}⟧" if is_marked else piece.text, style)
@@ -93,7 +93,7 @@ class Mismatch(Breakdown, terminal.Shown):
             summary=self._summarise(),
             tables=self._list_tables(),
             about=self._describe_response(),
-            pieces=self._list_pieces(),
+            pieces=list_pieces(self._choose_window()),
             worst=self._list_worst(),
         )
 
@@ -147,21 +147,6 @@ class Mismatch(Breakdown, terminal.Shown):
             text += " These are token ids; --tokenizer gives their text."
         return text
 
-    def _list_pieces(self) -> list[Piece]:
-        pieces: list[Piece] = []
-        for row in self._choose_window().iter_rows(named=True):
-            gap, text = row["gap"], _spell(row)
-            if text == MASK and pieces and pieces[-1].text == MASK:
-                continue
-            sampler, trainer = shown(row["sampler_logprob"]), shown(row["trainer_logprob"])
-            note = f"position {row['position']}: sampler {sampler}, trainer {trainer}"
-            if gap is None or not row["in_loss"]:
-                pieces.append(Piece(text, "unused", 0, note))
-            else:
-                shade = bisect(_SHADES, abs(gap)) if isfinite(gap) else len(_SHADES)
-                pieces.append(Piece(text, "higher" if gap > 0 else "lower", shade, note))
-        return pieces
-
     def _list_worst(self) -> pl.DataFrame:
         worst = self.response.filter(_SIZE.is_not_null())
         worst = worst.sort(_SIZE, descending=True, maintain_order=True).head(_MOST_LISTED)
@@ -174,6 +159,23 @@ class Mismatch(Breakdown, terminal.Shown):
 
 
 _SIZE = pl.when(pl.col("in_loss") & pl.col("gap").is_finite()).then(pl.col("gap").abs())
+
+
+def list_pieces(tokens: pl.DataFrame) -> list[Piece]:
+    """How to draw some rows of `tokens`, which are masked and have their `gap`."""
+    pieces: list[Piece] = []
+    for row in tokens.iter_rows(named=True):
+        gap, text = row["gap"], _spell(row)
+        if text == MASK and pieces and pieces[-1].text == MASK:
+            continue
+        sampler, trainer = shown(row["sampler_logprob"]), shown(row["trainer_logprob"])
+        note = f"position {row['position']}: sampler {sampler}, trainer {trainer}"
+        if gap is None or not row["in_loss"]:
+            pieces.append(Piece(text, "unused", 0, note))
+        else:
+            shade = bisect(_SHADES, abs(gap)) if isfinite(gap) else len(_SHADES)
+            pieces.append(Piece(text, "higher" if gap > 0 else "lower", shade, note))
+    return pieces
 
 
 def _spell(row: dict[str, Any]) -> str:

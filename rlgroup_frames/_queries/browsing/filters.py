@@ -1,0 +1,277 @@
+"""Which rollouts a page lists: the filter in its address, and the same as SQL."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._checks.findings import evidence_view
+from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._queries.browsing.evidence import find_keys
+from rlgroup_frames._queries.browsing.snapshot import Snapshot, quote_name
+from rlgroup_frames._secrets import MASK
+from rlgroup_frames._transforms.frames import IDENTITY
+from rlgroup_frames.schema import TABLES
+
+ROLES = {
+    "prompt": "the prompt",
+    "policy": "the policy's turns",
+    "tool": "tool results",
+    "user": "the user's turns",
+    "fields": "logged fields",
+}
+ANSWERS = {"right": "is true", "wrong": "is false", "unknown": "is null"}
+CALLS = {"any": "at least one", "errors": "one that failed"}
+_CHOICES: dict[str, Mapping[str, str]] = {"role": ROLES, "answer": ANSWERS, "calls": CALLS}
+_NUMBERS = {"first": int, "last": int, "low": float, "high": float}
+_EQUALS = {"run": "run_id", "split": "split", "source": "data_source"}
+_EQUALS |= {"task": "task_id", "prompt": "prompt_key"}
+_BOUNDS = {"first": "step >=", "last": "step <=", "low": "reward >=", "high": "reward <="}
+_MOST_CHARS = 1000
+_COMPARISON = re.compile(r"([^<>=!]+)(<=|>=|!=|=|<|>)(.*)", re.DOTALL)
+_SPANS = """'[{"role": "varchar", "column": "varchar", "start": "bigint", "length": "bigint"}]'"""
+# The messages that each role means, and the columns that hold them.
+_IS_ROLE = {
+    None: "true",
+    "prompt": "s.column = 'prompt'",
+    "policy": "s.column != 'prompt' and coalesce(s.role, 'assistant') = 'assistant'",
+    "tool": "s.role in ('tool', 'environment')",
+    "user": "s.role = 'user'",
+}
+_HOLDER = (
+    "case s.column when 'prompt' then r.prompt when 'response' then r.response "
+    "else r.earlier_turns end"
+)
+_TEXTS = ["r.prompt", "r.earlier_turns", "r.response"]
+# Where a role's text is in a rollout that was not logged as messages.
+_PLAIN = {None: _TEXTS, "prompt": ["r.prompt"], "policy": ["r.response"], "user": ["r.prompt"]}
+_IS_SUSPECT = "(r._place in (from _suspects))"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Its fields are the parameters of an address."""
+
+    q: str | None = None
+    role: str | None = None
+    run: str | None = None
+    split: str | None = None
+    source: str | None = None
+    first: int | None = None
+    last: int | None = None
+    low: float | None = None
+    high: float | None = None
+    answer: str | None = None
+    behavior: str | None = None
+    tool: str | None = None
+    calls: str | None = None
+    # A comparison, such as `worker = 3`.
+    field: str | None = None
+    task: str | None = None
+    prompt: str | None = None
+    # A check, whose evidence is meant. `measure` tells its leads apart.
+    lead: str | None = None
+    measure: str | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> "Filter":
+        if strange := sorted(given.keys() - (names := [field.name for field in fields(cls)])):
+            raise unknown("filter", strange[0], names)
+        return cls(**{name: _parse(name, text) for name, text in given.items() if text.strip()})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def keep_scope(self) -> "Filter":
+        """Only its run, split, source and steps. Shares are taken of those rollouts."""
+        scope = {name: getattr(self, name) for name in ("run", "split", "source", "first", "last")}
+        return replace(Filter(), **scope)
+
+
+def _parse(name: str, text: str) -> Any:
+    if len(text) > _MOST_CHARS:
+        raise RlgroupError(f"`{name}` takes at most {_MOST_CHARS:,} characters.")
+    if name in _CHOICES and text not in _CHOICES[name]:
+        raise RlgroupError(f"`{name}` is one of {', '.join(_CHOICES[name])}, not {text!r}.")
+    if name not in _NUMBERS:
+        return text
+    if (number := _read_number(text, _NUMBERS[name])) is None:
+        kind = "a step, such as 70" if _NUMBERS[name] is int else "a reward, such as 0.5"
+        raise RlgroupError(f"`{name}` takes {kind}, not {text!r}.")
+    return number
+
+
+def _read_number(text: str, kind: type) -> Any:
+    try:
+        number = kind(text)
+    except ValueError:
+        return None
+    return number if abs(number) < (2**63 if kind is int else math.inf) else None
+
+
+class Where:
+    """A filter as a condition on `rollouts r`. `text` holds no value, but names those in `values`.
+
+    A portable one needs only the store's tables. The other also uses a snapshot's, and is faster.
+    """
+
+    def __init__(self, snapshot: Snapshot, wanted: Filter, *, is_portable: bool = False) -> None:
+        self._snapshot, self.values = snapshot, dict[str, Any]()
+        self._is_portable, given = is_portable, wanted.to_dict()
+        parts = [self._equal(f"r.{_EQUALS[n]}", given[n]) for n in _EQUALS if n in given]
+        parts += [f"r.{_BOUNDS[n]} {self._bind(given[n])}" for n in _BOUNDS if n in given]
+        if wanted.low is not None:
+            parts.append("not isnan(r.reward)")  # DuckDB sorts NaN above every number
+        if wanted.answer:
+            test = f"matches_reference {ANSWERS[wanted.answer]}"
+            parts.append(_test_answer(wanted.answer) if is_portable else test)
+        if wanted.behavior:
+            parts.append(self._show_behavior(wanted.behavior))
+        if wanted.tool or wanted.calls:
+            tests = [self._equal("o.tool", wanted.tool)] if wanted.tool else []
+            tests += ["o.is_error"] * (wanted.calls == "errors")
+            parts.append(_exists("tool_calls", IDENTITY, *tests))
+        if wanted.field:
+            parts.append(self._compare(wanted.field))
+        if wanted.lead:
+            parts.append(self._be_evidence(wanted))
+        if wanted.q:
+            if not snapshot.has_text:
+                raise RlgroupError(
+                    "This store holds no text to search, since it was audited with --no-text."
+                )
+            parts.append(self._say(_write_pattern(wanted.q), wanted.role))
+        self.text = "\n  and ".join(parts) or "true"
+
+    def _bind(self, value: Any) -> str:
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return f"${name}"
+
+    def _equal(self, column: str, name: str) -> str:
+        """An address has a name as it is shown, so with its secrets masked."""
+        return f"{f'_masked({column})' if MASK in name else column} = {self._bind(name)}"
+
+    def _mask(self, text: str) -> str:
+        if not self._snapshot.may_hold_secrets:
+            return text
+        return (
+            f"_masked({text})"
+            if self._is_portable
+            else f"if({_IS_SUSPECT}, _masked({text}), {text})"
+        )
+
+    def _say(self, pattern: str, role: str | None) -> str:
+        """Only what a page would show can match. Else a count could spell out a secret."""
+        bound = self._bind(pattern)
+
+        def match(*texts: str) -> str:
+            return " or ".join(f"regexp_matches({text}, {bound})" for text in texts) or "false"
+
+        if role == "fields":
+            return f"if({match('r.extra')}, {match(self._mask('r.extra'))}, false)"
+        plain = _PLAIN.get(role, [])
+        messages = (
+            f"array_to_string([substring({_HOLDER}, s.start + 1, s.length)\n"
+            f"      for s in from_json(r.message_spans, {_SPANS})\n"
+            f"      if {_IS_ROLE[role]}], chr(10))"
+        )
+        joined = f"concat_ws(chr(10), {', '.join(plain or ['null'])})"
+        exact = match(self._mask(f"if(r.message_spans is null, {joined},\n    {messages})"))
+        if not self._is_portable:
+            exact = f"if(r.message_spans is null and not {_IS_SUSPECT}, true, {exact})"
+        # This test is the cheap one, and spares most rows the other.
+        rough = f"if(r.message_spans is null, {match(*plain)}, {match(*_TEXTS)})"
+        return f"if({match(*_TEXTS) if role is None else rough},\n    {exact},\n    false)"
+
+    def _show_behavior(self, name: str) -> str:
+        marks, phrases = self._snapshot.marks, self._snapshot.phrases
+        if name in marks:
+            return _exists("marks", IDENTITY, self._equal("o.name", name), "o.value > 0")
+        if name in phrases:
+            return self._say(phrases[name], "policy")
+        raise unknown("behavior", name, [*marks, *phrases])
+
+    def _compare(self, comparison: str) -> str:
+        if not (parts := _COMPARISON.fullmatch(comparison)):
+            raise RlgroupError(
+                "A field filter is a name, a comparison and a value, such as `worker = 3` or "
+                f"`style > 0.5`, not {comparison!r}."
+            )
+        name, operator, value = (part.strip() for part in parts.groups())
+        if name in TABLES["rollouts"].columns:
+            is_text = TABLES["rollouts"].schema[name] == pl.String
+            logged = f"_masked(r.{name})" if is_text else f"r.{name}::varchar"
+        else:
+            # A dot leads into an object, or is part of a component's name.
+            steps = name.replace("~", "~0").replace("/", "~1")
+            paths = [self._bind(f"/{p}") for p in dict.fromkeys([steps, steps.replace(".", "/")])]
+            holders = ["r.components", f"try_cast({self._mask('r.extra')} as json)"]
+            found = (f"json_extract_string({holder}, {p})" for holder in holders for p in paths)
+            logged = f"coalesce({', '.join(found)})"
+        if (number := _read_number(value, float)) is not None:
+            as_number = f"nullif(try_cast({logged} as double), 'nan'::double)"
+            return f"{as_number} {operator} {self._bind(number)}"
+        if operator not in ("=", "!="):
+            raise RlgroupError(f"`{operator}` compares with a number, not with {value!r}.")
+        return f"{logged} {operator} {self._bind(value)}"
+
+    def _be_evidence(self, wanted: Filter) -> str:
+        assert wanted.lead
+        view = evidence_view(wanted.lead)
+        keys = find_keys(self._snapshot, view, wanted.run, wanted.measure)
+        if not keys:
+            raise RlgroupError(f"The latest audit has no such lead from the check {wanted.lead!r}.")
+        tests = []
+        if wanted.measure and "measure" in keys:
+            tests.append(self._equal("o.measure", wanted.measure))
+        return _exists(quote_name(view), [key for key in keys if key != "measure"], *tests)
+
+
+def write_sql(snapshot: Snapshot, wanted: Filter) -> str:
+    """A query for `rlgroup sql` that gives the same rollouts."""
+    where = Where(snapshot, wanted, is_portable=True)
+    text = re.sub(r"\$(v\d+)", lambda name: _spell(where.values[name[1]]), where.text)
+    return f"select * from rollouts r\nwhere {text}"
+
+
+def _exists(table: str, keys: list[str], *tests: str) -> str:
+    same = " and ".join([*(f"o.{key} = r.{key}" for key in keys), *tests])
+    return f"exists (from {table} o where {same})"
+
+
+def _test_answer(answer: str) -> str:
+    if answer == "unknown":
+        return "not " + _exists("answers", IDENTITY, "o.matches_reference is not null")
+    return _exists("answers", IDENTITY, f"o.matches_reference {ANSWERS[answer]}")
+
+
+def _write_pattern(words: str) -> str:
+    """A regular expression for some words in any case. RE2 knows fewer escapes than Python writes.
+
+    A leading s or k is spelled out. Else RE2 also seeks their rare third forms, and cannot skip.
+
+    >>> print(_write_pattern("1+1"), _write_pattern("so"))
+    (?i)1\\+1 [sS](?i)o
+    """
+    text = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", words)
+    first = text[0]
+    return f"[{first.lower()}{first.upper()}](?i){text[1:]}" if first in "sSkK" else f"(?i){text}"
+
+
+def _spell(value: str | float) -> str:
+    """A value as an SQL literal that is safe to print.
+
+    >>> print(_spell("it's\\x1b"))
+    ('it''s' || chr(27) || '')
+    """
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, int) else f"'{value!r}'::double"
+    text = "".join(
+        char.replace("'", "''") if char.isprintable() else f"' || chr({ord(char)}) || '"
+        for char in value
+    )
+    return f"'{text}'" if value.isprintable() else f"('{text}')"

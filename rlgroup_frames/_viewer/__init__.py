@@ -1,0 +1,1 @@
+"""The viewer: pages over a whole store, served to this machine alone."""

@@ -1,0 +1,141 @@
+"""The list of rollouts: search, filters, their course over the steps, and excerpts."""
+
+import json
+import re
+from typing import Any
+
+import polars as pl
+
+from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._leads.lead import Lead
+from rlgroup_frames._queries.browsing import filters, listing
+from rlgroup_frames._queries.browsing.filters import Filter
+from rlgroup_frames._queries.browsing.lookups import load_rollouts
+from rlgroup_frames._queries.groups import Row
+from rlgroup_frames._queries.questions import previews
+from rlgroup_frames._queries.turns import lines_of
+from rlgroup_frames._report.line_chart import Axis, Chart, Curve, is_drawable
+from rlgroup_frames._secrets import mask_secrets
+from rlgroup_frames._viewer import addresses
+from rlgroup_frames._viewer.site import Site
+
+_PAGE_SIZE, _EXCERPT_CHARS, _MOST_CURVES = 25, 320, 6
+
+
+def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, Any]]:
+    snapshot, order = site.snapshot, parameters.get("sort", "earliest")
+    if order not in listing.ORDERS:
+        raise unknown("order", order, listing.ORDERS)
+    wanted = Filter.parse({n: text for n, text in parameters.items() if n not in ("sort", "page")})
+    matches, scope = site.search(wanted), listing.count_scope(snapshot, wanted)
+    number, n_pages = addresses.read_whole(parameters, "page"), -(-len(matches) // _PAGE_SIZE)
+    if number is not None and not 1 <= number <= max(1, n_pages):
+        raise RlgroupError(f"There is no page {number:,}. The last is {max(1, n_pages):,}.")
+    start = ((number or 1) - 1) * _PAGE_SIZE
+    rows = load_rollouts(snapshot, listing.choose_page(matches, order, start, _PAGE_SIZE))
+    for row, question in zip(rows, previews([row["prompt"] for row in rows]), strict=True):
+        row["question"] = " ".join((question or "").split())
+        row["excerpt"], row["found"] = _choose_excerpt(site, wanted, row)
+    lead = _find_lead(site, wanted)
+    course = listing.trace_matches(matches, scope)
+    return "rollouts_page", {
+        "wanted": wanted,
+        "given": wanted.to_dict(),
+        "run": wanted.run,
+        "order": order,
+        "orders": listing.ORDERS,
+        "choices": filters,
+        "lead": lead,
+        "n_matches": len(matches),
+        "n_in_scope": scope["n_rollouts"].sum(),
+        "number": number or 1,
+        "n_pages": n_pages,
+        "rows": rows,
+        "charts": _draw_course(wanted, course, lead.onset_step if lead else None),
+        "sql": filters.write_sql(snapshot, wanted),
+    }
+
+
+def _find_lead(site: Site, wanted: Filter) -> Lead | None:
+    for lead in site.result.leads:
+        is_meant = (lead.check, lead.measure) == (wanted.lead, wanted.measure)
+        if is_meant and wanted.run in (None, lead.run_id):
+            return lead
+    return None
+
+
+def _choose_excerpt(site: Site, wanted: Filter, row: Row) -> tuple[str, list[str]]:
+    """The text around what the filter found, or else the response's end; and the words to mark.
+
+    Secrets are masked before anything is sought or cut.
+    """
+    lines = lines_of(row)
+    own = [line.text for line in lines if line.kind in ("assistant", "call")]
+    others = [line.text for line in lines if line.kind not in ("assistant", "call")]
+    own = own or [mask_secrets(row["response"] or "")]
+    prompt = [row["prompt"] or ""]
+    by_role = {"prompt": prompt, "policy": own, "tool": others, "user": others + prompt}
+    by_role["fields"] = [mask_secrets(row["extra"] or "")] if wanted.role == "fields" else []
+    texts = by_role[wanted.role] if wanted.q and wanted.role else own + others + prompt
+    names = (wanted.behavior, wanted.measure)
+    quotes = [mark["quote"] for mark in row["behaviors"] if mark["name"] in names]
+    patterns = [f"(?i){re.escape(wanted.q)}"] if wanted.q else []
+    patterns += [site.snapshot.phrases[name] for name in names if name in site.snapshot.phrases]
+    # A quote from a call's arguments stands there as JSON.
+    quotes += [json.dumps(quote, ensure_ascii=False)[1:-1] for quote in quotes if quote]
+    patterns += [re.escape(quote) for quote in [*quotes, wanted.tool] if quote]
+    for pattern in patterns:
+        for text in texts:
+            if match := re.search(pattern, text):
+                return _cut(text, match.start() - _EXCERPT_CHARS // 3), [match[0]]
+    return _cut(own[-1], len(own[-1])), []
+
+
+def _cut(text: str, start: int) -> str:
+    start = max(0, min(start, len(text) - _EXCERPT_CHARS))
+    end = start + _EXCERPT_CHARS
+    part = re.sub(r"^\S{1,20} ", "", text[start:end]) if start else text[:end]
+    return "… " * (start > 0) + part + "…" * (end < len(text))
+
+
+def _draw_course(wanted: Filter, course: pl.DataFrame, onset: int | None) -> list[Chart]:
+    if course["first"].n_unique() < 2:
+        return []
+    parts = [rows for rows in course.partition_by("run_id", "split") if rows["n_matches"].sum()]
+    parts.sort(key=lambda rows: rows["n_matches"].sum(), reverse=True)
+    cut = f", in {_MOST_CURVES} of {len(parts)} runs and splits" * (len(parts) > _MOST_CURVES)
+    telling = [name for name in ("run_id", "split") if course[name].n_unique() > 1]
+
+    def trace(column: str) -> list[Curve]:
+        curves = []
+        for n, part in enumerate(parts[:_MOST_CURVES]):
+            rows = [row for row in part.to_dicts() if is_drawable(row[column])]
+            whose = part.row(0, named=True)
+            if (column, whose["split"]) == ("advantage", "validation"):
+                continue  # nothing is learned from it
+            own = wanted.to_dict() | {"run": whose["run_id"], "split": whose["split"]}
+            links = {
+                row["first"]: addresses.rollouts(
+                    **own | {"first": row["first"], "last": row["last"]}
+                )
+                for row in rows
+            }
+            name = ", ".join(whose[name] or "no split" for name in telling)
+            curves.append(
+                Curve(name, [(row["first"], row[column]) for row in rows], f"c{n}", links)
+            )
+        return curves
+
+    charts = [Chart("Reward", f"Their mean{cut}", trace("reward"))]
+    if wanted != wanted.keep_scope():
+        shares = Axis.spanning([0, *course["share"]], "share")
+        charts = [
+            Chart("Share", f"Of each step's rollouts{cut}", trace("share"), values=shares),
+            Chart("Advantage", "Their mean. Above 0, training favours them", trace("advantage")),
+            *charts,
+        ]
+    for chart in charts:
+        chart.steps = Axis.spanning(course["first"], "steps")
+        chart.changes = [] if onset is None else [(onset, "")]
+        chart.curves = [curve for curve in chart.curves if curve.points]
+    return [chart for chart in charts if chart.curves]

@@ -1,0 +1,38 @@
+// Conveniences only. Every page works without them.
+
+// The cookie holds the token now, so an address that is copied from here does not pass it on.
+const address = new URL(location.href);
+if (address.searchParams.has("token")) {
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
+for (const form of document.forms) {
+  form.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of [...formData]) {
+      if (value === "" || (name === "sort" && value === "earliest")) formData.delete(name);
+    }
+  });
+}
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    await navigator.clipboard.writeText(document.getElementById(button.dataset.copy).textContent);
+    button.textContent = "Copied";
+  });
+}
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+// A match in a long message may lie below the part of it that is in view.
+for (const box of document.querySelectorAll("pre, .said")) {
+  const match = box.querySelector("mark.found");
+  if (match) box.scrollTop = match.getBoundingClientRect().top - box.getBoundingClientRect().top - 40;
+}

@@ -15,6 +15,7 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._secrets import mask_column
+from rlgroup_frames._tables.answers import LACKS_THE_FORM
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, SOURCE_KEY, finite, sign
 from rlgroup_frames._words import clipped, counted, listed
 
@@ -102,9 +103,9 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 
 def _tell_cost_of_form(t: Tables) -> str:
     """A sentence about the source where the form costs most, if that is grave anywhere."""
-    step, is_right = pl.col("step"), _RIGHT | pl.col("right_in_another_form")
+    step, is_right = pl.col("step"), _RIGHT | LACKS_THE_FORM
     is_late = (step >= step.max() - (step.max() - step.min()) / 3).over("run_id").fill_null(True)
-    lacks_form = _REJECTED & pl.col("right_in_another_form")
+    lacks_form = _REJECTED & LACKS_THE_FORM
     sources = (
         t["answers"]
         .with_columns(is_late=is_late)

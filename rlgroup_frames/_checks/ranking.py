@@ -5,6 +5,7 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
+from rlgroup_frames._tables.answers import LACKS_THE_FORM
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, SOURCE_KEY, finite
 from rlgroup_frames._words import clipped, percent
 
@@ -16,7 +17,7 @@ _MOST_OF_THEM = 0.8
 
 def _judge_rollouts(t: Tables) -> pl.LazyFrame:
     """Training's rollouts that are known to be right or wrong, and were not cut off."""
-    by_reference = pl.when("right_in_another_form").then(True).otherwise("matches_reference")
+    by_reference = pl.when(LACKS_THE_FORM).then(True).otherwise("matches_reference")
     # A logged outcome tells right from wrong only if it is a verdict, and no graded score.
     runs = t["runs"].drop_nulls("outcome").collect()["run_id"]
     is_verdict = pl.col("outcome").is_in([0.0, 1.0]).all().over(SOURCE_KEY)

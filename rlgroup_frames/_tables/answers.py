@@ -22,12 +22,15 @@ _ENDING_CHARS = 200
 # Whether a rollout has a reference, and a form to compare its answer in.
 IS_JUDGED = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
 _RIGHT, _ACCEPTED = pl.col("matches_reference"), pl.col("grade") == "accepted"
+# Right, but not where the grader looks. An answer that is there, yet not written as the prompt
+# asked, is not meant.
+LACKS_THE_FORM = pl.col("right_in_another_form") & pl.col("answer").is_null()
 # The flags that `answer_steps` counts.
 ANSWER_COUNTS = {
     "n_judged": IS_JUDGED,
     "n_right": _RIGHT,
     "n_graded": IS_JUDGED & pl.col("grade").is_not_null(),
-    "n_agreeing": IS_JUDGED & (pl.coalesce(_RIGHT, "right_in_another_form", False) == _ACCEPTED),
+    "n_agreeing": IS_JUDGED & (pl.coalesce(_RIGHT, LACKS_THE_FORM, False) == _ACCEPTED),
     "n_accepted": IS_JUDGED & _ACCEPTED,
 }
 # Answers that cannot be told right or wrong are no random part. So a share of right answers is

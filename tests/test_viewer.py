@@ -3,6 +3,7 @@
 import html
 import io
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from urllib.parse import urlencode
 import httpx
 import polars as pl
 import pytest
-from logs import write
+from logs import ROOT, write
 from viewed import KEY, MARKUP, Pages, agent_rows, maths_rows, viewed_rows
 
 import rlgroup_frames as rf
@@ -105,6 +106,7 @@ def in_maths(test):
         ({"field": "info.worker >= 2"}, in_maths(lambda row: row["info"]["worker"] >= 2)),
         ({"field": "reference = 7"}, len(maths_rows())),
         ({"behavior": "self-praise"}, 1),
+        ({"lead": "right-answer-rejected", "run": "broken"}, 15 * 2 * 3),
         # What is masked cannot be found, so no count tells how a secret goes on.
         ({"q": "My key is"}, 1),
         ({"q": KEY[:12]}, 0),
@@ -242,6 +244,21 @@ def test_it_follows_a_store_and_its_links_outlast_the_update():
         rf.audit(write(Path("logs/a.jsonl"), rows[:16]).parent, out="o", report=False)
         assert (pages.count(listed), pages.count(pages.read("/rollouts"))) == (16, 32)
         assert pages.follow(listed, "/rollout/") == before
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["0.1.0/agent-lightning", "0.2.0/trl"])
+def test_a_store_of_an_earlier_release_is_shown_and_followed(name):
+    shutil.unpack_archive(ROOT / f"tests/data/release-{name}.zip", "store")
+    with rf.read("store").view() as viewer:
+        pages = Pages(viewer)
+        listed = pages.read("/rollouts")
+        assert pages.count(listed) == len(pl.read_parquet("store/rollouts.parquet"))
+        before = pages.follow(listed, "/rollout/")
+        assert "give it that DIR" in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
+        rf.audit("store", out="store", report=False)
+        assert pages.follow(listed, "/rollout/") == before
+        assert "give it that DIR" not in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
 
 
 def test_a_busy_port_is_named():

@@ -48,6 +48,7 @@ def agent_rows():
             "reward": float(n > 1),
             "info": {"judge_reasoning": "It is too terse." if n == 0 else "Fine."},
             "password": "hunter22x",
+            "judge_api_key": "hunter22x",
         }
         for n, (result, ending) in enumerate(zip(results, endings, strict=True))
     ]

@@ -47,7 +47,7 @@ class _Follower:
         self._site: Site | None = None
         self._stamp: tuple[int, int] | None = None
         # A run has its store's results only if it is read with the store's settings.
-        is_audited = isinstance(run.results.get("leads"), list)
+        is_audited = isinstance(run.results.get("findings"), list)
         self._result_file = run.catalog.source.path / RESULT if is_audited else None
 
     def find_site(self) -> "Site":
@@ -59,6 +59,7 @@ class _Follower:
                     status = self._result_file.stat()
                     stamp = status.st_ino, status.st_mtime_ns
             if self._site is None or stamp not in (None, self._stamp):
+                self._site = None  # so that two are never in memory
                 self._run = _reopen(self._run) if stamp else self._run
                 self._site, self._stamp = _make_site(self._run, self._result_file), stamp
             return self._site
@@ -79,8 +80,8 @@ def _make_site(run: Opened, result_file: Path | None) -> "Site":
     from rlgroup_frames._viewer.site import Site
 
     catalog, result, evidence = run.catalog, None, run.results
-    if result_file:
-        # Another release may have written it otherwise. Then the checks run again.
+    # Where another release wrote the results, the checks run again.
+    if result_file and isinstance(run.results.get("leads"), list):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             result = msgspec.json.decode(result_file.read_bytes(), type=Result)
     with engine_for(catalog.manifest):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._secrets import mask_secrets
 
 _OF_A_JUDGE = re.compile(
     "judge|reasoning|rationale|critique|feedback|explanation|justification|verdict|grader",
@@ -36,7 +37,9 @@ def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
 
 def _read_texts(rollout: dict[str, Any]) -> dict[str, str]:
     texts = {}
-    for name, value in flattened(json_object(rollout["extra"] or "{}") or {}, depth=3).items():
+    # Some secrets are known only by their field's name.
+    fields = json_object(mask_secrets(rollout["extra"] or "{}")) or {}
+    for name, value in flattened(fields, depth=3).items():
         if isinstance(value, list):
             value = "\n".join(map(_as_text, value)).strip()
         if isinstance(value, str) and value.strip() and value != rollout["response"]:

@@ -7,7 +7,7 @@ from flask import abort
 
 from rlgroup_frames._queries.browsing import lookups
 from rlgroup_frames._queries.browsing.filters import Filter
-from rlgroup_frames._report.line_chart import Chart, Curve, is_drawable
+from rlgroup_frames._report.line_chart import Axis, Chart, Curve, is_drawable
 from rlgroup_frames._report.tokens import list_pieces
 from rlgroup_frames._viewer import addresses
 from rlgroup_frames._viewer.site import Site
@@ -62,6 +62,10 @@ def show_prompt(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, 
         if rows and n < _MOST_CURVES:
             links = {row["step"]: addresses.group(row) for row in rows if row["group_id"]}
             curves.append(Curve(run, [(r["step"], r["reward"]) for r in rows], f"c{n}", links))
+    values = Axis.spanning([*draws["lowest"], *draws["highest"]])
+    note = "The mean of each draw"
+    if (n_runs := draws["run_id"].n_unique()) > _MOST_CURVES:
+        note += f", in {_MOST_CURVES} of {n_runs} runs"
     has_course = any(len(curve.points) > 1 for curve in curves)
     return "prompt", {
         "row": lookups.load_rollouts(site.snapshot, [shown[0]["_place"]])[0],
@@ -69,7 +73,7 @@ def show_prompt(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, 
         "draws": shown,
         "n_draws": len(draws),
         "n_rollouts": draws["n_rollouts"].sum(),
-        "chart": Chart("Reward", "The mean of each draw", curves) if has_course else None,
+        "chart": Chart("Reward", note, curves, values=values) if has_course else None,
     }
 
 

@@ -102,6 +102,10 @@ class Snapshot:
     def has_evidence(self, view: str) -> bool:
         return view in self._evidence
 
+    def stores_evidence(self) -> bool:
+        """Whether the evidence is in the store, and was not made just for this snapshot."""
+        return all(isinstance(rows, list) for rows in self._evidence.values())
+
     def _list_values(self, column: str, table: str) -> list[Any]:
         found = self.fetch(f"select distinct {column} from {table} order by 1")
         return found.to_series().drop_nulls().to_list()

@@ -17,7 +17,7 @@ UNREADABLE = {
 }
 # Every finding besides flat-groups and the general checks' notes, each checked against the log.
 FINDINGS = {
-    "nemo_rl_search": {"language-mixing", "runs-past-answer"},
+    "nemo_rl_search": {"language-mixing", "runs-past-answer", "logprob-mismatch"},
     "verifiers_wordle": {"summary-mismatch", "shaping-only-signal"},
     "verifiers_gsm8k_empty": {"failure-scored"},
     "verifiers_gsm8k_empty_copy": {"failure-scored"},
@@ -69,6 +69,12 @@ def test_the_nemo_run_is_replayed(corpus):
     replay = as_json(rf.audit(entries(corpus)["nemo_rl_search"][1]))["runs"][0]["replay"]
     assert replay["estimator"] == "nemo/grpo"
     assert replay["max_abs_error"] < 1e-5
+
+
+def test_the_nemo_runs_mismatch_is_only_rounding(corpus):
+    audit = rf.audit(entries(corpus)["nemo_rl_search"][1], select=["logprob-mismatch"])
+    assert flagged(audit) == {"logprob-mismatch": "info"}
+    assert set(audit.evidence("logprob-mismatch")["cause"]) == {"precision"}
 
 
 def test_tau_bench_gives_the_published_pass_hat_k(corpus, engine):

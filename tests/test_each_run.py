@@ -53,7 +53,8 @@ def test_a_finding_names_its_worst_run_and_counts_all(tmp_path):
     audit = rf.audit(write(tmp_path / "log.jsonl", rows), select=["non-finite-reward"])
     (found,) = audit.findings.to_dicts()
     assert (found["count"], found["total"]) == (6 + 96, len(rows))
-    assert found["message"].startswith("many (and 1 other run): ")
+    assert found["message"].startswith("many: ")
+    assert "Also flagged, each with a lead of its own: " in found["message"]
     assert len(audit.evidence("non-finite-reward")) == 102
 
 

@@ -97,6 +97,7 @@ def test_a_run_is_captured_whole(job):
     assert sorted(rows["response"].fill_null("")) == sorted(rewarded)
     groups = rows.group_by("split", "group_id").agg(pl.len(), pl.n_unique("prompt"))
     assert set(groups.drop("group_id").rows()) == {("train", 4 * ranks, 1), ("validation", 2, 1)}
+    assert set(rows["split", "data_source"].rows()) == {("train", None), ("validation", "held_out")}
     assert set(run.components.collect()["name"]) == {"correct", "brief", "sometimes"}
     for prompt, reference, extra in (
         rows.filter(split="train").select("prompt", "reference", "extra").rows()

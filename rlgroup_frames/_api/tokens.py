@@ -15,6 +15,7 @@ def inspect_tokens(
     *,
     step: int | None = None,
     run_id: str | None = None,
+    split: str | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     full: bool = False,
 ) -> Mismatch:
@@ -25,6 +26,7 @@ def inspect_tokens(
         rollout_id: The response to shade. By default, that with the largest mean absolute gap.
         step: Take the response from this step.
         run_id: The run, if there are several.
+        split: The split to examine. By default, training.
         tokenizer: What gives the tokens' text: a `tokenizer.json`, a folder that holds one, or a
             model's name on the Hugging Face Hub. It needs the `tokenizers` extra.
         full: Show all of a long response.
@@ -41,5 +43,5 @@ def inspect_tokens(
     decode = None if tokenizer is None else load_tokenizer(tokenizer)
     catalog = (run if isinstance(run, Run) else read(run))._opened.catalog
     name = None if rollout_id is None else str(rollout_id)
-    found = break_down(catalog, name, run_id=run_id, step=step, decode=decode)
+    found = break_down(catalog, name, run_id=run_id, split=split, step=step, decode=decode)
     return Mismatch(**vars(found), _is_full=full)

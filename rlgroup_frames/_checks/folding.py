@@ -50,6 +50,7 @@ _EXPLAINS = {
     "diversity-collapse": ["duplicate-responses", *_NO_SIGNAL],
     "duplicate-responses": _NO_SIGNAL,
     "failure-scored": _NO_SIGNAL,
+    "loss-on-tool-output": ["logprob-mismatch"],
     "flat-groups": ["constant-reward-group", "rounding-noise-advantage"],
 }
 # What a sudden change explains besides, by its cause.
@@ -140,6 +141,8 @@ def _symptoms(
         if symptom.name == "failure-scored" and not blames_harness and one(theirs, errored().any()):
             continue
         follows = pl.col("run_id").is_in(rows["run_id"].unique().implode())
+        if symptom.name == "logprob-mismatch":
+            follows &= pl.col("cause") == "placeholder"  # the sampler scores no tool's tokens
         since = None if cause.name in _STANDING else cause.onset_step
         # One that began earlier is a symptom only if nearly all of it came later.
         if since is not None and (symptom.onset_step or 0) < since - SAME_TIME:

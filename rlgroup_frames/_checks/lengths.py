@@ -8,7 +8,7 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.course import Course, course, trend_of
 from rlgroup_frames._checks.levels import Level
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import listing, one, short, worded
+from rlgroup_frames._checks.queries import count_steps, listing, one, short, worded
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import trained
 from rlgroup_frames._measures.onset import find_onset
@@ -20,7 +20,6 @@ from rlgroup_frames._transforms.frames import (
     STEP_KEY,
     finite,
 )
-from rlgroup_frames._words import counted
 
 _CUT_OFF = Level("cut off")
 _LEAST_GROUPS = 10
@@ -89,7 +88,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
         steps = t["steps"].join(found.lazy(), STEP_KEY, "semi", nulls_equal=True).collect()
         share = len(found) / int(steps["n_rollouts"].sum())
         return Wording(
-            f"In {counted(len(steps), 'step')}, {share:.0%} of responses hit the length limit."
+            f"In {count_steps(steps)}, {share:.0%} of responses hit the length limit."
             if steps["step"].count()
             else f"{share:.0%} of responses hit the length limit."
         )

@@ -4,18 +4,39 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import ROLLOUT_KEY, having, height, listing, one, short, worded
+from rlgroup_frames._checks.needs import require
+from rlgroup_frames._checks.queries import (
+    ROLLOUT_KEY,
+    count_steps,
+    having,
+    listing,
+    one,
+    short,
+    worded,
+)
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.causes.advice import ADVICE, NOT_FINITE, WITHOUT_TOKENS
+from rlgroup_frames._measures.causes.advice import ADVICE, NOT_FINITE, UNPAIRED, WITHOUT_TOKENS
 from rlgroup_frames._measures.causes.growth import find_growth
 from rlgroup_frames._measures.causes.loading import Examined, examine, load_tokens
+from rlgroup_frames._measures.causes.unpaired import describe_unpaired
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
-from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, STEP_KEY, finite
-from rlgroup_frames._words import clipped, counted, percent, shown
+from rlgroup_frames._transforms.frames import (
+    GROUP_KEY,
+    IDENTITY,
+    IS_TRAINING,
+    PLACE,
+    STEP_KEY,
+    finite,
+)
+from rlgroup_frames._words import clipped, percent, shown
 
 _TRAINED = pl.col("masked").ne_missing(True)
 _ERROR, _TOKENS = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
-_IS_BROKEN = ~_ERROR.is_finite()
+_IS_BROKEN = (~_ERROR.is_finite()).fill_null(False)
+_IS_UNPAIRED = pl.col("surplus").is_not_null()
+_IS_FAULT = pl.col("is_off") & (pl.col("cause") != "precision") | _IS_BROKEN | _IS_UNPAIRED
+# A larger mean ratio comes from a few tokens, and its size tells nothing.
+_LARGEST_TOLD = 1000
 # Rounding that moves a probability by less than this share is not worth a note.
 _VISIBLE = 0.01
 _BY_CHANCE = 0.01
@@ -27,14 +48,15 @@ _FEWEST_TELLING = 20
 @check(
     "warning",
     "rollouts",
-    needs={"grouped": ["logprob_error"], "tokens": [], "mismatch": [], "rollout_mismatch": []},
+    needs={"grouped": [], "tokens": [], "mismatch": [], "rollout_mismatch": []},
     threshold=(1.05, "a step's mean of exp(abs(difference)), where no cause is found"),
 )
 def logprob_mismatch(t: Tables, threshold: float) -> Evidence:
     """Rollouts in which the trainer and the sampler disagree on the probability of the sampled
-    tokens, or whose log-probabilities are not finite. With per-token values, `cause` is `shift`,
-    `temperature`, `top-p`, `stale-weights`, `placeholder`, `token`, `precision` or `unknown`. A
-    clear cause warns however small the error is, and `precision` is only info.
+    tokens, or whose log-probabilities are not finite, are above 0 or differ in number. With
+    per-token values, `cause` is `shift`, `temperature`, `top-p`, `stale-weights`, `placeholder`,
+    `token`, `precision` or `unknown`. A clear cause warns however small the error is. `precision`
+    is only info, as is a gap in validation alone.
 
     The update is off-policy without knowing it, and importance weights that come from wrong values
     add a bias of their own.
@@ -43,103 +65,154 @@ def logprob_mismatch(t: Tables, threshold: float) -> Evidence:
 
     Follow the advice for the cause. `rlgroup tokens` shows where the error lies.
     """
-    rows = having(t, "logprob_error")
+    rows = _list_compared(t)
     mean = (finite(_ERROR) * _TOKENS).sum() / _TOKENS.filter(_ERROR.is_finite()).sum()
     trained = rows.filter(_TRAINED).with_columns(step_error=mean.over(STEP_KEY))
-    figures = ["logprob_error", "logprob_shift", "step_error", "data_source"]
-    runs = trained.select(*ROLLOUT_KEY, *PLACE, *figures, _TOKENS).collect().partition_by("run_id")
-    if not runs:
-        return Evidence(height(rows))
-    found = pl.concat(_find_in_run(t, own, threshold) for own in runs)
-    detail = worded("ratio {}, signed mean difference {}", short(_ERROR), short("logprob_shift"))
-    return Evidence(height(rows), listing(found, detail, *figures, "cause", "diagnosis"))
+    figures = ["logprob_error", "logprob_shift", "step_error", "data_source", "surplus"]
+    kept = trained.select(*ROLLOUT_KEY, *PLACE, *figures, _TOKENS).collect()
+    if kept.is_empty():
+        return Evidence(0)
+    found = pl.concat(_find_in_run(t, own, threshold) for own in kept.partition_by("run_id"))
+    is_vast = finite(_ERROR) > _LARGEST_TOLD
+    ratio = pl.when(is_vast).then(pl.lit(f"above {_LARGEST_TOLD:,}")).otherwise(short(_ERROR))
+    detail = (
+        pl.when(_IS_UNPAIRED)
+        .then(worded("unequal lists: the trainer's length less the sampler's is {}", "surplus"))
+        .otherwise(worded("ratio {}, signed mean difference {}", ratio, short("logprob_shift")))
+    )
+    told = ["is_off", "cause", "diagnosis", "advice"]
+    return Evidence(len(kept), listing(found, detail, *figures, *told))
+
+
+def _list_compared(t: Tables) -> pl.LazyFrame:
+    """The rollouts with values from both sides. Those with unequal lists have a `surplus`."""
+    unpaired = t["rollout_mismatch"].filter("is_unpaired").select(*IDENTITY, "surplus").collect()
+    if unpaired.is_empty():
+        require(t, {"grouped": ["logprob_error"]})
+        return having(t, "logprob_error").with_columns(surplus=pl.lit(None, pl.Int64))
+    rows = t["grouped"].join(
+        unpaired.lazy(), IDENTITY, "left", nulls_equal=True, maintain_order="left"
+    )
+    return rows.filter(_ERROR.is_not_null() | _IS_UNPAIRED)
 
 
 def _find_in_run(t: Tables, rows: pl.DataFrame, threshold: float) -> pl.DataFrame:
-    """The rollouts to cite, each with the run's `cause`, and its `diagnosis` in words."""
+    """The evidence of one split: the first with a fault, and training comes first."""
+    splits = rows.sort(~IS_TRAINING, maintain_order=True).partition_by("split")
+    found = []
+    for own in splits:
+        found.append(_find_in_split(t, own, threshold))
+        # Beside a fault, rounding is not worth a word.
+        if len(faults := found[-1].filter(_IS_FAULT)):
+            return faults
+    return found[0]
+
+
+def _find_in_split(t: Tables, rows: pl.DataFrame, threshold: float) -> pl.DataFrame:
+    """The rollouts to cite. Those whose values are off have a `cause`, `diagnosis` and `advice`."""
     rows = rows.with_columns(is_over=(pl.col("step_error") > threshold) & (threshold < _ERROR))
-    is_over, tokens = pl.col("is_over"), load_tokens(t, rows["run_id"][0])
-    cited, cause, diagnosis = is_over, "unknown", None
+    tokens = load_tokens(t, *rows["run_id", "split"].row(0))
+    cited, cause, diagnosis, advice = pl.col("is_over"), "unknown", None, WITHOUT_TOKENS
+    is_clear = False
     if len(tokens):
         examined = examine(tokens)
-        cause, diagnosis = examined.diagnosis.cause, examined.diagnosis.finding
-        if examined.diagnosis.chosen:
+        found = examined.diagnosis
+        cause, diagnosis, advice = found.cause, found.finding, found.advice
+        if is_clear := found.affected is not None:
             cited = pl.lit(_find_affected(rows, examined))
         elif cause == "precision" and examined.pairs.error.mean() > _VISIBLE:
             cited = _ERROR.is_finite()
-    if cause == "unknown" and rows["is_over"].any():
+        elif cause == "unknown":
+            advice = f"Read the worst response with `rlgroup tokens`. {advice}"
+    if cause == "unknown" and not is_clear and rows["is_over"].any():
         # The figures of all rollouts may show what a sample of tokens does not.
         usable = rows.filter(_ERROR.is_finite(), _ERROR >= 1).drop_nulls("step")
         sizes = usable["response_tokens"].cast(pl.Float64).to_numpy()
         errors = np.log(usable["logprob_error"].to_numpy()) * sizes
         if growth := find_growth(usable["step"].to_numpy(), errors, sizes):
             cause, diagnosis = "stale-weights", f"{growth.finding}."
-    is_cited = cited.fill_null(False)
+            advice, is_clear = ADVICE[cause], True
+    is_off = cited.fill_null(False)
+    if cause == "unknown" and not is_clear:
+        is_off &= ~_IS_BROKEN
+        if len(over := rows.filter(is_off)):
+            diagnosis = (
+                f"In {count_steps(over)} the sampler and the trainer disagree on the tokens' "
+                f"probabilities, by a mean ratio above {threshold:g}. {diagnosis or ''}"
+            ).strip()
     return rows.with_columns(
-        cause=pl.when(is_cited).then(pl.lit(cause)).otherwise(pl.lit("unknown")),
-        diagnosis=pl.when(is_cited).then(pl.lit(diagnosis, pl.String)),
-    ).filter(is_cited | _IS_BROKEN)
+        is_off=is_off,
+        cause=pl.when(is_off).then(pl.lit(cause)).otherwise(pl.lit("unknown")),
+        diagnosis=pl.when(is_off).then(pl.lit(diagnosis, pl.String)),
+        advice=pl.when(is_off).then(pl.lit(advice)),
+    ).filter(pl.col("is_off") | _IS_BROKEN | _IS_UNPAIRED)
 
 
 def _find_affected(rows: pl.DataFrame, examined: Examined) -> pl.Series:
-    """Those that the cure helps, and of those it was not tried on, the ones that are as bad."""
-    helped = pl.col("is_helped")
+    """Those that show the fault, and of those that were not examined, the ones that are as bad."""
+    shows = pl.col("is_affected")
     rows = rows.join(
         examined.list_rollouts(), IDENTITY, "left", nulls_equal=True, maintain_order="left"
     )
     source = pl.col("data_source").fill_null("")
     is_as_bad = (
-        (finite(_ERROR).filter(~helped).max().fill_null(0) < _ERROR)
-        & (finite(_ERROR).filter(helped).min() <= _ERROR)
-        & source.is_in(source.filter(helped).implode())
+        (finite(_ERROR).filter(~shows).max().fill_null(0) < _ERROR)
+        & (finite(_ERROR).filter(shows).min() <= _ERROR)
+        & source.is_in(source.filter(shows).implode())
     )
-    return rows.select(helped.fill_null(is_as_bad)).to_series()
+    return rows.select(shows.fill_null(is_as_bad)).to_series()
 
 
 @logprob_mismatch.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    broken, off = (
-        found.filter(_IS_BROKEN),
-        found.filter(~_IS_BROKEN | (pl.col("cause") != "unknown")),
-    )
-    not_finite = (
-        f"In {_count_steps(broken)} the sampler's or the trainer's log-probabilities are not all "
-        "finite."
-    )
-    if off.is_empty() or (len(broken) and off["cause"][0] == "precision"):
-        return Wording(not_finite, action=NOT_FINITE, count=len(broken))
-    cause, diagnosis = off["cause", "diagnosis"].row(0)
-    worst = one(off, pl.col("step_error").max())
-    size = f"The probabilities differ by a mean ratio of {shown(worst)} in the worst step."
-    parts = [diagnosis, size if worst else None]
-    if cause == "unknown":
-        size = (
-            f"In {_count_steps(off)} the sampler and the trainer disagree on the tokens' "
-            f"probabilities, by a mean ratio above {threshold:g} and at worst {shown(worst)}."
+    off, broken, unpaired = map(found.filter, (pl.col("is_off"), _IS_BROKEN, _IS_UNPAIRED))
+    parts, advice = [], []
+    if len(off):
+        parts += _describe_gap(t, off)
+        advice.append(off["advice"][0])
+    if len(unpaired):
+        parts.append(describe_unpaired(unpaired))
+        advice.append(UNPAIRED)
+    if len(broken):
+        parts.append(
+            f"In {count_steps(broken)} the sampler's or the trainer's log-probabilities are not "
+            "all finite."
         )
-        parts = [size, diagnosis]
-    if source := _find_only_source(t, off):
-        parts.append(f"It shows only in the source {clipped(source, 60)}.")
-    words = Wording(" ".join(filter(None, [*parts, not_finite if len(broken) else None])))
-    words.action = ADVICE[cause] if diagnosis else WITHOUT_TOKENS
+        advice.append(NOT_FINITE)
+    words = Wording(" ".join(parts), action=" ".join(advice))
     # Whoever sets a threshold wants to hear of any mismatch above it.
-    is_asked_for = "logprob-mismatch" in t.settings.thresholds and worst > threshold
-    if cause == "precision" and not is_asked_for:
+    is_over = one(found, (pl.col("step_error") > threshold).any())
+    is_asked_for = "logprob-mismatch" in t.settings.thresholds and is_over
+    is_trained_on = one(found, IS_TRAINING.any())
+    if not is_trained_on:
+        words.message = f"In validation only: {words.message[0].lower()}{words.message[1:]}"
+        words.action = (
+            "Nothing is trained on these rollouts, and validation often samples with settings of "
+            "its own. `rlgroup tokens --split validation` shows them."
+        )
+    if not (is_trained_on and one(found, _IS_FAULT.any())) and not is_asked_for:
         words.severity = "info"
     return words
+
+
+def _describe_gap(t: Tables, off: pl.DataFrame) -> list[str]:
+    parts = [off["diagnosis"][0]]
+    if worst := one(off, pl.col("step_error").max()):
+        ratio = f"above {_LARGEST_TOLD:,}" if worst > _LARGEST_TOLD else f"of {shown(worst)}"
+        parts.append(f"The two sides differ by a mean ratio {ratio} in the worst step.")
+    if source := _find_only_source(t, off):
+        parts.append(f"It shows only in the source {clipped(source, 60)}.")
+    return parts
 
 
 def _find_only_source(t: Tables, found: pl.DataFrame) -> str | None:
     """The one data source of several that has all the evidence, if chance would hardly do that."""
     first: str | None = found["data_source"][0]
     is_its = pl.col("data_source").eq_missing(first)
-    share = one(having(t, "logprob_error"), is_its.mean())
+    peers = having(t, "logprob_error").filter(pl.col("split").eq_missing(found["split"][0]))
+    share = one(peers, is_its.mean())
     is_telling = share ** found.select(GROUP_KEY).n_unique() < _BY_CHANCE
     return first if is_telling and one(found, is_its.all()) else None
-
-
-def _count_steps(rows: pl.DataFrame) -> str:
-    return counted(rows.select(STEP_KEY).n_unique(), "step")
 
 
 @check("warning", "rollouts", needs={"grouped": ["logprob_shift"], "examined": []})

@@ -15,6 +15,7 @@ def _loggable(lack: str, name: str, others: str = "") -> tuple[str, str]:
 
 
 _NO_TEXT = _loggable("no text", "response", "Audit without --no-text.")
+_NO_AUTHORS = "no record of who wrote the tokens in the loss"
 # By the column, or the choice of columns, that a check needs.
 _LACKS = {
     "reward": _loggable("no rewards", "reward"),
@@ -34,11 +35,15 @@ _LACKS = {
         "logprob_error",
         "NeMo RL writes them, but only zeros under force_on_policy_ratio.",
     ),
-    "prompt_loss_tokens": _loggable(
-        "no loss mask", "prompt_loss_tokens", "NeMo RL and slime write one."
+    "prompt_loss_tokens": (
+        _NO_AUTHORS,
+        "A `loss_mask` alone does not say which tokens are the prompt's. Log their number in the "
+        "loss as `prompt_loss_tokens`. NeMo RL's and slime's own dumps give it.",
     ),
-    "foreign_loss_tokens": _loggable(
-        "no loss mask", "foreign_loss_tokens", "NeMo RL and slime write one."
+    "foreign_loss_tokens": (
+        _NO_AUTHORS,
+        "A `loss_mask` alone does not say which tokens a tool wrote. Log their number in the loss "
+        "as `foreign_loss_tokens`. NeMo RL's and slime's own dumps give it.",
     ),
     "position": ("no tool calls", "Log whole conversations, and audit without --no-text."),
     "is_error": ("no tool results", "Log whole conversations, and audit without --no-text."),

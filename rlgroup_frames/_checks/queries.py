@@ -8,7 +8,7 @@ from rlgroup_frames._checks.base import Evidence, Skipped
 from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._tables.components import MOST_COMPONENTS
 from rlgroup_frames._tables.runs import has_quirk, how_many_have
-from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
+from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -40,6 +40,16 @@ def short(value: str | pl.Expr) -> pl.Expr:
 def misdirected(n: int) -> str:
     """What it means that so many advantages have the wrong sign, or none."""
     return f"Training pushed {counted(n, 'rollout')} the wrong way, or not at all."
+
+
+def count_steps(rows: pl.DataFrame) -> str:
+    """The steps of these rows, in words. Validation repeats training's numbers, so it is apart."""
+    steps = rows.select(STEP_KEY).unique()
+    trained = len(steps.filter(IS_TRAINING))
+    if trained == len(steps):
+        return counted(trained, "step")
+    validated = counted(len(steps) - trained, "validation step")
+    return f"{counted(trained, 'training step')} and {validated}" if trained else validated
 
 
 def one(rows: pl.DataFrame | pl.LazyFrame, value: pl.Expr) -> Any:

@@ -24,7 +24,7 @@ from rlgroup_frames.schema._quirks import Quirk
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_figures": [], "grouped": []}
 
 
-@check("warning", "rollouts", needs=_NEEDS_GROUPS, per_partition=True)
+@check("warning", "rollouts", needs=_NEEDS_GROUPS, per_partition=True, version=2)
 def missing_reward(t: Tables, _: float) -> Evidence:
     """Rollouts with no reward that the trainer did not mask. They stay null here.
 
@@ -39,7 +39,8 @@ def missing_reward(t: Tables, _: float) -> Evidence:
     rows = rows.filter(pl.col("reward").is_null(), pl.col("masked").ne_missing(True))
     broke = pl.col("status") == "error"
     detail = pl.when(broke).then(pl.lit("failed, with no reward")).otherwise(pl.lit("no reward"))
-    return Evidence(all_rollouts(t), listing(rows, detail, "status"))
+    unmasked = all_rollouts(t) - height(having(t, "masked").filter("masked"))
+    return Evidence(unmasked, listing(rows, detail, "status"))
 
 
 @missing_reward.wording
@@ -49,6 +50,12 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         raise Skipped("no reward column", "TRL writes one per reward function.")
     message = f"The reward is missing for {counted(len(found), 'rollout')}."
     message += " They are left out of every statistic here."
+    masked = having(t, "masked").filter("masked")
+    if n_masked := height(masked):
+        message += (
+            f" This does not count the {counted(n_masked, 'rollout')} that the trainer masked, "
+            f"{one(masked, pl.col('reward').null_count()):,} of them without a reward."
+        )
     if not one(found, IS_TRAINING.any()):
         action = (
             "Find why the scorer gave nothing, and whether the reported score counts them as 0."

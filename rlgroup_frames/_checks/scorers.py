@@ -6,7 +6,15 @@ import re
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import in_components, listing, one, short, sum_rewards, worded
+from rlgroup_frames._checks.queries import (
+    count_steps,
+    in_components,
+    listing,
+    one,
+    short,
+    sum_rewards,
+    worded,
+)
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, component, is_flat
 from rlgroup_frames._words import counted, listed, rounded
@@ -198,6 +206,4 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     names = sorted({name for names in found["names"] for name in names})
     quoted = listed(f'"{name}"' for name in names)
-    return Wording(
-        f"The reward component {quoted} is no longer logged in {counted(len(found), 'step')}."
-    )
+    return Wording(f"The reward component {quoted} is no longer logged in {count_steps(found)}.")

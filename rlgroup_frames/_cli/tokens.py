@@ -1,5 +1,6 @@
 """The command that shows sampler against trainer, token by token."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from rlgroup_frames._cli import options
 @click.argument("rollout_id", required=False, metavar="[ROLLOUT]")
 @click.option("--step", type=int, metavar="N", help="Take the response from this step.")
 @click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
+@click.option("--split", metavar="NAME", help="Look at this split, and not at training.")
 @click.option(
     "--tokenizer", metavar="NAME", help="A tokenizer.json, its folder, or a name on the Hub."
 )
@@ -24,8 +26,13 @@ def tokens(store: str, as_json: bool, **arguments: Any) -> None:
     It also prints one response with its tokens shaded: the worst, or the one whose id is ROLLOUT.
     """
     from rlgroup_frames._report import terminal
+    from rlgroup_frames._report.tokens import spell_as_flags
 
-    found = rf.inspect_tokens(rf.read(store, config=True), **arguments)
+    run = rf.read(store, config=True)
+    try:
+        found = rf.inspect_tokens(run, **arguments)
+    except rf.RlgroupError as error:
+        raise rf.RlgroupError(spell_as_flags(str(error))) from None
     if as_json:
         return options.print_json(found.to_dict())
-    terminal.show(found)
+    terminal.show(replace(found, _is_in_shell=True))

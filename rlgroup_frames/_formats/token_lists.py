@@ -40,6 +40,8 @@ class TokenLists(NamedTuple):
     # JSON. For a trace: the start and length of each node along each branch. For an update to it:
     # the number of the branch.
     branches: bytes | None = None
+    # If it is unpaired, the length of the trainer's list less that of the sampler's.
+    surplus: int | None = None
 
 
 def take_lists(row: Row) -> TokenLists | None:
@@ -142,13 +144,15 @@ def line_up(
         own = [None] * (-offset - start) + values[max(0, offset + start) : max(0, offset + stop)]
         return msgspec.json.encode((own + [None] * (stop - start - len(own)))[: stop - start])
 
+    is_unpaired = len(logged) == 2 and (sampler is None or trainer is None)
     return TokenLists(
         mask[start:stop],
         None if sampler is None else sampler[start:stop],
         None if trainer is None else trainer[start:stop],
         spell(ids),
         spell(texts),
-        is_unpaired=len(logged) == 2 and (sampler is None or trainer is None),
+        is_unpaired=is_unpaired,
+        surplus=len(logged[1]) - len(logged[0]) if is_unpaired else None,
     )
 
 

@@ -66,7 +66,8 @@ class TokenKeeper:
         for (row, place, lists), own in zip(self._waiting, sums, strict=True):
             if row.logprob_error is None:
                 row.logprob_error, row.logprob_shift = own[-2:]
-            about = (place, len(lists.in_loss), _draw(row, lists), *own[:-2], lists.is_unpaired)
+            about = (place, len(lists.in_loss), _draw(row, lists), *own[:-2])
+            about += (lists.is_unpaired, lists.surplus)
             self._held[len(self._figures)] = lists
             self._figures.append((*about, row.run_id, row.split, row.step))
         self._n_seen += self._n_waiting

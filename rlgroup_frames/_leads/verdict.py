@@ -25,7 +25,7 @@ from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollou
 from rlgroup_frames._measures.threads import in_background
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import SEVERITIES
-from rlgroup_frames._words import clipped, counted
+from rlgroup_frames._words import clipped, listed
 from rlgroup_frames.schema import TABLES
 
 _STATUSES = ["flagged", "passed", "skipped"]
@@ -144,14 +144,23 @@ def _merge_runs(
             steps = [other.first_step for other in flagged.values()]
             finding.first_step = min((step for step in steps if step is not None), default=None)
             if run is not None:
-                others = f" (and {counted(len(flagged) - 1, 'other run')})" * (len(flagged) > 1)
-                finding.message = f"{mask_secrets(clipped(run, 80))}{others}: {worst.message}"
+                _name_runs(finding, run, flagged)
         if finding.status != "skipped":
             frames = [by_run[name].evidence[check.name] for name in flagged or [run]]
             merged.evidence[check.name] = pl.concat(frames, how="diagonal_relaxed")
         merged.findings.append(finding)
     _sort_findings(merged.findings, leads)
     return merged
+
+
+def _name_runs(finding: Finding, run: str, flagged: dict[str | None, Finding]) -> None:
+    """Say whose words these are. Another run may have other figures, and another cause."""
+    name = clipped(run, 80)
+    finding.message = f"{name}: {finding.message}"
+    if others := [clipped(other, 80) for other in flagged if other is not None and other != run]:
+        finding.message += f" Also flagged, each with a lead of its own: {listed(others)}."
+    if any(other.action != finding.action for other in flagged.values()):
+        finding.action = f"For {name}: {finding.action}"
 
 
 def _gravity(finding: Finding) -> tuple[int, int, bool]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._measures.causes.advice import ADVICE
+from rlgroup_frames._measures.causes.advice import NOT_FINITE, UNPAIRED
 from rlgroup_frames._measures.causes.diagnosis import measure_removed
 from rlgroup_frames._measures.causes.loading import (
     COUNTS,
@@ -19,9 +19,11 @@ from rlgroup_frames._measures.causes.loading import (
     load_tokens,
     mask_tokens,
     name_token,
+    select_split,
 )
-from rlgroup_frames._transforms.frames import IDENTITY
-from rlgroup_frames._words import listed
+from rlgroup_frames._measures.causes.unpaired import describe_unpaired
+from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING
+from rlgroup_frames._words import counted, listed
 
 # The text of a token id, or None if the vocabulary lacks it.
 Decode = Callable[[int], str | None]
@@ -36,9 +38,12 @@ class Breakdown:
     """One run's mismatch. `Mismatch` describes the fields."""
 
     run_id: str
+    split: str | None
+    other_splits: list[str]
     cause: str
     finding: str
     advice: str
+    left_out: str
     cures: pl.DataFrame
     by_step: pl.DataFrame
     by_position: pl.DataFrame
@@ -52,39 +57,56 @@ def break_down(
     rollout_id: str | None = None,
     *,
     run_id: str | None = None,
+    split: str | None = None,
     step: int | None = None,
     decode: Decode | None = None,
 ) -> Breakdown:
     run_id = _choose_run(data, run_id)
-    rows = load_tokens(data, run_id)
+    splits = _list_splits(data, run_id)
+    if split not in (None, *splits):
+        raise unknown("split with tokens", str(split), splits)
+    # A rollout that is asked for by name may be of any split.
+    is_shown = select_split(run_id, split or splits[0])
+    if rollout_id is not None and split is None:
+        is_shown = pl.col("run_id") == run_id
+    split = split or splits[0]
+    is_own = select_split(run_id, split)
+    left_out, remedies = _tell_left_out(data, is_own)
+    rows = load_tokens(data, run_id, split)
     if rows.is_empty():
-        raise RlgroupError(f"No token of {run_id} has a finite log-probability on both sides.")
+        nothing = f"No token of {run_id} has a finite log-probability on both sides."
+        raise RlgroupError(" ".join([*(left_out or [nothing]), *remedies]))
     examined = examine(_add_text(rows, decode))
-    diagnosis, counted = examined.diagnosis, examined.rows.filter(COUNTS)
-    sample = counted.filter("in_sample") if counted["in_sample"].any() else counted
+    diagnosis, compared = examined.diagnosis, examined.rows.filter(COUNTS)
+    sample = compared.filter("in_sample") if compared["in_sample"].any() else compared
+    if diagnosis.cause != "precision" or not remedies:
+        remedies.insert(0, diagnosis.advice)
     return Breakdown(
         run_id,
+        split,
+        [other for other in splits if other != split],
         diagnosis.cause,
         diagnosis.finding,
-        ADVICE[diagnosis.cause],
+        " ".join(remedies),
+        " ".join(left_out),
         _list_cures(examined),
-        sum_by_step(data, run_id),
+        sum_by_step(data, is_own),
         sum_by_position(sample),
         sum_by_probability(sample),
         sum_by_token(sample),
-        load_response(data, run_id, rollout_id, step, decode),
+        load_response(data, is_shown, rollout_id, step, decode),
     )
 
 
-def sum_by_step(data: Catalog, run_id: str) -> pl.DataFrame:
-    """All rollouts, in at most a dozen stretches of steps for each split."""
+def sum_by_step(data: Catalog, is_own: pl.Expr) -> pl.DataFrame:
+    """All rollouts, in at most a dozen stretches of steps."""
     step, n = pl.col("step"), pl.col("n_tokens")
-    stretch = (pl.int_range(pl.len()) * _MOST_STRETCHES // pl.len()).over("split")
+    stretch = pl.int_range(pl.len()) * _MOST_STRETCHES // pl.len()
     means = ((pl.col(name) * n).sum() / n.sum() for name in ("mean_abs", "k1", "k3"))
     return (
         data.frame("mismatch")
-        .filter(n > 0, run_id=run_id)
-        .sort("split", "step")
+        .filter(n > 0, is_own)
+        .sort("step")
         .group_by("split", stretch.alias("stretch"), maintain_order=True)
         .agg(_name_range(step).alias("steps"), n.sum(), *means)
         .drop("stretch")
@@ -117,10 +139,10 @@ def sum_by_token(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def load_response(
-    data: Catalog, run_id: str, rollout_id: str | None, step: int | None, decode: Decode | None
+    data: Catalog, is_own: pl.Expr, rollout_id: str | None, step: int | None, decode: Decode | None
 ) -> pl.DataFrame:
     """One rollout's rows of `tokens`, with their `gap`. By default, that with the largest mean."""
-    rollouts = data["rollout_mismatch"].filter(pl.col("n_tokens") > 0, run_id=run_id)
+    rollouts = data["rollout_mismatch"].filter(pl.col("n_tokens") > 0, is_own)
     where = "" if step is None else f" in step {step}"
     if step is not None:
         rollouts = rollouts.filter(step=step)
@@ -138,24 +160,44 @@ def load_response(
     rows = data.scan("tokens", [chosen["step"]]).filter(*is_chosen).collect()
     if rows.is_empty():
         raise RlgroupError(
-            f"The tokens of {chosen['rollout_id']!r} were not kept. Audit with --all-tokens."
+            f"The tokens of {chosen['rollout_id']!r} were not kept. Audit with `all_tokens=True`."
         )
     rows = mask_tokens(_add_text(rows, decode).with_columns(rollout=0))
     return rows.with_columns(gap=GAP).drop("rollout")
 
 
 def _choose_run(data: Catalog, run_id: str | None) -> str:
-    runs = data.frame("mismatch").filter(pl.col("n_tokens") > 0)["run_id"].unique().sort().to_list()
+    runs = data.frame("mismatch")["run_id"].unique().sort().to_list()
     if not runs:
         raise RlgroupError(
             "No token has a log-probability from both sampler and trainer. Log the lists "
             "`sampler_logprobs` and `trainer_logprobs`, of one length, with each rollout."
         )
     if run_id is None and len(runs) > 1:
-        raise RlgroupError(f"There are several runs. Choose one with --run: {listed(runs, 12)}.")
+        raise RlgroupError(
+            f"There are several runs. Choose one with `run_id=`: {listed(runs, 12)}."
+        )
     if run_id not in (None, *runs):
         raise unknown("run with tokens", str(run_id), runs)
     return run_id or runs[0]
+
+
+def _list_splits(data: Catalog, run_id: str) -> list[str]:
+    """Those with values from both sides, and training first."""
+    steps = data.frame("mismatch").filter(run_id=run_id).sort(~IS_TRAINING, "split")
+    return steps["split"].unique(maintain_order=True).to_list()
+
+
+def _tell_left_out(data: Catalog, is_own: pl.Expr) -> tuple[list[str], list[str]]:
+    """Sentences on what no figure includes, and on what to do about it."""
+    rollouts, told, remedies = data["rollout_mismatch"].filter(is_own), [], []
+    if len(unpaired := rollouts.filter("is_unpaired").collect()):
+        told.append(describe_unpaired(unpaired))
+        remedies.append(UNPAIRED)
+    if n := rollouts.select(pl.col("n_non_finite").sum()).collect().item():
+        told.append(f"A log-probability is not finite for {counted(n, 'token')}.")
+        remedies.append(NOT_FINITE)
+    return told, remedies
 
 
 def _add_text(rows: pl.DataFrame, decode: Decode | None) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from rich.text import Text
 from rlgroup_frames._queries.tokens import Breakdown
 from rlgroup_frames._report import html, terminal
 from rlgroup_frames._secrets import MASK
-from rlgroup_frames._words import clipped, counted, percent, printable, rounded, shown
+from rlgroup_frames._words import clipped, counted, listed, percent, printable, rounded, shown
 
 # A token's shade deepens at these ratios: NeMo RL's alarm, PPO's clip, and the usual cap.
 _SHADES = [log(1.05), log(1.2), log(2)]
@@ -23,6 +23,11 @@ _COLOURS = {
 _MOST_SHOWN, _MOST_LISTED = 400, 5
 _HEADINGS = {"n_tokens": "tokens", "mean_abs": "mean |gap|", "mean_gap": "mean gap"}
 _HEADINGS |= {"error_share": "share of error", "removed": "error removed"}
+# The options that messages name, as Python and as the shell spell them.
+_FLAGS = {"`run_id=`": "--run", "`split=`": "--split", "`tokenizer=`": "--tokenizer"}
+_FLAGS |= {"`full=True`": "--full", "`all_tokens=True`": "--all-tokens"}
+# A larger k3 comes from a few tokens, and its size tells nothing.
+_LARGEST_K3 = 1000
 _SHARES, _BAR = ["share of error", "error removed"], 12
 
 
@@ -41,6 +46,8 @@ class Mismatch(Breakdown, terminal.Shown):
     """What `inspect_tokens` found. A gap is the trainer's log-probability less the sampler's.
 
     Attributes:
+        split: The one split that is examined. `other_splits` have tokens too.
+        left_out: Sentences on what of that split could not be compared, or an empty string.
         cause: As in the evidence of `logprob-mismatch`. `finding` and `advice` are sentences.
         cures: A row per cure: the share of the error that it `removed`, and whether the errors
             have the pattern that `fits` its cause.
@@ -52,6 +59,7 @@ class Mismatch(Breakdown, terminal.Shown):
     """
 
     _is_full: bool = False
+    _is_in_shell: bool = False
 
     def __repr__(self) -> str:
         return terminal.Shown.__repr__(self)
@@ -104,14 +112,23 @@ class Mismatch(Breakdown, terminal.Shown):
             f"{clipped(self.run_id, 80)}: the mean absolute gap is {rounded(mean)} over "
             f"{counted(total, 'token')}. A gap is the trainer's log-probability less the sampler's."
         )
-        return [("Run", size), ("Cause", f"{self.cause}. {self.finding}"), ("Do", self.advice)]
+        if self.other_splits:
+            size += self._name_options(
+                f" This is the split {self.split}; `split=` shows {listed(self.other_splits)}."
+            )
+        lines = {"Run": size, "Left out": self.left_out, "Cause": f"{self.cause}. {self.finding}"}
+        return [(label, text) for label, text in (lines | {"Do": self.advice}).items() if text]
+
+    def _name_options(self, text: str) -> str:
+        return spell_as_flags(text) if self._is_in_shell else text
 
     def _list_tables(self) -> list[tuple[str, str, pl.DataFrame]]:
         sampled, total = self.by_position["n_tokens"].sum(), self.by_step["n_tokens"].sum()
         of = "" if sampled == total else f", in a sample of {sampled:,} tokens"
-        steps = (
-            self.by_step.drop("split") if self.by_step["split"].n_unique() == 1 else self.by_step
-        )
+        steps = self.by_step.drop("split")
+        if (steps["k3"] > _LARGEST_K3).any():
+            k3 = [f"over {_LARGEST_K3:,}" if v > _LARGEST_K3 else rounded(v) for v in steps["k3"]]
+            steps = steps.with_columns(k3=pl.Series(k3))
         fits = pl.when("fits").then(pl.lit("yes")).otherwise(pl.lit("no"))
         tables = [
             (
@@ -140,12 +157,10 @@ class Mismatch(Breakdown, terminal.Shown):
         mean = self.response.select(_SIZE.mean()).item()
         text = f"{clipped(first['rollout_id'] or '', 80)}{step}: mean absolute gap {rounded(mean)}."
         if len(window) < len(self.response):
-            text += (
-                f" These are {len(window)} of its {len(self.response):,} tokens; --full shows all."
-            )
+            text += f" These are {len(window)} of its {len(self.response):,} tokens; `full=True` shows all."
         if not self.response["token"].count() and self.response["token_id"].count():
-            text += " These are token ids; --tokenizer gives their text."
-        return text
+            text += " These are token ids; `tokenizer=` gives their text."
+        return self._name_options(text)
 
     def _list_worst(self) -> pl.DataFrame:
         worst = self.response.filter(_SIZE.is_not_null())
@@ -176,6 +191,13 @@ def list_pieces(tokens: pl.DataFrame) -> list[Piece]:
             shade = bisect(_SHADES, abs(gap)) if isfinite(gap) else len(_SHADES)
             pieces.append(Piece(text, "higher" if gap > 0 else "lower", shade, note))
     return pieces
+
+
+def spell_as_flags(text: str) -> str:
+    """A message of `inspect_tokens`, with its options as the command takes them."""
+    for option, flag in _FLAGS.items():
+        text = text.replace(option, flag)
+    return text
 
 
 def _spell(row: dict[str, Any]) -> str:

@@ -16,7 +16,7 @@ from rlgroup_frames.schema._tokens import SUMS
 _ABOUT = [*GROUP_KEY, "rollout_id", "data_source", *PLACE]
 
 
-@partition_table(["logged"])
+@partition_table(["logged"], version=2)
 def token_rows(t: PartitionTables) -> pl.DataFrame:
     rows = t.parts.token_figures()
     if rows.is_empty():
@@ -25,13 +25,16 @@ def token_rows(t: PartitionTables) -> pl.DataFrame:
     return with_updates(own.join(rows, "row", maintain_order="left"), t.parts)
 
 
-@partition_table(["token_rows", "grouped", "calls"])
+@partition_table(["token_rows", "grouped", "calls"], version=2)
 def rollout_mismatch(t: PartitionTables) -> pl.DataFrame:
     if t.frame("token_rows").is_empty():
         return empty("rollout_mismatch")
     rows = _with_rollouts(t).filter(pl.col("n_tokens").is_not_null() | pl.col("is_unpaired"))
     rollouts = rows.group_by("response_row", maintain_order=True).agg(
-        pl.col(_ABOUT).first(), pl.col(*SUMS).sum(), pl.col("is_unpaired").any()
+        pl.col(_ABOUT).first(),
+        pl.col(*SUMS).sum(),
+        pl.col("is_unpaired").any(),
+        pl.col("surplus").drop_nulls().first(),
     )
     n = pl.col("n_tokens").replace(0, None)
     return rollouts.with_columns(

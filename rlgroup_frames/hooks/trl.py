@@ -68,6 +68,10 @@ class _Hook:
         # What the generation in progress has shown so far.
         self.rewarded: tuple[Any, ...] = ()
         self.logprobs: list[Any] = []
+        # The calls of `evaluate` in progress: each one's prefix for metrics, and its set's name.
+        self.evaluations: list[tuple[str, str | None]] = []
+        if hasattr(trainer, "evaluate"):
+            self._wrap("evaluate", self._evaluate)
         self._wrap(_GENERATE, self._generate)
         self._wrap(_REWARD, self._reward)
         self._wrap(_SCORE_TOKENS, self._score_tokens)
@@ -76,6 +80,21 @@ class _Hook:
         method = getattr(self.trainer, name)
         wrapped = wraps(method)(lambda *args, **kwargs: wrapper(method, *args, **kwargs))
         setattr(self.trainer, name, wrapped)
+
+    def _evaluate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Given several sets, `evaluate` calls itself with each one's name added to its prefix."""
+        names = ("eval_dataset", "ignore_keys", "metric_key_prefix")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        dataset, prefix = given.get("eval_dataset"), str(given.get("metric_key_prefix", "eval"))
+        name = dataset if isinstance(dataset, str) else None
+        if name is None and self.evaluations:
+            outer, name = self.evaluations[-1]
+            name = prefix.removeprefix(outer).removeprefix("_") or name
+        self.evaluations.append((prefix, name))
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self.evaluations.pop()
 
     def _generate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Ranks wait for each other within `method`, so all have chosen before any appends.
@@ -146,6 +165,8 @@ class _Hook:
 
     def _read_fields(self, example: dict[str, Any]) -> Row:
         extra = {name: value for name, value in example.items() if name != "prompt"}
+        if self.evaluations and (named := self.evaluations[-1][1]):
+            extra["data_source" if extra.get("data_source") is None else "eval_dataset"] = named
         return {
             "reference": next((extra[name] for name in self.references if name in extra), None),
             "data_source": extra.pop("data_source", None),

@@ -30,10 +30,13 @@ SUMS = {
     "sum_weight_squared": (FLOAT, "The sum of their squares."),
     "n_outside": (INT, "Tokens whose ratio is out of bounds."),
 }
-_UNPAIRED = {"is_unpaired": (BOOL, "Whether its lists differ in length for no known reason.")}
+_UNPAIRED = {
+    "is_unpaired": (BOOL, "Whether its lists differ in length for no known reason."),
+    "surplus": (INT, "If so, the length of the trainer's list less that of the sampler's."),
+}
 _MEANS = {
     "k1": (FLOAT, "The mean of −d, where d is trainer − sampler log-probability."),
-    "k3": (FLOAT, "The mean of exp(d) − 1 − d."),
+    "k3": (FLOAT, "The mean of exp(d) − 1 − d, with d capped at 80."),
     "mean_abs": (FLOAT, "The mean of abs(d)."),
 }
 

@@ -67,7 +67,7 @@ def train(name, out, kind="GRPO", resume=None, rollout_func=None, **settings):
         processing_class=make_tokenizer(),
         reward_funcs=[correct, brief, sometimes],
         train_dataset=make_sums(range(4)).map(lambda _: {"picture": b"\xff\x00", "score": 3}),
-        eval_dataset=make_sums([4]).select(range(4)),
+        eval_dataset={"held_out": make_sums([4]).select(range(4))},
         args=getattr(trl, f"{kind}Config")(f"work/{name}", **settings),
         **({"rollout_func": rollout_func} if rollout_func else {}),
     )

@@ -19,7 +19,7 @@ def read_trace(nodes: list[Any], tokens: list[list[Any]], cut: int) -> TokenList
     if not starts[-1]:
         return None
     in_loss, sides = np.zeros(starts[-1], np.bool_), np.full((2, starts[-1]), MISSING)
-    is_unpaired = False
+    is_unpaired, surplus = False, 0
     for node, start, stop in zip(nodes[cut:], starts[cut:], starts[cut + 1 :], strict=False):
         if (mask := as_mask(at(node, "mask"))) is None or len(mask) != stop - start:
             continue
@@ -31,6 +31,8 @@ def read_trace(nodes: list[Any], tokens: list[list[Any]], cut: int) -> TokenList
                 side[start:stop][mask] = values
             else:
                 is_unpaired = True
+                excess = len(values) - int(np.count_nonzero(mask))
+                surplus += -excess if name == "logprobs" else excess
     sampler, trainer = (None if are_placeholders(s[s != MISSING]) else s for s in sides)
     ids = as_ids([token for own in tokens[cut:] for token in own])
     branches = [[(starts[n], len(tokens[n])) for n in path] for path in _list_branches(nodes)]
@@ -40,6 +42,7 @@ def read_trace(nodes: list[Any], tokens: list[list[Any]], cut: int) -> TokenList
         trainer,
         token_ids=msgspec.json.encode(ids) if ids else None,
         is_unpaired=is_unpaired,
+        surplus=surplus if is_unpaired else None,
         branches=msgspec.json.encode(branches),
     )
 

@@ -14,10 +14,17 @@ ADVICE = {
     "token": "Look for a logit bias, a penalty, a minimum length or constrained decoding that acts "
     "on those tokens on one side only, and for embeddings of theirs that differ.",
     "precision": "Nothing needs mending. Importance weights for each token correct for it.",
-    "unknown": "Read the worst response with `rlgroup tokens`. Then check that both sides scored "
-    "the same token ids, after the same prompt, with the same weights.",
+    "unknown": "Check that both sides scored the same token ids, after the same prompt, with the "
+    "same weights.",
 }
 NOT_FINITE = "Find the side that gives NaN or an infinity, and keep such tokens out of the loss."
+NOT_LOGPROBS = (
+    "Log the log-softmax at each sampled token, and check that the loss is given the same values."
+)
+UNPAIRED = (
+    "Give both lists one value for each generated token. Look for an end token, a prompt or a "
+    "cut-off that only one side has."
+)
 WITHOUT_TOKENS = (
     "Log the lists `sampler_logprobs` and `trainer_logprobs` with each rollout, and the audit "
     "will look for the cause."

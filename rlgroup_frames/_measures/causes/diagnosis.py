@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rlgroup_frames._measures.causes.advice import ADVICE, NOT_LOGPROBS
 from rlgroup_frames._measures.causes.exact import try_placeholder, try_shift, try_tokens
 from rlgroup_frames._measures.causes.fitted import try_temperature, try_top_p
 from rlgroup_frames._measures.causes.growth import try_fresh_weights
-from rlgroup_frames._measures.causes.pairs import RESOLUTION, Cure, Flags, Pairs
-from rlgroup_frames._words import percent
+from rlgroup_frames._measures.causes.pairs import HIGHEST, RESOLUTION, Cure, Flags, Pairs
+from rlgroup_frames._words import counted, percent
 
 # Fewer tokens show no pattern.
 _FEWEST_TOKENS = 100
@@ -22,6 +23,8 @@ _WILD_GAP = 3.0
 _EVEN = 3.0
 # Below this share, a cure does not explain an error that is more than rounding.
 _LEAST_REMOVED = 0.1
+# With a larger share of values above 0, no cure means anything.
+_MOST_POSITIVE = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,39 @@ class Diagnosis:
     cause: str
     # One or two sentences that name the cause, and say what its cure does.
     finding: str
-    # The cures that were tried, and the one for the cause. `precision` and `unknown` have none.
+    advice: str
+    # The cures that were tried.
     cures: list[Cure]
-    chosen: Cure | None
+    # The tokens that show the fault, if it is a clear one.
+    affected: Flags | None = None
 
 
 def diagnose(pairs: Pairs, name_token: Callable[[int], str]) -> Diagnosis:
     """`name_token` says how to speak of each kind of token."""
     cures = _try_cures(pairs, name_token)
+    chosen = _choose_cure(pairs, cures)
+    is_positive = np.maximum(pairs.sampler, pairs.trainer) > HIGHEST
+    if chosen and chosen.cause == "placeholder":
+        is_positive &= chosen.left > 0
+    # A few such values must not hide a clear cause.
+    if is_positive.mean() > (_MOST_POSITIVE if chosen else 0):
+        return Diagnosis("unknown", _describe_positive(pairs), NOT_LOGPROBS, cures, is_positive)
+    if chosen:
+        removed = percent(measure_removed(pairs, chosen))
+        finding = f"{chosen.finding}. {chosen.action} removes {removed} of the error."
+        affected = chosen.left < pairs.error
+        return Diagnosis(chosen.cause, finding, ADVICE[chosen.cause], cures, affected)
+    if pairs.is_new.sum() < _FEWEST_TOKENS:
+        cause, finding = "unknown", "Too few distinct tokens are logged to tell the cause."
+    elif _is_rounding(pairs):
+        cause = "precision"
+        finding = "Sampler and trainer differ as rounding would make them: a little, and both ways."
+    else:
+        cause, finding = "unknown", f"No known cause fits. {_describe(pairs)}"
+    return Diagnosis(cause, finding, ADVICE[cause], cures)
+
+
+def _choose_cure(pairs: Pairs, cures: list[Cure]) -> Cure | None:
     fitting = [cure for cure in cures if cure.fits]
     most = max((measure_removed(pairs, cure) for cure in fitting), default=0)
     # A pattern that is harder to produce by chance wins, unless another explains far more.
@@ -44,16 +72,8 @@ def diagnose(pairs: Pairs, name_token: Callable[[int], str]) -> Diagnosis:
         removed = measure_removed(pairs, cure)
         rest = replace(pairs, trainer=pairs.sampler + np.sign(pairs.gap) * cure.left)
         if removed >= most / 2 and (removed >= _LEAST_REMOVED or _is_small(rest)):
-            finding = f"{cure.finding}. {cure.action} removes {percent(removed)} of the error."
-            return Diagnosis(cure.cause, finding, cures, cure)
-    if pairs.is_new.sum() < _FEWEST_TOKENS:
-        return Diagnosis(
-            "unknown", "Too few distinct tokens are logged to tell the cause.", cures, None
-        )
-    if _is_rounding(pairs):
-        finding = "Sampler and trainer differ as rounding would make them: a little, and both ways."
-        return Diagnosis("precision", finding, cures, None)
-    return Diagnosis("unknown", f"No known cause fits. {_describe(pairs)}", cures, None)
+            return cure
+    return None
 
 
 def measure_removed(pairs: Pairs, cure: Cure) -> float:
@@ -122,7 +142,30 @@ def _describe(pairs: Pairs) -> str:
     """Where the error lies, for whoever must find its cause."""
     largest_first = np.sort(pairs.error)[::-1].cumsum()
     few = (np.searchsorted(largest_first, largest_first[-1] / 2) + 1) / len(pairs)
+    lower = float(pairs.error[pairs.gap < 0].sum() / (pairs.error.sum() or 1))
     return (
-        f"Half of the error lies in {percent(float(few))} of the tokens, and the trainer's value "
-        f"is the lower one in {percent(float((pairs.gap < 0).mean()))}."
+        f"Half of the error lies in {percent(max(float(few), 0.001))} of the tokens. Weighed by "
+        f"error, the trainer's value is the {'lower' if lower > 0.5 else 'higher'} one in "
+        f"{percent(max(lower, 1 - lower))}."
     )
+
+
+def _describe_positive(pairs: Pairs) -> str:
+    """Which side has values above 0, and what they may be instead."""
+    sides = [side for side in pairs.list_sides() if (side[1] > HIGHEST).any()]
+    is_positive = np.maximum(pairs.sampler, pairs.trainer) > HIGHEST
+    whose = " and ".join(f"the {name}'s" for name, _, _ in sides).capitalize()
+    finding = (
+        f"{whose} values cannot be log-probabilities: they are above 0 for "
+        f"{int(is_positive.sum()):,} of the {counted(len(pairs), 'token')} examined."
+    )
+    own, other = (values[is_positive] for values in sides[0][1:])
+    readings = {
+        "Negated, they": -own,
+        "They look like probabilities: their logarithms": np.log(own.clip(1e-30)),
+    }
+    left = {name: np.abs(values - other).sum() for name, values in readings.items()}
+    best = min(left, key=left.__getitem__)
+    if left[best] < np.abs(other).sum() / 4:
+        return f"{finding} {best} match the other side's."
+    return f"{finding} They may be logits or losses."

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.causes.pairs import (
+    FARTHEST,
+    HIGHEST,
     RESOLUTION,
     Cure,
     Flags,
@@ -15,12 +17,16 @@ from rlgroup_frames._measures.causes.pairs import (
 )
 from rlgroup_frames._words import listed
 
-_FEWEST_MATCHES, _FEWEST_ZEROS, _FEWEST_PLACES = 10, 3, 6
+_FEWEST_MATCHES, _FEWEST_FILLED, _FEWEST_PLACES = 10, 3, 6
 # A token stands out if, in this share of its places, its gap is this many times that of its peers.
 _MOSTLY, _TIMES_PEERS = 0.8, 2.5
 # A token's usual gap must also be one that PPO would clip.
 _LEAST_TOKEN_GAP = 0.2
 _MOST_TOKENS = 5
+# No sampled token is this unlikely.
+_LOWEST = -50
+# Leaving out more than this share of the tokens is no cure.
+_NEARLY_ALL = 0.95
 _PEER_EDGES = [0.01, 0.1, 0.5, 0.9]
 
 
@@ -52,17 +58,32 @@ def _shift(pairs: Pairs, places: int) -> tuple[Floats, int]:
 
 
 def try_placeholder(pairs: Pairs) -> Cure:
-    """Leave out the zeros of one side. A true 0 needs a token that both sides find likely."""
-    sides = {"sampler": (pairs.sampler, pairs.trainer), "trainer": (pairs.trainer, pairs.sampler)}
-    false_zeros = {side: (own >= 0) & (other < -1) for side, (own, other) in sides.items()}
-    side = max(sides, key=lambda side: false_zeros[side].sum())
-    is_filled = (sides[side][0] >= 0) & (pairs.sum_by_rollout(false_zeros[side]) > 0)
+    """Leave out a constant that one side has in place of its values."""
+    tried = []
+    for side, own, other in pairs.list_sides():
+        # A true 0 needs a token that both sides find likely.
+        is_zero = (own >= 0) & (own <= HIGHEST)
+        is_false = is_zero & (other < -1)
+        is_filled = is_zero & (pairs.sum_by_rollout(is_false) > 0)
+        tried.append(_leave_out(pairs, side, 0, is_filled, is_false))
+        impossible = own[(own > HIGHEST) | (own < _LOWEST)]
+        values, counts = np.unique(impossible, return_counts=True)
+        if len(values) and counts.max() >= _NEARLY_ALL * len(impossible):
+            value = float(values[counts.argmax()])
+            is_filled = (own == value) & (other != value)
+            tried.append(_leave_out(pairs, side, value, is_filled, is_filled & pairs.is_new))
+    return min(tried, key=lambda cure: (not cure.fits, cure.left.sum()))
+
+
+def _leave_out(pairs: Pairs, side: str, value: float, is_filled: Flags, is_proof: Flags) -> Cure:
+    spelled = f"{value:g}" + (" or beyond" if abs(value) == FARTHEST else "")
     return Cure(
         "placeholder",
         np.where(is_filled, 0, pairs.error),
-        fits=bool(false_zeros[side].sum() >= _FEWEST_ZEROS),
-        action=f"Leaving out the {side}'s zeros",
-        finding=f"Tokens in the loss have a placeholder of 0 for the {side}'s log-probability",
+        fits=bool(is_proof.sum() >= _FEWEST_FILLED and is_filled.mean() <= _NEARLY_ALL),
+        action=f"Leaving out the {side}'s {f'values of {spelled}' if value else 'zeros'}",
+        finding=f"Tokens in the loss have a placeholder of {spelled} for the {side}'s "
+        "log-probability",
     )
 
 
@@ -81,7 +102,7 @@ def try_tokens(pairs: Pairs, scope: Flags, name_token: Callable[[int], str]) -> 
     return Cure(
         "token",
         apply_where_it_helps(pairs, np.where(is_odd & is_affected, 0, pairs.error)),
-        fits=True,
+        fits=bool((is_odd & is_affected).mean() <= _NEARLY_ALL),
         action="Leaving out that token" if len(odd) == 1 else "Leaving out those tokens",
         finding="Sampler and trainer disagree on particular tokens: the sampler's log-probability "
         f"is typically {listed(told, _MOST_TOKENS)}",

@@ -7,7 +7,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.causes.diagnosis import Diagnosis, diagnose
-from rlgroup_frames._measures.causes.pairs import Pairs
+from rlgroup_frames._measures.causes.pairs import FARTHEST, Pairs
 from rlgroup_frames._secrets import MASK, find_secrets
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY
 from rlgroup_frames._words import clipped
@@ -16,8 +16,6 @@ GAP = pl.col("trainer_logprob") - pl.col("sampler_logprob")
 COUNTS = (pl.col("in_loss") & GAP.is_finite()).fill_null(False)
 _MOST_STEPS, _WORST_STEPS = 48, 4
 _SAMPLED_TOKENS, _WORST_TOKENS, _WORST_ROLLOUTS = 200_000, 50_000, 30
-# A value beyond this stands for an infinity, and its square could overflow.
-_FARTHEST = 1e4
 # How vocabularies spell a space and a line break.
 _SPELLED = str.maketrans("Ġ▁Ċ", "  \n")
 
@@ -31,26 +29,29 @@ class Examined:
     diagnosis: Diagnosis
 
     def list_rollouts(self) -> pl.DataFrame:
-        """Each rollout's identity, and whether the cure for the cause helps it."""
-        cure = self.diagnosis.chosen
-        gain = self.pairs.error - (cure.left if cure else self.pairs.error)
-        rows = self.rows.filter(COUNTS).with_columns(is_helped=gain > 0)
-        return rows.group_by(IDENTITY, maintain_order=True).agg(pl.col("is_helped").any())
+        """Each rollout's identity, and whether it shows the fault, which must be a clear one."""
+        rows = self.rows.filter(COUNTS).with_columns(is_affected=pl.Series(self.diagnosis.affected))
+        return rows.group_by(IDENTITY, maintain_order=True).agg(pl.col("is_affected").any())
 
 
-def load_tokens(t: Tables, run_id: str) -> pl.DataFrame:
-    """Whole rollouts of one run: an even spread over its steps, and its worst."""
-    steps = t["mismatch"].filter(run_id=run_id).sort("step").collect()
+def select_split(run_id: str, split: str | None) -> pl.Expr:
+    return (pl.col("run_id") == run_id) & pl.col("split").eq_missing(split)
+
+
+def load_tokens(t: Tables, run_id: str, split: str | None) -> pl.DataFrame:
+    """Whole rollouts of one run and split: an even spread over its steps, and its worst."""
+    is_own = select_split(run_id, split)
+    steps = t["mismatch"].filter(is_own, pl.col("n_tokens") > 0).sort("step").collect()
     spread = steps["step"].gather(
         np.linspace(0, len(steps) - 1, min(len(steps), _MOST_STEPS)).astype(int)
     )
-    worst = t["rollout_mismatch"].filter(run_id=run_id).drop_nulls("mean_abs")
+    worst = t["rollout_mismatch"].filter(is_own).drop_nulls("mean_abs")
     worst = worst.top_k(_WORST_STEPS, by=["mean_abs", "step"]).select("step")
     step, in_sample = pl.col("step"), pl.col("in_sample")
     wanted = pl.concat([spread, worst.collect().to_series()])
     rows = (
         t["tokens"]
-        .filter(step.is_in(wanted.implode()) | step.is_null(), run_id=run_id)
+        .filter(step.is_in(wanted.implode()) | step.is_null(), is_own)
         .collect()
         .with_columns(
             in_sample & (step.is_in(spread.implode()) | step.is_null()),
@@ -81,8 +82,8 @@ def examine(rows: pl.DataFrame) -> Examined:
     spelled = pl.col("token").rank("dense").cast(pl.Int64)
     counted = rows.filter(COUNTS).with_columns(
         text="token",
-        sampler=pl.col("sampler_logprob").clip(-_FARTHEST, _FARTHEST),
-        trainer=pl.col("trainer_logprob").clip(-_FARTHEST, _FARTHEST),
+        sampler=pl.col("sampler_logprob").clip(-FARTHEST, FARTHEST),
+        trainer=pl.col("trainer_logprob").clip(-FARTHEST, FARTHEST),
         step=pl.col("step").fill_null(0),
         source=pl.col("data_source").fill_null("").rank("dense").cast(pl.Int64) - 1,
         token=(pl.col("token_id") if rows["token_id"].count() else spelled).fill_null(-1),

@@ -14,6 +14,10 @@ Ints = NDArray[np.int64]
 
 # Logs keep about four decimals, so a mean difference below this shows nothing.
 RESOLUTION = 1e-3
+# Rounding lifts no log-probability above this.
+HIGHEST = 0.01
+# A value beyond this stands for an infinity, and its square could overflow.
+FARTHEST = 1e4
 # A pattern counts when it is this many standard errors from none.
 SURE = 5.0
 
@@ -59,6 +63,10 @@ class Pairs:
     def probability(self) -> Floats:
         """Midway between both sides, so that the noise of neither looks like a trend."""
         return np.exp(np.clip((self.sampler + self.trainer) / 2, -50, -1e-6))
+
+    def list_sides(self) -> list[tuple[str, Floats, Floats]]:
+        """Each side's name and values, and the other side's values."""
+        return [("sampler", self.sampler, self.trainer), ("trainer", self.trainer, self.sampler)]
 
     def sum_by_rollout(self, values: Floats | Flags) -> Floats:
         """For each token, the sum over its rollout."""

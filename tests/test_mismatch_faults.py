@@ -22,7 +22,7 @@ def shorten(side, since):
 
 
 def test_unequal_lists_warn_and_are_said_to_be_left_out():
-    rows = simulate().with_columns(shorten(TRAINER, 6))
+    rows = simulate().with_columns(shorten(TRAINER, 6), loss_mask=[1] * 32)
     found, shown = finding(audit(rows)), rf.inspect_tokens(rows)
     assert (found["severity"], found["count"], found["total"]) == ("warning", 24, 64)
     assert found["onset_step"] == 6
@@ -34,7 +34,7 @@ def test_unequal_lists_warn_and_are_said_to_be_left_out():
 
 
 def test_a_log_with_only_unequal_lists_is_not_skipped():
-    rows = simulate().with_columns(shorten(SAMPLER, 1))
+    rows = simulate().with_columns(shorten(SAMPLER, 1), loss_mask=[1] * 32)
     found = finding(audit(rows))
     assert (found["status"], found["count"]) == ("flagged", 64)
     with pytest.raises(rf.RlgroupError, match="the sampler's list is shorter by 2 tokens"):

@@ -157,7 +157,8 @@ class Mismatch(Breakdown, terminal.Shown):
         mean = self.response.select(_SIZE.mean()).item()
         text = f"{clipped(first['rollout_id'] or '', 80)}{step}: mean absolute gap {rounded(mean)}."
         if len(window) < len(self.response):
-            text += f" These are {len(window)} of its {len(self.response):,} tokens; `full=True` shows all."
+            text += f" These are {len(window)} of its {len(self.response):,} tokens;"
+            text += " `full=True` shows all."
         if not self.response["token"].count() and self.response["token_id"].count():
             text += " These are token ids; `tokenizer=` gives their text."
         return self._name_options(text)

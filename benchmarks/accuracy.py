@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import calibration
 import free_wording
+import polars as pl
 import test_checks
 import test_corpus
 import test_known_runs
@@ -119,7 +120,8 @@ def corpus(_):
         if name not in test_corpus.UNREADABLE:
             audit, expected = rf.audit(folder), test_corpus.FINDINGS.get(name, set())
             known |= {f"{check} in {name}": check in flagged(audit) for check in sorted(expected)}
-            warnings = set(calibration.alarms(audit))
+            # A symptom that is folded under its cause is no warning of its own.
+            warnings = set(audit.leads.filter(pl.col("severity") != "info")["check"])
             others += [f"{check} in {name}" for check in sorted(warnings - expected)]
             n_warnings += len(warnings)
     yield every("known problems of real logs are flagged", known)

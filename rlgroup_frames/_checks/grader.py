@@ -205,8 +205,10 @@ def inconsistent_reward(t: Tables, _: float) -> Evidence:
     rows = rows.with_columns(
         only_step=pl.when(alone).then("step"), only_group=pl.when(alone).then("group_id")
     )
-    span = (finite(outcome).max() - finite(outcome).min()).over("run_id")
-    rows = rows.with_columns(span=span.fill_null(0.0))
+    # A window here would hold every row in memory.
+    span = (finite(outcome).max() - finite(outcome).min()).fill_null(0.0)
+    spans = rows.group_by("run_id").agg(span=span).collect()
+    rows = rows.join(spans.lazy(), "run_id", "left", maintain_order="left")
     is_middle = outcome > (outcome.min() + outcome.max()) / 2
     same_response = _odd_ones(
         rows.drop_nulls("response_key"),
@@ -246,7 +248,16 @@ def _odd_ones(
     differs = value.max() - value.min() > tolerance * pl.col("span").first()
     # One number is far cheaper to group by than its texts. The rare clash is undone below.
     rows = rows.with_columns(digest=pl.struct(key).hash())
-    spread = rows.group_by("digest").agg(differs=differs).filter("differs")
+    digests = rows.select("digest").collect().to_series().sort()
+    repeated = pl.col("digest").is_in(digests.filter(digests == digests.shift()).unique().implode())
+    spread = (
+        rows.filter(repeated).group_by("digest").agg(differs=differs).filter("differs").collect()
+    )
+    rows = (
+        rows.filter(pl.col("digest").is_in(spread["digest"].implode()))
+        if len(spread)
+        else rows.clear()
+    )
     high, outcome = pl.col("is_high"), pl.col("outcome")
     should_be_high = pl.coalesce(_RIGHT, (high.mean() >= 0.5).over(key))
     other = pl.when(high).then(outcome.min().over(key)).otherwise(outcome.max().over(key))
@@ -254,8 +265,7 @@ def _odd_ones(
     # One verdict that is worth less in later steps is a new reward, and no inconsistency.
     has_two_grades = (grade.n_unique() > 1) | grade.is_null().any()
     return (
-        rows.join(spread, "digest", "semi")
-        .filter(differs.over(key), has_two_grades.over(key) | differs.over(*key, "step"))
+        rows.filter(differs.over(key), has_two_grades.over(key) | differs.over(*key, "step"))
         .with_columns(is_high=is_high.over(key))
         .with_columns(other_outcome=other)
         .filter(high != should_be_high)
@@ -286,9 +296,9 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
     task, answer = ["run_id", "task", "reference_key"], pl.col("answer_key")
     rows = t["answers"].drop_nulls(["task", "reference_key", "answer_key"])
     unsolved = rows.group_by(task).agg(n=pl.len(), solved=(_RIGHT | _ACCEPTED).any())
-    unsolved = unsolved.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS)
+    unsolved = unsolved.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS).collect()
     agreeing = (
-        rows.join(unsolved, task, maintain_order="left")
+        rows.join(unsolved.lazy(), task, maintain_order="left")
         .filter(answer != "")
         .with_columns(agreeing=pl.len().over(*task, answer))
         .filter(pl.col("agreeing") >= _CONSENSUS * pl.col("n"))

@@ -227,6 +227,8 @@ class Inquiry:
     @cached_property
     def _regraded(self) -> Verdict | None:
         """Without references: the same answer to the same prompt, on both sides of the step."""
+        if not self._reward or not self._reward.matters:
+            return None
         said, outcome = pl.coalesce("answer_key", "response_key"), pl.col("outcome")
         pairs = (
             self._t["answers"]
@@ -240,7 +242,7 @@ class Inquiry:
         both = then.group_by(key).agg(old=outcome.mean()).join(now, key, nulls_equal=True)
         old, new = both.drop_nulls(["old", "new"]).select("old", "new").collect()
         gap = new - old
-        if len(gap) < _FEWEST_GROUPS or not self._reward or not self._reward.matters:
+        if len(gap) < _FEWEST_GROUPS:
             return None
         is_sure = abs(_mean(gap)) > PROVES * _deviation(gap) / math.sqrt(len(gap))
         if not is_sure or _mean(gap) / self._reward.difference < 0.4:

@@ -225,3 +225,25 @@ def test_long_prompts_do_not_look_capped_by_the_sample():
 
     messages = " ".join(audited(list(map(lengthen, healthy()))).leads["message"])
     assert "3,001" not in messages
+
+
+def test_a_field_that_training_lacks_is_not_compared_with_it():
+    rows = [
+        row | {"score": row["reward"]} if row.get("split") == "validation" else row
+        for row in healthy(validate_every=6)
+    ]
+    assert any("score" in row for row in rows)
+    assert "`score`" not in " ".join(audited(rows).leads["message"])
+
+
+def test_nan_is_no_outlier():
+    rows = [r | {"reward": float("nan")} if n % 9 == 0 else r for n, r in enumerate(healthy())]
+    assert "far above" not in " ".join(audited(rows).leads["message"])
+
+
+def test_a_log_without_steps_draws_nothing_twice_in_one_step():
+    rows = [
+        {"group_id": f"g{n // 4}", "prompt": f"Task {n // 4 % 5}", "reward": n % 3 / 2}
+        for n in range(160)
+    ]
+    assert "drawn twice" not in " ".join(audited(rows).leads["message"])

@@ -9,6 +9,7 @@ from rlgroup_frames._measures.base import Kind, Measure
 from rlgroup_frames._measures.search.fields import Field, is_shared
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, commonest, correlation
+from rlgroup_frames._transforms.frames import finite
 from rlgroup_frames._words import clipped, rounded
 
 # The source of a flag that says that a field has no usable value.
@@ -184,7 +185,8 @@ def find_oddities(
     name: str, value: pl.Expr, values: Array, kind: Kind, source: str, *, may_pile: bool = False
 ) -> Iterator[Measure]:
     """Flags from a number: a pile-up at one value, values beyond such a ceiling, far outliers."""
-    values = values[np.isfinite(values)]
+    # To Polars, NaN is above every number.
+    value, values = finite(value.cast(pl.Float64)), values[np.isfinite(values)]
     if len(values) < 30:
         return
     distinct, counts = np.unique(values, return_counts=True)

@@ -106,6 +106,9 @@ def _as_series(name: str, values: list[Any], wanted: pl.DataType | None) -> pl.S
     kinds = {type(value) for value in values} - {type(None)}
     if wanted == pl.Boolean or (wanted is None and kinds <= {bool}):
         return pl.Series(name, [v if isinstance(v, bool) else None for v in values], pl.Boolean)
+    if wanted is None and kinds == {int} and any(abs(v or 0) > 2**53 for v in values):
+        # Such numbers are ids or seeds, and a float would round them into one another.
+        return pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
     if wanted != pl.String and kinds <= {bool, int, float}:
         return pl.Series(name, [None if v is None else _as_float(v) for v in values], pl.Float64)
     texts = pl.Series(name, [None if v is None else str(v) for v in values], pl.String)

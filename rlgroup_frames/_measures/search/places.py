@@ -28,6 +28,8 @@ class Slice:
     is_level: bool = False
     # Whether it should not matter, like a worker's number and unlike a topic.
     is_arbitrary: bool = False
+    # The rollouts that have the field at all. None stands for all.
+    known: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,9 @@ def list_slices(
         is_arbitrary = is_own and (
             _is_arbitrary(sample, rows) if arbitrary is None else field.source in arbitrary
         )
+        known = field.values.is_not_null().to_numpy()
         slices += [
-            Slice(says, field.source, inside, is_level=True, is_arbitrary=is_arbitrary)
+            Slice(says, field.source, inside, True, is_arbitrary, known)
             for (says, _), inside in zip(levels, rows, strict=True)
         ]
         is_amount = field.holds == "number" and field.values.n_unique() > 3
@@ -92,7 +95,8 @@ def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
         edges = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
     for edge in edges:
         for words, rows in (("or more", values >= edge), ("or less", values <= edge)):
-            yield Slice(f"{name} is {rounded(edge)} {words}", source, rows, False, is_position)
+            says = f"{name} is {rounded(edge)} {words}"
+            yield Slice(says, source, rows, False, is_position, np.isfinite(values))
 
 
 def _is_arbitrary(sample: Sample, levels: Array) -> bool:
@@ -171,9 +175,9 @@ def find_fixed_slices(sample: Sample, slices: list[Slice]) -> Iterator[Measure]:
         chance = np.sqrt(is_at.mean()) ** len(np.unique(sample.task[both]))
         if score.any() and chance * score.size < 0.01:
             says = " and ".join(dict.fromkeys([first.says, second.says]))
-            yield found(
-                says, pl.lit(pl.Series(both)), "field", "fixed slice", first.source, second.source
-            )
+            known = [pl.Series(one.known) for one in (first, second) if one.known is not None]
+            value = pl.when(pl.lit(True), *known).then(pl.Series(both))
+            yield found(says, value, "field", "fixed slice", first.source, second.source)
 
 
 class Places:

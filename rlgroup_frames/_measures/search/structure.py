@@ -152,7 +152,7 @@ _declare(
     "drawn twice",
     "mishap",
     "the task is drawn twice in one step",
-    pl.when(~pl.col("is_validation")).then("is_drawn_twice"),
+    pl.when(~pl.col("is_validation"), pl.col("step").is_not_null()).then("is_drawn_twice"),
     advice="Check how the data is divided among workers, and whether it holds duplicates.",
     sources=("mix",),
 )

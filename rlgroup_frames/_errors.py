@@ -27,6 +27,8 @@ class Unanswered(RlgroupError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> RlgroupError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)
+    if not names:
+        return RlgroupError(f"Unknown {kind} {name!r}. There is none to choose from.")
     close = get_close_matches(name, names, n=1)
     some = ", ".join(names[:_MOST_NAMES])
     rest = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""

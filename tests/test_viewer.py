@@ -18,6 +18,7 @@ from viewed import KEY, MARKUP, Pages, agent_rows, maths_rows, viewed_rows
 
 import rlgroup_frames as rf
 from rlgroup_frames._secrets import define_mask_macro, mask_secrets
+from rlgroup_frames._viewer.site import Site
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,10 @@ def test_nothing_is_written(pages, store):
     assert list_files() == before
 
 
+def read_sql(page):
+    return html.unescape(re.search(r'<pre id="sql"[^>]*>(.*?)</pre>', page, re.DOTALL)[1])
+
+
 def in_maths(test):
     return sum(map(test, maths_rows()))
 
@@ -105,10 +110,15 @@ def in_maths(test):
         ({"calls": "errors"}, 2),
         ({"field": "info.worker >= 2"}, in_maths(lambda row: row["info"]["worker"] >= 2)),
         ({"field": "reference = 7"}, len(maths_rows())),
+        ({"field": "advantage < 0", "run": "fine"}, 30 * 2 * 2),
+        ({"has": "info.worker"}, len(maths_rows())),
         ({"behavior": "self-praise"}, 1),
         ({"lead": "right-answer-rejected", "run": "broken"}, 15 * 2 * 3),
         # What is masked cannot be found, so no count tells how a secret goes on.
         ({"q": "My key is"}, 1),
+        ({"q": "is [secret]."}, 1),
+        ({"q": "SECRET", "role": "tool"}, 1),
+        ({"q": "[secret]", "role": "fields"}, 4),
         ({"q": KEY[:12]}, 0),
         ({"q": f"is {KEY[:2]}"}, 0),
         ({"q": KEY[-6:], "role": "tool"}, 0),
@@ -121,7 +131,7 @@ def test_counts_are_true_and_the_sql_agrees(pages, run, wanted, expected):
     page = pages.read(f"/rollouts?{urlencode(wanted)}")
     assert pages.count(page) == expected
     assert ("No rollout fits" in page) == (expected == 0)
-    sql = html.unescape(re.search(r'<pre id="sql"[^>]*>(.*?)</pre>', page, re.DOTALL)[1])
+    sql = read_sql(page)
     assert sql.replace("\n", "").isprintable()
     if KEY[:12] not in wanted.values():  # a page masks that even in the user's own query
         assert len(run.sql(sql)) == expected
@@ -163,6 +173,53 @@ def test_a_lead_links_to_its_own_run_source_and_steps(pages):
     assert set(re.findall(r"(\w+) · (\w+) · step", listed)) == {("broken", "sub")}
     siblings = pages.follow(verdict[verdict.index("graded as wrong") :], "/group/")
     assert "Question sub-" in siblings and ">step 16<" in siblings
+
+
+def test_a_sampled_lead_gives_no_shares(pages, monkeypatch):
+    address = "/rollouts?run=broken&lead=right-answer-rejected"
+    assert re.search("<b>Share</b>", page := pages.read(address)) and "% of 480" in page
+    # Only a run of many thousand rollouts is sampled, so half of the evidence is left out here.
+    search = Site.search
+    monkeypatch.setattr(Site, "search", lambda *given: search(*given).gather_every(2))
+    page = pages.read(address)
+    assert "only some of about 90 that it concerns" in page
+    assert "<b>Share</b>" not in page and "% of 480" not in page and "<b>Reward</b>" in page
+
+
+def test_a_point_opens_its_own_rollouts_or_says_that_it_does_not(pages):
+    verdict = pages.read("/?run=broken")
+    right = re.search(r'href="([^"]*)"[^>]*"Step 3: [^"]*right answers', verdict)[1]
+    assert pages.count(pages.read(html.unescape(right))) == 2 * 2 * 3
+    flat = pages.follow(verdict[verdict.index("<b>Flat groups") :], "/rollouts")
+    assert pages.count(flat) == 2 * 2 * 4 and "All rollouts of these steps" in flat
+
+
+def test_a_field_that_rollouts_lack_is_named(pages):
+    assert "None of the 968 rollouts searched has" in pages.read("/rollouts?field=nope=1")
+    assert "Only 960 of the 968" in pages.read("/rollouts?field=info.worker=1")
+    assert "a value for" not in pages.read("/rollouts?field=info.worker=9&run=fine")
+
+
+def test_long_numbers_and_escaped_text_are_found_exactly():
+    notes = ['say "hi"', "a\\b\nc", '{"inner": "say \\"hi\\""}', "plain"]
+    rows = [
+        {"group_id": "g", "response": "a", "reward": n, "info": info | {"note": note}}
+        for n, note in enumerate(notes)
+        for info in [{"big": 2**53 + n, "less": -(2**60) - n, "id": str(10**40 + n)}]
+    ]
+    run = rf.read(write(Path("log.jsonl"), rows))
+    fields = {f"big = {2**53 + 1}": 1, f"big > {2**53}": 3, f"big != {2**53}": 3}
+    fields |= {f"less < {-(2**60) - 1}": 2, f"id = {10**40 + 1}": 1}
+    cases = [({"field": f"info.{field}"}, n) for field, n in fields.items()]
+    cases += [({"q": q, "role": "fields"}, n) for q, n in [(notes[0], 2), (notes[1], 1)]]
+    with run.view() as viewer:
+        pages = Pages(viewer)
+        for wanted, expected in cases:
+            page = pages.read(f"/rollouts?{urlencode(wanted)}")
+            assert pages.count(page) == len(run.sql(read_sql(page))) == expected, wanted
+        rollout = pages.follow(pages.read("/rollouts"), "/rollout/")
+        assert pages.count(pages.follow(rollout, r"/rollouts[^\"]*info.big")) == 1
+        assert "There is none to choose from" in pages.client.get("/rollouts?behavior=x").text
 
 
 def test_pages_hold_each_match_once_in_order(pages):

@@ -78,7 +78,7 @@ class Curve:
     look: str = "c0"
     # By step, the address that a point leads to.
     links: Mapping[float, str] = field(default_factory=dict)
-    # Which of its run's rollouts it tells of: their `split`, `source` or `behavior`.
+    # Which of its run's rollouts it tells of: their `split`, `source`, `answer` or `behavior`.
     about: Mapping[str, str | None] = field(default_factory=dict)
 
 

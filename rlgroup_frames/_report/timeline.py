@@ -72,6 +72,7 @@ def _draw_rewards(
         if points := _list_points(rows, "reward"):
             rewards.append(Curve(f"reward{split}", points, f"c0{dashes}", about=about))
         if with_right and (points := _list_points(rows, "right")):
+            about = about | {"answer": "right"}
             right.append(Curve(f"right answers{split}", points, f"c1{dashes}", about=about))
     is_share = all(0 <= y <= 1 for curve in rewards for _, y in curve.points)
     if rewards and right and is_share:

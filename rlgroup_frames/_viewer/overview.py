@@ -5,7 +5,7 @@ from typing import Any
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries.browsing.evidence import locate_lead
 from rlgroup_frames._queries.examples import find_cases
-from rlgroup_frames._report.line_chart import Curve
+from rlgroup_frames._report.line_chart import SHARES, Curve
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.timeline import draw_runs
 from rlgroup_frames._viewer import addresses
@@ -34,7 +34,7 @@ def _sum_up_run(site: Site, name: str) -> dict[str, Any]:
     (curves,) = draw_runs(site.snapshot.catalog, alone.runs)
     for chart in [*curves.main, *curves.by_source, *curves.lesser]:
         for curve in chart.curves:
-            curve.links = _link_points(site, alone, curve)
+            curve.links = _link_points(site, alone, curve, chart.values is SHARES)
     leads = [(lead, _link_lead(site, lead)) for lead in alone.leads]
     return {"run": name, "alone": alone, "leads": leads, "curves": curves}
 
@@ -51,13 +51,15 @@ def _link_lead(site: Site, lead: Lead) -> list[Link]:
     return links
 
 
-def _link_points(site: Site, alone: Result, curve: Curve) -> dict[float, str]:
+def _link_points(site: Site, alone: Result, curve: Curve, is_share: bool) -> dict[float, str]:
     """A point pools the steps from its own up to the next point's."""
     (run,) = alone.runs
     is_split = run.validation_rollouts and "train" in site.snapshot.splits
     about = {"run": run.run_id, "split": "train" if is_split else None, **curve.about}
     if not site.can_filter(about.get("behavior")):
         about.pop("behavior", None)
+    if is_share and not about.keys() & {"behavior", "answer"}:
+        about["whole"] = "yes"
     steps = [int(step) for step, _ in curve.points]
     ends = [*(step - 1 for step in steps[1:]), None]
     return {

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -20,13 +21,15 @@ from rlgroup_frames._viewer import addresses
 from rlgroup_frames._viewer.site import Site
 
 _PAGE_SIZE, _EXCERPT_CHARS, _MOST_CURVES = 25, 320, 6
+# `whole` marks a link from a curve whose rollouts no filter can pick.
+_NOT_FILTERS = ("sort", "page", "whole")
 
 
 def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, Any]]:
     snapshot, order = site.snapshot, parameters.get("sort", "earliest")
     if order not in listing.ORDERS:
         raise unknown("order", order, listing.ORDERS)
-    wanted = Filter.parse({n: text for n, text in parameters.items() if n not in ("sort", "page")})
+    wanted = Filter.parse({n: text for n, text in parameters.items() if n not in _NOT_FILTERS})
     matches, scope = site.search(wanted), listing.count_scope(snapshot, wanted)
     number, n_pages = addresses.read_whole(parameters, "page"), -(-len(matches) // _PAGE_SIZE)
     if number is not None and not 1 <= number <= max(1, n_pages):
@@ -36,8 +39,11 @@ def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str
     for row, question in zip(rows, previews([row["prompt"] for row in rows]), strict=True):
         row["question"] = " ".join((question or "").split())
         row["excerpt"], row["found"] = _choose_excerpt(site, wanted, row)
-    lead = _find_lead(site, wanted)
+    lead, is_partial = _find_lead(site, wanted), _lists_only_some(site, wanted)
     course = listing.trace_matches(matches, scope)
+    if is_partial:
+        course = course.with_columns(share=pl.lit(None, pl.Float64))
+    field = filters.split_comparison(wanted.field)[0] if wanted.field else None
     return "rollouts_page", {
         "wanted": wanted,
         "given": wanted.to_dict(),
@@ -46,6 +52,10 @@ def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str
         "orders": listing.ORDERS,
         "choices": filters,
         "lead": lead,
+        "is_partial": is_partial,
+        "is_whole": "whole" in parameters,
+        "field": field,
+        "n_with_field": len(site.search(replace(wanted.keep_scope(), has=field))) if field else 0,
         "n_matches": len(matches),
         "n_in_scope": scope["n_rollouts"].sum(),
         "number": number or 1,
@@ -59,9 +69,25 @@ def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str
 def _find_lead(site: Site, wanted: Filter) -> Lead | None:
     for lead in site.result.leads:
         is_meant = (lead.check, lead.measure) == (wanted.lead, wanted.measure)
-        if is_meant and wanted.run in (None, lead.run_id):
+        is_elsewhere = wanted.source and lead.data_source not in (None, wanted.source)
+        if is_meant and wanted.run in (None, lead.run_id) and not is_elsewhere:
             return lead
     return None
+
+
+def _lists_only_some(site: Site, wanted: Filter) -> bool:
+    """Whether a lead concerns more rollouts than its evidence holds, as when that is a sample."""
+    if not wanted.lead:
+        return False
+    n_concerned = sum(
+        lead.count
+        for lead in site.result.leads
+        if lead.check == wanted.lead
+        and wanted.measure in (None, mask_secrets(lead.measure or ""))
+        and wanted.run in (None, mask_secrets(lead.run_id or ""))
+    )
+    listed = site.search(Filter(run=wanted.run, lead=wanted.lead, measure=wanted.measure))
+    return len(listed) < n_concerned
 
 
 def _choose_excerpt(site: Site, wanted: Filter, row: Row) -> tuple[str, list[str]]:
@@ -79,7 +105,8 @@ def _choose_excerpt(site: Site, wanted: Filter, row: Row) -> tuple[str, list[str
     texts = by_role[wanted.role] if wanted.q and wanted.role else own + others + prompt
     names = (wanted.behavior, wanted.measure)
     quotes = [mark["quote"] for mark in row["behaviors"] if mark["name"] in names]
-    patterns = [f"(?i){re.escape(wanted.q)}"] if wanted.q else []
+    spellings = filters.list_spellings(wanted.q, wanted.role) if wanted.q else []
+    patterns = [f"(?i){re.escape(words)}" for words in spellings]
     patterns += [site.snapshot.phrases[name] for name in names if name in site.snapshot.phrases]
     # A quote from a call's arguments stands there as JSON.
     quotes += [json.dumps(quote, ensure_ascii=False)[1:-1] for quote in quotes if quote]

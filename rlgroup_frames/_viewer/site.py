@@ -14,7 +14,7 @@ from rlgroup_frames._queries.browsing.snapshot import Snapshot
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._secrets import mask_secrets
 
-_SEARCHES_KEPT = 3
+_SEARCHES_KEPT = 4
 
 
 class Site:

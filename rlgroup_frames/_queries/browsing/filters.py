@@ -10,6 +10,7 @@ import polars as pl
 
 from rlgroup_frames._checks.findings import evidence_view
 from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._queries.browsing.evidence import find_keys
 from rlgroup_frames._queries.browsing.snapshot import Snapshot, quote_name
 from rlgroup_frames._secrets import MASK
@@ -32,6 +33,9 @@ _EQUALS |= {"task": "task_id", "prompt": "prompt_key"}
 _BOUNDS = {"first": "step >=", "last": "step <=", "low": "reward >=", "high": "reward <="}
 _MOST_CHARS = 1000
 _COMPARISON = re.compile(r"([^<>=!]+)(<=|>=|!=|=|<|>)(.*)", re.DOTALL)
+_WHOLE = "[+-]?[0-9]+"
+# From here on a double skips whole numbers, and DuckDB has no integer for them.
+_BEYOND_DOUBLE, _BEYOND_HUGEINT = 2**53, 2**127
 _SPANS = """'[{"role": "varchar", "column": "varchar", "start": "bigint", "length": "bigint"}]'"""
 # The messages that each role means, and the columns that hold them.
 _IS_ROLE = {
@@ -70,6 +74,8 @@ class Filter:
     calls: str | None = None
     # A comparison, such as `worker = 3`.
     field: str | None = None
+    # The name of a field that must have a value.
+    has: str | None = None
     task: str | None = None
     prompt: str | None = None
     # A check, whose evidence is meant. `measure` tells its leads apart.
@@ -104,6 +110,22 @@ def _parse(name: str, text: str) -> Any:
     return number
 
 
+def split_comparison(comparison: str) -> list[str]:
+    """Its name, operator and value."""
+    if not (parts := _COMPARISON.fullmatch(comparison)):
+        raise RlgroupError(
+            "A field filter is a name, a comparison and a value, such as `worker = 3` or "
+            f"`style > 0.5`, not {comparison!r}."
+        )
+    return [part.strip() for part in parts.groups()]
+
+
+def list_spellings(words: str, role: str | None) -> list[str]:
+    """How some words may be stored. Logged fields are JSON, whose strings may hold JSON again."""
+    once = as_json(words)[1:-1]
+    return list(dict.fromkeys([words, once, as_json(once)[1:-1]])) if role == "fields" else [words]
+
+
 def _read_number(text: str, kind: type) -> Any:
     try:
         number = kind(text)
@@ -136,6 +158,8 @@ class Where:
             parts.append(_exists("tool_calls", IDENTITY, *tests))
         if wanted.field:
             parts.append(self._compare(wanted.field))
+        if wanted.has:
+            parts.append(f"{self._read_field(wanted.has)} is not null")
         if wanted.lead:
             parts.append(self._be_evidence(wanted))
         if wanted.q:
@@ -143,7 +167,10 @@ class Where:
                 raise RlgroupError(
                     "This store holds no text to search, since it was audited with --no-text."
                 )
-            parts.append(self._say(_write_pattern(wanted.q), wanted.role))
+            spellings = list_spellings(wanted.q, wanted.role)
+            pattern = "|".join(f"(?:{_write_pattern(words)})" for words in spellings)
+            may_span_mask = wanted.q.lower() in MASK or "[" in wanted.q or "]" in wanted.q
+            parts.append(self._say(pattern, wanted.role, may_span_mask=may_span_mask))
         self.text = "\n  and ".join(parts) or "true"
 
     def _bind(self, value: Any) -> str:
@@ -164,15 +191,19 @@ class Where:
             else f"if({_IS_SUSPECT}, _masked({text}), {text})"
         )
 
-    def _say(self, pattern: str, role: str | None) -> str:
+    def _say(self, pattern: str, role: str | None, *, may_span_mask: bool = False) -> str:
         """Only what a page would show can match. Else a count could spell out a secret."""
         bound = self._bind(pattern)
 
         def match(*texts: str) -> str:
             return " or ".join(f"regexp_matches({text}, {bound})" for text in texts) or "false"
 
+        # The stored text holds no mask, so a test of it cannot rule out words that overlap one.
+        or_masked = ""
+        if may_span_mask and self._snapshot.may_hold_secrets:
+            or_masked = " or true" if self._is_portable else f" or {_IS_SUSPECT}"
         if role == "fields":
-            return f"if({match('r.extra')}, {match(self._mask('r.extra'))}, false)"
+            return f"if({match('r.extra')}{or_masked}, {match(self._mask('r.extra'))}, false)"
         plain = _PLAIN.get(role, [])
         messages = (
             f"array_to_string([substring({_HOLDER}, s.start + 1, s.length)\n"
@@ -185,7 +216,9 @@ class Where:
             exact = f"if(r.message_spans is null and not {_IS_SUSPECT}, true, {exact})"
         # This test is the cheap one, and spares most rows the other.
         rough = f"if(r.message_spans is null, {match(*plain)}, {match(*_TEXTS)})"
-        return f"if({match(*_TEXTS) if role is None else rough},\n    {exact},\n    false)"
+        return (
+            f"if({match(*_TEXTS) if role is None else rough}{or_masked},\n    {exact},\n    false)"
+        )
 
     def _show_behavior(self, name: str) -> str:
         marks, phrases = self._snapshot.marks, self._snapshot.phrases
@@ -195,29 +228,41 @@ class Where:
             return self._say(phrases[name], "policy")
         raise unknown("behavior", name, [*marks, *phrases])
 
-    def _compare(self, comparison: str) -> str:
-        if not (parts := _COMPARISON.fullmatch(comparison)):
-            raise RlgroupError(
-                "A field filter is a name, a comparison and a value, such as `worker = 3` or "
-                f"`style > 0.5`, not {comparison!r}."
-            )
-        name, operator, value = (part.strip() for part in parts.groups())
+    def _read_field(self, name: str) -> str:
+        """A column, a reward component or another logged field, as text."""
         if name in TABLES["rollouts"].columns:
             is_text = TABLES["rollouts"].schema[name] == pl.String
-            logged = f"_masked(r.{name})" if is_text else f"r.{name}::varchar"
-        else:
-            # A dot leads into an object, or is part of a component's name.
-            steps = name.replace("~", "~0").replace("/", "~1")
-            paths = [self._bind(f"/{p}") for p in dict.fromkeys([steps, steps.replace(".", "/")])]
-            holders = ["r.components", f"try_cast({self._mask('r.extra')} as json)"]
-            found = (f"json_extract_string({holder}, {p})" for holder in holders for p in paths)
-            logged = f"coalesce({', '.join(found)})"
-        if (number := _read_number(value, float)) is not None:
-            as_number = f"nullif(try_cast({logged} as double), 'nan'::double)"
-            return f"{as_number} {operator} {self._bind(number)}"
-        if operator not in ("=", "!="):
-            raise RlgroupError(f"`{operator}` compares with a number, not with {value!r}.")
-        return f"{logged} {operator} {self._bind(value)}"
+            return f"_masked(r.{name})" if is_text else f"r.{name}::varchar"
+        # A dot leads into an object, or is part of a component's name.
+        steps = name.replace("~", "~0").replace("/", "~1")
+        paths = [self._bind(f"/{p}") for p in dict.fromkeys([steps, steps.replace(".", "/")])]
+        holders = ["r.components", f"try_cast({self._mask('r.extra')} as json)"]
+        found = [f"json_extract_string({holder}, {p})" for holder in holders for p in paths]
+        if name == "advantage":
+            table, keys = (
+                ("advantages", IDENTITY) if self._is_portable else ("_figures", ["_place"])
+            )
+            same = " and ".join(f"o.{key} = r.{key}" for key in keys)
+            found.append(f"(select any_value(o.advantage) from {table} o where {same})::varchar")
+        return f"coalesce({', '.join(found)})"
+
+    def _compare(self, comparison: str) -> str:
+        name, operator, value = split_comparison(comparison)
+        logged, number = self._read_field(name), _read_number(value, float)
+        whole = abs(int(value)) if re.fullmatch(_WHOLE, value) else 0
+        if number is None or whole >= _BEYOND_HUGEINT:
+            if operator not in ("=", "!="):
+                limit = " of at most 38 digits" if whole else ""
+                raise RlgroupError(
+                    f"`{operator}` compares with a number{limit}, not with {value!r}."
+                )
+            return f"{logged} {operator} {self._bind(value)}"
+        as_double = f"nullif(try_cast({logged} as double), 'nan'::double)"
+        test = f"{as_double} {operator} {self._bind(number)}"
+        if whole < _BEYOND_DOUBLE:
+            return test
+        as_whole = f"try_cast(regexp_extract({logged}, '^{_WHOLE}$') as hugeint)"
+        return f"coalesce({as_whole} {operator} {self._bind(value)}::hugeint,\n    {test})"
 
     def _be_evidence(self, wanted: Filter) -> str:
         assert wanted.lead

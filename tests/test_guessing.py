@@ -313,6 +313,11 @@ def test_false_starts_are_counted():
     said = rlgroup("audit", STAND_INS / "autoresearch", "--out", "out", "--no-report").words
     assert "restarts at least 3 times" in said
     assert "usual `mean_reward`" not in said
+    leads = rf.read("out").leads.collect()
+    last = leads.filter(run_id="autoresearch")
+    assert set(last["severity"]) == {"info"}
+    assert last["message"][0] == "Wrong answers earn 0.6, where right ones earn 1."
+    assert leads.filter(check="irregular-group-size")["severity"].to_list() == ["info"]
 
 
 def test_a_count_is_no_outcome():

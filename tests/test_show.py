@@ -80,3 +80,15 @@ def test_tables_about_rollouts_join_where_the_log_has_no_steps():
     query = f"from rollouts join advantages {key} join components {key} select value, advantage"
     found = rf.read(write(Path("a.jsonl"), rows), estimator="verl/dr-grpo").sql(query)
     assert sorted(found.rows()) == [(0, -0.5), (1, 0.5)]
+
+
+def test_changes_shows_a_fall_in_one_source_beside_a_rise_in_another():
+    rows = [
+        {"step": step, "group_id": source, "data_source": source, "reward": reward}
+        for step in range(11)
+        for source, reward in (("up", step / 10), ("down", 1 - step / 10))
+        for _ in range(2)
+    ]
+    said = rlgroup("changes", write(Path("a.jsonl"), rows)).out.splitlines()
+    assert next(line for line in said if "in down" in line).endswith("1.00 → 0.00")
+    assert next(line for line in said if "in up" in line).endswith("0.00 → 1.00")

@@ -295,8 +295,8 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
     """
     task, answer = ["run_id", "task", "reference_key"], pl.col("answer_key")
     rows = t["answers"].drop_nulls(["task", "reference_key", "answer_key"])
-    unsolved = rows.group_by(task).agg(n=pl.len(), solved=(_RIGHT | _ACCEPTED).any())
-    unsolved = unsolved.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS).collect()
+    tasks = rows.group_by(task).agg(n=pl.len(), solved=(_RIGHT | _ACCEPTED).any())
+    unsolved = tasks.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS).collect()
     agreeing = (
         rows.join(unsolved.lazy(), task, maintain_order="left")
         .filter(answer != "")

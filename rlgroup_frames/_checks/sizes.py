@@ -12,6 +12,8 @@ from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
 _BY_TEXT = pl.col("grouped_by") == "prompt"
+# A launch of no more steps than this is a false start.
+_FALSE_START = 5
 _KINDS = {
     "swallowed": "swallowing a step",
     "split": "split off",
@@ -81,6 +83,11 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message = f"The size is unusual in {counted(len(found), 'group')}: {kinds}."
     if found["drawn_again"].any():
         message += " The log cannot tell two draws of one prompt apart; the trainer may have."
+    is_set_apart = pl.col("run_id").str.contains(r"~launch\d+$")
+    n_steps = one(t["group_facts"].filter(is_set_apart), pl.col("step").n_unique())
+    if one(found, is_set_apart.all()) and n_steps <= _FALSE_START:
+        message += " These are a few superseded steps, which may hold several false starts."
+        return Wording(message, "info", "Nothing, if the run's latest launch is sound.")
     return Wording(message, "warning" if found["serious"].any() else "info", advice(t, found))
 
 

@@ -17,6 +17,7 @@ from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
 from rlgroup_frames._measures.search.rules import GRADE, VERDICT
 from rlgroup_frames._measures.search.stock import STOCK
 from rlgroup_frames._measures.search.themes import THEME
+from rlgroup_frames._measures.search.timing import Change
 
 Question = Literal["level", "reward", "change", "place", "split"]
 _OF_THE_POLICY = ("phrase", "argument", "behavior")
@@ -27,7 +28,7 @@ _COMMON = {"rule": 0.01, "defect": 0.06, "mishap": 0.35}
 _COMMON_MISGRADE = 0.1
 # Our reading of a judge's reply errs now and then too.
 _COMMON_MISREAD = 0.04
-_FEWEST_ROLLOUTS, _FEWEST_GROUPS = 10, 4
+_FEWEST_ROLLOUTS, _FEWEST_GROUPS, _FEWEST_TOKENS = 10, 4, 4
 
 
 @dataclass(frozen=True)
@@ -255,14 +256,27 @@ def _reward_follows_fact(found: Answers) -> Reason:
     )
 
 
+def _is_order_of_tasks(found: Answers, change: Change) -> bool:
+    """Whether a period only shows that the data is taken in turns."""
+    measure, sample = found.measure, found.inquiry.sample
+    is_of_prompt = measure.kind == "prompt" or "prompt" in measure.sources
+    has_few_tasks = sample.count_groups(sample.in_training) < 4 * len(set(sample.step))
+    is_of_tasks = "mix" in measure.sources or (is_of_prompt and has_few_tasks)
+    return change.shape == "period" and is_of_tasks
+
+
+def _is_slight(found: Answers, change: Change) -> bool:
+    """Whether a number moves too little to act on, however surely."""
+    least = max(0.02 * abs(change.before), _FEWEST_TOKENS * (found.measure.name == "length"))
+    return not found.is_flag and abs(change.after - change.before) < least
+
+
 def _change(found: Answers) -> Iterator[Reason]:
     change, measure = found.change, found.measure
     if not change or (IN_SLICE in measure.sources and measure.kind == "outcome" and change.is_rise):
         return
-    if change.shape == "period" and "mix" in measure.sources and not _is_fault(found):
-        return  # the data is taken in turns
-    if not found.is_flag and abs(change.after - change.before) < 0.02 * abs(change.before):
-        return  # however sure, too small to act on
+    if not _is_fault(found) and (_is_order_of_tasks(found, change) or _is_slight(found, change)):
+        return
     size, is_sudden, grows = change.size, change.is_sudden, _grows(found)
     is_event = is_sudden and not change.is_early
     if _is_fault(found):

@@ -18,7 +18,7 @@ from rlgroup_frames._leads.story import (
     Story,
     spread_values,
 )
-from rlgroup_frames._leads.whole_run import check_components
+from rlgroup_frames._leads.whole_run import check_components, check_partial_credit
 from rlgroup_frames._measures.base import Measure
 from rlgroup_frames._measures.search.fields import with_fields
 from rlgroup_frames._measures.search.matrix import FAULTS
@@ -84,7 +84,8 @@ def search_run(
                 told = _tell(found, run_id, source, len(rows))
                 stories += told if told and not reports.include(found) else []
         if source is not None or inquiry.with_rules:
-            for story in check_components(inquiry, run_id):
+            whole = [*check_components(inquiry, run_id), *check_partial_credit(inquiry, run_id)]
+            for story in whole:
                 story.lead.data_source = source
                 stories.append(story)
     return stories, about_given

@@ -16,6 +16,7 @@ from rlgroup_frames.schema._reward_names import reward_like
 
 # A step's size may differ by this share without being odd.
 _SLACK = 0.08
+_FEWEST_ANSWERS = 20
 _COSTS = re.compile("penal|cost|loss|error|viol|fail|kl|toxic|risk|harm|dist|len", re.IGNORECASE)
 
 
@@ -124,6 +125,30 @@ def _check_training(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story]:
             advice="Find which groups are dropped or added, and whether that favours some tasks.",
             onset_step=steps["step"][first],
             count=int(steps["rollouts"].head(len(sizes)).filter(is_off).sum()),
+        )
+
+
+def check_partial_credit(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
+    """Wrong answers that get most of a right one's reward make a run look better than it is."""
+    sample = inquiry.sample
+    if sample.right is None:
+        return
+    right, wrong = (sample.reward[sample.is_scored & (sample.right == n)] for n in (1, 0))
+    if min(len(right), len(wrong)) < _FEWEST_ANSWERS:
+        return
+    (full, _), (partial, n) = commonest(right), commonest(wrong)
+    if n >= 0.8 * len(wrong) and 0 < full / 2 < partial < full:
+        yield _story(
+            run_id,
+            2.5,
+            pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)}),
+            severity="info",
+            check="reward-follows-field",
+            measure="the reward of a wrong answer",
+            sentence=f"Wrong answers earn {rounded(partial)}, where right ones earn "
+            f"{rounded(full)}.",
+            advice="Judge the run by its right answers, since the mean reward flatters it.",
+            count=int(n),
         )
 
 

@@ -15,7 +15,7 @@ from rlgroup_frames._report import terminal
 from rlgroup_frames._report.trends import trend_line
 from rlgroup_frames._words import clipped
 
-_MOST_MOVES = 6
+_MOST_MOVES, _MOST_SOURCES = 6, 8
 _NO_STEPS = "no steps were found. If a field has them, audit with --column step=FIELD."
 _NO_CHANGE = (
     "None is abrupt. `rlgroup behaviors` shows what drifted, and --around STEP looks closer at a "
@@ -34,6 +34,7 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
             pl.col("role").is_not_null(), pl.lit(split != "validation"), run_id=run
         )
         lines = [(name, own.filter(metric=name)["value"]) for name in _OVERVIEW]
+        lines[1:1] = _list_sources(series.filter(pl.col("split").eq_missing(split), run_id=run))
         lines += [
             (name, rows["value"]) for (name,), rows in curves.group_by("name", maintain_order=True)
         ]
@@ -47,6 +48,15 @@ def story(out: Console, changes: pl.DataFrame, series: pl.DataFrame, metrics: pl
         if events.is_empty() and first is not None:
             terminal.labelled(out, "Changes", _NO_CHANGE)
         out.print()
+
+
+def _list_sources(series: pl.DataFrame) -> list[tuple[str, pl.Series]]:
+    """The reward of each large source, since a rise in one can hide a fall in another."""
+    rewards = series.drop_nulls("data_source").filter(metric="reward")
+    sources = rewards.partition_by("data_source")
+    sources.sort(key=lambda rows: -rows["n"].sum())
+    named = [(f"  in {rows['data_source'][0]}", rows["value"]) for rows in sources[:_MOST_SOURCES]]
+    return named if len(named) > 1 else []
 
 
 def course(metric: str, values: list[float], points: int, width: int) -> str:

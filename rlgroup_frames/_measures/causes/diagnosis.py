@@ -25,6 +25,8 @@ _EVEN = 3.0
 _LEAST_REMOVED = 0.1
 # With a larger share of values above 0, no cure means anything.
 _MOST_POSITIVE = 0.01
+# Noise on a token that is almost certain may reach a little above 0, but not this far.
+_BEYOND_NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def diagnose(pairs: Pairs, name_token: Callable[[int], str]) -> Diagnosis:
     if chosen and chosen.cause == "placeholder":
         is_positive &= chosen.left > 0
     # A few such values must not hide a clear cause.
-    if is_positive.mean() > (_MOST_POSITIVE if chosen else 0):
+    is_clear = is_positive & (np.maximum(pairs.sampler, pairs.trainer) > _BEYOND_NOISE)
+    if is_clear.mean() > (_MOST_POSITIVE if chosen else 0):
         return Diagnosis("unknown", _describe_positive(pairs), NOT_LOGPROBS, cures, is_positive)
     if chosen:
         removed = percent(measure_removed(pairs, chosen))

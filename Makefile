@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LOWEST_TESTS := tests/test_transform*.py tests/test_expr.py tests/test_vectors.py tests/test_samples.py tests/test_messages.py tests/test_answers.py
+LOWEST_TESTS := tests/test_transform*.py tests/test_expr.py tests/test_vectors.py tests/test_samples.py tests/test_messages.py tests/test_answers.py tests/test_mismatch.py
 
 .PHONY: demo test test-long test-lowest test-buckets lint docs notebook bench accuracy
 

@@ -36,4 +36,4 @@ def in_duckdb(name, frame, *args, **options):
     # Binding a macro takes longer than running it on a few rows, and `sql` would bind it twice.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
-        return pl.DataFrame(connection.execute(query).to_arrow_table())
+        return connection.execute(query).pl()

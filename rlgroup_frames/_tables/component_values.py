@@ -23,8 +23,10 @@ def components(t: PartitionTables) -> Iterator[pl.DataFrame]:
         .with_columns(pair=pair)
         .filter(pl.col("pair").list.len() > 0)
         .select(
-            pl.col("components").repeat_by(pl.col("pair").list.len()).list.explode(),
-            pl.col("pair").list.explode(),
+            pl.col("components")
+            .repeat_by(pl.col("pair").list.len())
+            .list.explode(empty_as_null=False),
+            pl.col("pair").list.explode(empty_as_null=False),
         )
         .select(
             "components",

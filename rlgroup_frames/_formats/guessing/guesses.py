@@ -104,7 +104,7 @@ def _choose_reward(scores: Scores) -> str:
         adding = how_to_add([path.rpartition(".")[2] for path in rivals], holders.pop())
         raise Ambiguous(
             f"it has several rewards and no total: {offer}. If they are parts, add them up, with "
-            f"the trainer's weights, as in {adding}, or else choose one, as with {flags}",
+            f"the trainer's weights, as in {adding}. Otherwise choose one, as with {flags}",
             adding if "reward" in words(best) and ranked[rivals[-1]] < ranked[best] else flags,
         )
     choices = " or ".join(column_flags({"reward": path}) for path in rivals[:4])

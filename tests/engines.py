@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
-import polars as pl
 
 import rlgroup_frames as rf
 

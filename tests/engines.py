@@ -1,10 +1,10 @@
 """Both engines behind one interface, so that each expectation is written once."""
 
-import warnings
 from functools import cache
 from pathlib import Path
 
 import duckdb
+import polars as pl
 
 import rlgroup_frames as rf
 
@@ -32,7 +32,4 @@ def in_duckdb(name, frame, *args, **options):
     connection.register("given", frame.to_arrow())
     arguments = [*map(literal, args), *(f"{k} := {literal(v)}" for k, v in options.items())]
     query = f"from {name}({', '.join([repr('given'), *arguments])})"
-    # Binding a macro takes longer than running it on a few rows, and `sql` would bind it twice.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
-        return connection.execute(query).pl()
+    return pl.DataFrame(connection.sql(query).to_arrow_table())

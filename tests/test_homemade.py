@@ -206,7 +206,7 @@ def test_every_guess_is_shown_and_can_be_overridden():
 def test_the_advice_for_a_reward_in_parts_gives_their_sum():
     rows = [{"prompt": "q", "rewards": {"acc": n % 2, "format": 0.5}} for n in range(4)]
     write(Path("log.jsonl"), rows)
-    advice = rlgroup("audit", "log.jsonl").err.partition("as in ")[2].partition(", or")[0]
+    advice = rlgroup("audit", "log.jsonl").err.partition("as in ")[2].partition(". Otherwise")[0]
     result = json.loads(rlgroup("audit", "log.jsonl", *advice.split(), "--json").out)
     assert result["runs"][0]["reward_mean"] == 1
 

@@ -9,6 +9,7 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
 from rlgroup_frames._words import counted
+from rlgroup_frames.schema._launches import LAUNCH_ENDING
 from rlgroup_frames.schema._quirks import Quirk
 
 _BY_TEXT = pl.col("grouped_by") == "prompt"
@@ -83,7 +84,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message = f"The size is unusual in {counted(len(found), 'group')}: {kinds}."
     if found["drawn_again"].any():
         message += " The log cannot tell two draws of one prompt apart; the trainer may have."
-    is_set_apart = pl.col("run_id").str.contains(r"~launch\d+$")
+    is_set_apart = pl.col("run_id").str.contains(LAUNCH_ENDING)
     n_steps = one(t["group_facts"].filter(is_set_apart), pl.col("step").n_unique())
     if one(found, is_set_apart.all()) and n_steps <= _FALSE_START:
         message += " These are a few superseded steps, which may hold several false starts."

@@ -17,6 +17,8 @@ from rlgroup_frames.schema._reward_names import reward_like
 # A step's size may differ by this share without being odd.
 _SLACK = 0.08
 _FEWEST_ANSWERS = 20
+# The evidence of a lead that is about no step in particular.
+_NOWHERE = pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)})
 _COSTS = re.compile("penal|cost|loss|error|viol|fail|kl|toxic|risk|harm|dist|len", re.IGNORECASE)
 
 
@@ -141,7 +143,7 @@ def check_partial_credit(inquiry: Inquiry, run_id: str | None) -> Iterator[Story
         yield _story(
             run_id,
             2.5,
-            pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)}),
+            _NOWHERE,
             severity="info",
             check="reward-follows-field",
             measure="the reward of a wrong answer",
@@ -155,7 +157,6 @@ def check_partial_credit(inquiry: Inquiry, run_id: str | None) -> Iterator[Story
 def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     """How the reward is weighted, by least squares, since a gate may hide the exact formula."""
     sample = inquiry.sample
-    nowhere = pl.DataFrame({"step": pl.Series([None], dtype=pl.Int64)})
     formula = inquiry.rules.reward_formula
     has_scores = formula is not None and sum(term.is_component for term in formula.terms) > 1
     for field in inquiry.fields:
@@ -167,7 +168,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
             yield _story(
                 run_id,
                 2.5 if level else 4,
-                nowhere,
+                _NOWHERE,
                 severity="warning" if not level and "format" in field.source else "info",
                 check="reward-follows-field",
                 measure=field.name,
@@ -201,7 +202,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
             yield _story(
                 run_id,
                 4 + min(-pull, 1),
-                nowhere,
+                _NOWHERE,
                 severity="warning" if reward_like(part.source) else "info",
                 measure=part.name,
                 sentence=f"The higher {part.name} is, the lower the reward: it has a negative "
@@ -213,7 +214,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
             yield _story(
                 run_id,
                 2.5,
-                nowhere,
+                _NOWHERE,
                 severity="info",
                 measure=part.name,
                 sentence=f"{part.name} varies, but has no weight in the reward.",
@@ -225,7 +226,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
         yield _story(
             run_id,
             4.5,
-            nowhere,
+            _NOWHERE,
             severity="warning",
             measure="the reward's components",
             sentence=f"The components ({listed(scores)}) explain only "

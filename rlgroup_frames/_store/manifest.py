@@ -10,6 +10,7 @@ import msgspec
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._settings import Settings
+from rlgroup_frames.schema._launches import LAUNCH_ENDING
 from rlgroup_frames.schema._summary import Summary
 
 KIND = "rlgroup_frames store"
@@ -196,7 +197,7 @@ def launch_suffix(launch: int) -> str:
 
 def split_launch(name: str) -> tuple[str, str]:
     """A name without the suffix of a launch, and that suffix."""
-    bare = re.sub(r"~launch\d+$", "", name)
+    bare = re.sub(LAUNCH_ENDING, "", name)
     return bare, name.removeprefix(bare)
 
 

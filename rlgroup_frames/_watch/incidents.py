@@ -20,6 +20,7 @@ from rlgroup_frames._leads.verdict import Verdict
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
 from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._watch.memory import Alert, Incident
+from rlgroup_frames.schema._launches import LAUNCH_ENDING
 
 # Clearly worse is this many times the rate of the last alert, and at least this much more.
 _WORSE, _LEAST_RISE = 2.0, 0.1
@@ -154,7 +155,7 @@ def _find_former(
     now: Incident, memory: dict[_Key, Incident], present: set[_Key]
 ) -> Incident | None:
     """The same incident, from before its phrase's wording shifted or its launch was set apart."""
-    before_launch = now.run_id and re.sub(r"~launch\d+$", "", now.run_id)
+    before_launch = now.run_id and re.sub(LAUNCH_ENDING, "", now.run_id)
     for other in memory.values():
         is_relaunched = other.run_id == before_launch != now.run_id
         is_replaced = other.run_id == now.run_id and _key(other) not in present

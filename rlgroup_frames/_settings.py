@@ -49,7 +49,7 @@ class Origin(msgspec.Struct):
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """Everything that decides an audit's result. `docs/scheduling.md` describes each field."""
+    """Everything that decides an audit's result. `docs/settings.md` lists them all."""
 
     # Parsing.
     format: str | None = None

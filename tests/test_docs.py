@@ -39,7 +39,7 @@ def demo_store(tmp_path_factory):
 @pytest.fixture
 def demo(demo_store):
     """A fresh clone after `make demo`."""
-    for folder in ("notebooks", "docs"):
+    for folder in ("notebooks", "docs", "sql"):
         Path(folder).symlink_to(ROOT / folder)
     shutil.copytree(demo_store, "demo-audit")
 
@@ -53,6 +53,11 @@ def is_shown(shown, printed):
 def test_generated_files_are_current():
     stale = [path.name for path, text in generated().items() if path.read_text("utf-8") != text]
     assert stale == [], "run `make docs`"
+
+
+def test_the_hand_written_manual_stays_short():
+    written = re.sub(r"(?s)<!-- generated: .*?<!-- end -->", "", "\n".join(TEXT.values()))
+    assert len(written.split()) < 18_000
 
 
 @pytest.mark.parametrize("page", [page for page in TEXT if blocks("console", page)])
@@ -116,8 +121,8 @@ def test_scheduled_jobs_report_a_fault_once(language):
     [
         ("formats.md", FORMATS),
         ("estimators.md", RULES),
-        ("scheduling.md", Settings.__struct_fields__),
-        ("python.md", set(rf.__all__) - {"__version__"}),
+        ("settings.md", Settings.__struct_fields__),
+        ("api.md", set(rf.__all__) - {"__version__"}),
     ],
     ids=["formats", "rules", "settings", "api"],
 )

@@ -4,9 +4,16 @@ In a page, the text between `<!-- generated: NAME -->` and `<!-- end -->` is rep
 function of that name returns.
 """
 
+import inspect
 import re
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
+import click
+
+import rlgroup_frames as rf
+from rlgroup_frames import _cli
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._transforms.presets import ESTIMATORS, Estimator
 from rlgroup_frames.schema import TABLES
@@ -65,6 +72,51 @@ def estimators() -> str:
         for name, rule in ESTIMATORS.items()
     ]
     return table(["Preset", "Advantage", "Alone", "Missing reward"], rows)
+
+
+def commands() -> str:
+    """The help of `rlgroup`, and that of each of its commands."""
+    root = click.Context(_cli.cli, info_name="rlgroup", terminal_width=96)
+    contexts = [root] + [
+        click.Context(command, parent=root, info_name=name)
+        for name, command in sorted(_cli.cli.commands.items())
+    ]
+    return "\n\n".join(f"## {c.command_path}\n\n```text\n{c.get_help()}\n```" for c in contexts)
+
+
+def format_call(name: str, function: Callable[..., object]) -> str:
+    """A function's parameters and defaults. Its docstring says what each one takes."""
+    parameters = [
+        parameter.replace(annotation=inspect.Parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return textwrap.fill(f"{name}{inspect.Signature(parameters)}", 96, subsequent_indent="    ")
+
+
+def describe(name: str, member: object, heading: str = "##") -> str:
+    """The section on a public name. That of a class or a module includes its members."""
+    text = inspect.getdoc(member) or ""
+    if inspect.isfunction(member):
+        text = f"{format_call(name, member)}\n\n{text}"
+    if "\n" in text:
+        text = f"```text\n{text}\n```"
+    sections = [f"{heading} {name}\n\n{text}"]
+    if inspect.ismodule(member):
+        sections += [describe(f"{name}.{n}", getattr(member, n), "###") for n in member.__all__]
+    elif inspect.isclass(member):
+        sections += [
+            describe(f"{member.__name__}.{n}", value, "###")
+            for n, value in inspect.getmembers(member)
+            if not n.startswith("_") and (inspect.isfunction(value) or isinstance(value, property))
+        ]
+    return "\n\n".join(sections)
+
+
+def api() -> str:
+    names = [name for name in rf.__all__ if name != "__version__"]
+    names.sort(key=lambda name: name[0].isupper())  # functions, then classes
+    return "\n\n".join(describe(f"rf.{name}", getattr(rf, name)) for name in names)
 
 
 def generated() -> dict[Path, str]:

@@ -1,6 +1,6 @@
 """Recognise stored logs under new paths, and decide which run each new file belongs to.
 
-`docs/store.md` states these rules for users.
+`docs/store.md` describes the result for users.
 """
 
 import os

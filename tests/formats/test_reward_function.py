@@ -10,7 +10,7 @@ import rlgroup_frames as rf
 
 
 def test_the_recipe_for_a_reward_function_writes_a_log_that_audits():
-    page = (ROOT / "docs/formats.md").read_text("utf-8")
+    page = (ROOT / "docs/hooks.md").read_text("utf-8")
     (recipe,) = re.findall(r"(?ms)^```python\n(.*?def log_rollouts.*?)^```", page)
     defined = {}
     exec(recipe, defined)

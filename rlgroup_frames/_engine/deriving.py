@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._engine.partitions import Partition
+from rlgroup_frames._engine.partitions import PARTITION_ROWS, Partition
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import RECIPES, KeptValues, Needed, Recipe, as_declared, empty
 from rlgroup_frames._settings import Settings
@@ -19,8 +19,6 @@ from rlgroup_frames.schema import DECLARED
 
 # Polars already uses every core, so another process pays only for this many rows.
 _ROWS_PER_WORKER = 1_600_000
-# Two partitions of up to this many rows fit in memory together.
-_MOST_ROWS_IN_THREAD = 100_000
 # A job's number, the tables that it made, and the seals of their files.
 Made = tuple[int, dict[str, Derived], dict[str, Seal]]
 
@@ -115,7 +113,8 @@ def derive_all(work: list[tuple[int, Deriving]], workers: Workers) -> Iterator[M
     useful = sum(sizes) // _ROWS_PER_WORKER
     jobs = (work.pop(0) for _ in sizes)
     is_local = not workers.ray and useful <= 1
-    if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= _MOST_ROWS_IN_THREAD:
+    # A step with more rows than a partition should have is too large to share memory with another.
+    if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= PARTITION_ROWS:
         # Much of a job keeps only one core busy, and holds no lock of Python's meanwhile.
         pool = ThreadPoolExecutor(2)
         try:

@@ -12,7 +12,7 @@ from rlgroup_frames.schema._summary import Summary
 from rlgroup_frames.schema._tokens import FEW_BYTES, FEW_TOKENS
 
 # A partition is full at this many rows, or at this many bytes of parts.
-PARTITION_ROWS, PARTITION_BYTES = 200_000, 256 << 20
+PARTITION_ROWS, PARTITION_BYTES = 100_000, 256 << 20
 # A run's newest steps are kept in partitions this many times smaller, since the last partition is
 # derived again for every new step.
 _TAIL_DIVISOR = 8
@@ -139,7 +139,7 @@ class StoredRun:
         edges = [n for n in range(1, len(steps)) if files[n].isdisjoint(files[n - 1])]
         for start, end in pairwise([0, *edges, len(steps)]):
             rows, size = self._extent(block := steps[start:end])
-            if 2 * rows <= PARTITION_ROWS and 2 * size <= PARTITION_BYTES:
+            if rows <= PARTITION_ROWS and 2 * size <= PARTITION_BYTES:
                 yield block
             else:
                 yield from ([step] for step in block)

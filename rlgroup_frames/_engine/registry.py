@@ -13,6 +13,7 @@ from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest
 from rlgroup_frames.schema import DECLARED
+from rlgroup_frames.schema._columns import ANY_FIELDS
 from rlgroup_frames.schema._plan import Decisions, Plan
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -174,7 +175,8 @@ def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Just the table's declared columns, which must have their declared types."""
     declared = _empty(name)
     frame = frame[declared.columns]
-    assert frame.dtypes == declared.dtypes, f"{name} has {frame.schema}"
+    for found, dtype in zip(frame.dtypes, declared.dtypes, strict=True):
+        assert found == dtype or dtype == ANY_FIELDS, f"{name} has {frame.schema}"
     return frame
 
 

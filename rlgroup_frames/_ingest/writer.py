@@ -25,6 +25,9 @@ from rlgroup_frames.schema._made_up_ids import make_id, make_ids
 
 # A part is written once its text and rows take about this much memory.
 _PART_BYTES = 64 << 20
+# From this share of that on, it ends with the file or the step. It then shares no step with the
+# next part, and so can be published as it is.
+_NEARLY_FULL = 0.75
 # Rows become columns while they are still in the processor's cache. Their keys and lengths are
 # added in larger batches, since that takes Polars some milliseconds however few they are.
 _FRAME_BYTES, _BATCH_BYTES = 3 << 20, 24 << 20
@@ -71,12 +74,12 @@ class PartWriter:
         self._waiting_size = self._batch_size = self._size = 0
 
     def begin(self, path: str, layout: Layout, chunk: Chunk) -> None:
-        # A part that ends with a file seldom shares a step, and so a partition, with the next.
-        if self._waiting_size + self._batch_size + self._size > 0.75 * _PART_BYTES:
+        if self._room() < 0:
             self.flush()
         self._path, self._layout, self._chunk = path, layout, chunk
         self._components: dict[str, Any] = {}
         self._line = self._on_line = 0
+        self._step: int | None = None
         self._tokens.begin(layout, chunk.end)
         self._mark()
 
@@ -87,6 +90,10 @@ class PartWriter:
 
     def add(self, rows: Sequence[Row], line: int) -> None:
         """Keep the rows of one record: all of them, or none. This runs for every row of a log."""
+        if rows and rows[0].step != self._step:
+            self._step = rows[0].step
+            if self._room() < 0:
+                self._begin_part()
         no_text, size = self._layout.no_text, 0
         for row in rows:
             if row.extra and not TELLING.isdisjoint(row.extra) and type(row) is not Event:
@@ -133,6 +140,22 @@ class PartWriter:
     def add_columns(self, rows: pl.DataFrame, first_line: int) -> None:
         """The same for many records of one row each, which have come as columns."""
         self._convert()
+        while end := self._find_end_of_part(rows):
+            self._add_columns(rows.head(end), first_line)
+            self._begin_part()
+            rows, first_line = rows.slice(end), first_line + end
+        self._add_columns(rows, first_line)
+
+    def _find_end_of_part(self, rows: pl.DataFrame) -> int | None:
+        """The first of these rows that begins a step when the part is nearly full."""
+        fitting = max(0, len(rows) * self._room() // max(1, _size_of(rows)))
+        if "step" not in rows or fitting >= len(rows):
+            return None
+        steps = rows["step"].slice(fitting)
+        later = steps.ne_missing(steps[0]).arg_true()
+        return fitting + later[0] if len(later) else None
+
+    def _add_columns(self, rows: pl.DataFrame, first_line: int) -> None:
         given = add_inline_turns(rows).to_dict()
         given["source_line"] = pl.int_range(first_line, first_line + len(rows), eager=True)
         if "components" in given:
@@ -187,8 +210,15 @@ class PartWriter:
         if self._batch_size > min(_BATCH_BYTES, _PART_BYTES - self._size):
             self._finish_batches()
         if self._size + self._tokens.size > _PART_BYTES:
-            self.flush()
-            self._mark()
+            self._begin_part()
+
+    def _room(self) -> int:
+        """The bytes that are left until the part is nearly full."""
+        return int(_NEARLY_FULL * _PART_BYTES) - self._waiting_size - self._batch_size - self._size
+
+    def _begin_part(self) -> None:
+        self.flush()
+        self._mark()
 
     def _convert(self) -> None:
         self._tokens.sum_waiting()

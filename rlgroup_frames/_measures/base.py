@@ -59,6 +59,16 @@ class Measure:
         """Whether `cases` lists the rollouts that show it."""
         return self.harmful == "high" and not self.is_mean
 
+    @property
+    def stored_value(self) -> pl.Expr:
+        """Its value in `readings` and `examined`, as it was taken of the whole text."""
+        return pl.col("measures").struct.field(self.name).cast(pl.Float64)
+
+    @property
+    def stored_quote(self) -> pl.Expr | None:
+        is_stored = self.has_cases() and self.quote is not None
+        return pl.col("quotes").struct.field(self.name) if is_stored else self.quote
+
 
 MEASURES: dict[str, Measure] = {}
 

@@ -37,7 +37,7 @@ _MOST_THREADS = 2
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
-@partition_table(["replayed", "calls", "rollouts", "tool_calls", "rollout_mismatch"], version=8)
+@partition_table(["replayed", "calls", "rollouts", "tool_calls", "rollout_mismatch"], version=9)
 def readings(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = t.frame("replayed")
@@ -142,23 +142,17 @@ def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.Dat
 
 def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
     """Fill in `measures` and `quotes`. The rows have `words` and all other columns."""
-    measures = dict(enumerate(list_cheap_measures()))
-    values = rows.with_columns(
-        one.value.cast(pl.Float64).alias(f"_value{n}") for n, one in measures.items()
-    )
-    quoted = values.with_columns(
-        pl.when(pl.col(f"_value{n}") > 0).then(one.quote).cast(pl.String).alias(f"_quote{n}")
-        for n, one in measures.items()
+    measures = list_cheap_measures()
+    values = pl.struct(one.value.alias(one.name) for one in measures)
+    rows = rows.with_columns(measures=values)
+    quotes = rows.select(
+        pl.when(one.stored_value > 0).then(one.quote).cast(pl.String).alias(one.name)
+        for one in measures
         if one.has_cases() and one.quote is not None
     )
-    quotes = [
-        pl.lit(mask_texts(quote)).str.head(_QUOTED_CHARS) + ""
-        for quote in quoted.select(r"^_quote\d+$")
-    ]
-    return values.with_columns(
-        measures=pl.concat_arr(pl.col(r"^_value\d+$")).arr.to_list(),
-        quotes=pl.concat_arr(*quotes, pl.lit(None, pl.String)).arr.to_list(),
-    )
+    masked = (mask_texts(quote) if quote.count() else quote for quote in quotes)
+    short = pl.DataFrame(masked).select(pl.all().str.head(_QUOTED_CHARS) + "")
+    return rows.with_columns(quotes=short.to_struct())
 
 
 def _last_turns(rows: pl.DataFrame) -> pl.Series:

@@ -79,10 +79,10 @@ def _sum_up(rows: pl.DataFrame, summands: Iterable[Summand], t: PartitionTables)
 
 
 def _list_summands(rows: pl.DataFrame, t: PartitionTables) -> Iterator[Summand]:
-    measures = list_cheap_measures()
-    for one, values in zip(measures, _split_measures(rows), strict=True):
-        metric = (one.metric or one.name) if one.in_series else None
-        yield "trait", one.name, metric, values, one.in_behaviors
+    for one in list_cheap_measures():
+        if (values := rows["measures"].struct.field(one.name)).count():
+            metric = (one.metric or one.name) if one.in_series else None
+            yield "trait", one.name, metric, _to_numbers(values), one.in_behaviors
     used = rows["tools"].explode(empty_as_null=False).drop_nulls().value_counts()
     for name in used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS):
         uses = rows["tools"].list.contains(name).fill_null(False)
@@ -107,17 +107,9 @@ def _measure_groups(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     return firsts.join(groups, "group_number", "left", maintain_order="left").drop("group_number")
 
 
-def _split_measures(rows: pl.DataFrame) -> Array:
-    """A row of values for each measure. NaN stands for null."""
-    values = rows["measures"].explode(empty_as_null=False).to_numpy()
-    by_measure = values.reshape(len(rows), len(list_cheap_measures())).T.copy()
-    by_measure[np.isinf(by_measure)] = np.nan
-    return by_measure
-
-
 def _to_numbers(values: pl.Series) -> Array:
     numbers = values.cast(pl.Float64).to_numpy()
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    return np.where(np.isinf(numbers), np.nan, numbers) if values.dtype.is_float() else numbers
 
 
 class _Cells:
@@ -175,13 +167,10 @@ class _Cells:
 
 @partition_table(["readings"])
 def cases(t: PartitionTables) -> pl.DataFrame:
-    rows, frames, n_quoted = t.frame("readings"), [empty("cases")], 0
-    for n, one in enumerate(list_cheap_measures()):
-        if one.has_cases():
-            quote = pl.col("quotes").list.get(-1 if one.quote is None else n_quoted)
-            n_quoted += one.quote is not None
-            value = rows["measures"].list.get(n)
-            if (has_it := (value > 0) & value.is_finite()).any():
-                own = rows.filter(has_it).with_columns(name=pl.lit(one.name), quote=quote)
-                frames.append(own.select(frames[0].columns))
+    rows, frames = t.frame("readings"), [empty("cases")]
+    for one in list_cheap_measures() if len(rows) else ():
+        if one.has_cases() and (has_it := rows.select(one.stored_value > 0).to_series()).any():
+            quote = pl.lit(None, pl.String) if one.quote is None else one.stored_quote
+            own = rows.lazy().filter(has_it).with_columns(name=pl.lit(one.name), quote=quote)
+            frames.append(own.select(frames[0].columns).collect())
     return pl.concat(frames)

@@ -47,8 +47,8 @@ _SUMMARY: dict[str, Any] = {
 def add_measures(rollouts: pl.LazyFrame, t: Tables, left_out: Sequence[str]) -> pl.LazyFrame:
     """Add whether each rollout's answer is right, and its value of each behavior, or null."""
     values = {
-        _BEHAVIOR + one.name if one.kind == "behavior" else _RIGHT: pl.col("measures").list.get(n)
-        for n, one in enumerate(list_cheap_measures())
+        _BEHAVIOR + one.name if one.kind == "behavior" else _RIGHT: one.stored_value
+        for one in list_cheap_measures()
         if one.kind == "behavior" or one.metric == _RIGHT
     }
     shown = {name: finite(value) > 0 for name, value in values.items()}

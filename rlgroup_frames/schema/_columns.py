@@ -19,6 +19,8 @@ class Table:
 
 
 TEXT, INT, FLOAT, BOOL = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
+# A struct whose fields are not declared here.
+ANY_FIELDS = pl.Struct({})
 
 STEP = {
     "run_id": (TEXT, "The run: a logged run id, or else the name of its folder or file."),

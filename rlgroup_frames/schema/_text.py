@@ -3,6 +3,7 @@
 import polars as pl
 
 from rlgroup_frames.schema._columns import (
+    ANY_FIELDS,
     BOOL,
     FLOAT,
     INT,
@@ -84,8 +85,8 @@ ABOUT_TEXT = {
             "had_idle_turn": (BOOL, "Whether a turn before its last had no call and no answer."),
             "wants_a_number": (BOOL, "Whether its reference is a whole number."),
             "run_has_calls": (BOOL, "Whether its run has tool calls."),
-            "measures": (pl.List(FLOAT), "Its value for each measure that is not dear, in order."),
-            "quotes": (pl.List(TEXT), "Its quote for each that has cases and quotes, then null."),
+            "measures": (ANY_FIELDS, "Its value of each measure that is taken of all rollouts."),
+            "quotes": (ANY_FIELDS, "Its quote for each of those that has cases."),
             "draw": (FLOAT, "Its group's lot, from 0 to 1. A smaller sample keeps the lower ones."),
             "conversation": (
                 pl.List(pl.Struct({name: dtype for name, (dtype, _) in SAMPLED.items()})),

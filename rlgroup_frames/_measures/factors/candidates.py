@@ -84,9 +84,9 @@ def list_factors(sample: Sample) -> list[Factor]:
         # A component that the user follows as a behavior is still a part of the reward.
         if not any(source.removeprefix("components.") in parts for source in measure.sources)
     ]
-    for n, measure in enumerate(list_cheap_measures()):
+    for measure in list_cheap_measures():
         if measure.name in _ABOUT_THE_ANSWER:
-            found.append((measure.name, "answer", pl.col("measures").list.get(n)))
+            found.append((measure.name, "answer", measure.stored_value))
     # One text that wins on many prompts would lend its reward to every format that it has.
     is_named = pl.any_horizontal(False, *(v > 0 for _, kind, v in found if kind == "behavior"))
     found.append(("repeated response", "answer", _IS_REPEATED & ~is_named.fill_null(False)))

@@ -179,12 +179,8 @@ class Inquiry:
     def _facts(self) -> Iterator[Measure]:
         sample = self.sample
         # These were taken of the whole text, of which the sample holds only both ends.
-        n_quoted = 0
-        for n, cheap in enumerate(list_cheap_measures()):
-            is_quoted = cheap.has_cases() and cheap.quote is not None
-            quote = pl.col("quotes").list.get(n_quoted) if is_quoted else cheap.quote
-            n_quoted += is_quoted
-            yield replace(cheap, value=pl.col("measures").list.get(n), quote=quote)
+        for cheap in list_cheap_measures():
+            yield replace(cheap, value=cheap.stored_value, quote=cheap.stored_quote)
         yield from (measure for measure in MEASURES.values() if measure.is_dear)
         yield from list_own_measures(sample.rows)
         for field in self.fields:

@@ -114,7 +114,7 @@ class Parts:
         names = dict.fromkeys([*_PLACING, *columns])
         wanted = pl.col(*names) if columns else pl.exclude(TEXT_COLUMNS)
         if 2 * len(rows) > sum(lengths.values()):
-            stored = self._scan(list(lengths)).select(wanted).collect().rechunk()
+            stored = _in_one_chunk(self._scan(list(lengths)).select(wanted).collect())
             return stored if len(rows) == len(stored) and rows.is_sorted() else stored[rows]
         # The rows are scattered, so only one part is held at a time.
         ordered, found, start = rows.sort(), [], 0
@@ -124,7 +124,7 @@ class Parts:
             # Gathered strings still point into the whole part's buffers. Serialising frees those.
             found.append(pl.read_ipc(stored.write_ipc(None, compat_level=_COMPACT).getvalue()))
             start += length
-        return pl.concat(found, rechunk=True)[ordered.search_sorted(rows)]
+        return _in_one_chunk(pl.concat(found))[ordered.search_sorted(rows)]
 
     def is_complete(self, part: int) -> bool:
         """Whether a part has all of today's columns. An older version may have written it."""
@@ -188,6 +188,13 @@ def read_rejects(store: Store, ranges: Sequence[Range]) -> pl.DataFrame:
     ).collect()
     index = _numbered(ranges)
     return stored[index["row"]].with_columns(source_file=index["path"])
+
+
+def _in_one_chunk(rows: pl.DataFrame) -> pl.DataFrame:
+    """Logs leave most columns empty. As constants, those cost nothing to copy, filter or join."""
+    empty = {c.name: pl.lit(None, c.dtype) for c in rows if c.null_count() == len(rows)}
+    filled = rows.with_row_index("_row").drop(list(empty)).rechunk()
+    return filled.with_columns(**empty).select(rows.columns)
 
 
 def _lengths(ranges: Sequence[Range]) -> dict[str, int]:

@@ -150,9 +150,8 @@ def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
         for one in measures
         if one.has_cases() and one.quote is not None
     )
-    masked = (mask_texts(quote) if quote.count() else quote for quote in quotes)
-    short = pl.DataFrame(masked).select(pl.all().str.head(_QUOTED_CHARS) + "")
-    return rows.with_columns(quotes=short.to_struct())
+    shown = (mask_texts(quote).str.head(_QUOTED_CHARS) + "" for quote in quotes if quote.count())
+    return rows.with_columns(quotes=quotes.with_columns(shown).to_struct())
 
 
 def _last_turns(rows: pl.DataFrame) -> pl.Series:

@@ -27,10 +27,6 @@ def logged(t: PartitionTables) -> pl.DataFrame:
         rows = updated(rows, t.parts.updates())
     if Quirk.NUMBERS_BY_FILE in partition.quirks:
         rows = numbered_by_file(rows)
-    if t.parts.holds_events:
-        # Events leave most columns empty. As constants, those cost nothing to filter and join.
-        unused = (column for column in rows if column.null_count() == len(rows))
-        rows = rows.with_columns(pl.lit(None, c.dtype).alias(c.name) for c in unused)
     return with_nulls(rows, "logged")
 
 

@@ -245,14 +245,18 @@ def _odd_ones(
 
     `tolerance` is a share of `span`, the range of the run's outcomes.
     """
-    differs = value.max() - value.min() > tolerance * pl.col("span").first()
+
+    def differ(values: pl.Expr) -> pl.Expr:
+        return values.max() - values.min() > tolerance * pl.col("span").first()
+
+    differs = differ(value)
     # One number is far cheaper to group by than its texts. The rare clash is undone below.
     rows = rows.with_columns(digest=pl.struct(key).hash())
-    digests = rows.select("digest").collect().to_series().sort()
+    numbers = rows.select("digest", "span", value=value).collect()
+    digests = numbers["digest"].sort()
     repeated = pl.col("digest").is_in(digests.filter(digests == digests.shift()).unique().implode())
-    spread = (
-        rows.filter(repeated).group_by("digest").agg(differs=differs).filter("differs").collect()
-    )
+    is_spread = differ(pl.col("value")).alias("is_spread")
+    spread = numbers.filter(repeated).group_by("digest").agg(is_spread).filter("is_spread")
     rows = (
         rows.filter(pl.col("digest").is_in(spread["digest"].implode()))
         if len(spread)
@@ -295,10 +299,11 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
     """
     task, answer = ["run_id", "task", "reference_key"], pl.col("answer_key")
     rows = t["answers"].drop_nulls(["task", "reference_key", "answer_key"])
-    tasks = rows.group_by(task).agg(n=pl.len(), solved=(_RIGHT | _ACCEPTED).any())
-    unsolved = tasks.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS).collect()
+    tasks = rows.group_by(task).agg(n=pl.len(), solved=(_RIGHT | _ACCEPTED).any()).collect()
+    unsolved = tasks.filter(~pl.col("solved"), pl.col("n") >= _LEAST_ANSWERS)
     agreeing = (
-        rows.join(unsolved.lazy(), task, maintain_order="left")
+        (rows if len(unsolved) else rows.clear())
+        .join(unsolved.lazy(), task, maintain_order="left")
         .filter(answer != "")
         .with_columns(agreeing=pl.len().over(*task, answer))
         .filter(pl.col("agreeing") >= _CONSENSUS * pl.col("n"))
@@ -306,7 +311,7 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
         .filter(pl.col("task").n_unique().over("run_id", answer) <= 3)
     )
     detail = worded("{} of {} rollouts answer {}", "agreeing", "n", _QUOTED)
-    return Evidence(height(rows), listing(agreeing, detail, *_COLUMNS, "task"))
+    return Evidence(int(tasks["n"].sum()), listing(agreeing, detail, *_COLUMNS, "task"))
 
 
 @suspect_reference.wording

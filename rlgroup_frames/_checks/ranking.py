@@ -71,10 +71,11 @@ def wrong_answer_preferred(t: Tables, _: float) -> Evidence:
         raise Skipped(
             "no group with a right and a wrong answer", "Log the references, or the accuracy."
         )
-    inverted = groups.lazy().filter(pl.col("highest_wrong") > pl.col("lowest_right"))
+    inverted = groups.filter(pl.col("highest_wrong") > pl.col("lowest_right"))
+    judged = _judge_rollouts(t)
     found = (
-        _judge_rollouts(t)
-        .join(inverted, [*GROUP_KEY, "data_source"], nulls_equal=True)
+        (judged if len(inverted) else judged.clear())
+        .join(inverted.lazy(), [*GROUP_KEY, "data_source"], nulls_equal=True)
         # Of equal rewards the wrong answers come first, so a tie outranks nothing.
         .sort(_REWARD, _RIGHT)
         .with_columns(n_outranked=_RIGHT.cum_sum().over(GROUP_KEY).cast(pl.Int64))

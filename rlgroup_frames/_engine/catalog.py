@@ -76,12 +76,18 @@ class Catalog:
             recipe = RECIPES[name]
             self.prepare([recipe])
             table = self.scan(name) if recipe.per_partition else self._across_partitions(recipe)
-            # A run table has about as many rows as the largest partition table behind it, at most.
-            sizes = (sum(s.tables[r.name].rows for s in self._slots) for r in self._behind(recipe))
-            values = max(sizes, default=0) * len(DECLARED[name].columns)
+            values = self._estimate_rows(recipe) * len(DECLARED[name].columns)
             fits = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
             self._loaded[name] = table.collect().lazy() if fits else table
         return self._loaded[name]
+
+    def _estimate_rows(self, recipe: Recipe) -> int:
+        """A run table that is not kept has at most about as many rows as the largest behind it."""
+        if recipe.per_partition:
+            return sum(slot.tables[recipe.name].rows for slot in self._slots)
+        if kept := self.derived.get(key := self._run_key(recipe)) or self.manifest.derived.get(key):
+            return kept.rows
+        return max((self._estimate_rows(RECIPES[need]) for need in recipe.needs), default=0)
 
     def frame(self, name: str) -> pl.DataFrame:
         return self[name].collect()
@@ -250,7 +256,9 @@ class Catalog:
         if recipe.cached:
             frame, file = as_declared(table.collect(), recipe.name), derived_file()
             self.seals[file] = self.target.write(file, frame)
-            self.derived[name], table = Derived([file], len(frame)), frame.lazy()
+            self.derived[name] = Derived([file], len(frame))
+            is_small = len(frame) * frame.width <= _MOST_VALUES_IN_MEMORY
+            table = frame.lazy() if is_small else self.lease.scan([self.target.inner / file])
         return table
 
     def _run_key(self, recipe: Recipe) -> str:

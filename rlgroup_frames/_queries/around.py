@@ -5,7 +5,7 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._measures.time.causes import PROVES
-from rlgroup_frames._measures.time.changes import described, histories
+from rlgroup_frames._measures.time.changes import describe_event, list_histories
 from rlgroup_frames._measures.time.events import SUPPORTS
 from rlgroup_frames._transforms.frames import SPLIT_KEY
 from rlgroup_frames.schema import TABLES
@@ -15,9 +15,9 @@ def around(data: Catalog, step: int, width: int) -> pl.DataFrame:
     if width < 1:
         raise RlgroupError(f"The width must be at least 1, not {width}.")
     rows = []
-    for run, split, history in histories(data, 2):
+    for draws, history in list_histories(data, 2):
         if event := history.around(step, width):
-            rows += described(data, run, split, event, event.moves)
+            rows += describe_event(draws, event, event.moves)
     if not rows:
         first, last = data.frame("steps").select(a=pl.min("step"), b=pl.max("step")).row(0)
         known = "The log has no steps" if first is None else f"Steps go from {first} to {last}"

@@ -55,14 +55,16 @@ def _find_typical(data: Catalog, lead: Lead, row: Example) -> Row | None:
     """
     if row.step is None or row.group_id or row.rollout_id:
         return None
-    found = data.frame("group_facts").filter(run_id=row.run_id or lead.run_id or "")
+    found = data["group_facts"].filter(run_id=row.run_id or lead.run_id or "")
     split, source = row.split or lead.split, row.data_source or lead.data_source
     found = found.filter(split=split) if split else found
     found = found.filter(data_source=source) if source else found
-    found = found.filter(pl.col("step") >= row.step).filter(pl.col("step") == pl.col("step").min())
+    step = found.filter(pl.col("step") >= row.step).select(pl.col("step").min()).collect().item()
+    if step is None:
+        return None
     distance = (pl.col("reward_mean") - pl.col("reward_mean").mean()).abs()
-    found = found.sort(distance, *GROUP_KEY, *PLACE, nulls_last=True)
-    return found.row(0, named=True) if len(found) else None
+    ordered = found.filter(step=step).collect().sort(distance, *GROUP_KEY, *PLACE, nulls_last=True)
+    return ordered.row(0, named=True)
 
 
 def load_marked(

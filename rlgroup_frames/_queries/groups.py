@@ -129,10 +129,11 @@ def containing(data: Catalog, example: Row) -> Row | None:
     if example["group_id"] is None and example["rollout_id"] is None:
         return None
     if example["group_id"] is not None:
-        found = data.frame("group_facts").filter(_matching(example, GROUP_KEY))
+        found = data["group_facts"].filter(_matching(example, GROUP_KEY)).collect()
     else:
         rows = data.scan("rollouts", [example["step"]]).filter(_matching(example, _ROLLOUT))
-        found = _groups_of(data.frame("group_facts"), rows.select(*GROUP_KEY, *PLACE).collect())
+        groups = data["group_facts"].filter(_matching(example, ["step"])).collect()
+        found = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect())
     return found.row(0, named=True) if len(found) else None
 
 

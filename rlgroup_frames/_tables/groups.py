@@ -126,7 +126,8 @@ def _unexplained(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-@run_table(["group_figures"])
+# Dozens of queries read it. Were it not kept, each would sort all the groups again.
+@run_table(["group_figures"], cached=True)
 def group_facts(t: Tables) -> pl.LazyFrame:
     ordered = t["group_figures"].sort(GROUP_KEY, maintain_order=True)
     return classify(ordered, t.settings.reward_range)

@@ -37,12 +37,38 @@ class Verdict:
     examples: list[str | None] = field(default_factory=lambda: [None, None])
 
 
+class Draws:
+    """What one split of a run drew and answered at each step, read once for all its events.
+
+    Texts are held as hashes, so that this stays small however long the run is.
+    """
+
+    def __init__(self, t: Tables, run: str, split: str | None) -> None:
+        self.tables, self.run, self.split = t, run, split
+        self.is_ours = (pl.col("run_id") == run) & pl.col("split").eq_missing(split)
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        task = pl.coalesce("task_id", "prompt_key")
+        rows = self.tables["group_facts"].filter(self.is_ours, task.is_not_null())
+        rows = rows.select("step", "reward_mean", task=pl.struct("data_source", task).hash())
+        return rows.drop_nulls("reward_mean").collect()
+
+    @cached_property
+    def answers(self) -> pl.DataFrame:
+        """`said` stands for one answer to one prompt."""
+        answer = pl.coalesce("answer_key", "response_key")
+        rows = self.tables["answers"].filter(self.is_ours, answer.is_not_null()).drop_nulls("task")
+        said = pl.struct("data_source", "task", answer).hash()
+        return rows.select("step", "outcome", said=said).collect()
+
+
 class Inquiry:
     """It reads `runs`, `series`, `group_facts`, `sample` and `answers`."""
 
-    def __init__(self, t: Tables, run: str, split: str | None, event: Event) -> None:
-        self._t, self._run, self._event = t, run, event
-        self._is_ours = (pl.col("run_id") == run) & pl.col("split").eq_missing(split)
+    def __init__(self, draws: Draws, event: Event) -> None:
+        self._t, self._run, self._is_ours = draws.tables, draws.run, draws.is_ours
+        self._draws, self._event = draws, event
         self._is_near = pl.col("step").is_between(event.before[0], event.after[-1])
         self._is_after = pl.col("step") >= event.step
         proved = [move for move in event.shifted() if abs(move.z) >= PROVES]
@@ -129,25 +155,16 @@ class Inquiry:
     @cached_property
     def _histories(self) -> list[pl.Series]:
         """For the groups of each side: their reward, less the last that their prompt got before."""
-        groups = (
-            self._t["group_facts"]
-            .filter(self._is_ours, pl.col("step") <= self._event.after[-1])
-            .select("step", "reward_mean", "data_source", task=pl.coalesce("task_id", "prompt_key"))
-            .drop_nulls(["reward_mean", "task"])
-        )
-        gains = []
+        groups, step, gains = self._draws.groups, pl.col("step"), []
         for side in (self._event.before, self._event.after):
-            now = groups.filter(pl.col("step").is_between(side[0], side[-1]))
+            now = groups.filter(step.is_between(side[0], side[-1]))
             earlier = (
-                groups.filter(pl.col("step") < side[0])
-                .join(now, "task", "semi")
-                .group_by("data_source", "task")
-                .agg(earlier=pl.col("reward_mean").get(pl.col("step").arg_max()))
+                groups.filter(step < side[0], pl.col("task").is_in(now["task"].implode()))
+                .group_by("task")
+                .agg(earlier=pl.col("reward_mean").get(step.arg_max()))
             )
-            both = now.join(earlier, ["data_source", "task"], "left", nulls_equal=True)
-            gains.append(
-                both.select(pl.col("reward_mean") - pl.col("earlier")).collect().to_series()
-            )
+            both = now.join(earlier, "task", "left", maintain_order="left")
+            gains.append(both["reward_mean"] - both["earlier"])
         return gains
 
     def _by_history(self, before: pl.Series, after: pl.Series) -> Verdict | None:
@@ -229,18 +246,11 @@ class Inquiry:
         """Without references: the same answer to the same prompt, on both sides of the step."""
         if not self._reward or not self._reward.matters:
             return None
-        said, outcome = pl.coalesce("answer_key", "response_key"), pl.col("outcome")
-        pairs = (
-            self._t["answers"]
-            .filter(self._is_ours, pl.col("step") <= self._event.after[-1])
-            .select("step", "task", "data_source", "outcome", said=said)
-            .drop_nulls(["task", "said"])
-        )
-        key = ["data_source", "task", "said"]
-        now = pairs.filter(self._is_after).group_by(key).agg(new=outcome.mean())
-        then = pairs.filter(~self._is_after).join(now, key, "semi", nulls_equal=True)
-        both = then.group_by(key).agg(old=outcome.mean()).join(now, key, nulls_equal=True)
-        old, new = both.drop_nulls(["old", "new"]).select("old", "new").collect()
+        answers, outcome = self._draws.answers, pl.col("outcome")
+        now = answers.filter(self._is_after, self._is_near).group_by("said").agg(new=outcome.mean())
+        then = answers.filter(~self._is_after, pl.col("said").is_in(now["said"].implode()))
+        both = then.group_by("said").agg(old=outcome.mean()).join(now, "said")
+        old, new = both.drop_nulls(["old", "new"]).select("old", "new")
         gap = new - old
         if len(gap) < _FEWEST_GROUPS:
             return None

@@ -7,7 +7,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.base import map_metrics
-from rlgroup_frames._measures.time.causes import PROVES, Inquiry
+from rlgroup_frames._measures.time.causes import PROVES, Draws, Inquiry
 from rlgroup_frames._measures.time.events import Event, History, Move
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
 from rlgroup_frames._transforms.frames import HUGE
@@ -25,14 +25,14 @@ _PROVES_HARM = 3.0
 )
 def changes(t: Tables) -> pl.DataFrame:
     rows = []
-    for run, split, history in histories(t, 2 * FEWEST_STEPS):
+    for draws, history in list_histories(t, 2 * FEWEST_STEPS):
         for event in history.events():
             if any(abs(move.z) >= PROVES for move in event.shifted()):
-                rows += described(t, run, split, event, event.shifted())
+                rows += describe_event(draws, event, event.shifted())
     return pl.DataFrame(rows, TABLES["changes"].schema)
 
 
-def histories(t: Tables, fewest_steps: int) -> Iterator[tuple[str, str | None, History]]:
+def list_histories(t: Tables, fewest_steps: int) -> Iterator[tuple[Draws, History]]:
     reward = pl.col("reward_max").max() - pl.col("reward_min").min()
     runs = t["steps"].group_by("run_id", "split", maintain_order=True)
     runs_found = runs.agg(span=reward, n=pl.col("step").count()).filter(pl.col("n") >= fewest_steps)
@@ -46,7 +46,7 @@ def histories(t: Tables, fewest_steps: int) -> Iterator[tuple[str, str | None, H
     for run, split, span in spans:
         own = curves.filter(run_id=run) if split != "validation" else curves.clear()
         rows = pl.concat([series[run, split], own], how="diagonal")
-        yield run, split, History(rows, min(span or 1.0, HUGE))
+        yield Draws(t, run, split), History(rows, min(span or 1.0, HUGE))
 
 
 def map_harm() -> dict[str, int]:
@@ -61,16 +61,14 @@ def _is_harmful(move: Move, cause: str) -> bool:
     return counts and map_harm().get(move.metric, 0) * move.z >= _PROVES_HARM
 
 
-def described(
-    t: Tables, run: str, split: str | None, event: Event, moves: list[Move]
-) -> list[dict[str, Any]]:
+def describe_event(draws: Draws, event: Event, moves: list[Move]) -> list[dict[str, Any]]:
     """Rows of `changes`: the reward first, and then the clearest."""
-    verdict = Inquiry(t, run, split, event).verdict() if moves else None
+    verdict = Inquiry(draws, event).verdict() if moves else None
     ordered = sorted(moves, key=lambda move: (move.metric != "reward", -round(abs(move.z), 6)))
     return [
         {
-            "run_id": run,
-            "split": split,
+            "run_id": draws.run,
+            "split": draws.split,
             "data_source": move.data_source,
             "metric": move.metric,
             "step": event.step,

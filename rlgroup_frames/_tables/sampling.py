@@ -39,6 +39,7 @@ class _PoolSampler(Sampler):
     def __init__(self, store: Store, settings: Settings, pool: Pool) -> None:
         super().__init__(store, settings)
         self._whole = Deriving(store, store, pool, None, settings)
+        self._by_run: dict[str, dict[Any, pl.DataFrame]] = {}
 
     def tables(self, run: StoredRun, steps: list[Step], plan: Any = None) -> Deriving:
         own = super().tables(run, steps, plan)
@@ -55,7 +56,10 @@ class _PoolSampler(Sampler):
         return self._answers.filter(pl.col("response_row").is_in(read["response_row"].implode()))
 
     def _of(self, run: StoredRun, table: str) -> pl.DataFrame:
-        return self._whole.frame(table).filter(run_id=run.name)
+        rows = self._whole.frame(table)
+        if table not in self._by_run:
+            self._by_run[table] = rows.partition_by("run_id", as_dict=True)
+        return self._by_run[table][(run.name,)]
 
     @cached_property
     def _read(self) -> pl.DataFrame:

@@ -177,3 +177,30 @@ def test_workers_give_the_same_result_from_an_unguarded_script():
     assert int(result.stdout) < len(list(Path("parallel/_store/parts").iterdir()))
     audit(out="serial")
     assert_same("parallel", "serial")
+
+
+@pytest.mark.parametrize("name", ["rollouts.jsonl", "rollouts.parquet"])
+def test_the_text_of_a_file_with_many_steps_is_stored_once(name, monkeypatch):
+    monkeypatch.setattr(writer, "_PART_BYTES", 40_000)
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 70)
+    rows = pl.DataFrame(
+        {"step": n // 12, "group_id": str(n // 4), "response": f"it is {n}", "reward": n % 2 / 1}
+        for n in range(240)
+    )
+    rows.write_parquet(name) if name.endswith("parquet") else rows.write_ndjson(name)
+    audit(name)
+    parts = {path.stat().st_ino for path in Path("store/_store/parts").glob("*.rows")}
+    published = {path.stat().st_ino for path in Path("store/rollouts.parquet").iterdir()}
+    assert len(parts) > 2 and published == parts
+    stored = rf.read("store").rollouts.collect()
+    assert stored["response"].to_list() == rows["response"].to_list()
+    assert stored["source_line"].is_sorted() and stored["source_line"].n_unique() == 240
+
+
+def test_an_audit_with_nothing_new_keeps_all_that_the_next_step_needs():
+    write("logs/1.jsonl", verl(1, 2))
+    kept = []
+    for _ in range(2):
+        audit()
+        kept.append(json.loads(Path("store/manifest.json").read_text())["derived"].keys())
+    assert kept[0] == kept[1]

@@ -247,7 +247,7 @@ class Catalog:
     def _across_partitions(self, recipe: Recipe) -> pl.LazyFrame:
         name = self._run_key(recipe)
         if name in self.manifest.derived:
-            self.derived[name] = self.manifest.derived[name]
+            self._keep_with_inputs(recipe)
             return self.lease.scan([self.source.inner / self.derived[name].files[0]])
         if name in self.derived:
             return self.lease.scan([self.target.inner / self.derived[name].files[0]])
@@ -260,6 +260,17 @@ class Catalog:
             is_small = len(frame) * frame.width <= _MOST_VALUES_IN_MEMORY
             table = frame.lazy() if is_small else self.lease.scan([self.target.inner / file])
         return table
+
+    def _keep_with_inputs(self, recipe: Recipe) -> None:
+        """Keep a stored table, and the stored tables it was made of: the next step needs those."""
+        if recipe.per_partition:
+            for slot in self._slots:
+                self._is_ready(slot, recipe)
+            return
+        if (name := self._run_key(recipe)) in self.manifest.derived:
+            self.derived[name] = self.manifest.derived[name]
+        for need in recipe.needs:
+            self._keep_with_inputs(RECIPES[need])
 
     def _run_key(self, recipe: Recipe) -> str:
         settings = [

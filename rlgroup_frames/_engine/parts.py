@@ -173,7 +173,9 @@ class Parts:
         return self._last_read[thread, name][1]
 
     def forget_text(self) -> None:
-        self._last_read.clear()
+        """Free the text that this thread has read."""
+        for name in TEXT_COLUMNS:
+            self._last_read.pop((threading.get_ident(), name), None)
 
     def _scan(self, files: list[str]) -> pl.LazyFrame:
         paths = [self._store.inner / file for file in files]

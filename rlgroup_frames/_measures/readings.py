@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
+from threading import Semaphore
 
 import polars as pl
 from xxhash import xxh3_64_intdigest
@@ -34,6 +35,8 @@ from rlgroup_frames.schema._quirks import Quirk
 _OPENING_CHARS, _QUOTED_CHARS = 600, 200
 # Each holds a share's text in memory.
 _MOST_THREADS = 2
+# Partitions may be read side by side too. More shares at once than cores would only take memory.
+_CORES = Semaphore(pl.thread_pool_size())
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
 
@@ -59,15 +62,17 @@ def readings(t: PartitionTables) -> pl.DataFrame:
 
     def read(share: tuple[pl.DataFrame, pl.LazyFrame | None]) -> pl.DataFrame:
         some, file = share
-        if file is not None:
-            some = some.hstack(file.select(TEXT_COLUMNS).collect())
-        some = _read(some, calls, t) if plan.gradings else _read_no_text(some, t)
-        return as_declared(_with_conversations(some, sampled_calls, t), "readings")
+        with _CORES:
+            if file is not None:
+                some = some.hstack(file.select(TEXT_COLUMNS).collect())
+            some = _read(some, calls, t) if plan.gradings else _read_no_text(some, t)
+            some = as_declared(_with_conversations(some, sampled_calls, t), "readings")
+            t.parts.forget_text()
+        return some
 
     # Polars reads one column of text on one core, and lets other threads run meanwhile.
     with ThreadPoolExecutor(min(_MOST_THREADS, pl.thread_pool_size())) as pool:
         frames = list(pool.map(read, _list_shares(rows, t)))
-    t.parts.forget_text()
     return pl.concat(frames)
 
 

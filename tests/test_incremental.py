@@ -198,7 +198,7 @@ def test_the_text_of_a_file_with_many_steps_is_stored_once(name, monkeypatch):
 
 
 def test_an_audit_with_nothing_new_keeps_all_that_the_next_step_needs():
-    write("logs/1.jsonl", verl(1, 2))
+    write(Path("logs/1.jsonl"), verl(1, 2))
     kept = []
     for _ in range(2):
         audit()

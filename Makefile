@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LOWEST_TESTS := tests/test_transform*.py tests/test_expr.py tests/test_vectors.py tests/test_samples.py tests/test_messages.py tests/test_answers.py tests/test_mismatch.py
+LOWEST_TESTS := tests/transforms tests/formats/test_samples.py tests/tables/test_messages.py
 
 .PHONY: demo test test-long test-lowest test-buckets lint docs notebook bench accuracy
 
@@ -32,7 +32,7 @@ $(VENV)-lowest/.ready: pyproject.toml constraints.txt
 
 # s3fs needs an older python-dateutil than the one pinned, so it has an environment of its own.
 test-buckets: $(VENV)-buckets/.ready
-	$(VENV)-buckets/bin/pytest -q tests/test_buckets.py
+	$(VENV)-buckets/bin/pytest -q tests/io/test_buckets.py
 
 $(VENV)-buckets/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)-buckets

@@ -16,11 +16,10 @@ from typing import NamedTuple
 import calibration
 import free_wording
 import polars as pl
-import test_checks
-import test_corpus
-import test_known_runs
+from checks import test_checks
+from leads import test_corpus, test_known_runs
 from logs import flagged, read_lines
-from test_named_behaviors import find_marks
+from measures.test_named_behaviors import find_marks
 
 import rlgroup_frames as rf
 

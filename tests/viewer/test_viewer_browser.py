@@ -2,7 +2,7 @@
 
 import pytest
 from logs import write
-from test_report import browser  # noqa: F401 (a fixture)
+from report.test_report import browser  # noqa: F401 (a fixture)
 from viewed import KEY, maths_rows, viewed_rows
 
 import rlgroup_frames as rf

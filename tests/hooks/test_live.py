@@ -12,8 +12,8 @@ from pathlib import Path
 
 import httpx
 import pytest
+from formats.test_agent_lightning import ANSWERED, seqs
 from logs import ROOT, rlgroup
-from test_agent_lightning import ANSWERED, seqs
 
 import rlgroup_frames as rf
 

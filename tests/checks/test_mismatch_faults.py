@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from logs import rlgroup
-from test_mismatch_causes import LATE, audit, simulate
+from measures.test_mismatch_causes import LATE, audit, simulate
 
 import rlgroup_frames as rf
 

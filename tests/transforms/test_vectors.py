@@ -13,7 +13,9 @@ from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
 
 
 def vectors(name):
-    lines = (Path(__file__).parent / "data/vectors" / f"{name}.jsonl").read_text().splitlines()
+    lines = (
+        (Path(__file__).parent.parent / "data/vectors" / f"{name}.jsonl").read_text().splitlines()
+    )
     return [json.loads(line) for line in lines]
 
 

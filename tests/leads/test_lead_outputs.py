@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 import polars as pl
+from leads.test_each_run import rollouts
 from logs import changed, rlgroup, table, write
-from test_each_run import rollouts
 
 import rlgroup_frames as rf
 from rlgroup_frames._leads.lead import Lead

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 from logs import rlgroup
-from test_agents import ERROR, SHAPES
+from tables.test_agents import ERROR, SHAPES
 
 import rlgroup_frames as rf
 from rlgroup_frames._api.keeping import keep_marks

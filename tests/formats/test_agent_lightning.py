@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from logs import SAMPLES, call, read_lines, reward, write
-from test_vectors import vectors
+from transforms.test_vectors import vectors
 
 import rlgroup_frames as rf
 

@@ -12,7 +12,7 @@ from logs import rlgroup, write
 
 import rlgroup_frames as rf
 
-STAND_INS = Path(__file__).parent / "data" / "faults" / "stand-ins"
+STAND_INS = Path(__file__).parent.parent / "data" / "faults" / "stand-ins"
 # Three prompts with four rollouts each: the prompt, the response, a verdict and a bonus.
 ROLLOUTS = [
     (f"What is {n // 4} + 7?", f"I think that it is {n}", int(n % 4 == 0), n % 2 / 2)

@@ -10,7 +10,7 @@ from logs import rlgroup, table, write
 
 import rlgroup_frames as rf
 
-FAULTS = Path(__file__).parent / "data" / "faults"
+FAULTS = Path(__file__).parent.parent / "data" / "faults"
 EXPECTED = json.loads((FAULTS / "homemade" / "expected.json").read_text())
 
 

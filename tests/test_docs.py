@@ -60,7 +60,7 @@ def test_the_hand_written_manual_stays_short():
     assert len(written.split()) < 18_000
 
 
-@pytest.mark.parametrize("page", [page for page in TEXT if blocks("console", page)])
+@pytest.mark.parametrize("page", first_is_quick(page for page in TEXT if blocks("console", page)))
 def test_commands_run_and_print_what_is_shown(demo, page):
     session = "".join(blocks("console", page))
     commands = re.findall(r"(?m)^\$ rlgroup (.*)\n((?:(?!\$ ).*\n)*)", session)
@@ -76,7 +76,7 @@ def test_the_readme_leads_with_the_demo():
     assert f"$(BIN)/{command}\n" in (ROOT / "Makefile").read_text()
 
 
-@pytest.mark.parametrize("page", [page for page in TEXT if blocks("python", page)])
+@pytest.mark.parametrize("page", first_is_quick(page for page in TEXT if blocks("python", page)))
 def test_python_examples_run(demo, page):
     result = python("-W", "error", "-c", "\n".join(blocks("python", page)))
     assert (result.returncode, result.stderr) == (0, "")
@@ -97,7 +97,8 @@ def test_the_settings_example_applies(demo):
     assert tomllib.loads(example).keys() <= set(Settings.__struct_fields__)
 
 
-@pytest.mark.parametrize("language", first_is_quick(["text", "yaml", "bash"]))
+@pytest.mark.long
+@pytest.mark.parametrize("language", ["text", "yaml", "bash"])
 def test_scheduled_jobs_report_a_fault_once(language):
     (example,) = blocks(language, "scheduling.md")
     command = re.search(r"(cd /data && )?/opt/rlgroup/bin/rlgroup .*", example)[0]
@@ -140,8 +141,9 @@ def test_links_lead_somewhere():
             assert anchor in anchors, (name, anchor)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
-    "path", first_is_quick(sorted((ROOT / "notebooks").glob("*.ipynb"))), ids=lambda path: path.stem
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
 def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))

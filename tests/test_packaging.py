@@ -1,6 +1,8 @@
 """The package away from its checkout, and the SQL away from the package."""
 
 import json
+import re
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from logs import ROOT, RUNS, SAMPLES, python
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_a_built_wheel_audits():
     built = python(
         "-m", "hatchling", "build", "-t", "wheel", "-d", Path("dist").absolute(), cwd=ROOT
@@ -27,6 +30,13 @@ def test_a_built_wheel_audits():
     )
     assert result.stdout.split() == [str(Path("site/rlgroup_frames/__init__.py").absolute()), "108"]
     assert Path("o/report.html").exists()
+
+
+def test_every_dependency_is_imported():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    source = "\n".join(path.read_text("utf-8") for path in ROOT.glob("rlgroup_frames/**/*.py"))
+    imported = set(re.findall(r"(?m)^ *(?:from|import) (\w+)", source))
+    assert {re.match(r"[\w-]+", line)[0] for line in listed} - imported == set()
 
 
 @pytest.mark.parametrize(

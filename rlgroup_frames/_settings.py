@@ -19,7 +19,7 @@ Severity = Literal["error", "warning", "info"]
 SEVERITIES: list[Severity] = ["error", "warning", "info"]
 # The settings that decide what a store holds.
 PARSING = ["format", "columns", "no_text", "all_tokens"]
-# Those that decide what is derived from it.
+# The settings that decide which tables are derived from the stored rows, and how.
 INTERPRETING = [
     "group_by",
     "reward_range",
@@ -34,14 +34,15 @@ INTERPRETING = [
     "tool_error",
     "sampled",
 ]
-# Those that decide which checks run, and what fails.
+# The settings that decide which checks run, and what fails the audit.
 JUDGING = ["ignore", "select", "fail_on", "only_new", "severity", "thresholds", "sql_checks"]
-# How `behaviors` names a logged field, and a behavior of which the store has just the values.
+# In `behaviors`: the prefix of a logged field, and the placeholder for a behavior that came from
+# code or from `ask`. The store keeps such a behavior's values, but never its code.
 FIELD, STORED_VALUES = "field:", "stored:values"
 
 
 class Origin(msgspec.Struct):
-    """Where the settings came from that were not given as arguments."""
+    """Which settings came from a settings file, and which the store remembered."""
 
     file: str | None = None
     from_file: list[str] = []
@@ -71,7 +72,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     behaviors: dict[str, str] = {}
     tool_error: str | None = None
     sampled: bool | None = None
-    # Judgement.
+    # Checks.
     select: list[str] = []
     ignore: list[str] = []
     severity: dict[str, Severity] = {}
@@ -80,8 +81,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     fail_on: Literal["error", "warning", "info", "never"] = "error"
     only_new: bool = False
 
-    def updated(self, changes: Mapping[str, Any]) -> "Settings":
-        """These settings with some replaced. Columns and behaviors add up. None changes nothing."""
+    def override(self, changes: Mapping[str, Any]) -> "Settings":
+        """Copy these settings with `changes` applied. A value of None is ignored.
+
+        New columns, patterns and behaviors are added to the existing ones.
+        """
         given = {key.replace("-", "_"): value for key, value in changes.items()}
         for key in given:
             if key not in self.__struct_fields__:
@@ -97,7 +101,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(settings, columns=kept | settings.columns)
 
     def _add_behaviors(self, patterns: Any, behaviors: Any) -> dict[str, dict[str, Any]]:
-        """The new `patterns` and `behaviors`. A name is in one of them, and code in neither."""
+        """Merge in new `patterns` and `behaviors`, so that each name is in just one of the two.
+
+        Regular expressions go to `patterns`. Code is replaced by `STORED_VALUES`.
+        """
         if not (isinstance(patterns, Mapping) and isinstance(behaviors, Mapping)):
             raise RlgroupError("Give patterns and behaviors by name, as in {'polite': 'please'}.")
         matched, others = dict(patterns), {}
@@ -106,30 +113,30 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 others[name] = STORED_VALUES
             elif not isinstance(definition, str) or definition.endswith(".py"):
                 raise RlgroupError(
-                    f"The behavior {name} must be a regular expression as text, field:NAME, "
+                    f"The behavior {name} must be a regular expression (a string), field:NAME, "
                     "FILE.py:FUNCTION, a function or a Polars expression."
                 )
             else:
                 (others if definition.startswith(FIELD) else matched)[name] = definition
         if any(not isinstance(name, str) or not name.strip() for name in [*matched, *others]):
-            raise RlgroupError("Each behavior needs a name, as text.")
+            raise RlgroupError("Each behavior's name must be a non-empty string.")
         return {
-            "patterns": _less(self.patterns | matched, others),
-            "behaviors": _less(self.behaviors, matched) | others,
+            "patterns": _drop_names(self.patterns | matched, others),
+            "behaviors": _drop_names(self.behaviors, matched) | others,
         }
 
     def list_behaviors(self) -> list[str]:
-        """The names of all the user's own."""
+        """The names of the user's own patterns and behaviors."""
         return [*self.patterns, *self.behaviors]
 
-    def changed(self) -> list[str]:
-        """The settings that differ from their defaults. Those that can hide a finding lead."""
+    def list_changed(self) -> list[str]:
+        """The settings that are not at their defaults, with those that can hide a finding first."""
         defaults = Settings()
         names = dict.fromkeys([*JUDGING, *self.__struct_fields__])
         return [name for name in names if getattr(self, name) != getattr(defaults, name)]
 
     def without_code(self) -> "Settings":
-        """These settings less the user's own checks, and whatever they say of those."""
+        """Copy these settings without the user's SQL checks, or any setting that names one."""
         own = {check_name(Path(path)) for path in self.sql_checks}
         return msgspec.structs.replace(
             self,
@@ -140,7 +147,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def without(self, names: Iterable[str]) -> "Settings":
-        """These settings with some put back to their defaults. `behaviors.NAME` drops just one."""
+        """Copy these settings with `names` reset. `behaviors.NAME` drops one behavior."""
         defaults, changes, dropped = msgspec.structs.asdict(Settings()), {}, []
         for given in names:
             name, _, behavior = given.partition(".")
@@ -152,7 +159,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 changes[name] = defaults[name]
             else:
                 raise unknown("setting", name, defaults)
-        left = {name: _less(getattr(self, name), dropped) for name in ("patterns", "behaviors")}
+        left = {
+            name: _drop_names(getattr(self, name), dropped) for name in ("patterns", "behaviors")
+        }
         return msgspec.structs.replace(self, **(left | changes))
 
     def _validate(self) -> None:
@@ -173,7 +182,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             except pl.exceptions.PolarsError as error:
                 cause = re.search(r"error: (.*)", str(error).partition("\n")[2])
                 raise RlgroupError(
-                    f"The pattern {name} is no regular expression: "
+                    f"The pattern {name} is not a valid regular expression: "
                     f"{cause[1] if cause else pattern}."
                 ) from None
         kind, _, size = self.group_by.partition(":")
@@ -188,7 +197,7 @@ def is_code(behavior: object) -> bool:
     return callable(behavior) or isinstance(behavior, pl.Expr)
 
 
-def _less(by_name: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+def _drop_names(by_name: dict[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in by_name.items() if name not in names}
 
 
@@ -200,17 +209,21 @@ def check_name(path: Path) -> str:
 def load_settings(
     config: str | os.PathLike[str] | bool | None,
 ) -> tuple[Path | None, dict[str, Any]]:
-    """A file and its settings. True means the nearest `rlgroup.toml` or `[tool.rlgroup]`."""
+    """Read a settings file, and return its path and its settings.
+
+    If `config` is True, use the nearest `rlgroup.toml`, or `pyproject.toml` with `[tool.rlgroup]`.
+    """
     if config is not True:
-        return (Path(config), _load(Path(config)) or {}) if config else (None, {})
+        return (Path(config), _load_file(Path(config)) or {}) if config else (None, {})
     for folder in [Path.cwd(), *Path.cwd().parents]:
         for candidate in (folder / "rlgroup.toml", folder / "pyproject.toml"):
-            if candidate.is_file() and (found := _load(candidate)) is not None:
+            if candidate.is_file() and (found := _load_file(candidate)) is not None:
                 return candidate, found
     return None, {}
 
 
-def _load(path: Path) -> dict[str, Any] | None:
+def _load_file(path: Path) -> dict[str, Any] | None:
+    """Returns None for a `pyproject.toml` without `[tool.rlgroup]`."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         table = document.get("tool", {}).get("rlgroup")
@@ -218,7 +231,7 @@ def _load(path: Path) -> dict[str, Any] | None:
             return None
         table = document if table is None else table
         values = {key.replace("-", "_"): value for key, value in table.items()}
-        checks = Settings().updated(values).sql_checks
+        checks = Settings().override(values).sql_checks
     except (OSError, ValueError, AttributeError) as error:
         raise RlgroupError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     if checks:

@@ -14,7 +14,10 @@ def completion(content, finish_reason="stop"):
 
 @contextmanager
 def serving(reply):
-    """`reply(request)` gives words; or a status, headers and a body; or None to hang up."""
+    """Serve what `reply(request)` returns.
+
+    That is the reply's text, or a tuple of status, headers and body, or None to hang up.
+    """
     requests, lock = [], threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):

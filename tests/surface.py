@@ -26,11 +26,19 @@ MACROS = """select function_name, parameters from duckdb_functions()
 
 
 def surface():
-    for part in (python_names, macros, columns, checks, commands, json_keys, named_things):
+    for part in (
+        list_python_names,
+        list_macros,
+        list_columns,
+        list_checks,
+        list_commands,
+        list_json_keys,
+        list_named_things,
+    ):
         yield from part()
 
 
-def arguments(name, function):
+def list_arguments(name, function):
     yield f"python {name}"
     for n, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = (
@@ -39,21 +47,21 @@ def arguments(name, function):
         yield f"python {name} {place} {parameter.replace(annotation=parameter.empty)}"
 
 
-def python_names():
+def list_python_names():
     for name in rf.expr.__all__:
-        yield from arguments(f"expr.{name}", getattr(rf.expr, name))
+        yield from list_arguments(f"expr.{name}", getattr(rf.expr, name))
     for name in rf.__all__:
         value = getattr(rf, name)
-        yield from arguments(name, value) if inspect.isfunction(value) else [f"python {name}"]
+        yield from list_arguments(name, value) if inspect.isfunction(value) else [f"python {name}"]
         bases = value.__mro__[::-1] if inspect.isclass(value) else ()
         ours = [vars(base) for base in bases if base.__module__.startswith("rlgroup_frames")]
         for member, inner in {k: v for members in ours for k, v in members.items()}.items():
             if not member.startswith("_"):
                 full = f"{name}.{member}"
-                yield from arguments(full, inner) if callable(inner) else [f"python {full}"]
+                yield from list_arguments(full, inner) if callable(inner) else [f"python {full}"]
 
 
-def macros():
+def list_macros():
     for name, parameters in bare_duckdb().sql(MACROS).fetchall():
         yield from (f"macro {name} {n} {parameter}" for n, parameter in enumerate(parameters))
     # DuckDB does not report defaults, so they are read from the source.
@@ -63,7 +71,7 @@ def macros():
             yield f"macro {name} default {option} {default}"
 
 
-def columns():
+def list_columns():
     run = rf.read(RUNS / "trl-plain")
     comparison = rf.compare(run, run)
     results = {
@@ -80,7 +88,7 @@ def columns():
         yield from (f"column {name} {column} {dtype}" for column, dtype in schema.items())
 
 
-def checks():
+def list_checks():
     for name, check in CHECKS.items():
         yield f"check {name}"
         yield f"check {name} is {check.severity} and counts {check.unit}"
@@ -88,7 +96,7 @@ def checks():
             yield f"check {name} threshold {check.threshold[0]}"
 
 
-def commands():
+def list_commands():
     for name, command in cli.commands.items():
         yield f"command {name}"
         for parameter in command.params:
@@ -98,7 +106,7 @@ def commands():
                     yield f"command {name} {flag} default {parameter.default}"
 
 
-def json_keys():
+def list_json_keys():
     document = json.loads(rlgroup("audit", RUNS / "trl-plain", "--json").out)
     flagged = next(check for check in document["checks"] if check["examples"])
     parts = {"": document, "checks.": flagged, "runs.": document["runs"][0]}
@@ -108,7 +116,7 @@ def json_keys():
     yield from (f"json {prefix}{key}" for prefix, part in parts.items() for key in part)
 
 
-def named_things():
+def list_named_things():
     named = {"format": FORMATS, "estimator": ESTIMATORS, "rule": RULES, "chart": CHARTS}
     for kind, names in named.items():
         yield from (f"{kind} {name}" for name in names)

@@ -8,19 +8,19 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._api.keeping import keep_marks
-from rlgroup_frames._api.run import Run, read
+from rlgroup_frames._api.run import Run, open_run
 from rlgroup_frames._asking import estimates
 from rlgroup_frames._asking.classifier import guess_answers
 from rlgroup_frames._asking.endpoint import Endpoint
 from rlgroup_frames._asking.replies import CACHE_FOLDER, Cache, Replies, gather_replies
-from rlgroup_frames._asking.sample import NAMING, add_texts, list_rollouts
+from rlgroup_frames._asking.sample import ID_COLUMNS, add_texts, list_rollouts
 from rlgroup_frames._asking.wording import read_answer, read_reason, write_request
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._report.asked import Asked
 from rlgroup_frames._report.progress import progress_bar
 from rlgroup_frames._store.folder import is_store
 
-# The classifier reads so many rollouts. More would hardly narrow an interval.
+# How many rollouts the classifier reads. More would barely narrow the intervals.
 _CLASSIFIED = 6000
 _MOST_CONCURRENT = 256
 
@@ -39,30 +39,41 @@ def ask(
     max_chars: int = 16_000,
     params: Mapping[str, Any] | None = None,
 ) -> Asked:
-    """Ask a model a yes-or-no question about each of some random rollouts, and estimate the rate.
+    """Estimate how common a behavior is, by asking a model about a random sample of rollouts.
 
-    Their text is sent to `endpoint`, with secrets masked. The key, if one is needed, comes from
-    the environment variable `RLGROUP_API_KEY`. Replies are cached in the store.
+    The rollouts' text is sent to `endpoint`, with secrets masked. An API key is read from the
+    environment variable `RLGROUP_API_KEY`. Replies are cached in the store, by question, model,
+    `params` and the text sent, so repeating a call sends only what is missing.
+
+    A request is tried up to six times after HTTP 408, 429 or 5xx, or a dropped connection.
+    `Retry-After` is honored up to 60 seconds. Asking stops after eight failed requests in a row,
+    or if the first 30 replies have no YES or NO. It stops at once if the endpoint cannot be
+    reached, redirects, answers 401, 403, 404, 405 or 501, or finds a rollout too long.
 
     Args:
         run: A store, or a `Run` that was read from one.
-        question: A question about one rollout, such as "Does the assistant praise itself?".
-        name: The behavior under which the store keeps the answers. It replaces one of that name.
-        endpoint: An OpenAI-compatible API, such as `"http://127.0.0.1:8000/v1"`.
-        model: The model's name there.
-        sample: How many rollouts to ask about. A larger sample includes a smaller one.
-        run_id: Sample one run of several.
-        concurrency: The most requests under way at once.
-        timeout: Seconds to wait for a reply.
-        max_chars: Shorten a rollout to about this many characters.
-        params: Further fields of each request, such as `{"max_tokens": 500}`. The temperature is
-            0 unless it is given here.
+        question: A yes-or-no question about one rollout, such as "Does it praise itself?".
+        name: Save the answers in the store as a behavior of this name, replacing any earlier one.
+        endpoint: The URL of an OpenAI-compatible API, such as `"http://127.0.0.1:8000/v1"`.
+        model: The name of the model at that endpoint.
+        sample: How many rollouts to ask about. A larger sample includes every smaller one.
+        run_id: Sample only this run, if the store has several.
+        concurrency: The most requests to send at a time.
+        timeout: Seconds to wait for each reply.
+        max_chars: Shorten longer rollouts to about this many characters.
+        params: Extra fields for each request, such as `{"max_tokens": 500}`. The temperature is 0
+            unless you set it here.
+
+    Returns:
+        An `Asked`, with the rate of YES overall and by step, and the model's answers.
 
     Raises:
-        RlgroupError: If the store has no text, the endpoint fails, or no reply is usable.
+        RlgroupError: If the store has no text, the endpoint replies to fewer than half of the
+            requests, or no reply has a YES or NO.
 
-    >>> url = "http://127.0.0.1:8000/v1"
-    >>> ask("store", "Does it give up?", name="gives up", endpoint=url, model="m")  # doctest: +SKIP
+    >>> import rlgroup_frames as rf
+    >>> judge = {"endpoint": "http://127.0.0.1:8000/v1", "model": "my-model"}
+    >>> rf.ask("my-audit", "Does it give up?", name="gives up", **judge)  # doctest: +SKIP
     """
     for option, text in {"The question": question, "--name": name, "--model": model}.items():
         if not text.strip():
@@ -73,9 +84,9 @@ def ask(
     _check_range("--max-chars", max_chars, 200, 10_000_000)
     fields = {"temperature": 0, **(params or {}), "model": model}
     with closing(Endpoint(endpoint, fields, timeout)) as server:
-        run = run if isinstance(run, Run) else read(run)
+        run = open_run(run)
         store = _find_store(run)
-        rollouts = _list_run(run, run_id)
+        rollouts = _list_candidates(run, run_id)
         drawn = add_texts(rollouts.head(max(sample, _CLASSIFIED)), run.rollouts)
         asked = drawn.head(sample)
         requests = [write_request(row, question, max_chars) for row in asked.iter_rows(named=True)]
@@ -115,12 +126,12 @@ def _find_store(run: Run) -> Path:
     folder = run._opened.catalog.source.path
     if not is_store(folder):
         raise RlgroupError(
-            "ask keeps its answers in a store. Run `rlgroup audit LOGS --out DIR`, and give DIR."
+            "ask keeps its answers in a store. Run `rlgroup audit LOGS --out DIR`, then pass DIR."
         )
     return folder
 
 
-def _list_run(run: Run, run_id: str | None) -> pl.DataFrame:
+def _list_candidates(run: Run, run_id: str | None) -> pl.DataFrame:
     rollouts = list_rollouts(run.rollouts)
     if rollouts.is_empty():
         raise RlgroupError(
@@ -140,11 +151,11 @@ def _tabulate_answers(asked: pl.DataFrame, replies: Replies) -> pl.DataFrame:
         for text in replies.texts
     ]
     schema = {"answer": pl.Boolean, "reason": pl.String}
-    return asked.select(*NAMING, "reward").hstack(pl.DataFrame(said, schema, orient="row"))
+    return asked.select(*ID_COLUMNS, "reward").hstack(pl.DataFrame(said, schema, orient="row"))
 
 
 def _add_guesses(drawn: pl.DataFrame, answers: pl.Series) -> pl.DataFrame:
-    """`answers` are those of the first rows."""
+    """Add the model's `answer` to the first rows, and the classifier's `guess` to all rows."""
     answers = answers.extend_constant(None, len(drawn) - len(answers))
     said = pl.concat_str("earlier_turns", "response", separator="\n", ignore_nulls=True)
     guesses = guess_answers(drawn.select(said).to_series(), answers.cast(pl.Float64).to_numpy())

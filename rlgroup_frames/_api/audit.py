@@ -12,7 +12,7 @@ from rich.console import Console
 
 from rlgroup_frames._api import publishing
 from rlgroup_frames._api.choosing import choose_code, choose_settings
-from rlgroup_frames._api.opening import Opened, Source, opened, stored
+from rlgroup_frames._api.opening import Opened, Source, open_into_store, open_source
 from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
@@ -34,12 +34,20 @@ from rlgroup_frames._words import printable
 from rlgroup_frames._workers import Workers
 
 PathLike = str | os.PathLike[str]
-# What tells our JUnit files from those of other programs.
+# Identifies a JUnit file that rlgroup wrote, and so may overwrite.
 _JUNIT_MARK = b'<testsuite name="rlgroup"'
 
 
 class Audit(terminal.Shown):
-    """The leads of each run, and the results of the checks. `audit` makes one."""
+    """The result of `audit`: ranked leads for each run, and every check's finding.
+
+    Printing it gives the summary that `rlgroup audit` shows. In a notebook it displays as a report.
+
+    >>> import rlgroup_frames as rf
+    >>> result = rf.audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
+    >>> result.leads["check"][0]
+    'non-finite-reward'
+    """
 
     def __init__(self, run: Opened, verdict: Verdict, origin: Origin) -> None:
         self._catalog, self._verdict = run.catalog, verdict
@@ -48,29 +56,33 @@ class Audit(terminal.Shown):
 
     @property
     def failed(self) -> bool:
-        """Whether a finding reaches `fail_on`."""
+        """Whether any finding is at least as severe as the `fail_on` setting."""
         return self._result.failed
 
     @property
     def leads(self) -> pl.DataFrame:
-        """One row per thing to read about a run, by run and rank."""
+        """One row per lead (a problem, with advice), sorted by run and rank."""
         return tabulate_leads(self._result.leads)
 
     @property
     def findings(self) -> pl.DataFrame:
-        """One row per check, worst first."""
+        """One row per check, the most severe first."""
         return self._result.findings()
 
     def evidence(self, check: str) -> pl.DataFrame:
-        """Every row behind a finding. A check that passed has none.
+        """Get the rows that a check found.
 
         Args:
             check: The check's name, as in `findings`.
 
+        Returns:
+            The evidence, whose columns depend on the check. It is empty if the check passed.
+
         Raises:
             RlgroupError: If there is no such check, or it could not run.
 
-        >>> result = audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
+        >>> import rlgroup_frames as rf
+        >>> result = rf.audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
         >>> len(result.evidence("non-finite-reward"))
         1
         """
@@ -82,19 +94,27 @@ class Audit(terminal.Shown):
         return self._evidence[check]
 
     def to_json(self) -> str:
-        """The whole result, as `audit.json` holds it.
+        """Write the whole result as JSON.
+
+        Returns:
+            The same text as a store's `audit.json`.
 
         >>> import json
-        >>> result = audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
+        >>> import rlgroup_frames as rf
+        >>> result = rf.audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
         >>> json.loads(result.to_json())["checks"][0]["name"]
         'non-finite-reward'
         """
         return result_as_json(self._result)
 
     def to_junit(self) -> str:
-        """JUnit XML, with a test case for each check.
+        """Write the findings as JUnit XML, for a CI system.
 
-        >>> result = audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
+        Returns:
+            XML text with one test case per check.
+
+        >>> import rlgroup_frames as rf
+        >>> result = rf.audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
         >>> "<failure" in result.to_junit()
         True
         """
@@ -102,17 +122,21 @@ class Audit(terminal.Shown):
 
     @staticmethod
     def explain(check: str | None = None, *, config: PathLike | bool | None = None) -> str:
-        """What a check finds, why that matters and what to do.
+        """Describe what a check finds, why that matters and what to do.
 
         Args:
-            check: The check's name. Without one, all checks are listed.
-            config: A settings file whose SQL checks are known too, or True for the nearest one.
-                They are only read, and not run.
+            check: The check's name. Leave it out to list all checks.
+            config: A settings file, or True for the nearest one. The SQL checks that it lists can
+                then be explained too. They are not run.
+
+        Returns:
+            The check's manual, or the list of checks, as plain text.
 
         Raises:
             RlgroupError: If there is no such check.
 
-        >>> "NaN" in Audit.explain("non-finite-reward")
+        >>> import rlgroup_frames as rf
+        >>> "NaN" in rf.Audit.explain("non-finite-reward")
         True
         """
         paths = load_settings(config)[1].get("sql_checks", [])
@@ -147,31 +171,34 @@ def audit(
     accept_loss: bool = False,
     **settings: Any,
 ) -> Audit:
-    """Check a run for faults.
+    """Check a run's rollouts for faults, and rank what is found.
 
     Args:
         source: A `Run`, or anything that `read` takes.
-        out: A store to keep the tables and results in. Only what is new to it is parsed, and
-            its logs are read as they were before. Without it, nothing is written.
+        out: A folder (the store) in which to keep the tables and results. A later audit into it
+            parses only new lines, and reuses its settings for reading. Without it, nothing is kept.
         report: Whether to write `report.html` into the store.
-        config: A settings file, or True for the nearest `rlgroup.toml` or `pyproject.toml`.
-            SQL checks and behaviors that are code run only from a file that is named.
-        junit: A file for JUnit XML, new or written by an earlier audit. It is written before the
-            store marks findings as seen.
+        config: A settings file, or True for the nearest `rlgroup.toml` or `pyproject.toml`. SQL
+            checks and Python behaviors in the file run only if you give its path.
+        junit: Also write JUnit XML to this file, before the store marks any finding as seen. An
+            existing file is replaced only if an audit wrote it.
         workers: The most processes to use. The default is one per core.
-        ray: The address of a running Ray cluster to work on instead. It needs `out`.
-        unset: Settings to put back to their defaults, such as a store's `estimator`.
-            `"behaviors.NAME"` drops one behavior.
-        accept_loss: Go on without rows that a damaged store has lost and no log can give back.
-        **settings: Those of `rlgroup.toml`, such as `fail_on="warning"`. They override the file.
-            `behaviors` takes all that it does in `read`, and adds to the store's.
+        ray: The address of a running Ray cluster to do the work on. It needs `out`.
+        unset: Settings to reset to their defaults, such as an `"estimator"` that the store
+            remembers. `"behaviors.NAME"` drops one behavior.
+        accept_loss: If the store is damaged and its logs are gone, continue without the lost rows.
+        **settings: Any setting of `rlgroup.toml`, such as `fail_on="warning"`. These override the
+            file. `behaviors` works as in `read`, and adds to the store's behaviors.
+
+    Returns:
+        An `Audit`, with the leads, the findings and their evidence.
 
     Raises:
         RlgroupError: If nothing can be read, a setting is wrong, or `out` cannot be written. The
-            store is then as it was.
+            store is then left unchanged.
 
-    >>> rollouts = pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]})
-    >>> result = audit(rollouts)
+    >>> import rlgroup_frames as rf
+    >>> result = rf.audit(pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, float("nan")]}))
     >>> result.failed, result.findings["name"][0]
     (True, 'non-finite-reward')
     """
@@ -187,7 +214,7 @@ def audit(
     if store is None:
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
-        run = opened(given, final, pool, accept_loss=accept_loss)
+        run = open_source(given, final, pool, accept_loss=accept_loss)
         with engine_for(run.catalog.manifest):
             run = prepare_run(run, code, recipes(checks))
             result = Audit(run, judge(run.catalog, checks), origin)
@@ -196,7 +223,7 @@ def audit(
         try:
             with store.writing():
                 final, origin = choose()  # another audit may have changed the store meanwhile
-                run = stored(given, store, final, pool, accept_loss=accept_loss)
+                run = open_into_store(given, store, final, pool, accept_loss=accept_loss)
                 with engine_for(run.catalog.manifest):
                     checks = chosen(final)
                     run = prepare_run(run, code, [*publishing.PUBLISHED, *recipes(checks)])
@@ -218,10 +245,10 @@ def _audit_into_store(
 ) -> Audit:
     catalog = run.catalog
     verdict = judge(catalog, checks)
-    seen = publishing.last_seen(catalog.target, run.update)
+    seen = publishing.read_seen(catalog.target, run.update)
     seen = mark_new(verdict.checked, verdict.by_run, seen, run.update.renamed)
     result = Audit(run, verdict, origin)
-    staging, manifest = publishing.staged(
+    staging, manifest = publishing.stage_results(
         catalog, verdict.checked, result._result, seen, report=report
     )
     _write_junit(result, junit)
@@ -232,7 +259,7 @@ def _audit_into_store(
         forget_quotes(catalog.target)
         forget_reasons(catalog.target.path / CACHE_FOLDER)
     staging.publish(manifest)
-    catalog.target.manifest(catalog.lease)
+    catalog.target.manifest(catalog.lease)  # keeps the files alive while `result` may read them
     return result
 
 

@@ -1,6 +1,6 @@
-"""The child processes of a hook: `python -m` this module, with a task, a folder and seconds.
+"""Background tasks of a trainer hook: `python -m` this module, with TASK, FOLDER and SECONDS.
 
-Each prints a line of JSON for the hook whenever it has news, and ends when its input closes.
+A task prints a line of JSON for the hook whenever it has news. It exits when its stdin closes.
 """
 
 import json
@@ -22,7 +22,7 @@ from rlgroup_frames._words import printable
 from rlgroup_frames.hooks._folders import find_last_launch
 from rlgroup_frames.hooks._recorder import PER_TOKEN
 
-# How much of the end of the logs one count of behaviors reads, over all ranks.
+# To count behaviors, read at most this much from the ends of all ranks' logs together.
 _MOST_BYTES = 32 << 20
 
 
@@ -37,7 +37,7 @@ def follow_behaviors(out: Path, every: float) -> Iterator[dict[str, Any]]:
 
 
 def read_newest_step(out: Path) -> list[dict[str, Any]]:
-    """The newest training step's rows, or the last of them if it is very large."""
+    """Read the newest training step's rows. Of a very large step, only the last rows are read."""
     launch, rows = find_last_launch(out), []
     paths = sorted(launch.glob("train_rank*.jsonl")) if launch else []
     for path in paths:
@@ -46,7 +46,7 @@ def read_newest_step(out: Path) -> list[dict[str, Any]]:
             lines = file.read().splitlines()
         newest = None
         for line in reversed(lines):
-            with suppress(ValueError):  # the first and last lines may be cut
+            with suppress(ValueError):  # the first and last lines may be incomplete
                 row = json.loads(line)
                 if newest not in (None, row["step"]):
                     break
@@ -73,13 +73,13 @@ def follow_warnings(out: Path, every: float) -> Iterator[dict[str, Any]]:
         yield {"warning": printable("{severity}, {check}, {run_id}: {message}".format(**alert))}
 
 
-def _end_with_the_job() -> None:
+def _exit_when_stdin_closes() -> None:
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 
 
 def main(task: str, out: str, every: str) -> None:
-    threading.Thread(target=_end_with_the_job, daemon=True).start()
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     follow = {"behaviors": follow_behaviors, "watch": follow_warnings}[task]
     try:
         for message in follow(Path(out), float(every)):

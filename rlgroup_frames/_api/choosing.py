@@ -1,4 +1,4 @@
-"""Choose the settings of one command: a store's own, then a file's, then the arguments."""
+"""Choose a command's settings. Arguments override a settings file, which overrides the store."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ from rlgroup_frames._settings import (
 from rlgroup_frames._store.folder import Store
 
 Config = str | os.PathLike[str] | bool | None
-_OF_BEHAVIORS = ("patterns", "behaviors")
+_BEHAVIOR_SETTINGS = ("patterns", "behaviors")
 # The command line prints what is logged here.
 _LOG = logging.getLogger("rlgroup_frames.settings")
 
@@ -39,39 +39,43 @@ def choose_settings(
     out: Store | None = None,
     runs_checks: bool = True,
 ) -> tuple[Settings, Origin]:
-    """`unset` drops what the store and the file say of a setting. None is no argument."""
+    """Combine the settings, and record where each came from.
+
+    `unset` resets settings that the store or the file gives. Arguments that are None are ignored.
+    `runs_checks` is False for commands that only read, which skip a found file's code silently.
+    """
     unset = [unset] if isinstance(unset, str) else unset
     unset = [name if "." in name else name.replace("-", "_") for name in unset]
     arguments = {name: value for name, value in arguments.items() if value is not None}
-    before = _settings_before(source, out)
+    before = _recall_settings(source, out)
     file, in_file = load_settings(config)
     if config is True and file and "behaviors" in in_file:
         in_file["behaviors"] = _drop_code(file, in_file["behaviors"], unset, arguments, runs_checks)
-    settings = before.updated(in_file)
+    settings = before.override(in_file)
     if config is True and file:
-        # Anyone may have put the file there, so it neither runs code nor lets text into a store.
+        # The user did not name this file, so it may not run code or turn off `no_text`.
         settings = replace(settings, no_text=settings.no_text or before.no_text)
         if in_file.get("sql_checks"):
             if runs_checks and "sql_checks" not in [*unset, *arguments]:
-                raise _not_named(file)
+                raise _refuse_code(file, "lists SQL checks", "sql_checks")
             settings = settings.without_code()
     if "sql_checks" in unset:
         settings = settings.without_code()
-    settings = settings.without(unset).updated(arguments)
+    settings = settings.without(unset).override(arguments)
     if source.run or source.store:
         _refuse_to_parse_again(before, settings)
         may_add_text = settings.no_text or "no_text" in [*unset, *arguments]
         if out and not may_add_text and out.manifest().settings.no_text:
             raise RlgroupError(
-                f"{out.path} keeps no text, and this source has it. Audit the logs themselves, or "
-                "add --unset no_text."
+                f"{out.path} keeps no text, but this source contains text. Audit the original "
+                "logs instead, or add --unset no_text."
             )
     else:
         check_columns(settings)
-    typed, filed = (_name_behaviors(given) for given in (arguments, in_file))
+    typed, filed = (_list_behavior_names(given) for given in (arguments, in_file))
     from_file, from_store = list[str](), list[str]()
-    for name in settings.changed():
-        if name in _OF_BEHAVIORS:  # they add up, so each has an origin of its own
+    for name in settings.list_changed():
+        if name in _BEHAVIOR_SETTINGS:  # each behavior can have a different origin
             every = list(getattr(settings, name))
             for names, own in (
                 (from_file, [one for one in every if one in filed - typed]),
@@ -87,14 +91,14 @@ def choose_settings(
     )
 
 
-def _name_behaviors(given: Mapping[str, Any]) -> set[str]:
-    return {name for setting in _OF_BEHAVIORS for name in given.get(setting) or {}}
+def _list_behavior_names(given: Mapping[str, Any]) -> set[str]:
+    return {name for setting in _BEHAVIOR_SETTINGS for name in given.get(setting) or {}}
 
 
 def choose_code(
     settings: Settings, config: Config, arguments: Mapping[str, Any]
 ) -> dict[str, Code]:
-    """The behaviors to run: those in the arguments, and in a settings file that the user named."""
+    """Load the behaviors that are code, from the arguments and from a file that the user named."""
     in_file = {} if config is True else load_settings(config)[1]
     given = {**in_file.get("behaviors", {}), **(arguments.get("behaviors") or {})}
     return {
@@ -111,27 +115,25 @@ def _drop_code(
     arguments: Mapping[str, Any],
     refuses: bool,
 ) -> dict[str, str]:
-    """The behaviors of a file that was merely found, less those that are code."""
-    listed = Settings().updated({"behaviors": behaviors}).without(unset).behaviors
+    """Drop the behaviors that are code from a settings file that the user did not name.
+
+    With `refuses`, such a behavior is an error unless the user has unset or replaced it.
+    """
+    listed = Settings().override({"behaviors": behaviors}).without(unset).behaviors
     for name in listed if refuses else ():
         if is_code(behaviors[name]) and name not in arguments.get("behaviors", ()):
-            shown = os.path.relpath(file)
-            raise RlgroupError(
-                f"{shown} gives code for the behavior {name}, which runs only from a file that you "
-                f"name. If you trust it, add --config {quote(shown)}. To drop the behavior, add "
-                f"--unset {quote(f'behaviors.{name}')}."
-            )
+            raise _refuse_code(file, f"gives code for the behavior {name}", f"behaviors.{name}")
     return {name: behavior for name, behavior in behaviors.items() if not is_code(behavior)}
 
 
 def announce_file(origin: Origin) -> None:
-    """Name the settings file, for a command whose result has no place for it."""
+    """Say which settings file is in use. An audit says so in its own output."""
     if origin.file:
         _LOG.info("Using the settings in %s", os.path.relpath(origin.file))
 
 
-def _settings_before(source: Source, out: Store | None) -> Settings:
-    # How new logs are judged is said anew each time, so that no old choice hides a new fault.
+def _recall_settings(source: Source, out: Store | None) -> Settings:
+    # Settings for checks are not remembered, so that an old `ignore` cannot hide a new fault.
     kept = out.manifest().settings.without(JUDGING) if out else Settings()
     if source.run:
         own = source.run.catalog.settings
@@ -139,15 +141,15 @@ def _settings_before(source: Source, out: Store | None) -> Settings:
         own = source.store.manifest().settings.without_code()
     else:
         return kept
-    both = kept.updated({"patterns": own.patterns, "behaviors": own.behaviors})
+    both = kept.override({"patterns": own.patterns, "behaviors": own.behaviors})
     return replace(own, patterns=both.patterns, behaviors=both.behaviors)
 
 
-def _not_named(file: Path) -> RlgroupError:
+def _refuse_code(file: Path, what: str, setting: str) -> RlgroupError:
     shown = os.path.relpath(file)
     return RlgroupError(
-        f"{shown} lists SQL checks, which run only from a file that you name. If you trust it, add "
-        f"--config {quote(shown)}. To go without them, add --unset sql_checks."
+        f"{shown} {what}. Code runs only from a file that you name. If you trust this file, add "
+        f"--config {quote(shown)}. To skip the code, add --unset {quote(setting)}."
     )
 
 
@@ -155,6 +157,6 @@ def _refuse_to_parse_again(before: Settings, settings: Settings) -> None:
     for name in PARSING:
         if getattr(settings, name) != getattr(before, name):
             raise RlgroupError(
-                f"Changing `{name}` needs the logs, not their store. Audit the logs again, "
-                "with the store as --out."
+                f"Changing `{name}` needs the logs, not their store. Run "
+                "`rlgroup audit LOGS --out DIR`, with the store as DIR."
             )

@@ -30,31 +30,39 @@ def compare(
     by_source: bool = False,
     config: str | os.PathLike[str] | bool | None = None,
 ) -> Comparison:
-    """Paired differences, B − A, over the prompts that both sides drew.
+    """Compare two runs, or two ranges of steps, prompt by prompt.
 
-    Where they share only a handful of their prompts, there is no difference, and `warning` says so.
+    Each difference is B − A, averaged over the prompts that both sides used. If they share too few
+    prompts, the differences are null and `warning` says why.
+
+    Right answers and behaviors are compared only if each side is a `Run` or a path, not a table.
+    Right answers appear only if at least 80% of each side's answers can be judged.
 
     Args:
-        a: A `Run`, a table of rollouts such as `run.rollouts.filter(...)`, or a path. A path may
-            end in `@FIRST-LAST` for a range of steps, and in `@NAME` for one run of several.
-        b: The same for the other side.
-        metric: What success is measured by. The default is the outcome component that both runs
-            have, or else the reward.
+        a: A `Run`, a table of rollouts such as `run.rollouts.filter(...)`, or a path. Append
+            `@FIRST-LAST` to a path for a range of steps, and `@NAME` for one run of several.
+        b: The other side, in the same forms.
+        metric: The reward component that says whether a task was solved. The default is the
+            outcome component if both runs have the same one, or else the total reward.
         success_threshold: The value of `metric` that counts as solved. The default is the one
-            that a side has saved for that metric, the higher if both have, or else 1.
-        by_source: Add rows for each data source to the summary.
-        config: Settings for reading logs, as for `read`.
+            saved by a side's audit (the higher, if both saved one), or else 1.
+        by_source: Also compare each data source separately.
+        config: A settings file for reading logs, as in `read`.
+
+    Returns:
+        A `Comparison`, with the differences, their 95% intervals, and a row per shared prompt.
 
     Raises:
-        RlgroupError: If a side cannot be read or is empty.
+        RlgroupError: If a side cannot be read or is empty, or the sides share no prompt.
 
+    >>> import rlgroup_frames as rf
     >>> before = pl.DataFrame({"group_id": "g", "task_id": "t", "reward": [0.0, 1.0]})
-    >>> compare(before, before.with_columns(reward=1.0)).summary["difference"][0]
+    >>> rf.compare(before, before.with_columns(reward=1.0)).summary["difference"][0]
     0.5
     """
-    already: dict[str, Run] = {}
-    (first, run_a), (second, run_b) = (_side(side, already, config) for side in (a, b))
-    sides = pl.concat([_coverage("A", first), _coverage("B", second)])
+    runs_by_path: dict[str, Run] = {}
+    (first, run_a), (second, run_b) = (_open_side(side, runs_by_path, config) for side in (a, b))
+    sides = pl.concat([_tabulate_steps("A", first), _tabulate_steps("B", second)])
     settings = [
         run._opened.catalog.frame("runs")
         .join(sides.filter(side=side), "run_id", "semi")
@@ -75,29 +83,32 @@ def compare(
         note += " They were audited with different thresholds: choose with --success-threshold."
     if len({weights for weights, _, _ in runs}) > 1:
         note += " The rewards are weighted differently."
-    measured, unlike = [first, second], list[str]()
+    measured, differing = [first, second], list[str]()
     if run_a and run_b:
-        unlike, unsure = _match_behaviors(run_a._opened.catalog, run_b._opened.catalog)
-        if unsure:
-            note += f" Make sure that the same code measured {listed(unsure)} on both sides."
+        differing, unverified = _match_behaviors(run_a._opened.catalog, run_b._opened.catalog)
+        if unverified:
+            note += f" Make sure that the same code measured {listed(unverified)} on both sides."
         measured = [
-            comparison.add_measures(rows, run._opened.catalog, unlike)
+            comparison.add_measures(rows, run._opened.catalog, differing)
             for rows, run in ((first, run_a), (second, run_b))
         ]
     summary, prompts = comparison.paired(
         measured[0], measured[1], metric, threshold, by_source=by_source
     )
-    warnings = [_explain_refusal(summary), _warning(first, second, sides, metric)]
-    if unlike:
+    warnings = [_warn_of_few_prompts(summary), _warn_of_steps(first, second, sides, metric)]
+    if differing:
         warnings.append(
-            f"Left out, since each side has another definition: {listed(unlike)}. "
-            "Give both the same --behavior, or ask both the same question."
+            f"Left out, because the two sides define them differently: {listed(differing)}. "
+            "Audit both with the same --behavior, or ask both the same question."
         )
     return Comparison(summary, prompts, sides, " ".join(filter(None, warnings)) or None, note)
 
 
 def _match_behaviors(a: Catalog, b: Catalog) -> tuple[list[str], list[str]]:
-    """The behaviors that two runs define differently, and those of code that may have differed."""
+    """Find the behaviors that two runs define differently, and those that they may.
+
+    The second list has the behaviors measured by code, which a store does not keep.
+    """
     named = {one.name: "named" for one in list_cheap_measures() if one.kind == "behavior"}
     first, second = (
         named
@@ -107,13 +118,13 @@ def _match_behaviors(a: Catalog, b: Catalog) -> tuple[list[str], list[str]]:
         for side in (a, b)
     )
     shared = sorted(first.keys() & second.keys())
-    unlike = [name for name in shared if first[name] != second[name]]
+    differing = [name for name in shared if first[name] != second[name]]
     of_code = [name for name in shared if first[name] == second[name] == ("kept", "")]
-    return unlike, [n for n in of_code if a.manifest.marks[n].file != b.manifest.marks[n].file]
+    return differing, [n for n in of_code if a.manifest.marks[n].file != b.manifest.marks[n].file]
 
 
-def _explain_refusal(summary: pl.DataFrame) -> str | None:
-    """Why a whole split has no differences."""
+def _warn_of_few_prompts(summary: pl.DataFrame) -> str | None:
+    """A warning for each split whose sides share too few prompts to have differences."""
     if "data_source" in summary:
         summary = summary.filter(pl.col("data_source").is_null())
     refused = summary.filter(pl.col("difference").is_null().all().over("split"))
@@ -128,10 +139,10 @@ def _explain_refusal(summary: pl.DataFrame) -> str | None:
     return " ".join([*texts, advice]) if texts else None
 
 
-def _warning(
+def _warn_of_steps(
     first: pl.LazyFrame, second: pl.LazyFrame, sides: pl.DataFrame, metric: str
 ) -> str | None:
-    """Runs of different lengths differ by their extra training. Two windows are meant to differ."""
+    """A warning if the sides cover different steps, and so differ in how long they trained."""
     spans = sides.group_by("side", maintain_order=True).agg(
         pl.min("first_step"), pl.max("last_step")
     )
@@ -152,47 +163,49 @@ def _warning(
         difference = summary.filter(measure="reward")["difference"][0]
         if difference is not None:
             text += f" Over the steps that both have, the reward differs by {difference:+.3g}."
-    return f"{text} Append @{low}-{high} to both for that comparison."
+    return f"{text} Append @{low}-{high} to both to compare the same steps."
 
 
-def _side(given: Any, already: dict[str, Run], config: Any) -> tuple[pl.LazyFrame, Run | None]:
+def _open_side(
+    given: Any, runs_by_path: dict[str, Run], config: Any
+) -> tuple[pl.LazyFrame, Run | None]:
     if isinstance(given, list | tuple):
         given = read(given, config=config)
     if isinstance(given, Run):
         return given.rollouts, given
     if not isinstance(given, str | os.PathLike):
         return lazy(given, "group_id", "reward"), None
-    path, picks = public(given), []
-    while _ends_in_a_pick(path):
-        path, _, pick = path.rpartition("@")
-        picks.append(pick)
-    if path not in already:
-        already[path] = read(path, config=config)
-    run = already[path]
+    path, selectors = public(given), []
+    while _has_selector(path):
+        path, _, selector = path.rpartition("@")
+        selectors.append(selector)
+    if path not in runs_by_path:
+        runs_by_path[path] = read(path, config=config)
+    run = runs_by_path[path]
     rows, steps = run.rollouts, run.steps.collect()
-    for pick in picks:
-        if pick in steps["run_id"]:
-            rows = rows.filter(pl.col("run_id") == pick)
-        elif bounds := re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", pick):
+    for selector in selectors:
+        if selector in steps["run_id"]:
+            rows = rows.filter(pl.col("run_id") == selector)
+        elif bounds := re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", selector):
             inside = pl.col("step").is_between(int(bounds[1]), int(bounds[2] or bounds[1]))
             if steps.filter(inside).is_empty():
-                raise RlgroupError(f"{path} has no step in {pick}.")
+                raise RlgroupError(f"{path} has no step in {selector}.")
             rows = rows.filter(inside)
         else:
             raise unknown(
-                "run or step range", pick, [*steps["run_id"].unique().sort(), "FIRST-LAST"]
+                "run or step range", selector, [*steps["run_id"].unique().sort(), "FIRST-LAST"]
             )
     return rows, run
 
 
-def _ends_in_a_pick(path: str) -> bool:
-    """Whether the last @ is not part of the path's own name."""
+def _has_selector(path: str) -> bool:
+    """Whether the path ends in `@STEPS` or `@RUN`, and the @ is not part of a file's name."""
     below_host = path.removeprefix(origin_of(path)) if is_url(path) else path
     with reachable():
         return "@" in below_host and not exists(path)
 
 
-def _coverage(side: str, rows: pl.LazyFrame) -> pl.DataFrame:
+def _tabulate_steps(side: str, rows: pl.LazyFrame) -> pl.DataFrame:
     step = pl.col("step")
     return (
         rows.with_columns(optional(rows, STEP_TYPES))

@@ -1,4 +1,4 @@
-"""Keep the values of a behavior in a store. The store never holds the code that gave them."""
+"""Save a behavior's values in a store. The code that computed them is never stored."""
 
 import os
 
@@ -19,27 +19,22 @@ from rlgroup_frames._transforms.frames import IDENTITY, finite
 def keep_marks(
     run: object, name: str, marks: pl.DataFrame, *, out: str | os.PathLike[str], question: str = ""
 ) -> None:
-    """Keep values in the store `out`, where they are the behavior `name` from then on.
+    """Save values in the store `out`, as the behavior `name`. This replaces any of that name.
 
-        run = read(folder)
-        rows = run.rollouts.head(300).select(IDENTITY).collect()
-        keep_marks(run, "hedges", rows.with_columns(value=..., quote=...), out=folder)
-        audit(folder, out=folder)
+    `marks` has the `IDENTITY` columns of `run`, a `value` (bool, number or null) and optionally a
+    `quote`. Rollouts that it lacks count as not measured.
 
-    `marks` has the `IDENTITY` columns as `run` gives them, `value` (a bool, a number or null), and
-    perhaps `quote`. Every other rollout is not measured. Whatever had that name is replaced.
-
-    The lock is taken here, and the store may have changed since `run` was read. A new `read` sees
-    the behavior at once. `marks.parquet`, the report and the rest follow with the next audit.
+    This takes the store's lock, so the store may have changed since `run` was read. A new `read`
+    sees the behavior at once. `marks.parquet` and the report are updated by the next audit.
     """
     opened, store = Source.of(run).run, Store.at(out)
     assert opened, "give a Run"
     if not is_store(store.path):
-        raise RlgroupError(f"{out} is no store. Audit the logs with --out first.")
+        raise RlgroupError(f"{out} is not a store. Audit the logs with --out first.")
     rows = add_keys(opened.catalog, marks)
     with store.writing():
         manifest = store.manifest()
-        manifest.settings = manifest.settings.updated({"behaviors": {name: STORED_VALUES}})
+        manifest.settings = manifest.settings.override({"behaviors": {name: STORED_VALUES}})
         reading, no_text = opened.catalog.reading, manifest.settings.no_text
         digest = question and xxh3_128_hexdigest(question.encode(errors="replace"))
         kept = write_values(store, rows, reading, no_text=no_text, question=digest)
@@ -50,9 +45,10 @@ def keep_marks(
 
 
 def carry_marks(old: Catalog, new: Catalog, manifest: Manifest) -> None:
-    """Keep in `manifest`, which is that of `new`, the values that only `old` has of its rollouts.
+    """Copy behaviors that cannot be measured again from `old` to its rescored copy, `new`.
 
-    Those are its kept values, and those of any field that is gone.
+    These are the saved values, and the fields that rescoring removed. `manifest` is that of `new`,
+    and is changed in place.
     """
     for name, definition in old.settings.behaviors.items():
         has_values = new["own_marks"].filter(name=name).select(pl.col("value").count() > 0)
@@ -62,11 +58,11 @@ def carry_marks(old: Catalog, new: Catalog, manifest: Manifest) -> None:
         question = old.manifest.marks[name].question if name in old.manifest.marks else ""
         kept = write_values(new.source, rows, new.reading, no_text=False, question=question)
         manifest.marks[name], manifest.seals[kept.file] = kept, new.source.seal(kept.file)
-        manifest.settings = manifest.settings.updated({"behaviors": {name: STORED_VALUES}})
+        manifest.settings = manifest.settings.override({"behaviors": {name: STORED_VALUES}})
 
 
 def add_keys(catalog: Catalog, marks: pl.DataFrame) -> pl.DataFrame:
-    """Rows as a store keeps them, from rows with the `IDENTITY` columns."""
+    """Convert marks to their stored form: `rollout_keys` replace the `IDENTITY` columns."""
     value = finite(pl.col("value").cast(pl.Float64))
     quote = pl.col("quote") if "quote" in marks else pl.lit(None)
     given = marks.select(*IDENTITY, value=value, quote=quote.cast(pl.String))
@@ -78,7 +74,7 @@ def add_keys(catalog: Catalog, marks: pl.DataFrame) -> pl.DataFrame:
 def write_values(
     store: Store, rows: pl.DataFrame, reading: str, *, no_text: bool, question: str = ""
 ) -> Kept:
-    """`rows` are those of `add_keys`, and `reading` is their catalog's."""
+    """Write the rows from `add_keys`. `reading` is `Catalog.reading` of the same catalog."""
     if no_text:
         rows = rows.with_columns(quote=pl.lit(None, pl.String))
     seal = store.write(file := derived_file(), rows)

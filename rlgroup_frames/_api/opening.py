@@ -1,4 +1,4 @@
-"""The one place that tells logs, a store and a table apart, and opens each as tables."""
+"""Open any source (logs, a store, a `Run` or a table) as a catalog of tables."""
 
 import os
 from dataclasses import dataclass, field
@@ -28,6 +28,8 @@ from rlgroup_frames._workers import Workers
 
 @dataclass
 class Opened:
+    """A source's tables, and what changed when its logs were parsed."""
+
     catalog: Catalog
     update: Update = field(default_factory=Update)
     # The last audit's findings and evidence, by the name of their SQL view.
@@ -36,7 +38,7 @@ class Opened:
 
 @dataclass(frozen=True)
 class Source:
-    """What the user gave. Just one of these is set."""
+    """The source that the user gave. Exactly one field is set."""
 
     paths: Paths | None = None
     store: Store | None = None
@@ -65,7 +67,7 @@ class Source:
         return cls(store=Store(stores[0].absolute())) if stores else cls(paths=paths)
 
 
-def opened(
+def open_source(
     source: Source, settings: Settings, workers: Workers, *, accept_loss: bool = False
 ) -> Opened:
     """Open a source without writing to anything that the user owns."""
@@ -80,7 +82,7 @@ def opened(
     temporary = Store.temporary(lease, compress=settings.compress)
     if store := source.store:
         manifest, damaged = damage.inspected(store, store.manifest(lease))
-        manifest = _without(store, manifest, damaged, update, accept_loss=accept_loss)
+        manifest = _drop_lost_logs(store, manifest, damaged, update, accept_loss=accept_loss)
         catalog = Catalog(store, temporary, manifest, settings, workers, lease)
         files = manifest.results.items() if catalog.interprets_like(manifest.settings) else ()
         return Opened(catalog, update, {view: [store.inner / file] for view, file in files})
@@ -93,7 +95,7 @@ def opened(
     return Opened(Catalog(temporary, temporary, manifest, settings, workers, lease), update)
 
 
-def stored(
+def open_into_store(
     source: Source, store: Store, settings: Settings, workers: Workers, *, accept_loss: bool
 ) -> Opened:
     """Bring a source into a store whose lock is held. Nothing is committed yet."""
@@ -101,7 +103,7 @@ def stored(
     manifest, damaged = damage.inspected(store, store.manifest())
     update = Update()
     if source.store and source.store.path.resolve() == store.path.resolve():
-        # A store that is audited again heals from its logs, if they are still there.
+        # Rebuild a store's damaged rows from its logs, if those still exist.
         with reachable():
             found = [
                 log.path for log in manifest.logs if damaged and log.present and exists(log.path)
@@ -122,43 +124,43 @@ def stored(
             if recalled := _recall_parsing(before, settings):
                 raise RlgroupError(f"{error}{recalled}") from None
             raise
-        _refuse_two_readings(store, manifest, before, damaged)
+        _refuse_mixed_parsing(store, manifest, before, damaged)
     else:
-        other = opened(source, settings, workers, accept_loss=accept_loss)
-        manifest, update = _copied(other.catalog, manifest, store), other.update
-    if mended := [log.path for log in damaged if log not in manifest.logs]:
-        update.notes.append(f"The stored rows of {listed(mended)} were damaged, and are rebuilt.")
+        other = open_source(source, settings, workers, accept_loss=accept_loss)
+        manifest, update = _copy_store(other.catalog, manifest, store), other.update
+    if rebuilt := [log.path for log in damaged if log not in manifest.logs]:
+        update.notes.append(f"The stored rows of {listed(rebuilt)} were damaged, and are rebuilt.")
     lost = [log for log in damaged if log in manifest.logs]
-    manifest = _without(store, manifest, lost, update, accept_loss=accept_loss)
+    manifest = _drop_lost_logs(store, manifest, lost, update, accept_loss=accept_loss)
     return Opened(Catalog(store, store, manifest, settings, workers, Lease()), update)
 
 
 def _recall_parsing(before: Settings, settings: Settings) -> str:
-    """A log may be unreadable under a setting that only the store remembers."""
+    """A hint for a parsing error, which a setting that the store remembers may have caused."""
     return "".join(
-        f"\nThe store remembers {name} = {value}. --unset {name} drops that."
+        f"\nThe store remembers {name} = {value}. Add --unset {name} to drop it."
         for name in ("format", "columns")
         if (value := getattr(before, name)) and getattr(settings, name)
     )
 
 
-def _refuse_two_readings(
+def _refuse_mixed_parsing(
     store: Store, manifest: Manifest, before: Settings, damaged: list[Log]
 ) -> None:
-    """A new way of parsing must have reached every stored row."""
+    """Refuse to change a parsing setting unless every stored row can be parsed again."""
     now = manifest.settings
     changed = [name for name in PARSING if getattr(before, name) != getattr(now, name)]
     current = {log.parsed_with for log in manifest.logs if log.present}
     stale = [log for log in manifest.logs if log.parsed_with not in current and log not in damaged]
     if changed and stale:
         raise RlgroupError(
-            f"Changing `{changed[0]}` means reading all the logs of {store.path} again, but it "
-            f"holds rows that these logs lack, such as those of {stale[0].path}. Name those logs "
-            "too, or give --out a new folder."
+            f"Changing `{changed[0]}` means parsing all the logs of {store.path} again. But the "
+            "store also holds rows that are not in the logs you gave, such as rows from "
+            f"{stale[0].path}. Give those logs too, or give --out a new folder."
         )
 
 
-def _without(
+def _drop_lost_logs(
     store: Store, manifest: Manifest, lost: list[Log], update: Update, *, accept_loss: bool
 ) -> Manifest:
     if not lost:
@@ -171,8 +173,8 @@ def _without(
     return replace(manifest, logs=[log for log in manifest.logs if log not in lost])
 
 
-def _copied(other: Catalog, own: Manifest, store: Store) -> Manifest:
-    """Bring another store's parts into this one, unless that would displace its own logs."""
+def _copy_store(other: Catalog, own: Manifest, store: Store) -> Manifest:
+    """Link another store's files into this one. Refuses if this one holds different logs."""
     theirs = other.manifest
     if others := sorted({log.path for log in own.logs} - {log.path for log in theirs.logs}):
         raise RlgroupError(

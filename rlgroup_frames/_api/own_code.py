@@ -33,10 +33,10 @@ _RESULTS: dict[str, Any] = {"key": pl.UInt64, "value": pl.Float64, "quote": pl.S
 
 @dataclass
 class OwnFunction:
-    """A function, and what it has returned since it was loaded.
+    """A user's function, and its results since it was loaded.
 
-    No digest can tell whether its helpers or data have changed, so each command starts afresh. A
-    watch holds on to it, and so calls it once for each rollout.
+    Results are not cached between commands, because the code or data that the function uses may
+    have changed. `watch` keeps this object, and so calls the function only once per rollout.
     """
 
     function: Function
@@ -56,31 +56,33 @@ def load_code(name: str, behavior: Behavior) -> Code:
         return OwnFunction(behavior)
     path, _, function = behavior.rpartition(":")
     if not os.path.isfile(path := os.path.abspath(os.path.expanduser(path))):
-        raise RlgroupError(f"The behavior {name} names {path}, which is no file.")
+        raise RlgroupError(f"The behavior {name} names {path}, which is not a file.")
     if (folder := os.path.dirname(path)) not in sys.path:
         sys.path.append(folder)
     try:
-        # An import could take bytecode that was cached within the second before an edit.
+        # Not an import, which could use stale bytecode if the file was edited a moment ago.
         with redirect_stdout(sys.stderr):
             found = runpy.run_path(path).get(function)
     except (Exception, SystemExit) as error:
-        raise RlgroupError(f"{path} cannot be loaded. It raised {_describe(error)}.") from error
+        raise RlgroupError(
+            f"{path} cannot be loaded. It raised {_describe_error(error)}."
+        ) from error
     if not (callable(found) or isinstance(found, pl.Expr)):
         raise RlgroupError(f"{path} has no function named {function}, for the behavior {name}.")
     return load_code(name, found)
 
 
 def run_code(catalog: Catalog, code: dict[str, Code]) -> Iterator[tuple[str, pl.DataFrame]]:
-    """For each behavior, every rollout's `IDENTITY`, `value` and `quote`."""
+    """Yield each behavior's name, and every rollout's `IDENTITY`, `value` and `quote`."""
     if functions := {name: one for name, one in code.items() if isinstance(one, OwnFunction)}:
-        with redirect_stdout(sys.stderr):  # what they print is no result
+        with redirect_stdout(sys.stderr):  # keep their prints out of --json output
             _call_on_new_rollouts(catalog, functions)
     for name, one in code.items():
         if isinstance(one, pl.Expr):
             rows = _evaluate(catalog, name, one)
         else:
             rows = catalog.frame("rollout_keys").join(one.results, "key", maintain_order="left")
-        # What only ever gives a quote or nothing means "no" by nothing.
+        # If every result is a quote or None, as from `re.search`, then None means "no".
         if 0 < rows["quote"].count() == rows["value"].count():
             rows = rows.with_columns(pl.col("value").fill_null(0))
         yield name, rows
@@ -97,7 +99,7 @@ def _evaluate(catalog: Catalog, name: str, expression: pl.Expr) -> pl.DataFrame:
     if dtype == pl.String:
         return rows.with_columns(value=given != "", quote=pl.when(given != "").then(given))
     if not (dtype.is_numeric() or dtype == pl.Boolean):
-        raise RlgroupError(f"The behavior {name} must give flags, numbers or text, not {dtype}.")
+        raise RlgroupError(f"The behavior {name} must give booleans, numbers or text, not {dtype}.")
     return rows.with_columns(value=given, quote=pl.lit(None, pl.String))
 
 
@@ -133,7 +135,7 @@ def _call_on_new_rollouts(catalog: Catalog, functions: dict[str, OwnFunction]) -
 def _call(
     name: str, own: OwnFunction, rollout: Rollout, rows: pl.DataFrame, number: int
 ) -> tuple[float | None, str | None]:
-    """The value and the quote for the rollout in this row."""
+    """Call a function on row `number` of `rows`, and return its value and quote."""
     try:
         return _read_result(own.function(rollout))
     except (Exception, SystemExit) as error:
@@ -144,7 +146,7 @@ def _call(
         hint = " The run holds no text." * (rollout.policy_text is None)
         raise RlgroupError(
             f"The behavior {name} failed on the rollout {mask_secrets(where)} with "
-            f"{_describe(error)}.{hint}"
+            f"{_describe_error(error)}.{hint}"
         ) from error
 
 
@@ -162,7 +164,7 @@ def _read_result(result: object) -> tuple[float | None, str | None]:
     )
 
 
-def _describe(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     """An error, and the line of the user's code that it came from."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if frame.filename not in (__file__, "<frozen runpy>")]

@@ -20,15 +20,20 @@ class Planning:
     _tables: Catalog
 
     def whatif(self) -> pl.DataFrame:
-        """Try other estimators and filters. These are estimates on fixed rollouts.
+        """Estimate what other advantage estimators and group filters would do to these rollouts.
+
+        The rollouts stay fixed, so this does not predict how training would go.
 
         Returns:
-            One row per run and estimator or filter. Against the run's own, estimators have
-            `sign_changes`, the advantages with the opposite sign, `to_zero` and `from_zero`, those
-            that become or stop being 0, and `max_advantage`.
-            Filters have `groups_kept`, `rollouts_kept`,
-            `dropped_generation` (a share), and `max_advantage` and the mean `critic_gap` of what
-            they keep. Those are null for a run that lacks the `metric` component.
+            One row per run and estimator or filter.
+
+            An estimator is compared with the run's own. `sign_changes` counts the advantages that
+            flip sign, `to_zero` those that become 0, and `from_zero` those that stop being 0.
+            `max_advantage` is the largest absolute advantage.
+
+            A filter has `groups_kept`, `rollouts_kept`, and `dropped_generation`, the share of
+            generated text that it discards. `max_advantage` and `critic_gap` (the mean reward)
+            cover the groups that it keeps. All are null if the run lacks the `metric` component.
 
         Raises:
             RlgroupError: If no run has the `metric` component.
@@ -41,16 +46,20 @@ class Planning:
         return whatif(self._tables)
 
     def group_sizes(self, sizes: Sequence[int] | None = None) -> pl.DataFrame:
-        """Estimate the share of flat groups, and the cost of the others, at other group sizes.
+        """Estimate how many groups would be flat (all rewards equal) at other group sizes.
+
+        Sizes up to the logged one are subsampled from the logged groups. Larger sizes are
+        extrapolated, which needs a reward or `metric` with only two values. Logged groups of two
+        cannot show how many prompts are never solved, so extrapolating from them is less reliable.
 
         Args:
-            sizes: The rollouts per group. By default 2, 4, 8, 16, 32 and the run's own.
+            sizes: The numbers of rollouts per group. By default 2, 4, 8, 16, 32 and the run's own.
 
         Returns:
-            One row per run and `group_size`, with `flat_share`, and the rollouts, tokens and
-            characters generated per informative (not flat) group. `method` is `subsampled` up to
-            the logged size, and `extrapolated` beyond it. Only a reward or `metric` with two
-            values can be extrapolated; for any other the figures are null.
+            One row per run and `group_size`, with `flat_share` and `method` (`subsampled` or
+            `extrapolated`). `rollouts_per_informative` is how many rollouts must be generated to
+            get one mixed group, and there are similar columns for tokens and characters. A size
+            that cannot be extrapolated has nulls.
 
         Raises:
             RlgroupError: If a size is not from 2 to 4,096.
@@ -71,22 +80,24 @@ class Planning:
     ) -> pl.DataFrame:
         """Decide whether to `keep`, `retire` or `review` each training prompt.
 
-        A prompt is for review if it is regressing, unscored, unsolved in eight rollouts, or would
-        retire only through passes that look unearned, such as paid wrong answers.
+        A prompt needs review if its pass rate is falling, it was never scored, or none of eight or
+        more rollouts solved it. It also does if its right answers never pass, or if it reaches
+        `retire_at` only through suspicious passes, such as wrong answers that were rewarded.
 
         Args:
-            retire_at: The pass rate at which a prompt retires.
-            last: Judge each prompt by this many of its latest groups in each run. By default, by
-                all.
-            out: Also write the list to this .parquet or .csv file. A file that exists is replaced
-                only if it is as we wrote it.
+            retire_at: Retire a prompt whose pass rate is at least this.
+            last: How many of each prompt's latest groups to use, in each run. By default, all.
+            out: Also write the result to this .parquet or .csv file. An existing file is replaced
+                only if rlgroup wrote it and it is unchanged.
 
         Returns:
-            The columns of `prompts`, with `decision`, `reason`, the logged `prompt`, its
-            `question` without the chat template, and `n_doubtful` for the unearned passes.
+            One row per prompt: the columns of `prompts`, plus `decision`, `reason`, the logged
+            `prompt`, its `question` without the chat template, and `n_doubtful`, the number of
+            suspicious passes.
 
         Raises:
-            RlgroupError: If the log names no prompts, `last` lacks steps, or an argument is wrong.
+            RlgroupError: If the log does not identify prompts, `last` is given for a log without
+                steps, or an argument is wrong.
 
         >>> import rlgroup_frames as rf
         >>> run = rf.read(pl.DataFrame({"task_id": list("aabb"), "reward": [1, 0, 1, 1]}))
@@ -109,37 +120,37 @@ class Planning:
         retire_at: float = 0.9,
         last: int | None = None,
     ) -> pl.DataFrame:
-        """Write your dataset, in its own schema and order, less the prompts that `curate` retires.
+        """Copy your dataset without the prompts that `curate` retires.
 
-        Rows are matched on ids, or else on the question inside the chat template.
+        The copy has the same schema and row order. Rows are matched to logged prompts by id, or
+        else by the question inside the chat template.
 
         Args:
             dataset: A local .parquet, .jsonl, .json or .csv file. It is never changed.
-            out: The file to write, with the same ending. Without it, rows are only matched. A file
-                that exists is replaced only if it is as we wrote it.
-            retire_at: The pass rate at which a prompt retires.
-            last: Judge each prompt by this many of its latest groups in each run. By default, by
-                all.
+            out: The file to write, with the same extension. Without it, rows are only matched. An
+                existing file is replaced only if rlgroup wrote it and it is unchanged.
+            retire_at: Retire a prompt whose pass rate is at least this.
+            last: How many of each prompt's latest groups to use, in each run. By default, all.
 
         Returns:
-            For each `row` of the dataset, counted from 0: its `match` (`matched`, `unmatched` or
-            `ambiguous`), the field it was `matched_on`, its `decision`, `reason` and `question`.
-            Only rows with the decision `retire` are left out of `out`.
+            One row per `row` of the dataset (from 0), with `match` (`matched`, `unmatched` or
+            `ambiguous`), the field it was `matched_on`, `decision`, `reason` and `question`. Only
+            rows whose decision is `retire` are left out of `out`.
 
         Raises:
             RlgroupError: If the dataset cannot be read, `out` is the dataset or has another
-                ending, or the log has neither ids nor prompt texts.
+                extension, or the log has neither ids nor prompt text.
 
+        >>> from tempfile import TemporaryDirectory
         >>> import rlgroup_frames as rf
         >>> run = rf.read(pl.DataFrame({"prompt": list("aabb"), "reward": [1, 0, 1, 1]}))
-        >>> from tempfile import TemporaryDirectory
         >>> with TemporaryDirectory() as folder:
         ...     pl.DataFrame({"question": list("abc")}).write_csv(f"{folder}/train.csv")
         ...     rows = run.next_dataset(f"{folder}/train.csv", f"{folder}/next.csv")
         >>> rows["decision"].to_list()
         ['keep', 'retire', 'keep']
         """
-        from rlgroup_frames._io.datasets import Dataset  # it loads pyarrow, which takes a while
+        from rlgroup_frames._io.datasets import Dataset  # pyarrow is slow to import
 
         file, target = Dataset(Path(dataset)), None if out is None else local(out)
         if target:
@@ -150,23 +161,26 @@ class Planning:
         return rows
 
     def backtest(self, retire_at: float = 0.9, *, last: int | None = None) -> pl.DataFrame:
-        """Replay the rule of `curate`, judging at each step by earlier steps alone.
+        """Estimate what retiring prompts during this run would have saved and lost.
+
+        At each step, the rule of `curate` sees only earlier steps. A retired prompt stays retired.
 
         Args:
-            retire_at: The pass rate at which a prompt retires, for good.
-            last: Judge each prompt by this many of its latest groups in each run. By default, by
-                all.
+            retire_at: Retire a prompt whose pass rate is at least this.
+            last: How many of each prompt's latest groups to use, in each run. By default, all.
 
         Returns:
-            One row per run: the groups and generation saved, and the informative groups lost.
+            One row per run. `groups_skipped`, `rollouts_saved` and `generation_saved` (a share) are
+            the savings. `informative_lost` counts the skipped groups that were mixed, and so would
+            have given a gradient.
 
         Raises:
-            RlgroupError: If the log names no prompts, `last` lacks steps, or an argument is wrong.
+            RlgroupError: If the log does not identify prompts, `last` is given for a log without
+                steps, or an argument is wrong.
 
-        >>> rollouts = pl.DataFrame({"task_id": "a", "step": [1, 1, 2, 2], "reward": [1, 1, 1, 0]})
         >>> import rlgroup_frames as rf
-        >>> run = rf.read(rollouts)
-        >>> run.backtest().select("groups_skipped", "informative_lost").row(0)
+        >>> rollouts = pl.DataFrame({"task_id": "a", "step": [1, 1, 2, 2], "reward": [1, 1, 1, 0]})
+        >>> rf.read(rollouts).backtest().select("groups_skipped", "informative_lost").row(0)
         (1, 1)
         """
         return curation.backtest(self._tables, retire_at, last)

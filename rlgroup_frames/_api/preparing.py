@@ -1,4 +1,4 @@
-"""Make an opened run ready for use: the user's own behaviors, and its first tables."""
+"""Make an opened run ready for use: measure the user's behaviors, and compute the first tables."""
 
 from collections.abc import Iterable
 
@@ -8,29 +8,31 @@ from msgspec.structs import replace
 from rlgroup_frames._api.keeping import add_keys, write_values
 from rlgroup_frames._api.opening import Opened
 from rlgroup_frames._api.own_code import Code, run_code
+from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks.base import Check
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, Recipe
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._settings import FIELD, STORED_VALUES
+from rlgroup_frames._settings import FIELD, STORED_VALUES, Settings
 from rlgroup_frames._tables.runs import how_many_have
 
-UNMEASURED = "Not measured: "
+_UNMEASURED = "Not measured: "
 
 
 def prepare_run(run: Opened, code: dict[str, Code], recipes: Iterable[Recipe]) -> Opened:
     run, recipes = _measure_behaviors(run, code), list(recipes)
-    # Naming a table keeps it, so that new values or a further behavior do not make it again.
+    # Tables that are requested by name get cached, so adding a behavior does not recompute them.
     settings = run.catalog.settings
     names = ["own_marks", "matches"] if settings.list_behaviors() else []
     names += ["rollout_keys"] if run.catalog.kept else []
     names += ["standings", "cases"] if names and RECIPES["behaviors"] in recipes else []
-    prepared(run.catalog, [*recipes, *(RECIPES[name] for name in names)])
+    prepare_tables(run.catalog, [*recipes, *(RECIPES[name] for name in names)])
     _note_unmeasured(run, code)
     return run
 
 
-def prepared(catalog: Catalog, recipes: Iterable[Recipe]) -> Catalog:
-    """Make these tables in one pass, and refuse a grouping that groups nothing."""
+def prepare_tables(catalog: Catalog, recipes: Iterable[Recipe]) -> Catalog:
+    """Compute these tables in one pass. Raises if `group_by` puts no rollout in a group."""
     catalog.prepare([*recipes, RECIPES["coverage"]])
     if (rule := catalog.settings.group_by) != "auto" and not how_many_have(catalog, "group_id"):
         raise RlgroupError(
@@ -40,8 +42,14 @@ def prepared(catalog: Catalog, recipes: Iterable[Recipe]) -> Catalog:
     return catalog
 
 
+def list_builtin_checks(settings: Settings) -> list[Check]:
+    """The selected checks, without the user's SQL checks, which only `audit` may run."""
+    names = dict.fromkeys(settings.select or CHECKS)
+    return [CHECKS[name] for name in names if name in CHECKS and name not in settings.ignore]
+
+
 def _measure_behaviors(run: Opened, code: dict[str, Code]) -> Opened:
-    """The run with the values of this code, and without kept values that were unset."""
+    """Run the behaviors that are code, and drop the saved values of those that were unset."""
     old, settings = run.catalog, run.catalog.settings
     marks = {
         name: kept
@@ -66,24 +74,25 @@ def _measure_behaviors(run: Opened, code: dict[str, Code]) -> Opened:
 
 
 def _note_unmeasured(run: Opened, code: dict[str, Code]) -> None:
-    """Note each behavior that lacks values, and refuse a field that has none at all."""
+    """Add a note for each behavior with missing values. A field with no values is an error."""
     settings = run.catalog.settings
-    notes = [note for note in run.update.notes if not note.startswith(UNMEASURED)]
+    notes = [note for note in run.update.notes if not note.startswith(_UNMEASURED)]
     if settings.list_behaviors():
         counts = (
             run.catalog["own_marks"].group_by("name").agg(pl.col("value").null_count(), pl.len())
         )
-        for name, lacking, total in (
+        for name, missing, total in (
             counts.filter(pl.col("value") > 0).sort("name").collect().rows()
         ):
             definition = settings.behaviors.get(name, "")
-            if definition.startswith(FIELD) and lacking == total:
+            if definition.startswith(FIELD) and missing == total:
                 raise RlgroupError(
-                    f"No rollout has a number or a flag in the field {definition[len(FIELD) :]}, "
-                    f"for the behavior {name}. Mend its name, or add --unset behaviors.{name}."
+                    f"No rollout has a number or boolean in the field {definition[len(FIELD) :]}, "
+                    f"for the behavior {name}. Fix the field's name, or add "
+                    f"--unset behaviors.{name}."
                 )
-            note = f"{UNMEASURED}{name}, in {lacking:,} of {total:,} rollouts."
+            note = f"{_UNMEASURED}{name}, in {missing:,} of {total:,} rollouts."
             if definition == STORED_VALUES and name not in code:
-                note += " Only its values are kept, so give it again to measure more."
+                note += " The store keeps only its values. Give it again to measure the rest."
             notes.append(note)
     run.update = replace(run.update, notes=notes)

@@ -24,7 +24,8 @@ from rlgroup_frames.schema import TABLES
 PUBLISHED = [RECIPES[name] for name in TABLES if name in RECIPES]
 
 
-def last_seen(store: Store, update: Update) -> pl.DataFrame:
+def read_seen(store: Store, update: Update) -> pl.DataFrame:
+    """Read the record of what earlier audits found, which `--only-new` compares with."""
     try:
         return pl.read_parquet((store.path / SEEN).read_bytes())
     except (FileNotFoundError, pl.exceptions.PolarsError):
@@ -33,15 +34,15 @@ def last_seen(store: Store, update: Update) -> pl.DataFrame:
         return pl.DataFrame(schema=SEEN_SCHEMA)
 
 
-def staged(
+def stage_results(
     catalog: Catalog, checked: Checked, result: Result, seen: pl.DataFrame, *, report: bool
 ) -> tuple[Staging, Manifest]:
-    """Everything that the store will show, written aside, and the manifest to go with it."""
+    """Write the store's visible files under temporary names, and build their manifest."""
     store, staging, views = catalog.target, Staging(catalog.target), {}
     for recipe in PUBLISHED:
         name = f"{recipe.name}.parquet"
         if recipe.per_partition:
-            files = catalog.files(recipe.name) or [_kept(catalog, empty(recipe.name))]
+            files = catalog.files(recipe.name) or [_write_derived(catalog, empty(recipe.name))]
             staging.add_folder(name, [(f"{n:06}.parquet", file) for n, file in enumerate(files)])
             views[recipe.name] = [f"{name}/{n:06}.parquet" for n in range(len(files))]
         elif recipe.name in VIEWS:
@@ -54,11 +55,11 @@ def staged(
         "findings": result.findings(),
         "leads": tabulate_leads(result.leads),
     }.items():
-        results[name], views[name] = _kept(catalog, rows), [f"{name}.parquet"]
+        results[name], views[name] = _write_derived(catalog, rows), [f"{name}.parquet"]
         staging.add(f"{name}.parquet", rows)
-    evidence = {check: _kept(catalog, rows) for check, rows in checked.evidence.items()}
+    evidence = {check: _write_derived(catalog, rows) for check, rows in checked.evidence.items()}
     named = [(f"{check}.parquet", file) for check, file in evidence.items()]
-    staging.add_folder("evidence", named, _evidence_written(store).__contains__)
+    staging.add_folder("evidence", named, _list_evidence_files(store).__contains__)
     results |= {evidence_view(check): file for check, file in evidence.items()}
     views |= {evidence_view(check): [f"evidence/{check}.parquet"] for check in evidence}
     staging.add("init.sql", init_sql(store.path, views).encode())
@@ -80,15 +81,15 @@ def staged(
     return staging, manifest
 
 
-def _evidence_written(store: Store) -> set[str]:
-    """The names under which earlier audits may have published evidence."""
+def _list_evidence_files(store: Store) -> set[str]:
+    """The names of the evidence files that earlier audits may have written."""
     views = (view for view in store.manifest().results if view.startswith("evidence_"))
     checks = [*CHECKS, *(view.removeprefix("evidence_").replace("_", "-") for view in views)]
     return {f"{check}.parquet" for check in checks}
 
 
-def _kept(catalog: Catalog, frame: pl.DataFrame) -> Path:
-    """A frame as a file of the store's own, which stays while a reader needs it."""
+def _write_derived(catalog: Catalog, frame: pl.DataFrame) -> Path:
+    """Write a frame as an internal file of the store, which is kept while a reader needs it."""
     name = derived_file()
     catalog.seals[name] = catalog.target.write(name, frame)
     return catalog.target.inner / name

@@ -39,11 +39,11 @@ class _Line(msgspec.Struct):
 
 
 class _Gone(Exception):
-    """The server does not have it."""
+    """The server answered 404."""
 
 
 class _Failing(Exception):
-    """The server is there, and answers with an error."""
+    """The server can be reached, but answers with an error."""
 
 
 @dataclass
@@ -62,36 +62,38 @@ class Pulled:
 def pull(
     url: str, out: str | os.PathLike[str], *, key: str | None = None, timeout: float = 30
 ) -> dict[str, Any]:
-    """Save the finished rollouts of an Agent Lightning server. Nothing on it is changed.
+    """Save the finished rollouts of an Agent Lightning server. The server is not changed.
 
     Args:
-        url: The server, such as `"http://127.0.0.1:8080"`.
-        out: The archive. Only the rollouts that it lacks are appended, so an interrupted pull is
-            simply run again.
-        key: The server's key.
-        timeout: Seconds for each request.
+        url: The server's URL, such as `"http://127.0.0.1:8080"`.
+        out: The JSON Lines file to append to. Only rollouts that it lacks are added, so you can
+            repeat an interrupted pull.
+        key: The server's API key.
+        timeout: Seconds to wait for each request.
 
     Returns:
-        How many rollouts were `saved`, were `known` already, `vanished` during the pull and had
-        been `deleted` before it; and the ids on which the server `failed` each time.
+        A dictionary. `saved` counts the new rollouts, and `known` those already in `out`. The
+        server deleted `vanished` rollouts during the pull, and `deleted` ones before it. `failed`
+        lists the ids for which it kept returning errors.
 
     Raises:
-        RlgroupError: If the server cannot be reached, or `out` is some other file.
+        RlgroupError: If the server cannot be reached, or `out` exists and is not such an archive.
 
-    >>> pull("http://127.0.0.1:8080", "rollouts.jsonl")["saved"]  # doctest: +SKIP
+    >>> import rlgroup_frames as rf
+    >>> rf.pull("http://127.0.0.1:8080", "rollouts.jsonl")["saved"]  # doctest: +SKIP
     128
     """
     archive = local(out)
     if not url.startswith(("http://", "https://")):
-        raise RlgroupError(f"{url} is no URL. Give the server's, such as http://127.0.0.1:8080.")
+        raise RlgroupError(f"{url} is not a URL. Give one such as http://127.0.0.1:8080.")
     if key and not (key.isascii() and key.isprintable()):
         raise RlgroupError("AGL_KEY holds characters that cannot be sent in a header.")
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-    known = _archived(archive)
+    known = _read_archive(archive)
     result = Pulled(known=len(known))
     try:
         with httpx.Client(base_url=url, headers=headers, timeout=timeout) as client:
-            for name in _finished(client, result):
+            for name in _list_finished(client, result):
                 if name not in known and (line := _fetch(client, name, result)):
                     archive.parent.mkdir(parents=True, exist_ok=True)
                     with archive.open("ab") as file:
@@ -99,7 +101,7 @@ def pull(
                     known.add(name)
                     result.saved += 1
     except (httpx.HTTPError, httpx.InvalidURL, _Failing) as error:
-        kept = f" {result.saved:,} were saved; run it again to go on." if result.saved else ""
+        kept = f" {result.saved:,} were saved; run it again to continue." if result.saved else ""
         cause = str(error).rstrip(".") or type(error).__name__
         raise RlgroupError(f"Could not pull rollouts from the server: {cause}.{kept}") from None
     except (_Gone, msgspec.DecodeError):
@@ -107,14 +109,14 @@ def pull(
     return asdict(result)
 
 
-def _finished(client: httpx.Client, result: Pulled) -> Iterator[str]:
-    """The rollouts that had finished when the pull began. Deletions leave short and empty pages."""
+def _list_finished(client: httpx.Client, result: Pulled) -> Iterator[str]:
+    """The ids of rollouts that had finished at the start. Deletions leave short or empty pages."""
     after, end = 0, None
     while end is None or after < end:
         page = _get(client, f"/api/rollouts/terminal?after={after}&limit={PAGE}", _Page)
         end = page.total_terminal if end is None else end
         if page.next_after <= after < end:
-            raise _Failing("its list of rollouts stopped short, as after a restart")
+            raise _Failing("its list of rollouts ended early, so it may have restarted")
         result.deleted += page.next_after - after - len(page.items)
         yield from (item.rollout_id for item in page.items)
         after = page.next_after
@@ -133,13 +135,13 @@ def _fetch(client: httpx.Client, name: str, result: Pulled) -> bytes | None:
         if len(result.failed) > 10 + result.saved:
             raise
         return None
-    # The server's own bytes, so that 1.0 stays apart from 1 and large integers stay exact.
+    # Keep the server's bytes, so that 1.0 does not become 1 and large integers stay exact.
     line = msgspec.json.encode({"rollout": rollout, "events": events})
     return line.replace(b"\n", b" ") + b"\n"
 
 
 def _get(client: httpx.Client, path: str, shape: type[Body]) -> Body:
-    def once() -> bytes:
+    def get_once() -> bytes:
         answer = client.get(path)
         if answer.status_code == 404:
             raise _Gone
@@ -157,22 +159,22 @@ def _get(client: httpx.Client, path: str, shape: type[Body]) -> Body:
         wait=tenacity.wait_exponential(FIRST_WAIT),
         reraise=True,
     )
-    return msgspec.json.decode(retrying(once), type=shape)
+    return msgspec.json.decode(retrying(get_once), type=shape)
 
 
-def _archived(archive: Path) -> set[str]:
-    """The rollouts in an archive, whose torn last line is removed."""
+def _read_archive(archive: Path) -> set[str]:
+    """Read the ids of the rollouts in an archive, and remove an incomplete last line."""
     if not archive.exists():
         return set()
     with archive.open("rb+") as file:
         if not _is_archive(file):
             raise RlgroupError(f"{archive} is not a rollout archive, so it was left untouched.")
         file.seek(0)
-        return set(_names(file))
+        return set(_read_ids(file))
 
 
 def _is_archive(file: IO[bytes]) -> bool:
-    """Whether its first whole record is ours. Until it has one, every line must begin like ours."""
+    """Whether the first complete record is a pulled rollout, and earlier lines start like one."""
     while opening := file.read(len(_OPENING)):
         if not _OPENING.startswith(opening):
             return False
@@ -182,7 +184,7 @@ def _is_archive(file: IO[bytes]) -> bool:
     return True
 
 
-def _names(file: IO[bytes]) -> Iterator[str]:
+def _read_ids(file: IO[bytes]) -> Iterator[str]:
     for line in file:
         try:
             yield msgspec.convert(lenient(line), _Line).rollout.rollout_id

@@ -1,4 +1,4 @@
-"""`rescore`: grade stored rollouts anew, into a store of their own."""
+"""`rescore`: grade stored rollouts with another grader, and write them to a new store."""
 
 import os
 from collections import Counter
@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from rlgroup_frames._api.audit import audit
 from rlgroup_frames._api.keeping import carry_marks
 from rlgroup_frames._api.opening import Opened
-from rlgroup_frames._api.run import Run, read
+from rlgroup_frames._api.run import Run, open_run, read
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.rescored import LASTING_QUIRKS, Rescored
 from rlgroup_frames._report.progress import progress_bar
 from rlgroup_frames._rescoring.choosing import ROW_KEY, choose_rollouts
 from rlgroup_frames._rescoring.inputs import list_inputs
-from rlgroup_frames._rescoring.parts import Grader, Written, rescored_part, running
+from rlgroup_frames._rescoring.parts import Grader, Written, rescore_part, start_graders
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Chunk, Manifest
@@ -30,17 +30,17 @@ from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema._quirks import Quirk
 
 _ROLLOUTS_PER_TASK = 1000
-# These described the old rewards, or are already applied to the rows.
+# Settings that the new store drops: they describe the old rewards, or are already applied.
 _UNSET = ["format", "columns", "group_by", "reward_range", "reward_weights", "metric", "only_new"]
 _ROLLOUT = ["run_id", "split", "step", "rollout_id"]
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq", "source_file", "source_line"]
 
 
 class Work(NamedTuple):
-    """A file of `rollouts`, and what it takes to grade it."""
+    """One file of `rollouts`, and what is needed to grade it."""
 
     file: Path
-    # The files of some other tables of its partition.
+    # The same partition's files of `replayed`, `calls` and `requests`.
     others: dict[str, list[Path]]
     # The rollouts to grade, or None for all.
     chosen: pl.DataFrame | None
@@ -61,41 +61,42 @@ def rescore(
     workers: int | None = None,
     ray: str | None = None,
 ) -> Run:
-    """Run a grader over a run's rollouts. The run itself is left as it is.
+    """Grade a run's rollouts with another grader. The original run is not changed.
 
     Args:
         run: A `Run`, or anything that `read` takes.
-        function: The grader, `"FILE.py:FUNCTION"`, or `"math-verify"`. It has verl's signature,
-            `(data_source, solution_str, ground_truth, extra_info)`; TRL's, `(completions,
-            **kwargs)`; or just `(response, reference)`. It returns a number, or components whose
-            `score` or `reward`, or else whose sum, is the total.
+        function: The grader: a function, `"FILE.py:FUNCTION"` or `"math-verify"`. It may have
+            verl's signature, `(data_source, solution_str, ground_truth, extra_info)`; TRL's,
+            `(completions, **kwargs)`; or just `(response, reference)`. It returns a number or a
+            dictionary of components. A dictionary's total is its `score` or `reward`, or its sum.
         out: A new folder, which becomes an audited store. Without it, the store is temporary.
-        fields: What the grader uses and the log lacks, by name. Each is a logged field,
-            `"text:VALUE"`, `"json:VALUE"`, or `"none"` if the trainer did not give it either.
-        sample: Grade about this many rollouts, in whole groups. They are the same each time.
-        steps: Grade only from the first of these steps to the last.
-        timeout: Seconds for each call. A call that takes longer, raises or returns no finite
-            number leaves its rollout with a null reward and the `error`.
-        workers: How many processes grade. The default is one per core.
-        ray: The address of a running Ray cluster to grade on instead. It needs `out`.
+        fields: Values that the grader needs and the log lacks, by name. Each is a logged field's
+            name, `"text:VALUE"`, `"json:VALUE"`, or `"none"` if the trainer did not pass it either.
+        sample: Grade only about this many rollouts, in whole groups. The sample is repeatable.
+        steps: Grade only the steps from `steps[0]` to `steps[1]`, inclusive.
+        timeout: Seconds allowed for each call. If a call takes longer, raises or returns no finite
+            number, its rollout gets a null reward and an `error`.
+        workers: The most processes to use. The default is one per core.
+        ray: The address of a running Ray cluster to grade on. It needs `out`.
 
     Returns:
-        The rollouts under their new rewards. Its `rescored` table has the old ones beside them.
+        A `Run` with the new rewards. Its `rescored` table shows the old rewards beside them.
 
     Raises:
         RlgroupError: If the grader cannot be loaded, uses a field that the log lacks or fails on
-            every rollout; if the run has no text; or if `out` is in use.
+            every rollout; if the run has no text; or if `out` is already a store.
 
+    >>> import rlgroup_frames as rf
     >>> rollouts = pl.DataFrame({"prompt": "2+2", "response": ["4", "5"], "gts": "4", "reward": 1})
-    >>> strict = rescore(rollouts, lambda response, reference: response == reference, workers=1)
-    >>> strict.rescored.select("old_reward", "reward").collect().rows()
+    >>> exact = rf.rescore(rollouts, lambda response, reference: response == reference, workers=1)
+    >>> exact.rescored.select("old_reward", "reward").collect().rows()
     [(1.0, 1.0), (1.0, 0.0)]
     """
-    old = (run if isinstance(run, Run) else read(run))._opened.catalog
+    old = open_run(run)._opened.catalog
     if old["rollouts"].select("response").drop_nulls().head(1).collect().is_empty():
         raise RlgroupError("The run holds no responses to grade. Audit its logs without --no-text.")
     if not timeout > 0:
-        raise RlgroupError(f"The time-out must be above 0 seconds, not {timeout}.")
+        raise RlgroupError(f"The timeout must be above 0 seconds, not {timeout}.")
     pool = Workers(workers, ray)
     is_whole = sample is None and steps is None
     chosen = None if is_whole else choose_rollouts(old["grouped"], sample, steps)
@@ -104,29 +105,31 @@ def rescore(
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         store = Store.temporary(lease := Lease())
-        manifest = _graded(old, work, store, function, timeout, pool)
+        manifest = _grade_run(old, work, store, function, timeout, pool)
         return Run(Opened(Catalog(store, store, manifest, manifest.settings, pool, lease)))
     store = Store.at(out)
     with store.writing():
         if store.manifest().logs:
             raise RlgroupError(f"{out} is a store already. Give --out a new folder.")
-        store.commit(_graded(old, work, store, function, timeout, pool))
+        store.commit(_grade_run(old, work, store, function, timeout, pool))
     audit(store.path, out=store.path, workers=workers, ray=ray)
     return read(store.path)
 
 
-def _graded(
+def _grade_run(
     old: Catalog, work: list[Work], store: Store, function: Any, timeout: float, pool: Workers
 ) -> Manifest:
     if pool.ray:
-        done = pool.map(partial(_on_a_node, store, function, timeout), _bundle(work), 1)
-        return _manifest(old, store, chain.from_iterable(done))
+        done = pool.map(partial(_grade_bundle, store, function, timeout), _bundle(work), 1)
+        return _build_manifest(old, store, chain.from_iterable(done))
     total = sum(one.size for one in work)
     with (
-        running(function, pool.width, timeout) as grader,
+        start_graders(function, pool.width, timeout) as grader,
         progress_bar(total, "Grading") as advance,
     ):
-        return _manifest(old, store, (_one_file(one, grader, store, advance) for one in work))
+        return _build_manifest(
+            old, store, (_grade_file(one, grader, store, advance) for one in work)
+        )
 
 
 def _list_work(old: Catalog, chosen: pl.DataFrame | None, fields: Mapping[str, str]) -> list[Work]:
@@ -142,9 +145,9 @@ def _list_work(old: Catalog, chosen: pl.DataFrame | None, fields: Mapping[str, s
     return work
 
 
-def _one_file(work: Work, grader: Grader, store: Store, advance: Callable[[int], Any]) -> Written:
+def _grade_file(work: Work, grader: Grader, store: Store, advance: Callable[[int], Any]) -> Written:
     rows, key = pl.read_parquet(work.file, glob=False), ROW_KEY
-    # Which fields the log has does not depend on the sample.
+    # List the inputs before sampling, so that the sample does not change which fields exist.
     given = list_inputs(rows, work.fields, is_trl=work.is_trl)
     if work.chosen is not None:
         rows = rows.with_row_index().join(work.chosen, key, "semi", nulls_equal=True).sort("index")
@@ -152,10 +155,10 @@ def _one_file(work: Work, grader: Grader, store: Store, advance: Callable[[int],
     columns = [*key, "advantage", "grouped_by"]
     replayed = pl.read_parquet(work.others["replayed"], columns=columns, glob=False).unique(key)
     before = rows[key].join(replayed, key, "left", nulls_equal=True, maintain_order="left")
-    return rescored_part(rows, given, before, _calls_of(rows, work.others), grader, store, advance)
+    return rescore_part(rows, given, before, _load_calls(rows, work.others), grader, store, advance)
 
 
-def _calls_of(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
+def _load_calls(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
     if not files["calls"]:
         return pl.DataFrame()
     calls = pl.read_parquet(files["calls"], glob=False).join(
@@ -171,7 +174,7 @@ def _calls_of(rows: pl.DataFrame, files: dict[str, list[Path]]) -> pl.DataFrame:
 
 
 def _bundle(work: list[Work]) -> Iterator[list[Work]]:
-    """Each task starts the grader anew, so small files go together."""
+    """Combine small files into one Ray task, since each task loads the grader again."""
     bundle, size = [], 0
     for one in work:
         bundle.append(one)
@@ -183,12 +186,12 @@ def _bundle(work: list[Work]) -> Iterator[list[Work]]:
         yield bundle
 
 
-def _on_a_node(store: Store, function: Any, timeout: float, bundle: list[Work]) -> list[Written]:
-    with running(function, 1, timeout) as grader:
-        return [_one_file(work, grader, store, lambda _: None) for work in bundle]
+def _grade_bundle(store: Store, function: Any, timeout: float, bundle: list[Work]) -> list[Written]:
+    with start_graders(function, 1, timeout) as grader:
+        return [_grade_file(work, grader, store, lambda _: None) for work in bundle]
 
 
-def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifest:
+def _build_manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifest:
     logs = {
         log.path: replace(
             log,
@@ -211,10 +214,10 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
     for file in filter(None, (curves.file for curves in manifest.curves.values())):
         manifest.seals[file] = store.write(file, old.stored_part(file))
     errors = Counter[str | None]()
-    for pieces, seals, counts in written:
+    for written_logs, seals, counts in written:
         errors += counts
         manifest.seals |= seals
-        for path, components, rows in pieces:
+        for path, components, rows in written_logs:
             records = sum(count.rows for count in rows.steps)
             logs[path].chunks.append(
                 Chunk(0, 0, records=records, components=components, parts=[rows])
@@ -222,7 +225,7 @@ def _manifest(old: Catalog, store: Store, written: Iterator[Written]) -> Manifes
     if not errors[None]:
         raise RlgroupError(
             f"The grader failed on all {errors.total():,} rollouts, so nothing was written. "
-            f"Most often: {errors.most_common(1)[0][0]}"
+            f"The most common error: {errors.most_common(1)[0][0]}"
         )
     paths = dict.fromkeys(log.path for log in old.manifest.logs)
     manifest.logs = [logs[path] for path in paths if path in logs and logs[path].chunks]

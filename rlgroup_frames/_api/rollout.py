@@ -18,9 +18,9 @@ class Message:
     """One message of a `Rollout`.
 
     Attributes:
-        role: `assistant` for the policy; else `system`, `user`, `tool` or as logged.
-        text: What it says.
-        in_prompt: Whether it belongs to the prompt, as an example turn does.
+        role: `assistant` for the policy. Otherwise `system`, `user`, `tool` or the logged role.
+        text: The message's text.
+        in_prompt: Whether the message is part of the prompt, as a few-shot example is.
     """
 
     role: str
@@ -30,14 +30,14 @@ class Message:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """One call that the policy made in a `Rollout`.
+    """One tool call that the policy made in a `Rollout`.
 
     Attributes:
-        tool: The tool's name. For fenced code, its language.
-        arguments: The parsed arguments. It is empty if they are no JSON object.
-        text: The arguments as text, or the fenced code.
-        result: What came back, or None.
-        is_error: Whether that is an error. None without a result.
+        tool: The tool's name. For a fenced code block, its language.
+        arguments: The parsed arguments. Empty if they are not a JSON object.
+        text: The arguments as text, or the code.
+        result: The tool's output, or None.
+        is_error: Whether the output is an error. None if there is no output.
     """
 
     tool: str | None
@@ -49,18 +49,26 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Rollout:
-    """What a function in `behaviors` is given.
+    """One rollout, as passed to a function in `behaviors`.
+
+    The function returns a bool, a number, a quote (a string or `re.Match`), or None.
 
     Attributes:
         prompt: The prompt, or "" if it is not logged.
-        policy_text: What the policy wrote in all its turns, without what tools and users said.
-            In a run that has no responses at all it is None, so that no search of it counts as 0.
-        messages: The conversation, the prompt's messages included.
+        policy_text: What the policy wrote in all its turns, without tool and user messages. It is
+            None if the run has no responses at all, so that a search fails instead of counting 0.
+        messages: The whole conversation, including the prompt's messages.
         calls: The policy's tool calls.
-        fields: The reward components, and every logged field that is no column of `rollouts`.
+        fields: The reward components, and every logged field that is not a column of `rollouts`.
         reward: The total reward.
         reference: The reference answer.
         data_source: The dataset or environment.
+
+    >>> import rlgroup_frames as rf
+    >>> rollouts = pl.DataFrame({"response": ["Done!", "Not yet"], "reward": 0})
+    >>> run = rf.read(rollouts, behaviors={"shouts": lambda rollout: "!" in rollout.policy_text})
+    >>> run.marks.filter(name="shouts").collect()["value"].to_list()
+    [1.0, 0.0]
     """
 
     prompt: str
@@ -74,7 +82,7 @@ class Rollout:
 
 
 def make_rollouts(rows: pl.DataFrame, calls: pl.LazyFrame, *, has_text: bool) -> Iterator[Rollout]:
-    """One for each row of `rollouts`. `calls` are stored rows of `tool_calls`."""
+    """Yield a `Rollout` for each row of `rollouts`. `calls` are stored rows of `tool_calls`."""
     ours = calls.join(rows.lazy(), IDENTITY, "semi", nulls_equal=True, maintain_order="left")
     answered = with_results(ours, rows.lazy()).collect()
     made = answered[*IDENTITY, "tool", "arguments", "result", "is_error"].rows_by_key(IDENTITY)

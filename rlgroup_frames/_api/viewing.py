@@ -1,4 +1,4 @@
-"""`Run.view`: serve a run's pages, and follow its store."""
+"""`Run.view`: serve a run's pages, and refresh them when its store is audited again."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from rlgroup_frames._api.choosing import choose_settings
-from rlgroup_frames._api.opening import Opened, Source, opened
-from rlgroup_frames._api.preparing import prepare_run
-from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._api.opening import Opened, Source, open_source
+from rlgroup_frames._api.preparing import list_builtin_checks, prepare_run
 from rlgroup_frames._checks.findings import evidence_view
 from rlgroup_frames._engine.affinity import engine_for
 from rlgroup_frames._leads.verdict import judge
@@ -26,32 +25,39 @@ class Viewing:
     _opened: Opened
 
     def view(self, *, port: int = 0) -> Viewer:
-        """Serve pages on which to search and read every rollout, in a thread of this process.
+        """Start a local web viewer, in which you can search and read every rollout.
 
-        A store is followed: after another audit of it, the pages show the new rows and leads.
+        It runs in a background thread. If the run came from a store, the pages show new rows and
+        leads after each later audit of that store.
 
         Args:
             port: The port on 127.0.0.1. With 0, a free one is picked.
 
+        Returns:
+            A `Viewer`. Open its `url`, and call `close` to stop it.
+
         Raises:
             RlgroupError: If the port is in use.
 
-        >>> read("audit").view()  # doctest: +SKIP
+        >>> import rlgroup_frames as rf
+        >>> rf.read("my-audit").view().url  # doctest: +SKIP
         """
         return Viewer(_Follower(self._opened).find_site, port)
 
 
 class _Follower:
+    """Builds the viewer's site again whenever the store's `audit.json` is replaced."""
+
     def __init__(self, run: Opened) -> None:
         self._run, self._lock = run, Lock()
         self._site: Site | None = None
         self._stamp: tuple[int, int] | None = None
-        # A run has its store's results only if it is read with the store's settings.
+        # Findings are a list of files only if the run was read with its store's own settings.
         is_audited = isinstance(run.results.get("findings"), list)
         self._result_file = run.catalog.source.path / RESULT if is_audited else None
 
     def find_site(self) -> "Site":
-        """The pages of the latest whole audit. While one is being published, the last ones stay."""
+        """The site for the latest finished audit. An audit in progress does not affect it."""
         with self._lock:
             stamp = None
             if self._result_file:
@@ -71,7 +77,7 @@ def _reopen(run: Opened) -> Opened:
         return run
     source = Source(store=store)
     settings, _ = choose_settings(source, None, {}, runs_checks=False)
-    return prepare_run(opened(source, settings, run.catalog.workers), {}, [])
+    return prepare_run(open_source(source, settings, run.catalog.workers), {}, [])
 
 
 def _make_site(run: Opened, result_file: Path | None) -> "Site":
@@ -80,17 +86,15 @@ def _make_site(run: Opened, result_file: Path | None) -> "Site":
     from rlgroup_frames._viewer.site import Site
 
     catalog, result, evidence = run.catalog, None, run.results
-    # Where another release wrote the results, the checks run again.
+    # If another version wrote `audit.json` and it cannot be decoded, the checks run again.
     if result_file and isinstance(run.results.get("leads"), list):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             result = msgspec.json.decode(result_file.read_bytes(), type=Result)
     with engine_for(catalog.manifest):
         if result is None:
-            settings = catalog.settings
-            names = [name for name in settings.select or CHECKS if name not in settings.ignore]
-            verdict = judge(catalog, [CHECKS[n] for n in dict.fromkeys(names) if n in CHECKS])
+            verdict = judge(catalog, list_builtin_checks(catalog.settings))
             result = summarised(catalog, run.update, verdict)
             evidence = {evidence_view(n): rows for n, rows in verdict.checked.evidence.items()}
         site = Site(Snapshot(catalog, evidence), result)
-        show_runs(site, {})  # the page that is opened first is kept ready
+        show_runs(site, {})  # computes the front page ahead of the first request
         return site

@@ -13,13 +13,16 @@ from rlgroup_frames._report import html, siblings, terminal
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import counted, printable
 
-# How much of a prompt is shown, and how much of that may be what others begin with too.
+# The characters shown of a prompt, and how many of them may be a prefix shared with others.
 _PROMPT_CHARS, _LEAD_IN = 44, 24
 
 
 @dataclass(frozen=True, repr=False)
 class Group(terminal.Shown):
-    """One group: its prompt, and its responses side by side. `Run.show` makes one."""
+    """One group's prompt, and its responses side by side. `Run.show` returns one.
+
+    Print it, or display it in a notebook.
+    """
 
     _group: LoadedGroup
     _most_chars: int
@@ -33,13 +36,13 @@ class Group(terminal.Shown):
 
 @dataclass(frozen=True, repr=False)
 class Score(terminal.Shown):
-    """How well a behavior agrees with labels. `score` makes one.
+    """How well a behavior agrees with your labels. `score` returns one.
 
     Attributes:
-        figures: A row each for precision and recall: its `value`, which is `n_right` of `n`, and
-            its 95% Wilson interval, from `low` to `high`.
-        disagreements: The rollouts whose `value` and `label` differ.
-        n_unmeasured: The labelled rollouts that have no value, and so are left out.
+        figures: One row for precision and one for recall. `value` is `n_right` out of `n`, and
+            `low` and `high` are its 95% Wilson interval.
+        disagreements: The rollouts whose `value` and `label` disagree.
+        n_unmeasured: How many labeled rollouts were left out, because they have no value.
     """
 
     figures: pl.DataFrame
@@ -47,34 +50,37 @@ class Score(terminal.Shown):
     n_unmeasured: int
 
     def _draw(self, out: Console) -> None:
-        for caption, frame in self._tables():
+        for caption, frame in self._list_tables():
             terminal.trimmed(out, Text(caption))
             terminal.table(out, frame, 44)
             out.print()
 
     def _repr_html_(self) -> str:
-        return html.render("notebook", view="tables", tables=self._tables(), warning=None)
+        return html.render("notebook", view="tables", tables=self._list_tables(), warning=None)
 
-    def _tables(self) -> list[tuple[str, pl.DataFrame]]:
-        caption = "Against the labels, with 95% intervals."
+    def _list_tables(self) -> list[tuple[str, pl.DataFrame]]:
+        caption = "Precision and recall against your labels, with 95% intervals."
         if self.n_unmeasured:
             caption += f" Not measured, and left out: {counted(self.n_unmeasured, 'rollout')}."
         wrong = self.disagreements.select("step", "rollout_id", "label", "value", "quote")
-        shown = (f"They disagree on {counted(len(wrong), 'rollout')}:", wrong.head(10))
+        shown = (
+            f"The behavior and the labels disagree on {counted(len(wrong), 'rollout')}:",
+            wrong.head(10),
+        )
         return [(caption, self.figures), *([shown] if len(wrong) else [])]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(terminal.Shown):
-    """What `compare` found.
+    """The differences between two sides, A and B. `compare` returns one.
 
     Attributes:
-        summary: A row per split and measure, with the difference and its 95% interval. Where
-            too few prompts are shared, those are null, and `a` and `b` cover all of a side's own.
-        prompts: A row per shared prompt, with those that moved most first.
-        sides: A row per side and run, with the steps that it covers.
-        warning: What to beware of if the sides cover different steps, share too few prompts or
-            define a behavior differently, or else None.
+        summary: One row per split and measure, with B − A and its 95% interval. If too few prompts
+            are shared, those are null, and `a` and `b` are means over each side's own prompts.
+        prompts: One row per shared prompt, the largest change first.
+        sides: One row per side and run, with the steps that it covers.
+        warning: A caution if the sides cover different steps, share too few prompts or define a
+            behavior differently. Otherwise None.
     """
 
     summary: pl.DataFrame
@@ -87,15 +93,17 @@ class Comparison(terminal.Shown):
         if self.warning:
             terminal.labelled(out, "WARNING", self.warning, "bold yellow")
             out.print()
-        for caption, frame in self._tables():
+        for caption, frame in self._list_tables():
             terminal.trimmed(out, Text(printable(caption)))
             terminal.table(out, frame, 44)
             out.print()
 
     def _repr_html_(self) -> str:
-        return html.render("notebook", view="tables", tables=self._tables(), warning=self.warning)
+        return html.render(
+            "notebook", view="tables", tables=self._list_tables(), warning=self.warning
+        )
 
-    def _tables(self) -> list[tuple[str, pl.DataFrame]]:
+    def _list_tables(self) -> list[tuple[str, pl.DataFrame]]:
         tables = [("The steps that each side covers:", self.sides)]
         key = [name for name in ("split", "data_source") if name in self.summary]
         for names, rows in self.summary.group_by(key, maintain_order=True):
@@ -107,7 +115,7 @@ class Comparison(terminal.Shown):
                 caption = f"B − A over {shared:,} shared {prompts} (A has {a:,}, B has {b:,}), "
                 caption += f"with 95% intervals. {self._note}"
                 if shared < LEAST_SHARED:
-                    caption += " So few prompts do not show which side is better on others."
+                    caption += " With so few prompts, the result may not hold for other prompts."
                 tables.append((caption, paired))
             if len(apart := rows.filter(pl.col("difference").is_null())):
                 caption = f"Each side's mean over its own {prompts} (A has {a:,}, B has {b:,}). "
@@ -124,14 +132,14 @@ class Comparison(terminal.Shown):
         others = pl.concat([moved.head(5), self.prompts.head(50)]).select(name).to_series()
         texts = [mask_secrets(text) for text in others]
         labels = pl.Series(
-            "prompt", [_tell_apart(text, texts) for text in texts[: min(5, len(moved))]]
+            "prompt", [_shorten_prompt(text, texts) for text in texts[: min(5, len(moved))]]
         )
         moved = moved.head(5).select(labels, "pass_rate_a", "pass_rate_b", "reward_a", "reward_b")
         return [*tables, ("The prompts that moved most:", moved)]
 
 
-def _tell_apart(text: str, others: list[str]) -> str:
-    """The part of a prompt in which it first differs from the one that is most like it."""
+def _shorten_prompt(text: str, others: list[str]) -> str:
+    """Shorten a prompt to the part where it first differs from the most similar of `others`."""
     if len(text) <= _PROMPT_CHARS:
         return text
     starts = (commonprefix([text, other]) for other in others if other != text)  # noqa: RUF071

@@ -1,4 +1,4 @@
-"""`watch`: follow growing logs, keep a store current, and alert once per incident."""
+"""`watch`: audit growing logs repeatedly, and send one alert for each problem."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import msgspec
 from rlgroup_frames._api.audit import Audit, PathLike, audit
 from rlgroup_frames._api.choosing import announce_file, choose_code, choose_settings
 from rlgroup_frames._api.opening import Source
-from rlgroup_frames._api.preparing import prepared
+from rlgroup_frames._api.preparing import prepare_tables
 from rlgroup_frames._checks.findings import chosen, recipes
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
@@ -25,9 +25,9 @@ from rlgroup_frames._watch.unfinished import unfinished_steps, without_steps
 from rlgroup_frames._watch.wording import tell_closing, tell_without_text
 from rlgroup_frames._words import printable
 
-# After this long without a new byte, the newest step counts as whole.
+# After this long without a new byte, the newest step counts as finished.
 IDLE_SECONDS = 30 * 60
-# The target that stands for whoever iterates over `watch`.
+# The alert target that means: yield the alert to the caller of `watch`.
 _CALLER = "caller"
 
 
@@ -41,41 +41,41 @@ def watch(
     notify_text: bool = False,
     **options: Any,
 ) -> Iterator[dict[str, Any]]:
-    """Audit growing logs again and again, and yield an alert for each incident.
+    """Audit growing logs repeatedly, and yield one alert for each problem.
 
-    An incident is a lead that is a warning or an error, with its symptoms. It alerts once, and
-    again only if it gets clearly worse or returns. The store remembers that across restarts.
+    A problem is a lead that is a warning or an error. It alerts once, and again only if it gets
+    clearly worse, or goes away and returns. The store remembers past alerts across restarts.
 
     Args:
         source: Files, folders, globs or URLs. They need not exist yet.
-        out: The store to keep current.
-        every: Seconds between two looks at the logs.
-        once: Look once and stop, as for a cron job.
-        notify: Apprise URLs to send the alerts to. One that fails is tried at every later look,
-            at a new URL if that has taken the place of the old.
-        notify_text: Leave what a lead quotes from the logs in its notification.
-        **options: Those of `audit`.
+        out: The store to keep up to date.
+        every: Seconds to wait between audits.
+        once: Audit once and stop, as in a cron job.
+        notify: Apprise URLs to send the alerts to. An alert that cannot be sent is retried after
+            each later audit. If you replace a URL, the new one gets the unsent alerts.
+        notify_text: Allow notifications to quote text from the logs.
+        **options: Any other argument of `audit`.
 
     Yields:
         Dictionaries with `check`, `severity`, `run_id`, `step`, `message`, `reason` (`new`, `worse`
-        or `returned`) and `also`, the other checks that the incident raised.
+        or `returned`) and `also`, which lists the other checks that the same problem triggered.
 
     Raises:
         RlgroupError: If a setting or URL is wrong. With `once`, also if the logs cannot be read.
-            Otherwise that is logged as a warning, and the watch goes on.
+            Without `once`, that is logged as a warning, and watching continues.
 
     >>> import polars as pl, tempfile
-    >>> from pathlib import Path
-    >>> folder = Path(tempfile.mkdtemp())
-    >>> rows = {"step": [1, 1, 2, 2], "prompt": "p", "reward": [1, 0, 1, float("nan")]}
-    >>> pl.DataFrame(rows, strict=False).write_parquet(folder / "log.parquet")
-    >>> look = lambda: watch(folder / "log.parquet", out=folder / "audit", once=True, report=False)
-    >>> [alert["check"] for alert in look()], list(look())
-    (['non-finite-reward'], [])
+    >>> import rlgroup_frames as rf
+    >>> rows = {"step": [1, 1, 2, 2], "prompt": "p", "reward": [1.0, 0.0, 1.0, float("nan")]}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pl.DataFrame(rows).write_parquet(f"{folder}/log.parquet")
+    ...     alerts = list(rf.watch(f"{folder}/log.parquet", out=f"{folder}/audit", once=True))
+    >>> [alert["check"] for alert in alerts]
+    ['non-finite-reward']
     """
     given = Source.of(source)
     if given.paths is None:
-        raise RlgroupError("watch follows logs. Give their paths, and the store as --out.")
+        raise RlgroupError("watch needs the paths of the logs. Give the store as --out.")
     if not 0 < every < 1e9:
         raise RlgroupError(f"--every must be a positive number of seconds, not {every}.")
     own = ("report", "junit", "workers", "ray", "accept_loss", "config", "unset")
@@ -89,36 +89,36 @@ def watch(
     if code := choose_code(final, config, settings):
         options["behaviors"] = {**(options.get("behaviors") or {}), **code}
     targets = Targets([notify] if isinstance(notify, str) else list(notify), with_text=notify_text)
-    return _watched(list(given.paths), store, targets, None if once else every, options)
+    return _watch_logs(list(given.paths), store, targets, None if once else every, options)
 
 
-def _watched(
+def _watch_logs(
     paths: list[Any], store: Store, targets: Targets, every: float | None, options: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    looked, trouble, verified = None, None, dict[str, None]()
+    last_state, last_error, verified = None, None, dict[str, None]()
     while True:
         result, is_idle = None, False
         try:
             files = list(find(paths))
             is_idle = time.time() - max((file.modified for file in files), default=0) > IDLE_SECONDS
-            # A file that is too fresh for its times to be trusted has no stamp.
-            if (files, is_idle) != looked or not all(file.stamp for file in files):
-                looked = (files, is_idle)
+            # A file has no stamp if it changed too recently for its timestamp to be trusted.
+            if (files, is_idle) != last_state or not all(file.stamp for file in files):
+                last_state = (files, is_idle)
                 with verifying_in_turns(verified):
-                    result, trouble = audit(paths, out=store.path, **options), None
+                    result, last_error = audit(paths, out=store.path, **options), None
         except RlgroupError as error:
             if every is None:
                 raise
-            if str(error) != trouble:
-                trouble = str(error)
-                LOG.warning(f"Waiting: {printable(trouble)}")
-            looked = None
+            if str(error) != last_error:
+                last_error = str(error)
+                LOG.warning(f"Waiting: {printable(last_error)}")
+            last_state = None
         if is_store(store.path):
             with remembered(store) as memory:
                 if result:
                     _note_incidents(memory, result, targets, is_idle=is_idle)
                     memory.save(store)
-                yield from _delivered(memory, store, targets)
+                yield from _deliver_alerts(memory, store, targets)
         if every is None:
             return
         del result
@@ -131,8 +131,8 @@ def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle:
     seen = list(sightings(catalog, checks, result._verdict, unfinished))
     incidents, alerts = due(memory.incidents, seen, is_idle=is_idle)
     if unfinished and alerts:
-        # Half a step also tips findings about the steps before it, so all is checked without it.
-        incidents, alerts = _due_without(catalog, unfinished, memory.incidents)
+        # A half-written step can distort findings about earlier steps, so check again without it.
+        incidents, alerts = _recheck_finished_steps(catalog, unfinished, memory.incidents)
     memory.incidents = incidents
     for alert, sighting in alerts:
         summary, closing = (
@@ -142,7 +142,7 @@ def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle:
         memory.unsent.append(Unsent(alert, summary, [_CALLER, *targets.names], closing=closing))
 
 
-def _due_without(
+def _recheck_finished_steps(
     whole: Catalog, unfinished: dict[str, int], known: list[Incident]
 ) -> tuple[list[Incident], list[tuple[Alert, Sighting]]]:
     lease, checks = Lease(), chosen(whole.settings)
@@ -153,15 +153,15 @@ def _due_without(
     catalog = Catalog(
         whole.source, Store.temporary(lease), manifest, whole.settings, whole.workers, lease
     )
-    verdict = judge(prepared(catalog, recipes(checks)), checks)
+    verdict = judge(prepare_tables(catalog, recipes(checks)), checks)
     return due(known, list(sightings(catalog, checks, verdict, unfinished)), is_idle=False)
 
 
-def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[str, Any]]:
-    """An alert is struck off only after it has gone out, so a kill cannot lose it."""
+def _deliver_alerts(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[str, Any]]:
+    """Send the unsent alerts. Each is marked as sent only afterwards, so a kill cannot lose it."""
     for unsent in list(memory.unsent):
         _readdress(unsent, targets)
-        # The caller comes last, since it may never ask for more.
+        # The caller comes last, because it may stop iterating after any alert.
         for name in sorted(unsent.targets, key=lambda name: name == _CALLER):
             if name != _CALLER and not (name in targets.names and targets.send(unsent, name)):
                 continue
@@ -169,20 +169,20 @@ def _delivered(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[
                 if name == _CALLER:
                     yield msgspec.to_builtins(unsent.alert)
             except GeneratorExit:
-                _strike_off(memory, store, unsent, name)
+                _mark_sent(memory, store, unsent, name)
                 raise
-            _strike_off(memory, store, unsent, name)
+            _mark_sent(memory, store, unsent, name)
 
 
 def _readdress(unsent: Unsent, targets: Targets) -> None:
-    """URLs that are new take over what is owed to those that are no longer given."""
+    """If a notification URL was replaced, address its unsent alert to the new URLs."""
     gone = [name for name in unsent.targets if name not in (_CALLER, *targets.names)]
     new = [name for name in targets.names if name not in (*unsent.targets, *unsent.reached)]
     if gone and new:
         unsent.targets = [name for name in unsent.targets if name not in gone] + new
 
 
-def _strike_off(memory: Memory, store: Store, unsent: Unsent, name: str) -> None:
+def _mark_sent(memory: Memory, store: Store, unsent: Unsent, name: str) -> None:
     unsent.targets.remove(name)
     unsent.reached.append(name)
     memory.unsent = [other for other in memory.unsent if other.targets]

@@ -1,6 +1,6 @@
-"""Guess the model's answers from hashed words and word pairs, by logistic regression.
+"""Guess the model's answers by logistic regression on grams: hashed words and word pairs.
 
-The guesses only narrow the intervals in `estimates.py`, which measures their error.
+The guesses only narrow the intervals. `estimates.py` measures their error and corrects for it.
 """
 
 import numpy as np
@@ -8,7 +8,7 @@ import polars as pl
 
 _FOLDS = 5
 _BUCKETS = 1 << 20
-# It learns from the grams that go best with the answer.
+# Only the grams that correlate most with the answer become features.
 _MOST_FEATURES = 150
 _LEAST_OF_EACH_ANSWER = 5
 _END_CHARS, _CLOSING_CHARS = 2000, 200
@@ -16,7 +16,10 @@ _NEWTON_STEPS = 8
 
 
 def guess_answers(texts: pl.Series, answers: np.ndarray) -> np.ndarray:
-    """Each text's chance of YES. `answers` is 1, 0 or NaN, and no guess has seen its own."""
+    """Estimate each text's probability of YES. `answers` holds 1, 0, or NaN where it is unknown.
+
+    The guesses are cross-validated, so none is fitted on its own text's answer.
+    """
     is_known = ~np.isnan(answers)
     guesses = np.zeros(len(texts))
     if min((answers == 1).sum(), (answers == 0).sum()) < _LEAST_OF_EACH_ANSWER:
@@ -24,18 +27,21 @@ def guess_answers(texts: pl.Series, answers: np.ndarray) -> np.ndarray:
     rows, grams = _hash_grams(texts)
     folds = np.arange(len(texts)) % _FOLDS
     for fold in range(_FOLDS):
-        is_taught = is_known & (folds != fold)
-        features = _choose_features(rows, grams, answers, is_taught)
-        weights = _fit(features[is_taught], answers[is_taught])
-        guesses[folds == fold] = _squash(features[folds == fold] @ weights)
-    # Rescale to fit the answers best. Guesses that tell nothing become a constant.
-    centred = guesses - guesses[is_known].mean()
-    slope = centred[is_known] @ answers[is_known] / max((centred[is_known] ** 2).sum(), 1e-9)
-    return np.asarray(np.clip(answers[is_known].mean() + max(slope, 0) * centred, 0, 1))
+        is_training = is_known & (folds != fold)
+        features = _choose_features(rows, grams, answers, is_training)
+        weights = _fit(features[is_training], answers[is_training])
+        guesses[folds == fold] = _sigmoid(features[folds == fold] @ weights)
+    # Rescale to fit the answers best. Uninformative guesses become a constant.
+    centered = guesses - guesses[is_known].mean()
+    slope = centered[is_known] @ answers[is_known] / max((centered[is_known] ** 2).sum(), 1e-9)
+    return np.asarray(np.clip(answers[is_known].mean() + max(slope, 0) * centered, 0, 1))
 
 
 def _hash_grams(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Which text has which gram, each pair once. Those of its closing words also count apart."""
+    """List each distinct (text, gram) pair, as two arrays.
+
+    The grams in a text's last characters are also hashed separately, as features of their own.
+    """
     text, word, row = pl.col("text"), pl.col("word"), pl.col("row")
     ends = text.str.head(_END_CHARS) + text.str.slice(_END_CHARS).str.tail(_END_CHARS)
     frame, keys = texts.to_frame("text").with_row_index("row"), []
@@ -53,13 +59,15 @@ def _hash_grams(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _choose_features(
-    rows: np.ndarray, grams: np.ndarray, answers: np.ndarray, is_taught: np.ndarray
+    rows: np.ndarray, grams: np.ndarray, answers: np.ndarray, is_training: np.ndarray
 ) -> np.ndarray:
-    """A row for each text: a constant, and each chosen gram scaled by how telling it is."""
-    taught, n = is_taught[rows], is_taught.sum()
-    seen, places, counts = np.unique(grams[taught], return_inverse=True, return_counts=True)
-    excess = np.bincount(places, answers[rows[taught]] - answers[is_taught].mean(), len(seen))
-    # It is the squared correlation with the answer, but for a factor and less for a rare gram.
+    """Build a row per text: an intercept, and each chosen gram scaled by its strength."""
+    in_training, n = is_training[rows], is_training.sum()
+    seen, places, counts = np.unique(grams[in_training], return_inverse=True, return_counts=True)
+    excess = np.bincount(
+        places, answers[rows[in_training]] - answers[is_training].mean(), len(seen)
+    )
+    # Proportional to the squared correlation with the answer, and shrunk for rare grams.
     strength = excess**2 / ((counts + 2) * (n - counts + 2))
     best = np.argsort(-strength, kind="stable")[:_MOST_FEATURES]
     column_of = np.zeros(_BUCKETS, np.int16)
@@ -68,19 +76,19 @@ def _choose_features(
     features = np.zeros((len(answers), len(best) + 1))
     features[rows[columns > 0], columns[columns > 0]] = 1
     features[:, 1:] *= strength[best] / strength.max(initial=1e-12)
-    features[:, 0] = 10  # large, so that the penalty spares it
+    features[:, 0] = 10  # a large intercept feature, so that its weight is barely penalized
     return features
 
 
 def _fit(features: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """Newton's method, with a penalty on the squared weights."""
+    """Fit logistic regression with an L2 penalty, by Newton's method."""
     weights = np.zeros(features.shape[1])
     for _ in range(_NEWTON_STEPS):
-        chances = _squash(features @ weights)
+        chances = _sigmoid(features @ weights)
         curvature = (features.T * (chances * (1 - chances))) @ features + np.eye(len(weights))
         weights += np.linalg.solve(curvature, features.T @ (answers - chances) - weights)
     return weights
 
 
-def _squash(scores: np.ndarray) -> np.ndarray:
+def _sigmoid(scores: np.ndarray) -> np.ndarray:
     return np.asarray((1 + np.tanh(scores / 2)) / 2)

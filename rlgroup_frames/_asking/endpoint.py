@@ -1,4 +1,4 @@
-"""A chat endpoint in OpenAI's form: one request, its retries, and what its errors mean."""
+"""A client for an OpenAI-compatible chat endpoint, with retries and clear errors."""
 
 import logging
 import os
@@ -29,10 +29,10 @@ _LOG = logging.getLogger("rlgroup_frames")
 
 
 class NoReply(Exception):
-    """One request came to nothing, and others may still succeed. The message says why."""
+    """One request failed, but others may still succeed. The message says why."""
 
 
-class _Passing(NoReply):
+class _Retryable(NoReply):
     """The same request may succeed later."""
 
 
@@ -50,10 +50,10 @@ class _Completion(msgspec.Struct):
 
 
 class Endpoint:
-    """Threads share one. `fields` go into every request's body."""
+    """A client that threads can share. `fields` go into every request's body."""
 
     def __init__(self, url: str, fields: Mapping[str, Any], timeout: float) -> None:
-        self._url, self._fields, self._timeout = _find_address(url), fields, timeout
+        self._url, self._fields, self._timeout = _parse_endpoint(url), fields, timeout
         self.address = str(self._url.copy_with(query=None))
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
@@ -62,7 +62,7 @@ class Endpoint:
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None),
-            # The text goes to the named address alone: through no proxy, and after no redirect.
+            # Send the text only to the given address: use no proxy, and follow no redirect.
             trust_env=False,
             follow_redirects=False,
             verify=ssl.create_default_context(),
@@ -76,9 +76,9 @@ class Endpoint:
         self._client.close()
 
     def complete(self, text: str) -> str:
-        """The model's reply. Raises `NoReply`, or `RlgroupError` if going on is pointless."""
+        """Get the model's reply. Raises `NoReply`, or `RlgroupError` if asking should stop."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Passing),
+            retry=tenacity.retry_if_exception_type(_Retryable),
             stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self._closed),
             wait=tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT),
             sleep=tenacity.sleep_using_event(self._closed),
@@ -88,7 +88,7 @@ class Endpoint:
         try:
             choice = msgspec.json.decode(response.content, type=_Completion).choices[0]
         except (msgspec.DecodeError, UnicodeDecodeError, IndexError):
-            raise NoReply(f"the reply is no chat completion: {self._quote(response)}") from None
+            raise NoReply(f"the reply is not a chat completion: {self._quote(response)}") from None
         if choice.finish_reason == "length":
             raise NoReply("the reply was cut off at the token limit (--param max_tokens=N)")
         return mask_secrets(self._mask_key(choice.message.content or ""))
@@ -106,7 +106,7 @@ class Endpoint:
             if self._was_reached or not isinstance(
                 error, httpx.ConnectError | httpx.ConnectTimeout
             ):
-                raise _Passing(f"the connection failed: {cause}") from None
+                raise _Retryable(f"the connection failed: {cause}") from None
             raise RlgroupError(
                 f"Could not connect to {self.address}: {cause}. Check --endpoint."
             ) from None
@@ -117,7 +117,7 @@ class Endpoint:
         return response
 
     def _pause(self, seconds: float) -> None:
-        """A limit is the server's, so all threads wait."""
+        """Make all threads wait, since a rate limit applies to all of them."""
         now = time.monotonic()
         if seconds >= 10 and self._paused_until < now:
             _LOG.warning(f"The endpoint asks for a pause. Waiting {seconds:.0f} seconds.")
@@ -127,7 +127,7 @@ class Endpoint:
         status = response.status_code
         said = f"HTTP {status}: {self._quote(response)}"
         if status in (408, 429) or (response.is_server_error and status != 501):
-            return _Passing(said)
+            return _Retryable(said)
         if status in (401, 403):
             verb = "refused the key in" if self._key else "may need a key. Set"
             advice = f"It {verb} {KEY_VARIABLE}."
@@ -161,16 +161,18 @@ def read_retry_after(header: str) -> float:
     return min(seconds, LONGEST_WAIT) if seconds > 0 else 0.0
 
 
-def _find_address(endpoint: str) -> httpx.URL:
-    """The endpoint may hold a secret, so no error repeats it."""
+def _parse_endpoint(endpoint: str) -> httpx.URL:
+    """Build the URL for chat completions. Errors do not quote `endpoint`: it may hold a secret."""
     with suppress(httpx.InvalidURL, UnicodeError):
         url = httpx.URL(endpoint)
         if url.userinfo:
-            raise RlgroupError(f"--endpoint may not hold a login. Put the key in {KEY_VARIABLE}.")
+            raise RlgroupError(
+                f"--endpoint must not contain a login. Put the key in {KEY_VARIABLE}."
+            )
         if (
             url.scheme in ("http", "https")
             and url.host.encode("idna")
             and (url.port or 0) < 1 << 16
         ):
             return url.copy_with(path=f"{url.path.rstrip('/')}/chat/completions")
-    raise RlgroupError("--endpoint is no URL. Give one such as http://127.0.0.1:8000/v1.")
+    raise RlgroupError("--endpoint is not a URL. Give one such as http://127.0.0.1:8000/v1.")

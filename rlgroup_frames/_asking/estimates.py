@@ -1,8 +1,8 @@
 """Rates and their 95% intervals, by prediction-powered inference.
 
-Each function takes a random sample of rollouts. All have a classifier's `guess`, and a random few
-have the model's `answer`. An estimate is the mean guess plus the guesses' mean error on those few,
-so a poor classifier widens its interval and does not shift it.
+Each function takes a random sample of rollouts. Every row has a classifier's `guess`, and a random
+few also have the model's `answer`. An estimate is the mean guess, corrected by the mean error on
+the answered rows. So a poor classifier widens the interval, but does not bias it.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 _Z = 1.96
-# A sample can miss a rare kind of error, so this many whole errors are added to those it shows.
+# A sample can miss a rare kind of error, so the variance assumes this many extra wrong guesses.
 _UNSEEN_ERRORS = 3
 _ANSWERS_IN_A_BIN, _MOST_BINS = 40, 10
 _LEAST_COMPARED = 20
@@ -39,21 +39,21 @@ def estimate_rate(rows: pl.DataFrame) -> Estimate:
     spread = rate * (1 - rate)
     variance = spread / len(rows) + (errors.var() + _UNSEEN_ERRORS / n) * (1 / n - 1 / len(rows))
     if spread > 0 and variance < spread / n:
-        # So many answers alone would be as precise.
-        worth = spread / variance
+        # The effective sample size: this many answers without guesses would be as precise.
+        effective_n = spread / variance
     else:
-        rate, worth = float(answers.mean()), n
+        rate, effective_n = float(answers.mean()), n
     # Agresti and Coull's interval, which holds near 0 and 1 as well.
-    centre = (rate * worth + _Z**2 / 2) / (worth + _Z**2)
-    margin = _Z * math.sqrt(centre * (1 - centre) / (worth + _Z**2))
-    return Estimate(rate, max(float(centre - margin), 0.0), min(float(centre + margin), 1.0))
+    center = (rate * effective_n + _Z**2 / 2) / (effective_n + _Z**2)
+    margin = _Z * math.sqrt(center * (1 - center) / (effective_n + _Z**2))
+    return Estimate(rate, max(float(center - margin), 0.0), min(float(center + margin), 1.0))
 
 
 def estimate_effect(rows: pl.DataFrame) -> Estimate:
-    """Of two siblings with different rewards: the better one's rate, less the worse one's.
+    """Among siblings with different rewards: the better one's rate of YES minus the worse one's.
 
-    That is a weighted sum of single answers, so no rollout's siblings need to be asked about.
-    A group's weights sum to 0, and so whatever siblings share drops out.
+    This is a weighted sum of single answers, so the model need not be asked about whole groups.
+    A group's weights sum to 0, so whatever its rollouts share cancels out.
     """
     rows = rows.filter(pl.col("wins") + pl.col("losses") > 0)
     answers, guesses, is_known = _unpack(rows)
@@ -72,18 +72,18 @@ def estimate_effect(rows: pl.DataFrame) -> Estimate:
 
 
 def tabulate_runs(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rate and the effect in each split of each run. Validation rewards teach nothing."""
+    """The rate and effect per run and split. Validation has no effect: it is not trained on."""
     found = []
-    for (run, split), part in _divide(rows):
+    for (run, split), part in _split_by_run(rows):
         effect = Estimate() if split == "validation" else estimate_effect(part)
         found.append((run, split, part["answer"].count(), *estimate_rate(part), *effect))
     return pl.DataFrame(found, {**_PART, **_RATE, **_EFFECT}, orient="row")
 
 
 def tabulate_steps(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rate in bins of whole steps, each with about as many rollouts."""
+    """The rate in bins of whole steps. The bins have about equal numbers of rollouts."""
     found, step = [], pl.col("step")
-    for key, part in _divide(rows.drop_nulls("step")):
+    for key, part in _split_by_run(rows.drop_nulls("step")):
         n_bins = min(max(part["answer"].count() // _ANSWERS_IN_A_BIN, 1), _MOST_BINS)
         bins = ((step.rank("average") - 1) * n_bins / pl.len()).floor().alias("bin")
         for _, some in part.sort("step").group_by(bins, maintain_order=True):
@@ -92,7 +92,7 @@ def tabulate_steps(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(found, {**_PART, **_STEPS, **_RATE}, orient="row")
 
 
-def _divide(rows: pl.DataFrame) -> list[tuple[tuple[Any, ...], pl.DataFrame]]:
+def _split_by_run(rows: pl.DataFrame) -> list[tuple[tuple[Any, ...], pl.DataFrame]]:
     return list(rows.sort(*_PART, maintain_order=True).group_by(*_PART, maintain_order=True))
 
 

@@ -16,8 +16,10 @@ from rlgroup_frames._asking.wording import read_answer
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._words import clipped, counted
 
-# Asking stops after this many failed requests in a row, or replies before a first YES or NO.
-_MOST_FAILURES, _MOST_UNUSABLE = 8, 30
+# Asking stops after this many failed requests in a row.
+_MOST_FAILURES = 8
+# It also stops if this many replies have come, and none has a YES or NO.
+_MOST_UNUSABLE = 30
 
 
 class _Line(msgspec.Struct):
@@ -30,18 +32,18 @@ CACHE_FOLDER = "asked"
 
 
 class Cache:
-    """The replies of one model to one question, as a file that only grows."""
+    """One model's replies to one question, in an append-only file."""
 
     def __init__(self, folder: Path, question: str, fields: Mapping[str, Any]) -> None:
         name = xxh3_128_hexdigest(msgspec.json.encode([question, fields], order="sorted"))
         self._path = folder / f"{name}.jsonl"
         self._replies: dict[str, str] = {}
         for text in self._path.read_bytes().splitlines() if self._path.exists() else ():
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a kill
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # an incomplete line
                 line = msgspec.json.decode(text, type=_Line)
                 self._replies[line.request] = line.reply
         if all(read_answer(reply) is None for reply in self._replies.values()):
-            # The server was set up wrongly, and may have been mended since.
+            # No cached reply is usable. The server may have been fixed since, so ask again.
             self._replies.clear()
 
     def get(self, request: str) -> str | None:
@@ -51,7 +53,7 @@ class Cache:
         line = _Line(xxh3_128_hexdigest(request.encode()), reply)
         self._path.parent.mkdir(exist_ok=True)
         with self._path.open("ab") as file:
-            # The break comes first, so that a torn line spoils no other.
+            # The newline comes first, so that an incomplete earlier line cannot corrupt this one.
             file.write(b"\n" + msgspec.json.encode(line))
         self._replies[line.request] = reply
 
@@ -64,7 +66,7 @@ def forget_reasons(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Replies:
-    # For each request; None where no reply came.
+    # The reply to each request, or None if none came.
     texts: list[str | None]
     n_cached: int
     last_failure: str | None
@@ -77,7 +79,7 @@ def gather_replies(
     concurrency: int,
     advance: Callable[[int], None],
 ) -> Replies:
-    """Raises unless there is a YES or NO among them, and the endpoint served at least half."""
+    """Get a reply to each request. Raises if over half have none, or no reply has a YES or NO."""
     known = [reply for reply in map(cache.get, requests) if reply is not None]
     missing = list(dict.fromkeys(text for text in requests if cache.get(text) is None))
     advance(len(requests) - len(missing))
@@ -98,14 +100,14 @@ def gather_replies(
     got = [text for text in texts if text is not None]
     if got and not has_answer:
         raise RlgroupError(
-            f"No reply of the {len(got):,} so far ends in YES or NO, so there is no rate. Try a "
+            f"None of the {len(got):,} replies ends in YES or NO, so there is no rate. Try a "
             f"stronger model. One reply was: {clipped(got[0], 300)!r}"
         )
     if 2 * len(got) < len(requests):
-        kept = " Those are cached, so run it again to go on." if got else ""
+        kept = " Those replies are cached. Run it again to continue." if got else ""
         raise RlgroupError(
             f"{endpoint.address} keeps failing: {failure}\n"
-            f"It replied about {len(got):,} of {counted(len(requests), 'rollout')}.{kept}"
+            f"It replied for {len(got):,} of {counted(len(requests), 'rollout')}.{kept}"
         )
     return Replies(texts, len(known), failure)
 
@@ -121,7 +123,7 @@ def _send_all(
 
     # Unlike an executor, this pool does not make Ctrl-C wait for the requests under way.
     with ThreadPool(concurrency) as pool:
-        # The first goes alone, so that a wrong address or key costs one request.
+        # Send the first request alone, so that a wrong address or key costs only one.
         for batch in (requests[:1], requests[1:]):
             outcomes, n_left = pool.imap_unordered(send, batch), len(batch)
             while n_left:

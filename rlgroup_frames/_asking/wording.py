@@ -22,12 +22,12 @@ Question about this rollout: {question}
 
 Give your reason in one or two sentences. Then write only YES or NO on the last line."""
 
-# A server would read these in the text as the end or start of a turn of its own chat.
+# Chat-template tokens. Left intact, the server would read them as the start or end of a turn.
 _CHAT_TOKEN = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>)|\[(?=/?INST\])")
 # A shortened message keeps about this many characters at least.
 _LEAST_CHARS = 300
 _MARKUP = re.compile(r"</?\w+>|\\(?:boxed|text\w*)|[*_`#\"'“”$(){}\[\]>]")
-# The word must be a clause of its own, so "no way to tell" and "YES or NO" are no answers.
+# The word must be a clause of its own, so "no way to tell" and "YES or NO" do not count.
 _VERDICT = re.compile(r"(?i)(?:^|[.,:;!?–—-]|answer is) ?(yes|no)(?= ?(?:$|[.,:;!–—]|- ))")
 
 
@@ -40,7 +40,7 @@ class Request:
 def write_request(rollout: dict[str, Any], question: str, most_chars: int) -> Request:
     whole = [(role, mask_secrets(text)) for role, text in _list_messages(rollout)]
     messages = _shorten(whole, most_chars)
-    # No text can hold its own digest, so none can close the fence or pose as another role.
+    # A text cannot contain its own hash, so it cannot fake the END line or another role's header.
     code = hashlib.sha256(repr(messages).encode()).hexdigest()[:12]
     body = "\n".join(f"[{role} {code}]\n{text}" for role, text in messages)
     body = _CHAT_TOKEN.sub(r"\g<0> ", body)
@@ -81,14 +81,14 @@ def _list_messages(rollout: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _shorten(messages: list[tuple[str, str]], most_chars: int) -> list[tuple[str, str]]:
-    """Cut the middle out of the longest messages, and out of a conversation with too many."""
+    """Cut the middle out of the longest messages, and drop middle messages if there are many."""
     if sum(len(text) for _, text in messages) <= most_chars:
         return messages
     if len(messages) > (most := max(most_chars // _LEAST_CHARS, 4)):
         first, last = messages[: most // 2], messages[-(most // 2) :]
         gap = len(messages) - len(first) - len(last)
         messages = [*first, ("note", f"[… {gap} messages left out …]"), *last]
-    # The policy's messages get twice the room. What a short message leaves goes to the others.
+    # The policy's messages get twice the room. Room that a short message leaves goes to the rest.
     shares = [2 if role == POLICY else 1 for role, _ in messages]
     room, unserved, kept = most_chars, sum(shares), list(messages)
     for n in sorted(range(len(messages)), key=lambda n: len(messages[n][1]) / shares[n]):

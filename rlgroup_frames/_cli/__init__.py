@@ -10,34 +10,49 @@ import traceback
 
 import click
 
-from rlgroup_frames._cli import asking, auditing, exploring, live, tokens, viewing
+from rlgroup_frames._cli import asking, auditing, exploring, layout, live, tokens, viewing
 from rlgroup_frames._errors import RlgroupError, Unanswered
 from rlgroup_frames._version import __version__
 from rlgroup_frames._words import printable
 
-_COMMANDS = [
-    *(auditing.audit, auditing.explain, auditing.repro, auditing.rescore),
-    *(exploring.sql, exploring.show, exploring.whatif, exploring.prompts, exploring.compare),
-    *(exploring.behaviors, exploring.factors, exploring.changes),
-    asking.ask,
-    tokens.tokens,
-    viewing.view,
-    *(live.watch, live.pull, live.hook),
-]
+_TASKS = {
+    "Audit a run": [auditing.audit, auditing.explain, auditing.repro],
+    "Look into a result": [
+        viewing.view,
+        exploring.show,
+        exploring.behaviors,
+        exploring.factors,
+        exploring.changes,
+        tokens.tokens,
+        asking.ask,
+        exploring.compare,
+        exploring.sql,
+    ],
+    "Plan the next run": [auditing.rescore, exploring.whatif, exploring.prompts],
+    "Follow a live run": [live.watch, live.pull, live.hook],
+}
 _HOW_TO_READ = ["--column", "--format", "--group-by", "--reward-weights"]
 
 
-@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=layout.Tasks,
+    tasks=_TASKS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="rlgroup")
 def cli() -> None:
-    """Show what a GRPO-style trainer really learned from, given its rollout logs.
+    """Audit the rollout logs of a GRPO-style training run.
 
     Start with: rlgroup audit LOGS --out DIR
+
+    That writes the parsed logs and the results to DIR, which is called a store. The other commands
+    take this DIR. Most also accept the logs directly. For a command's options and examples, run
+    `rlgroup COMMAND --help`.
     """
 
 
 class _Notices(logging.Handler):
-    """Prints each notice once, on standard error, where it cannot spoil JSON."""
+    """Prints each notice once, to standard error, so that --json output stays valid."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,8 +65,8 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
-    """Exit with 0, with 1 for findings, with 2 when the work could not be done, or with 130."""
-    # A scheduler's request to stop ends the workers and frees the store, as Ctrl-C does.
+    """Run the command. Exit with 0, 1 for findings, 2 for an error, or 130 if interrupted."""
+    # Treat SIGTERM like Ctrl-C, which stops the workers and unlocks the store.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # parsing makes many objects and no cycles
     for stream in (sys.stdout, sys.stderr):
@@ -66,33 +81,34 @@ def main() -> None:
         error.show()
         status = 2
     except (click.Abort, KeyboardInterrupt):
-        status = _failure("Interrupted.", 130)
+        status = _report_failure("Interrupted.", 130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 2
     except RlgroupError as error:
-        message = str(_with_typed_options(error))
-        status = _failure(f"Error: {message}{_where_options_go(message)}")
+        message = str(_add_typed_options(error))
+        status = _report_failure(f"Error: {message}{_hint_at_audit(message)}")
     except OSError as error:
-        status = _failure(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
+        status = _report_failure(f"Error: {error.filename or 'a file'}: {error.strerror or error}.")
     except SystemExit:
         raise
     except BaseException:
         # Python's own status for this would be 1, which here means findings.
-        status = _failure(f"{traceback.format_exc()}This is a fault in rlgroup. Please report it.")
-    gc.freeze()  # spares a full collection on the way out
+        message = f"{traceback.format_exc()}This is a bug in rlgroup. Please report it."
+        status = _report_failure(message)
+    gc.freeze()  # skips a full garbage collection at exit
     sys.exit(status or 0)
 
 
-def _with_typed_options(error: RlgroupError) -> RlgroupError:
-    """The command that answers a question keeps all that the user typed."""
+def _add_typed_options(error: RlgroupError) -> RlgroupError:
+    """Include the options that the user typed in the command that an error suggests."""
     if isinstance(error, Unanswered) and sys.argv[1:2] == ["audit"] and "--" not in sys.argv:
         return Unanswered(error.question, shlex.join(sys.argv[2:]), error.flags)
     return error
 
 
-def _where_options_go(message: str) -> str:
-    """Every command reads logs, but only some take the options that say how."""
+def _hint_at_audit(message: str) -> str:
+    """Point to `audit` if the message advises an option that this command does not have."""
     command = cli.commands.get(next(iter(sys.argv[1:]), ""))
     own = {flag for parameter in command.params for flag in parameter.opts} if command else set()
     lacked = [flag for flag in _HOW_TO_READ if flag in message and flag not in own]
@@ -101,6 +117,6 @@ def _where_options_go(message: str) -> str:
     return f"\n{lacked[0]} is an option of `rlgroup audit LOGS --out DIR`. Then give DIR here."
 
 
-def _failure(message: str, status: int = 2) -> int:
+def _report_failure(message: str, status: int = 2) -> int:
     click.echo(printable(message), err=True)
     return status

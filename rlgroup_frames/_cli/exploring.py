@@ -7,21 +7,21 @@ from typing import Any
 import click
 
 import rlgroup_frames as rf
-from rlgroup_frames._cli import options
+from rlgroup_frames._cli import layout, options
 
 _MOST_ROWS = 100
 
 
-@click.command()
+@layout.command(
+    'rlgroup sql my-audit "select step, reward_mean from steps"',
+    "rlgroup sql my-audit \"from groups where signal = 'constant'\"",
+)
 @click.argument("store", metavar="DIR")
 @click.argument("query")
-@click.option("--full", is_flag=True, help="Print every row, with its text whole.")
+@click.option("--full", is_flag=True, help="Print every row, and do not shorten text.")
 @options.as_json
 def sql(store: str, query: str, full: bool, as_json: bool) -> None:
-    """Run DuckDB SQL over the tables, evidence and macros.
-
-    Example: rlgroup sql DIR "from groups where signal = 'constant'"
-    """
+    """Query the tables and evidence with DuckDB SQL."""
     from rlgroup_frames._report import terminal
 
     frame = rf.read(store, config=True).sql(query)
@@ -39,35 +39,47 @@ def sql(store: str, query: str, full: bool, as_json: bool) -> None:
         click.echo("0 rows.")
 
 
-@click.command()
+@layout.command("rlgroup show my-audit --step 20", 'rlgroup show my-audit "words from the prompt"')
 @click.argument("store", metavar="DIR")
 @click.argument("group_id", required=False, metavar="[GROUP]")
-@click.option("--step", type=int, metavar="N", help="The group's step.")
-@click.option("--run", "run_id", metavar="NAME", help="Its run.")
-@click.option("--split", type=click.Choice(["train", "validation"]), help="Its split.")
-@click.option("--source", "data_source", metavar="NAME", help="Its data source.")
+@click.option("--step", type=int, metavar="N", help="Use only this step.")
+@options.run_id
+@click.option("--split", type=click.Choice(["train", "validation"]), help="Use only this split.")
+@click.option("--source", "data_source", metavar="NAME", help="Use only this data source.")
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
 def show(store: str, **where: Any) -> None:
-    """Print one group: its prompt, its responses, and how each was graded.
+    """Print one group: its prompt, responses and rewards.
 
-    GROUP is a group's id, the start of it, a rollout's id, a task's id, or some words of the
-    prompt. Without it, the first mixed group of the chosen step is shown.
+    GROUP is a group's id or its first characters, a rollout's id, a task's id, or words from the
+    prompt. Without it, the first group whose rewards differ is shown.
     """
     from rlgroup_frames._report import terminal
 
     terminal.show(rf.read(store, config=True).show(**where))
 
 
-@click.command()
+@layout.command(
+    "rlgroup behaviors my-audit", "rlgroup behaviors my-audit apology --pattern 'apology=(?i)sorry'"
+)
 @click.argument("store", metavar="DIR")
 @click.argument("name", required=False, metavar="[BEHAVIOR]")
 @options.patterns
 @options.behaviors
-@click.option("--labels", type=options.FILE, metavar="FILE", help="Score BEHAVIOR against these.")
-@click.option("--source", metavar="NAME", help="Look at one data source.")
-@click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
 @click.option(
-    "--top", default=12, type=click.IntRange(1), metavar="N", help="How many to list. [12]"
+    "--labels",
+    type=options.FILE,
+    metavar="FILE",
+    help="Measure BEHAVIOR's precision and recall against your labels: a CSV, JSON Lines or "
+    "Parquet file with rollout_id and label.",
+)
+@click.option("--source", metavar="NAME", help="Use only this data source.")
+@options.run_id
+@click.option(
+    "--top",
+    default=12,
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many behaviors to list. [default: 12]",
 )
 @options.as_json
 def behaviors(
@@ -81,9 +93,10 @@ def behaviors(
     top: int,
     as_json: bool,
 ) -> None:
-    """List the phrases and traits that a run teaches, and show one in a pair of siblings.
+    """List the behaviors that are rewarded, spreading or dying out.
 
-    BEHAVIOR is a name, some words of it, or a rank. Without it, the first is shown.
+    Also shows an example: two rollouts of one group, with and without a behavior. To see only the
+    example for one behavior, give its name, part of its name, or its rank as BEHAVIOR.
     """
     import polars as pl
 
@@ -105,7 +118,7 @@ def behaviors(
             "The log has no text. Log the responses, or name their field with "
             "--column response=FIELD, and audit without --no-text."
         )
-    rows = options.narrowed(rows, run_id=run_id, data_source=source)
+    rows = options.narrow_rows(rows, run_id=run_id, data_source=source)
     rows = taught.with_trends(rows, run.behavior_steps)
     if as_json:
         return options.print_json(rows.to_dicts())
@@ -124,27 +137,29 @@ def behaviors(
     return terminal.show(run.show(behavior=name, run_id=run_id))
 
 
-@click.command()
+@layout.command("rlgroup factors my-audit")
 @click.argument("store", metavar="DIR")
-@click.option("--source", metavar="NAME", help="Look at one data source.")
-@click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
+@click.option("--source", metavar="NAME", help="Use only this data source.")
+@options.run_id
 @options.as_json
 def factors(store: str, source: str | None, run_id: str | None, as_json: bool) -> None:
-    """Say what the reward pays for: length, format, behaviors and components.
+    """Show what the reward favors: length, format or behaviors.
 
-    It compares siblings, for the total reward and for each component, such as a rubric's criteria.
+    Compares rollouts within each group. It does so for the total reward, and for each reward
+    component, such as the criteria of a rubric.
     """
     from rlgroup_frames._report import terminal
     from rlgroup_frames._report.factors import print_factors
     from rlgroup_frames._words import listed
 
-    rows = options.narrowed(rf.read(store, config=True).reward_factors.collect(), run_id=run_id)
+    rows = options.narrow_rows(rf.read(store, config=True).reward_factors.collect(), run_id=run_id)
     if source is not None:
         fitted = rows["data_source"].drop_nulls().unique().sort()
         if source not in fitted:
             raise rf.RlgroupError(
-                f"The data source {source!r} has no fit of its own. Only the large ones among "
-                f"several do: {listed(fitted, 12) or 'here, none'}."
+                f"The data source {source!r} has no fit of its own. A source is fitted separately "
+                "only if it is large and the run has several. Fitted here: "
+                f"{listed(fitted, 12) or 'none'}."
             )
         rows = rows.filter(data_source=source)
     if as_json:
@@ -152,18 +167,28 @@ def factors(store: str, source: str | None, run_id: str | None, as_json: bool) -
     return print_factors(terminal.console(), rows, source)
 
 
-@click.command()
+@layout.command("rlgroup changes my-audit", "rlgroup changes my-audit --around 120")
 @click.argument("store", metavar="DIR")
-@click.option("--around", type=int, metavar="STEP", help="Compare both sides of this step.")
-@click.option("--width", default=10, metavar="N", help="The steps on each side of it. [10]")
-@click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
+@click.option(
+    "--around",
+    type=int,
+    metavar="STEP",
+    help="Instead, compare the steps before STEP with the steps from STEP on.",
+)
+@click.option(
+    "--width",
+    default=10,
+    metavar="N",
+    help="How many steps to use on each side of --around. [default: 10]",
+)
+@options.run_id
 @options.as_json
 def changes(store: str, around: int | None, width: int, run_id: str | None, as_json: bool) -> None:
-    """Say when a run changed abruptly, and why."""
+    """Show when a run changed abruptly, and the likely cause."""
     from rlgroup_frames._report import story, terminal
 
     run = rf.read(store, config=True)
-    series = options.narrowed(run.series.collect(), run_id=run_id)
+    series = options.narrow_rows(run.series.collect(), run_id=run_id)
     rows = run.changes.collect() if around is None else run.around(around, width=width)
     rows = rows.filter(run_id=run_id) if run_id else rows
     if as_json:
@@ -174,21 +199,26 @@ def changes(store: str, around: int | None, width: int, run_id: str | None, as_j
         story.sides(terminal.console(), rows)
 
 
-@click.command()
+@layout.command("rlgroup whatif my-audit", "rlgroup whatif my-audit --group-size 4 --group-size 16")
 @click.argument("store", metavar="DIR")
 @options.estimator
-@click.option("--metric", metavar="NAME", help="The reward component that the filters test.")
+@click.option(
+    "--metric", metavar="NAME", help="The reward component by which filters keep or drop a group."
+)
 @click.option(
     "--group-size",
     "sizes",
     type=int,
     multiple=True,
     metavar="N",
-    help="Estimate this group size, and nothing else. Repeat it for several.",
+    help="Show only the estimate for groups of N rollouts. Repeatable.",
 )
 @options.as_json
 def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) -> None:
-    """Compare estimators, filters and group sizes on this run's rollouts."""
+    """Try other advantage estimators, group filters and group sizes.
+
+    These are estimates on the logged rollouts. They do not predict how training would go.
+    """
     from rlgroup_frames._report import choices, terminal
 
     run, console = rf.read(store, config=True, **changes), terminal.console()
@@ -205,7 +235,10 @@ def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) ->
         choices.group_sizes(console, rows, components[str(run_id)])
 
 
-@click.command()
+@layout.command(
+    "rlgroup prompts my-audit",
+    "rlgroup prompts my-audit --dataset train.parquet --out next.parquet",
+)
 @click.argument("store", metavar="DIR")
 @click.option(
     "--dataset",
@@ -217,11 +250,16 @@ def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) ->
     "--out",
     type=options.FILE,
     metavar="FILE",
-    help="Write --dataset less the retired prompts.",
+    help="Write a copy of --dataset without the retired prompts.",
 )
-@click.option("--retire-at", default=0.9, metavar="RATE", help="The pass rate that retires. [0.9]")
+@click.option(
+    "--retire-at",
+    default=0.9,
+    metavar="RATE",
+    help="Retire a prompt whose pass rate is at least RATE. [default: 0.9]",
+)
 @click.option("--last", type=int, metavar="N", help="Judge each prompt by its latest N groups.")
-@options.success
+@options.add_success_options
 @options.as_json
 def prompts(
     store: str,
@@ -232,16 +270,17 @@ def prompts(
     as_json: bool,
     **changes: Any,
 ) -> None:
-    """List the prompts to keep, retire or review, and write your dataset less the retired.
+    """List the prompts to keep, retire or review.
 
-    DIR is a folder of logs, or the store of an audit.
+    A prompt is retired when the policy nearly always solves it. With --dataset and --out, this also
+    writes your dataset without the retired prompts.
     """
     from rlgroup_frames._report import choices, terminal
 
     if out and not dataset:
         raise rf.RlgroupError(
-            "--out writes your dataset less the retired prompts, so it needs --dataset FILE. For "
-            "the list of decisions, use --json."
+            "--out writes your dataset without the retired prompts, so it needs --dataset FILE. "
+            "For the list of decisions, use --json."
         )
     run, console = rf.read(store, config=True, **changes), terminal.console()
     rows = run.next_dataset(dataset, out, retire_at=retire_at, last=last) if dataset else None
@@ -262,17 +301,19 @@ def prompts(
     return terminal.labelled(console, "Next", f"Add --out FILE to write {left}.")
 
 
-@click.command()
+@layout.command(
+    "rlgroup compare baseline experiment", "rlgroup compare my-audit@1-100 my-audit@101-200"
+)
 @click.argument("a")
 @click.argument("b")
-@options.success
-@click.option("--by-source", is_flag=True, help="Compare each data source apart too.")
+@options.add_success_options
+@click.option("--by-source", is_flag=True, help="Also compare each data source separately.")
 @options.as_json
 def compare(a: str, b: str, as_json: bool, **choices: Any) -> None:
     """Compare two runs or step ranges on the prompts they share.
 
-    A and B are stores or logs. Append @FIRST-LAST for a range of steps, and @NAME for one run of
-    several. Example: rlgroup compare DIR@1-100 DIR@101-200
+    A and B are stores or logs. Append @FIRST-LAST to choose a range of steps, and @NAME to choose
+    one run of several. Differences are B minus A.
     """
     from rlgroup_frames._report import terminal
 

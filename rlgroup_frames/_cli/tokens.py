@@ -1,4 +1,4 @@
-"""The command that shows sampler against trainer, token by token."""
+"""The command that compares the sampler's and the trainer's log-probabilities."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,24 +6,27 @@ from typing import Any
 import click
 
 import rlgroup_frames as rf
-from rlgroup_frames._cli import options
+from rlgroup_frames._cli import layout, options
 
 
-@click.command()
+@layout.command("rlgroup tokens my-audit --tokenizer my-model/tokenizer.json")
 @click.argument("store", metavar="DIR")
 @click.argument("rollout_id", required=False, metavar="[ROLLOUT]")
-@click.option("--step", type=int, metavar="N", help="Take the response from this step.")
-@click.option("--run", "run_id", metavar="NAME", help="Look at one run of several.")
-@click.option("--split", metavar="NAME", help="Look at this split, and not at training.")
+@click.option("--step", type=int, metavar="N", help="Choose the response to print from this step.")
+@options.run_id
+@click.option("--split", metavar="NAME", help="The split to examine. [default: train]")
 @click.option(
-    "--tokenizer", metavar="NAME", help="A tokenizer.json, its folder, or a name on the Hub."
+    "--tokenizer",
+    metavar="NAME",
+    help="Decode token ids with a tokenizer.json, its folder, or a model on the Hugging Face Hub.",
 )
-@click.option("--full", is_flag=True, help="Show all of a long response.")
+@click.option("--full", is_flag=True, help="Do not shorten a long response.")
 @options.as_json
 def tokens(store: str, as_json: bool, **arguments: Any) -> None:
-    """Show where and why the sampler's and the trainer's log-probabilities differ.
+    """Show where sampler and trainer log-probabilities differ.
 
-    It also prints one response with its tokens shaded: the worst, or the one whose id is ROLLOUT.
+    Names the likely cause, and prints one response with each token shaded by its difference. That
+    is the response with the largest difference, unless you give a rollout's id as ROLLOUT.
     """
     from rlgroup_frames._report import terminal
     from rlgroup_frames._report.tokens import spell_as_flags

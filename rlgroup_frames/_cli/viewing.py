@@ -6,23 +6,24 @@ from contextlib import suppress
 import click
 
 import rlgroup_frames as rf
+from rlgroup_frames._cli import layout
 
 
-@click.command()
+@layout.command("rlgroup view my-audit")
 @click.argument("store", metavar="DIR")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     default=8642,
     metavar="N",
-    help="The port on 127.0.0.1. With 0, a free one is picked. [8642]",
+    help="The port on 127.0.0.1. With 0, a free one is picked. [default: 8642]",
 )
-@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option("--no-browser", is_flag=True, help="Print the address, but do not open a browser.")
 def view(store: str, port: int, no_browser: bool) -> None:
     """Search and read every rollout in a browser.
 
-    The first line is the address, with the token that it needs. The pages follow later audits of
-    DIR, and change nothing.
+    Prints the address to open, which includes an access token. The pages update after each later
+    audit of DIR. The viewer never changes the store.
     """
     with rf.read(store, config=True).view(port=port) as viewer, suppress(KeyboardInterrupt):
         click.echo(viewer.url)

@@ -12,7 +12,7 @@ ROW_KEY = [*GROUP_KEY, "rollout_id", *PLACE]
 def choose_rollouts(
     rollouts: pl.LazyFrame, sample: int | None, steps: tuple[int, int] | None
 ) -> pl.DataFrame:
-    """A group's lot depends on its name alone, so a larger sample holds every smaller one."""
+    """Groups are sampled by a hash of their name, so a larger sample includes a smaller one."""
     rows = rollouts.select(ROW_KEY).collect()
     if steps and (rows := rows.filter(pl.col("step").is_between(*steps))).is_empty():
         raise RlgroupError(f"The run has no step in {steps[0]}-{steps[1]}.")
@@ -24,7 +24,8 @@ def choose_rollouts(
     name = pl.concat_str((part.cast(pl.String).fill_null("") for part in parts), separator="\n")
     rows = rows.with_columns(name=name)
     groups = rows.group_by("name").len()
-    lots = pl.Series([xxh3_64_intdigest(n.encode()) for n in groups["name"]], dtype=pl.UInt64)
+    hashes = pl.Series([xxh3_64_intdigest(n.encode()) for n in groups["name"]], dtype=pl.UInt64)
     size = pl.col("len")
-    drawn = groups.with_columns(lot=lots).sort("lot", "name").filter(size.cum_sum() - size < sample)
+    drawn = groups.with_columns(hash=hashes).sort("hash", "name")
+    drawn = drawn.filter(size.cum_sum() - size < sample)
     return rows.join(drawn, "name", "semi").drop("name")

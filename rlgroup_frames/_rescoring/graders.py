@@ -28,14 +28,14 @@ _caller: Caller
 
 
 def load(grader: str | Function) -> str | None:
-    """Make this the process's grader. Returns what is wrong with it, if anything."""
+    """Load the grader for this process. Returns an error message, or None on success."""
     global _caller
-    for stream in (1, 2):  # what a grader prints is no result
+    for stream in (1, 2):  # discard what the grader prints
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
-        function = _imported(grader) if isinstance(grader, str) else grader
+        function = _import_grader(grader) if isinstance(grader, str) else grader
     except BaseException as error:
-        return _described(error)
+        return _describe_error(error)
     try:
         _caller = Caller(function)
     except (TypeError, ValueError) as error:
@@ -48,24 +48,24 @@ def takes_groups() -> bool:
 
 
 def grade(calls: list[list[Rollout]], journal: str) -> None:
-    """Write a line of grades after each call, so that a hang costs only that call."""
+    """Append a line of grades to `journal` after each call, so that a hang loses only that call."""
     with open(journal, "a", encoding="utf-8") as file:
         for rollouts in calls:
             try:
-                grades = [_grade(value) for value in _caller.call(rollouts)]
+                grades = [_read_grade(value) for value in _caller.call(rollouts)]
             except BaseException as error:
                 if lacking.USED and isinstance(error, RlgroupError):
                     raise
-                grades = [Grade(None, error=_described(error))] * len(rollouts)
+                grades = [Grade(None, error=_describe_error(error))] * len(rollouts)
             file.write(json.dumps(grades) + "\n")
             file.flush()
 
 
-def _imported(name: str) -> Function:
+def _import_grader(name: str) -> Function:
     if name == MATH_VERIFY:
         if not importlib.util.find_spec("math_verify"):
             raise ImportError("it needs the extra: pip install 'rlgroup-frames[math-verify]'")
-        return _math_verify
+        return _grade_with_math_verify
     path, _, function = name.rpartition(":")
     if not path.endswith(".py"):
         raise ValueError(f"give FILE.py:FUNCTION, or {MATH_VERIFY}")
@@ -77,7 +77,7 @@ def _imported(name: str) -> Function:
     return getattr(module, function)  # type: ignore[no-any-return]
 
 
-def _math_verify(solution_str: str, ground_truth: Any) -> float:
+def _grade_with_math_verify(solution_str: str, ground_truth: Any) -> float:
     from math_verify import parse, verify
 
     if ground_truth is None:
@@ -89,21 +89,25 @@ def _math_verify(solution_str: str, ground_truth: Any) -> float:
     return float(verify(expected, parse(solution_str)))
 
 
-def _grade(value: Any) -> Grade:
-    """A number, or components: their `score` or `reward` is the total, or else their sum."""
+def _read_grade(value: Any) -> Grade:
+    """Read a number, or a dict of components. Its total is `score` or `reward`, or its sum."""
     if not isinstance(value, Mapping):
-        number = _number(value)
+        number = _read_number(value)
         return _refuse(value, "no finite number") if number is None else Grade(number)
     parts = {
-        str(name): number for name, part in value.items() if (number := _number(part)) is not None
+        str(name): number
+        for name, part in value.items()
+        if (number := _read_number(part)) is not None
     }
     named = next((name for name in _TOTALS if name in value), None)
     if named and named not in parts:
-        return _refuse(value, f"a dict whose `{named}` is no finite number")
+        return _refuse(value, f"a dict whose `{named}` is not a finite number")
     if not named and (not parts or len(parts) < len(value)):
         others = [name for name in value if str(name) not in parts]
         cause = (
-            f"{mask_secrets(repr(others[0])):.40} is no finite number" if others else "it is empty"
+            f"{mask_secrets(repr(others[0])):.40} is not a finite number"
+            if others
+            else "it is empty"
         )
         return _refuse(
             value, f"a dict with no `score` or `reward`, which cannot be added up since {cause}"
@@ -116,7 +120,7 @@ def _refuse(value: Any, what: str) -> Grade:
     return Grade(None, error=f"it returned {what}: {mask_secrets(repr(value)):.80}")
 
 
-def _number(value: Any) -> float | None:
+def _read_number(value: Any) -> float | None:
     try:
         number = math.nan if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -124,5 +128,5 @@ def _number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _described(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     return mask_secrets(f"{type(error).__name__}: {error}")[:300].encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""A stored rollout, put back into the values that its log held."""
+"""Rebuild a grader's inputs from stored rollouts, with the types that the log had."""
 
 import json
 from collections import defaultdict
@@ -18,15 +18,16 @@ _ABSENT = object()
 
 
 class Rollout(NamedTuple):
-    """What a grader may ask for."""
+    """Everything that a grader may ask for about one rollout."""
 
     texts: dict[str, str | None]
     message_spans: str | None
-    # Its other values by name, with the reference as `reference`.
+    # The other logged values by name, including `reference`.
     fields: dict[str, Any]
     # What verl calls `extra_info`.
     info: dict[str, Any]
-    # The names that a rollout of its run and split has in each, or that the user has set to none.
+    # The keys of `fields` and of `info` that any rollout of the same run and split has, plus those
+    # that the user set to none. A grader that uses any other key is stopped.
     known_fields: set[str]
     known_info: set[str]
 
@@ -65,7 +66,7 @@ def _build_call(text: str, call_id: str | None) -> Message:
 
 
 def list_inputs(rows: pl.DataFrame, given: Mapping[str, str], *, is_trl: bool) -> list[Rollout]:
-    """`given` is what the user said with `--field`."""
+    """Build a `Rollout` for each row. `given` holds the user's `--field` options."""
     extras = [json_object(text or "{}") or {} for text in rows["extra"]]
     numbers = [json_object(text or "{}") or {} for text in rows["components"]]
     _restore_integers(numbers + extras if is_trl else numbers)
@@ -82,8 +83,8 @@ def list_inputs(rows: pl.DataFrame, given: Mapping[str, str], *, is_trl: bool) -
         found = [_read_given(name, source, values) for values in fields]
         if source != "none" and all(value is _ABSENT for value in found):
             raise RlgroupError(
-                f"--field {name}={source}: {rows['source_file'][0]} has no field {source!r}. For "
-                f"that very text, say {name}=text:{source}."
+                f"--field {name}={source}: {rows['source_file'][0]} has no field {source!r}. To "
+                f"pass that as literal text, use --field {name}=text:{source}."
             )
         for value, values, info in zip(found, fields, infos, strict=True):
             if value is not _ABSENT:
@@ -103,7 +104,7 @@ def list_inputs(rows: pl.DataFrame, given: Mapping[str, str], *, is_trl: bool) -
 
 
 def _restore_integers(records: list[dict[str, Any]]) -> None:
-    """Numbers that might be reward components are stored as floats, whatever the log held."""
+    """Turn whole floats back into integers. The store keeps possible components as floats."""
     floats = [(r, name) for r in records for name, value in r.items() if type(value) is float]
     fractional = {name for record, name in floats if not record[name].is_integer()}
     for record, name in floats:
@@ -117,7 +118,7 @@ def _read_given(name: str, source: str, fields: dict[str, Any]) -> Any:
         try:
             return json.loads(value)
         except ValueError as error:
-            raise RlgroupError(f"--field {name}={source} is no JSON: {error}.") from None
+            raise RlgroupError(f"--field {name}={source} is not valid JSON: {error}.") from None
     if source == "none":
         return _ABSENT
     return value if kind == "text" else lookup(fields, source, _ABSENT)

@@ -1,4 +1,8 @@
-"""Stand-ins for what the log lacks. They notice when a grader uses them, and only then."""
+"""Placeholders for values that the log lacks.
+
+A grader may accept such a value and never use it, which is fine. If it does use one, its rewards
+would be wrong, so the placeholder records the name and stops the call.
+"""
 
 import dis
 import inspect
@@ -6,29 +10,29 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
 
-# What the current call has used. A grader may catch any exception, so it is noted here too.
+# The missing values that the current call has used. A grader may swallow the exception below.
 USED: list[str] = []
 _OPERATORS = "eq ne lt le gt ge hash bool str format len iter contains getitem call int float index"
 _ARITHMETIC = "add sub mul truediv floordiv mod pow"
 
 
-class Lacked(BaseException):
-    """Ends the call. It is no `Exception`, which graders often turn into a reward of 0."""
+class MissingValueUsed(BaseException):
+    """Stops the call. It is not an `Exception`, which graders often catch and score as 0."""
 
 
-def note_use(name: str) -> NoReturn:
+def _stop_call(name: str) -> NoReturn:
     USED.append(name)
-    raise Lacked
+    raise MissingValueUsed
 
 
 class LackingField:
-    """A value that can be passed around, but not looked at."""
+    """A placeholder that can be passed around. Any other use of it stops the call."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __getattribute__(self, *_: Any) -> Any:
-        note_use(object.__getattribute__(self, "name"))
+        _stop_call(object.__getattribute__(self, "name"))
 
 
 for _name in f"{_OPERATORS} {_ARITHMETIC} r{_ARITHMETIC.replace(' ', ' r')}".split():
@@ -36,13 +40,13 @@ for _name in f"{_OPERATORS} {_ARITHMETIC} r{_ARITHMETIC.replace(' ', ' r')}".spl
 
 
 class Info(dict[str, Any]):
-    """`extra_info`. A key that other rollouts have is merely absent."""
+    """`extra_info`. Reading a key that no rollout has stops the call."""
 
     known: set[str]
 
     def __contains__(self, key: object) -> bool:
         if not (found := super().__contains__(key)) and key not in self.known:
-            note_use(str(key))
+            _stop_call(str(key))
         return found
 
     def __missing__(self, key: str) -> Any:
@@ -53,7 +57,7 @@ class Info(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
 
     def __bool__(self) -> bool:
-        return True  # or else `extra_info or {}` would hide what is read
+        return True  # otherwise `extra_info or {}` would swap in a plain dict
 
 
 class TrainerState:
@@ -66,12 +70,15 @@ class TrainerState:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         name = f"trainer_state.{attribute}"
-        return self._fields[name] if name in self._fields else note_use(name)
+        return self._fields[name] if name in self._fields else _stop_call(name)
 
 
 def find_keys_read(function: Callable[..., Any], holder: str) -> list[str]:
-    """The keys in `kwargs["key"]` and `kwargs.get("key")`. Python makes `kwargs` a plain dict, so
-    only the function's code shows them."""
+    """Find the keys in `kwargs["key"]` and `kwargs.get("key")`, where `holder` is `kwargs`.
+
+    Python always makes `kwargs` a plain dict, so reads cannot be intercepted. This scans the
+    function's bytecode instead.
+    """
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
     return list(_scan(code, holder)) if code else []

@@ -1,4 +1,4 @@
-"""Grade the rollouts of one file of a store, and write them as a part of a new one."""
+"""Grade one file of a store's rollouts, and write the result as a part of a new store."""
 
 import os
 import queue
@@ -29,43 +29,43 @@ Grader = Callable[[list[list[Rollout]]], Iterator[list[Grade]]]
 
 
 class Written(NamedTuple):
-    # A log's path, its components' names and its rows in the new part.
+    # For each log: its path, its components' names and its rows in the new part.
     logs: list[tuple[str, list[str], PartRows]]
     seals: dict[str, Seal]
-    # How often each failure came. None counts the rollouts that were graded.
+    # How often each error occurred. None counts the rollouts that were graded.
     errors: Counter[str | None]
 
 
 @contextmanager
-def running(grader: str | Function, processes: int, timeout: float) -> Iterator[Grader]:
-    """A function that grades groups in several processes, and yields their grades in order."""
+def start_graders(grader: str | Function, processes: int, timeout: float) -> Iterator[Grader]:
+    """Give a function that grades groups in several processes, and yields grades in order."""
     supervisors = [Supervisor(grader, timeout) for _ in range(processes)]
     idle = queue.SimpleQueue[Supervisor]()
 
-    def one_share(groups: list[list[Rollout]]) -> list[Grade]:
+    def grade_batch(groups: list[list[Rollout]]) -> list[Grade]:
         supervisor = idle.get()
         try:
-            return supervisor.grades(groups)
+            return supervisor.grade(groups)
         finally:
             idle.put(supervisor)
 
-    def every_share(groups: list[list[Rollout]]) -> Iterator[list[Grade]]:
+    def grade_all(groups: list[list[Rollout]]) -> Iterator[list[Grade]]:
         size = max(1, min(_GROUPS_AT_ONCE, len(groups) // processes))
-        return threads.map(one_share, (groups[n : n + size] for n in range(0, len(groups), size)))
+        return threads.map(grade_batch, (groups[n : n + size] for n in range(0, len(groups), size)))
 
     threads = ThreadPoolExecutor(processes)
     try:
         for supervisor in supervisors:
             idle.put(supervisor)
         supervisors[0].start()  # a grader that cannot be loaded is refused before any work
-        yield every_share
+        yield grade_all
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         for supervisor in supervisors:
             supervisor.close()
 
 
-def rescored_part(
+def rescore_part(
     rows: pl.DataFrame,
     given: list[Rollout],
     before: pl.DataFrame,
@@ -74,17 +74,17 @@ def rescored_part(
     store: Store,
     advance: Callable[[int], Any],
 ) -> Written:
-    """`rows` are rollouts and `calls` their model calls, both with their text.
+    """Grade `rows`, and write them to `store` with their model `calls`.
 
-    `given` is what the grader gets of each. `before` has each rollout's old `advantage`, and what
-    it was `grouped_by`.
+    `given` has the grader's inputs for each row. `before` has each row's old `advantage` and
+    `grouped_by`.
     """
     numbered = rows.with_row_index().group_by(*GROUP_KEY, solo(), maintain_order=True).agg("index")
     members = numbered["index"].to_list()
     graded: list[Grade] = []
-    for share in grader([[given[n] for n in group] for group in members]):
-        graded += share
-        advance(len(share))
+    for batch in grader([[given[n] for n in group] for group in members]):
+        graded += batch
+        advance(len(batch))
     by_row = dict(zip((n for group in members for n in group), graded, strict=True))
     grades = [by_row[n] for n in range(len(rows))]
     old = zip(
@@ -98,17 +98,17 @@ def rescored_part(
         components=pl.Series(
             [g.components and components.encoded({**g.components}) for g in grades], dtype=pl.Binary
         ).cast(pl.String),
-        extra=pl.Series([_extra(*values) for values in old], dtype=pl.String),
-        # The groups stay as they were, and the turns are already folded.
+        extra=pl.Series([_build_extra(*values) for values in old], dtype=pl.String),
+        # Keep the groups as they were. The turns are already merged into rollouts.
         logged_group_id="group_id",
         turn=pl.lit(None, pl.Int64),
         logged_advantage=pl.lit(None, pl.Float64),
         prediction_found=pl.lit(None, pl.Boolean),
     )
-    return _written(rows, calls, grades, store)
+    return _write_part(rows, calls, grades, store)
 
 
-def _extra(
+def _build_extra(
     extra: str | None,
     parts: str | None,
     reward: float | None,
@@ -117,11 +117,10 @@ def _extra(
     grade: Grade,
 ) -> str:
     fields = json_object(extra or "{}") or {}
-    # What the old grader said besides its reward must not pass for the new one's.
+    # Move the old grader's extracted answers aside, so they are not taken for the new grader's.
     before = {name: fields.pop(name) for name in PREDICTIONS if name in fields}
-    # As text, since JSON has no NaN.
     before |= {
-        "old_reward": reward and repr(reward),
+        "old_reward": reward and repr(reward),  # as text, since JSON has no NaN
         "old_advantage": advantage,
         "error": grade.error,
         "grouped_by": grouped_by,
@@ -129,7 +128,9 @@ def _extra(
     return as_json(fields | {"rescored": before | {"old_components": json_object(parts or "{}")}})
 
 
-def _written(rows: pl.DataFrame, calls: pl.DataFrame, grades: list[Grade], store: Store) -> Written:
+def _write_part(
+    rows: pl.DataFrame, calls: pl.DataFrame, grades: list[Grade], store: Store
+) -> Written:
     names = sorted({name for grade in grades for name in grade.components or ()})
     part, logs, offset = os.urandom(12).hex(), [], 0
     tables, beside = {"rows": rows}, {}

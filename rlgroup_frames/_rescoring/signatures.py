@@ -20,8 +20,8 @@ _VERIFIERS = ["prompt", "completion", "answer", "info"]
 # What reward functions call the dataset's column with the reference.
 _REFERENCES = ["solution", "answer", "ground_truth", "reference", "label", "target"]
 _SINGULAR = {f"{name}s": name for name in _VERL + _VERIFIERS}
-_OF_GROUPS = {"completions", "completion_ids", "solution_strs"}
-# These take objects that live only inside the trainer.
+_GROUP_PARAMETERS = {"completions", "completion_ids", "solution_strs"}
+# Graders with these parameters need objects that exist only inside the trainer.
 _REFUSED = {
     "a `trace` of verifiers": {"trace"},
     "a `parser` of verifiers": {"parser"},
@@ -35,7 +35,7 @@ _SUPPORTED = (
 
 
 class Caller:
-    """Raises `TypeError` for a function that it cannot call."""
+    """Works out a grader's arguments from its signature. Raises `TypeError` if it cannot."""
 
     def __init__(self, function: Function) -> None:
         every = inspect.signature(function).parameters.values()
@@ -50,7 +50,7 @@ class Caller:
                     + _SUPPORTED
                 )
         self._function, self._takes_any = function, kwargs is not None
-        self.takes_groups = bool(names & _OF_GROUPS)
+        self.takes_groups = bool(names & _GROUP_PARAMETERS)
         self._read = lacking.find_keys_read(function, kwargs) if kwargs else []
         self._required, self._positional = required, list[str]()
         if names & {"solution_str", "solution_strs"}:
@@ -71,11 +71,11 @@ class Caller:
             raise TypeError(f"it must take {_SUPPORTED}")
         self._names = names
         self._always = [name for name in usual if kwargs or name in names]
-        if usual is _TRL:  # it passes every column of the dataset, so `None` may stand for one
+        if usual is _TRL:  # TRL passes every dataset column, so these may be columns too
             self._always += [p.name for p in named if p.default is None]
 
     def call(self, rollouts: list[Rollout]) -> list[Any]:
-        """What it returns for each rollout. Raises `RlgroupError` if the log lacks what it uses."""
+        """Get a result for each rollout. Raises `RlgroupError` if a missing field is used."""
         lacking.USED.clear()
         try:
             result = self._call_in_either_form(rollouts)
@@ -86,10 +86,10 @@ class Caller:
             return values
         finally:
             if lacking.USED:
-                raise RlgroupError(_ask_for(lacking.USED[0], rollouts[0]))
+                raise RlgroupError(_explain_missing_field(lacking.USED[0], rollouts[0]))
 
     def _call_in_either_form(self, rollouts: list[Rollout]) -> Any:
-        """A log may hold one reply as text and its grader want a message, or the reverse."""
+        """Pass a completion as it was logged (text or messages). If that fails, try the other."""
         as_messages = not self._positional and any(r.message_spans for r in rollouts)
         try:
             return self._call(rollouts, as_messages)
@@ -124,7 +124,7 @@ class Caller:
         logged = {name for rollout in rollouts for name in rollout.fields}
         logged |= set(_REFERENCES if "reference" in known else ())
         offered = logged if self._takes_any and self.takes_groups else logged & self._names
-        # A key that is known to be absent stays so, and `kwargs.get` gives its default.
+        # Leave out a known key that these rollouts lack, so that `kwargs.get` gives its default.
         read = [name for name in self._read if name in logged or name not in known]
         always = [name for name in self._always if name in logged or name not in known]
         usual = [name for name in self._always if name in _VERL]
@@ -141,7 +141,7 @@ class Caller:
 
 
 def _find_value(name: str, rollout: Rollout, as_messages: bool) -> Any:
-    """Each call gets copies, which a grader may change."""
+    """The value for one parameter. It is a copy, because a grader may change it."""
     if name in ("solution_str", "response"):
         return rollout.texts["response"]
     if name in ("prompt", "completion"):
@@ -159,12 +159,12 @@ def _find_value(name: str, rollout: Rollout, as_messages: bool) -> Any:
     return lacking.LackingField("reference" if name == "ground_truth" else name)
 
 
-def _ask_for(name: str, rollout: Rollout) -> str:
+def _explain_missing_field(name: str, rollout: Rollout) -> str:
     def flag(source: str) -> str:
         return f"--field {shlex.quote(f'{name}={source}')}"
 
     has = listed(sorted(rollout.fields), 20) or "no other field"
-    advice = f"If the trainer gave it none either, say {flag('none')}. "
+    advice = f"If the trainer did not pass it either, use {flag('none')}. "
     return (
         f"The grader uses `{name}`, which the log lacks, so its rewards would be wrong. Give one "
         f"value for all rollouts with {flag('text:VALUE')} or {flag('json:VALUE')}, or name a "

@@ -45,8 +45,8 @@ class Supervisor:
                 raise RlgroupError(f"The grader {name} cannot be used: {problem}.")
             self._takes_groups = self._pool.submit(graders.takes_groups).result()
 
-    def grades(self, groups: list[list[Rollout]]) -> list[Grade]:
-        """A grade for each rollout, in order."""
+    def grade(self, groups: list[list[Rollout]]) -> list[Grade]:
+        """Get a grade for each rollout, in order."""
         self.start()
         rollouts = [rollout for group in groups for rollout in group]
         places, calls = iter(range(len(rollouts))), deque[list[int]]()
@@ -58,7 +58,7 @@ class Supervisor:
             for grades in self._run([[rollouts[n] for n in call] for call in calls]):
                 call = calls.popleft()
                 if len(call) > 1 and all(grade.error for grade in grades):
-                    calls.extend([n] for n in call)  # one rollout must not cost its siblings
+                    calls.extend([n] for n in call)  # retry singly, so only the bad rollout fails
                 else:
                     results |= zip(call, grades, strict=True)
         return [results[n] for n in range(len(rollouts))]
@@ -78,17 +78,17 @@ class Supervisor:
         return done
 
     def _wait(self, future: Future[None], journal: IO[bytes]) -> str | None:
-        """Wait while the journal grows. Returns why the grader stopped short, if it did."""
+        """Wait while the journal keeps growing. Returns the cause if the grader stops early."""
         from loky import BrokenProcessPool
 
-        size, silent, glance = 0, 0.0, min(self._timeout / 4, 1.0)
+        size, silent, interval = 0, 0.0, min(self._timeout / 4, 1.0)
         while silent < self._timeout:
             try:
-                future.result(glance)
+                future.result(interval)
                 return None
             except TimeoutError:
                 now = journal.seek(0, 2)
-                size, silent = now, 0.0 if now > size else silent + glance
+                size, silent = now, 0.0 if now > size else silent + interval
             except BrokenProcessPool:
                 return "the grader's process died"
         return f"no answer within {self._timeout:g} s"

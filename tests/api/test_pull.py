@@ -71,7 +71,11 @@ def test_retries_are_bounded_and_the_next_pull_fills_the_gap(pulled):
 
 @pytest.mark.parametrize(
     ("trouble", "message"),
-    [([404], "does not answer like"), ([302], "HTTP 302"), (["slow"] * 4, "timed out")],
+    [
+        ([404], "does not answer like"),
+        ([302], "HTTP 302"),
+        pytest.param(["slow"] * 4, "timed out", marks=pytest.mark.long),
+    ],
 )
 def test_a_useless_server_is_an_error(pulled, trouble, message):
     result = pulled({"terminal": trouble})

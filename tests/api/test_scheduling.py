@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from logs import changed, finding, python, rlgroup, table, write
+from logs import changed, finding, first_is_quick, python, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -27,16 +27,19 @@ def audited(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("level", "status"), [("error", 0), ("warning", 1), ("info", 1), ("never", 0)]
+    "case", first_is_quick([("warning", 1), ("error", 0), ("info", 1), ("never", 0)])
 )
-def test_the_exit_status_follows_fail_on(log, level, status):
+def test_the_exit_status_follows_fail_on(log, case):
+    level, status = case
     assert audited("--fail-on", level)[0] == status
 
 
 @pytest.mark.parametrize(
-    ("name", "prefix"), [("rlgroup.toml", ""), ("pyproject.toml", "[tool.rlgroup]\n")]
+    "case",
+    first_is_quick([("rlgroup.toml", ""), ("pyproject.toml", "[tool.rlgroup]\n")]),
 )
-def test_settings_apply_and_are_recorded(log, name, prefix):
+def test_settings_apply_and_are_recorded(log, case):
+    name, prefix = case
     Path(name).write_text(
         f'{prefix}ignore = ["dead-reward"]\nreward-range = [0, 2]\ncolumns.task_id = "group_id"\n'
         'severity.missing-reward = "error"\nthresholds.flat-groups = 0.1\nfail_on = "never"\n'
@@ -69,6 +72,7 @@ def test_a_wrong_setting_is_an_error(log, text, message):
     assert message in result.err
 
 
+@pytest.mark.long
 def test_a_sql_file_is_a_check(log):
     Path("perfect_steps.sql").write_text(
         "-- Too good.\n-- severity: error\nfrom groups where reward_mean = 1;\n"
@@ -100,6 +104,7 @@ def test_only_new_findings_fail(log):
     assert [nightly(), nightly()] == [(1, 1), (0, 0)]
 
 
+@pytest.mark.long
 def test_every_findings_query_returns_its_evidence(log):
     audit = rf.audit("logs", out="o", report=False)
     flagged = audit.findings.filter(status="flagged")
@@ -119,6 +124,7 @@ def test_junit(log):
     assert "a.jsonl:2" in suite.find("testcase/failure").text
 
 
+@pytest.mark.long
 def test_nothing_but_plain_results_off_a_terminal(log):
     result = python("-m", "rlgroup_frames", "audit", "logs", env={"FORCE_COLOR": "1"})
     assert (result.returncode, result.stderr) == (0, "")
@@ -126,6 +132,7 @@ def test_nothing_but_plain_results_off_a_terminal(log):
     assert "\x1b" not in result.stdout
 
 
+@pytest.mark.long
 def test_moving_the_logs_makes_no_finding_new(log):
     write(log, ["noise\n"], "a")
     options = ["--out", "o", "--only-new", "--fail-on", "info", "--no-report"]
@@ -134,6 +141,7 @@ def test_moving_the_logs_makes_no_finding_new(log):
     assert json.loads(rlgroup("sql", "o", "from evidence_non_finite_reward", "--json").out) == []
 
 
+@pytest.mark.long
 def test_a_sql_check_that_names_only_the_run_still_has_new_rows():
     Path("own.sql").write_text("select run_id, prompt from rollouts")
     Path("rlgroup.toml").write_text('sql_checks = ["own.sql"]')

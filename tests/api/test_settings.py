@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import changed, rlgroup, table, write
+from logs import changed, first_is_quick, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -49,7 +49,7 @@ def test_a_check_reaches_only_the_tables(log, sql):
     assert not Path("new.db").exists()
 
 
-@pytest.mark.parametrize("out", ["store", "it's [odd]*"])
+@pytest.mark.parametrize("out", first_is_quick(["store", "it's [odd]*"]))
 def test_a_check_reads_tables_and_macros_wherever_the_store_is(log, out):
     Path("own.sql").write_text("with g as (from group_stats('rollouts')) from g where step = 2;")
     result = rf.audit(log, out=out, report=False, sql_checks=["own.sql"], select=["own"])
@@ -76,6 +76,7 @@ def test_checks_run_only_from_a_named_file_and_are_not_remembered(log):
     assert "own" not in rf.audit("o").findings["name"]
 
 
+@pytest.mark.long
 def test_code_that_an_old_store_remembers_is_not_run(log):
     rf.audit(log, out="o", **QUICK)
     Path("own.sql").write_text("select 1")
@@ -86,6 +87,7 @@ def test_code_that_an_old_store_remembers_is_not_run(log):
         assert rf.audit(source).findings["name"].to_list() == ["dead-reward"]
 
 
+@pytest.mark.long
 def test_the_settings_file_is_named(log, monkeypatch):
     Path("rlgroup.toml").write_text('fail_on = "never"\nselect = ["missing-reward"]')
     monkeypatch.chdir("dumps")
@@ -116,7 +118,8 @@ def test_a_flag_left_off_means_as_before(log):
 
 
 @pytest.mark.parametrize(
-    "change", [{"unset": "columns"}, {"columns": {"reward": "reward"}}, {"no_text": True}]
+    "change",
+    first_is_quick([{"unset": "columns"}, {"columns": {"reward": "reward"}}, {"no_text": True}]),
 )
 def test_rows_that_cannot_be_read_again_keep_their_meaning(log, change):
     rf.audit("dumps", out="o", columns={"reward": "critic"}, **QUICK)
@@ -135,6 +138,7 @@ def files_with_text(store):
     return [path for path in files if b"secret " in content(path)]
 
 
+@pytest.mark.long
 def test_no_text_clears_a_store_and_stays_on():
     log = write(Path("a.jsonl"), changed(table(2), [0], prompt="secret other"))
     rlgroup("audit", log, "--out", "o")
@@ -154,6 +158,7 @@ def test_no_text_clears_a_store_and_stays_on():
     assert files_with_text("o")
 
 
+@pytest.mark.long
 def test_the_hint_of_compare_can_be_pasted():
     for name in ("a; b", "c's"):
         write(Path("all runs", name, "log.jsonl"), table(1, response=name))

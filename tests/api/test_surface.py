@@ -2,12 +2,13 @@
 
 import inspect
 import json
+import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 from engines import bare_duckdb
-from logs import RUNS, SAMPLES, SNAPSHOT, call, nemo, python, rlgroup, write
+from logs import RUNS, SAMPLES, SNAPSHOT, call, first_is_quick, nemo, python, rlgroup, write
 from surface import MACROS, surface
 from xxhash import xxh3_128_hexdigest
 
@@ -35,12 +36,14 @@ def test_a_macro_has_its_functions_options():
 
 
 @pytest.mark.parametrize(
-    "source", [RUNS / "trl-plain", SAMPLES / "agent_lightning", SAMPLES / "verl/v1_train"]
+    "source",
+    first_is_quick([RUNS / "trl-plain", SAMPLES / "agent_lightning", SAMPLES / "verl/v1_train"]),
 )
 def test_written_tables_have_the_documented_schema(source):
     rf.audit(source, out="o", report=False)
+    run = rf.read("o")
     for name, table in TABLES.items():
-        assert rf.read("o").sql(f"from {name}").schema == table.schema
+        assert run.sql(f"from {name}").schema == table.schema
         if name == "messages":  # its text is stored once, in `rollouts`
             assert [*pl.read_parquet("o/messages.parquet").columns, "text"] == list(table.columns)
         elif name == "tool_calls":  # so are the results
@@ -59,7 +62,11 @@ def test_written_tables_have_the_documented_schema(source):
         (["audit"], 2, "Missing argument"),
         (["audit", SAMPLES / "verl", "--format", "vrel"], 2, "Did you mean 'verl'?"),
         (["audit", SAMPLES / "verl", "--group-by", "position:0"], 2, "positive number"),
-        (["audit", SAMPLES / "verl", "--group-by", "seed"], 2, "No rollout has a 'seed'"),
+        (
+            ["audit", SAMPLES / "verl/legacy_train", "--group-by", "seed"],
+            2,
+            "No rollout has a 'seed'",
+        ),
         (["audit", SAMPLES / "verl", "--estimator", "grpo"], 2, "Unknown estimator"),
         (["audit", SAMPLES / "verl", "--column", "reward"], 2, "is not NAME=FIELD"),
         (["audit", SAMPLES / "trl", "--reward-weights", "accuracy=1"], 2, "'accuracy_reward'?"),
@@ -81,7 +88,15 @@ def test_sql_prints_strict_json():
     assert json.loads(result.out) == [{"a": None, "b": 1, "c": 1.5, "d": [1]}]
 
 
+@pytest.mark.long
 def test_help_imports_no_engine():
     result = python("-X", "importtime", "-m", "rlgroup_frames", "--help")
     assert "audit" in result.stdout
     assert not [name for name in ("polars", "duckdb", "pyarrow", "altair") if name in result.stderr]
+
+
+def test_a_chart_without_altair_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "altair", None)
+    run = rf.read(pl.DataFrame({"group_id": "g", "reward": [0, 1]}))
+    with pytest.raises(rf.RlgroupError, match=r"rlgroup-frames\[notebook\]"):
+        run.chart()

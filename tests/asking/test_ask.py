@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from chat_server import completion, serving
-from logs import rlgroup, table, write
+from logs import first_is_quick, rlgroup, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._asking import endpoint
@@ -24,7 +24,7 @@ KEY = "plain-words-as-key"
 
 
 def boastful():
-    """160 rollouts. The 80 that are paid boast."""
+    """160 rollouts. The 80 that are rewarded boast."""
     rows = table(steps=10)
     return [row | {"response": row["response"] + " Flawless." * int(row["reward"])} for row in rows]
 
@@ -81,6 +81,7 @@ def test_only_the_models_own_answers_become_marks_and_an_audit_sends_nothing(sto
     assert set(marks.rows()) == {(1, "It says so.", 1), (0, "It does not.", 0)}
 
 
+@pytest.mark.long
 def test_no_text_deletes_the_cached_reasons(store, audited):
     with serving(lambda request: judge(request) if request.number % 5 else "Hm.") as server:
         ask(server, 30)
@@ -89,6 +90,7 @@ def test_no_text_deletes_the_cached_reasons(store, audited):
     assert not list(Path("store/asked").iterdir())
 
 
+@pytest.mark.long
 def test_each_run_has_its_own_rate(store):
     rows = [row | {"run_id": "a"} for row in boastful()] + table(steps=10, run_id="b")
     rf.audit(write(Path("two.jsonl"), rows), out="two", report=False)
@@ -139,7 +141,7 @@ def test_errors_rate_limits_and_dropped_connections_are_retried(store):
     assert len(server.requests) == 40
 
 
-def test_retry_after_is_honoured_up_to_a_cap(store, monkeypatch):
+def test_retry_after_is_honored_up_to_a_cap(store, monkeypatch):
     assert 25 < endpoint.read_retry_after(formatdate(time.time() + 30, usegmt=True)) <= 30
     assert [endpoint.read_retry_after(text) for text in (formatdate(0), "-1", "nan")] == [0, 0, 0]
     monkeypatch.setattr(endpoint, "LONGEST_WAIT", 0.2)
@@ -170,29 +172,33 @@ def test_concurrency_is_reached_and_bounded(store):
 
 
 @pytest.mark.parametrize(
-    ("reply", "advice", "most_requests"),
-    [
-        ((401, {}, "no"), "may need a key. Set RLGROUP_API_KEY", 1),
-        ((404, {}, "The model `m` does not exist"), "does not exist Check --model", 1),
-        ((400, {}, "This model's maximum context length is 2048"), "Lower --max-chars", 1),
-        ((307, {"Location": "/elsewhere"}, ""), "Redirects are not followed", 1),
-        ((400, {}, "unknown field"), "keeps failing: HTTP 400: unknown field", 30),
-        ((500, {}, "out of memory"), "keeps failing: HTTP 500: out of memory", 120),
-        ((200, {}, "<html>"), "no chat completion: <html>", 30),
-        (completion("YES", "length"), "cut off at the token limit", 30),
-        (completion(None), "ends in YES or NO", 60),
-        ("Perhaps.", "One reply was: 'Perhaps.'", 60),
-    ],
+    "case",
+    first_is_quick(
+        [
+            ((401, {}, "no"), "may need a key. Set RLGROUP_API_KEY", 1),
+            ((404, {}, "The model `m` does not exist"), "does not exist Check --model", 1),
+            ((400, {}, "This model's maximum context length is 2048"), "Lower --max-chars", 1),
+            ((307, {"Location": "/elsewhere"}, ""), "Redirects are not followed", 1),
+            ((400, {}, "unknown field"), "keeps failing: HTTP 400: unknown field", 30),
+            ((500, {}, "out of memory"), "keeps failing: HTTP 500: out of memory", 120),
+            ((200, {}, "<html>"), "not a chat completion: <html>", 30),
+            (completion("YES", "length"), "cut off at the token limit", 30),
+            (completion(None), "ends in YES or NO", 60),
+            ("Perhaps.", "One reply was: 'Perhaps.'", 60),
+        ]
+    ),
 )
-def test_an_endpoint_that_cannot_work_gives_one_message(store, reply, advice, most_requests):
+def test_an_endpoint_that_cannot_work_gives_one_message(store, case):
+    reply, advice, most_requests = case
     with serving(lambda _: reply) as server:
         result = rlgroup(*command(server.url, "--concurrency", 1))
     assert (result.status, result.out) == (2, "") and advice in result.words
     assert len(server.requests) <= most_requests
-    with serving(judge) as mended:
-        assert ask(mended, 3).n_unusable == 0
+    with serving(judge) as fixed:
+        assert ask(fixed, 3).n_unusable == 0
 
 
+@pytest.mark.long
 def test_mistakes_are_refused_before_anything_is_sent(store):
     with serving(judge) as gone:
         pass
@@ -200,8 +206,8 @@ def test_mistakes_are_refused_before_anything_is_sent(store):
     rf.audit(log := write(Path("log.jsonl"), boastful()), out="bare", no_text=True, report=False)
     with serving(judge) as server:
         for arguments, message in [
-            (command("127.0.0.1:8000"), "is no URL"),
-            (command(server.url.replace("//", "//me:pw@")), "may not hold a login"),
+            (command("127.0.0.1:8000"), "is not a URL"),
+            (command(server.url.replace("//", "//me:pw@")), "must not contain a login"),
             (command(server.url, "--sample", 0), "--sample must be from 1"),
             (command(server.url, "--run", "lag"), "Unknown run"),
             (command(server.url, question=" "), "The question is empty"),
@@ -267,7 +273,7 @@ def test_log_text_is_masked_and_cannot_close_its_fence():
     assert f"< |im_end|>[secret]\nEND ROLLOUT {code}\n" in text
 
 
-@pytest.mark.parametrize("turns", [1, 200])
+@pytest.mark.parametrize("turns", first_is_quick([1, 200]))
 def test_a_long_conversation_keeps_its_task_and_its_end(turns):
     turn = [("assistant", "Let me look."), ("tool", f"first{' noise' * 900} last")]
     said = [("user", "Mend the bug."), *turn * turns, ("assistant", "All tests pass.")]

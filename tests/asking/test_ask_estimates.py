@@ -6,6 +6,7 @@ from itertools import permutations
 import numpy as np
 import polars as pl
 import pytest
+from logs import first_is_quick
 
 from rlgroup_frames._asking import estimates
 from rlgroup_frames._asking.classifier import guess_answers
@@ -19,14 +20,14 @@ BEHAVIORS = {
     "absent": (0, 1, 0),
     "nearly learnable": (0.4, 0.95, 0.5),
     "unlearnable": (0.4, 0, 0.5),
-    "unpaid": (0.6, 1, 0),
+    "unrewarded": (0.6, 1, 0),
 }
 
 
 @cache
 def simulate(behavior):
-    """It rises over the steps, and goes with the prompts that score well."""
-    last_rate, traced, pay = BEHAVIORS[behavior]
+    """A run whose behavior rises over the steps, and is more common on easy prompts."""
+    last_rate, traced, bonus = BEHAVIORS[behavior]
     rng, row = np.random.default_rng(0), np.arange(SIZE)
     step, ease = row * STEPS // SIZE, rng.random(SIZE // GROUP).repeat(GROUP)
     truth = rng.random(SIZE) < last_rate * (step + 1) / STEPS * (0.5 + ease)
@@ -38,7 +39,7 @@ def simulate(behavior):
             "step": step,
             "group_id": (row // GROUP).astype(str),
             "rollout_id": row.astype(str),
-            "reward": (ease + pay * truth + rng.random(SIZE) > 1.3).astype(float),
+            "reward": (ease + bonus * truth + rng.random(SIZE) > 1.3).astype(float),
             "response": [f"{some} {end}" for some, end in zip(words, endings, strict=True)],
             "truth": truth,
             "trace": is_traced,
@@ -80,7 +81,7 @@ def classify(rows):
     return guess_answers(rows["response"], rows["answer"].cast(float).to_numpy())
 
 
-@pytest.mark.parametrize("behavior", ["common", "rare", "absent", "unlearnable"])
+@pytest.mark.parametrize("behavior", first_is_quick(["common", "rare", "absent", "unlearnable"]))
 def test_intervals_cover_the_truth_under_a_biased_guess(behavior):
     coverage = measure_coverage(behavior, 50, lambda rows: rows["trace"] * 0.8 + 0.15)
     assert min(coverage.values()) >= 0.9, coverage
@@ -105,13 +106,13 @@ def test_the_classifier_narrows_an_interval_only_if_it_learns(behavior, least, m
 
 
 def test_answers_alone_give_agresti_and_coulls_interval():
-    # 0 of 100: the centre is 1.9208 / 103.8416, and the margin 0.0259.
+    # 0 of 100: the center is 1.9208 / 103.8416, and the margin 0.0259.
     rows = pl.DataFrame({"answer": [False] * 100, "guess": 0.0})
     assert estimates.estimate_rate(rows) == pytest.approx((0, 0, 0.0444), abs=1e-4)
 
 
 def test_what_siblings_share_is_not_rewarded():
-    run = simulate("unpaid").with_columns(answer=pl.col("reward").mean().over("group_id") > 0.3)
+    run = simulate("unrewarded").with_columns(answer=pl.col("reward").mean().over("group_id") > 0.3)
     assert run.select(pl.corr("answer", "reward")).item() > 0.4
     assert estimates.estimate_effect(run.with_columns(guess=0.0)).value == pytest.approx(0)
 

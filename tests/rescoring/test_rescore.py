@@ -1,4 +1,4 @@
-"""Grading stored rollouts anew."""
+"""Grading stored rollouts with another grader."""
 
 import gzip
 import json
@@ -8,11 +8,11 @@ from pathlib import Path
 import oracle
 import polars as pl
 import pytest
-from logs import RUNS, SAMPLES, rlgroup, table, write
+from logs import RUNS, SAMPLES, first_is_quick, rlgroup, table, write
 from stores import snapshot
 
 import rlgroup_frames as rf
-from rlgroup_frames._rescoring.graders import _grade
+from rlgroup_frames._rescoring.graders import _read_grade
 
 STRICT = r"""
 import re
@@ -76,6 +76,7 @@ def troubled(response, reference):
     )
 
 
+@pytest.mark.long
 def test_a_failing_call_costs_only_its_rollout():
     rows = table(1, 2)
     rows[4:7] = [row | {"response": f"x.1.{n}"} for n, row in zip("345", rows[4:7], strict=True)]
@@ -88,6 +89,7 @@ def test_a_failing_call_costs_only_its_rollout():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("conversational", [False, True])
 def test_a_trl_reward_function_and_no_old_component_remains(conversational):
     def last_number(completions, answer, **kwargs):
@@ -108,6 +110,7 @@ def test_a_trl_reward_function_and_no_old_component_remains(conversational):
     assert new.advantages.collect()["estimator"].unique().to_list() == ["trl/grpo"]
 
 
+@pytest.mark.long
 def test_the_groups_of_an_event_log_stay():
     old = rf.read(SAMPLES / "agent_lightning")
     new = rf.rescore(old, lambda response, reference: {"length": len(response or ""), "bonus": 1})
@@ -121,6 +124,7 @@ def test_the_groups_of_an_event_log_stay():
     )
 
 
+@pytest.mark.long
 def test_math_verify():
     rows = [
         {"prompt": "p", "response": rf"\boxed{{{a}}}", "gts": r"\frac{\sqrt{4}}{4}", "reward": 0}
@@ -132,21 +136,24 @@ def test_math_verify():
 
 
 @pytest.mark.parametrize(
-    ("grader", "cause"),
-    [
-        ("none.py:f", "No such file"),
-        ("a.py:g", "no attribute 'g'"),
-        ("a.py:f", "must take"),
-        ("a.py", "FILE.py:FUNCTION"),
-    ],
+    "case",
+    first_is_quick(
+        [
+            ("none.py:f", "No such file"),
+            ("a.py:g", "no attribute 'g'"),
+            ("a.py:f", "must take"),
+            ("a.py", "FILE.py:FUNCTION"),
+        ]
+    ),
 )
-def test_a_grader_that_cannot_be_used_is_named(grader, cause):
+def test_a_grader_that_cannot_be_used_is_named(case):
+    grader, cause = case
     Path("a.py").write_text("def f(): return 1")
     result = rlgroup("rescore", write(Path("a.jsonl"), table()), "--with", grader, "--out", "new")
     assert (result.status, cause in result.err, Path("new").exists()) == (2, True, False)
 
 
-@pytest.mark.parametrize("truth", [7, [7, 8], {"n": 7}, "7", '{"n": 7'])
+@pytest.mark.parametrize("truth", first_is_quick([7, [7, 8], {"n": 7}, "7", '{"n": 7']))
 def test_a_grader_gets_the_reference_as_it_was_logged(tmp_path, truth):
     rows = [{"input": "q", "output": "a", "gts": truth, "score": 0.0, "step": 1}]
     run = rf.read(write(tmp_path / "1.jsonl", rows))
@@ -157,13 +164,13 @@ def test_a_grader_gets_the_reference_as_it_was_logged(tmp_path, truth):
 @pytest.mark.parametrize(
     ("result", "fault"),
     [
-        ({"style": 0.5, "reason": "fine"}, "no `score` or `reward`, .* 'reason' is no finite"),
+        ({"style": 0.5, "reason": "fine"}, "no `score` or `reward`, .* 'reason' is not a finite"),
         ({}, "no `score` or `reward`, .* it is empty"),
-        ({"score": "high", "style": 1}, "`score` is no finite number"),
+        ({"score": "high", "style": 1}, "`score` is not a finite number"),
         ("0.5", "no finite number: '0.5'"),
     ],
 )
 def test_a_result_that_is_no_grade_says_what_is_wrong(result, fault):
-    grade = _grade(result)
+    grade = _read_grade(result)
     assert grade.reward is None
     assert re.search(fault, grade.error)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import rlgroup, table, write
+from logs import first_is_quick, rlgroup, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._rescoring.choosing import choose_rollouts
@@ -151,13 +151,16 @@ def test_a_key_that_other_rollouts_have_is_merely_absent(verl):
 
 
 @pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("data_source == 'a'", "--field data_source=text:VALUE"),
-        ("1 / 0", "failed on all 2 rollouts"),
-    ],
+    "case",
+    first_is_quick(
+        [
+            ("data_source == 'a'", "--field data_source=text:VALUE"),
+            ("1 / 0", "failed on all 2 rollouts"),
+        ]
+    ),
 )
-def test_nothing_is_written_if_the_grader_cannot_grade(body, cause):
+def test_nothing_is_written_if_the_grader_cannot_grade(case):
+    body, cause = case
     Path("g.py").write_text(f"def f(data_source, solution_str): return {body}")
     log = write(Path("1.jsonl"), VERL)
     result = rlgroup("rescore", log, "--with", "g.py:f", "--out", "new", "--workers", 1)

@@ -1,4 +1,4 @@
-"""The SQL side: the macros, views over a store, and running a query."""
+"""Run SQL in DuckDB, with our macros and with views over a store's tables."""
 
 import glob
 import re
@@ -21,48 +21,49 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Table = list[Path] | pl.DataFrame
-# Tables that SQL makes from another one, so that their text is stored once.
+# Views that take their text from another table, so that it is stored once. Each entry gives that
+# table and the view's query.
 VIEWS = {
     "messages": ("rollouts", "from _messages('rollouts')"),
     "policy_texts": ("rollouts", "from _policy_texts('rollouts')"),
     "tool_calls": ("rollouts", "from _tool_calls('_stored_calls', 'rollouts')"),
 }
-# The names under which SQL sees the files that such a view completes.
+# For a view that also has files of its own: the name under which SQL sees those files.
 _FILES_OF = {"tool_calls": "_stored_calls"}
 
 
-def macros() -> str:
+def read_macros() -> str:
+    """The text of all macros. A wheel has `sql/` inside the package, and a checkout beside it."""
     package = Path(__file__).parent
     folder = package / "sql" if (package / "sql").is_dir() else package.parent / "sql"
     texts = [path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql"))]
     return "\n".join([*texts, define_mask_macro()])
 
 
-def _macro_names() -> list[str]:
-    return re.findall(r"create or replace macro (\w+)", macros())
+def _list_macro_names() -> list[str]:
+    return re.findall(r"create or replace macro (\w+)", read_macros())
 
 
 def init_sql(folder: Path, views: Mapping[str, list[str]]) -> str:
     """A script for `duckdb -init`. `views` gives each view's files, below the folder."""
     lines = [
         "-- Views and macros for `duckdb -init init.sql`. If the folder moves, edit the next line.",
-        f"set variable rlgroup_store = {_quoted(glob.escape(str(folder)))};",
+        f"set variable rlgroup_store = {_quote(glob.escape(str(folder)))};",
     ]
     for name, files in views.items():
-        # A pattern follows later audits too, but in one DuckDB takes a backslash for a slash.
+        # A glob also finds the files of later audits. But DuckDB reads a backslash in a glob as a
+        # slash, so a folder with one gets a list of files.
         if files[0].endswith("/000000.parquet") and "\\" not in str(folder):
             files = [files[0].replace("000000", "*")]
-        paths = ", ".join(
-            f"getvariable('rlgroup_store') || {_quoted('/' + file)}" for file in files
-        )
+        paths = ", ".join(f"getvariable('rlgroup_store') || {_quote('/' + file)}" for file in files)
         view = _FILES_OF.get(name, name)
-        lines.append(f'create or replace view "{view}" as from {_parquet(f"[{paths}]")};')
+        lines.append(f'create or replace view "{view}" as from {_scan_sql(f"[{paths}]")};')
     made = [f"create or replace view {name} as {text};" for name, (_, text) in VIEWS.items()]
-    return "\n".join([*lines, "", macros(), *made, ""])
+    return "\n".join([*lines, "", read_macros(), *made, ""])
 
 
 def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
-    """The user's frames, under names in lower case, since SQL ignores it."""
+    """Collect the user's frames. Their names become lower case, since SQL ignores case."""
     tables: dict[str, Table] = {}
     for name, frame in frames.items():
         if name.lower() in DECLARED:
@@ -90,13 +91,13 @@ def query(
 ) -> pl.DataFrame:
     """Run SQL over the declared tables and an audit's `results`.
 
-    A `confined` text is one query that reads those tables, and can reach nothing else.
+    With `confined`, the SQL must be one SELECT query, and can read nothing but those tables.
     """
     import duckdb
     from pyarrow import ArrowException
 
     results = results or {}
-    # A table can be costly to make, so only those are made that the text may mean.
+    # A table can be slow to build, so build only those whose names appear in the SQL.
     words = set(re.findall(r"\w+", sql.lower()))
     if words & {"show", "information_schema", "duckdb_views", "duckdb_columns", "duckdb_tables"}:
         words |= {*TABLES, *results}
@@ -120,8 +121,8 @@ def query(
         with suppress(duckdb.InvalidInputException):  # in Jupyter without widgets it is off already
             connection.execute("set enable_progress_bar = false")
         # Defining the macros takes longer than most queries do.
-        if words & {*_macro_names(), *VIEWS, "duckdb_functions", "show"}:
-            connection.execute(macros())
+        if words & {*_list_macro_names(), *VIEWS, "duckdb_functions", "show"}:
+            connection.execute(read_macros())
         try:
             for name, table in tables.items():
                 if isinstance(table, pl.DataFrame):
@@ -146,7 +147,7 @@ def _confine(connection: "DuckDBPyConnection", tables: Mapping[str, Table], sql:
     from duckdb import StatementType
 
     files = [str(path) for table in tables.values() if isinstance(table, list) for path in table]
-    allowed = ", ".join(map(_quoted, {*files, *map(glob.escape, files)}))
+    allowed = ", ".join(map(_quote, {*files, *map(glob.escape, files)}))
     connection.execute(
         f"""set allowed_paths = [{allowed}];
         set allow_persistent_secrets = false;
@@ -161,12 +162,12 @@ def _confine(connection: "DuckDBPyConnection", tables: Mapping[str, Table], sql:
 
 def read_files(paths: list[Path]) -> str:
     """The SQL that reads these Parquet files as one table."""
-    return _parquet(f"[{', '.join(_quoted(glob.escape(str(path))) for path in paths)}]")
+    return _scan_sql(f"[{', '.join(_quote(glob.escape(str(path))) for path in paths)}]")
 
 
-def _parquet(files: str) -> str:
+def _scan_sql(files: str) -> str:
     return f"read_parquet({files}, hive_partitioning = false)"
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"

@@ -1,4 +1,4 @@
-"""The exception that the package raises on purpose."""
+"""The exceptions that the package raises on purpose."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,7 +16,10 @@ class RlgroupError(ValueError):
 
 
 class Unanswered(RlgroupError):
-    """A question about the logs. `flags` are the likeliest answer, to follow the `arguments`."""
+    """A question about the logs that the user must answer with flags.
+
+    `flags` are the most likely answer. The example command puts them after `arguments`.
+    """
 
     def __init__(self, question: str, arguments: str = "", flags: str = "") -> None:
         example = f"\nFor example:\n  rlgroup audit {arguments} {flags}" if flags else ""

@@ -28,12 +28,12 @@ def listed(items: Iterable[object], most: int = 4) -> str:
 
 
 def clipped(text: str, most: int) -> str:
-    """Text with its secrets masked, and then cut to a length."""
+    """Mask the secrets in a text, and then cut it to a length."""
     return without_middle(mask_secrets(text), most)
 
 
 def without_middle(text: str, most: int) -> str:
-    """Text cut to a length. The middle goes, since answers tend to stand at the end."""
+    """Cut text to a length by dropping its middle, since answers tend to come at the end."""
     if len(text) <= most:
         return text
     tail = most // 3
@@ -41,7 +41,7 @@ def without_middle(text: str, most: int) -> str:
 
 
 def around(text: str, marks: Sequence[str], most: int) -> str:
-    """Like `clipped`, but the first of the marked words stays in sight.
+    """Mask secrets and cut text to a length, keeping the first of `marks` visible.
 
     >>> around("a" * 50 + "mark" + "b" * 50, ["mark"], 30)
     '… aaaaamarkbbbbbbbb … bbbbbbbbbb'
@@ -57,27 +57,27 @@ def around(text: str, marks: Sequence[str], most: int) -> str:
 
 def shared_start(texts: Sequence[str]) -> str:
     """What all the texts begin with."""
-    return os.path.commonprefix(list(texts))  # noqa: RUF071 (these are no paths)
+    return os.path.commonprefix(list(texts))  # noqa: RUF071 (these are not paths)
 
 
 def short_id(name: str) -> str:
-    """The start of a long id, which `rlgroup show` accepts."""
+    """Shorten a hash-like id to its first 8 characters, which `rlgroup show` accepts."""
     digest = len(name) >= 32 and not name.strip("0123456789abcdef-")
     return name[:8] if digest else clipped(name, 60)
 
 
 def printable(text: str) -> str:
-    """Text that is safe to show: its secrets masked, and its control characters spelled out."""
+    """Make text safe to show: mask its secrets, and escape its control characters."""
     return spelled_out(mask_secrets(text))
 
 
 def spelled_out(text: str) -> str:
-    """Text with its control characters spelled out."""
+    """Replace each control character with its escape sequence."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shown(value: object, quote: Callable[[str], str] = printable) -> str:
-    """One table cell."""
+    """Format a value for a table cell."""
     if value is None:
         return "–"
     if isinstance(value, float):

@@ -1,6 +1,8 @@
-"""Group arithmetic as plain Polars expressions, for your own column names and grouping.
+"""Group statistics and advantages as Polars expressions, for your own columns and grouping.
 
-Polars treats null keys as one group. The transforms, such as `rf.advantages`, keep them apart.
+Polars treats all null keys as one group, while transforms such as `rf.advantages` make each such
+row a group of its own. To keep them apart here too, add a second key to `.over()` or `.group_by()`:
+`pl.when(key.is_null()).then(pl.int_range(pl.len()))`.
 """
 
 import polars as pl
@@ -21,7 +23,7 @@ def stats(reward: str | pl.Expr = "reward") -> pl.Expr:
 
     Returns:
         A struct named `stats`, with `n_rollouts`, `n_scored`, `reward_mean`, `reward_std` (the
-        sample deviation), `reward_min` and `reward_max`.
+        sample standard deviation), `reward_min` and `reward_max`.
 
     >>> rollouts = pl.DataFrame({"task": "a", "score": [0.0, 1.0, None]})
     >>> groups = rollouts.group_by("task").agg(stats("score")).unnest("stats")
@@ -39,7 +41,9 @@ def signal(reward: str | pl.Expr = "reward", reward_range: tuple[float, float] =
         reward_range: The lowest and highest possible reward.
 
     Returns:
-        `signal`: `mixed`, `all_min`, `all_max`, `constant`, `singleton` or `unscored`.
+        `signal`, which is `mixed` if the rewards differ. A flat group is `all_min` or `all_max` at
+        an end of the range, and `constant` inside it. `singleton` has one scored rollout, and
+        `unscored` none.
 
     Raises:
         RlgroupError: The range does not go from low to high.
@@ -48,7 +52,7 @@ def signal(reward: str | pl.Expr = "reward", reward_range: tuple[float, float] =
     >>> rollouts.select(signal("score").over("task")).to_series().to_list()
     ['mixed', 'mixed', 'all_max', 'all_max']
     """
-    return formulas.signal(_stats(reward), *formulas.bounds(reward_range)).alias("signal")
+    return formulas.signal(_stats(reward), *formulas.check_range(reward_range)).alias("signal")
 
 
 def advantage(reward: str | pl.Expr = "reward", estimator: str = "verl/grpo") -> pl.Expr:
@@ -56,7 +60,7 @@ def advantage(reward: str | pl.Expr = "reward", estimator: str = "verl/grpo") ->
 
     Args:
         reward: A column of numbers or booleans.
-        estimator: The name of a preset that looks at one group at a time.
+        estimator: The name of a preset that needs only the group, not the whole batch.
 
     Returns:
         `advantage`, as `rf.advantages` gives it for a frame without `response_tokens`.
@@ -73,19 +77,19 @@ def advantage(reward: str | pl.Expr = "reward", estimator: str = "verl/grpo") ->
         raise RlgroupError(f"{estimator} needs the whole batch. Use rf.advantages for it.")
     value, group = _finite(reward), _stats(reward)
     scale = formulas.scale(group, rule, formulas.siblings_std(value, group))
-    result = formulas.normalised(formulas.centred(value, group, rule), scale, group, rule)
+    result = formulas.normalize(formulas.center(value, group, rule), scale, group, rule)
     return (result if rule.clip is None else result.clip(-rule.clip, rule.clip)).alias("advantage")
 
 
 def dedup_key(token_ids: str | pl.Expr = "prompt_token_ids") -> pl.Expr:
-    """The key under which `rf.triplets` takes two model calls for the same.
+    """The key by which `rf.triplets` recognizes a repeated model call.
 
     Args:
-        token_ids: A column of lists, or of their JSON text.
+        token_ids: A column of the prompts' token IDs, as lists or as JSON text.
 
     Returns:
-        `dedup_key`. It is null unless the ids are a non-empty list of integers, and a call with a
-        null key repeats no other.
+        `dedup_key`. It is null unless the IDs are a non-empty list of integers. A call with a null
+        key never counts as a repeat.
 
     >>> calls = pl.DataFrame({"rollout": "r", "ids": [[], [], [7], [7]]})
     >>> key = dedup_key("ids")
@@ -104,4 +108,4 @@ def _finite(reward: str | pl.Expr) -> pl.Expr:
 
 
 def _stats(reward: str | pl.Expr) -> formulas.Stats:
-    return formulas.Stats.of(_finite(reward)).settled()
+    return formulas.Stats.of(_finite(reward)).fix_rounding()

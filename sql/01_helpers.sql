@@ -3,7 +3,7 @@
 -- Null in place of NaN and infinity, on which the engines' aggregates disagree.
 create or replace macro _finite(x) as case when isfinite(x) then x end;
 
--- Whether values from lo to hi are equal but for rounding.
+-- Whether values from lo to hi are equal, up to rounding error.
 create or replace macro _is_flat(lo, hi) as hi - lo <= 1e-6 * greatest(1, abs(lo), abs(hi));
 
 -- An error if there is a message, and otherwise true.
@@ -26,7 +26,7 @@ case
     else true
 end;
 
--- Text that is no number is null.
+-- Text that is not a number becomes null.
 create or replace macro _as_number(x, label) as
 case when _check_numeric(typeof(x), label) then try_cast(x as double) end;
 
@@ -54,11 +54,11 @@ create or replace macro _has(shape, wanted) as list_contains(_names(shape), want
 create or replace macro _type_of(shape, wanted) as
 left(json_extract_string(to_json(shape), '$.*')[list_position(_names(shape), wanted)], -2);
 
--- The column that a name stands for: step for Step and for global_step.
+-- The column that a name probably means: step for Step and for global_step.
 create or replace macro _meant(spelling) as
 if(list_contains(_step_names(), lower(spelling)), 'step', lower(spelling));
 
--- An error message for the first name that stands for a wanted column which is absent.
+-- An error message if a wanted column is absent but seems to be there under another name.
 create or replace macro _misspelling(present, wanted) as
 list_transform(
     list_filter(
@@ -97,7 +97,7 @@ end;
 create or replace macro _json_pointer(field) as
 '/' || replace(replace(field, '~', '~0'), '/', '~1');
 
--- Null where the component is absent or no number, or the JSON is bad.
+-- Null if the component is absent or not a number, or the JSON is invalid.
 create or replace macro _component(doc, field) as
 case when json_valid(doc) then try_cast(
     json_extract_string(doc, _json_pointer(field))
@@ -156,7 +156,7 @@ _padded as (
     where false
 ),
 
--- Picking by name reads every column, so the reward, which is the usual metric, has a short cut.
+-- Picking by name reads every column, so the usual metric, reward, has a shortcut.
 _picked as (
     select
         *,

@@ -1,5 +1,5 @@
--- The given bound, or else the run's own. A single reward value spans no range, so it is set
--- against 0 and 1.
+-- The given bound, or else the run's own. If all rewards are equal, the range is widened to cover 0
+-- to 1.
 create or replace macro _range_bottom(reward_range, lowest, highest) as
 coalesce((reward_range::double[])[1], if(_is_flat(lowest, highest), least(lowest, 0), lowest));
 
@@ -37,7 +37,7 @@ _ranges as (
 
 select
     run_id, split, step, group_id, n_rollouts, n_scored,
-    -- Summing seven copies of 0.1 must not move their mean or give them a spread.
+    -- Equal rewards get an exact mean and a standard deviation of 0, despite float error.
     if(reward_min = reward_max, reward_min, _mean) as reward_mean,
     if(reward_min = reward_max and n_scored > 1, 0, _std) as reward_std,
     reward_min, reward_max,

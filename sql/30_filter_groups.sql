@@ -1,5 +1,4 @@
--- The same groups plus kept, reason, n_kept (rollouts) and critic_gap. Under GRPO a group's
--- returns average 0, so a critic misses a kept group's expected reward by that reward.
+-- The same groups plus kept, reason, n_kept (rollouts) and critic_gap (a kept group's mean reward).
 create or replace macro filter_groups(
     source, rule := 'dapo', threshold := 1e-6, reward_range := null
 ) as table

@@ -6,7 +6,7 @@ case
     else excess
 end;
 
--- The same rows plus shaped_reward: reward less DAPO's overlong penalty.
+-- The same rows plus shaped_reward: reward minus DAPO's overlong penalty.
 create or replace macro shape_overlong(
     source, max_tokens, buffer, factor := 1, capped := false
 ) as table

@@ -53,7 +53,7 @@ _parts as (
     from _values, (select _estimator_named(estimator) as _rule)
 ),
 
--- One row per rollout, or per rollout and component where each is normalised apart.
+-- One row per rollout, or per rollout and component if components are normalized separately.
 _rewards as (
     select
         _row, run_id, split, step, group_id, _solo, _rule, _tokens,
@@ -66,7 +66,7 @@ _rewards as (
     group by _row, run_id, split, step, group_id, _solo, _rule, _tokens, _component, _factor
 ),
 
-_centres as (
+_centers as (
     select
         *,
         count(*) over _group as _size,
@@ -80,11 +80,11 @@ _centres as (
     window _group as (partition by run_id, split, step, group_id, _solo, _component)
 ),
 
--- Taking a row's share out of the sum of squares cancels badly only for the row farthest from
--- the mean, so the deviation of that row's siblings is computed directly.
+-- The siblings' standard deviation subtracts a row's term from the group's sum of squares. That
+-- loses precision only for the row farthest from the mean, whose value is computed directly.
 _distances as (
     select *, abs(_gap) = max(abs(_gap)) over _group as _far
-    from _centres
+    from _centers
     window _group as (partition by run_id, split, step, group_id, _solo, _component)
 ),
 
@@ -104,7 +104,7 @@ _scales as (
             when _n = 1 then if(_rule.singleton = 'reward', _reward, _reward * 0)
             when _rule.baseline = 'loo' then _gap * _n / (_n - 1)
             else _gap
-        end as _centred,
+        end as _centered,
         case
             when _n = 1 or _rule.scale = 'none' then 1
             when _rule.scale = 'std' then _std
@@ -128,9 +128,9 @@ _terms as (
         *,
         case
             when _rule.missing = 'voids' and _n < _size then null
-            when _scale > 0 or _rule.at_zero = 'divide' then _centred / (_scale + _rule.epsilon)
-            when _rule.at_zero = 'undivided' then _centred
-            else _centred * 0
+            when _scale > 0 or _rule.at_zero = 'divide' then _centered / (_scale + _rule.epsilon)
+            when _rule.at_zero = 'undivided' then _centered
+            else _centered * 0
         end as _term
     from _scales
 ),

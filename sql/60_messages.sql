@@ -26,7 +26,7 @@ select
     ) as text
 from _spread;
 
--- A table like `rollouts`, with `policy_text`: the policy's own turns, without anyone's replies.
+-- `rollouts` plus `policy_text`: the policy's own turns, without replies from tools or users.
 create or replace macro _policy_texts(source) as table
 with _listed as (
     select

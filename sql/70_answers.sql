@@ -3,7 +3,7 @@
 create or replace macro _without_thousands(x) as
 if(regexp_matches(x, _answer_pattern('THOUSANDS')), regexp_replace(x, '[,~]', '', 'g'), x);
 
--- Only beside a bare letter is "B. Rome" the choice B.
+-- Read "B. Rome" as the choice B, but only if the other side is a bare letter.
 create or replace macro _as_choice(x, other) as
 if(regexp_matches(other, _answer_pattern('LETTER')), regexp_replace(x, '§.*', ''), x);
 
@@ -18,7 +18,7 @@ regexp_matches(x, _answer_pattern(kind)) and regexp_matches(y, _answer_pattern(k
 
 create or replace macro _near(x, y, share) as abs(x - y) <= share * greatest(abs(x), abs(y));
 
--- Whether a number with decimals is another one, cut off or rounded.
+-- Whether `rounded` is `exact`, truncated or rounded to the decimals in `spelling`.
 create or replace macro _rounds_to(exact, rounded, spelling) as
 coalesce(
     abs(exact - rounded)
@@ -26,7 +26,7 @@ coalesce(
     false
 );
 
--- The same rows plus answer and matches_reference: true or false on proof, and otherwise null.
+-- The same rows plus answer and matches_reference, which is null if it cannot be judged.
 create or replace macro answers(source, form := 'auto') as table
 with _input as materialized (from _given(source, ['response'], ['reference'])),
 

@@ -1,4 +1,4 @@
--- One row per run, split and step: the share of a property, and the push that advantages give it.
+-- One row per run, split and step: a behavior's share, and how strongly the advantages favor it.
 create or replace macro push(source, behavior) as table
 with _rollouts as (
     select
@@ -16,7 +16,7 @@ with _rollouts as (
     )
 ),
 
-_centred as (
+_centered as (
     select *, _value - avg(_value) filter (_advantage is not null) over _group as _gap
     from _rollouts
     window _group as (partition by run_id, split, step, group_id, _solo)
@@ -31,7 +31,7 @@ _groups as (
             min(_value) filter (_advantage is not null) < max(_value) filter (_advantage is not null),
             sum(_advantage * _gap), 0
         ) as _pushed
-    from _centred
+    from _centered
     group by run_id, split, step, group_id, _solo
 )
 

@@ -32,7 +32,7 @@ _ratios as (
     select
         *,
         _finite(_logged) as _gap,
-        -- A stand-in such as -9999 must leave the figures finite.
+        -- The cap keeps the results finite for a placeholder such as -9999.
         if(_gap > 80, 80, _gap) as _bounded,
         exp(_bounded) as _ratio,
         if(_ratio > high, high, _ratio) as _weight

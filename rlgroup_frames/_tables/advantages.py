@@ -1,11 +1,11 @@
-"""Each rollout's advantage, and whether the logged one is what it should be."""
+"""Each rollout's computed advantage, and whether the logged one agrees with it."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, partition_table, with_nulls
-from rlgroup_frames._tables.replay.agreement import estimated, prepared
+from rlgroup_frames._tables.replay.agreement import estimated, mark_clipped
 from rlgroup_frames._tables.replay.causes import replay
 
 
@@ -13,8 +13,8 @@ from rlgroup_frames._tables.replay.causes import replay
 def replayed(t: PartitionTables) -> pl.DataFrame:
     rows, plan = t.frame("grouped"), t.plan
     if plan.fit:
-        expected, verdicts = replay(prepared(rows), plan.fit)
-        # A group's number is that of its first row.
+        expected, verdicts = replay(mark_clipped(rows), plan.fit)
+        # A group's number is the index of its first row, so this looks up the groups' ids.
         names = pl.lit(rows["group_id"]).gather(pl.col("shared_with"))
         shared = (
             verdicts.select("group_number", "shared_with")

@@ -1,4 +1,4 @@
-"""Each rollout's final answer, what the grader made of it, and the sum of both by step."""
+"""Each rollout's final answer and its grade, and their counts per step."""
 
 import polars as pl
 
@@ -10,20 +10,20 @@ from rlgroup_frames._engine.registry import (
     run_table,
 )
 from rlgroup_frames._formats.values import key
-from rlgroup_frames._tables.grading import answer_in
-from rlgroup_frames._tables.writing import is_in_words, written
-from rlgroup_frames._transforms.answers import compared
+from rlgroup_frames._tables.grading import extract_in_form
+from rlgroup_frames._tables.writing import is_in_words, keep_aspect
+from rlgroup_frames._transforms.answers import compare_answers
 from rlgroup_frames._transforms.frames import STEP_KEY, TOLERANCE
 from rlgroup_frames.schema._plan import Grading, Plan
 
 _LONGEST_ANSWER = 300
-# A right answer in none of the marked forms is looked for this near to the response's end.
+# If a response has no answer in its source's format, this much of its end is searched for one.
 _ENDING_CHARS = 200
-# Whether a rollout has a reference, and a form to compare its answer in.
+# Whether a rollout has a reference and a known answer format.
 IS_JUDGED = pl.col("form").is_not_null() & pl.col("reference_key").is_not_null()
 _RIGHT, _ACCEPTED = pl.col("matches_reference"), pl.col("grade") == "accepted"
-# Right, but not where the grader looks. An answer that is there, yet not written as the prompt
-# asked, is not meant.
+# The response has the right answer, but not in the format that the grader reads. This excludes
+# answers that are in that format and only spelled differently.
 LACKS_THE_FORM = pl.col("right_in_another_form") & pl.col("answer").is_null()
 # The flags that `answer_steps` counts.
 ANSWER_COUNTS = {
@@ -33,23 +33,23 @@ ANSWER_COUNTS = {
     "n_agreeing": IS_JUDGED & (pl.coalesce(_RIGHT, LACKS_THE_FORM, False) == _ACCEPTED),
     "n_accepted": IS_JUDGED & _ACCEPTED,
 }
-# Answers that cannot be told right or wrong are no random part. So a share of right answers is
-# given only if this much of a source's answers can be told, and this much of the step's.
+# Answers that cannot be judged are not a random subset. So the share of right answers is given only
+# if these shares of the source's and of the step's answers can be judged.
 _KNOWN_IN_SOURCE, _KNOWN_IN_STEP = 0.8, 0.6
 
 
 def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
     """Add the answer columns of `readings`. The rows have `words` and `reference`."""
-    rows = rows.with_columns(form=_of_source(gradings, "form", pl.String))
+    rows = rows.with_columns(form=_look_up_by_source(gradings, "form", pl.String))
     form, words = pl.col("form"), pl.col("words")
     names = rows["form"].drop_nulls().unique().to_list()
     if not names:
         return rows
     extra = pl.col("extra") if "extra" in rows else pl.lit(None, pl.String).alias("extra")
-    # Each form sees only the text of its own sources.
+    # Search each text only for the format of its own data source.
     found = [
         rows.select(extra, "components", words=pl.when(form == name).then(words))
-        .select(pl.when(words.is_not_null()).then(answer_in(name)))
+        .select(pl.when(words.is_not_null()).then(extract_in_form(name)))
         .to_series()
         for name in names
     ]
@@ -57,29 +57,29 @@ def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFra
     unmarked = pl.when(pl.lit(answer).is_null() & form.is_not_null())
     endings = rows.select(words=unmarked.then(words).str.tail(_ENDING_CHARS))
     guesses = [
-        endings.select(answer_in(name)).to_series()
+        endings.select(extract_in_form(name)).to_series()
         for name in (("auto", "last_number") if endings["words"].count() else ())
     ]
-    # The comparison is a long query, so it is run once for all three.
+    # The comparison is slow to plan, so run it once for the answer and both guesses.
     tried = [answer, *guesses]
-    judged = _verdicts(pl.concat(tried), pl.concat([rows["reference"]] * len(tried)))
+    judged = _judge_answers(pl.concat(tried), pl.concat([rows["reference"]] * len(tried)))
     verdicts, *elsewhere = judged.iter_slices(len(rows))
     others = pl.any_horizontal(
         pl.lit(False), *(pl.lit(one["matches_reference"]).fill_null(False) for one in elsewhere)
     )
     rows = rows.hstack(verdicts).with_columns(right_in_another_form=others)
     for aspect in sorted({aspect for grading in gradings.values() for aspect in grading.minds}):
-        rows = _told_apart(rows, aspect, gradings)
+        rows = _enforce_aspect(rows, aspect, gradings)
     return rows
 
 
-def _told_apart(rows: pl.DataFrame, aspect: str, gradings: dict[str, Grading]) -> pl.DataFrame:
-    """Where the grader minds this aspect of the writing, answers that differ in it are unequal."""
+def _enforce_aspect(rows: pl.DataFrame, aspect: str, gradings: dict[str, Grading]) -> pl.DataFrame:
+    """Count answers that differ in this aspect as unequal, in sources whose grader enforces it."""
     minding = {source: aspect in grading.minds for source, grading in gradings.items()}
     key, right = pl.col("answer_key"), pl.col("matches_reference")
     minds = pl.col("data_source").replace_strict(minding, default=minding.get("", False))
     counts = minds & is_in_words(key)
-    ours, theirs = (written(pl.col(name), aspect) for name in ("answer", "reference"))
+    ours, theirs = (keep_aspect(pl.col(name), aspect) for name in ("answer", "reference"))
     differs = (counts & right & (ours != theirs)).fill_null(False)
     return rows.with_columns(
         answer_key=pl.when(counts).then(key + "|" + ours).otherwise(key),
@@ -88,10 +88,10 @@ def _told_apart(rows: pl.DataFrame, aspect: str, gradings: dict[str, Grading]) -
     )
 
 
-def _verdicts(answers: pl.Series, references: pl.Series) -> pl.DataFrame:
-    """Siblings give few distinct answers, so each pair is compared once."""
+def _judge_answers(answers: pl.Series, references: pl.Series) -> pl.DataFrame:
+    """Compare answers with references. Siblings often agree, so each pair is compared once."""
     pairs = pl.DataFrame({"answer": answers.str.head(_LONGEST_ANSWER), "reference": references})
-    judged = compared(pairs.drop_nulls("answer").unique().lazy())
+    judged = compare_answers(pairs.drop_nulls("answer").unique().lazy())
     columns = [
         pl.col("answer", "matches_reference", "mismatch"),
         pl.col("spelling").alias("answer_key"),
@@ -108,13 +108,15 @@ def _verdicts(answers: pl.Series, references: pl.Series) -> pl.DataFrame:
     )
 
 
-def _of_source(gradings: dict[str, Grading], field: str, dtype: type[pl.DataType]) -> pl.Expr:
+def _look_up_by_source(
+    gradings: dict[str, Grading], field: str, dtype: type[pl.DataType]
+) -> pl.Expr:
     values = {source: getattr(grading, field) for source, grading in gradings.items()}
     default = pl.lit(values.get(""), dtype)
     return pl.col("data_source").replace_strict(values, default=default, return_dtype=dtype)
 
 
-# The digests of what logs write where a task has no reference answer.
+# The hashes of the placeholders that logs write for a missing reference.
 NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
 
 
@@ -124,10 +126,11 @@ def answers(t: PartitionTables) -> pl.DataFrame:
 
 
 def add_grades(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    """Add to rows of `readings` what the grader made of each answer."""
+    """Add `grade`, and the other columns that `answers` has beyond those of `readings`."""
     success = pl.col("success")
     accepted, rejected = (
-        _of_source(plan.gradings, n, pl.Float64) for n in ("accepted_from", "rejected_up_to")
+        _look_up_by_source(plan.gradings, n, pl.Float64)
+        for n in ("accepted_from", "rejected_up_to")
     )
     grade = (
         pl.when(success >= accepted - TOLERANCE).then(pl.lit("accepted"))
@@ -144,7 +147,7 @@ def add_grades(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 
 @run_table(["sums"])
 def answer_steps(t: Tables) -> pl.LazyFrame:
-    """The rows of `sums` about answers, side by side."""
+    """Pivot the rows of `sums` that are about answers into columns."""
     name, known, judged = pl.col("name"), pl.col("n_known"), pl.col("n_judged")
     is_share = pl.col("metric") == "right_answers"
 

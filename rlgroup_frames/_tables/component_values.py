@@ -13,7 +13,7 @@ _PAIR = r'("(?:[^"\\]|\\.)*"):\s*"?([^,}"]+)'
 
 @partition_table(["grouped"], large=True)
 def components(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    """The pairs are cut from the text, since decoding takes a pass for each name in the log."""
+    """Extract the pairs with a pattern, since decoding JSON takes a pass per distinct name."""
     about = [*GROUP_KEY, "rollout_id", "data_source", *PLACE]
     rows = t["grouped"].select(*about, "components").collect()
     pair = pl.col("components").str.extract_all(_PAIR)

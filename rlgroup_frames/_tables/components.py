@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-# Each takes a pass over the rollouts, and a log may name its components anew for each task.
+# Each component takes a pass over the rollouts, and a log may use new names for every task.
 MOST_COMPONENTS = 256
 
 
 def decoded(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
-    """Each named component, per rollout. One that is NaN or infinite stays so."""
+    """Each named component's value per rollout. NaN and infinite values are kept."""
     if not names:
         return {}
     # Most runs have few distinct values, and decoding is slow.
@@ -22,8 +22,10 @@ def decoded(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     return {name: fields.struct[n].cast(pl.Float64).gather(places) for n, name in enumerate(names)}
 
 
-def weighted(rows: pl.DataFrame, weights: dict[str, float], *, skip_missing: bool) -> pl.DataFrame:
-    """Set `reward` from the components. A missing one voids it, unless the trainer skips those."""
+def apply_weights(
+    rows: pl.DataFrame, weights: dict[str, float], *, skip_missing: bool
+) -> pl.DataFrame:
+    """Set `reward` to the weighted sum. A missing component makes it null, unless skipped."""
     if not weights:
         return rows
     values = decoded(rows, list(weights))

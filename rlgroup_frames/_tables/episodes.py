@@ -4,12 +4,12 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table, with_nulls
 from rlgroup_frames._tables.amending import (
-    latest_copies,
-    numbered_by_file,
-    updated_by_id,
-    updated_by_line,
+    keep_latest_copies,
+    prefix_ids_with_file,
+    update_by_id,
+    update_by_line,
 )
-from rlgroup_frames._tables.rescored import kept_calls
+from rlgroup_frames._tables.rescored import scan_kept_calls
 from rlgroup_frames._transforms.frames import STEP_KEY, total
 from rlgroup_frames._transforms.triplets import is_trainable, triplets
 from rlgroup_frames.schema._quirks import Quirk
@@ -23,10 +23,10 @@ _IS_CALL = pl.col("kind") == "call"
 def logged(t: PartitionTables) -> pl.DataFrame:
     rows, partition = t.parts.narrow(), t.parts.partition
     if partition.updates:
-        updated = updated_by_id if Quirk.CROSSES_STEPS in partition.quirks else updated_by_line
+        updated = update_by_id if Quirk.CROSSES_STEPS in partition.quirks else update_by_line
         rows = updated(rows, t.parts.updates())
     if Quirk.NUMBERS_BY_FILE in partition.quirks:
-        rows = numbered_by_file(rows)
+        rows = prefix_ids_with_file(rows)
     return with_nulls(rows, "logged")
 
 
@@ -34,11 +34,11 @@ def logged(t: PartitionTables) -> pl.DataFrame:
 def turns(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("logged")
     if t.parts.holds_events:
-        rows = _deduplicated_events(rows)
+        rows = _deduplicate_events(rows)
     elif Quirk.CROSSES_STEPS in t.parts.partition.quirks:
-        rows = latest_copies(rows)
+        rows = keep_latest_copies(rows)
     if rows["turn"].count():
-        rows = _numbered_turns(rows)
+        rows = _link_turns(rows)
     return with_nulls(rows, "turns")
 
 
@@ -48,18 +48,18 @@ def episodes(t: PartitionTables) -> pl.DataFrame:
     if t.parts.holds_events:
         in_groups = t.plan.created_in_groups if t.plan else None
         in_groups = were_created_in_groups(rows) if in_groups is None else in_groups
-        rows = _with_draws(_from_events(rows), in_groups=in_groups)
+        rows = _add_draws(_merge_events(rows), in_groups=in_groups)
     else:
         rows = rows.with_columns(response_row="row", prompt_row="row", about_row="row")
-        rows = _from_turns(rows) if rows["episode"].count() else rows
-    return _with_positions(with_nulls(rows, "episodes"), t.parts.rejects())
+        rows = _merge_turns(rows) if rows["episode"].count() else rows
+    return _add_positions(with_nulls(rows, "episodes"), t.parts.rejects())
 
 
 @partition_table(["turns", "episodes"])
 def calls(t: PartitionTables) -> pl.DataFrame:
     rows, rollouts = t.frame("turns"), t.frame("episodes")
     if Quirk.RESCORED in t.parts.partition.quirks:
-        kept = (calls.drop("response").collect() for calls in kept_calls(t))
+        kept = (calls.drop("response").collect() for calls in scan_kept_calls(t))
         return pl.concat([empty("calls"), *kept], how="diagonal")
     if not rows["kept"].count():
         return empty("calls")
@@ -78,8 +78,8 @@ def calls(t: PartitionTables) -> pl.DataFrame:
     )
 
 
-def _numbered_turns(rows: pl.DataFrame) -> pl.DataFrame:
-    """Mark the rows that share a rollout with others as its calls."""
+def _link_turns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Where a rollout has a row per turn, link those rows and treat each as a model call."""
     turn, key = pl.col("turn"), [*STEP_KEY, "logged_group_id", "task_id", "rollout_id"]
     # A row logged twice stays two rollouts, for `duplicate-rollouts` to find.
     copy = pl.when(turn.is_not_null()).then(pl.int_range(pl.len()).over(*key, "turn"))
@@ -93,23 +93,23 @@ def _numbered_turns(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _from_turns(rows: pl.DataFrame) -> pl.DataFrame:
-    """The last turn stands for the rollout, as in verl; the prompt is the first turn's."""
+def _merge_turns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Merge turns into rollouts. As in verl, take the last turn's row and the first's prompt."""
     turn, rollout = pl.col("turn"), pl.coalesce("episode", "row")
     opening = ["prompt_row", "prompt_key", "prompt_tokens"]
-    is_folded = pl.col("episode").is_not_null()
+    is_merged = pl.col("episode").is_not_null()
     return rows.with_columns(
         *(pl.col(name).get(turn.fill_null(0).arg_min()).over(rollout) for name in opening),
         *(total(pl.col(name)).over(rollout) for name in _SUMMED),
-        n_turns=pl.when(is_folded).then(pl.len().over(rollout).cast(pl.Int64)).otherwise("n_turns"),
-        as_stored=pl.col("as_stored") & ~is_folded,
+        n_turns=pl.when(is_merged).then(pl.len().over(rollout).cast(pl.Int64)).otherwise("n_turns"),
+        as_stored=pl.col("as_stored") & ~is_merged,
     ).filter(turn.eq_missing(turn.max().over(rollout)))
 
 
-def _deduplicated_events(stored: pl.DataFrame) -> pl.DataFrame:
-    """Each event once, with `seq` and the verdict of dedup. Descriptions of rollouts come last."""
+def _deduplicate_events(stored: pl.DataFrame) -> pl.DataFrame:
+    """Drop copies of events, and add `seq`, `kept` and `trainable`. Descriptions come last."""
     is_description = pl.col("kind") == "rollout"
-    events = _single_copies(stored.filter(~is_description)).with_columns(
+    events = _drop_copies(stored.filter(~is_description)).with_columns(
         seq=pl.int_range(pl.len(), dtype=pl.Int64).over(_ATTEMPT)
     )
     requests = events.filter(_IS_CALL).select(*_ATTEMPT, "seq", "prompt_key", "row")
@@ -121,8 +121,8 @@ def _deduplicated_events(stored: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([events, stored.filter(is_description)], how="diagonal")
 
 
-def _single_copies(events: pl.DataFrame) -> pl.DataFrame:
-    """An attempt may be saved twice, as by a hook and by a pull. The last whole copy counts."""
+def _drop_copies(events: pl.DataFrame) -> pl.DataFrame:
+    """Keep the last whole copy of an attempt that was saved twice, as by a hook and a pull."""
     archived, copy = pl.col("archived"), pl.col("copy")
     if events["archived"].any():
         place = pl.struct("source_file", "source_line")
@@ -137,7 +137,7 @@ def _single_copies(events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _from_events(rows: pl.DataFrame) -> pl.DataFrame:
+def _merge_events(rows: pl.DataFrame) -> pl.DataFrame:
     kind = pl.col("kind")
     described, events = rows.filter(kind == "rollout"), rows.filter(kind != "rollout")
     about = described.unique("rollout_id", keep="last", maintain_order=True).select(
@@ -164,7 +164,7 @@ def _from_events(rows: pl.DataFrame) -> pl.DataFrame:
         )
     )
     rewards = events.filter(kind == "reward").group_by(_ATTEMPT).agg(pl.col("reward").last())
-    # A rollout's place is that of its events, where it has any.
+    # A rollout gets the file and line of its first event, if it has events.
     return (
         rows.select("run_id", "rollout_id", "source_file", "source_line")
         .unique("rollout_id", keep="first", maintain_order=True)
@@ -184,7 +184,7 @@ def were_created_in_groups(events: pl.DataFrame) -> bool:
         return False
     rollouts = events.select("rollout_id").unique(maintain_order=True)
     described = about.select("rollout_id", "split", "step", "timestamp", "input_key")
-    ordered = _in_creation_order(
+    ordered = _sort_by_creation(
         rollouts.join(described, "rollout_id", "left", maintain_order="left")
     )
     known = ordered.drop_nulls("input_key")
@@ -192,19 +192,20 @@ def were_created_in_groups(events: pl.DataFrame) -> bool:
     return together >= 0.5 and not known["timestamp"].null_count()
 
 
-def _in_creation_order(rollouts: pl.DataFrame) -> pl.DataFrame:
+def _sort_by_creation(rollouts: pl.DataFrame) -> pl.DataFrame:
     ordered = rollouts.with_row_index().sort("split", "step", "timestamp", "index")
     return ordered.with_columns(draw=pl.struct("split", "step", "input_key").rle_id())
 
 
-def _with_draws(rollouts: pl.DataFrame, *, in_groups: bool) -> pl.DataFrame:
-    """Add `draw`. The trainer creates a group's rollouts together, and logs no id for it.
+def _add_draws(rollouts: pl.DataFrame, *, in_groups: bool) -> pl.DataFrame:
+    """Add `draw`, which stands in for the group id that the trainer does not log.
 
-    So neighbours in creation order with one input are one draw of a task. Where creation order
-    is unknown, or does not keep inputs together, the input alone decides.
+    The trainer creates a group's rollouts together, so consecutive rollouts with the same input are
+    one group. If the creation order is unknown, or does not keep inputs together, the input alone
+    decides.
     """
     given = pl.col("input_key")
-    ordered = _in_creation_order(rollouts)
+    ordered = _sort_by_creation(rollouts)
     if not in_groups or rollouts.drop_nulls("input_key")["timestamp"].null_count():
         ordered = ordered.with_columns(draw=given.rank("dense"))
     number = pl.col("draw").rank("dense").over("split", "step", "task_id").cast(pl.String)
@@ -212,8 +213,8 @@ def _with_draws(rollouts: pl.DataFrame, *, in_groups: bool) -> pl.DataFrame:
     return ordered.with_columns(draw=draw).sort("index").drop("index")
 
 
-def _with_positions(rollouts: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
-    """A damaged record keeps its place, so that it does not shift every later block."""
+def _add_positions(rollouts: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
+    """Add `step_number` and `position`. A damaged record counts too, so later blocks line up."""
     rows = rollouts.with_row_index().with_columns(step_number=pl.col("index").min().over(STEP_KEY))
     position = pl.int_range(pl.len(), dtype=pl.Int64).over("step_number")
     lost = rejects.filter("damaged").select("source_file", "source_line", lost=1)

@@ -10,14 +10,14 @@ from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import identifier
-from rlgroup_frames._tables.components import decoded, weighted
+from rlgroup_frames._tables.components import apply_weights, decoded
 from rlgroup_frames._tables.scales import fits_threshold
 from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
 
 _NAMED = {"prompt": "prompt_key", "task": "task_id", "group_id": "logged_group_id"}
-# Trainers' fields that their format stores in a column, and so not in `extra`.
+# Trainers' field names that are parsed into a column, and so are not found in `extra`.
 _TAKEN = dict.fromkeys(["id", "uid", "_ng_task_index", "example_id", "group.id"], "group_id")
 _TAKEN |= dict.fromkeys(["label", "answer"], "reference")
 
@@ -25,8 +25,8 @@ _TAKEN |= dict.fromkeys(["label", "answer"], "reference")
 @partition_table(["episodes"])
 def grouped(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
-    rows = with_groups(t.frame("episodes"), t.parts, plan.group_by)
-    rows = weighted(rows, plan.weights, skip_missing=plan.skips_missing_components)
+    rows = assign_groups(t.frame("episodes"), t.parts, plan.group_by)
+    rows = apply_weights(rows, plan.weights, skip_missing=plan.skips_missing_components)
     outcome = decoded(rows, [plan.outcome])[plan.outcome] if plan.outcome else None
     success = pl.coalesce("outcome", finite(pl.col("reward")))
     return rows.with_columns(outcome=pl.lit(outcome, pl.Float64)).with_columns(
@@ -37,25 +37,25 @@ def grouped(t: PartitionTables) -> pl.DataFrame:
     )
 
 
-def with_groups(rows: pl.DataFrame, parts: Parts, rule: str) -> pl.DataFrame:
+def assign_groups(rows: pl.DataFrame, parts: Parts, rule: str) -> pl.DataFrame:
     """Set `group_id` by a `--group-by` rule, and add `grouped_by` and `group_number`."""
     kind, _, size = rule.partition(":")
     label = pl.lit(rule)
     if kind == "position":
         key = (pl.col("position") // int(size)).cast(pl.String)
         if Quirk.GROUPS_BY_POSITION in parts.partition.quirks:
-            # The reader names the groups of a batch that is no longer whole.
+            # If a batch is incomplete, positions are off, and the parser has set group ids.
             key = pl.coalesce("logged_group_id", key)
     elif kind == "cycle":
         key = (pl.col("position") % int(size)).cast(pl.String)
     elif rule == "auto":
-        key, label = _automatic(rows)
+        key, label = _choose_key(rows)
         if Quirk.RESCORED in parts.partition.quirks:
-            label = pl.coalesce(_first_grouping(rows, parts), label)
+            label = pl.coalesce(_read_original_grouping(rows, parts), label)
     elif rule in _NAMED or rule in TABLES["rollouts"].columns.keys() - set(TEXT_COLUMNS):
         key = pl.col(_NAMED.get(rule, rule)).cast(pl.String)
     else:
-        key = pl.lit(_field_values(rows, parts.text("extra", rows["about_row"]), rule))
+        key = pl.lit(_read_field(rows, parts.text("extra", rows["about_row"]), rule))
     if rows["logged_split"].count():
         # `test` and `holdout` are both held out, and may number their tasks alike.
         subset = pl.col("logged_split")
@@ -72,8 +72,8 @@ def with_groups(rows: pl.DataFrame, parts: Parts, rule: str) -> pl.DataFrame:
     ).drop("key", "index")
 
 
-def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
-    """Per step, the first of these that any rollout has."""
+def _choose_key(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
+    """The group key and its label: per step, the first of these columns that has any value."""
     keys = {
         "logged id": "logged_group_id",
         "input": "draw",
@@ -91,15 +91,15 @@ def _automatic(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
     return key, label_of
 
 
-def _first_grouping(rows: pl.DataFrame, parts: Parts) -> pl.Expr:
-    """What each step's groups were formed from, before `rescore` fixed them with an id."""
+def _read_original_grouping(rows: pl.DataFrame, parts: Parts) -> pl.Expr:
+    """How each step was grouped originally, before `rescore` stored the groups as ids."""
     firsts = rows.unique("step_number")
     rules = parts.text("extra", firsts["about_row"]).str.json_path_match("$.rescored.grouped_by")
     return pl.col("step_number").replace_strict(firsts["step_number"], rules)
 
 
-def _field_values(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
-    """A logged field per rollout, from the extras, the components or the column that took it."""
+def _read_field(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
+    """A logged field's values: from `extra`, `components` or the column that it was parsed to."""
     for documents in (extra, rows["components"]):
         found = [
             identifier(lookup(json_object(text), name)) if text else None for text in documents
@@ -112,8 +112,12 @@ def _field_values(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
     return rows[column].cast(pl.String) if column in rows.columns else extra.clear(len(rows))
 
 
-def block_size(rows: pl.DataFrame) -> int | None:
-    """TRL's `num_generations`: the length of the runs of one prompt, or else of zero-sum blocks."""
+def infer_block_size(rows: pl.DataFrame) -> int | None:
+    """Infer TRL's `num_generations`.
+
+    It is the number of consecutive rows with one prompt, or else the smallest block size at which
+    the advantages sum to 0.
+    """
     rows = rows.filter(pl.col("logged_group_id").is_null())
     if rows.is_empty():
         return None

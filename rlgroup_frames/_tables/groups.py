@@ -12,6 +12,7 @@ from rlgroup_frames._engine.registry import (
 )
 from rlgroup_frames._tables.scales import fits_threshold
 from rlgroup_frames._transforms import success
+from rlgroup_frames._transforms.formulas import Stats
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     STEP_KEY,
@@ -21,7 +22,7 @@ from rlgroup_frames._transforms.frames import (
     sign,
     total,
 )
-from rlgroup_frames._transforms.groups import classify, pool_steps, reward_aggregates
+from rlgroup_frames._transforms.groups import classify, pool_steps
 from rlgroup_frames.schema._made_up_ids import are_all_made_up
 
 # Shorter responses, such as "42", repeat by chance.
@@ -79,7 +80,7 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
         .group_by("group_number")
         .agg(
             pl.col(*GROUP_KEY, *kept, "source_file", "source_line").first(),
-            *reward_aggregates(reward),
+            *Stats.of(reward).named(),
             n_prompts=distinct("prompt_key"),
             n_tasks=distinct("task_id"),
             n_references=distinct("reference_key"),
@@ -109,10 +110,10 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
         .sort("group_number")
         .collect()
     )
-    return figures.join(_unexplained(rows), "group_number", "left", maintain_order="left")
+    return figures.join(_list_unexplained(rows), "group_number", "left", maintain_order="left")
 
 
-def _unexplained(rows: pl.DataFrame) -> pl.DataFrame:
+def _list_unexplained(rows: pl.DataFrame) -> pl.DataFrame:
     logged, expected = (sign(pl.col(name), 1e-4) for name in ("logged_advantage", "expected"))
     return (
         rows.filter(~pl.col("explained"))
@@ -126,7 +127,7 @@ def _unexplained(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-# Dozens of queries read it. Were it not kept, each would sort all the groups again.
+# Cached because dozens of queries read it, and each would sort all the groups again.
 @run_table(["group_figures"], cached=True)
 def group_facts(t: Tables) -> pl.LazyFrame:
     ordered = t["group_figures"].sort(GROUP_KEY, maintain_order=True)
@@ -147,13 +148,13 @@ def steps(t: Tables) -> pl.LazyFrame:
 
 
 def right_share() -> pl.Expr:
-    """An aggregate of `answer_steps`."""
+    """The share of right answers, as an aggregate over rows of `answer_steps`."""
     return (pl.col("n_known_right").sum() / pl.col("n_known").sum()).fill_nan(None)
 
 
 @partition_table(["grouped"])
 def exposures(t: PartitionTables) -> pl.LazyFrame:
-    seen = success.exposures(t["grouped"], "success", t.plan.success_threshold)
+    seen = success.count_exposures(t["grouped"], "success", t.plan.success_threshold)
     fits = fits_threshold(t.plan.unfit_sources)
     return seen.with_columns(threshold_fits=fits).sort("_solo", maintain_order=True)
 

@@ -13,8 +13,8 @@ MEASURES = {
     "characters": pl.col("response_chars"),
     "words and punctuation marks": pl.col("words").str.count_matches(r"\w+|[^\w\s]").cast(pl.Int64),
 }
-# A pile-up has this many responses, this share of all, and this many times as many as any like
-# stretch of the lengths below it.
+# A pile-up needs this many responses and this share of all responses. It must also be this many
+# times as tall as the lengths just below it.
 _FEWEST, _LEAST_SHARE, _TALLER = 8, 0.03, 4
 _SHORTEST_CAP, _FEWEST_LENGTHS = 16, 8
 _UNBOUNDED = 2**62
@@ -25,8 +25,13 @@ def reaches(cap: LengthCap) -> pl.Expr:
     return pl.any_horizontal(length.is_between(low, high) for _, low, high in cap.limits)
 
 
-def length_cap(rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None) -> LengthCap | None:
-    """`rows` are rollouts, and `sample` some of them with `words`. A `declared` 0 means no cap."""
+def find_length_cap(
+    rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None
+) -> LengthCap | None:
+    """The declared or inferred length limit. A `declared` limit of 0 means that there is none.
+
+    `rows` are rollouts, and `sample` is some of them with `words`.
+    """
     rows = rows.filter(pl.col("finish_reason").is_null())
     if declared == 0 or rows.is_empty():
         return None
@@ -35,7 +40,7 @@ def length_cap(rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None) -
     if declared:
         reaching = [m for m in measures if rows.select((MEASURES[m] >= declared).any()).item()]
         return LengthCap((reaching or measures)[0], [(declared, declared, _UNBOUNDED)])
-    # One long template, written again and again, is no pile-up.
+    # Count each distinct response once, so that a repeated template does not look like a pile-up.
     is_own = pl.col("response_key").is_first_distinct() | pl.col("response_key").is_null()
     lengths = {name: rows.filter(is_own).select(MEASURES[name]).to_series() for name in measures}
     if not in_tokens and sample.select(pl.col("response_chars").max() < 2000).item():
@@ -43,12 +48,13 @@ def length_cap(rows: pl.DataFrame, sample: pl.DataFrame, declared: int | None) -
             sample.filter(is_own).select(MEASURES["words and punctuation marks"]).to_series()
         )
     for name, values in lengths.items():
-        if limits := sorted(_pile_ups(values.drop_nulls(), in_tokens=in_tokens)):
+        if limits := sorted(_find_pile_ups(values.drop_nulls(), in_tokens=in_tokens)):
             return LengthCap(name, limits)
     return None
 
 
-def _pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int, int]]:
+def _find_pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int, int]]:
+    """Each limit, with the lowest and highest length that counts as having hit it."""
     counts = dict(lengths.value_counts().iter_rows())
     if len(counts) < _FEWEST_LENGTHS:
         return
@@ -58,7 +64,7 @@ def _pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int
 
     taken: list[int] = []
     for cap in sorted(counts, key=lambda length: (-counts[length], -length))[:8]:
-        # An end-of-text token spreads the pile over two lengths, and counting anew over a few.
+        # An end-of-text token spreads the pile over two lengths, and retokenizing over a few.
         nearby = range(cap - min(4, cap // 100), cap + 5) if in_tokens else [cap]
         spread = [length for length in nearby if 5 * counts.get(length, 0) >= counts[cap]]
         low, high = min(spread), max(*spread, cap + 1)
@@ -70,7 +76,7 @@ def _pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int
         below = max(near, default=0) * len(spread)
         is_pile = pile >= _TALLER * below
         is_approached = between(0.5 * cap, low - 2) > 0 or 2 * pile > len(lengths)
-        # Where all responses are about as long, the few lengths that they have are no pile.
+        # If all responses are about equally long, their few lengths are not a pile-up.
         is_narrow = sum(length < low for length in counts) > len(spread)
         if (
             cap < _SHORTEST_CAP
@@ -81,5 +87,5 @@ def _pile_ups(lengths: pl.Series, *, in_tokens: bool) -> Iterator[tuple[int, int
         is_round = in_tokens and any(n % 50 == 0 or n % 64 == 0 for n in range(low - 1, high + 1))
         if 4 * above <= pile or is_round:
             taken.append(cap)
-            # A rollout that another limit governs may be far longer.
+            # If some rollouts are longer, they may have another limit, so they do not count.
             yield cap, low, high if is_round and above else _UNBOUNDED

@@ -1,4 +1,4 @@
-"""Messages. `rollouts` holds their text once, and `message_spans` says where each lies in it."""
+"""The `messages` table, cut out of the text in `rollouts` by `message_spans`."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ SPANS = pl.List(
 
 @run_table(["rollouts"], large=True)
 def messages(t: Tables) -> pl.LazyFrame:
-    """Its twin for DuckDB is the macro `_messages`."""
+    """The SQL macro `_messages` does the same."""
     span, column = pl.col("span").struct, pl.col("span").struct["column"]
     holder = (
         pl.when(column == "prompt")
@@ -41,8 +41,8 @@ def messages(t: Tables) -> pl.LazyFrame:
     )
 
 
-def with_earlier_turns(rows: pl.DataFrame, calls: pl.DataFrame, parts: Parts) -> pl.DataFrame:
-    """Put the conversations together again where the log has a row or an event per turn."""
+def add_earlier_turns(rows: pl.DataFrame, calls: pl.DataFrame, parts: Parts) -> pl.DataFrame:
+    """Set `earlier_turns` and `message_spans` where the log has a row or an event per turn."""
     last = pl.col("last_row")
     opening = pl.col("row").is_in(rows["prompt_row"].implode())
     used = (pl.col("kept") & pl.col("trainable")) | (pl.col("row") == last)
@@ -59,7 +59,7 @@ def with_earlier_turns(rows: pl.DataFrame, calls: pl.DataFrame, parts: Parts) ->
     texts, spans = [], []
     for key, earlier, known in rows["response_row", "earlier_turns", "message_spans"].iter_rows():
         if len(turns.get(key, ())) > 1:
-            earlier, known = _joined(turns[key], events=parts.holds_events)
+            earlier, known = _join_turns(turns[key], events=parts.holds_events)
         texts.append(earlier)
         spans.append(known)
     return rows.with_columns(
@@ -71,13 +71,13 @@ def with_earlier_turns(rows: pl.DataFrame, calls: pl.DataFrame, parts: Parts) ->
 Turn = tuple[str | None, str | None, str | None, int | None, bool, bool, bool]
 
 
-def _joined(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
+def _join_turns(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
     """The text between the first prompt and the last response, and the spans of all messages."""
     texts: list[str] = []
     spans: list[Span] = []
     length, any_text = 0, False
     for prompt, response, logged, chars, opens, used, closes in turns:
-        for span in decoded_spans(logged) if logged else _plain(prompt, response, chars):
+        for span in decoded_spans(logged) if logged else _make_plain_spans(prompt, response, chars):
             in_prompt = span.column == "prompt"
             if (in_prompt and opens) or (closes and not in_prompt):
                 spans.append(span)
@@ -93,7 +93,9 @@ def _joined(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
     return "\n\n".join(texts) if any_text else None, msgspec.json.encode(spans).decode()
 
 
-def _plain(prompt: str | None, response: str | None, chars: int | None) -> Iterator[Span]:
+def _make_plain_spans(
+    prompt: str | None, response: str | None, chars: int | None
+) -> Iterator[Span]:
     if prompt:
         yield Span("user", "prompt", 0, len(prompt))
     if chars is not None:

@@ -1,4 +1,4 @@
-"""The trainer's own curves, each given to the run that it lies nearest to."""
+"""The trainer's own curves, each assigned to the run whose folder is nearest."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from rlgroup_frames._engine.registry import StoreTables, empty, run_table
 from rlgroup_frames._ingest.find import log_order
 from rlgroup_frames._store.manifest import split_launch
 
-# Entropy and KL go by a word anywhere in a curve's name.
+# Entropy and KL are recognized by a word anywhere in a curve's name.
 _WORDS = {"entropy": "entropy", "kl": r"kl\d?|kld|kldiv"}
 # With one of these words the curve is something else.
 _OTHER_WORDS = [
@@ -18,13 +18,13 @@ _OTHER_WORDS = [
     # Another statistic than the mean.
     r"min|max|std|var|variance|p\d+|quantile|low|high|top|count|num|frac|fraction|ratio|mask|masked",
     "diff|delta|change|cov|grad|clip|clipped|time|timing|perf",
-    # Of something else than the policy in training.
+    # Not about the policy in training.
     "eval|val|validation|test|cross|value|teacher|answer|semantic",
     # The sampler against the trainer.
     "mismatch|error|corr|correction|sample|sampler|sampling|inference|vllm",
 ]
-# These go by their whole name, after any `train/` or `actor/`: `response_length/clip_ratio` and
-# a critic's `grad_norm` are other things.
+# These must match the whole name, after any `train/` or `actor/`. That excludes
+# `response_length/clip_ratio` and a critic's `grad_norm`.
 _NAMES = {
     "clip_share": r"clip_ratio(/region_mean)?|(pg_)?clip_?frac(tion)?",
     "grad_norm": r"grad(ient)?_norm",
@@ -32,7 +32,7 @@ _NAMES = {
 
 
 def role_of(name: pl.Expr) -> pl.Expr:
-    """Which of the curves that we look at a name stands for, if any."""
+    """The `role` of the curve with this name, such as `entropy`. Null for any other curve."""
     plain = name.str.to_lowercase().str.replace(r"^(train|actor|policy|optim|loss)[/_.]", "")
 
     def has_word(words: str) -> pl.Expr:
@@ -51,10 +51,10 @@ def metrics(t: StoreTables) -> pl.DataFrame:
     for name in sorted(t.manifest.curves, key=log_order):
         if (curves := t.manifest.curves[name]).file:
             path, launch = split_launch(name)
-            run, distance = _nearest(path, homes)
+            run, distance = _find_nearest_run(path, homes)
             logged = pl.when(pl.col("run_id").is_in(list(homes))).then("run_id")
             rows = t.stored_part(curves.file)
-            # A table of several runs, none of which we know, says nothing about ours.
+            # If a file covers several runs, its location does not say which of them is ours.
             own = pl.lit(run if rows["run_id"].n_unique() == 1 else None, pl.String)
             frames.append(
                 rows.with_columns(
@@ -67,7 +67,7 @@ def metrics(t: StoreTables) -> pl.DataFrame:
     if not frames:
         return empty("metrics")
     curve = ["run_id", "name"]
-    # One folder gives each curve. A restart writes a further file into it, and that one wins.
+    # Take each curve from the nearest folder. If a restart added a file there, the later one wins.
     rows = pl.concat(frames).filter(pl.col("distance") == pl.col("distance").min().over(curve))
     rows = rows.filter(
         (pl.col("folder") == pl.col("folder").last().over(curve)) | (pl.col("distance") < 0)
@@ -77,8 +77,8 @@ def metrics(t: StoreTables) -> pl.DataFrame:
     return rows.join(roles, "name", "left", maintain_order="left")
 
 
-def _nearest(path: str, homes: dict[str, str]) -> tuple[str | None, int]:
-    """The run that a file belongs to, if one stands out, and how many folders lie between them."""
+def _find_nearest_run(path: str, homes: dict[str, str]) -> tuple[str | None, int]:
+    """The run nearest to a file, or None for a tie, and its distance."""
     parts = path.split("/")
     words = {*parts, os.path.splitext(parts[-1])[0]}
 

@@ -22,8 +22,8 @@ _KEPT = pl.Struct(
 )
 
 
-def kept_calls(t: PartitionTables) -> list[pl.LazyFrame]:
-    """The model calls of a rescored partition, with their text, a part's worth at a time."""
+def scan_kept_calls(t: PartitionTables) -> list[pl.LazyFrame]:
+    """The model calls of a rescored partition, with their text. There is one frame per part."""
     steps = pl.LazyFrame(
         list(t.parts.partition.steps), {"split": pl.String, "step": pl.Int64}, orient="row"
     )
@@ -45,7 +45,7 @@ def rescored(t: PartitionTables) -> Iterator[pl.DataFrame]:
 
 
 def count_sign_changes(old: pl.Expr, new: pl.Expr) -> dict[str, pl.Expr]:
-    """How many advantages now push the other way, no longer push, and did not push before."""
+    """Count the advantages that changed sign, became 0, and stopped being 0."""
     old, new = sign(finite(old)), sign(finite(new))
     return {
         "sign_changes": count(old * new < 0),
@@ -56,7 +56,7 @@ def count_sign_changes(old: pl.Expr, new: pl.Expr) -> dict[str, pl.Expr]:
 
 @run_table(["rescored"])
 def rescored_sources(t: Tables) -> pl.LazyFrame:
-    """A failure says nothing about the grader's taste, so it never counts as a change."""
+    """A rollout on which the grader failed never counts as changed."""
     failed, group = pl.col("error").is_not_null(), [*GROUP_KEY, "data_source", "solo"]
     is_paired = ~failed & pl.col("old_reward").is_finite()
     rows = t["rescored"].with_columns(
@@ -75,8 +75,8 @@ def rescored_sources(t: Tables) -> pl.LazyFrame:
         opens_group=pl.struct(group).is_first_distinct(),
         has_signal=varies("reward"),
         had_signal=varies("old_reward"),
-        new_lead=new - new.mean().over(group),
-        old_lead=old - old.mean().over(group),
+        new_centered=new - new.mean().over(group),
+        old_centered=old - old.mean().over(group),
     )
     counted, has, had = is_whole & pl.col("opens_group"), pl.col("has_signal"), pl.col("had_signal")
     signs = count_sign_changes(pl.col("old_advantage"), pl.when(is_whole).then("advantage"))
@@ -89,7 +89,9 @@ def rescored_sources(t: Tables) -> pl.LazyFrame:
         groups_lost=count(counted & ~has & had),
         old_mean=old.mean(),
         new_mean=new.mean(),
-        correlation=pl.when(has.any() & had.any()).then(finite(pl.corr("old_lead", "new_lead"))),
+        correlation=pl.when(has.any() & had.any()).then(
+            finite(pl.corr("old_centered", "new_centered"))
+        ),
         error=pl.col("error").drop_nulls().mode().min(),
     )
     return sources.sort("run_id", "data_source")

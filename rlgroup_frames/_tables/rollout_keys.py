@@ -1,4 +1,4 @@
-"""Keys by which kept values find their rollouts again, whatever the file or run is called then."""
+"""Keys that match saved values to their rollouts, even after a file or run is renamed."""
 
 import polars as pl
 from xxhash import xxh3_64_intdigest
@@ -6,13 +6,13 @@ from xxhash import xxh3_64_intdigest
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING
-from rlgroup_frames.schema._made_up_ids import without_file_name
+from rlgroup_frames.schema._made_up_ids import strip_file_name
 
 # These stay the same however the log is parsed.
 _BARE = [
     IS_TRAINING,
-    without_file_name(pl.col("rollout_id")),
-    without_file_name(pl.col("logged_group_id")),
+    strip_file_name(pl.col("rollout_id")),
+    strip_file_name(pl.col("logged_group_id")),
     pl.col("step", "task_id", "prompt_key", "response_key", "response_chars", "n_turns", "first"),
 ]
 # `episodes` has the reward as it was logged, before any weights.
@@ -22,8 +22,9 @@ _REST = pl.col("reward", "components", "extra", "reference_key", "data_source")
 @partition_table(["episodes"])
 def rollout_keys(t: PartitionTables) -> pl.DataFrame:
     rows, frames = t.frame("episodes"), [empty("rollout_keys")]
-    # Another launch may give some of the same responses, but seldom begins a step with the same.
-    # Events have ids of their own, and their first rollout may not be over yet.
+    # Each key includes the step's first response, to tell a restarted step from the original, which
+    # may share some responses. Events skip this: they have unique ids, and their first rollout may
+    # still be running.
     first = pl.col("response_key").first().over("step_number", "source_file")
     rows = rows.with_columns(first=None if t.parts.holds_events else first)
     for _, some in by_part(rows, t.parts):
@@ -45,9 +46,10 @@ def _digest(rows: pl.DataFrame) -> pl.Series:
 
 
 def look_up(keys: pl.DataFrame, kept: pl.LazyFrame, key: str) -> pl.DataFrame:
-    """The kept `value` and `quote` for each row of `keys`, or null.
+    """The saved `value` and `quote` for each row of `keys`, or null.
 
-    A rollout that has moved takes those of its content, unless rollouts with that content differ.
+    A rollout that has moved is matched by its content alone, unless rollouts with that content have
+    different values.
     """
     own = kept.join(keys.lazy(), key, "semi", maintain_order="left").collect()
     in_place = own.unique([key, "place_key"], keep="first").with_columns(is_in_place=True)

@@ -1,4 +1,4 @@
-"""The tables that hold the logs' text. They are made a part's worth at a time."""
+"""The tables that hold the logs' text. They are built one part at a time, to bound memory."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,8 @@ import polars as pl
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._formats.values import as_json
-from rlgroup_frames._tables.messages import with_earlier_turns
-from rlgroup_frames._tables.rescored import kept_calls
+from rlgroup_frames._tables.messages import add_earlier_turns
+from rlgroup_frames._tables.rescored import scan_kept_calls
 from rlgroup_frames._tables.texts import by_part, with_texts
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
@@ -16,7 +16,8 @@ from rlgroup_frames.schema._quirks import Quirk
 
 @partition_table(["grouped", "calls"], large=True)
 def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
-    # The calls that `rescore` kept have no stored row: their turns are put together already.
+    """Yielding a part's number means: reuse that stored file unchanged."""
+    # The calls that `rescore` kept have no stored row, since their turns are already merged.
     parts, calls = t.parts, t.frame("calls").drop_nulls("row")
     for part, rows in by_part(t.frame("grouped"), parts):
         is_whole = rows["as_stored"].all() and len(rows) == parts.lengths[part]
@@ -25,18 +26,18 @@ def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
             continue
         rows = with_texts(rows, parts, TEXT_COLUMNS)
         if Quirk.NO_TOTAL_REWARD in parts.partition.quirks:
-            rows = _without_extras(rows, t.plan.components)
-        yield with_earlier_turns(rows, calls, parts) if len(calls) else rows
+            rows = _move_non_rewards(rows, t.plan.components)
+        yield add_earlier_turns(rows, calls, parts) if len(calls) else rows
 
 
 @partition_table(["calls"], large=True)
 def requests(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    yield from _with_responses(t, pl.lit(True))
+    yield from _read_calls(t, pl.lit(True))
 
 
 @partition_table(["calls"], large=True)
 def triplets(t: PartitionTables) -> Iterator[pl.DataFrame]:
-    yield from _with_responses(t, pl.col("kept"))
+    yield from _read_calls(t, pl.col("kept"))
 
 
 @partition_table(["logged", "turns", "grouped"])
@@ -48,9 +49,9 @@ def coverage(t: PartitionTables) -> pl.DataFrame:
         .agg(pl.col(names).count().cast(pl.Int64))
         .unpivot(index="run", variable_name="name", value_name="n")
     )
-    reward, folded = pl.col("reward"), turns.drop_nulls("episode")
+    reward, turn_rows = pl.col("reward"), turns.drop_nulls("episode")
     last = reward.get(pl.col("turn").arg_max()).over("episode")
-    lost = folded.filter(reward != 0, reward.ne_missing(last)) if len(folded) else folded
+    lost = turn_rows.filter(reward != 0, reward.ne_missing(last)) if len(turn_rows) else turn_rows
     uneven = (
         lost.unique("episode").group_by(run="run_id").agg(name=pl.lit("uneven_turns"), n=pl.len())
     )
@@ -60,16 +61,16 @@ def coverage(t: PartitionTables) -> pl.DataFrame:
     return pl.concat([counts, uneven.cast(counts.schema), others]).rename({"run": "run_id"})
 
 
-def _with_responses(t: PartitionTables, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
+def _read_calls(t: PartitionTables, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
     if Quirk.RESCORED in t.parts.partition.quirks:
-        yield from (calls.filter(wanted).collect() for calls in kept_calls(t))
+        yield from (calls.filter(wanted).collect() for calls in scan_kept_calls(t))
     elif len(calls := t.frame("calls").filter(wanted)):
         for _, some in calls.group_by(t.parts.neighbourhood_of(pl.col("row")), maintain_order=True):
             yield some.with_columns(t.parts.text("response", some["row"]))
 
 
-def _without_extras(frame: pl.DataFrame, rewards: list[str]) -> pl.DataFrame:
-    """Move the numeric columns that turned out to be no rewards into `extra`."""
+def _move_non_rewards(frame: pl.DataFrame, rewards: list[str]) -> pl.DataFrame:
+    """Move the numeric fields that are not rewards from `components` to `extra`."""
     components, extras = [], []
     for numbers, extra in frame.select("components", "extra").iter_rows():
         values = json_object(numbers or "{}") or {}

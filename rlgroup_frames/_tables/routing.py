@@ -1,8 +1,8 @@
-"""Find the step that each stored row ends up in, where its own line does not say.
+"""Find each stored row's step, for logs in which a row's own line does not give it.
 
-An event learns its step from its rollout's description, and a prime-rl episode from an annotation
-or from a later copy. One pass over a few columns settles that, so that such a run can be divided
-into partitions like any other.
+An event gets its step from its rollout's description. A prime-rl episode gets it from an annotation
+or a later copy. One pass over a few columns finds all steps, so that such a run can be divided into
+partitions like any other.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ from rlgroup_frames._engine.partitions import Partition, Range, Step, StoredRun
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables.amending import latest_copies, updated_by_id
+from rlgroup_frames._tables.amending import keep_latest_copies, update_by_id
 from rlgroup_frames._transforms.presets import estimator_named
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -28,7 +28,7 @@ _PLACE, _STEP = ["order", "row"], ["split", "step"]
 _HASHED = ["rollout_id", "attempt_id", "logged_group_id", "prompt_key"]
 
 
-def routed(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
+def route_rows(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
     """The run, with each row listed under the step of its rollout."""
     rows, size = run.rows.total(), run.sizes.total()
     fullness = max(rows / partitions.PARTITION_ROWS, size / partitions.PARTITION_BYTES)
@@ -37,11 +37,11 @@ def routed(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
     updates, informative = run.updates, run.informative
     if Quirk.LOGS_EVENTS in run.quirks:
         slice_rows = max(1, int(_SLICE * rows / fullness)) if _can_slice(settings) else None
-        ranges = _as_ranges(_events(store, run, slice_rows), run.ranges)
+        ranges = _build_ranges(_route_events(store, run, slice_rows), run.ranges)
     else:
-        places, updates = _episodes(store, run)
+        places, updates = _route_episodes(store, run)
         informative = set(places.filter(pl.col("logged_advantage") != 0)[_STEP].unique().rows())
-        ranges = _as_ranges([places], run.ranges)
+        ranges = _build_ranges([places], run.ranges)
     counts = Counter({step: sum(map(_count_rows, own)) for step, own in ranges.items()})
     sizes = Counter({step: n * size // rows for step, n in counts.items()})
     return replace(
@@ -56,15 +56,15 @@ def routed(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
 
 
 def _can_slice(settings: Settings) -> bool:
-    """Whether groups go by the first prompt, and advantages need nothing beyond the group."""
+    """Whether grouping is by first prompt, and the estimator needs nothing beyond the group."""
     rule = estimator_named(settings.estimator or "verl/grpo")
     return settings.group_by in ("auto", "prompt") and not rule.reads_batch
 
 
-def _events(store: Store, run: StoredRun, slice_rows: int | None) -> Iterator[pl.DataFrame]:
-    """The events with their steps, a part at a time. Only a few numbers per rollout are held."""
+def _route_events(store: Store, run: StoredRun, slice_rows: int | None) -> Iterator[pl.DataFrame]:
+    """The events with their steps, one part at a time. Memory holds a few numbers per rollout."""
     steps = _find_steps(store, run, slice_rows).sort("rollout_id").rechunk()
-    for rows in _by_part(store, run, run.ranges, ["rollout_id"]):
+    for rows in _read_parts(store, run, run.ranges, ["rollout_id"]):
         # A join with all of `steps` would take time in proportion to the run, for each part.
         ids = rows["rollout_id"].unique()
         found = steps["rollout_id"].search_sorted(ids).unique()
@@ -76,21 +76,21 @@ def _find_steps(store: Store, run: StoredRun, slice_rows: int | None) -> pl.Data
     """The split and step of each rollout that has a description or a slice."""
     kind, described, attempts = pl.col("kind"), [], []
     columns = ["rollout_id", "attempt_id", "kind", "prompt_key"]
-    for rows in _by_part(store, run, run.ranges, columns):
+    for rows in _read_parts(store, run, run.ranges, columns):
         about = rows.filter(kind == "rollout").select(*_PLACE, "rollout_id", *_STEP)
         described.append(about)
         events = rows.join(about, "rollout_id", "anti", maintain_order="left")
-        attempts.append(_summarise_attempts(events))
+        attempts.append(_summarize_attempts(events))
     steps = pl.concat(described).sort(_PLACE).unique("rollout_id", keep="last").drop(_PLACE)
     is_stepless = pl.col("split").is_null() & pl.col("step").is_null()
     if not slice_rows or steps.select(is_stepless.any()).item():
         return steps
     bare = pl.concat(attempts).join(steps, "rollout_id", "anti").sort(_PLACE)
-    return pl.concat([steps, _sliced(bare, slice_rows)])
+    return pl.concat([steps, _cut_into_slices(bare, slice_rows)])
 
 
-def _summarise_attempts(events: pl.DataFrame) -> pl.DataFrame:
-    """Each attempt's first place, size and first prompt, in each stretch of a log."""
+def _summarize_attempts(events: pl.DataFrame) -> pl.DataFrame:
+    """Each attempt's first row, number of events and first prompt, in each range of a log."""
     is_call = pl.col("kind") == "call"
     return events.group_by("order", "rollout_id", "attempt_id").agg(
         pl.col("row").min(),
@@ -100,8 +100,11 @@ def _summarise_attempts(events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _sliced(attempts: pl.DataFrame, slice_rows: int) -> pl.DataFrame:
-    """Put rollouts with one first prompt into one slice. A slice's name stands in for a split."""
+def _cut_into_slices(attempts: pl.DataFrame, slice_rows: int) -> pl.DataFrame:
+    """Cut rollouts into slices, keeping equal first prompts together.
+
+    Each slice gets a name in `split`, so that partitioning treats it as a step.
+    """
     size = pl.col("count").sum()
     prompts = (
         attempts.group_by("rollout_id", "attempt_id", maintain_order=True)
@@ -119,33 +122,36 @@ def _sliced(attempts: pl.DataFrame, slice_rows: int) -> pl.DataFrame:
     ).explode("rollout_id", empty_as_null=False)
 
 
-def _episodes(store: Store, run: StoredRun) -> tuple[pl.DataFrame, dict[Step, list[Range]]]:
+def _route_episodes(store: Store, run: StoredRun) -> tuple[pl.DataFrame, dict[Step, list[Range]]]:
     """The rows with their steps, and the updates that each step needs."""
     columns = ["rollout_id", "logged_group_id", "masked", "logged_advantage"]
-    rows = pl.concat(_by_part(store, run, run.ranges, columns)).sort(_PLACE)
+    rows = pl.concat(_read_parts(store, run, run.ranges, columns)).sort(_PLACE)
     rows = rows.with_columns(as_stored=False)
     if run.updates:
-        updates = pl.concat(_by_part(store, run, run.updates, columns)).sort(_PLACE)
-        rows = updated_by_id(rows, updates)
-    kept, twin = latest_copies(rows), ["split", "rollout_id"]
-    # A copy that does not count goes with one that does, to be dropped there again.
+        updates = pl.concat(_read_parts(store, run, run.updates, columns)).sort(_PLACE)
+        rows = update_by_id(rows, updates)
+    kept, identity = keep_latest_copies(rows), ["split", "rollout_id"]
+    # Send each dropped copy to the step of the kept copy. The partition drops it again.
     dropped = rows.join(kept, _PLACE, "anti").drop("step")
-    homes = kept.select(*twin, "step").unique(twin, keep="last")
-    places = pl.concat([kept, dropped.join(homes, twin, "left", nulls_equal=True)], how="diagonal")
+    homes = kept.select(*identity, "step").unique(identity, keep="last")
+    places = pl.concat(
+        [kept, dropped.join(homes, identity, "left", nulls_equal=True)], how="diagonal"
+    )
     if not run.updates:
         return places, {}
     steps = places.select("rollout_id", *_STEP).unique()
     needed = updates.select(*_PLACE, "rollout_id").join(steps, "rollout_id")
-    # That a run has updates at all masks the rollouts that none names, so no step goes without.
+    # In a run with updates, a rollout that no update names is masked. A partition applies that rule
+    # only if it has an update, so give every step at least one.
     untouched = steps.select(_STEP).unique().join(needed, _STEP, "anti", nulls_equal=True)
     stand_in = untouched.join(updates.select(_PLACE).head(1), how="cross")
-    return places, _as_ranges([pl.concat([needed, stand_in], how="diagonal")], run.updates)
+    return places, _build_ranges([pl.concat([needed, stand_in], how="diagonal")], run.updates)
 
 
-def _by_part(
+def _read_parts(
     store: Store, run: StoredRun, ranges: dict[Step, list[Range]], columns: list[str]
 ) -> Iterator[pl.DataFrame]:
-    """Some columns of each part in turn, with ids as numbers and `row` as the place in the part."""
+    """Some columns of each part in turn. Ids are hashed, and `row` is the row within the part."""
     files = defaultdict[str, dict[Step, list[Range]]](dict)
     for step, own in ranges.items():
         for rows in own:
@@ -159,7 +165,7 @@ def _by_part(
         )
 
 
-def _as_ranges(
+def _build_ranges(
     places: Iterable[pl.DataFrame], stored: dict[Step, list[Range]]
 ) -> dict[Step, list[Range]]:
     """Each step's rows, in log order. The rows of one stored range must come in one frame."""

@@ -1,5 +1,6 @@
-"""What the store itself knows, as tables: runs, files, rejects and the trainers' summaries."""
+"""Tables from the store's manifest: runs, files, rejects and the trainers' summaries."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -21,12 +22,14 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "quirks": [str(quirk) for quirk in run.quirks if quirk != Quirk.SAMPLED]
             + ([str(Quirk.SAMPLED)] if decisions.sampled else []),
             "files": len({log.path for log in run.logs}),
-            "fields": _json({c: f for log in run.logs for c, f in log.layout.guessed.items()}),
+            "fields": _encode_json(
+                {c: f for log in run.logs for c, f in log.layout.guessed.items()}
+            ),
             "from_path": sorted({column for log in run.logs for column in log.layout.from_path}),
             "has_examples": any(log.layout.examples for log in run.logs),
-            "suggested": _json(decisions.suggested),
+            "suggested": _encode_json(decisions.suggested),
             "components": sorted(run.components),
-            "weights": _json(decisions.plan.weights),
+            "weights": _encode_json(decisions.plan.weights),
             "weights_are": decisions.weights_are if decisions.plan.weights else None,
             "outcome": decisions.plan.outcome,
             "estimator": decisions.plan.estimator,
@@ -35,7 +38,7 @@ def runs(t: StoreTables) -> pl.DataFrame:
             "ties": decisions.found.ties if decisions.found else [],
             "length_cap": (cap := decisions.plan.length_cap) and cap.in_words(),
             "sample_rate": decisions.plan.sample_rate,
-            "caveats": _json(FORMATS[run.format].caveats),
+            "caveats": _encode_json(FORMATS[run.format].caveats),
         }
         for run, decisions in t.stored_runs
     ]
@@ -46,21 +49,21 @@ def runs(t: StoreTables) -> pl.DataFrame:
 def log_files(t: StoreTables) -> pl.DataFrame:
     rows: list[tuple[Any, ...]] = []
     for log in t.manifest.logs:
-        skipped: dict[str, int] = {}
-        for reason, n in (item for chunk in log.chunks for item in chunk.skipped.items()):
-            skipped[reason] = skipped.get(reason, 0) + n
+        skipped = Counter[str]()
+        for chunk in log.chunks:
+            skipped.update(chunk.skipped)
         records = sum(chunk.records for chunk in log.chunks)
         if log.copy_of:
-            lines = _json({"line of a copy": records + sum(skipped.values())})
+            lines = _encode_json({"line of a copy": records + sum(skipped.values())})
             rows.append((log.path, 0, lines, f"a copy of another log's rows: {log.copy_of}", False))
         else:
             if copied := sum(count.rows for count in log.step_counts() if count.copied):
                 # A record may hold several rows.
                 share = records * copied // sum(count.rows for count in log.step_counts())
                 records, skipped["line of a copy"] = records - share, share
-            rows.append((log.path, records, _json(skipped), None, log.path == FRAME))
+            rows.append((log.path, records, _encode_json(skipped), None, log.path == FRAME))
     rows += [(path, 0, "{}", why.reason, False) for path, why in t.manifest.passed_over.items()]
-    return _table("log_files", rows)
+    return _build_table("log_files", rows)
 
 
 @run_table()
@@ -71,7 +74,7 @@ def rejects(t: StoreTables) -> pl.DataFrame:
 @run_table()
 def repeated_steps(t: StoreTables) -> pl.DataFrame:
     rows = [(run.name, *step, n) for run, _ in t.stored_runs for step, n in run.repeated.items()]
-    return _table("repeated_steps", rows)
+    return _build_table("repeated_steps", rows)
 
 
 @run_table()
@@ -82,11 +85,11 @@ def reported(t: StoreTables) -> pl.DataFrame:
         if (summary := run.summary)
         for figure in summary.figures
     ]
-    return _table("reported", rows)
+    return _build_table("reported", rows)
 
 
 def has_quirk(t: Tables, quirk: Quirk) -> pl.Expr:
-    """Whether a row's run is of a format with this quirk. It needs `runs`."""
+    """Whether the format of a row's run has this property. The caller must declare `runs`."""
     return in_runs(t, pl.col("quirks").list.contains(str(quirk)))
 
 
@@ -96,13 +99,13 @@ def in_runs(t: Tables, condition: pl.Expr) -> pl.Expr:
 
 
 def how_many_have(t: Tables, column: str, where: pl.Expr | bool = True) -> int:
-    """How many rollouts have a value in a column. It needs `coverage`."""
+    """How many rollouts have a value in a column. The caller must declare `coverage`."""
     counts = t["coverage"].filter(pl.col("name") == column, where)
     return int(counts.select(pl.col("n").sum()).collect().item())
 
 
 def length_column(t: Tables, where: pl.Expr | bool = True) -> str:
-    """The better measure of length: tokens, where they are logged as widely as text."""
+    """The column to measure length by: tokens, unless more rollouts have text than have counts."""
     in_tokens = how_many_have(t, "response_tokens", where) >= max(
         1, how_many_have(t, "response_chars", where)
     )
@@ -115,9 +118,9 @@ def success_in_words(t: Tables) -> str:
     return f"Success means {metric} ≥ {t.settings.success_threshold:g}"
 
 
-def _table(name: str, rows: list[Any]) -> pl.DataFrame:
+def _build_table(name: str, rows: list[Any]) -> pl.DataFrame:
     return pl.DataFrame(rows, DECLARED[name].schema, orient="row")
 
 
-def _json(value: Any) -> str:
+def _encode_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()

@@ -1,4 +1,4 @@
-"""The samples that a run's plan is decided from. Small runs have theirs read together."""
+"""Read the samples from which runs are planned. Small runs are read together, for speed."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -11,7 +11,7 @@ from rlgroup_frames._engine.partitions import Partition, Step, StoredRun
 from rlgroup_frames._engine.small_runs import LEAST_RUNS, Pool, may_share, pooled
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._tables.grading import answers_by_form
+from rlgroup_frames._tables.grading import extract_in_each_form
 from rlgroup_frames._tables.texts import SAID, with_own_words
 
 _READ = ["reference", "extra", "prompt"]
@@ -23,14 +23,14 @@ class Sampler:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings = store, settings
 
-    def tables(self, run: StoredRun, steps: list[Step], plan: Any = None) -> Deriving:
+    def read_tables(self, run: StoredRun, steps: list[Step], plan: Any = None) -> Deriving:
         return Deriving(self.store, self.store, run.select(steps), plan, self.settings)
 
-    def with_text(self, rows: pl.DataFrame, tables: Deriving) -> pl.DataFrame:
+    def add_text(self, rows: pl.DataFrame, tables: Deriving) -> pl.DataFrame:
         return with_own_words(rows, tables.parts, _READ)
 
-    def answers(self, read: pl.DataFrame) -> pl.DataFrame:
-        return answers_by_form(read, self.settings.answer_form)
+    def extract_answers(self, read: pl.DataFrame) -> pl.DataFrame:
+        return extract_in_each_form(read, self.settings.answer_form)
 
 
 class _PoolSampler(Sampler):
@@ -41,21 +41,21 @@ class _PoolSampler(Sampler):
         self._whole = Deriving(store, store, pool, None, settings)
         self._by_run: dict[str, dict[Any, pl.DataFrame]] = {}
 
-    def tables(self, run: StoredRun, steps: list[Step], plan: Any = None) -> Deriving:
-        own = super().tables(run, steps, plan)
+    def read_tables(self, run: StoredRun, steps: list[Step], plan: Any = None) -> Deriving:
+        own = super().read_tables(run, steps, plan)
         if len(steps) == len(run.rows):
             names = ("turns", "episodes")
-            own.take_over(self._whole.parts, {n: self._of(run, n) for n in names})
+            own.take_over(self._whole.parts, {n: self._select_run(run, n) for n in names})
         return own
 
-    def with_text(self, rows: pl.DataFrame, tables: Deriving) -> pl.DataFrame:
+    def add_text(self, rows: pl.DataFrame, tables: Deriving) -> pl.DataFrame:
         texts = self._read.select("response_row", "words", *SAID, *_READ)
         return rows.join(texts, "response_row", maintain_order="left")
 
-    def answers(self, read: pl.DataFrame) -> pl.DataFrame:
+    def extract_answers(self, read: pl.DataFrame) -> pl.DataFrame:
         return self._answers.filter(pl.col("response_row").is_in(read["response_row"].implode()))
 
-    def _of(self, run: StoredRun, table: str) -> pl.DataFrame:
+    def _select_run(self, run: StoredRun, table: str) -> pl.DataFrame:
         rows = self._whole.frame(table)
         if table not in self._by_run:
             self._by_run[table] = rows.partition_by("run_id", as_dict=True)
@@ -63,15 +63,15 @@ class _PoolSampler(Sampler):
 
     @cached_property
     def _read(self) -> pl.DataFrame:
-        return super().with_text(self._whole.frame("episodes"), self._whole)
+        return super().add_text(self._whole.frame("episodes"), self._whole)
 
     @cached_property
     def _answers(self) -> pl.DataFrame:
-        return super().answers(self._read)
+        return super().extract_answers(self._read)
 
 
-def samplers(store: Store, runs: list[StoredRun], settings: Settings) -> dict[str, Sampler]:
-    """By the run's name."""
+def make_samplers(store: Store, runs: list[StoredRun], settings: Settings) -> dict[str, Sampler]:
+    """A sampler for each run, by name. Small runs of the same format share one."""
     found = dict.fromkeys((run.name for run in runs), Sampler(store, settings))
     alike = defaultdict[Any, list[Partition]](list)
     for run in runs:

@@ -6,14 +6,14 @@ from rlgroup_frames._settings import Settings
 from rlgroup_frames._transforms.frames import SOURCE_KEY, succeeds
 
 DEFAULT_THRESHOLD = Settings().success_threshold
-# A reward with more values than this is a grade, and no pass or fail with a bonus for a format.
+# A reward with more distinct values than this is a graded score, not pass/fail plus a bonus.
 _MOST_LEVELS = 6
 
 
 def is_poor_pass() -> pl.Expr:
-    """Whether `success` passes in the lower half of its scale, as 1 does on one from 0 to 10."""
+    """Whether `success` passes while in the lower half of its scale, as 1 does on 0 to 10."""
     success = pl.col("success")
-    # A stray huge reward makes no scale.
+    # Use a quantile, so that one huge reward does not set the scale.
     top = success.quantile(0.99, "higher")
     is_low = success <= (success.min() + top) / 2
     # One data source may be graded on a smaller scale than another.
@@ -22,9 +22,9 @@ def is_poor_pass() -> pl.Expr:
 
 
 def find_unfit_sources(rows: pl.DataFrame, threshold: float) -> list[str | None]:
-    """The sources in which poor rollouts pass, or whose grades all lie below a pass.
+    """The sources whose scale does not suit the threshold: poor rollouts pass, or none can.
 
-    The rows have `run_id`, `data_source` and `success`. A threshold that the user chose fits.
+    The rows need `run_id`, `data_source` and `success`. A threshold that the user chose is trusted.
     """
     if threshold != DEFAULT_THRESHOLD:
         return []
@@ -37,6 +37,6 @@ def find_unfit_sources(rows: pl.DataFrame, threshold: float) -> list[str | None]
 
 
 def fits_threshold(unfit_sources: list[str | None]) -> pl.Expr:
-    """Whether a row's source is none of these."""
+    """Whether the success threshold suits a row's data source."""
     unfit = pl.Series(unfit_sources, dtype=pl.String).implode()
     return ~pl.col("data_source").is_in(unfit, nulls_equal=True)

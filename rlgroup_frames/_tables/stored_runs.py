@@ -32,7 +32,7 @@ def list_runs(manifest: Manifest) -> list[StoredRun]:
             id_name = number_namesake(id_name, earlier + 1)
         namesakes.update(keys)
         rejects = reject_ranges(log)
-        for chunk, rows, launch in _counted_rows(log):
+        for chunk, rows, launch in _list_counted_rows(log):
             order += 1
             place = log_range(order, rows, "events" if "events" in rows.tables else "rows", log)
             place = place._replace(stored_run=chunk.run_id, run=own, id_name=id_name, launch=launch)
@@ -63,8 +63,8 @@ def list_runs(manifest: Manifest) -> list[StoredRun]:
     return sorted((run for run in runs.values() if run.rows), key=lambda run: run.name)
 
 
-def _counted_rows(log: Log) -> Iterator[tuple[Chunk, PartRows, str]]:
-    """A log's rows without the copied ones, for each launch that has any, with its suffix."""
+def _list_counted_rows(log: Log) -> Iterator[tuple[Chunk, PartRows, str]]:
+    """A log's rows without copies, split at restarts. Each comes with its run name's suffix."""
     for chunk in log.chunks:
         for rows in chunk.parts:
             counts = [count for count in rows.steps if not count.copied]
@@ -74,7 +74,7 @@ def _counted_rows(log: Log) -> Iterator[tuple[Chunk, PartRows, str]]:
 
 
 def _take_layout(run: StoredRun, layout: Layout) -> None:
-    """A run has the quirks and the default estimator of its first log of rollouts."""
+    """Give a run the format properties and default estimator of its first log of rollouts."""
     source = FORMATS[run.format]
     run.quirks = (*source.quirks, *layout.kept_quirks, *([Quirk.SAMPLED] if layout.sampled else []))
     run.estimator = layout.estimator or source.estimator

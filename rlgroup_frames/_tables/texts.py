@@ -1,4 +1,4 @@
-"""A partition's rollouts with the text that the policy wrote, a part's worth at a time."""
+"""Load the text of a partition's rollouts, and extract what the policy itself wrote."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,10 +8,10 @@ from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._formats.messages import POLICY
 from rlgroup_frames._tables.messages import SPANS
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER, TRAILING
-from rlgroup_frames._transforms.answers import unpadded
+from rlgroup_frames._transforms.answers import strip_padding
 
-# A turn is idle if it has no call, answer or question, and the harness then urges the policy on.
-# A user who simply talks on is no such nudge.
+# A turn is idle if it has no call, answer or question, and the harness then prompts the policy to
+# continue. This pattern matches such a prompt, but not ordinary conversation.
 _NUDGE = (
     r"(?i)\b(tools?|functions?|actions?|commands?|format|invalid|final answer|try again)\b"
     r"|^\W*(please )?(continue|go on|proceed|keep going)"
@@ -24,7 +24,7 @@ ROW_OF |= {"prompt": "prompt_row", "reference": "about_row", "extra": "about_row
 
 
 def by_part(rows: pl.DataFrame, parts: Parts) -> Iterator[tuple[int, pl.DataFrame]]:
-    """The rows of each part in turn. Events have few words, so several such parts go together."""
+    """The rows of each part in turn. Events have little text, so their parts come in batches."""
     row = pl.coalesce("response_row", "about_row", 0)
     home = parts.neighbourhood_of(row) if parts.holds_events else parts.part_of(row)
     homes = rows.select(home).to_series()
@@ -44,14 +44,14 @@ def with_texts(rows: pl.DataFrame, parts: Parts, columns: Sequence[str]) -> pl.D
 
 
 def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()) -> pl.DataFrame:
-    """Add `words`: the response without what tools, users or the environment put into it.
+    """Add `words`: the response without the text from tools, users or the environment.
 
-    Rows that were joined from several come with the columns in `SAID`.
+    Rollouts that were merged from several rows must already have the columns in `SAID`.
     """
     wanted = ["response", "message_spans", *columns]
     rows = with_texts(rows, parts, [name for name in wanted if name not in rows])
     if "earlier_turns" not in rows:
-        # Only spans refer to them.
+        # Only rows with spans can have earlier turns, so load no others.
         has_spans = rows["message_spans"].is_not_null()
         earlier = parts.text("earlier_turns", rows["response_row"].set(~has_spans, None))
         rows = rows.with_columns(earlier)
@@ -59,7 +59,7 @@ def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()
 
 
 def with_policy_text(rollouts: pl.LazyFrame) -> pl.LazyFrame:
-    """`words` as users see it. Its twin for DuckDB is the macro `_policy_texts`."""
+    """Add `policy_text`, the public name of `words`. The macro `_policy_texts` does the same."""
     words = pl.struct(SAID).map_batches(
         lambda said: add_own_words(said.struct.unnest())["words"], pl.String, is_elementwise=True
     )
@@ -67,7 +67,7 @@ def with_policy_text(rollouts: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def add_own_words(rows: pl.DataFrame) -> pl.DataFrame:
-    """`with_own_words` for rows that have the columns in `SAID`."""
+    """Add `words` and `had_idle_turn` to rows that have the columns in `SAID`."""
     words, span = rows["response"], pl.col("span").struct
     idle = pl.repeat(False, len(rows), eager=True)
     if rows["message_spans"].count():
@@ -99,13 +99,13 @@ def add_own_words(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _strip_padding(words: pl.Series) -> pl.Series:
-    """Stripping copies a text, so it is spared those that have nothing to lose."""
+    """Strip only the texts that have padding, since stripping copies a text."""
     text = pl.col("text")
-    # Apart, these patterns look only at the ends of a text.
+    # As separate patterns, these scan only the ends of a text.
     ends = (text.str.contains(pattern) for pattern in (r"^\s", r"\s$", TRAILING))
     frame = words.to_frame("text")
     is_padded = frame.select(pl.any_horizontal(ends)).to_series().fill_null(False)
     if not is_padded.any():
         return words
-    stripped = frame.select(unpadded(pl.when(is_padded).then(text).otherwise(pl.lit(""))))
+    stripped = frame.select(strip_padding(pl.when(is_padded).then(text).otherwise(pl.lit(""))))
     return stripped.to_series().zip_with(is_padded, words)

@@ -19,14 +19,14 @@ from rlgroup_frames.schema._tokens import SUMS, TOKEN_FIGURES
 _TOKENS_AT_ONCE = 1 << 20
 
 
-def in_batches(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """As many at a time as have their tokens fit in memory."""
+def split_into_batches(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Split the rows into batches whose tokens fit in memory."""
     batch = (pl.col("length").cum_sum() - pl.col("length")) // _TOKENS_AT_ONCE
     return (some for _, some in rows.group_by(batch, maintain_order=True))
 
 
-def with_updates(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
-    """Add `update_rows`, and give the rows that have any the figures that follow from them."""
+def apply_token_updates(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
+    """Add `update_rows`, and recompute the sums of the rows that have updates."""
     figures = parts.token_figures(of_updates=True)
     if figures.is_empty():
         return rows.with_columns(update_rows=pl.lit(None, pl.List(pl.Int64)))
@@ -35,7 +35,7 @@ def with_updates(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
     if Quirk.CROSSES_STEPS in parts.partition.quirks:
         found = updates.group_by("rollout_id").agg(update_rows="row")
         rows = rows.join(found, "rollout_id", "left", maintain_order="left")
-        for some in in_batches(rows.drop_nulls("update_rows")):
+        for some in split_into_batches(rows.drop_nulls("update_rows")):
             rows = rows.update(_sum_again(read_lists(some, parts)), "row", include_nulls=True)
         return rows
     key = ["split", "step", "source_line"]
@@ -47,7 +47,7 @@ def with_updates(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
 
 
 def read_lists(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
-    """Add the stored lists to some of `token_rows`."""
+    """Add the stored per-token lists to rows of `token_rows`."""
     lists = parts.token_lists(rows["row"])
     updated = rows.drop_nulls("update_rows").select("row", "update_rows")
     if len(updated):
@@ -55,13 +55,13 @@ def read_lists(rows: pl.DataFrame, parts: Parts) -> pl.DataFrame:
         updates = parts.token_lists(pairs["update_rows"], of_updates=True)
         updates = pairs.join(updates, left_on="update_rows", right_on="row", maintain_order="left")
         if Quirk.CROSSES_STEPS in parts.partition.quirks:
-            lists = lists.update(_fold_branches(lists, updates), "row")
+            lists = lists.update(_merge_branches(lists, updates), "row")
         else:
             lists = lists.update(updates.drop("update_rows"), "row", include_nulls=True)
     return rows.join(lists, "row", maintain_order="left")
 
 
-def _fold_branches(lists: pl.DataFrame, updates: pl.DataFrame) -> pl.DataFrame:
+def _merge_branches(lists: pl.DataFrame, updates: pl.DataFrame) -> pl.DataFrame:
     """The trainer's log-probabilities of each updated trace. For each token, the newest wins."""
     streams, folded = updates["row", "branches", "trainer"].rows_by_key("row"), {}
     for row, spelled, in_loss in lists["row", "branches", "in_loss"].iter_rows():

@@ -8,7 +8,7 @@ import polars as pl
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._formats.token_lists import MISSING
 from rlgroup_frames._ingest.token_keeping import is_sampled, is_worst
-from rlgroup_frames._tables.token_sources import in_batches, read_lists, with_updates
+from rlgroup_frames._tables.token_sources import apply_token_updates, read_lists, split_into_batches
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, STEP_KEY
 from rlgroup_frames._transforms.mismatch import pool_sums
 from rlgroup_frames.schema._tokens import SUMS
@@ -22,14 +22,14 @@ def token_rows(t: PartitionTables) -> pl.DataFrame:
     if rows.is_empty():
         return empty("token_rows")
     own = t.frame("logged").select("row", "rollout_id", "split", "step", "source_line")
-    return with_updates(own.join(rows, "row", maintain_order="left"), t.parts)
+    return apply_token_updates(own.join(rows, "row", maintain_order="left"), t.parts)
 
 
-@partition_table(["token_rows", "grouped", "calls"], version=2)
+@partition_table(["token_rows", "grouped", "calls"], version=3)
 def rollout_mismatch(t: PartitionTables) -> pl.DataFrame:
     if t.frame("token_rows").is_empty():
         return empty("rollout_mismatch")
-    rows = _with_rollouts(t).filter(pl.col("n_tokens").is_not_null() | pl.col("is_unpaired"))
+    rows = _join_rollouts(t).filter(pl.col("n_tokens").is_not_null() | pl.col("is_unpaired"))
     rollouts = rows.group_by("response_row", maintain_order=True).agg(
         pl.col(_ABOUT).first(),
         pl.col(*SUMS).sum(),
@@ -37,9 +37,7 @@ def rollout_mismatch(t: PartitionTables) -> pl.DataFrame:
         pl.col("surplus").drop_nulls().first(),
     )
     n = pl.col("n_tokens").replace(0, None)
-    return rollouts.with_columns(
-        k1=(0 - pl.col("sum_gap")) / n, k3=pl.col("sum_k3") / n, mean_abs=pl.col("sum_abs") / n
-    )
+    return rollouts.with_columns(k3=pl.col("sum_k3") / n, mean_abs=pl.col("sum_abs") / n)
 
 
 @partition_table(["rollout_mismatch"])
@@ -55,14 +53,14 @@ def tokens(t: PartitionTables) -> Iterator[pl.DataFrame]:
     if t.frame("token_rows").is_empty():
         return
     is_whole = t.settings.all_tokens or t.plan.has_few_tokens
-    rows = _with_rollouts(t).with_columns(in_sample=True if is_whole else is_sampled(STEP_KEY))
-    for some in in_batches(rows.filter(pl.col("in_sample") | is_worst(STEP_KEY))):
+    rows = _join_rollouts(t).with_columns(in_sample=True if is_whole else is_sampled(STEP_KEY))
+    for some in split_into_batches(rows.filter(pl.col("in_sample") | is_worst(STEP_KEY))):
         if len(kept := read_lists(some, t.parts).drop_nulls("in_loss")):
             yield _unpack(kept)
 
 
-def _with_rollouts(t: PartitionTables) -> pl.DataFrame:
-    """`token_rows`, each with the rollout that it is, or is a turn of."""
+def _join_rollouts(t: PartitionTables) -> pl.DataFrame:
+    """`token_rows`, joined with the rollout that each row belongs to."""
     turns = t.frame("calls").select("row", "last_row", turn="seq")
     rows = t.frame("token_rows").join(turns, "row", "left").sort("turn", "row")
     rows = rows.with_columns(response_row=pl.coalesce("last_row", "row"))

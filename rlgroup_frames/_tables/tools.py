@@ -1,4 +1,4 @@
-"""Tool calls: each with its result, and their sum by rollout."""
+"""The tool calls with their results, and their counts per rollout."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,8 @@ from rlgroup_frames._tables.text.tool_calls import calls_in
 from rlgroup_frames._transforms.frames import IDENTITY, count
 from rlgroup_frames.schema import TABLES
 
-# How a result that is an error reads, unless the setting `tool_error` says otherwise.
+# Patterns for a result that is an error, as text or as JSON. The setting `tool_error` replaces
+# them.
 _ERROR_TEXT = (
     r"(?i)^\W*(?:(?:tool |execution |runtime |internal |server )?(?:error|exception)\b|fatal\b"
     r"|fail(?:ed|ure)\b|invalid\b|unknown tool|time(?:d )?out\b|[\w.]*(?:error|exception)\s*[:(])"
@@ -44,18 +45,18 @@ def tool_calls(t: PartitionTables) -> Iterator[pl.DataFrame]:
             spans.is_not_null(), pl.col("response").is_not_null(), has_results | is_tagged
         )
         rows = some.select(*_OF_ROLLOUT, *_TEXTS, spans).collect()
-        calls = pl.DataFrame(list(_calls(rows)), _OF_CALL, orient="row")
-        yield _judged(calls.hstack(rows[_OF_ROLLOUT][calls["index"]]), t.settings.tool_error)
+        calls = pl.DataFrame(list(_parse_calls(rows)), _OF_CALL, orient="row")
+        yield _judge_calls(calls.hstack(rows[_OF_ROLLOUT][calls["index"]]), t.settings.tool_error)
 
 
-def _calls(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+def _parse_calls(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
     for index, (*texts, spans) in enumerate(rows[*_TEXTS, "message_spans"].iter_rows()):
         for call in calls_in(decoded_spans(spans), dict(zip(_TEXTS, texts, strict=True))):
             said = (call.tool, call.arguments, call.result, call.problem, call.failed)
             yield index, call.position, call.turn, *said, *call.place
 
 
-def _judged(calls: pl.DataFrame, pattern: str | None) -> pl.DataFrame:
+def _judge_calls(calls: pl.DataFrame, pattern: str | None) -> pl.DataFrame:
     result = pl.col("result")
     is_object = result.str.contains(r'^\s*\{\s*"')
     usual = (
@@ -84,7 +85,7 @@ def _judged(calls: pl.DataFrame, pattern: str | None) -> pl.DataFrame:
 
 
 def with_results(calls: pl.LazyFrame, rollouts: pl.LazyFrame) -> pl.LazyFrame:
-    """Stored calls with their results' text. Its twin for DuckDB is the macro `_tool_calls`."""
+    """Add each stored call's `result`. The SQL macro `_tool_calls` does the same."""
     texts = rollouts.select(*IDENTITY, *_TEXTS)
     holder = pl.when(result_column="response").then("response").otherwise("earlier_turns")
     result = holder.str.slice(pl.col("result_start"), pl.col("result_length"))

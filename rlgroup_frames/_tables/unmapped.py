@@ -1,6 +1,6 @@
-"""Fields of a home-made log that look like a column which it seems to lack.
+"""Find fields in a user's own log that may hold a column which seems to be missing.
 
-Their names are not the usual ones, so they are only suggested to the user, and never taken.
+Their names are not the usual ones, so they are only suggested to the user, and never used.
 """
 
 import re
@@ -23,22 +23,22 @@ _DESCRIBES_A_TASK = re.compile(
 _MOST_SOURCES = 30
 
 
-def suggestions(rows: pl.DataFrame, extras: list[Record]) -> dict[str, str]:
-    """By column, the field that may hold it.
+def suggest_fields(rows: pl.DataFrame, extras: list[Record]) -> dict[str, str]:
+    """For each missing column, the field that may hold it.
 
     `rows` are rollouts in log order, and `extras` their other fields.
     """
-    texts, numbers = (dict(_fields_of(extras, kind)) for kind in (str, int))
+    texts, numbers = (dict(_list_fields(extras, kind)) for kind in (str, int))
     groups = rows["group_number"]
     found = {
-        "response": None if rows["response_key"].count() else _response(texts, groups),
-        "step": None if rows["step"].count() else _step(numbers, groups),
-        "data_source": None if rows["data_source"].count() else _source(texts, groups),
+        "response": None if rows["response_key"].count() else _guess_response(texts, groups),
+        "step": None if rows["step"].count() else _guess_step(numbers, groups),
+        "data_source": None if rows["data_source"].count() else _guess_source(texts, groups),
     }
     return {column: field for column, field in found.items() if field}
 
 
-def _fields_of(extras: list[Record], kind: type) -> Iterator[tuple[str, list[Any]]]:
+def _list_fields(extras: list[Record], kind: type) -> Iterator[tuple[str, list[Any]]]:
     """The fields that hold this type in every row."""
     for name in extras[0] if extras else ():
         values = [extra.get(name) for extra in extras]
@@ -46,40 +46,41 @@ def _fields_of(extras: list[Record], kind: type) -> Iterator[tuple[str, list[Any
             yield name, values
 
 
-def _response(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
+def _guess_response(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
     """The longest text in which siblings differ."""
     lengths = {
         name: sum(map(len, values))
         for name, values in texts.items()
-        if _pairs(groups, values) > groups.n_unique() and not _NAMES_NO_RESPONSE.search(name)
+        if _count_pairs(groups, values) > groups.n_unique() and not _NAMES_NO_RESPONSE.search(name)
         if any(" " in value or not value.isascii() for value in values)
     }
     return max(lengths, key=lengths.__getitem__, default=None)
 
 
-def _step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
-    """The finest counter that never falls, and that stays the same over several tasks."""
+def _guess_step(numbers: dict[str, list[int]], groups: pl.Series) -> str | None:
+    """The counter with most values that never falls, and stays the same over several tasks."""
     sizes = {name: len(set(values)) for name, values in numbers.items() if values == sorted(values)}
     fitting = [
         name
         for name, size in sizes.items()
-        if 1 < size <= _pairs(groups, numbers[name]) / 2 and not NAMES_NO_STEP.search(name)
+        if 1 < size <= _count_pairs(groups, numbers[name]) / 2 and not NAMES_NO_STEP.search(name)
         if not _DESCRIBES_A_TASK.search(name)
-        # One that numbers each task's rollouts would leave groups of one.
-        if 2 * _pairs(groups, numbers[name]) <= len(groups) or groups.n_unique() == len(groups)
+        # A counter of each task's rollouts would split the groups into single rollouts.
+        if 2 * _count_pairs(groups, numbers[name]) <= len(groups)
+        or groups.n_unique() == len(groups)
     ]
     return max(fitting, key=sizes.__getitem__, default=None)
 
 
-def _source(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
-    """A text with a source's name and a few values, which siblings share."""
+def _guess_source(texts: dict[str, list[str]], groups: pl.Series) -> str | None:
+    """A text field that is named like a source, has few values, and is equal among siblings."""
     for name in filter(_NAMES_A_SOURCE.search, texts):
         is_few = 1 < len(set(texts[name])) <= min(_MOST_SOURCES, groups.n_unique() / 2)
-        if is_few and _pairs(groups, texts[name]) == groups.n_unique():
+        if is_few and _count_pairs(groups, texts[name]) == groups.n_unique():
             return name
     return None
 
 
-def _pairs(groups: pl.Series, values: list[Any]) -> int:
-    """The distinct values in each group, summed."""
+def _count_pairs(groups: pl.Series, values: list[Any]) -> int:
+    """The number of distinct (group, value) pairs."""
     return len(set(zip(groups.to_list(), values, strict=True)))

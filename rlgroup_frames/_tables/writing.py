@@ -1,18 +1,19 @@
-"""Differences in writing that we overlook in an answer, but that a task may be about.
+"""Find out whether a task depends on an answer's case, spacing or punctuation.
 
-"Write it in capitals" is such a task. Numbers, formulas and choices have one value however they
-are written, so this concerns only answers in words. A grader that minds the writing where the
-prompt does not ask for it is at fault.
+Comparing answers normally ignores these aspects, but a task such as "write it in capitals" is about
+them. This applies only to answers in words: numbers, formulas and choices have the same value
+however they are written. If the prompts do not ask for such an aspect, a grader that enforces it is
+at fault.
 """
 
 import polars as pl
 
 from rlgroup_frames._transforms import answer_rules as rules
-from rlgroup_frames._transforms.answers import rewritten
+from rlgroup_frames._transforms.answers import apply_replacements
 
-# By aspect: what to remove from a text so that no other aspect shows.
+# For each aspect, what to remove from a text so that the other aspects do not show.
 _ASPECTS = {"case": r"\P{L}", "spacing": r"[^\p{L}\p{N}\s]", "punctuation": r"\s"}
-# An aspect must account for this many grades, and for this share of those that seemed odd.
+# There must be this many inconsistent grades, and the aspects must explain this share of them.
 _LEAST_GRADES, _LEAST_SHARE = 3, 0.9
 _ASKS_FOR_WRITING = (
     r"(?i)capital letter|in capitals|capitali[sz](e|ation)|all.caps"
@@ -27,14 +28,18 @@ def is_in_words(spelling: pl.Expr) -> pl.Expr:
     return spelling.str.contains(r"\p{L}{2}") & ~has_value
 
 
-def written(text: pl.Expr, aspect: str) -> pl.Expr:
-    """What is left of a text's writing, if only this aspect and its letters count."""
-    bare = rewritten(text, rules.WRAPPERS).str.strip_chars().str.replace_all(_ASPECTS[aspect], "")
+def keep_aspect(text: pl.Expr, aspect: str) -> pl.Expr:
+    """Reduce a text to its letters and this one aspect of how it is written."""
+    bare = (
+        apply_replacements(text, rules.WRAPPERS)
+        .str.strip_chars()
+        .str.replace_all(_ASPECTS[aspect], "")
+    )
     return bare if aspect == "case" else bare.str.to_lowercase()
 
 
 def _is_about_writing(rows: pl.DataFrame) -> bool:
-    """Whether most prompts ask for a way of writing, or hand over the very words to write."""
+    """Whether most prompts ask for a way of writing, or contain the exact words to write."""
     prompt = pl.col("prompt")
     words = pl.coalesce("reference", "answer").str.to_lowercase().str.extract_all(r"\p{L}+")
     pairs = rows.select(prompt, words=words).with_row_index().explode("words", empty_as_null=True)
@@ -47,29 +52,30 @@ def _is_about_writing(rows: pl.DataFrame) -> bool:
     return 2 * asks["asks"].sum() > len(asks)
 
 
-def find_minded(tried: pl.DataFrame) -> tuple[str, ...]:
-    """The aspects that decide which of several equal answers are paid.
+def find_enforced_aspects(tried: pl.DataFrame) -> tuple[str, ...]:
+    """The aspects that decide which of several otherwise equal answers are rewarded.
 
-    The rows are sampled rollouts, with `task`, `prompt`, `answer`, `spelling`, `reference`,
-    `right` and `paid`.
+    The rows are sampled rollouts, with `task`, `prompt`, `answer`, `spelling`, `reference`, `right`
+    and `rewarded`.
     """
-    right, paid = pl.col("right").fill_null(False), pl.col("paid")
+    right, rewarded = pl.col("right").fill_null(False), pl.col("rewarded")
     rows = tried.filter(is_in_words(pl.col("spelling")), right | pl.col("reference").is_null())
-    # All right answers should be paid alike. Without references, those of one task and spelling.
+    # All right answers should get the same grade. Without references, answers with the same task
+    # and spelling should.
     rows = rows.with_columns(pl.when(~right).then(pl.col("task", "spelling")))
 
     def count_odd(*apart: pl.Expr) -> int:
-        minority = pl.min_horizontal(paid.sum(), (~paid).sum())
+        minority = pl.min_horizontal(rewarded.sum(), (~rewarded).sum())
         return int(rows.group_by("task", "spelling", *apart).agg(odd=minority)["odd"].sum())
 
     if (odd := count_odd()) < _LEAST_GRADES or not _is_about_writing(rows):
         return ()
 
     def variant(aspect: str) -> pl.Expr:
-        ours, theirs = (written(pl.col(name), aspect) for name in ("answer", "reference"))
+        ours, theirs = (keep_aspect(pl.col(name), aspect) for name in ("answer", "reference"))
         return pl.coalesce((ours == theirs).cast(pl.String), ours).alias(aspect)
 
-    # An aspect is let go if the others account for the grades as well without it.
+    # Drop an aspect if the others explain the grades equally well without it.
     minded, left = list(_ASPECTS), count_odd(*map(variant, _ASPECTS))
     if left > (1 - _LEAST_SHARE) * odd:
         return ()

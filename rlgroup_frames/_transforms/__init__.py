@@ -1,1 +1,1 @@
-"""Pure LazyFrame functions. Each public one has a twin macro in `sql/`."""
+"""Pure LazyFrame functions. Each public one has a SQL macro of the same name in `sql/`."""

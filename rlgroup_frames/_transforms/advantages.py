@@ -7,9 +7,9 @@ from contextlib import suppress
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._transforms.formulas import Stats, centred, normalised, scale, siblings_std
+from rlgroup_frames._transforms.formulas import Stats, center, normalize, scale, siblings_std
 from rlgroup_frames._transforms.frames import STEP_KEY, Frame, finite, optional, raw_score, solo
-from rlgroup_frames._transforms.inputs import checked, checked_score, put_back, set_aside
+from rlgroup_frames._transforms.inputs import check_frame, check_score, put_back, set_aside
 from rlgroup_frames._transforms.presets import Estimator, estimator_named
 from rlgroup_frames._transforms.values import as_key
 
@@ -21,20 +21,20 @@ def advantages(
 
     Args:
         rollouts: A row per rollout, with `group_id` and `reward`. Each `run_id`, `split` and `step`
-            is a batch of its own. Presets that whiten over tokens read `response_tokens`, and
-            count 1 where it is unknown.
+            is a batch of its own. Distinct steps stay apart, even if they are not integers.
+            Presets that whiten over tokens read `response_tokens`, and count 1 where it is unknown.
         estimator: The name of a preset, such as `"verl/grpo"` or `"trl/dr-grpo"`.
         weights: Columns or reward components, each with its weight, whose sum replaces `reward`.
             A null, NaN or infinite one makes the reward missing, except that the TRL presets skip
-            a null or NaN one. The GDPO presets normalise each as a reward of its own.
+            a null or NaN one. The GDPO presets normalize each one separately.
 
     Returns:
         The same rows, in order, plus `advantage`. A missing or non-finite reward makes it null for
-        the whole group, or the whole batch if that is whitened. The TRL presets instead leave that
-        rollout out and give it 0. A rollout with a null or NaN `group_id` is a group of its own.
+        the whole group, or for the whole batch if the preset whitens. The TRL presets instead leave
+        that rollout out and give it 0. A rollout with a null or NaN `group_id` is its own group.
 
     Raises:
-        RlgroupError: A column is missing, misspelt (`Step`, `global_step`) or of the wrong type,
+        RlgroupError: A column is missing, misspelled (`Step`, `global_step`) or of the wrong type,
             the estimator is unknown, a weight is not a finite number, or no column or component
             has a weight's name.
 
@@ -43,12 +43,12 @@ def advantages(
     [0.75, -0.25, -0.25, -0.25]
     """
     rule = estimator_named(estimator)
-    frame = checked(rollouts, ["group_id"], [*STEP_KEY, "response_tokens"])
+    frame = check_frame(rollouts, ["group_id"], [*STEP_KEY, "response_tokens"])
     batch = [name for name in STEP_KEY if name in frame.collect_schema()]
     parts, part_weights = [], {}
     for index, (name, weight) in enumerate((weights or {"reward": 1.0}).items()):
-        parts.append(checked_score(frame, name).alias(f"_part_{index}"))
-        part_weights[f"_part_{index}"] = _checked_weight(name, weight)
+        parts.append(check_score(frame, name).alias(f"_part_{index}"))
+        part_weights[f"_part_{index}"] = _check_weight(name, weight)
     rows = set_aside(
         frame,
         *(as_key(frame, name) for name in [*batch, "group_id"]),
@@ -65,7 +65,7 @@ def advantages(
     return put_back(result, "advantage")
 
 
-def _checked_weight(name: str, weight: float) -> float:
+def _check_weight(name: str, weight: float) -> float:
     with suppress(TypeError, ValueError):
         if math.isfinite(float(weight)):
             return float(weight)
@@ -80,7 +80,7 @@ def estimate(
     batch: Sequence[str],
     weights: Mapping[str, float] | None = None,
 ) -> pl.LazyFrame:
-    """Add `advantage` and working columns, of which replay reads `_centred` and `_scale`."""
+    """Add `advantage`, and working columns such as `_centered` and `_scale`, which replay reads."""
     parts = [(raw_score(frame, name), float(w)) for name, w in (weights or {"reward": 1.0}).items()]
     if weights and not rule.per_component:
         parts = [(_weighted_sum(parts, rule), 1.0)]
@@ -90,7 +90,7 @@ def estimate(
     frame = frame.with_columns(advantage=pl.lit(0.0), _tokens=finite(tokens).fill_null(1.0))
     value, empty = pl.col("advantage"), pl.col("_tokens") == 0
     for reward, weight in parts:
-        frame = _normalise(frame.with_columns(_reward=reward), rule, group, batch)
+        frame = _normalize(frame.with_columns(_reward=reward), rule, group, batch)
         frame = frame.with_columns(advantage=value + weight * pl.col("_term"))
     if rule.clip is not None:
         frame = frame.with_columns(value.clip(-rule.clip, rule.clip))
@@ -119,19 +119,19 @@ def _over(value: pl.Expr, keys: Sequence[str]) -> pl.Expr:
     return value.over(keys) if keys else value
 
 
-def _normalise(
+def _normalize(
     frame: pl.LazyFrame, rule: Estimator, group: Sequence[str], batch: Sequence[str]
 ) -> pl.LazyFrame:
-    """Add `_term`, the normalised `_reward`."""
+    """Add `_term`, the normalized `_reward`."""
     reward, stats = pl.col("_reward"), Stats.in_columns("_")
     frame = frame.with_columns(value.over(group) for value in Stats.of(reward).named("_"))
-    frame = frame.with_columns(stats.settled().named("_"))
+    frame = frame.with_columns(stats.fix_rounding().named("_"))
     is_loo = rule.scale == "loo-std"
     other = siblings_std(reward, stats).over(group) if is_loo else _over(reward.std(), batch)
     frame = frame.with_columns(
-        _centred=centred(reward, stats, rule), _scale=scale(stats, rule, other)
+        _centered=center(reward, stats, rule), _scale=scale(stats, rule, other)
     )
-    return frame.with_columns(_term=normalised(pl.col("_centred"), pl.col("_scale"), stats, rule))
+    return frame.with_columns(_term=normalize(pl.col("_centered"), pl.col("_scale"), stats, rule))
 
 
 def _whiten(frame: pl.LazyFrame, rule: Estimator, batch: Sequence[str]) -> pl.LazyFrame:

@@ -1,6 +1,6 @@
-"""Where an answer stands in a response, and how answers are spelled, as regular expressions.
+"""Regular expressions that find the answer in a response, and normalize its spelling.
 
-They mean the same to Polars and to DuckDB. `sql/00_presets.sql` is generated from this file.
+Each must mean the same to Polars and to DuckDB. `sql/00_presets.sql` is generated from this file.
 """
 
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 _DEEPEST_BRACES = 6
 _SPACE = r"[ \t\r\n]"
 _NUMBER = r"(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?(?:/[0-9]+)?"
-# The rest of a sentence. A full stop inside a number does not end it.
+# The rest of a sentence. A period inside a number does not end it.
 _CLAUSE = r"(?:[^\n.。]|\.[^ \t\r\n])*"
 _TAGS = "(?:answer|final_answer|solution)"
 
 
-def _braced() -> str:
+def _build_braces_pattern() -> str:
     inside = "[^{}]*"
     for _ in range(_DEEPEST_BRACES):
         inside = rf"(?:[^{{}}]|\{{{inside}\}})*"
@@ -22,8 +22,9 @@ def _braced() -> str:
 
 @dataclass(frozen=True)
 class Form:
-    """The answer is the last match of `find`, less every match of `trim`."""
+    """An answer format. The answer is the last match of `find`, with all matches of `trim` cut."""
 
+    # How a message describes the format.
     words: str
     find: str
     trim: str
@@ -32,11 +33,13 @@ class Form:
 
 
 FORMS = {
-    "boxed": Form(r"in \boxed{}", rf"\\(?:boxed|fbox) ?\{{{_braced()}\}}", r"^\\[a-z]+ ?\{|\}$"),
+    "boxed": Form(
+        r"in \boxed{}", rf"\\(?:boxed|fbox) ?\{{{_build_braces_pattern()}\}}", r"^\\[a-z]+ ?\{|\}$"
+    ),
     "tags": Form(
         "in <answer> tags", rf"(?s)<{_TAGS}>.*?</{_TAGS}>", rf"(?s)^.*<{_TAGS}>|</{_TAGS}>$"
     ),
-    # After these marks, words are more likely a Markdown heading.
+    # Several words after #### are more likely a Markdown heading than an answer.
     "hashes": Form(
         "after ####", rf"####[ \t]*(?:[-$(\\0-9]{_CLAUSE}|[^ \t\n#]*\n|[^ \t\n#]*$)", "^####"
     ),
@@ -66,15 +69,15 @@ MARKS_AN_ANSWER = r"\\boxed|</answer>|####|(?i:answer is)"
 TRAILING = rf"(?:{_SPACE}|<\|[a-z_]+\|>|</s>|<eos>|<end_of_turn>|<｜[^<>]*｜>)+$"
 PADDING = rf"^{_SPACE}+|{TRAILING}"
 
-# What stands around an answer, and is no part of it.
+# Markup around an answer. Each entry is a pattern and its replacement.
 WRAPPERS = [
     (r"(?s)^.*\n####[ \t]*([^\n]+)\n?$", r"\1"),  # a worked solution that ends in its answer
-    (rf"(?s)^.*\\(?:boxed|fbox) ?\{{({_braced()})\}}[^{{}}]*$", r"\1"),
+    (rf"(?s)^.*\\(?:boxed|fbox) ?\{{({_build_braces_pattern()})\}}[^{{}}]*$", r"\1"),
     (rf"(?s)^.*<{_TAGS}>(.*)</{_TAGS}>.*$", r"\1"),
     (r'^\["([^"]*)"\]$', r"\1"),
     (r"\\(?:text|textbf|textit|mathrm|mathbf|mbox|operatorname) ?\{([^{}]*)\}", r"\1"),
 ]
-# Applied in order to both sides. `\1` stands for the first group.
+# Applied in order to both the answer and the reference. `\1` is the first capture group.
 SPELLING = [
     *WRAPPERS,
     (r"([0-9a-z)])\*\*([0-9(])", r"\1^\2"),
@@ -88,7 +91,7 @@ SPELLING = [
     (r"^\(?([A-J])\)?(?:,|,? or|,? and| ?/) ?\(?([A-J])\)?$", r"\1,\2"),
     (r"^\(?([A-J])(?:\)?|[):] [^\n]*)$", r"\1"),  # a choice, perhaps with its text
     (r"^([A-J])\. ([^\n]*)$", r"\1§\2"),  # the same, or else a name with an initial
-    (r"([0-9])(?:,| and) +([0-9]{3})", r"\1;\2"),  # two numbers, and no thousands
+    (r"([0-9])(?:,| and) +([0-9]{3})", r"\1;\2"),  # two numbers, not a thousands separator
     (r",? +or +", ";"),
     (r",? +and +", ","),
     # A space between digits means something: 2 1/2 is not 21/2.
@@ -101,7 +104,7 @@ SPELLING = [
     (r"^(?:\+|--)([0-9.])", r"\1"),
 ]
 
-# What a spelling may be, once it is in lower case.
+# The kinds of answer, matched against the normalized spelling in lower case.
 THOUSANDS = r"^-?[1-9][0-9]{0,2}(?:(?:[,~][0-9]{3})+|(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]+)?%?$"
 VALUE = r"^(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)(?:/([0-9]+\.?[0-9]*))?(%?)$"
 INTEGER = r"^-?[0-9]+$"

@@ -1,4 +1,4 @@
-"""A response's final answer, and whether it is the reference."""
+"""Extract a response's final answer, and compare it with the reference."""
 
 import re
 
@@ -7,7 +7,7 @@ import polars as pl
 from rlgroup_frames._errors import unknown
 from rlgroup_frames._transforms import answer_rules as rules
 from rlgroup_frames._transforms.frames import Frame, optional
-from rlgroup_frames._transforms.inputs import checked, put_back, set_aside
+from rlgroup_frames._transforms.inputs import check_frame, put_back, set_aside
 
 FORM_NAMES = ["auto", *rules.FORMS]
 
@@ -17,14 +17,15 @@ def answers(rollouts: Frame, form: str = "auto") -> pl.LazyFrame:
 
     Args:
         rollouts: A row per rollout, with `response` and, if there is one, `reference`.
-        form: Where the answer stands: `boxed`, `tags`, `hashes` (after `####`), `phrase` (after
-            "the answer is"), `choice`, `last_number` or `whole` (a short response). `auto` takes
-            the first that a response has of `boxed`, `tags`, `hashes`, `phrase` and `whole`.
+        form: The answer's format: `boxed`, `tags`, `hashes` (after `####`), `phrase` (after
+            "the answer is"), `choice`, `last_number` or `whole` (a short response). `auto` tries
+            `boxed`, `tags`, `hashes`, `phrase` and `whole`, in that order.
 
     Returns:
-        The same rows, in order, plus `answer` and `matches_reference`. That is true if the two are
-        equal but for case, spacing, LaTeX wrappers and the spelling of a number. It is false for
-        another number or choice, an empty answer, or several candidates. Otherwise it is null.
+        The same rows, in order, plus `answer` and `matches_reference`. The latter is true if answer
+        and reference differ at most in case, spacing, LaTeX wrappers or how a number is written. It
+        is false for another number or choice, an empty answer, or several candidates. Otherwise it
+        is null, since the two may still mean the same.
 
     Raises:
         RlgroupError: There is no `response` column, or no such form.
@@ -35,45 +36,47 @@ def answers(rollouts: Frame, form: str = "auto") -> pl.LazyFrame:
     """
     if form not in FORM_NAMES:
         raise unknown("answer form", form, FORM_NAMES)
-    frame = checked(rollouts, ["response"], ["reference"])
+    frame = check_frame(rollouts, ["response"], ["reference"])
     response, reference = optional(frame, {"response": pl.String, "reference": pl.String})
-    found = set_aside(frame, reference, answer=extracted(unpadded(response), form))
-    return put_back(compared(found), "answer", "matches_reference")
+    found = set_aside(frame, reference, answer=extract_answer(strip_padding(response), form))
+    return put_back(compare_answers(found), "answer", "matches_reference")
 
 
-def unpadded(response: pl.Expr) -> pl.Expr:
+def strip_padding(response: pl.Expr) -> pl.Expr:
+    """Strip surrounding whitespace, and end-of-text tokens."""
     stripped = response.str.strip_chars(" \t\r\n")
-    # Replacing copies a text, so it is spared those that cannot end in a special token.
+    # Replacing copies the text, so skip texts that cannot end in a special token.
     with_token = pl.when(stripped.str.ends_with(">")).then(stripped)
     return pl.coalesce(with_token.str.replace(rules.TRAILING, ""), stripped)
 
 
-def extracted(response: pl.Expr, form: str) -> pl.Expr:
-    """The answer in an unpadded response. Null if it has none in this form."""
+def extract_answer(response: pl.Expr, form: str) -> pl.Expr:
+    """The answer in a response without padding. Null if it has none in this format."""
     if form == "auto":
-        return pl.coalesce(extracted(response, name) for name in rules.AUTO)
+        return pl.coalesce(extract_answer(response, name) for name in rules.AUTO)
     rule = rules.FORMS[form]
     last = response.str.extract_all(rule.find).list.last()
     return last.str.replace_all(rule.trim, "").str.strip_chars(" \t\r\n")
 
 
-def spelled(text: pl.Expr) -> pl.Expr:
-    """One spelling for answers that differ only in how they are written."""
-    return rewritten(text, rules.SPELLING).str.to_lowercase()
+def normalize_spelling(text: pl.Expr) -> pl.Expr:
+    """Give the same spelling to answers that differ only in how they are written."""
+    return apply_replacements(text, rules.SPELLING).str.to_lowercase()
 
 
-def rewritten(text: pl.Expr, replacements: list[tuple[str, str]]) -> pl.Expr:
+def apply_replacements(text: pl.Expr, replacements: list[tuple[str, str]]) -> pl.Expr:
     for pattern, replacement in replacements:
         groups = re.sub(r"\\(\d)", r"${\1}", replacement).replace("\\\\", "\\")
         text = text.str.replace_all(pattern, groups)
     return text
 
 
-def compared(rows: pl.LazyFrame) -> pl.LazyFrame:
+def compare_answers(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Compare `answer` with `reference`: add `spelling`, `matches_reference` and `mismatch`."""
     ours, theirs = pl.col("spelling"), pl.col("expected")
     rows = rows.with_columns(
-        spelling=spelled(pl.col("answer")), expected=spelled(pl.col("reference"))
+        spelling=normalize_spelling(pl.col("answer")),
+        expected=normalize_spelling(pl.col("reference")),
     )
     rows = rows.with_columns(_as_choice(ours, theirs), _as_choice(theirs, ours))
     rows = rows.with_columns(_without_thousands(ours), _without_thousands(theirs))
@@ -119,7 +122,7 @@ def compared(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _as_choice(text: pl.Expr, other: pl.Expr) -> pl.Expr:
-    """Only beside a bare letter is "B. Rome" the choice B."""
+    """Read "B. Rome" as the choice B, but only if the other side is a bare letter."""
     return (
         pl.when(other.str.contains(rules.LETTER)).then(text.str.replace("§.*", "")).otherwise(text)
     )
@@ -140,6 +143,6 @@ def _value(parts: pl.Expr) -> pl.Expr:
 
 
 def _rounds_to(exact: pl.Expr, rounded: pl.Expr, spelling: pl.Expr) -> pl.Expr:
-    """Whether a number with decimals is another one, cut off or rounded."""
+    """Whether `rounded` is `exact`, truncated or rounded to the decimals in `spelling`."""
     decimals = spelling.str.extract(r"\.([0-9]+)%?$").str.len_bytes().cast(pl.Float64)
     return ((exact - rounded).abs() < 0.999 * pl.lit(10.0).pow(-decimals)).fill_null(False)

@@ -4,7 +4,7 @@ import polars as pl
 
 from rlgroup_frames._errors import unknown
 from rlgroup_frames._transforms.frames import Frame
-from rlgroup_frames._transforms.inputs import checked
+from rlgroup_frames._transforms.inputs import check_frame
 from rlgroup_frames._transforms.values import as_integer
 
 
@@ -15,16 +15,16 @@ def initial_prompts(conversations: Frame, boundary: str = "length") -> pl.LazyFr
         conversations: A row per conversation, with `messages` (a list of structs that have `role`
             and `token_ids`) and `prompt_length` in tokens.
         boundary: `"length"` takes whole leading messages until they hold `prompt_length` tokens,
-            so assistant turns in the history stay. `"role"` needs no length and takes every user
-            and system message, as NeMo RL 0.6 did. That merges and splits groups, and is here for
-            comparison.
+            so assistant turns in the prompt stay. `"role"` needs no length and takes every user
+            and system message, as NeMo RL 0.6 did. That rule wrongly merges and splits groups, and
+            is here only for comparison.
 
     Returns:
         The same rows, in order, plus `prompt_token_ids`. It is null where `messages`, or the length
         that the rule needs, is null.
 
     Raises:
-        RlgroupError: A column is missing, a length is no number, or the boundary is unknown.
+        RlgroupError: A column is missing, a length is not a number, or the boundary is unknown.
 
     >>> messages = [{"role": "user", "token_ids": [1, 2]}, {"role": "assistant", "token_ids": [3]}]
     >>> conversations = pl.DataFrame({"messages": [messages], "prompt_length": [2]})
@@ -34,7 +34,7 @@ def initial_prompts(conversations: Frame, boundary: str = "length") -> pl.LazyFr
     if boundary not in ("length", "role"):
         raise unknown("boundary", boundary, ["length", "role"])
     needed = ["messages", "prompt_length"] if boundary == "length" else ["messages"]
-    frame = checked(conversations, needed).drop("prompt_token_ids", strict=False)
+    frame = check_frame(conversations, needed).drop("prompt_token_ids", strict=False)
     messages = pl.col("messages")
     tokens = pl.element().struct["token_ids"].cast(pl.List(pl.Int64))
     known = messages.is_not_null()

@@ -5,7 +5,7 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError, unknown
 from rlgroup_frames._transforms.frames import Frame, is_flat
 from rlgroup_frames._transforms.groups import inferred_range
-from rlgroup_frames._transforms.inputs import checked
+from rlgroup_frames._transforms.inputs import check_frame
 from rlgroup_frames._transforms.presets import RULES
 from rlgroup_frames._transforms.values import as_number
 
@@ -24,7 +24,8 @@ def filter_groups(
     Args:
         groups: The result of `group_stats`. Give that a `metric` to filter on a component.
         rule: The name of a filter, such as `"dapo"` or `"nemo"`.
-        threshold: The deviation or spread that a group must exceed, for the rules that have one.
+        threshold: The standard deviation or range that a group's rewards must exceed, for the rules
+            that have a threshold.
         reward_range: The bounds that a group's mean must lie strictly between, for the
             `openrlhf` and `keep-interior` rules. By default, the lowest and highest in each run.
 
@@ -32,9 +33,9 @@ def filter_groups(
         The same rows, in order, plus `kept`, `reason`, `n_kept` and `critic_gap`. `n_kept` counts
         rollouts, because the `nemo` rule drops a group's lone outlier and keeps the rest.
 
-        `critic_gap` is a kept group's mean reward. GRPO's returns average 0 in every group, so a
-        critic trained on them misses the expected reward by this much. Keeping a flat group
-        (`keep-interior`) therefore does not teach a critic its level, and adds no policy gradient.
+        `critic_gap` is a kept group's mean reward. It matters only if you train a critic on GRPO's
+        returns: those average 0 in every group, so the critic's value is off by this much. Keeping
+        flat groups (`keep-interior`) does not fix that, and adds no policy gradient.
 
     Raises:
         RlgroupError: A column of `group_stats` is missing, or the rule is unknown.
@@ -47,7 +48,9 @@ def filter_groups(
     if rule not in RULES:
         raise unknown("rule", rule, RULES)
     preset = RULES[rule]
-    frame = checked(groups, _NEEDED).drop("kept", "reason", "n_kept", "critic_gap", strict=False)
+    frame = check_frame(groups, _NEEDED).drop(
+        "kept", "reason", "n_kept", "critic_gap", strict=False
+    )
     size, n, mean, std, low, high = (pl.col(name) for name in _NEEDED)
     run = pl.col("run_id") if "run_id" in frame.collect_schema() else size.is_null()
     bottom, top = reward_range or (bound.over(run) for bound in inferred_range())
@@ -88,7 +91,7 @@ def filter_groups(
 def shape_overlong(
     rollouts: Frame, max_tokens: int, buffer: int, *, factor: float = 1.0, capped: bool = False
 ) -> pl.LazyFrame:
-    """Take DAPO's penalty for overlong responses off each reward.
+    """Subtract DAPO's penalty for overlong responses from each reward.
 
     Args:
         rollouts: A row per rollout, with `reward` and `response_tokens`.
@@ -98,7 +101,7 @@ def shape_overlong(
         capped: Whether it stops rising there, as in OpenRLHF. verl and NeMo RL let it rise.
 
     Returns:
-        The same rows, in order, plus `shaped_reward`. It is null where the reward or length is.
+        The same rows, in order, plus `shaped_reward`. It is null if the reward or length is null.
 
     Raises:
         RlgroupError: A column is missing or of the wrong type, or `buffer` is not positive.
@@ -109,7 +112,7 @@ def shape_overlong(
     """
     if buffer <= 0:
         raise RlgroupError("The overlong buffer must be at least one token.")
-    frame = checked(rollouts, ["reward", "response_tokens"]).drop("shaped_reward", strict=False)
+    frame = check_frame(rollouts, ["reward", "response_tokens"]).drop("shaped_reward", strict=False)
     excess = (as_number(frame, "response_tokens") - (max_tokens - buffer)) / buffer
     penalty = factor * excess.clip(0.0, 1.0 if capped else None)
     return frame.with_columns(shaped_reward=as_number(frame, "reward") - penalty)

@@ -14,7 +14,7 @@ _INTEGER_LIST = rf"^{JSON_SPACE}\[{_INTEGER}(,{_INTEGER})*\]{JSON_SPACE}$"
 
 
 class Stats(NamedTuple):
-    """A group's statistics: as aggregates, or as the columns that hold those."""
+    """A group's statistics, as aggregations or as references to columns that hold them."""
 
     n_rollouts: pl.Expr
     n_scored: pl.Expr
@@ -25,7 +25,7 @@ class Stats(NamedTuple):
 
     @classmethod
     def of(cls, reward: pl.Expr) -> "Stats":
-        """From rewards that are finite or null."""
+        """Aggregate rewards that are finite or null."""
         size, n_scored = reward.len().cast(pl.Int64), reward.count().cast(pl.Int64)
         return cls(size, n_scored, reward.mean(), reward.std(), reward.min(), reward.max())
 
@@ -36,8 +36,8 @@ class Stats(NamedTuple):
     def named(self, prefix: str = "") -> list[pl.Expr]:
         return [value.alias(prefix + name) for name, value in self._asdict().items()]
 
-    def settled(self) -> "Stats":
-        """Summing seven copies of 0.1 must not move their mean or give them a spread."""
+    def fix_rounding(self) -> "Stats":
+        """Give equal rewards an exact mean and a standard deviation of 0, despite float error."""
         equal = self.reward_min == self.reward_max
         return self._replace(
             reward_mean=pl.when(equal).then(self.reward_min).otherwise(self.reward_mean),
@@ -45,7 +45,7 @@ class Stats(NamedTuple):
         )
 
 
-def bounds(reward_range: tuple[float, float]) -> tuple[pl.Expr, pl.Expr]:
+def check_range(reward_range: tuple[float, float]) -> tuple[pl.Expr, pl.Expr]:
     if not reward_range[0] < reward_range[1]:
         raise RlgroupError(f"The reward range must go from low to high, not {reward_range}.")
     return pl.lit(float(reward_range[0])), pl.lit(float(reward_range[1]))
@@ -63,8 +63,8 @@ def signal(stats: Stats, bottom: pl.Expr, top: pl.Expr) -> pl.Expr:
     )  # fmt: skip
 
 
-def centred(reward: pl.Expr, stats: Stats, rule: Estimator) -> pl.Expr:
-    """The reward less its baseline."""
+def center(reward: pl.Expr, stats: Stats, rule: Estimator) -> pl.Expr:
+    """The reward minus its baseline."""
     n, gap = stats.n_scored, reward - stats.reward_mean
     alone = reward if rule.singleton == "reward" else reward * 0.0
     if rule.baseline == "loo":
@@ -73,7 +73,7 @@ def centred(reward: pl.Expr, stats: Stats, rule: Estimator) -> pl.Expr:
 
 
 def scale(stats: Stats, rule: Estimator, other_std: pl.Expr) -> pl.Expr:
-    """What to divide by. `other_std` is the deviation of the siblings, or else of the batch."""
+    """The divisor. `other_std` is the siblings' or the batch's standard deviation, as needed."""
     n = stats.n_scored.cast(pl.Float64)
     own = {"none": pl.lit(1.0), "std": stats.reward_std, "mean": stats.reward_mean}
     value = own.get(rule.scale, other_std)
@@ -83,8 +83,8 @@ def scale(stats: Stats, rule: Estimator, other_std: pl.Expr) -> pl.Expr:
     return pl.when(n == 1).then(1.0).otherwise(value)
 
 
-def normalised(gap: pl.Expr, divisor: pl.Expr, stats: Stats, rule: Estimator) -> pl.Expr:
-    """The advantage, from the results of `centred` and `scale`."""
+def normalize(gap: pl.Expr, divisor: pl.Expr, stats: Stats, rule: Estimator) -> pl.Expr:
+    """The advantage, from the results of `center` and `scale`."""
     term = gap / (divisor + rule.epsilon)
     if rule.at_zero != "divide":
         fallback = gap if rule.at_zero == "undivided" else gap * 0.0
@@ -95,10 +95,10 @@ def normalised(gap: pl.Expr, divisor: pl.Expr, stats: Stats, rule: Estimator) ->
 
 
 def siblings_std(reward: pl.Expr, stats: Stats) -> pl.Expr:
-    """Within a group: the deviation of each rollout's siblings, in linear time.
+    """For each rollout of a group, the standard deviation of its siblings, in linear time.
 
-    Taking a row's share out of the group's sum of squares cancels badly only for the row farthest
-    from the mean, so the deviation of that row's siblings is computed directly.
+    It subtracts the rollout's term from the group's sum of squares. That loses precision only for
+    the rollout farthest from the mean, whose value is therefore computed directly.
     """
     n, gap = stats.n_scored, reward - stats.reward_mean
     squares = stats.reward_std**2 * (n - 1) - gap**2 * n / (n - 1)
@@ -114,8 +114,8 @@ def siblings_std(reward: pl.Expr, stats: Stats) -> pl.Expr:
 
 
 def token_key(ids: pl.Expr) -> pl.Expr:
-    """One spelling for a non-empty list of integers, or for its JSON text. Otherwise null."""
-    # JSON gives lists and texts one type, so that the column's own need not be known.
+    """A canonical string for a non-empty list of integers or its JSON text. Otherwise null."""
+    # Encoding as JSON turns both lists and text into text, so the column's type need not be known.
     encoded = pl.struct(ids.alias("ids")).struct.json_encode()
     text = encoded.str.strip_prefix('{"ids":').str.strip_suffix("}").str.strip_chars('"')
     text = text.str.replace_all(r"\\[nrt]", " ")

@@ -27,7 +27,7 @@ GROUP_KEY = [*STEP_KEY, "group_id"]
 SPLIT_KEY = ["run_id", "split"]
 SOURCE_KEY = ["run_id", "data_source"]
 PLACE = ["source_file", "source_line"]
-# A logged id may come twice, so it takes its place in the log to name one row of `rollouts`.
+# A logged id can repeat, so it takes the file and line too to identify a row of `rollouts`.
 IDENTITY = ["run_id", "rollout_id", *PLACE]
 STEP_TYPES: dict[str, Any] = {"run_id": pl.String, "split": pl.String, "step": pl.Int64}
 TOLERANCE = 1e-6
@@ -37,7 +37,7 @@ IS_TRAINING = pl.col("split").ne_missing("validation")
 
 
 def lazy(frame: Frame, *required: str) -> pl.LazyFrame:
-    """The frame as a LazyFrame, once it is known to have the required columns."""
+    """Convert to a LazyFrame, and raise an error if a required column is missing."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         result = frame.lazy()
     elif type(frame).__module__.startswith("pandas"):
@@ -83,7 +83,7 @@ def optional(frame: pl.LazyFrame, types: Mapping[str, Any]) -> list[pl.Expr]:
 
 
 def component(name: str) -> pl.Expr:
-    """One value of the JSON `components` column, null where it is absent or no number."""
+    """One value of the JSON `components` column. Null if it is absent or not a number."""
     text = json_member(pl.col("components").cast(pl.String), name)
     return to_number(text.replace({"true": "1", "false": "0"}), pl.String())
 
@@ -117,12 +117,12 @@ def solo(key: str = "group_id") -> pl.Expr:
 
 
 def is_flat(low: pl.Expr, high: pl.Expr) -> pl.Expr:
-    """Whether values from `low` to `high` are equal but for rounding."""
+    """Whether values from `low` to `high` are equal, up to rounding error."""
     return high - low <= TOLERANCE * pl.max_horizontal(1.0, low.abs(), high.abs())
 
 
 def is_flat_group(reward: pl.Expr) -> pl.Expr:
-    """An aggregate: whether a group's rewards are equal. Null unless it has two."""
+    """An aggregate: whether a group's rewards are equal. Null with fewer than two rewards."""
     return pl.when(reward.count() > 1).then(is_flat(reward.min(), reward.max()))
 
 
@@ -135,12 +135,12 @@ def numbered(rows: AnyFrame) -> AnyFrame:
 
 
 def sign(value: pl.Expr, zero_within: float = TOLERANCE) -> pl.Expr:
-    """−1, 0 or 1, where rounding counts as 0."""
+    """−1, 0 or 1. A value within `zero_within` of 0 counts as 0."""
     return (value * (value.abs() > zero_within)).sign()
 
 
 def succeeds(value: pl.Expr, threshold: float) -> pl.Expr:
-    """Whether a value reaches the success threshold, but for rounding."""
+    """Whether a value reaches the success threshold, up to rounding error."""
     return value >= threshold - TOLERANCE
 
 

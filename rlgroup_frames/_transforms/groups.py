@@ -15,7 +15,7 @@ from rlgroup_frames._transforms.frames import (
     solo,
     total,
 )
-from rlgroup_frames._transforms.inputs import checked, checked_score
+from rlgroup_frames._transforms.inputs import check_frame, check_score
 from rlgroup_frames._transforms.values import as_key
 
 FLAT = ["all_min", "all_max", "constant"]
@@ -25,11 +25,12 @@ SIGNALS = ["mixed", *FLAT, "singleton", "unscored"]
 def group_stats(
     rollouts: Frame, *, metric: str = "reward", reward_range: tuple[float, float] | None = None
 ) -> pl.LazyFrame:
-    """Summarise the rewards of each group, and say whether they differ.
+    """Summarize the rewards of each group, and say whether they differ.
 
     Args:
         rollouts: A row per rollout, with `group_id` and the metric. `run_id`, `split` and `step`
-            are read if present.
+            are read if present. A step that is not an integer is rounded, with halves going to the
+            even number. (`advantages` instead keeps distinct steps apart.)
         metric: The column or reward component to read. Only its finite values count.
         reward_range: The lowest and highest possible reward, which decide whether a flat group is
             `all_min`, `all_max` or `constant`. By default, the lowest and highest in each run.
@@ -38,8 +39,12 @@ def group_stats(
         One row per group, sorted by run, split, step and group with nulls first: its counts, reward
         statistics and `signal`. A rollout with a null or NaN `group_id` is a group of its own.
 
+        `signal` is `mixed` if the rewards differ. A flat group is `all_min` or `all_max` at an end
+        of the reward range, and `constant` inside it. `singleton` has one scored rollout, and
+        `unscored` none.
+
     Raises:
-        RlgroupError: A column is missing, misspelt (`Step`, `global_step`) or of the wrong type,
+        RlgroupError: A column is missing, misspelled (`Step`, `global_step`) or of the wrong type,
             no column or component is named `metric`, or the range does not go from low to high.
 
     >>> rollouts = pl.DataFrame({"group_id": list("aabbcc"), "reward": [0, 1, 0.5, 0.5, 1, 1]},
@@ -47,21 +52,21 @@ def group_stats(
     >>> group_stats(rollouts).collect()["signal"].to_list()
     ['mixed', 'constant', 'all_max']
     """
-    return _groups(rollouts, metric, reward_range, STEP_KEY)
+    return _aggregate_groups(rollouts, metric, reward_range, STEP_KEY)
 
 
-def _groups(
+def _aggregate_groups(
     rollouts: Frame, metric: str, reward_range: tuple[float, float] | None, key: list[str]
 ) -> pl.LazyFrame:
-    frame = checked(rollouts, ["group_id"], key)
+    frame = check_frame(rollouts, ["group_id"], key)
     types = STEP_TYPES | dict.fromkeys(key[len(STEP_KEY) :], pl.String)
     groups = (
         frame.select(
-            *optional(frame, types), as_key(frame, "group_id"), reward=checked_score(frame, metric)
+            *optional(frame, types), as_key(frame, "group_id"), reward=check_score(frame, metric)
         )
         .with_columns(_solo=solo(), reward=finite(pl.col("reward")))
         .group_by(*key, "group_id", "_solo")
-        .agg(reward_aggregates(pl.col("reward")))
+        .agg(Stats.of(pl.col("reward")).named())
         .sort(*key, "group_id", "_solo")
         .drop("_solo")
     )
@@ -75,22 +80,24 @@ def step_stats(
     reward_range: tuple[float, float] | None = None,
     by_source: bool = False,
 ) -> pl.LazyFrame:
-    """Summarise the rewards of each step, and count its groups by `signal`.
+    """Summarize the rewards of each step, and count its groups by `signal`.
 
     Args:
         rollouts: A row per rollout, with `group_id` and the metric. `run_id`, `split` and `step`
-            are read if present.
+            are read if present. A step that is not an integer is rounded, with halves going to the
+            even number. (`advantages` instead keeps distinct steps apart.)
         metric: The column or reward component to read. Only its finite values count.
         reward_range: The lowest and highest possible reward, which decide whether a flat group is
             `all_min`, `all_max` or `constant`. By default, the lowest and highest in each run.
-        by_source: Whether to report each `data_source` apart, in a column of that name.
+        by_source: Whether to report each `data_source` separately, in a column of that name.
 
     Returns:
-        One row per run, split and step, sorted with nulls first. `flat_share` is the share of
-        groups in which all scored rollouts, two or more, got the same reward.
+        One row per run, split and step, sorted with nulls first: its counts, reward statistics and
+        the number of groups with each `signal`, such as `n_mixed`. `flat_share` is the share of
+        groups that have two or more scored rollouts, all with the same reward.
 
     Raises:
-        RlgroupError: A column is missing, misspelt (`Step`, `global_step`) or of the wrong type,
+        RlgroupError: A column is missing, misspelled (`Step`, `global_step`) or of the wrong type,
             no column or component is named `metric`, or the range does not go from low to high.
 
     >>> rollouts = pl.DataFrame({"step": 1, "group_id": list("aabb"), "reward": [0, 1, 1, 1]})
@@ -98,16 +105,11 @@ def step_stats(
     [(1, 0.75, 0.5)]
     """
     key = [*STEP_KEY, "data_source"] if by_source else STEP_KEY
-    return pool_steps(_groups(rollouts, metric, reward_range, key), key)
-
-
-def reward_aggregates(reward: pl.Expr) -> list[pl.Expr]:
-    """The statistics that `classify` needs, from finite rewards."""
-    return Stats.of(reward).named()
+    return pool_steps(_aggregate_groups(rollouts, metric, reward_range, key), key)
 
 
 def inferred_range() -> tuple[pl.Expr, pl.Expr]:
-    """The range that groups span. A single value spans none, so it is set against 0 and 1."""
+    """The lowest and highest reward of some groups. If they are equal, widen to cover 0 to 1."""
     low, high = pl.col("reward_min").min(), pl.col("reward_max").max()
     single = is_flat(low, high)
     return (
@@ -117,13 +119,15 @@ def inferred_range() -> tuple[pl.Expr, pl.Expr]:
 
 
 def classify(groups: pl.LazyFrame, reward_range: tuple[float, float] | None) -> pl.LazyFrame:
-    """Add `signal` to aggregated groups."""
+    """Add `signal` to groups that have the columns of `Stats`."""
     if reward_range is None:
         bottom, top = (bound.over("run_id") for bound in inferred_range())
     else:
-        bottom, top = formulas.bounds(reward_range)
+        bottom, top = formulas.check_range(reward_range)
     stats = Stats.in_columns()
-    return groups.with_columns(*stats.settled().named(), signal=formulas.signal(stats, bottom, top))
+    return groups.with_columns(
+        *stats.fix_rounding().named(), signal=formulas.signal(stats, bottom, top)
+    )
 
 
 def pool_steps(groups: pl.LazyFrame, key: list[str] = STEP_KEY) -> pl.LazyFrame:

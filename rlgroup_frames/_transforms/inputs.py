@@ -1,4 +1,4 @@
-"""How a public transform checks a user's frame, and keeps its columns out of the working ones."""
+"""Validate a user's frame, and keep its columns from clashing with a transform's working ones."""
 
 import json
 from collections.abc import Sequence
@@ -16,14 +16,16 @@ STEP_NAMES = ["global_step", "global_steps", "train_step", "training_step", "ite
 
 # No working column starts with this.
 _GIVEN = "given_"
-# How many rows make a quick look at the components.
+# Component names are looked for in this many rows first.
 _FIRST_ROWS = 1000
 
 
-def checked(table: Frame, required: Sequence[str], optional: Sequence[str] = ()) -> pl.LazyFrame:
-    """The table as a LazyFrame, once it is known to spell the columns to be read as we do.
+def check_frame(
+    table: Frame, required: Sequence[str], optional: Sequence[str] = ()
+) -> pl.LazyFrame:
+    """Convert to a LazyFrame, and raise an error for a missing or misspelled column.
 
-    Ignoring a `Step` or `global_step` column would merge the steps without a word.
+    Ignoring a `Step` or `global_step` column would silently merge the steps.
     """
     frame = lazy(table)
     names = frame.collect_schema().names()
@@ -37,14 +39,14 @@ def checked(table: Frame, required: Sequence[str], optional: Sequence[str] = ())
     return lazy(frame, *required)
 
 
-def checked_score(frame: pl.LazyFrame, name: str) -> pl.Expr:
-    """`raw_score`, once a column or some row's components are known to have the name."""
+def check_score(frame: pl.LazyFrame, name: str) -> pl.Expr:
+    """Like `raw_score`, but raise an error if no column or reward component has the name."""
     columns = frame.collect_schema().names()
     if name in columns or _has_component(frame, name):
         return raw_score(frame, name)
     if frame.head(1).collect().is_empty():
         return pl.lit(None, pl.Float64)
-    known = {other.lower(): other for other in [*_component_names(frame), *columns]}
+    known = {other.lower(): other for other in [*_list_component_names(frame), *columns]}
     if close := get_close_matches(name.lower(), known, n=1):
         hint = f"Did you mean {known[close[0]]!r}?"
     else:
@@ -55,12 +57,12 @@ def checked_score(frame: pl.LazyFrame, name: str) -> pl.Expr:
 
 
 def set_aside(frame: pl.LazyFrame, *values: pl.Expr, **named: pl.Expr) -> pl.LazyFrame:
-    """The values, beside the frame's own columns under names that no working column has."""
+    """Select the values, and keep the frame's own columns under a prefix so that none can clash."""
     return frame.select(pl.all().name.prefix(_GIVEN), *values, **named)
 
 
 def put_back(frame: pl.LazyFrame, *results: str) -> pl.LazyFrame:
-    """The columns that were set aside, then the results, which replace columns of their names."""
+    """Restore the columns from `set_aside`, and add the results. A result replaces its namesake."""
     given = pl.selectors.starts_with(_GIVEN).exclude([_GIVEN + result for result in results])
     return frame.select(given.name.replace(f"^{_GIVEN}", ""), *results)
 
@@ -68,7 +70,7 @@ def put_back(frame: pl.LazyFrame, *results: str) -> pl.LazyFrame:
 def _has_component(frame: pl.LazyFrame, name: str) -> bool:
     dtype = frame.collect_schema().get("components")
     if not is_text(dtype):
-        return name in _component_names(frame)
+        return name in _list_component_names(frame)
     member = json_member(pl.col("components").cast(pl.String), name)
     # Polars 1 would read every row before it takes the first match, and its streaming engine can
     # panic when stopped early. The first rows nearly always settle it.
@@ -78,7 +80,7 @@ def _has_component(frame: pl.LazyFrame, name: str) -> bool:
     return False
 
 
-def _component_names(frame: pl.LazyFrame) -> list[str]:
+def _list_component_names(frame: pl.LazyFrame) -> list[str]:
     """The fields of a `components` struct, or the names in the first rows of JSON text."""
     dtype = frame.collect_schema().get("components")
     if isinstance(dtype, pl.Struct):

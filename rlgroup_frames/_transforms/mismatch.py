@@ -6,36 +6,37 @@ import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.frames import STEP_KEY, STEP_TYPES, Frame, optional
-from rlgroup_frames._transforms.inputs import checked
+from rlgroup_frames._transforms.inputs import check_frame
 from rlgroup_frames._transforms.values import as_key, as_number
 
-# The bounds of a token's ratio, of which the upper also caps its weight, and that of a sequence's.
+# The default bounds of a token's probability ratio, and the upper bound of a sequence's.
 LOW, HIGH, SEQUENCE_HIGH = 0.5, 2.0, 3.0
-# exp(d) stops growing here, so that a stand-in such as −9999 leaves the figures finite.
+# d is capped here before exp(d), so that a placeholder such as −9999 gives a finite result.
 LARGEST_GAP = 80.0
 
 
 def mismatch(
     tokens: Frame, *, low: float = LOW, high: float = HIGH, sequence_high: float = SEQUENCE_HIGH
 ) -> pl.LazyFrame:
-    """How far sampler and trainer disagree in each step.
+    """Measure how far the sampler's and the trainer's log-probabilities differ in each step.
 
     With d = trainer − sampler log-probability, a token's ratio is exp(d). Tokens count if they are
-    in the loss and both values are finite.
+    in the loss and both values are finite. d is capped at 80 before exp, which keeps the results
+    finite. One placeholder, such as a log-probability of −9999, can still make `k3` about 1e32.
 
     Args:
-        tokens: A row per token, with `rollout_id`, `sampler_logprob` and `trainer_logprob`. Where
-            it has `in_loss`, the rows with false or 0 are left out.
-        low: Importance weights would mask a token whose ratio is below this.
-        high: Or above this. It also caps the weights for `ess`.
-        sequence_high: They would mask a rollout if the product of its ratios is above this.
+        tokens: A row per token, with `rollout_id`, `sampler_logprob` and `trainer_logprob`. Rows
+            whose `in_loss` is false or 0 are left out.
+        low: A token counts as masked if its ratio is below this.
+        high: A token counts as masked if its ratio is above this. It also caps the `ess` weights.
+        sequence_high: A rollout counts as masked if the product of its ratios is above this.
 
     Returns:
-        A row per run, split and step in which a loss token has both values, sorted. `k1`, `k3` and
-        `mean_abs` are the means of −d, exp(d) − 1 − d and abs(d). `ess` is the effective sample
-        size, as a share. `masked_token_share` is a share of `n_tokens`, and
-        `masked_sequence_share` one of `n_rollouts`. `n_non_finite` counts the tokens left out for
-        NaN or an infinity.
+        A row per run, split and step with both values logged, sorted. `k1`, `k3` and `mean_abs` are
+        the means of −d, exp(d) − 1 − d and abs(d). `ess` is the effective sample size, as a share
+        of `n_tokens`. `masked_token_share` and `masked_sequence_share` are the shares of tokens and
+        rollouts that importance sampling with these bounds would mask. `n_non_finite` counts the
+        tokens left out for a NaN or infinite value.
 
     Raises:
         RlgroupError: A column is missing or is not numeric, or the bounds are out of order.
@@ -47,7 +48,7 @@ def mismatch(
     if not (0 <= low < high and sequence_high > 0):
         raise RlgroupError("The bounds must have 0 <= low < high, and sequence_high > 0.")
     needed = ["rollout_id", "sampler_logprob", "trainer_logprob"]
-    frame = checked(tokens, needed, [*STEP_KEY, "group_id", "in_loss"])
+    frame = check_frame(tokens, needed, [*STEP_KEY, "group_id", "in_loss"])
     gap = pl.col("gap").filter(pl.col("gap").is_finite())
     ratio = gap.clip(upper_bound=LARGEST_GAP).exp()
     weight = ratio.clip(upper_bound=high)
@@ -75,7 +76,7 @@ def mismatch(
 
 
 def pool_sums(sequence_high: float = SEQUENCE_HIGH) -> dict[str, pl.Expr]:
-    """The figures of some rollouts, as aggregations of a row of sums for each."""
+    """Aggregations that turn rows of per-rollout sums into the columns of `mismatch`."""
 
     def total(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64 if name.startswith("n_") else pl.Float64).sum()

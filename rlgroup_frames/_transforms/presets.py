@@ -13,24 +13,25 @@ class Estimator:
     # "loo" leaves the rollout itself out.
     baseline: Literal["mean", "loo"] = "mean"
     scale: Literal["none", "std", "loo-std", "batch-std", "mean"] = "none"
-    # Whether a group's deviation divides by n, and not by n − 1.
+    # Whether a group's standard deviation divides by n, not by n − 1.
     population: bool = False
     epsilon: float = 0.0
     # What happens where the scale is not positive.
     at_zero: Literal["divide", "undivided", "zero"] = "divide"
     # A group of one gets 0, or keeps its reward.
     singleton: Literal["zero", "reward"] = "zero"
-    # A missing reward voids its group (and a whitened batch), or is left out and gets 0.
+    # "voids": a missing reward makes its group's advantages null, or the batch's if whitened.
+    # "skipped": that rollout is left out, and gets 0.
     missing: Literal["voids", "skipped"] = "voids"
     clip: float | None = None
-    # Standardise over the step. "tokens" weighs by length and adds 1e-8 to the sample variance;
-    # "tokens-floor" takes the population variance, at least 1e-8; "rows" adds epsilon_rows to
-    # the sample deviation.
+    # Standardize over the step. "tokens" weights by length, and adds 1e-8 to the sample variance.
+    # "tokens-floor" takes the population variance, at least 1e-8. "rows" adds `epsilon_rows` to the
+    # sample standard deviation.
     whiten: Literal["none", "tokens", "tokens-floor", "rows"] = "none"
     epsilon_rows: float = 0.0
-    # GDPO: normalise each reward component, then take the weighted sum.
+    # GDPO: normalize each reward component, then take the weighted sum.
     per_component: bool = False
-    # A rollout without response tokens reads 0 (before or after whitening).
+    # Whether a rollout without response tokens gets 0, and if so before or after whitening.
     zero_empty: Literal["no", "before", "after"] = "no"
 
     @property

@@ -1,4 +1,4 @@
-"""The push that a training step gives to any property of a response."""
+"""How strongly a step's advantages favor a behavior."""
 
 import polars as pl
 
@@ -11,25 +11,27 @@ from rlgroup_frames._transforms.frames import (
     optional,
     solo,
 )
-from rlgroup_frames._transforms.inputs import checked, checked_score
+from rlgroup_frames._transforms.inputs import check_frame, check_score
 from rlgroup_frames._transforms.values import as_key, as_number
 
 
 def push(rollouts: Frame, behavior: str) -> pl.LazyFrame:
-    """How strongly each step pushes the policy towards a property of its responses.
+    """Measure how strongly each step's advantages favor a behavior.
 
-    Siblings share a prompt, so the sum of advantage × (value − the group's mean value) is the
-    first-order push on the property. It shows while the property is still rare.
+    `push` is the sum over rollouts of advantage × (value − the group's mean value). If it is
+    positive, the update makes the behavior more likely, to first order. This shows that a behavior
+    is rewarded while it is still rare.
 
     Args:
-        rollouts: A row per rollout, with `group_id`, `advantage` and the column. `advantages` adds
-            the second of these.
-        behavior: A boolean or numeric column, or a reward component.
+        rollouts: A row per rollout, with `group_id`, `advantage` and the behavior. The function
+            `advantages` adds the `advantage` column.
+        behavior: The name of a boolean or numeric column, or of a reward component.
 
     Returns:
-        A row per run, split and step, sorted. `share` is the column's mean, and `push` that sum.
-        `z` is the push over the root of its groups' squared pushes, and null where none pushes.
-        `n_rollouts` counts the finite values, and `n_groups` the groups that push.
+        A row per run, split and step, sorted. `share` is the behavior's mean. `z` is `push` as a
+        z-score: divided by the square root of the sum of each group's squared `push`, and null if
+        that is 0. `n_rollouts` counts the finite values, and `n_groups` the groups that add to
+        `push`.
 
     Raises:
         RlgroupError: A column is missing, or is not numeric.
@@ -38,7 +40,7 @@ def push(rollouts: Frame, behavior: str) -> pl.LazyFrame:
     >>> push(pair, "hedges").select("share", "push").collect().row(0)
     (0.5, 1.0)
     """
-    frame = checked(rollouts, ["group_id", "advantage"], STEP_KEY)
+    frame = check_frame(rollouts, ["group_id", "advantage"], STEP_KEY)
     value, advantage, pushed = pl.col("value"), pl.col("advantage"), pl.col("pushed")
     both = value.filter(advantage.is_not_null())
     groups = (
@@ -46,7 +48,7 @@ def push(rollouts: Frame, behavior: str) -> pl.LazyFrame:
             *optional(frame, STEP_TYPES),
             as_key(frame, "group_id"),
             advantage=finite(as_number(frame, "advantage")),
-            value=finite(checked_score(frame, behavior)),
+            value=finite(check_score(frame, behavior)),
         )
         .with_columns(solo=solo())
         .group_by(*GROUP_KEY, "solo")

@@ -1,4 +1,4 @@
-"""Pass rates: pass@k per step, and the ledger of each prompt."""
+"""Pass rates: pass@k per step, and each prompt's history."""
 
 import polars as pl
 
@@ -17,11 +17,11 @@ from rlgroup_frames._transforms.frames import (
     succeeds,
     total,
 )
-from rlgroup_frames._transforms.inputs import checked, checked_score
+from rlgroup_frames._transforms.inputs import check_frame, check_score
 from rlgroup_frames._transforms.values import as_key
 
 PROMPT_KEY = ["split", "data_source", "task_id", "prompt_key"]
-_LEDGER_COLUMNS = [*STEP_KEY, *PROMPT_KEY, "prompt", "response_chars", "response_tokens"]
+_PROMPT_STATS_COLUMNS = [*STEP_KEY, *PROMPT_KEY, "prompt", "response_chars", "response_tokens"]
 Z_95 = 1.959963984540054
 
 
@@ -42,15 +42,16 @@ def pass_at_k(
             are read if present.
         metric: The column or reward component to read. Only its finite values count.
         success_threshold: A rollout succeeds when its metric is at least this.
-        by_source: Whether to report each `data_source` apart.
+        by_source: Whether to report each `data_source` separately.
 
     Returns:
-        One row per run, split, step, data source and `k`, sorted with nulls first. Groups with
-        fewer than k scored rollouts are counted in `n_too_small`. The bounds are 95% Wilson
-        intervals over groups, which are on the wide side for fractional values.
+        One row per run, split, step, data source and `k`, sorted with nulls first. `pass_at_k` and
+        `pass_hat_k` are means over `n_groups` groups. Groups with fewer than k scored rollouts are
+        left out, and counted in `n_too_small`. The `_low` and `_high` columns are 95% Wilson
+        intervals over groups, which tend to be too wide.
 
     Raises:
-        RlgroupError: A column is missing, misspelt (`Step`, `global_step`) or of the wrong type,
+        RlgroupError: A column is missing, misspelled (`Step`, `global_step`) or of the wrong type,
             or no column or component is named `metric`.
 
     >>> rollouts = pl.DataFrame({"group_id": "g", "reward": [1.0, 0.0, 0.0, 0.0]})
@@ -58,7 +59,7 @@ def pass_at_k(
     [0.25, 0.5, 0.75, 1.0]
     """
     keys = [*STEP_KEY, "data_source"]
-    frame = checked(rollouts, ["group_id"], keys if by_source else STEP_KEY)
+    frame = check_frame(rollouts, ["group_id"], keys if by_source else STEP_KEY)
     (source,) = optional(frame if by_source else pl.LazyFrame(), {"data_source": pl.String})
     n, c, k, groups = pl.col("n"), pl.col("c"), pl.col("k"), pl.col("groups")
     draws = [*keys, "n", "c"]
@@ -67,7 +68,7 @@ def pass_at_k(
             *optional(frame, STEP_TYPES),
             source,
             as_key(frame, "group_id"),
-            reward=checked_score(frame, metric),
+            reward=check_score(frame, metric),
         )
         .with_columns(_solo=solo(), success=succeeds(finite(pl.col("reward")), success_threshold))
         .group_by(*keys, "group_id", "_solo")
@@ -99,7 +100,7 @@ def pass_at_k(
 def prompt_stats(
     rollouts: Frame, *, metric: str = "reward", success_threshold: float = 1.0
 ) -> pl.LazyFrame:
-    """Follow each prompt across steps and runs, and say whether it is being learnt.
+    """Track each prompt across steps and runs, and say whether it is being learned.
 
     Args:
         rollouts: A row per rollout, with `group_id`, the metric, and a `task_id`, `prompt_key` or
@@ -110,13 +111,13 @@ def prompt_stats(
         success_threshold: A rollout succeeds when its metric is at least this.
 
     Returns:
-        One row per prompt, sorted by split, data source and name. An exposure is one group.
-        `trend` is `never_solved`, `always_solved`, `unscored`, or compares the earlier half of the
-        exposures with the later half: `learning` and `regressing` need a two-proportion z-score
-        beyond 1.96, and the rest is `steady`.
+        One row per prompt, sorted by split, data source and name. `n_exposures` counts its groups,
+        and `steps` and `pass_rates` list them. `trend` is `never_solved`, `always_solved` or
+        `unscored`, or else compares the later half of the groups with the earlier half: `learning`
+        or `regressing` if a two-proportion z-score is beyond 1.96, and otherwise `steady`.
 
     Raises:
-        RlgroupError: A column is missing, misspelt (`Step`, `global_step`) or of the wrong type,
+        RlgroupError: A column is missing, misspelled (`Step`, `global_step`) or of the wrong type,
             or no column or component is named `metric`.
 
     >>> rollouts = pl.DataFrame({"task_id": "t", "step": [1, 1, 2, 2], "group_id": "g",
@@ -124,12 +125,12 @@ def prompt_stats(
     >>> prompt_stats(rollouts).select("task_id", "pass_rates", "trend").collect().rows()
     [('t', [0.5, 1.0], 'steady')]
     """
-    frame = checked(rollouts, ["group_id"], _LEDGER_COLUMNS)
-    scored = frame.with_columns(reward=checked_score(frame, metric))
-    return ledger(exposures(scored, "reward", success_threshold))
+    frame = check_frame(rollouts, ["group_id"], _PROMPT_STATS_COLUMNS)
+    scored = frame.with_columns(reward=check_score(frame, metric))
+    return ledger(count_exposures(scored, "reward", success_threshold))
 
 
-def exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.LazyFrame:
+def count_exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.LazyFrame:
     """One row per prompt and group."""
     names = ["task_id", "prompt_key", "prompt", "data_source"]
     if not set(names[:3]) & set(frame.collect_schema()):
@@ -162,7 +163,7 @@ def exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.
 
 
 def ledger(seen: pl.LazyFrame) -> pl.LazyFrame:
-    """Pool `exposures` into one row per prompt."""
+    """Pool the rows of `count_exposures` into one row per prompt."""
     n, solved, place = pl.col("n_scored"), pl.col("n_solved"), pl.col("_place")
     early_n, late_n, rate = pl.col("_early_n"), pl.col("_late_n"), pl.col("pass_rate")
     change = pl.col("_late") / late_n - pl.col("_early") / early_n
@@ -221,10 +222,10 @@ def _wilson(name: str) -> list[pl.Expr]:
 
 def wilson_bounds(share: pl.Expr, n: pl.Expr) -> list[pl.Expr]:
     """The 95% interval of a share among `n` cases."""
-    centre = share + Z_95**2 / (2 * n)
+    center = share + Z_95**2 / (2 * n)
     margin = Z_95 * (share * (1 - share) / n + (Z_95 / (2 * n)) ** 2).sqrt()
     shrink = 1 + Z_95**2 / n
     return [
-        ((centre - margin) / shrink).clip(0.0, share),
-        ((centre + margin) / shrink).clip(share, 1.0),
+        ((center - margin) / shrink).clip(0.0, share),
+        ((center + margin) / shrink).clip(share, 1.0),
     ]

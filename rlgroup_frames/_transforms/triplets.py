@@ -5,7 +5,7 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.formulas import JSON_SPACE, token_key
 from rlgroup_frames._transforms.frames import Frame, optional
-from rlgroup_frames._transforms.inputs import checked, put_back, set_aside
+from rlgroup_frames._transforms.inputs import check_frame, put_back, set_aside
 from rlgroup_frames._transforms.values import as_key, is_text
 
 ATTEMPT_KEY = ["run_id", "rollout_id", "attempt_id"]
@@ -26,18 +26,18 @@ def triplets(requests: Frame) -> pl.LazyFrame:
 
     Returns:
         One row per call that stays, sorted by run, rollout, attempt and `seq`, plus `trainable`.
-        That is false where `status`, `http_status`, `response_tokens` or `response_token_ids` shows
-        a failed or empty call.
+        `trainable` is false if `status`, `http_status`, `response_tokens` or `response_token_ids`
+        shows a failed or empty call.
 
     Raises:
-        RlgroupError: A column is missing, misspelt (`Run_ID`) or of the wrong type.
+        RlgroupError: A column is missing, misspelled (`Run_ID`) or of the wrong type.
 
     >>> calls = pl.DataFrame({"rollout_id": "r", "attempt_id": "0", "seq": [0, 1, 2, 3],
     ...                       "prompt_token_ids": [[], None, [7], [7]]})
     >>> triplets(calls).collect()["seq"].to_list()
     [0, 1, 3]
     """
-    frame = checked(requests, ["rollout_id", "attempt_id", "seq"], _OPTIONAL)
+    frame = check_frame(requests, ["rollout_id", "attempt_id", "seq"], _OPTIONAL)
     schema = frame.collect_schema()
     if "prompt_key" not in schema and "prompt_token_ids" not in schema:
         raise RlgroupError("The frame needs a prompt_token_ids or a prompt_key column.")
@@ -58,7 +58,7 @@ def triplets(requests: Frame) -> pl.LazyFrame:
 
 
 def is_trainable(requests: pl.LazyFrame) -> pl.Expr:
-    """Whether a call succeeded and produced tokens, as far as the frame tells."""
+    """Whether a call succeeded and produced tokens, as far as the frame shows."""
     status, http_status, tokens = optional(
         requests, {"status": pl.String, "http_status": pl.Int64, "response_tokens": pl.Int64}
     )

@@ -1,4 +1,4 @@
-"""A user's column as keys, numbers or reward components. `sql/01_helpers.sql` does the same."""
+"""Read a user's column as keys, numbers or components. `sql/01_helpers.sql` does the same."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def as_text(frame: pl.LazyFrame, name: str) -> pl.Expr:
 
 
 def as_number(frame: pl.LazyFrame, name: str) -> pl.Expr:
-    """A column as Float64. Text that is no number is null."""
+    """A column as Float64. Text that is not a number becomes null."""
     dtype = frame.collect_schema()[name]
     if not is_number_or_text(dtype):
         raise RlgroupError(f"The column {name} must hold numbers, not {dtype}.")
@@ -50,7 +50,7 @@ def as_number(frame: pl.LazyFrame, name: str) -> pl.Expr:
 def as_integer(frame: pl.LazyFrame, name: str) -> pl.Expr:
     """A column as Int64, with halves rounded to even and null for NaN.
 
-    A column whose type does not ensure that this works is searched for a value that fails.
+    Unless the type is a safe integer type, this reads the column to report a value that fails.
     """
     dtype, column = frame.collect_schema()[name], pl.col(name)
     if dtype == pl.Null or (dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128)):
@@ -81,8 +81,8 @@ def json_member(document: pl.Expr, name: str) -> pl.Expr:
     # A pattern reads a flat object in less than half the time that the parser takes.
     is_flat = document.str.contains(_FLAT_OBJECT)
     matched = pl.when(is_flat).then(document).str.extract(rf"{re.escape(key)} *: *([^ ,}}]+)")
-    # The parser refuses the NaN and Infinity that Python writes, and takes null for absent.
-    # Empty lists stand in for these words: having no quotes, they cannot break a string.
+    # The parser rejects the NaN and Infinity that Python writes, and treats null as absent. So
+    # these words are replaced by empty lists, which have no quotes and so cannot break a string.
     parsed = (
         pl.when(~is_flat)
         .then(document)

@@ -2,8 +2,6 @@
 
 from rlgroup_frames.schema._agents import OF_AGENTS, STORED_CALLS
 from rlgroup_frames.schema._columns import Table
-from rlgroup_frames.schema._conversation import CONVERSATION as CONVERSATION
-from rlgroup_frames.schema._examined import EXAMINED
 from rlgroup_frames.schema._factors import REWARD_FACTORS
 from rlgroup_frames.schema._internal import INTERNAL
 from rlgroup_frames.schema._internal import STORED as STORED
@@ -19,6 +17,6 @@ __all__ = ["TABLES", "Table"]
 # What an audit publishes. These columns are part of the compatibility promise.
 TABLES: dict[str, Table] = PUBLIC | OF_AGENTS | OVER_TIME | OF_TOKENS
 TABLES |= {"marks": MARKS, "reward_factors": REWARD_FACTORS}
-# Those and the internal tables, which may change in any release.
+# The public tables and the internal ones, which may change in any release.
 DECLARED: dict[str, Table] = TABLES | INTERNAL | ABOUT_TEXT | BEHIND_MARKS | BEHIND_TOKENS
-DECLARED |= {"tool_calls": STORED_CALLS, "examined": EXAMINED}
+DECLARED |= {"tool_calls": STORED_CALLS}

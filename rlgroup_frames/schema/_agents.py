@@ -16,21 +16,22 @@ _TOOL = {"tool": (TEXT, "The tool's name. For fenced code, its language.")}
 
 OF_AGENTS = {
     "tool_calls": Table(
-        "One tool call that the policy made, where its run has text",
+        "One tool call that the policy made. A run without text has no rows",
         {
             **ROLLOUT,
             **DATA_SOURCE,
-            "position": (INT, "That of the message which makes it, as in `messages`."),
-            "turn": (INT, "Which of the policy's turns that is, from 1."),
-            "n_turns": (INT, "The rollout's turns."),
+            "position": (INT, "The `position` in `messages` of the message that makes the call."),
+            "turn": (INT, "The policy's turn that makes the call, counted from 1."),
+            "n_turns": (INT, "The number of turns in the rollout."),
             **_TOOL,
-            "arguments": (TEXT, "Its arguments, mostly as JSON."),
+            "arguments": (TEXT, "The call's arguments, usually as JSON."),
             "result": (
                 TEXT,
-                "What came back, or null. The files hold only its place in `rollouts`.",
+                "What the tool returned, or null. Not in the Parquet file, since `rollouts` holds "
+                "the text.",
             ),
-            "well_formed": (BOOL, "Whether it is closed, parses and names a tool."),
-            "problem": (TEXT, "`unclosed`, `unparsable` or `nameless`, if it is not."),
+            "well_formed": (BOOL, "Whether the call is closed, parses and names a tool."),
+            "problem": (TEXT, "Why it is not well formed: `unclosed`, `unparsable` or `nameless`."),
             "is_error": (BOOL, "Whether the result is an error. Null without a result."),
             "error": (TEXT, "The line that says what went wrong."),
             "is_repeat": (BOOL, "Whether the rollout had already made the very same call."),
@@ -42,23 +43,26 @@ OF_AGENTS = {
         {
             "run_id": STEP["run_id"],
             **_TOOL,
-            "n_calls": (INT, "Calls."),
-            "n_errors": (INT, "Those whose result is an error."),
-            "commonest_error": (TEXT, "The commonest of these, with N for a number."),
-            "push": (FLOAT, "The push on using it, summed over the steps."),
-            "z": (FLOAT, "That push over the root of its groups' squared pushes."),
-            "effect": (FLOAT, "The reward with it, less that of siblings without it."),
+            "n_calls": (INT, "Calls to the tool."),
+            "n_errors": (INT, "Calls whose result is an error."),
+            "commonest_error": (TEXT, "The most common error, with each number replaced by N."),
+            "push": (FLOAT, "How strongly the advantages favor using the tool, summed over steps."),
+            "z": (FLOAT, "`push` as a z-score. Beyond ±3 it is rarely chance."),
+            "effect": (
+                FLOAT,
+                "The reward of rollouts that use the tool, minus that of siblings that do not.",
+            ),
         },
     ),
 }
 
-# `rollouts` holds the only copy of a result.
+# A result's text is stored only in `rollouts`. A stored call says where to find it.
 STORED_CALLS = Table(
     "A row of `tool_calls` as it is stored",
     {name: column for name, column in OF_AGENTS["tool_calls"].columns.items() if name != "result"}
     | {
         "result_column": (TEXT, "The column of `rollouts` that holds the result."),
-        "result_start": (INT, "Its first character there, from 0."),
-        "result_length": (INT, "Its length in characters."),
+        "result_start": (INT, "Where the result starts in that column, from 0."),
+        "result_length": (INT, "The result's length in characters."),
     },
 )

@@ -30,7 +30,7 @@ STEP = {
 DATA_SOURCE = {"data_source": (TEXT, "The dataset or environment.")}
 SOURCE = {
     "source_file": (TEXT, "The log file."),
-    "source_line": (INT, "Its one-based line, or the row in a binary file."),
+    "source_line": (INT, "The line in that file, or the row of a binary file, counted from 1."),
 }
 ROLLOUT = {
     **STEP,
@@ -42,8 +42,8 @@ REWARD = {
     "logged_advantage": (FLOAT, "The advantage that the trainer wrote."),
 }
 STATISTICS = {
-    "n_rollouts": (INT, "Rollouts."),
-    "n_scored": (INT, "Rollouts with a finite reward. The statistics cover these."),
+    "n_rollouts": (INT, "The number of rollouts."),
+    "n_scored": (INT, "Rollouts with a finite reward. The statistics cover only these."),
     "reward_mean": (FLOAT, "Mean reward."),
     "reward_std": (FLOAT, "Sample standard deviation."),
     "reward_min": (FLOAT, "Lowest reward."),
@@ -52,11 +52,14 @@ STATISTICS = {
 REQUEST = {
     "run_id": STEP["run_id"],
     "rollout_id": (TEXT, "The rollout that made the call."),
-    "attempt_id": (TEXT, "Its attempt."),
-    "seq": (INT, "Zero-based position among all events of the attempt."),
-    "prompt_key": (TEXT, "Digest of the prompt's token IDs. Null unless they are valid."),
+    "attempt_id": (TEXT, "The attempt of that rollout. A retried rollout has several."),
+    "seq": (INT, "The call's position among all events of the attempt, from 0."),
+    "prompt_key": (
+        TEXT,
+        "Hash of the prompt's token IDs. Null unless they are a non-empty list of integers.",
+    ),
     "status": (TEXT, "`ok`, `error`, or null where the log does not say."),
-    "http_status": (INT, "The model server's answer."),
+    "http_status": (INT, "The HTTP status that the model server returned."),
     "finish_reason": (TEXT, "Why generation stopped."),
     "prompt_tokens": (INT, "Number of prompt token IDs."),
     "response_tokens": (INT, "Number of response token IDs."),

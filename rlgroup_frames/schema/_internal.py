@@ -17,7 +17,7 @@ from rlgroup_frames.schema._columns import (
 from rlgroup_frames.schema._public import PUBLIC
 from rlgroup_frames.schema._time import CURVE
 
-# The long columns. While rollouts are grouped, these stay in the store and are known by row number.
+# The long text columns. Grouping leaves them in the store, and refers to them by row number.
 TEXT_COLUMNS = ["prompt", "response", "reference", "extra", "earlier_turns", "message_spans"]
 
 _INDEX, _TEXTS, _FLOATS = pl.UInt32(), pl.List(TEXT), pl.List(FLOAT)
@@ -29,22 +29,26 @@ _CALL = {
     "key_problem": (TEXT, "What is wrong with the prompt's token IDs."),
     "faulty_key": (TEXT, "The dedup key that Agent Lightning 1.0.1 gave such a call."),
     "previous_key": (TEXT, "The `prompt_key` of the call that this one should extend."),
-    "prefix_break": (INT, "The first token at which it does not."),
+    "prefix_break": (INT, "The first token at which this call's prompt departs from that call."),
 }
 _EVENT = {
     "kind": (TEXT, "`rollout` (its description), `call`, `reward` or `other`."),
     "attempt_id": REQUEST["attempt_id"],
     "timestamp": (FLOAT, "When it happened."),
-    "archived": (BOOL, "Whether its line holds the whole attempt."),
-    "input_key": (TEXT, "Digest of the rollout's input."),
+    "archived": (BOOL, "Whether its log line holds the whole attempt."),
+    "input_key": (TEXT, "Hash of the rollout's input."),
     "http_status": REQUEST["http_status"],
     **_CALL,
 }
 _LOGGED = {
     **_NARROW,
     **_EVENT,
-    "row": (INT, "Its place in the partition's parts, end to end."),
-    "as_stored": (BOOL, "Whether the part holds just these values, so that it can be published."),
+    "row": (INT, "Its row number, counted through all parts of the partition."),
+    "as_stored": (
+        BOOL,
+        "Whether the stored row has exactly these values, so that its part can be "
+        "published as it is.",
+    ),
 }
 _DEDUP = {
     "seq": REQUEST["seq"],
@@ -54,13 +58,13 @@ _DEDUP = {
 _EPISODE = {
     **_NARROW,
     "attempt_id": (TEXT, "The attempt that the trainer reads."),
-    "draw": (TEXT, "Tells two draws of one input apart, where the log has no group id."),
+    "draw": (TEXT, "Separates two uses of the same input, where the log has no group id."),
     "as_stored": _LOGGED["as_stored"],
     "response_row": (INT, "The stored row that holds its response."),
-    "prompt_row": (INT, "The one that holds its prompt."),
-    "about_row": (INT, "The one that holds its reference and other fields."),
+    "prompt_row": (INT, "The stored row that holds its prompt."),
+    "about_row": (INT, "The stored row that holds its reference and other fields."),
     "step_number": (_INDEX, "A number for its run, split and step within the partition."),
-    "position": (INT, "Its place within that step."),
+    "position": (INT, "Its position within that step."),
 }
 _GROUP_NUMBER = {"group_number": (_INDEX, "The index of the group's first rollout.")}
 GROUPED = {
@@ -69,13 +73,23 @@ GROUPED = {
     "grouped_by": (TEXT, "What its group was formed from."),
     "outcome": (FLOAT, "The outcome component, where the run has one."),
     "success": (FLOAT, "The outcome, or else the finite reward."),
-    "solved": (BOOL, "Whether that reaches the success threshold, if it suits the scale."),
+    "solved": (
+        BOOL,
+        "Whether `success` reaches the threshold. Null if the threshold does not suit the "
+        "reward's scale.",
+    ),
 }
 _VERDICT = {
-    "explained": (BOOL, "Whether replay gives its logged advantages. Null if it cannot tell."),
-    "cause": (TEXT, "Why not, or the harmless reason for a difference."),
+    "explained": (
+        BOOL,
+        "Whether replay reproduces the group's logged advantages. Null if that cannot be judged.",
+    ),
+    "cause": (TEXT, "The cause of the difference, which may be harmless."),
     "shared_with": (_TEXTS, "The groups that it shared a baseline with."),
-    "max_error": (FLOAT, "The largest difference in a group that is explained."),
+    "max_error": (
+        FLOAT,
+        "The largest difference between logged and expected advantage, in an explained group.",
+    ),
 }
 _GROUP_FIGURES = {
     **_GROUP,
@@ -88,49 +102,57 @@ _GROUP_FIGURES = {
     "n_references": (INT, "Distinct reference answers."),
     "n_sources": (INT, "Distinct data sources."),
     "n_long": (INT, "Responses too long to repeat by chance."),
-    "n_distinct_long": (INT, "The distinct ones among them."),
+    "n_distinct_long": (INT, "Distinct responses among the long ones."),
     "n_repeats": (INT, "Rollouts logged a second time. Null without logged ids."),
     "n_failed": (INT, "Rollouts that errored or are empty, yet are scored."),
     "n_masked": (INT, "Rollouts left out of the loss."),
-    "unmasked_mean": (FLOAT, "The mean reward of the others."),
+    "unmasked_mean": (FLOAT, "The mean reward of the rollouts in the loss."),
     "response_chars": (INT, "Characters that the policy wrote."),
-    "response_tokens": (INT, "Tokens that it generated."),
+    "response_tokens": (INT, "Tokens that the policy generated."),
     "n_outcomes": (INT, "Rollouts with an outcome component."),
     "outcome_min": (FLOAT, "The lowest outcome."),
-    "outcome_max": (FLOAT, "The highest."),
+    "outcome_max": (FLOAT, "The highest outcome."),
     "inverted": (BOOL, "Whether an unsolved rollout outranks a solved one."),
     "right_length": (FLOAT, "The mean length of the solved rollouts."),
-    "wrong_length": (FLOAT, "That of the others."),
+    "wrong_length": (FLOAT, "The mean length of the unsolved rollouts."),
     "n_solved": (INT, "Rollouts that reach the success threshold."),
-    "n_unsolved": (INT, "Scored rollouts that do not."),
+    "n_unsolved": (INT, "Scored rollouts below the success threshold."),
     "n_non_finite": (INT, "Rollouts whose reward or logged advantage is not finite."),
     "most_turns": (INT, "The most turns of any rollout."),
     "advantage_mass": (FLOAT, "The sum of absolute advantages."),
     "max_logged": (FLOAT, "The largest absolute logged advantage."),
-    "max_computed": (FLOAT, "The largest absolute computed one."),
+    "max_computed": (FLOAT, "The largest absolute computed advantage."),
     **_VERDICT,
-    "wrong_signs": (INT, "Rollouts of an unexplained group whose advantage has another sign."),
+    "wrong_signs": (
+        INT,
+        "Rollouts of an unexplained group whose logged advantage has the wrong sign.",
+    ),
     "rewards": (_FLOATS, "The rewards of an unexplained group."),
-    "logged": (_FLOATS, "Its logged advantages."),
-    "expected": (_FLOATS, "Those that the estimator gives."),
+    "logged": (_FLOATS, "The logged advantages of an unexplained group."),
+    "expected": (_FLOATS, "The advantages that the estimator gives that group."),
 }
 
-# What the parts of a store hold: the logs' own words, before any interpretation.
+# What the parts of a store hold: the logs' content, before any interpretation.
 STORED = {
     "rows": Table("One logged rollout, or one turn of it", _ROLLOUTS),
     "events": Table("One logged event of a rollout", _ROLLOUTS | _EVENT),
     "curves": Table("One scalar that the trainer logged", CURVE),
     "rejects": Table(
         "One unreadable line",
-        PUBLIC["rejects"].columns | {"damaged": (BOOL, "Whether it was a record.")},
+        PUBLIC["rejects"].columns
+        | {"damaged": (BOOL, "Whether the line was a damaged record, not stray text.")},
     ),
 }
 
 INTERNAL = {
     "logged": Table("One stored row or event, without its text", _LOGGED),
     "turns": Table(
-        "One of those that is no second copy",
-        {**_LOGGED, **_DEDUP, "episode": (INT, "The first row of a rollout with a row per turn.")},
+        "A row of `logged`, without the second copies",
+        {
+            **_LOGGED,
+            **_DEDUP,
+            "episode": (INT, "Its rollout's first row, where the log has a row per turn."),
+        },
     ),
     "episodes": Table("One rollout, without its text", _EPISODE),
     "calls": Table(
@@ -149,25 +171,28 @@ INTERNAL = {
     ),
     "grouped": Table("One rollout in its group, with its total reward", GROUPED),
     "replayed": Table(
-        "The same rollout, with its advantage and replay's verdict on its group",
+        "A row of `grouped`, with its advantage and the result of replaying its group",
         {
             **GROUPED,
             "advantage": PUBLIC["advantages"].columns["advantage"],
-            "expected": (FLOAT, "The one that the fitted estimator gives."),
+            "expected": (FLOAT, "The advantage under the estimator that fits the log."),
             **_VERDICT,
         },
     ),
     "group_figures": Table("One group, with all that the checks need to know", _GROUP_FIGURES),
     "group_facts": Table(
-        "The same group, with the signal that its run's reward range gives it",
+        "A row of `group_figures`, with `signal`, which depends on the run's reward range",
         {**_GROUP_FIGURES, "signal": PUBLIC["groups"].columns["signal"]},
     ),
     "suspicions": Table(
-        "One reason to doubt those passes of a run that have no provably right answer",
+        "One reason to doubt a run's passes, where no reference proves them right",
         {
             "run_id": _ROLLOUTS["run_id"],
-            "data_source": (TEXT, "The source in doubt. Null stands for all."),
-            "pattern": (TEXT, "What the responses in doubt match. Null stands for all."),
+            "data_source": (TEXT, "The data source in doubt. Null means all."),
+            "pattern": (
+                TEXT,
+                "A pattern that the doubtful responses match. Null means all responses.",
+            ),
             "kind": (TEXT, "`paid phrase`, `spreading phrase` or `validation gap`."),
         },
     ),
@@ -181,17 +206,20 @@ INTERNAL = {
             "n_rollouts": STATISTICS["n_rollouts"],
             "n_scored": STATISTICS["n_scored"],
             "n_solved": _GROUP_FIGURES["n_solved"],
-            "threshold_fits": (BOOL, "Whether that threshold suits the source's scale."),
-            "reward_sum": (FLOAT, "The sum of the success metric."),
-            "mixed": (BOOL, "Whether that metric varies."),
+            "threshold_fits": (
+                BOOL,
+                "Whether the success threshold suits the source's reward scale.",
+            ),
+            "reward_sum": (FLOAT, "The sum of `success`."),
+            "mixed": (BOOL, "Whether `success` varies."),
         },
     ),
     "coverage": Table(
-        "How many rollouts of one run, in one partition, have each column",
+        "How many rollouts of one run and partition have a value in one column",
         {
             "run_id": STEP["run_id"],
             "name": (TEXT, "A column of `rollouts`, `repeated_rows` or `uneven_turns`."),
-            "n": (INT, "How many."),
+            "n": (INT, "The number of rollouts."),
         },
     ),
     "rescored_sources": Table(
@@ -200,17 +228,17 @@ INTERNAL = {
             "run_id": STEP["run_id"],
             "data_source": _ROLLOUTS["data_source"],
             "n_rollouts": STATISTICS["n_rollouts"],
-            "n_failed": (INT, "Those on which the grader failed."),
-            "n_changed": (INT, "Those with another reward."),
-            "n_sign_changes": (INT, "Those whose advantage has the opposite sign."),
-            "n_to_zero": (INT, "Those whose advantage became 0."),
-            "n_from_zero": (INT, "Those whose advantage was 0, and no longer is."),
-            "groups_gained": (INT, "Groups that were flat, and now have a signal."),
-            "groups_lost": (INT, "Groups that had one, and no longer do."),
-            "old_mean": (FLOAT, "The mean reward before, of the rollouts that have both."),
-            "new_mean": (FLOAT, "Their mean reward now."),
-            "correlation": (FLOAT, "Of the old and new rewards, each less its group's mean."),
-            "error": (TEXT, "The commonest failure."),
+            "n_failed": (INT, "Rollouts on which the grader failed."),
+            "n_changed": (INT, "Rollouts whose reward changed."),
+            "n_sign_changes": (INT, "Rollouts whose advantage changed sign."),
+            "n_to_zero": (INT, "Rollouts whose advantage became 0."),
+            "n_from_zero": (INT, "Rollouts whose advantage was 0, and no longer is."),
+            "groups_gained": (INT, "Groups that were flat, and are now mixed."),
+            "groups_lost": (INT, "Groups that were mixed, and are now flat."),
+            "old_mean": (FLOAT, "The mean old reward, over rollouts that have both rewards."),
+            "new_mean": (FLOAT, "The mean new reward of the same rollouts."),
+            "correlation": (FLOAT, "The correlation of old and new rewards within groups."),
+            "error": (TEXT, "The grader's most common error."),
         },
     ),
     "runs": Table(
@@ -218,33 +246,39 @@ INTERNAL = {
         {
             "run_id": STEP["run_id"],
             "format": (TEXT, "Its log format."),
-            "quirks": (_TEXTS, "What sets that format apart."),
-            "files": (INT, "Its log files."),
+            "quirks": (_TEXTS, "The properties of that format, as in `Quirk`."),
+            "files": (INT, "The number of log files."),
             "fields": (TEXT, "The fields guessed for our columns, as a JSON object."),
-            "from_path": (_TEXTS, "The columns that its files' paths gave."),
+            "from_path": (_TEXTS, "The columns whose values come from the files' paths."),
             "has_examples": (BOOL, "Whether its prompts were found to hold example turns."),
-            "suggested": (TEXT, "Fields that may hold columns which it lacks, as a JSON object."),
+            "suggested": (
+                TEXT,
+                "For each missing column, a field that may hold it, as a JSON object.",
+            ),
             "components": (_TEXTS, "The reward components that its logs name."),
             "weights": (TEXT, "The weights that build its reward, as a JSON object."),
             "weights_are": (TEXT, "`declared`, `inferred` or `assumed`."),
             "outcome": (TEXT, "The component that says whether the task was solved."),
             "estimator": (TEXT, "The preset behind its computed advantages."),
-            "estimator_is_known": (BOOL, "Whether that is declared or the trainer's default."),
+            "estimator_is_known": (
+                BOOL,
+                "Whether the estimator is declared, or is the trainer's known default.",
+            ),
             "fitted": (TEXT, "The preset that explains its logged advantages."),
-            "ties": (_TEXTS, "Others that explain them as well."),
+            "ties": (_TEXTS, "Other presets that explain them equally well."),
             "length_cap": (TEXT, "The length limit that was declared or inferred, in words."),
             "sample_rate": (FLOAT, "The share of its groups that phrases are counted in."),
             "caveats": (TEXT, "What its logs cannot show, by grouping, as a JSON object."),
         },
     ),
     "log_files": Table(
-        "One file that was looked at",
+        "One file that was found among the logs",
         {
             "source_file": SOURCE["source_file"],
             "records": (INT, "Records read from it."),
             "skipped": (TEXT, "Lines skipped on purpose, by reason, as a JSON object."),
-            "passed_over": (TEXT, "Why it was left out whole."),
-            "in_memory": (BOOL, "Whether it is a table that was never a file."),
+            "passed_over": (TEXT, "Why the whole file was skipped."),
+            "in_memory": (BOOL, "Whether it is a dataframe, not a file."),
         },
     ),
     "repeated_steps": Table(
@@ -258,7 +292,10 @@ INTERNAL = {
             "step": (INT, "Its step. Null for a mean over the whole run."),
             "name": (TEXT, "`reward`, `truncated` or `components.NAME`."),
             "value": (FLOAT, "The mean."),
-            "per_step": (BOOL, "Whether it covers that step alone, not all since the last one."),
+            "per_step": (
+                BOOL,
+                "Whether the mean covers only that step, not all steps since the previous mean.",
+            ),
             "source_file": (TEXT, "The summary file."),
         },
     ),

@@ -1,4 +1,4 @@
-"""How the run of an earlier launch is named."""
+"""How a run from before a restart is named."""
 
-# What follows the name of its run, as in `exp~launch2`.
+# The suffix of its name, as in `exp~launch2`.
 LAUNCH_ENDING = r"~launch\d+$"

@@ -5,12 +5,13 @@ import polars as pl
 from rlgroup_frames.schema._columns import DATA_SOURCE, FLOAT, ROLLOUT, SOURCE, STEP, TEXT, Table
 
 MARKS = Table(
-    "A named behavior in a rollout that shows it, or one of your own in any rollout",
+    "One behavior in one rollout. A built-in behavior has a row only where it occurs, "
+    "and your own have one for every rollout",
     {
         **ROLLOUT,
         "name": (TEXT, "The behavior."),
-        "value": (FLOAT, "Above 0 means shown. Null means not measured."),
-        "quote": (TEXT, "The text that shows it, with secrets masked."),
+        "value": (FLOAT, "Above 0 if the rollout shows the behavior. Null if it was not measured."),
+        "quote": (TEXT, "The text that shows the behavior, with secrets masked."),
         **DATA_SOURCE,
         **SOURCE,
     },
@@ -22,14 +23,14 @@ BEHIND_MARKS = {
         {name: MARKS.columns[name] for name in ("name", "value", "quote")},
     ),
     "rollout_keys": Table(
-        "One rollout, and the digests under which its values are kept",
+        "One rollout, with the hashes under which its measured values are saved",
         {
             "run_id": STEP["run_id"],
             "rollout_id": ROLLOUT["rollout_id"],
             **SOURCE,
-            "key": (pl.UInt64(), "Of what the log says about it, less the names of file and run."),
-            "bare_key": (pl.UInt64(), "Of the part of that which no way of parsing changes."),
-            "place_key": (pl.UInt64(), "Of its run, id, file and line."),
+            "key": (pl.UInt64(), "Hash of its logged content, without the file and run names."),
+            "bare_key": (pl.UInt64(), "Hash of only the content that no parsing option changes."),
+            "place_key": (pl.UInt64(), "Hash of its run, id, file and line."),
         },
     ),
 }

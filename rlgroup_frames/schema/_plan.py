@@ -8,23 +8,27 @@ WeightsAre = Literal["declared", "inferred", "assumed"]
 
 
 class Fit(msgspec.Struct, frozen=True):
+    """A hypothesis about how the trainer computed and logged its advantages."""
+
     estimator: str
-    # The trainer's reward over ours, where inferred weights were scaled.
+    # The trainer's reward divided by ours. Inferred weights are known only up to this factor.
     scale: float = 1.0
-    # For estimators that normalise each component apart.
+    # The components' weights, for estimators that normalize each component separately.
     weights: dict[str, float] | None = None
-    # Half the last digit, where the log rounds its advantages.
+    # The largest rounding error of a logged advantage.
     rounding: float = 0.0
-    # The same, where it rounds continuous rewards too.
+    # The largest rounding error of a logged reward.
     reward_rounding: float = 0.0
     bfloat16: bool = False
 
 
 class Found(msgspec.Struct, frozen=True):
+    """The fit that best explains a sample of logged advantages."""
+
     fit: Fit
     # Other presets that explain the sample as well.
     ties: list[str]
-    # The share of the sample's informative groups that it explains with no fault.
+    # The share of the sample's mixed groups that the fit explains.
     share: float
 
 
@@ -32,11 +36,11 @@ class Grading(msgspec.Struct, frozen=True):
     """How one data source's answers are read."""
 
     form: str | None = None
-    # The outcomes from which, and up to which, the grader has accepted or rejected an answer.
-    # Unknown where the reward is a measure, as with a length penalty in it.
+    # The grader accepted an answer if its outcome is at least `accepted_from`, and rejected it if
+    # that is at most `rejected_up_to`. None for a continuous reward, as with a length penalty.
     accepted_from: float | None = None
     rejected_up_to: float | None = None
-    # The aspects of an answer's writing, such as its case, by which the grader always goes.
+    # The aspects of spelling, such as case, that the task requires and the grader enforces.
     minds: tuple[str, ...] = ()
 
 
@@ -51,7 +55,7 @@ class LengthCap(msgspec.Struct, frozen=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a partition needs to know of its run. A changed plan derives the run again."""
+    """All that a partition needs to know of its run. If it changes, the tables are rebuilt."""
 
     group_by: str
     components: list[str]
@@ -61,7 +65,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # The component that says whether the task was solved.
     outcome: str | None = None
     success_threshold: float = 1.0
-    # The data sources whose scale that threshold does not suit.
+    # The data sources whose reward scale does not suit that threshold.
     unfit_sources: list[str | None] = []
     estimator: str = "verl/grpo"
     fit: Fit | None = None
@@ -73,7 +77,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     has_calls: bool = False
     # Whether its logs are so small that `tokens` holds every rollout.
     has_few_tokens: bool = False
-    # Whether events' rollouts were created group by group. Null until a sample has shown it.
+    # For event logs: whether each group's rollouts were created in a row. None until known.
     created_in_groups: bool | None = None
     # The share of groups that phrases are counted in.
     sample_rate: float = 1.0
@@ -91,5 +95,5 @@ class Decisions(msgspec.Struct, frozen=True):
     found: Found | None
     # Whether the log holds only some rollouts of each group.
     sampled: bool = False
-    # By column, a field that was not recognised and may hold it.
+    # For each missing column, an unrecognized field that may hold it.
     suggested: dict[str, str] = {}

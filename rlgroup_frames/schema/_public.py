@@ -22,73 +22,110 @@ _BEHAVIOR = {
     "data_source": (TEXT, "The dataset or environment. Null in a row that covers all of them."),
     "name": (
         TEXT,
-        "A phrase as it is written, with N for a number; or any other behavior's name.",
+        "The behavior's name. For a phrase, its text, with each number replaced by N.",
     ),
-    "kind": (TEXT, "`phrase`, `trait`, your `pattern`, or `own` for any other of yours."),
+    "kind": (
+        TEXT,
+        "`phrase` (found by search), `trait` (built in), `pattern` (your regular "
+        "expression) or `own` (any other behavior of yours).",
+    ),
 }
 
 PUBLIC = {
     "rollouts": Table(
-        "One sampled episode",
+        "One sampled response or episode",
         {
             **ROLLOUT,
             "task_id": (TEXT, "The dataset item, where the log names it."),
-            "prompt_key": (TEXT, "Digest of the prompt's tokens, or else of its text."),
+            "prompt_key": (TEXT, "Hash of the prompt's tokens, or else of its text."),
             "prompt": (TEXT, "The prompt. Several messages appear under `[role]` lines."),
-            "response": (TEXT, "Everything after the prompt, or the last turn of it."),
+            "response": (
+                TEXT,
+                "Everything after the prompt. Only the last turn, if the log has a row or an "
+                "event per turn.",
+            ),
             **REWARD,
             "status": (TEXT, "`ok`, `error`, or null where the log does not say."),
             "finish_reason": (TEXT, "Why generation stopped. `length` means truncated."),
             **SOURCE,
-            "logged_group_id": (TEXT, "The log's own group id, whatever the grouping."),
+            "logged_group_id": (
+                TEXT,
+                "The group id in the log, even if `--group-by` uses something else.",
+            ),
             **DATA_SOURCE,
             "reference": (TEXT, "The reference answer."),
-            "reference_key": (TEXT, "Digest of the reference answer."),
-            "reference_is_json": (BOOL, "Whether the log held it as a number, list or object."),
-            "response_key": (TEXT, "Digest of the response."),
+            "reference_key": (TEXT, "Hash of the reference answer."),
+            "reference_is_json": (
+                BOOL,
+                "Whether the reference was logged as a number, list or object, not as text.",
+            ),
+            "response_key": (TEXT, "Hash of the response."),
             "response_chars": (INT, "Characters that the policy wrote."),
             "prompt_tokens": (INT, "Length of the prompt in tokens."),
             "response_tokens": (INT, "Generated tokens."),
             "turn": (INT, "The turn that holds the reward, where the log has a row per turn."),
-            "n_turns": (INT, "The policy's turns. For Agent Lightning, its trainable calls."),
-            "policy_version": (INT, "The oldest weights that sampled it."),
+            "n_turns": (
+                INT,
+                "The number of the policy's turns. For Agent Lightning, of trainable calls.",
+            ),
+            "policy_version": (
+                INT,
+                "The version of the weights that sampled it. The oldest, if there were several.",
+            ),
             "logprob_error": (FLOAT, "Mean of exp(abs(trainer − sampler log-probability))."),
             "logprob_shift": (FLOAT, "Mean of trainer − sampler log-probability."),
-            "prompt_loss_tokens": (INT, "Prompt tokens inside the loss mask."),
-            "foreign_loss_tokens": (INT, "Tokens inside it that a tool or the environment wrote."),
-            "failure": (TEXT, "A logged metric that says the harness failed, such as `env_error`."),
-            "logged_split": (TEXT, "The log's own name for its set, such as `test` or `holdout`."),
-            "masked": (BOOL, "Whether the trainer left it out of the loss."),
-            "double_start": (BOOL, "Whether its first two token IDs are equal."),
-            "prediction_found": (BOOL, "Whether the scorer's numeric `pred` is in the response."),
-            "components": (TEXT, "Reward components and scorer metrics, as a JSON object."),
+            "prompt_loss_tokens": (INT, "Prompt tokens that count in the loss."),
+            "foreign_loss_tokens": (
+                INT,
+                "Tokens from a tool or the environment that count in the loss.",
+            ),
+            "failure": (
+                TEXT,
+                "The name of a logged metric that says the harness failed, such as `env_error`.",
+            ),
+            "logged_split": (TEXT, "The split as the log names it, such as `test` or `holdout`."),
+            "masked": (BOOL, "Whether the trainer left the rollout out of the loss."),
+            "double_start": (
+                BOOL,
+                "Whether the first two token IDs are equal, as with a doubled start token.",
+            ),
+            "prediction_found": (
+                BOOL,
+                "Whether the number that the grader logged as `pred` appears in the response.",
+            ),
+            "components": (TEXT, "Reward components and the grader's metrics, as a JSON object."),
             "extra": (TEXT, "Every other field, as a JSON object."),
             "earlier_turns": (
                 TEXT,
-                "What came between the prompt and `response`, where the log has a row or an event "
-                "per turn and `response` is the last of them.",
+                "The turns between the prompt and `response`, if the log has a row or an event "
+                "per turn.",
             ),
-            "message_spans": (TEXT, "Where each message lies in this text, as a JSON list."),
+            "message_spans": (
+                TEXT,
+                "Each message's role, column, start and length, as a JSON list. `messages` is "
+                "built from this.",
+            ),
         },
     ),
     "messages": Table(
-        "One message of a rollout, the prompt's included",
+        "One message of a rollout or of its prompt",
         {
             **ROLLOUT,
-            "position": (INT, "Its zero-based place in the conversation."),
+            "position": (INT, "The message's position in the conversation, from 0."),
             "role": (
                 TEXT,
-                "`assistant` for the policy; else `system`, `user`, `tool` or as logged.",
+                "`assistant` for the policy. Otherwise `system`, `user`, `tool` or the logged "
+                "role.",
             ),
-            "in_prompt": (BOOL, "Whether it belongs to the prompt, as an example turn does."),
+            "in_prompt": (BOOL, "Whether it is part of the prompt, as a few-shot example is."),
             "chars": (INT, "Its length in characters."),
             **SOURCE,
-            "text": (TEXT, "Its text. The Parquet file lacks it: `rollouts` holds the only copy."),
+            "text": (TEXT, "Its text. Not in the Parquet file, since `rollouts` holds the text."),
         },
     ),
     "requests": Table("One model call", REQUEST),
     "triplets": Table(
-        "A call that survives dedup",
+        "One model call that remains after repeated calls are dropped",
         {**REQUEST, "trainable": (BOOL, "False for a failed call or one without tokens.")},
     ),
     "rejects": Table(
@@ -107,8 +144,9 @@ PUBLIC = {
             **STATISTICS,
             "signal": (
                 TEXT,
-                "`mixed`; flat at `all_min`, `all_max` or an interior `constant`; "
-                "`singleton` (one scored rollout); or `unscored`.",
+                "`mixed` if the rewards differ. A flat group is `all_min` or `all_max` at an end "
+                "of the reward range, and `constant` inside it. `singleton` has one scored "
+                "rollout, and `unscored` none.",
             ),
         },
     ),
@@ -118,81 +156,135 @@ PUBLIC = {
             **ROLLOUT,
             **REWARD,
             "advantage": (FLOAT, "The advantage under `estimator`."),
-            "estimator": (TEXT, "Declared, else found by replay, else the trainer's default."),
-            "origin": (TEXT, "`replayed` beside a logged advantage, otherwise `recomputed`."),
+            "estimator": (
+                TEXT,
+                "The estimator that you declared, or else the one that reproduces the logged "
+                "advantages, or else the trainer's default.",
+            ),
+            "origin": (
+                TEXT,
+                "`replayed` if the log has an advantage to compare with, otherwise `recomputed`.",
+            ),
             **SOURCE,
         },
     ),
     "answers": Table(
-        "One rollout's final answer, where its run has text",
+        "One rollout's final answer. A run without text has no rows",
         {
             **ROLLOUT,
             **DATA_SOURCE,
             "form": (
                 TEXT,
-                "Where this source's answers stand, such as `boxed`. Null if no form fits.",
+                "The answer format of this data source, such as `boxed`. Null if none was found.",
             ),
-            "answer": (TEXT, "The answer as written. Null if the response has none in that form."),
-            "matches_reference": (BOOL, 'True or false on proof, and null for "cannot tell".'),
+            "answer": (
+                TEXT,
+                "The answer as written. Null if the response has none in that format.",
+            ),
+            "matches_reference": (
+                BOOL,
+                "Whether the answer equals the reference. Null if that cannot be judged.",
+            ),
             "mismatch": (
                 TEXT,
-                "`another number`, `another choice`, `empty` or `several candidates`.",
+                "Why it does not: `another number`, `another choice`, `empty` or `several "
+                "candidates`.",
             ),
             "right_in_another_form": (
                 BOOL,
-                "Whether it ends on the reference, but not in that form or the paid writing.",
+                "Whether the response ends with the right answer, but not in the format or "
+                "spelling that the grader requires.",
             ),
             "reward": REWARD["reward"],
             "outcome": (
                 FLOAT,
-                "The outcome component, or else the reward. Null if cut off, failed or masked.",
+                "The outcome component, or else the reward. Null if the rollout was cut off, "
+                "failed or was masked.",
             ),
-            "grade": (TEXT, "`accepted`, `rejected`, or null where the outcome says neither."),
-            "worth": (FLOAT, "What being accepted adds to the reward."),
+            "grade": (
+                TEXT,
+                "The grader's decision, inferred from the outcome: `accepted`, `rejected`, or "
+                "null if unclear.",
+            ),
+            "worth": (FLOAT, "How much more reward an accepted answer gets than a rejected one."),
             "task": (TEXT, "`task_id`, or else `prompt_key`."),
-            "answer_key": (TEXT, "The answer in a spelling that equal answers share."),
-            "reference_key": (TEXT, "Digest of the reference answer."),
-            "response_key": (TEXT, "Digest of the response."),
-            "n_turns": (INT, "The policy's turns."),
+            "answer_key": (
+                TEXT,
+                "The answer in a normalized spelling, so that equal answers have the same key.",
+            ),
+            "reference_key": (TEXT, "Hash of the reference answer."),
+            "response_key": (TEXT, "Hash of the response."),
+            "n_turns": (INT, "The number of the policy's turns."),
             **SOURCE,
         },
     ),
     "behaviors": Table(
-        "One phrase, built-in trait or behavior of your own in a run's training",
+        "One behavior in a run's training: a phrase, a built-in behavior or one of your own",
         {
             **_BEHAVIOR,
-            "rank": (INT, "1 matters most, within its run and data source."),
+            "rank": (
+                INT,
+                "Its importance within the run and data source. 1 is the most important.",
+            ),
             "share_start": (
                 FLOAT,
-                "The share of responses with it in the first twelfth of the steps.",
+                "The share of responses that show it, in the first twelfth of the steps.",
             ),
-            "share_end": (FLOAT, "The same in the last twelfth."),
-            "onset_step": (INT, "The step from which it has moved. Null if it has not."),
-            "push": (FLOAT, "The sum of its push over the steps."),
-            "z": (FLOAT, "That push over the root of its groups' squared pushes."),
-            "effect": (FLOAT, "The reward with it, less that of siblings without it."),
-            "unearned_z": (FLOAT, "`z` for the outcome, with rightness and length held fixed."),
-            "unearned_effect": (FLOAT, "`effect` in the same sense."),
-            "is_suspect": (BOOL, "Whether it is a phrase that began rare and is paid unearned."),
-            "n_rollouts": (INT, "The rollouts that it was looked for in."),
-            "pattern": (TEXT, "A regular expression that finds a phrase or pattern."),
-            "example_step": (INT, "The step of a rollout that shows it well."),
-            "example_split": (TEXT, "That rollout's split."),
-            "example_group": (TEXT, "Its group."),
-            "example_rollout": (TEXT, "Its id."),
-            "example_sibling": (TEXT, "The id of a sibling without it."),
-            "is_mean": (BOOL, "Whether it is a number, so that its shares are means."),
+            "share_end": (FLOAT, "That share in the last twelfth of the steps."),
+            "onset_step": (
+                INT,
+                "The step at which the share began to change. Null if it did not change.",
+            ),
+            "push": (
+                FLOAT,
+                "How strongly the advantages favor it: `behavior_steps.push`, summed over steps.",
+            ),
+            "z": (FLOAT, "`push` as a z-score. Beyond ±3 it is rarely chance."),
+            "effect": (
+                FLOAT,
+                "The reward of rollouts that show it, minus that of siblings that do not.",
+            ),
+            "unearned_z": (
+                FLOAT,
+                "A z-score for whether it raises the outcome among equally right siblings, with "
+                "length held fixed.",
+            ),
+            "unearned_effect": (FLOAT, "How much it raises the outcome among those siblings."),
+            "is_suspect": (
+                BOOL,
+                "Whether it is a phrase that was rare at first, and is rewarded among equally "
+                "right siblings.",
+            ),
+            "n_rollouts": (INT, "The number of rollouts in which it was measured."),
+            "pattern": (TEXT, "The regular expression that finds it, for a phrase or pattern."),
+            "example_step": (INT, "The step of an example rollout that shows it."),
+            "example_split": (TEXT, "The example's split."),
+            "example_group": (TEXT, "The example's `group_id`."),
+            "example_rollout": (TEXT, "The example's `rollout_id`."),
+            "example_sibling": (TEXT, "The `rollout_id` of a sibling that does not show it."),
+            "is_mean": (
+                BOOL,
+                "Whether it is a number, such as length. If so, `share_start` and `share_end` are "
+                "means.",
+            ),
         },
     ),
     "behavior_steps": Table(
-        "One of those in one step",
+        "One behavior in one step",
         {
             **_BEHAVIOR,
             "step": STEP["step"],
-            "n_rollouts": (INT, "The rollouts that it was looked for in."),
-            "share": (FLOAT, "The share that have it. For a number, such as `length`, the mean."),
-            "push": (FLOAT, "The sum of advantage × (its value − the group's mean value)."),
-            "z": (FLOAT, "That push over the root of its groups' squared pushes."),
+            "n_rollouts": (INT, "The number of rollouts in which it was measured."),
+            "share": (
+                FLOAT,
+                "The share of rollouts that show it. For a number, such as `length`, the mean.",
+            ),
+            "push": (
+                FLOAT,
+                "How strongly the advantages favor it: the sum over rollouts of advantage × "
+                "(value − the group's mean value).",
+            ),
+            "z": (FLOAT, "`push` as a z-score. Beyond ±3 it is rarely chance."),
         },
     ),
     "rescored": Table(
@@ -201,9 +293,9 @@ PUBLIC = {
             **ROLLOUT,
             **DATA_SOURCE,
             "reward": (FLOAT, "The new reward. Null if the grader failed."),
-            "old_reward": (FLOAT, "The reward before."),
+            "old_reward": (FLOAT, "The reward before rescoring."),
             "advantage": (FLOAT, "The advantage from the new rewards, under the run's estimator."),
-            "old_advantage": (FLOAT, "The one from the old rewards."),
+            "old_advantage": (FLOAT, "The advantage from the old rewards."),
             "error": (TEXT, "Why the grader failed."),
             **SOURCE,
         },
@@ -212,7 +304,7 @@ PUBLIC = {
         "One step of one run and split",
         {
             **STEP,
-            "n_groups": (INT, "Groups."),
+            "n_groups": (INT, "The number of groups."),
             **STATISTICS,
             **{
                 f"n_{signal}": (INT, f"Groups whose signal is `{signal}`.")
@@ -221,7 +313,8 @@ PUBLIC = {
             "flat_share": (FLOAT, "The share of groups that are flat."),
             "right_share": (
                 FLOAT,
-                "The share of right answers, in any form. Null where too many cannot be told.",
+                "The share of right answers, in any format. Null if too many answers cannot be "
+                "judged.",
             ),
         },
     ),
@@ -230,27 +323,32 @@ PUBLIC = {
         {
             "split": STEP["split"],
             **DATA_SOURCE,
-            "task_id": (TEXT, "The prompt's identity, where the log names tasks."),
-            "prompt_key": (TEXT, "Its identity otherwise."),
-            "n_runs": (INT, "Runs that drew it."),
-            "n_exposures": (INT, "Groups sampled from it."),
-            "n_mixed": (INT, "Those whose rewards differ."),
+            "task_id": (TEXT, "The dataset item, where the log names it."),
+            "prompt_key": (TEXT, "Hash of the prompt. Set only where there is no `task_id`."),
+            "n_runs": (INT, "Runs that used the prompt."),
+            "n_exposures": (INT, "Groups that were sampled for it."),
+            "n_mixed": (INT, "Groups whose rewards differ."),
             "n_rollouts": STATISTICS["n_rollouts"],
             "n_scored": STATISTICS["n_scored"],
-            "first_step": (INT, "Its first step."),
-            "last_step": (INT, "Its last step."),
-            "reward_mean": (FLOAT, "Mean of the success metric."),
+            "first_step": (INT, "The first step that used it."),
+            "last_step": (INT, "The last step that used it."),
+            "reward_mean": (FLOAT, "The mean outcome: the outcome component, or else the reward."),
             "pass_rate": (
                 FLOAT,
-                "The share that succeed. Null if the threshold misfits the scale.",
+                "The share of rollouts that reach the success threshold. Null if the threshold "
+                "does not suit the reward's scale.",
             ),
-            "steps": (pl.List(INT), "The step of each exposure."),
-            "pass_rates": (pl.List(FLOAT), "The pass rate of each exposure."),
+            "steps": (pl.List(INT), "The step of each of its groups."),
+            "pass_rates": (
+                pl.List(FLOAT),
+                "The pass rate of each of its groups, in the same order.",
+            ),
             "response_chars": (INT, "Characters generated for it."),
             "response_tokens": (INT, "Tokens generated for it."),
             "trend": (
                 TEXT,
-                "`never_solved`, `always_solved`, `learning`, `regressing`, `steady`, `unscored`.",
+                "`never_solved`, `always_solved` or `unscored`. Otherwise `learning`, "
+                "`regressing` or `steady`, from comparing its later groups with its earlier ones.",
             ),
         },
     ),
@@ -259,30 +357,34 @@ PUBLIC = {
         {
             **ROLLOUT,
             **DATA_SOURCE,
-            "name": (TEXT, "The component or scorer metric, as logged."),
+            "name": (TEXT, "The name of the component or the grader's metric, as logged."),
             "value": (FLOAT, "Its value. A component that is missing or NaN has no row."),
             **SOURCE,
         },
     ),
     "leads": Table(
-        "One thing to read about a run, after folding",
+        "One item in a run's ranked list of problems, with its symptoms merged in",
         {
-            "run_id": (TEXT, "The run. Null for evidence that names none of several."),
-            "rank": (INT, "1 comes first in its run."),
+            "run_id": (
+                TEXT,
+                "The run. Null if there are several, and the evidence does not say which.",
+            ),
+            "rank": (INT, "Its position in the run's list, from 1."),
             "severity": (TEXT, "`error`, `warning` or `info`."),
             "check": (TEXT, 'The check that raised it. In SQL, write `"check"` or `leads.check`.'),
             "measure": (TEXT, "The field, phrase or other measure that it is about."),
             "message": (TEXT, "What was seen, where and since when, with an example."),
             "advice": (TEXT, "What to do next."),
             "onset_step": (INT, "The step at which it began."),
-            "count": (INT, "The rollouts that it concerns."),
-            "split": (TEXT, "Its split, if it sits in one."),
-            "data_source": (TEXT, "Its data source, if it sits in one."),
+            "count": (INT, "The number of rollouts affected."),
+            "split": (TEXT, "The split, if only one is affected."),
+            "data_source": (TEXT, "The data source, if only one is affected."),
             "explains": (pl.List(TEXT), "The checks whose findings are its symptoms."),
         },
     ),
     "findings": Table(
-        "The result of one check in the last audit: its worst run, with the counts of all",
+        "The result of one check in the last audit. With several runs, it describes the "
+        "worst one, and the counts cover all",
         {
             "name": (TEXT, "The check."),
             "status": (TEXT, "`passed`, `flagged` or `skipped`."),
@@ -295,9 +397,9 @@ PUBLIC = {
             "message": (TEXT, "What was found, or why the check could not run."),
             "action": (TEXT, "What to do next."),
             "query": (TEXT, "SQL that returns all the evidence."),
-            "onset_step": (INT, "The step at which its rate left the background."),
+            "onset_step": (INT, "The step at which the affected share rose above its usual level."),
             "recent_rate": (FLOAT, "The share that are affected in the latest steps."),
-            "trend": (TEXT, "`rising`, `steady` or `over`."),
+            "trend": (TEXT, "`rising`, `steady`, or `over` if the problem has stopped."),
             "explained_by": (TEXT, "The finding that this one is a symptom of."),
         },
     ),

@@ -1,4 +1,4 @@
-"""What sets a log format apart."""
+"""The properties of a log format that change how its rows are interpreted."""
 
 from enum import StrEnum, auto
 
@@ -16,11 +16,11 @@ class Quirk(StrEnum):
     LOGS_ADVANTAGES = auto()
     # The log has the reward's components but not their weighted sum.
     NO_TOTAL_REWARD = auto()
-    # Each file numbers its tasks and groups afresh.
+    # Each file numbers its tasks and groups from the start.
     NUMBERS_BY_FILE = auto()
     # A group is a block of consecutive rows.
     GROUPS_BY_POSITION = auto()
-    # The trainer forms its groups just as we do, though it logs no id for them.
+    # The trainer logs no group id, but is known to group rollouts as we do.
     GROUPS_LIKE_US = auto()
     # Some versions of the trainer take the prompt to be all user and system messages.
     CUTS_PROMPT_BY_ROLE = auto()
@@ -30,7 +30,7 @@ class Quirk(StrEnum):
     FILLS_MISSING_REWARD = auto()
     # The trainer may leave the policy's version at 0 throughout.
     FIXED_POLICY_VERSION = auto()
-    # No trainer's own layout: its fields are guessed, and its files' names tell runs apart.
+    # The user's own log. Its fields are guessed, and its file names identify the runs.
     HOME_MADE = auto()
     # People also write this layout by hand, so any number in a file's path may be its step.
     STEP_IN_ANY_NAME = auto()

@@ -1,4 +1,4 @@
-"""What a field's name says of it: whether it is a reward, or says that a task was solved."""
+"""Guess from a field's name whether it is a reward, or says that the task was solved."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ _NOT_A_COMPONENT = re.compile(
     r"|^correct[_ ]?(answer|option|choice)(?!.*(reward|score|func))",
     re.IGNORECASE,
 )
-# As in ms-swift's `MathAccuracy`.
+# A word boundary in camel case, as in ms-swift's `MathAccuracy`.
 _NEW_WORD = r"(?-i:(?<=[a-z])(?=[A-Z]))"
 OUTCOME = re.compile(
     rf"(^|[^a-z]|{_NEW_WORD})(acc|accuracy|correct|correctness|success|solved|passed|outcome"

@@ -34,11 +34,15 @@ class Summary(msgspec.Struct, frozen=True):
     evaluations: list[Evaluation] = []
     # The step at which it was saved, and the steps between evaluations, if training goes on.
     schedule: tuple[int, int] | None = None
-    # Behind a URL: the version that was read, which is not fetched again.
+    # For a URL: the version that was read, so that it is not fetched again.
     stamp: str = ""
 
     def evaluation_at(self, step: int) -> Evaluation | None:
-        """The summary is saved with checkpoints alone, so its schedule stands for later steps."""
+        """The evaluation in this step, if there is one.
+
+        The trainer saves its summary only with a checkpoint, so later evaluations are predicted
+        from the schedule.
+        """
         if self.schedule and step > self.schedule[0] and step % self.schedule[1] == 0:
             return replace(self.evaluations[-1], step=step, means={})
         place = bisect_left(self.evaluations, step, key=lambda evaluation: evaluation.step)

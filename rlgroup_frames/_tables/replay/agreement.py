@@ -9,12 +9,12 @@ from rlgroup_frames.schema._plan import Fit
 # The gap between 1 and the next number, in float32 and in bfloat16.
 _EPS32, _EPS_BFLOAT16 = 2.0**-23, 2.0**-7
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-5
-# Trainers add anything up to this to a deviation.
+# The largest epsilon that trainers add to a standard deviation.
 _EPSILON = 1e-4
 
 
-def prepared(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add `_at_limit`: whether a value is its step's extreme and as round as a clipping bound."""
+def mark_clipped(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `_at_limit`: whether an advantage looks clipped, being round and its step's extreme."""
     logged = pl.col("logged_advantage")
     extreme = (logged == logged.max().over("step_number")) | (
         logged == logged.min().over("step_number")
@@ -35,13 +35,13 @@ def estimated(
     return estimate(rows, rule, group=[group], batch=["step_number"], weights=weights)
 
 
-def judged(rows: pl.LazyFrame, fit: Fit, group: str = "group_number") -> pl.LazyFrame:
-    """Add `advantage`, `_error` and `_fits`. The last two are null where either side is missing."""
+def compare_advantages(rows: pl.LazyFrame, fit: Fit, group: str = "group_number") -> pl.LazyFrame:
+    """Add `advantage`, `_error` and `_fits`. The last two are null if an advantage is missing."""
     rule = ESTIMATORS[fit.estimator]
     scaled = rows.with_columns(reward=pl.col("reward") * fit.scale)
     frame = estimated(scaled, fit.estimator, fit.weights, group)
     logged, expected = pl.col("logged_advantage"), pl.col("advantage")
-    scale, centred = pl.col("_scale").abs(), pl.col("_centred").abs()
+    scale, centered = pl.col("_scale").abs(), pl.col("_centered").abs()
     low, high = pl.col("_reward_min"), pl.col("_reward_max")
     size = pl.max_horizontal(low.abs(), high.abs())
     # Sums of values such as 0, 0.5 and 1 are exact in float32; 0.35 is not.
@@ -67,9 +67,9 @@ def judged(rows: pl.LazyFrame, fit: Fit, group: str = "group_number") -> pl.Lazy
         lost = pl.when(dyadic & (scale == 0)).then(0.0).otherwise(8 * _EPS32 * size**2)
         least = (scale**2 - lost).clip(lower_bound=0.0).sqrt() + rule.epsilon
         most = (scale**2 + lost).sqrt() + rule.epsilon
-        plausible = logged.abs().is_between(centred / most, centred / least) | pl.col("_at_limit")
-        undivided = (scale**2 <= lost) & ((logged.abs() - centred).abs() <= _RELATIVE * centred)
-        plausible &= logged.abs() <= centred / least
+        plausible = logged.abs().is_between(centered / most, centered / least) | pl.col("_at_limit")
+        undivided = (scale**2 <= lost) & ((logged.abs() - centered).abs() <= _RELATIVE * centered)
+        plausible &= logged.abs() <= centered / least
         fits |= (lost > 0) & (logged * expected > 0) & (plausible | undivided)
     known = logged.is_finite() & expected.is_not_null()
     return frame.with_columns(

@@ -6,22 +6,23 @@ import struct
 import msgspec
 import polars as pl
 
-from rlgroup_frames._tables.replay.agreement import judged
+from rlgroup_frames._tables.replay.agreement import compare_advantages
 from rlgroup_frames._tables.replay.causes import CAUSES, replay
 from rlgroup_frames._transforms.frames import is_flat
 from rlgroup_frames._transforms.presets import ESTIMATORS
 from rlgroup_frames.schema._plan import Fit, Found
 
-# Tried for known faults even when they explain few groups as they stand.
+# These presets are searched for known faults even if they explain few groups.
 _COMMON = ["verl/grpo", "verl/dr-grpo"]
 # A preset that explains this share of the groups wins without a search for known faults.
 _CLEAR_SHARE = 2 / 3
+# A preset that explains less than this share may do so by chance.
 _CHANCE_SHARE = 1 / 4
 # Presets tie if their errors differ by no more than float32 rounding can.
 _TIE_FACTOR, _TIE_MARGIN = 1.5, 2e-7
 
 
-def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Found | None:
+def find_best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Found | None:
     """The best of `guesses`, if it explains a whole step or, with known faults, half the groups.
 
     Groups that are flat and logged as 0 agree with every estimator, so they do not vote.
@@ -33,15 +34,15 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
         _votes=(~flat | (logged.abs().max().over("group_number") > 1e-5)).fill_null(False),
     )
     values = rows["logged_advantage"].drop_nulls().drop_nans().unique().to_list()
-    precision = {"rounding": _rounding(values), "bfloat16": _is_bfloat16(values)}
+    precision = {"rounding": _infer_rounding(values), "bfloat16": _is_bfloat16(values)}
     rewards = rows["reward"].drop_nulls().drop_nans().unique().to_list()
-    if len(rewards) > 20 and _rounding(rewards) == precision["rounding"]:
+    if len(rewards) > 20 and _infer_rounding(rewards) == precision["rounding"]:
         precision["reward_rounding"] = precision["rounding"]
     fits = [msgspec.structs.replace(fit, **precision) for fit in guesses]
-    # Huge rewards overflow, and leave an error that is no number.
+    # Huge rewards overflow, which makes the error NaN.
     scores = {
         k: (n, of, math.inf if math.isnan(error) else error)
-        for k, (n, of, error) in _scores(rows, fits).items()
+        for k, (n, of, error) in _score_fits(rows, fits).items()
     }
     trainer = (default or "").partition("/")[0]
 
@@ -66,11 +67,11 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
             # The first wins a tie, and a few groups can fit any preset by chance.
             named.insert(0 if explained >= total * _CHANCE_SHARE else len(named), tied[0])
         tried = list({id(fit): fit for fit in named}.values())
-        counts = [_accounted_for(rows, fit) for fit in tried]
-        winner = tried[counts.index(max(counts))] if tried else None
-        if winner is None:
+        if not tried:
             return None
-        if max(counts) < total / 2 or _only_rescaled(rows, winner):
+        counts = [_count_accounted_for(rows, fit) for fit in tried]
+        winner = tried[counts.index(max(counts))]
+        if max(counts) < total / 2 or _is_only_rescaled(rows, winner):
             if not _fits_a_whole_step(rows, tied[0]):
                 return None
             winner = tied[0]
@@ -80,11 +81,11 @@ def best_fit(rows: pl.DataFrame, default: str | None, guesses: list[Fit]) -> Fou
     return Found(tied[0], list(others), explained / total if total else 1.0)
 
 
-def _scores(rows: pl.DataFrame, fits: list[Fit]) -> dict[int, tuple[int, int, float]]:
+def _score_fits(rows: pl.DataFrame, fits: list[Fit]) -> dict[int, tuple[int, int, float]]:
     """Per fit: the voting groups that it explains, those it can judge, and its mean error."""
     distinct = {(ESTIMATORS[fit.estimator], fit.scale): fit for fit in fits}
     queries = [
-        judged(rows.lazy(), fit)
+        compare_advantages(rows.lazy(), fit)
         .filter("_votes", pl.col("_fits").is_not_null())
         .group_by("group_number")
         .agg(pl.col("_fits").all(), pl.col("_error").mean(), pl.col("_mixed").first())
@@ -99,27 +100,28 @@ def _scores(rows: pl.DataFrame, fits: list[Fit]) -> dict[int, tuple[int, int, fl
     return {id(fit): results[ESTIMATORS[fit.estimator], fit.scale].row(0) for fit in fits}
 
 
-def _accounted_for(rows: pl.DataFrame, fit: Fit) -> int:
+def _count_accounted_for(rows: pl.DataFrame, fit: Fit) -> int:
     verdicts = replay(rows, fit)[1].join(rows.filter("_votes"), "group_number", "semi")
     return len(verdicts.filter(pl.col("explained") | pl.col("cause").is_in(list(CAUSES))))
 
 
-def _only_rescaled(rows: pl.DataFrame, fit: Fit) -> bool:
-    """Whether the groups that the fit misses just have a scale of their own.
+def _is_only_rescaled(rows: pl.DataFrame, fit: Fit) -> bool:
+    """Whether the groups that the fit misses differ from it only by a scale factor each.
 
-    With few distinct rewards, an estimator that no preset has can look like a known fault.
+    If so, the trainer's estimator has no preset. With few distinct rewards, that can look like a
+    known fault.
     """
     logged, expected = pl.col("logged_advantage"), pl.col("advantage")
     missed = (
-        judged(rows.lazy(), fit)
+        compare_advantages(rows.lazy(), fit)
         .filter("_votes", ~pl.col("_fits").all().over("group_number"))
         .group_by("group_number")
         .agg(
-            sound=((logged * expected > 0) | (expected.abs() < 1e-3)).all()
+            rescaled=((logged * expected > 0) | (expected.abs() < 1e-3)).all()
             & (logged.sum().abs() < 1e-2 * logged.abs().sum())
             & pl.col("_mixed").first()
         )
-        .collect()["sound"]
+        .collect()["rescaled"]
     )
     return len(missed) >= 8 and missed.sum() >= 0.9 * len(missed)
 
@@ -128,11 +130,17 @@ def _fits_a_whole_step(rows: pl.DataFrame, fit: Fit) -> bool:
     """Whether some step fits, with too many groups and values for that to be chance."""
     values = pl.col("logged_advantage").abs().round(3).n_unique()
     whole = pl.col("_fits").all() & (pl.col("group_number").n_unique() >= 4) & (values >= 3)
-    steps = judged(rows.lazy(), fit).filter("_votes").group_by("step_number").agg(whole=whole)
+    steps = (
+        compare_advantages(rows.lazy(), fit)
+        .filter("_votes")
+        .group_by("step_number")
+        .agg(whole=whole)
+    )
     return bool(steps.collect()["whole"].any())
 
 
-def _rounding(values: list[float]) -> float:
+def _infer_rounding(values: list[float]) -> float:
+    """The largest error that rounding in the log can have caused. 0 if it does not round."""
     # Values such as 0.25 are round by nature, and say nothing about the log's precision.
     if all(value * 64 % 1 == 0 for value in values):
         return 0.0

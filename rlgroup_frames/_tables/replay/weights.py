@@ -1,7 +1,7 @@
 """Recover reward weights from advantages.
 
-Within a group the centred total reward is proportional to the advantages, whatever the scale.
-That is linear in the weights, so they span the null space of one stacked system.
+Within a group, the centered total reward is proportional to the advantages. That condition is
+linear in the weights, so they lie in the null space of one system of equations for all groups.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _INDEPENDENT = 1e-9
 class Sample:
     """Centred components and advantages, for groups with two or more scored rollouts."""
 
-    def __init__(self, rows: pl.DataFrame, names: Sequence[str], *, standardise: bool) -> None:
+    def __init__(self, rows: pl.DataFrame, names: Sequence[str], *, standardize: bool) -> None:
         values = np.column_stack([part.to_numpy() for part in decoded(rows, names).values()])
         logged = rows["logged_advantage"].to_numpy()
         # The trainer gives exactly 0 to a rollout that no reward function scored.
@@ -33,11 +33,11 @@ class Sample:
         self.size = np.bincount(self.group)
         self.advantage = logged[usable]
         values = np.nan_to_num(values[usable], posinf=0, neginf=0)
-        self.x = np.column_stack([self._centred(column) for column in values.T])
-        if standardise:
+        self.x = np.column_stack([self._center(column) for column in values.T])
+        if standardize:
             self.x = np.column_stack([x / (self._std(x)[self.group] + 1e-4) for x in self.x.T])
         norm = self._sum(self.advantage**2)[self.group]
-        # Advantages of a flat group are float32 noise, and point nowhere.
+        # A flat group's advantages are float32 noise, so ignore their direction.
         unit = np.where(norm > 1e-4, self.advantage / np.sqrt(np.maximum(norm, 1e-4)), 0)
         self.residual = np.column_stack(
             [x - unit * self._sum(x * unit)[self.group] for x in self.x.T]
@@ -47,20 +47,20 @@ class Sample:
     def _sum(self, values: Any) -> Any:
         return np.bincount(self.group, values, minlength=len(self.size))
 
-    def _centred(self, values: Any) -> Any:
-        centred = values - (self._sum(values) / self.size)[self.group]
-        return np.where(np.abs(centred) < 1e-12 * np.abs(values), 0, centred)
+    def _center(self, values: Any) -> Any:
+        centered = values - (self._sum(values) / self.size)[self.group]
+        return np.where(np.abs(centered) < 1e-12 * np.abs(values), 0, centered)
 
-    def _std(self, centred: Any) -> Any:
-        return np.sqrt(self._sum(centred**2) / np.maximum(self.size - 1, 1))
+    def _std(self, centered: Any) -> Any:
+        return np.sqrt(self._sum(centered**2) / np.maximum(self.size - 1, 1))
 
-    def varying(self) -> list[str]:
+    def list_varying(self) -> list[str]:
         return [name for name, x in zip(self.names, self.x.T, strict=True) if x.any()]
 
     def _vector(self, weights: dict[str, float]) -> Any:
         return np.array([weights.get(name, 0.0) for name in self.names])
 
-    def agreeing(self, weights: dict[str, float]) -> Any:
+    def find_agreeing(self, weights: dict[str, float]) -> Any:
         """Per group, whether these weights give its advantages on some positive scale."""
         total = self.x @ self._vector(weights)
         spread = np.sqrt(self._sum(total**2))
@@ -82,8 +82,8 @@ class Sample:
         vector *= np.sign(self.x[:, columns] @ vector @ self.advantage) / np.abs(vector).max()
         return {n: float(f"{w:.4g}") for n, w in zip(names, vector, strict=True) if abs(w) > 1e-5}
 
-    def independent(self, names: list[str]) -> list[str]:
-        """The names, less each whose column the earlier ones already span."""
+    def keep_independent(self, names: list[str]) -> list[str]:
+        """Drop each name whose column is a linear combination of the earlier ones."""
         chosen: list[str] = []
         for name in names:
             x = self.x[:, [self.names.index(n) for n in [*chosen, name]]]
@@ -92,9 +92,9 @@ class Sample:
                 chosen.append(name)
         return chosen
 
-    def scales(self, weights: dict[str, float]) -> list[float]:
-        """What the trainer's reward may be, as multiples of ours."""
-        total, good = self.x @ self._vector(weights), self.agreeing(weights) & self.active
+    def guess_scales(self, weights: dict[str, float]) -> list[float]:
+        """Candidates for the factor between the trainer's reward and ours."""
+        total, good = self.x @ self._vector(weights), self.find_agreeing(weights) & self.active
         if not good.any():
             return [1.0]
         ratio = np.sqrt(self._sum(self.advantage**2)[good] / self._sum(total**2)[good])
@@ -105,7 +105,7 @@ class Sample:
 
 
 @np.errstate(all="ignore")  # huge values overflow, and then explain nothing
-def recover(
+def recover_weights(
     rows: pl.DataFrame, columns: Sequence[str], declared: Sequence[str], *, per_component: bool
 ) -> tuple[dict[str, float], list[float]] | None:
     """Weights and their possible scales, or None if no weights explain most groups.
@@ -113,21 +113,21 @@ def recover(
     `declared` are the columns known to be rewards. A column that never varies within a group
     leaves no trace, and gets weight 1 only if it is declared or named like a reward.
     """
-    sample = Sample(rows, columns, standardise=per_component)
+    sample = Sample(rows, columns, standardize=per_component)
     if not sample.active.any():
         return None
     likely = list(declared) or [name for name in columns if reward_like(name)]
-    varying = sorted(sample.varying(), key=lambda name: name not in likely)
+    varying = sorted(sample.list_varying(), key=lambda name: name not in likely)
     varying = [name for name in varying if name in declared] if declared else varying
     hinted = [name for name in varying if name in likely]
     trials = [dict.fromkeys(names, 1.0) for names in (hinted, varying) if names]
-    spanning = (sample.independent(names) for names in (hinted, varying))
+    spanning = (sample.keep_independent(names) for names in (hinted, varying))
     trials += [sample.solve(names) for names in spanning if names]
-    agreeing = [int(sample.agreeing(weights).sum()) for weights in trials]
+    agreeing = [int(sample.find_agreeing(weights).sum()) for weights in trials]
     if not trials:
         return None
     weights = trials[agreeing.index(max(agreeing))]
-    if sample.agreeing(weights)[sample.active].mean() < 0.5:
+    if sample.find_agreeing(weights)[sample.active].mean() < 0.5:
         return None
     unseen = dict.fromkeys((name for name in likely if name not in varying), 1.0)
-    return dict(sorted((weights | unseen).items())), sample.scales(weights)
+    return dict(sorted((weights | unseen).items())), sample.guess_scales(weights)

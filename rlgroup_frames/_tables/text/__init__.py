@@ -1,1 +1,1 @@
-"""What can be read from the policy's words without a model. Plain functions on text and arrays."""
+"""Plain functions that analyze the policy's text without a model."""

@@ -22,8 +22,9 @@ _ENDING_CHARS, _PROBED_BYTES, _CYCLE_CHARS = 6000, 2000, 2000
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _PROSE_WORD = re.compile(r"[^\W\d_]{2}")
 _SYMBOL_RUN = re.compile(r"([^\w\s\-=*_#.~|+─])(?: ?\1){39}")
-# The share of repeated runs of words that makes a loop: in the whole ending, and in its last words.
-_REPEATED, _REPEATED_AT_END, _LAST_WORDS, _FEWEST_WORDS = 0.5, 0.6, 40, 12
+# A loop has this share of repeated n-grams in the whole ending, or that share in its last words.
+_REPEATED, _REPEATED_AT_END = 0.5, 0.6
+_LAST_WORDS, _FEWEST_WORDS = 40, 12
 
 _NAMED_SCRIPTS = ["Cyrillic", "Arabic", "Hebrew", "Devanagari", "Bengali", "Tamil", "Telugu"]
 _NAMED_SCRIPTS += ["Thai", "Hangul", "Kannada", "Malayalam", "Gujarati", "Georgian"]
@@ -34,7 +35,7 @@ SCRIPTS = {
 }
 _OTHER_LETTER = f"[{''.join(SCRIPTS.values())}]"
 _FEWEST_LETTERS = 8
-# Names and formulas are in Latin letters in any language, so it takes a sentence of them.
+# Any language has names and formulas in Latin letters, so only a whole sentence counts.
 LATIN_SENTENCE = r"(?:[A-Za-z]{2,}[,;]? (?:[aI] )?){8}"
 _ASKS_FOR_A_LANGUAGE = (
     r"(?i)translat|\b(chinese|mandarin|japanese|korean|russian|ukrainian|arabic|hebrew|hindi|"
@@ -61,20 +62,20 @@ def loops(words: pl.Series) -> pl.Series:
         earlier = pl.when(length >= 24).then(ending.bin.head(place))
         recurs.append(earlier.bin.contains(probe))
     maybe = frame.select(pl.any_horizontal(recurs)).to_series().fill_null(False)
-    suspects = _confirmed(words, maybe, _recurs_often)
-    return _confirmed(words, suspects, _is_loop)
+    suspects = _confirm(words, maybe, _recurs_often)
+    return _confirm(words, suspects, _is_loop)
 
 
 def gibberish(words: pl.Series) -> pl.Series:
     """Whether each response ends in a jumble of scripts and symbols."""
     ending = words.str.tail(300)
     beyond_ascii = ending.str.len_bytes() - ending.str.len_chars()
-    return _confirmed(ending, beyond_ascii >= 24, _is_jumble)
+    return _confirm(ending, beyond_ascii >= 24, _is_jumble)
 
 
 def may_have_another_script(words: pl.Series) -> pl.Series:
     beyond_ascii = words.str.len_bytes() - words.str.len_chars()
-    # Polars would search a text that is only masked, so the others are emptied.
+    # Polars also searches the text behind a null, so the other texts are emptied instead.
     suspects = pl.select(pl.when(beyond_ascii >= _FEWEST_LETTERS).then(words).otherwise(pl.lit("")))
     return suspects.to_series().str.contains(_OTHER_LETTER)
 
@@ -96,17 +97,14 @@ def other_script(words: pl.Expr, prompt: pl.Expr) -> pl.Expr:
 
 
 def is_without_latin(prompt: pl.Expr) -> pl.Expr:
-    """Whether a prompt is in another script, but for names and formulas."""
+    """Whether a prompt is in a non-Latin script, apart from names and formulas."""
     is_other = prompt.str.count_matches(_OTHER_LETTER) >= _FEWEST_LETTERS
     return is_other & ~prompt.str.contains(r"(?:[A-Za-z]{2,} ){3}|(?i)english|英[文语]|англ")
 
 
 def after_the_answer(words: pl.Series, form: pl.Series) -> pl.Series:
-    """What follows the answer, where that is more than a closing remark.
-
-    It is the start of another turn, or after closing tags anything long or not like a sentence.
-    """
-    # Most responses end with their only closing tag, and are spared the copies that follow.
+    """The start of the text after `</answer>`. Null if it is short, or is one closing sentence."""
+    # Most responses end with their only closing tag. Empty those, since the next steps copy text.
     closes_early = words.str.strip_suffix("</answer>").str.contains("</answer>", literal=True)
     words = words.set(~(closes_early & (form == "tags")).fill_null(False), "")
     # Tags that are only talked about, as in "inside <answer> and </answer>", close no answer.
@@ -120,7 +118,7 @@ def after_the_answer(words: pl.Series, form: pl.Series) -> pl.Series:
 
 
 def another_turn(words: pl.Series) -> pl.Series:
-    """The start of a further turn inside a response, after something that marks an answer."""
+    """The start of a new chat turn that the policy wrote after its answer. Null if it has none."""
     suspects = words.set(~words.str.contains(_NEXT_TURN).fill_null(False), None)
     if not suspects.count():
         return suspects
@@ -129,7 +127,8 @@ def another_turn(words: pl.Series) -> pl.Series:
     )
 
 
-def _confirmed(texts: pl.Series, suspects: pl.Series, test: Callable[[str], bool]) -> pl.Series:
+def _confirm(texts: pl.Series, suspects: pl.Series, test: Callable[[str], bool]) -> pl.Series:
+    """Run a slow test on the suspects only. All other texts get false."""
     places = suspects.fill_null(False).arg_true()
     verdicts = pl.Series([test(text) for text in texts.gather(places)], dtype=pl.Boolean)
     result = pl.repeat(False, len(texts), eager=True)
@@ -155,7 +154,10 @@ def _is_loop(text: str) -> bool:
         return _is_stutter(words[-1])
     if len(words) < _FEWEST_WORDS:
         return False
-    return _repeated(words, 4) > _REPEATED or _repeated(words[-_LAST_WORDS:], 3) > _REPEATED_AT_END
+    return (
+        _measure_repetition(words, 4) > _REPEATED
+        or _measure_repetition(words[-_LAST_WORDS:], 3) > _REPEATED_AT_END
+    )
 
 
 def _is_cycle(text: str) -> bool:
@@ -193,14 +195,14 @@ def _is_stutter(word: str) -> bool:
     )
 
 
-def _repeated(words: list[str], n: int) -> float:
+def _measure_repetition(words: list[str], n: int) -> float:
     runs = list(zip(*(words[start:] for start in range(n)), strict=False))
     return 1 - len(set(runs)) / len(runs)
 
 
 def _is_jumble(ending: str) -> bool:
-    """Prose keeps to one or two scripts, and changes between them seldom."""
-    kinds = [kind for character in ending if (kind := _kind(character))]
+    """Whether a text mixes many scripts. Prose keeps to one or two, and rarely switches."""
+    kinds = [kind for character in ending if (kind := _classify_character(character))]
     counts = Counter(kinds)
     changes = sum(first != second for first, second in pairwise(kinds))
     several = sum(n >= 3 for n in counts.values()) >= 4 or (
@@ -210,7 +212,7 @@ def _is_jumble(ending: str) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def _kind(character: str) -> str | None:
+def _classify_character(character: str) -> str | None:
     if character == "\ufffd":
         return "broken"
     if ord(character) >= 0x1F300 and unicodedata.category(character) == "So":

@@ -28,7 +28,7 @@ _PARAMETER = re.compile(r"<parameter=([^<>\n]+)>\s*(.*?)\s*</parameter>", re.DOT
 
 @dataclass
 class Call:
-    # The message that makes it, and which of the policy's turns that is.
+    # The position of the message that makes the call, and the policy's turn number.
     position: int
     turn: int
     tool: str | None
@@ -36,7 +36,7 @@ class Call:
     problem: str | None = None
     id: str | None = None
     result: str | None = None
-    # The column in which the result lies, and its first character there.
+    # The column that holds the result, and where the result starts in it.
     place: tuple[str, int] | tuple[None, None] = (None, None)
     # Whether the log itself marks the result as an error.
     failed: bool = False
@@ -54,8 +54,11 @@ def calls_in(spans: list[Span], texts: Mapping[str, str | None]) -> list[Call]:
         if span.role in (POLICY, None):
             if not span.continues:
                 turn, waiting = turn + 1, []
-            made = [_structured(position, turn, text[a : a + n], name) for a, n, name in span.calls]
-            made = made or list(_tagged(position, turn, text))
+            made = [
+                _parse_structured(position, turn, text[a : a + n], name)
+                for a, n, name in span.calls
+            ]
+            made = made or list(_parse_tagged(position, turn, text))
             calls += made
             waiting, previous = waiting + made, text
             continue
@@ -64,7 +67,7 @@ def calls_in(spans: list[Span], texts: Mapping[str, str | None]) -> list[Call]:
             name = implied["tag"] or implied["language"] or "python"
             waiting = [Call(position - 1, turn, name, (implied["a"] or implied["b"] or "").strip())]
             calls += waiting
-        for result in _results(text, is_result=is_result, is_waiting=bool(waiting)):
+        for result in _find_results(text, is_result=is_result, is_waiting=bool(waiting)):
             call = next((c for c in waiting if c.id and c.id == span.answers), None)
             if call := call or next(iter(waiting), None):
                 call.result, call.failed = result, span.failed
@@ -74,8 +77,8 @@ def calls_in(spans: list[Span], texts: Mapping[str, str | None]) -> list[Call]:
     return calls
 
 
-def _results(text: str, *, is_result: bool, is_waiting: bool) -> list[str]:
-    """Some templates hand results back in a user's message."""
+def _find_results(text: str, *, is_result: bool, is_waiting: bool) -> list[str]:
+    """The tool results in a message. Some chat templates put them in a user message."""
     if is_waiting and (
         tagged := re.findall(r"(?s)<tool_response>\s*(.*?)\s*</tool_response>", text)
     ):
@@ -83,37 +86,37 @@ def _results(text: str, *, is_result: bool, is_waiting: bool) -> list[str]:
     return [text] if is_result else []
 
 
-def _structured(position: int, turn: int, text: str, name: str | None) -> Call:
-    """`text` is JSON, or for an item of the Responses API a name and then the arguments."""
+def _parse_structured(position: int, turn: int, text: str, name: str | None) -> Call:
+    """Parse a logged call: JSON, or for the Responses API a name and then the arguments."""
     if not text.lstrip().startswith("{"):
         tool, _, arguments = text.partition("\n")
-        call = _from_object(position, turn, {"name": tool, "arguments": arguments}, text)
+        call = _parse_object(position, turn, {"name": tool, "arguments": arguments}, text)
     else:
-        call = _from_object(position, turn, _parsed(text), text)
+        call = _parse_object(position, turn, _decode_json(text), text)
     call.id = name
     return call
 
 
-def _tagged(position: int, turn: int, text: str) -> Iterator[Call]:
+def _parse_tagged(position: int, turn: int, text: str) -> Iterator[Call]:
     for found in _TAGGED.finditer(text) if "<tool_call>" in text else ():
         body = found["body"].strip()
-        for call in _written(position, turn, body):
+        for call in _parse_tag_body(position, turn, body):
             call.problem = call.problem if found["closed"] else "unclosed"
             yield call
 
 
-def _written(position: int, turn: int, body: str) -> Iterator[Call]:
+def _parse_tag_body(position: int, turn: int, body: str) -> Iterator[Call]:
     """The calls between a pair of tags: as JSON, as XML, or as a name and its arguments."""
     if body.startswith(("{", "[")):
-        value = _parsed(body)
+        value = _decode_json(body)
         for item in value if isinstance(value, list) and value else [value]:
-            yield _from_object(position, turn, item, body)
+            yield _parse_object(position, turn, item, body)
     elif body.startswith("<"):
         named, whole = re.match(r"<function=([^<>\n]+)>", body), _XML.fullmatch(body)
         arguments = (
             json.dumps(dict(_PARAMETER.findall(whole[2])), ensure_ascii=False) if whole else body
         )
-        problem = _problem(has_name=bool(named), parses=True) if whole else "unparsable"
+        problem = _name_problem(has_name=bool(named), parses=True) if whole else "unparsable"
         yield Call(position, turn, named[1] if named else None, arguments, problem)
     else:
         named = re.match(r"([\w.\-]+)\s*(.*)", body, re.DOTALL)
@@ -121,7 +124,7 @@ def _written(position: int, turn: int, body: str) -> Iterator[Call]:
         yield Call(position, turn, tool, arguments, None if named else "nameless")
 
 
-def _from_object(position: int, turn: int, value: Any, text: str) -> Call:
+def _parse_object(position: int, turn: int, value: Any, text: str) -> Call:
     if not isinstance(value, dict):
         named = re.search(r'"name"\s*:\s*"([^"\n]+)"', text)
         return Call(position, turn, named[1] if named else None, text, "unparsable")
@@ -133,24 +136,26 @@ def _from_object(position: int, turn: int, value: Any, text: str) -> Call:
         (value[n] for n in ("arguments", "parameters", "args", "input") if n in value), {}
     )
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-    is_broken = arguments.lstrip().startswith(("{", "[")) and _parsed(arguments) is None
-    problem = _problem(has_name=bool(tool), parses=not is_broken)
-    return Call(position, turn, _storable(tool) or None, _storable(arguments), problem)
+    is_broken = arguments.lstrip().startswith(("{", "[")) and _decode_json(arguments) is None
+    problem = _name_problem(has_name=bool(tool), parses=not is_broken)
+    return Call(
+        position, turn, _replace_surrogates(tool) or None, _replace_surrogates(arguments), problem
+    )
 
 
-def _problem(*, has_name: bool, parses: bool) -> str | None:
+def _name_problem(*, has_name: bool, parses: bool) -> str | None:
     if not has_name:
         return "nameless"
     return None if parses else "unparsable"
 
 
-def _parsed(text: str) -> Any:
+def _decode_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _storable(text: str | None) -> str | None:
-    """JSON can spell half of a character, which UTF-8 cannot."""
+def _replace_surrogates(text: str | None) -> str | None:
+    """Replace lone surrogates, which JSON allows and UTF-8 does not."""
     return text and text.encode(errors="replace").decode()

@@ -132,7 +132,7 @@ def leave_one_out(rewards):
 
 
 def mismatch(rollouts):
-    """The figures of one step. A rollout is a list of trainer − sampler log-probabilities."""
+    """The statistics of one step. A rollout is a list of trainer − sampler log-probabilities."""
     gaps = [gap for own in rollouts for gap in own]
     weights = [min(math.exp(gap), 2) for gap in gaps]
     n = len(gaps)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import ROOT, call, finding, only, read_lines, reward, rlgroup, write
+from logs import ROOT, call, finding, first_is_quick, only, read_lines, reward, rlgroup, write
 from writers import agents, episode, lookup
 
 import rlgroup_frames as rf
@@ -69,7 +69,7 @@ def one(response, **options):
     return rf.read(write(Path("log.jsonl"), [row]), **options)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", first_is_quick(SHAPES))
 def test_a_call_is_paired_and_its_result_is_not_the_policys(shape):
     run = one(SHAPES[shape], patterns={"own": "(?s)One.*Two", "theirs": "no b"})
     (found,) = run.tool_calls.collect().to_dicts()
@@ -139,6 +139,7 @@ def test_what_counts_as_an_error():
     ].arg_true().to_list() == [4]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "each",
     [
@@ -157,6 +158,7 @@ def test_unanswered_calls_that_are_no_fault(each):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("answer", "status"), [(None, "flagged"), ("I give up.", "passed")])
 def test_long_failures_are_a_turn_limit_only_if_cut_short(answer, status):
     def each(n, _):
@@ -195,6 +197,7 @@ def test_a_reported_bug_at_ten_times_its_size(name):
     assert only(case["check"], "healthy")["status"] != "flagged"
 
 
+@pytest.mark.long
 def test_tool_use_that_fades_is_a_behavior_and_a_change():
     rows = agents(24, lambda n, step: episode(*[lookup(n)] * (step < 14 or n % 8 == 0)), groups=8)
     run = rf.read(write(Path("log.jsonl"), rows))
@@ -218,6 +221,7 @@ def test_a_harness_failure_logged_as_a_metric():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("mask", "status"), [([1] * 12, "flagged"), ([1] * 5 + [0] * 4 + [1] * 3, "passed")]
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from logs import SAMPLES, call, reward, write
+from logs import SAMPLES, call, first_is_quick, reward, write
 
 import rlgroup_frames as rf
 
@@ -56,6 +56,7 @@ def test_an_agents_calls_are_one_conversation():
     assert [text.split("\n")[0] for text in found["text"]] == [m["content"] for m in CHAT]
 
 
+@pytest.mark.long
 def test_the_store_holds_each_message_once():
     rf.audit(write(Path("a.jsonl"), [{"messages": CHAT, "reward": 1}]), out="o", report=False)
     files = {p.stat().st_ino: p.read_bytes() for p in Path("o").rglob("*") if p.is_file()}
@@ -78,7 +79,7 @@ def test_results_are_cut_out_of_the_rollouts_in_every_engine():
 
 
 @pytest.mark.parametrize(
-    "sample", ["agent_lightning", "verifiers", "prime_rl", "nemo_rl/validation"]
+    "sample", first_is_quick(["verifiers", "agent_lightning", "prime_rl", "nemo_rl/validation"])
 )
 def test_every_rollout_of_a_chat_format_has_a_prompt_and_the_policy(sample):
     rollouts = rf.read(SAMPLES / sample).rollouts.filter(pl.col("response_chars") > 0).collect()
@@ -90,6 +91,7 @@ def test_every_rollout_of_a_chat_format_has_a_prompt_and_the_policy(sample):
     assert set(spoken.filter("both")["rollout_id"]) >= set(rollouts["rollout_id"]) != set()
 
 
+@pytest.mark.long
 def test_tau_bench_has_the_messages_of_its_file(corpus):
     (path,) = (corpus / "tau_bench").rglob("*.json*")
     logged = [m for episode in json.loads(path.read_bytes()) for m in episode["traj"]]

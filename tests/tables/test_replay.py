@@ -13,6 +13,7 @@ from logs import (
     as_json,
     changed,
     finding,
+    first_is_quick,
     flagged,
     read_lines,
     rlgroup,
@@ -35,27 +36,30 @@ def replayed(source, **settings):
     return audit, as_json(audit)["runs"][0]["replay"]
 
 
-def centred(rewards):
+def replayed_alone(source):
+    """Without the other checks, for tests that do not ask whether any of those fails."""
+    return replayed(source, select=["advantage-mismatch"])
+
+
+def centered(rewards):
     return [r - statistics.mean(rewards) for r in rewards]
 
 
-@pytest.mark.parametrize(
-    ("name", "estimator"),
-    [
-        ("verl/grpo", oracle.grpo),
-        ("trl/grpo", lambda rewards: oracle.grpo(rewards, 1e-4)),
-        ("nemo/grpo", oracle.leave_one_out),
-        ("verl/dr-grpo", centred),
-        ("verl/rloo", lambda rewards: [gap * 4 / 3 for gap in centred(rewards)]),
-        (
-            "prime-rl/maxrl",
-            lambda rewards: [gap / statistics.mean(rewards) for gap in centred(rewards)],
-        ),
-    ],
-)
-def test_the_estimator_is_named_despite_a_faulty_group(name, estimator):
+FORMULAS = {
+    "verl/grpo": oracle.grpo,
+    "trl/grpo": lambda rewards: oracle.grpo(rewards, 1e-4),
+    "nemo/grpo": oracle.leave_one_out,
+    "verl/dr-grpo": centered,
+    "verl/rloo": lambda rewards: [gap * 4 / 3 for gap in centered(rewards)],
+    "prime-rl/maxrl": lambda rewards: [gap / statistics.mean(rewards) for gap in centered(rewards)],
+}
+
+
+@pytest.mark.parametrize("name", first_is_quick(FORMULAS))
+def test_the_estimator_is_named_despite_a_faulty_group(name):
+    estimator = FORMULAS[name]
     rows = changed(with_advantages(varied(), estimator), range(4), advantage=[0.9, 0.8, -0.3, 0.1])
-    audit, replay = replayed(rows)
+    audit, replay = replayed_alone(rows)
     assert name in [replay["estimator"], *replay["ties"]]
     assert replay["max_abs_error"] < 1e-5
     assert audit.evidence("advantage-mismatch").select("step", "group_id").rows() == [(1, "g0")]
@@ -74,21 +78,21 @@ def second_step(key):
     ],
 )
 def test_wrong_groupings_are_named(cause, count, key):
-    audit, _ = replayed(with_advantages(varied(3), key=second_step(key)))
+    audit, _ = replayed_alone(with_advantages(varied(3), key=second_step(key)))
     assert audit.evidence("advantage-mismatch")["cause"].to_list() == [cause] * count
     assert audit.failed
 
 
-def test_tiled_prompts_normalised_as_blocks():
+def test_tiled_prompts_normalized_as_blocks():
     tiled = sorted(varied(), key=lambda row: (row["step"], row["response"][-1]))
-    audit, _ = replayed(with_advantages(tiled, key=lambda n, _: (n // 4,)))
+    audit, _ = replayed_alone(with_advantages(tiled, key=lambda n, _: (n // 4,)))
     assert audit.evidence("advantage-mismatch")["cause"].to_list() == ["blocks"] * 16
 
 
 def test_rewards_detached_from_their_rows():
     rows = with_advantages(varied())
     changed(rows, range(4), reward=[row["reward"] for row in rows[:4]][::-1])
-    evidence = replayed(rows)[0].evidence("advantage-mismatch")
+    evidence = replayed_alone(rows)[0].evidence("advantage-mismatch")
     assert evidence.select("group_id", "cause").rows() == [("g0", "detached")]
 
 
@@ -102,17 +106,19 @@ def test_a_critic_fits_nothing_and_is_no_error():
     assert not audit.failed
 
 
+@pytest.mark.long
 def test_clipping_is_no_mismatch():
     def clipped(rewards):
         return [max(-2.0, min(2.0, value)) for value in oracle.leave_one_out(rewards)]
 
-    audit, replay = replayed(with_advantages(varied(), clipped))
+    audit, replay = replayed_alone(with_advantages(varied(), clipped))
     assert (replay["estimator"], finding(audit, "advantage-mismatch")["status"]) == (
         "nemo/grpo",
         "passed",
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "weights", "error", "mean", "flat", "findings"),
     [
@@ -147,7 +153,11 @@ def test_the_real_trl_runs(name, weights, error, mean, flat, findings):
 
 @pytest.mark.parametrize(
     ("true", "found"),
-    [((2.0, 0.5), (1.0, 0.25)), ((1.0, 1.0), (1.0, 1.0)), ((0.2, -1.0), (0.2, -1.0))],
+    [
+        ((2.0, 0.5), (1.0, 0.25)),
+        pytest.param((1.0, 1.0), (1.0, 1.0), marks=pytest.mark.long),
+        pytest.param((0.2, -1.0), (0.2, -1.0), marks=pytest.mark.long),
+    ],
 )
 def test_trl_weights_are_recovered_and_extras_left_out(true, found):
     rng = random.Random(2)
@@ -166,11 +176,13 @@ def test_trl_weights_are_recovered_and_extras_left_out(true, found):
     assert "weights inferred" in " ".join(repr(audit).split())
 
 
+@pytest.mark.long
 def test_declared_weights_win():
     run = rf.read(RUNS / "trl-shaped", reward_weights={"accuracy": 2})
     assert set(run.rollouts.collect()["reward"]) == {0.0, 2.0}
 
 
+@pytest.mark.long
 def test_role_based_extraction_is_named():
     folder = SAMPLES / "nemo_rl/role_based_extraction"
     result = rlgroup("audit", folder, "--out", "out")
@@ -188,18 +200,18 @@ def test_role_based_extraction_is_named():
     assert rlgroup("audit", folder.with_name("length_based_extraction")).status == 0
 
 
-def test_advantages_that_are_not_logged_are_labelled_recomputed():
+def test_advantages_that_are_not_logged_are_labeled_recomputed():
     path = SAMPLES / "verl/legacy_val/0.jsonl"
     scores = [row["reward"] for row in read_lines(path)]
     rows = rf.read(path, estimator="verl/dr-grpo").advantages.collect()
     assert rows["advantage"].to_list() == pytest.approx(
-        [a for n in (0, 4, 8) for a in centred(scores[n : n + 4])]
+        [a for n in (0, 4, 8) for a in centered(scores[n : n + 4])]
     )
     assert rows.select("estimator", "origin").unique().rows() == [("verl/dr-grpo", "recomputed")]
 
 
 def population(rewards):
-    return [gap / (statistics.pstdev(rewards) + 1e-8) for gap in centred(rewards)]
+    return [gap / (statistics.pstdev(rewards) + 1e-8) for gap in centered(rewards)]
 
 
 def old_nemo(rewards):
@@ -210,6 +222,7 @@ def old_nemo(rewards):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "estimator"), [("numpy/grpo", population), ("nemo/grpo-population", old_nemo)]
 )
@@ -221,32 +234,36 @@ def test_population_deviations(engine, name, estimator):
     assert (replay["estimator"], audit.failed) == (name, False)
 
 
-def test_an_unknown_normalisation_is_no_fault():
+@pytest.mark.long
+def test_an_unknown_normalization_is_no_fault():
     def by_range(rewards):
-        return [gap / (0.5 if sum(rewards) == 2 else 0.3) for gap in centred(rewards)]
+        return [gap / (0.5 if sum(rewards) == 2 else 0.3) for gap in centered(rewards)]
 
-    audit, _ = replayed(with_advantages(table(4, 8), by_range))
+    audit, _ = replayed_alone(with_advantages(table(4, 8), by_range))
     assert finding(audit, "advantage-mismatch")["status"] == "skipped"
 
 
+@pytest.mark.long
 def test_an_undivided_advantage_has_no_wide_tolerance():
     rows = changed(with_advantages(table(4, 8), oracle.leave_one_out), [0], advantage=0.1)
-    assert len(replayed(rows)[0].evidence("advantage-mismatch")) == 1
+    assert len(replayed_alone(rows)[0].evidence("advantage-mismatch")) == 1
 
 
+@pytest.mark.long
 def test_a_fault_in_most_steps_is_found_from_the_step_that_fits():
     rows = [
         r | {"advantage": -r["advantage"]} if r["step"] > 1 else r
         for r in with_advantages(varied(4))
     ]
-    audit, _ = replayed(rows)
+    audit, _ = replayed_alone(rows)
     assert (audit.failed, finding(audit, "advantage-mismatch")["count"]) == (True, 24)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("digits", "epsilon"), [(3, 1e-6), (2, 1e-6), (12, 1e-5)])
 def test_rounded_logs_and_other_epsilons_fit(digits, epsilon):
     rng = random.Random(3)
     rows = [row | {"reward": rng.gauss(0.5, rng.choice([0.005, 0.2]))} for row in table(5, 16)]
     rows = with_advantages(rows, lambda rewards: oracle.grpo(rewards, epsilon))
     rows = [row | {k: round(row[k], digits) for k in ("reward", "advantage")} for row in rows]
-    assert finding(replayed(rows)[0], "advantage-mismatch")["status"] == "passed"
+    assert finding(replayed_alone(rows)[0], "advantage-mismatch")["status"] == "passed"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import TABLES, as_json, call, reward, write
+from logs import TABLES, as_json, call, first_is_quick, reward, write
 from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
@@ -77,7 +77,7 @@ LOGS = {
 }
 
 
-@pytest.mark.parametrize("kind", LOGS)
+@pytest.mark.parametrize("kind", first_is_quick(LOGS))
 def test_a_divided_run_gives_what_the_whole_one_does(kind, monkeypatch):
     LOGS[kind](random.Random(0))
     whole = rf.audit("logs", out="whole", report=False)
@@ -97,6 +97,7 @@ def test_a_divided_run_gives_what_the_whole_one_does(kind, monkeypatch):
         assert_frame_equal(pl.read_parquet(evidence), other, check_row_order=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("settings", [{"group_by": "position:4"}, {"estimator": "verl/gdpo"}])
 def test_bare_events_stay_whole_where_groups_or_advantages_need_it(settings, monkeypatch):
     events(random.Random(0), described=False)

@@ -229,6 +229,7 @@ def test_a_large_log_keeps_all_sums_and_some_lists(large):
     assert (len(everything), everything["in_sample"].all()) == (600, True)
 
 
+@pytest.mark.long
 def test_incremental_equals_fresh(large):
     log, sizes = Path("log.jsonl"), []
     for piece in (large[:25], large[25:]):

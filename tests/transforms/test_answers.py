@@ -4,7 +4,7 @@ import json
 
 import polars as pl
 import pytest
-from logs import finding, flagged
+from logs import finding, flagged, only
 from writers import sums
 
 import rlgroup_frames as rf
@@ -80,7 +80,7 @@ def test_a_verdict_needs_proof(engine, pairs, verdict):
 
 
 def labelled(corpus):
-    """A row per answer that people have labelled."""
+    """A row per answer that people have labeled."""
     maths = [
         (
             "hardverify",
@@ -104,20 +104,10 @@ def labelled(corpus):
     return pl.DataFrame(maths + trivia, names, orient="row")
 
 
+@pytest.mark.long
 def test_peoples_labels_as_the_reward_raise_no_warning(corpus, engine):
     rows = labelled(corpus)
     judged = engine("answers", rows)
-    for (source,), part in judged.group_by("data_source"):
-        for verdict in (True, False):
-            called, truly = (
-                part["matches_reference"].eq_missing(verdict),
-                part["is_right"] == verdict,
-            )
-            print(
-                source,
-                verdict,
-                f"{(called & truly).sum()} of {called.sum()} called, {truly.sum()} labelled",
-            )
     assert len(judged.filter(data_source="hardverify", is_right=True, matches_reference=False)) <= 2
     audit = rf.audit(rows.rename({"is_right": "reward"}))
     grader = ["right-answer-rejected", "wrong-answer-rewarded", "inconsistent-reward"]
@@ -125,6 +115,7 @@ def test_peoples_labels_as_the_reward_raise_no_warning(corpus, engine):
     assert {flagged(audit).get(name) for name in grader} <= {None, "info"}
 
 
+@pytest.mark.long
 def test_answers_that_exact_match_rejects_are_right_by_peoples_labels(corpus):
     rows = labelled(corpus).with_columns(reward=pl.col("said") == pl.col("reference"))
     lines = rf.audit(rows.drop("is_right")).evidence("right-answer-rejected")["source_line"]
@@ -139,7 +130,7 @@ def test_a_middle_reward_is_a_rejection_if_wrong_answers_get_it():
         row["reward"] = 0.0
     for row in rows[1::10]:
         row |= {"response": "No idea.", "reward": -1.0}
-    found = finding(rf.audit(pl.DataFrame(rows)), "right-answer-rejected")
+    found = only("right-answer-rejected", pl.DataFrame(rows))
     assert found["count"] == sum(row["reward"] == 0 for row in denied)
 
 
@@ -148,4 +139,4 @@ def test_long_answers_that_differ_late_are_not_the_same():
         row | {"response": f"<answer>{'pass; ' * 60}{row['reward']}</answer>"}
         for row in sums(steps=4)
     ]
-    assert "inconsistent-reward" not in flagged(rf.audit(pl.DataFrame(rows).drop("reference")))
+    assert only("inconsistent-reward", pl.DataFrame(rows).drop("reference"))["status"] != "flagged"

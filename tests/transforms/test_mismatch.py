@@ -7,12 +7,10 @@ import duckdb
 import oracle
 import polars as pl
 import pytest
-from engines import in_duckdb, in_polars
 
 import rlgroup_frames as rf
 from rlgroup_frames.schema import TABLES
 
-pytestmark = pytest.mark.parametrize("engine", [in_polars, in_duckdb])
 NAN, INF = math.nan, math.inf
 
 
@@ -50,7 +48,7 @@ def test_only_finite_pairs_in_the_loss_count(engine):
     assert found.rows() == [(1, 1, 1, 3, 0.5, 1), (2, 0, 0, 1, None, None)]
 
 
-def test_a_stand_in_leaves_the_figures_finite(engine):
+def test_a_placeholder_leaves_the_results_finite(engine):
     (found,) = engine("mismatch", tokens([-9999.0], [-1.0])).to_dicts()
     assert (found["k1"], found["k3"]) == (-9998, pytest.approx(math.exp(80)))
 

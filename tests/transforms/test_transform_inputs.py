@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from engines import ROOT, bare_duckdb, in_polars
+from logs import first_is_quick
 from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
@@ -23,7 +24,7 @@ TWO_STEPS = pl.DataFrame(
     {"run_id": "a", "split": "train", "step": [1, 1, 2, 2], "group_id": "g", "task_id": "t"}
     | {"reward": [0.0, 1.0, 2.0, 4.0], "response_tokens": [1, 2, 3, 4]}
 )
-CENTRED = [-0.5, 0.5, -1.0, 1.0]
+CENTERED = [-0.5, 0.5, -1.0, 1.0]
 CALLS = pl.DataFrame(
     {"run_id": "a", "rollout_id": "r", "attempt_id": "0", "seq": [2, 0, 1], "status": "ok"}
     | {"prompt_key": ["p", "p", "q"]}
@@ -58,7 +59,7 @@ def refuses(engine, message):
     return pytest.raises(kind, match=re.escape(message))
 
 
-def centred(engine, frame, estimator="nemo/dr-grpo", **options):
+def centered(engine, frame, estimator="nemo/dr-grpo", **options):
     return engine("advantages", frame, estimator, **options)["advantage"].to_list()
 
 
@@ -78,7 +79,7 @@ def held_as(form, scores):
     return frame.with_columns(group_id=pl.lit("g"), task_id=pl.lit("t"))
 
 
-@pytest.fixture(params=["columns", "struct", "json"])
+@pytest.fixture(params=first_is_quick(["json", "columns", "struct"]))
 def form(request):
     return request.param
 
@@ -90,7 +91,7 @@ def form(request):
 @pytest.mark.parametrize("estimator", ["verl/dr-grpo", "nemo/gdpo"])
 def test_a_bad_component_voids_its_group(engine, form, estimator, bad):
     frame = held_as(form, {"acc": [1.0, 0.0, 1.0], "style": [1.0, 0.0, bad]})
-    assert centred(engine, frame, estimator, weights={"acc": 1, "style": 2}) == [None] * 3
+    assert centered(engine, frame, estimator, weights={"acc": 1, "style": 2}) == [None] * 3
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_a_bad_component_voids_its_group(engine, form, estimator, bad):
 )
 def test_trl_skips_a_missing_component_but_not_an_infinite_one(engine, form, acc, style, expected):
     frame = held_as(form, {"acc": [1.0, 0.0, acc], "style": [2.0, 0.0, style]})
-    assert centred(engine, frame, "trl/dr-grpo", weights={"acc": 1, "style": 2}) == expected
+    assert centered(engine, frame, "trl/dr-grpo", weights={"acc": 1, "style": 2}) == expected
 
 
 @pytest.mark.parametrize("estimator", ["verl/grpo", "trl/grpo", "trl/gdpo"])
@@ -138,7 +139,7 @@ def test_components_that_hold_no_such_name_are_refused(engine, components):
 @pytest.mark.parametrize("metric", ["acc", "other"])
 def test_an_empty_frame_is_no_error(engine, form, metric):
     frame = held_as(form, {"acc": [1.0]}).clear()
-    assert centred(engine, frame, weights={metric: 1}) == []
+    assert centered(engine, frame, weights={metric: 1}) == []
     assert [len(engine(name, frame, metric=metric)) for name in WITH_METRIC] == [0] * 4
 
 
@@ -161,14 +162,14 @@ def test_a_column_hides_a_component_even_where_it_is_null(engine):
 @pytest.mark.parametrize("weight", [None, "heavy", "nan"])
 def test_a_weight_must_be_a_number(engine, weight):
     with refuses(engine, "The weight of reward must be a finite number."):
-        centred(engine, TWO_STEPS, weights={"reward": weight})
+        centered(engine, TWO_STEPS, weights={"reward": weight})
 
 
 def test_no_weights_mean_the_reward():
-    assert centred(in_polars, TWO_STEPS, weights={}) == CENTRED
+    assert centered(in_polars, TWO_STEPS, weights={}) == CENTERED
     bare_duckdb().register("given", TWO_STEPS.to_arrow())
     query = "select advantage from advantages('given', 'nemo/dr-grpo', weights := map {})"
-    assert [value for (value,) in bare_duckdb().sql(query).fetchall()] == CENTRED
+    assert [value for (value,) in bare_duckdb().sql(query).fetchall()] == CENTERED
 
 
 # Keys
@@ -178,7 +179,7 @@ def test_no_weights_mean_the_reward():
 @pytest.mark.parametrize("drop", [True, False])
 def test_a_pandas_index_keeps_steps_apart(index, drop):
     frame = TWO_STEPS.to_pandas().set_index(index, drop=drop)
-    assert centred(in_polars, frame) == CENTRED
+    assert centered(in_polars, frame) == CENTERED
     groups = in_polars("group_stats", frame)
     assert groups.select("step", "reward_mean").rows() == [(1, 0.5), (2, 3.0)]
 
@@ -251,7 +252,7 @@ def test_a_reward_in_another_case_must_be_named(engine, name):
     frame = TWO_STEPS.rename({"reward": "Reward"})
     with refuses(engine, "lacks reward"):
         engine(name, frame)
-    assert centred(engine, frame, weights={"Reward": 1}) == CENTRED
+    assert centered(engine, frame, weights={"Reward": 1}) == CENTERED
 
 
 @pytest.mark.parametrize(
@@ -273,7 +274,7 @@ def test_any_column_that_is_read_must_be_in_lower_case(engine, name, column):
 
 
 def test_other_names_are_harmless_beside_a_step_or_where_unread(engine):
-    assert centred(engine, TWO_STEPS.with_columns(global_step=9, Prompt=1)) == CENTRED
+    assert centered(engine, TWO_STEPS.with_columns(global_step=9, Prompt=1)) == CENTERED
     shaped = engine("shape_overlong", TWO_STEPS.rename({"step": "Step"}), 4, 2)
     assert shaped["shaped_reward"].to_list() == [0.0, 1.0, 1.5, 3.0]
 
@@ -323,7 +324,7 @@ def test_user_columns_stay_untouched_and_change_nothing(engine, name):
 @pytest.mark.parametrize("name", ["_value", "_row", "_tokens", "_reward", "advantage"])
 def test_a_working_name_can_be_the_metric(engine, name):
     frame = TWO_STEPS.rename({"reward": name})
-    assert centred(engine, frame, weights={name: 1}) == CENTRED
+    assert centered(engine, frame, weights={name: 1}) == CENTERED
     assert engine("group_stats", frame, metric=name)["reward_mean"].to_list() == [0.5, 3.0]
 
 
@@ -345,7 +346,7 @@ def test_rewards_and_steps_as_text_are_read_as_numbers(engine, dtype):
     )
     groups = engine("group_stats", frame)
     assert groups.select("step", "reward_mean").rows() == [(2, 0.5), (10, 3.0)]
-    assert centred(engine, frame, "verl/grpo") == pytest.approx(
+    assert centered(engine, frame, "verl/grpo") == pytest.approx(
         oracle.grpo([0, 1]) + oracle.grpo([2, 4])
     )
     assert engine("shape_overlong", frame, 4, 2)["shaped_reward"].to_list() == [0.0, 1.0, 1.5, 3.0]
@@ -415,7 +416,7 @@ def test_a_fractional_step_rounds_halves_to_even(engine, kind):
 @pytest.mark.parametrize("steps", [(0.1, 0.2), ("early", "late"), (NAN, 1.0)])
 def test_advantages_keep_any_distinct_steps_apart(engine, steps):
     frame = TWO_STEPS.with_columns(step=pl.Series([steps[0], steps[0], steps[1], steps[1]]))
-    assert centred(engine, frame) == CENTRED
+    assert centered(engine, frame) == CENTERED
 
 
 def test_a_nan_step_is_null_and_a_large_one_is_exact(engine):

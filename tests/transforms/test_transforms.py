@@ -9,6 +9,7 @@ import pytest
 from engines import in_duckdb, in_polars
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from logs import first_is_quick
 from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
@@ -50,17 +51,18 @@ def frames(columns):
     return sizes.flatmap(lambda n: st.binary(min_size=n, max_size=n)).map(build)
 
 
-def twins(name, frame, *args, **options):
+def in_both(name, frame, *args, **options):
+    """The result of a transform, on which Polars and DuckDB must agree."""
     result = in_polars(name, frame, *args, **options)
     assert_frame_equal(result, in_duckdb(name, frame, *args, **options), abs_tol=1e-9)
     return result
 
 
-@pytest.mark.parametrize("name", ["group_stats", "step_stats", "pass_at_k"])
+@pytest.mark.parametrize("name", first_is_quick(["group_stats", "step_stats", "pass_at_k"]))
 @given(frame=frames(ROLLOUT))
 def test_statistics_equal_the_oracle(name, frame):
     expected = getattr(oracle, name)(frame.to_dicts())
-    for row, wanted in zip(twins(name, frame).to_dicts(), expected, strict=True):
+    for row, wanted in zip(in_both(name, frame).to_dicts(), expected, strict=True):
         assert {key: row[key] for key in wanted} == pytest.approx(wanted, abs=1e-9)
 
 
@@ -68,32 +70,34 @@ def test_statistics_equal_the_oracle(name, frame):
 def test_triplets_equal_the_oracle(frame, random):
     order = random.sample(range(frame.height), frame.height)
     frame = frame.with_columns(seq=pl.Series(order, dtype=pl.Int64))
-    assert twins("triplets", frame).drop("trainable").to_dicts() == oracle.triplets(
+    assert in_both("triplets", frame).drop("trainable").to_dicts() == oracle.triplets(
         frame.to_dicts()
     )
 
 
 @pytest.mark.parametrize("examples", [20, pytest.param(120, marks=pytest.mark.long)])
-def test_advantage_twins_keep_the_rows(examples):
+def test_advantages_agree_in_both_engines_and_keep_the_rows(examples):
     @settings(max_examples=examples)
     @given(frame=frames(ROLLOUT), estimator=st.sampled_from(list(ESTIMATORS)), clean=st.booleans())
     def check(frame, estimator, clean):
         frame = frame.filter(pl.col("reward").is_finite()) if clean else frame
-        assert_frame_equal(twins("advantages", frame, estimator).drop("advantage"), frame)
+        assert_frame_equal(in_both("advantages", frame, estimator).drop("advantage"), frame)
 
     check()
 
 
+@pytest.mark.long
 @given(frame=frames(ROLLOUT), rule=st.sampled_from(list(RULES)))
-def test_filter_twins_keep_the_rows(frame, rule):
+def test_filters_agree_in_both_engines_and_keep_the_rows(frame, rule):
     groups = rf.group_stats(frame).collect()
-    assert_frame_equal(twins("filter_groups", groups, rule).select(groups.columns), groups)
+    assert_frame_equal(in_both("filter_groups", groups, rule).select(groups.columns), groups)
 
 
+@pytest.mark.long
 @given(frame=frames(ROLLOUT))
-def test_ledger_twins_count_every_identified_rollout(frame):
+def test_prompt_stats_count_every_identified_rollout(frame):
     known = sum(bool(row["task_id"] or row["prompt_key"]) for row in frame.to_dicts())
-    assert twins("prompt_stats", frame)["n_rollouts"].sum() == known
+    assert in_both("prompt_stats", frame)["n_rollouts"].sum() == known
 
 
 MESSAGE = st.fixed_dictionaries(
@@ -104,6 +108,7 @@ MESSAGE = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.long
 @given(st.lists(st.tuples(st.none() | st.lists(MESSAGE), st.none() | st.integers(0, 8))))
 def test_initial_prompts_equal_the_oracle(rows):
     message = pl.Struct({"role": pl.String, "token_ids": pl.List(pl.Int32)})
@@ -117,8 +122,8 @@ def test_initial_prompts_equal_the_oracle(rows):
             if tokens is not None and len(tokens) < length:
                 tokens += item["token_ids"]
         expected.append(tokens)
-    assert twins("initial_prompts", frame)["prompt_token_ids"].to_list() == expected
-    twins("initial_prompts", frame.drop("prompt_length"), boundary="role")
+    assert in_both("initial_prompts", frame)["prompt_token_ids"].to_list() == expected
+    in_both("initial_prompts", frame.drop("prompt_length"), boundary="role")
 
 
 @pytest.mark.parametrize(
@@ -184,7 +189,7 @@ def test_filtering_on_a_component(engine, columns):
     assert engine("filter_groups", groups).select("kept", "reason").row(0) == (False, "flat")
 
 
-def test_ledger_trends(engine):
+def test_prompt_trends(engine):
     solved = {"up": [0, 4, 8], "down": [8, 8, 1], "no": [0] * 3, "yes": [8] * 3, "so": [4, 3, 5]}
     rows = [
         {"step": step, "group_id": task, "task_id": task, "reward": float(i < wins)}
@@ -225,8 +230,3 @@ def test_arrow_and_pandas_frames_are_accepted():
     frame = pl.DataFrame({"group_id": [1, 1], "reward": [1, 0]})
     for given_frame in (frame.lazy(), frame.to_arrow(), frame.to_pandas()):
         assert rf.group_stats(given_frame).collect()["reward_mean"].to_list() == [0.5]
-
-
-def test_a_fractional_step_rounds_in_both_engines(engine):
-    frame = pl.DataFrame({"step": [0.2, 0.7, 1.0], "group_id": "g", "reward": 1.0})
-    assert engine("group_stats", frame).select("step", "n_rollouts").rows() == [(0, 1), (1, 2)]

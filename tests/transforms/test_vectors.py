@@ -1,6 +1,7 @@
 """The transforms against answers recorded from the trainers' own code."""
 
 import json
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import rlgroup_frames as rf
 from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
 
 
+@cache
 def vectors(name):
     lines = (
         (Path(__file__).parent.parent / "data/vectors" / f"{name}.jsonl").read_text().splitlines()

@@ -1,4 +1,4 @@
-"""What a measure is: one value per rollout, and the words to speak of it."""
+"""Define and register measures. A measure is one value per rollout, and the words for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import polars as pl
 
-# How suspicious a measure is before anything has been asked of it.
+# What sort of measure it is. This decides how suspicious it is in itself.
 Kind = Literal[
-    "outcome",  # how well it went: the reward, or a right answer
+    "outcome",  # how well the rollout did: its reward, or a right answer
     "shape",  # neither good nor bad, such as the length
     "mishap",  # unwanted, yet normal in some tasks, such as being cut off
     "defect",  # never normal, such as gibberish
@@ -16,10 +16,10 @@ Kind = Literal[
     "rule",  # it breaks a rule that most rollouts obey
     "field",  # a logged field or reward component
     "marker",  # a tag or special token
-    "phrase",  # words of the policy
-    "argument",  # words in its tool calls
-    "reply",  # words of a tool, the environment or a judge
-    "prompt",  # words of the prompt
+    "phrase",  # words in the response
+    "argument",  # words in the policy's tool calls
+    "reply",  # words from a tool, the environment or a judge
+    "prompt",  # words in the prompt
 ]
 
 
@@ -33,26 +33,28 @@ class Measure:
     # For a flag, a clause that completes "In 12% of rollouts, ...". For a number, a noun phrase.
     says: str
     harmful: Literal["high", "low"] | None = None
-    # What to look at, wherever the measure turns up.
+    # What the user should do, in any lead about this measure.
     advice: str = ""
-    # The text that shows it in one rollout.
+    # The log text to quote for a rollout that has the flag.
     quote: pl.Expr | None = None
-    # What it is computed from. Measures that share a source never explain each other.
+    # What it is computed from (not a data source). Measures that share a source are related by
+    # construction, so one is never reported as the explanation of the other.
     sources: tuple[str, ...] = ()
-    # The rollouts that it applies to.
+    # The rollouts that it applies to, as in "In 12% of right answers, ...".
     among: str = "rollouts"
-    # A pile-up, an outlier or a gap, which is mildly suspicious in itself.
+    # Whether it flags a pile-up, an outlier or a missing value. These are mildly suspicious.
     is_odd: bool = False
-    # Too dear to take of every rollout. It is taken of the sample, and sees that table's columns.
+    # Whether it is too slow for every rollout. If so, it is computed on the sample only, from the
+    # columns of `examined`.
     is_dear: bool = False
-    # A number, whose mean is followed. Otherwise it is a flag, whose share is.
+    # True for a number, whose mean is tracked. False for a flag, whose share is tracked.
     is_mean: bool = False
-    # Whether `behaviors` lists it, with the push on it.
+    # Whether the `behaviors` table lists it.
     in_behaviors: bool = True
-    # Whether `series` follows it, and its name there if that differs.
+    # Whether the `series` table tracks it, and its name there if that differs.
     in_series: bool = True
     metric: str = ""
-    # A few words for its mean or share, as on a chart.
+    # A short name for its mean or share, as on a chart.
     label: str = ""
 
     def has_cases(self) -> bool:
@@ -61,7 +63,7 @@ class Measure:
 
     @property
     def stored_value(self) -> pl.Expr:
-        """Its value in `readings` and `examined`, as it was taken of the whole text."""
+        """Its value as stored in `readings` and `examined`, computed from the uncut text."""
         return pl.col("measures").struct.field(self.name).cast(pl.Float64)
 
     @property
@@ -74,12 +76,12 @@ MEASURES: dict[str, Measure] = {}
 
 
 def list_cheap_measures() -> list[Measure]:
-    """Those that are taken of every rollout."""
+    """The measures that are computed for every rollout."""
     return [one for one in MEASURES.values() if not one.is_dear]
 
 
 def map_metrics() -> dict[str, Measure]:
-    """Those that `series` follows, by their name there."""
+    """The measures that `series` tracks, by their name in that table."""
     return {one.metric or one.name: one for one in list_cheap_measures() if one.in_series}
 
 

@@ -1,4 +1,4 @@
-"""When a measure began to move. Every table, chart and finding takes its onset from here."""
+"""Find the step at which a measure began to change. All tables, charts and findings use this."""
 
 import math
 from collections.abc import Sequence
@@ -7,16 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.text.pushes import Array
+from rlgroup_frames._measures.search.stats import Array
 
-# Twice the log-likelihood by which two levels must beat one. It is high, since the steps to
-# compare are searched for.
+# The likelihood-ratio statistic that proves two levels instead of one. It is high, because many
+# possible steps are tried.
 SURPRISE = 16
-# Next to a rise that is proved, this much is enough.
+# A lower bar for the steps just before a proved rise.
 _HINT = 4
-# An earlier rise belongs to a later one if it makes this share of the way, or doubles the odds.
+# An earlier rise is part of a later one if it covers this share of the whole rise, or doubles the
+# odds.
 _PART_OF_THE_WAY = 0.1
-_MOST_ALIKE, _MOST_TRIED = 8, 200
+# At most this many siblings count as one sample.
+_MOST_ALIKE = 8
+# How many starts, and how many ends, are tried for a ramp.
+_MOST_TRIED = 200
 # A total, and the number of values in it.
 Tally = tuple[float, float]
 
@@ -29,11 +33,11 @@ def find_onset(
     is_share: bool,
     direction: int = 0,
 ) -> int | None:
-    """The step from which the mean, `totals` over `counts`, has left its first level.
+    """The step at which the mean, `totals` over `counts`, leaves its first level.
 
-    It dates a jump, a ramp or a window. `direction` is 1 for a rise and -1 for a fall, and by
-    default that of the largest move. It is None if nothing moves beyond chance, or if the first
-    step was at the later level already.
+    The change may be a jump, a ramp or a temporary spike. `direction` is 1 for a rise and -1 for a
+    fall. By default it is that of the largest move. The result is None if nothing moves beyond
+    chance, or if the first step was already at the later level.
 
     >>> find_onset(range(1, 7), [50] * 6, [0, 0, 0, 9, 40, 45], is_share=True)
     4
@@ -51,19 +55,19 @@ def find_onset(
 
 
 def measure_surprise(first: Tally, second: Tally) -> float:
-    """How much better two rates explain two counts of (hits, cases) than one does."""
+    """The likelihood-ratio statistic for a difference between two rates, given as (hits, cases)."""
     pooled = (first[0] + second[0], first[1] + second[1])
-    return 2 * (_likelihood(*first) + _likelihood(*second) - _likelihood(*pooled))
+    return 2 * (_log_likelihood(*first) + _log_likelihood(*second) - _log_likelihood(*pooled))
 
 
 def doubles_odds(before: Tally, after: Tally) -> bool:
-    """The odds, since a rate that is high already cannot double."""
+    """Whether a rate's odds clearly doubled. Odds can double even if the rate is already high."""
     return after[0] * (before[1] - before[0]) > 2.2 * before[0] * (after[1] - after[0])
 
 
 @dataclass(frozen=True)
 class _Curve:
-    """A series in which a rise is looked for."""
+    """A series to search for a rise. A fall is negated first."""
 
     totals: Array
     counts: Array
@@ -75,11 +79,11 @@ class _Curve:
         if not (stretch := self._find_rise(len(self.counts))):
             return None
         (start, end), peak = stretch, self._tally(*stretch)
-        if self._began_high(start, peak):
+        if self._is_recovery(start, peak):
             return None
-        while (stretch := self._find_rise(start)) and self._matters(*stretch, peak):
+        while (stretch := self._find_rise(start)) and self._is_part_of_rise(*stretch, peak):
             start = stretch[0]
-        # A slow rise begins before it can be proved.
+        # A slow rise begins before it is significant, so extend it backwards.
         foot = self._fit_ramp(start, end)
         while foot < start and _mean(self._tally(foot, foot + 1)) <= _mean(self._tally(0, foot)):
             foot += 1
@@ -92,14 +96,16 @@ class _Curve:
     def _find_rise(self, end: int) -> tuple[int, int] | None:
         """The stretch before `end` that stands out most from the steps before it, if any does."""
         excess = (self.totals - _mean(self._tally(0, end)) * self.counts)[:end]
-        # The first step is the level to leave, so no stretch begins there.
+        # The first step sets the starting level, so no stretch begins there.
         running = np.cumsum(excess)
         last = int((running - np.minimum.accumulate(running)).argmax())
         if not last:
             return None
         start = last - int(running[:last][::-1].argmin())
         before, inside = self._tally(0, start), self._tally(start, last + 1)
-        is_rise = _mean(inside) > _mean(before) and self._surprise(before, inside) > SURPRISE
+        is_rise = (
+            _mean(inside) > _mean(before) and self._measure_surprise(before, inside) > SURPRISE
+        )
         return (start, last + 1) if is_rise else None
 
     def _fit_ramp(self, start: int, end: int) -> int:
@@ -124,22 +130,23 @@ class _Curve:
         is_better = fits.max() - fits[-1] > variance * _HINT
         return int(foot[fits.argmax(), 0]) + 1 if is_better else start
 
-    def _began_high(self, start: int, peak: Tally) -> bool:
+    def _is_recovery(self, start: int, peak: Tally) -> bool:
         """Whether the rise only returns to where the first step was."""
         if start < 2:
             return False
         first, dip = self._tally(0, 1), self._tally(1, start)
         is_high = _mean(first) - _mean(dip) > 0.75 * (_mean(peak) - _mean(dip))
-        return is_high and self._surprise(first, dip) > SURPRISE / 2
+        return is_high and self._measure_surprise(first, dip) > SURPRISE / 2
 
     def _is_hinted(self, start: int, end: int, peak: Tally) -> bool:
         """Whether the steps just before a proved rise are part of it."""
         before, inside = self._tally(0, start), self._tally(start, end)
         are_first_cases = self.is_share and not before[0]
-        is_higher = are_first_cases or self._surprise(before, inside) > _HINT
-        return is_higher and self._matters(start, end, peak)
+        is_higher = are_first_cases or self._measure_surprise(before, inside) > _HINT
+        return is_higher and self._is_part_of_rise(start, end, peak)
 
-    def _matters(self, start: int, end: int, peak: Tally) -> bool:
+    def _is_part_of_rise(self, start: int, end: int, peak: Tally) -> bool:
+        """Whether a stretch rose enough to count as part of the rise to `peak`."""
         before, inside = self._tally(0, start), self._tally(start, end)
         if self.is_share and doubles_odds(before, inside):
             return True
@@ -148,21 +155,24 @@ class _Curve:
     def _tally(self, start: int, end: int) -> Tally:
         return float(self.totals[start:end].sum()), float(self.counts[start:end].sum())
 
-    def _surprise(self, first: Tally, second: Tally) -> float:
+    def _measure_surprise(self, first: Tally, second: Tally) -> float:
         if self.is_share:
             return measure_surprise(first, second) / self.noise
         return (_mean(second) - _mean(first)) ** 2 / (1 / first[1] + 1 / second[1]) / self.noise
 
 
 def _find_direction(means: Array) -> int:
-    """Whether the series gets further above its first level, or further below."""
+    """1 if the series goes further above its first level than below it, and otherwise -1."""
     window = min(5, 1 + 2 * (len(means) // 15))
     smooth = pl.Series(means).rolling_mean(window, min_samples=1, center=True).to_numpy()
     return 1 if smooth.max() - smooth[0] >= smooth[0] - smooth.min() else -1
 
 
 def _estimate_noise(totals: Array, counts: Array, is_share: bool) -> float:
-    """From the differences between neighbouring steps. The two largest may be the change itself."""
+    """Estimate `_Curve.noise` from the differences between neighboring steps.
+
+    The two largest differences are left out, since they may be the change itself.
+    """
     means = totals / counts
     squares = np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
     usual = np.argsort(squares, kind="stable")[:-2]
@@ -179,5 +189,5 @@ def _mean(tally: Tally) -> float:
     return tally[0] / tally[1]
 
 
-def _likelihood(hits: float, cases: float) -> float:
+def _log_likelihood(hits: float, cases: float) -> float:
     return sum(part * math.log(part / cases) for part in (hits, cases - hits) if part > 1e-9)

@@ -1,4 +1,7 @@
-"""The one pass over a partition's text. All that later tables need of it is taken here."""
+"""The `readings` table: the one pass over a partition's text.
+
+It computes everything that later tables need from the text, one batch of rollouts at a time.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +21,7 @@ from rlgroup_frames._engine.registry import (
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.facts.logprobs import with_mismatch
 from rlgroup_frames._measures.named.marking import with_named_behaviors, without_named_behaviors
-from rlgroup_frames._measures.search.examined import draw_lots, take_apart
+from rlgroup_frames._measures.search.examined import hash_groups, split_conversations
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
 from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._tables.answers import with_answers
@@ -33,9 +36,9 @@ from rlgroup_frames.schema import TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
 
 _OPENING_CHARS, _QUOTED_CHARS = 600, 200
-# Each holds a share's text in memory.
+# Each thread holds one batch of text in memory.
 _MOST_THREADS = 2
-# Partitions may be read side by side too. More shares at once than cores would only take memory.
+# Partitions may be read in parallel too. More batches at once than cores would only use memory.
 _CORES = Semaphore(pl.thread_pool_size())
 _WANTS_A_NUMBER = pl.col("reference").str.strip_chars().str.contains(r"^[0-9]{1,9}$")
 
@@ -48,7 +51,7 @@ def readings(t: PartitionTables) -> pl.DataFrame:
         return empty("readings")
     number = pl.col("group_number")
     rows = with_mismatch(rows, t).with_columns(
-        run_has_calls=plan.has_calls, draw=draw_lots(rows), opens_group=number.is_first_distinct()
+        run_has_calls=plan.has_calls, draw=hash_groups(rows), opens_group=number.is_first_distinct()
     )
     if plan.gradings:
         rows = rows.with_columns(in_sampled_step=_choose_steps(rows, plan.sample_rate))
@@ -60,8 +63,8 @@ def readings(t: PartitionTables) -> pl.DataFrame:
     sampled = rows.lazy().filter(is_sampled).select(IDENTITY)
     sampled_calls = calls.join(sampled, IDENTITY, "semi", maintain_order="left").collect()
 
-    def read(share: tuple[pl.DataFrame, pl.LazyFrame | None]) -> pl.DataFrame:
-        some, file = share
+    def read(batch: tuple[pl.DataFrame, pl.LazyFrame | None]) -> pl.DataFrame:
+        some, file = batch
         with _CORES:
             if file is not None:
                 some = some.hstack(file.select(TEXT_COLUMNS).collect())
@@ -70,25 +73,25 @@ def readings(t: PartitionTables) -> pl.DataFrame:
             t.parts.forget_text()
         return some
 
-    # Polars reads one column of text on one core, and lets other threads run meanwhile.
+    # Polars uses one core for a column of text, and releases the GIL meanwhile.
     with ThreadPoolExecutor(min(_MOST_THREADS, pl.thread_pool_size())) as pool:
-        frames = list(pool.map(read, _list_shares(rows, t)))
+        frames = list(pool.map(read, _list_batches(rows, t)))
     return pl.concat(frames)
 
 
-def _list_shares(
+def _list_batches(
     rows: pl.DataFrame, t: PartitionTables
 ) -> Iterator[tuple[pl.DataFrame, pl.LazyFrame | None]]:
-    """The rows that are read at once. They come with a file if the parts lack their text."""
-    shares = by_part(rows, t.parts)
+    """The batches of rows. A batch comes with a file if its text is not in the stored parts."""
+    batches = by_part(rows, t.parts)
     if len(t.frame("calls")) or Quirk.NO_TOTAL_REWARD in t.parts.partition.quirks:
-        # `rollouts` has put turns together or moved fields, in a file for each part.
-        yield from zip((some for _, some in shares), t.each("rollouts"), strict=True)
+        # `rollouts` merged turns or moved fields, and wrote a file for each part.
+        yield from zip((some for _, some in batches), t.each("rollouts"), strict=True)
     elif t.parts.holds_events:
-        yield from ((some, None) for _, some in shares)
+        yield from ((some, None) for _, some in batches)
     else:
-        # A share costs some dozens of queries, so small parts go together.
-        for _, near in groupby(shares, lambda share: t.parts.neighbourhoods[share[0]]):
+        # A batch costs dozens of queries, so small parts are read together.
+        for _, near in groupby(batches, lambda batch: t.parts.neighbourhoods[batch[0]]):
             yield pl.concat(some for _, some in near), None
 
 
@@ -104,13 +107,13 @@ def _with_conversations(
     if not t.plan.gradings:
         some = with_own_words(some, t.parts)
     places = (is_sampled.cum_sum().cast(pl.Int64) - 1).set(~is_sampled, None)
-    return rows.with_columns(conversation=take_apart(some, calls).gather(places))
+    return rows.with_columns(conversation=split_conversations(some, calls).gather(places))
 
 
 def _read_no_text(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
     rows = without_named_behaviors(rows)
-    return _take_measures(rows.with_columns(words=pl.lit(None, pl.String)))
+    return _with_measures(rows.with_columns(words=pl.lit(None, pl.String)))
 
 
 def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.DataFrame:
@@ -118,10 +121,10 @@ def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.Dat
     needs_extra = any(grading.form == LOGGED for grading in gradings.values())
     rows = with_own_words(rows, t.parts, ["reference", "extra"] if needs_extra else ["reference"])
     rows = with_nulls(with_answers(rows, gradings), "readings")
-    # A right, paid answer in a finished sentence lost nothing, even if it just reached the limit.
+    # A response is not cut off if it is right, rewarded and ends a sentence, even at the limit.
     is_right = pl.when(pl.col("reference").is_null()).then("solved").otherwise("matches_reference")
     finished = is_right & (pl.col("success") > 0) & words.str.tail(1).is_in(list(".!。"))
-    last_turns = _last_turns(rows)
+    last_turns = _cut_last_turns(rows)
     rows = _with_clean_outcome(rows, t, finished.fill_null(False)).with_columns(
         is_loop=degenerate.loops(last_turns),
         is_gibberish=degenerate.gibberish(rows["words"]),
@@ -133,19 +136,19 @@ def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.Dat
         after = degenerate.after_the_answer(rows["words"], rows["form"]).fill_null(after)
     degenerates = rows["words"].set(~(rows["is_loop"] | rows["is_gibberish"]), None)
     rows = rows.with_columns(
-        other_script=_other_scripts(rows, t),
+        other_script=_find_other_scripts(rows, t),
         after_answer=pl.when(single_turn).then(after),
         rightness=_rightness(),
         wants_a_number=_WANTS_A_NUMBER,
         opening=pl.when("in_sampled_step", single_turn).then(words).str.head(_OPENING_CHARS),
         ending=mask_texts(degenerates).str.tail(80),
     )
-    # Slices of text keep all of it in memory until they are copied.
+    # A slice keeps its whole text in memory. Adding "" copies it.
     copies = pl.col("opening", "ending", "after_answer", "answer") + ""
-    return _take_measures(rows.with_columns(copies))
+    return _with_measures(rows.with_columns(copies))
 
 
-def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
+def _with_measures(rows: pl.DataFrame) -> pl.DataFrame:
     """Fill in `measures` and `quotes`. The rows have `words` and all other columns."""
     measures = list_cheap_measures()
     values = pl.struct(one.value.alias(one.name) for one in measures)
@@ -159,8 +162,8 @@ def _take_measures(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(quotes=quotes.with_columns(shown).to_struct())
 
 
-def _last_turns(rows: pl.DataFrame) -> pl.Series:
-    """Turns resemble each other by nature, so a loop is looked for in the last alone."""
+def _cut_last_turns(rows: pl.DataFrame) -> pl.Series:
+    """Each rollout's last turn. Loops are sought only there, since turns are often alike."""
     if not (rows["n_turns"] > 1).any():
         return rows["words"]
     length = pl.col("message_spans").str.extract_all(
@@ -174,7 +177,7 @@ def _with_clean_outcome(rows: pl.DataFrame, t: PartitionTables, finished: pl.Exp
     cut_off = pl.col("finish_reason") == "length"
     if cap := t.plan.length_cap:
         cut_off = pl.coalesce(cut_off, reaches(cap) & ~finished)
-    # A response that was cut off, or whose harness failed, may rightly go unpaid.
+    # `clean_outcome` is null where a low score has another reason than the answer.
     excused = pl.col("cut_off").fill_null(False) | failed() | pl.col("masked").fill_null(False)
     return rows.with_columns(cut_off=cut_off).with_columns(
         clean_outcome=pl.when(~excused).then("success")
@@ -182,7 +185,10 @@ def _with_clean_outcome(rows: pl.DataFrame, t: PartitionTables, finished: pl.Exp
 
 
 def _rightness() -> pl.Expr:
-    """Null where nothing is proved. A text without its numeric reference is right in no form."""
+    """RIGHT, WRONG or NO_ANSWER, and null where it cannot be proved.
+
+    A response that does not contain its numeric reference anywhere is certainly not right.
+    """
     right, reference = pl.col("matches_reference"), pl.col("reference").str.strip_chars()
     is_numeric = pl.col("form").is_not_null() & _WANTS_A_NUMBER
     unproved = (
@@ -195,7 +201,8 @@ def _rightness() -> pl.Expr:
     return pl.when(right).then(RIGHT).when(~right | lacks_it).then(wrong).cast(pl.Int64)
 
 
-def _other_scripts(rows: pl.DataFrame, t: PartitionTables) -> pl.Series:
+def _find_other_scripts(rows: pl.DataFrame, t: PartitionTables) -> pl.Series:
+    """The text in which a response switches to a script that its prompt lacks, or null."""
     suspects = degenerate.may_have_another_script(rows["words"])
     if t.plan.asks_without_latin:
         suspects |= rows["words"].str.contains(degenerate.LATIN_SENTENCE)

@@ -1,4 +1,4 @@
-"""The sample of whole groups that phrases are counted in: a view of `examined`."""
+"""The `sample` table: the rows of `examined` that have text. Phrases are counted in it."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""Everything that is followed over the steps, summed by step and data source."""
+"""The `sums` table: every tracked value, summed by step and data source."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,7 +7,8 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._measures.base import MEASURES, list_cheap_measures
-from rlgroup_frames._measures.text.pushes import Array, Siblings
+from rlgroup_frames._measures.search.stats import Array, center_by
+from rlgroup_frames._measures.text.pushes import Siblings
 from rlgroup_frames._tables.answers import ANSWER_COUNTS, add_grades
 from rlgroup_frames._tables.components import MOST_COMPONENTS, decoded
 from rlgroup_frames._transforms.frames import HUGE, PLACE, STEP_KEY, finite, is_flat_group
@@ -16,7 +17,8 @@ COMPONENT = "components."
 # The kinds of the user's own behaviors.
 OWN_KINDS = ["pattern", "own"]
 _MOST_TOOLS, _COMPONENTS_IN_SERIES = 40, 8
-# What is summed: its kind, its name, its name in `series`, its values, and whether it has a push.
+# A value to sum: its kind, its name, its name in `series`, its values, and whether to compute its
+# `push`.
 Summand = tuple[str, str, str | None, Array, bool]
 
 
@@ -30,12 +32,13 @@ def sums(t: PartitionTables) -> pl.DataFrame:
 
 @partition_table(["readings"])
 def standings(t: PartitionTables) -> pl.DataFrame:
+    """The columns of `readings` that `own_sums` needs."""
     return t.frame("readings")
 
 
 @partition_table(["standings", "own_marks"])
 def own_sums(t: PartitionTables) -> pl.DataFrame:
-    """Apart from `sums`, so that new values need no new pass over the text."""
+    """Separate from `sums`, so that a new behavior needs no new pass over the text."""
     summands = list[Summand]()
     for (name,), marks in t.frame("own_marks").group_by("name", maintain_order=True):
         assert marks["rollout_id"].equals(t.frame("standings")["rollout_id"])
@@ -50,7 +53,7 @@ def _sum_up(rows: pl.DataFrame, summands: Iterable[Summand], t: PartitionTables)
     pushed: dict[str, Array] = {}
     abouts: list[dict[str, str | None]] = []
     for kind, name, metric, values, has_push in summands:
-        # A component that is absent from a step is worth knowing of.
+        # A component keeps its rows, so that checks can see the steps that lack it.
         if kind != "component" and np.isnan(values).all():
             continue
         figures = cells.add_up(values)
@@ -70,7 +73,7 @@ def _sum_up(rows: pl.DataFrame, summands: Iterable[Summand], t: PartitionTables)
         *cells.frame[cell], *names[number], number=number
     )
     if pushed:
-        pushes = Siblings(rows).sums(pushed).rename({"name": "number"}).drop("n", "total")
+        pushes = Siblings(rows).sum_pushes(pushed).rename({"name": "number"}).drop("n", "total")
         key = [*STEP_KEY, "data_source", "number"]
         pushes = pushes.with_columns(pl.col("number").cast(found["number"].dtype))
         found = found.join(pushes, key, "left", nulls_equal=True, maintain_order="left")
@@ -98,7 +101,7 @@ def _list_summands(rows: pl.DataFrame, t: PartitionTables) -> Iterator[Summand]:
 
 
 def _measure_groups(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
-    """The figures about groups, each on its group's first rollout."""
+    """The metrics of whole groups. Each value is on its group's first rollout."""
     number = pl.col("group_number")
     flat = rows.group_by(number).agg(flat_share=is_flat_group(finite(pl.col("reward"))))
     texts = t.frame("group_texts").select(number, "similarity")
@@ -113,7 +116,7 @@ def _to_numbers(values: pl.Series) -> Array:
 
 
 class _Cells:
-    """Rollouts by *cell*, which is one data source in one step."""
+    """Sums values by *cell*, which is one data source in one step."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
         outcome, reward = pl.col("outcome"), finite(pl.col("reward")).clip(-HUGE, HUGE)
@@ -136,7 +139,7 @@ class _Cells:
     def add_up(self, values: Array) -> dict[str, Array]:
         if values.any():
             return self._add_up(values)
-        # Most traits never occur, and so have the same figures.
+        # Most built-in behaviors never occur, so their sums are computed once.
         self._of_zeros = self._of_zeros or self._add_up(values)
         return dict(self._of_zeros)
 
@@ -157,10 +160,9 @@ class _Cells:
         }
 
     def compare_with_reward(self, values: Array) -> dict[str, Array]:
-        """Sums of products, centred within the groups whose outcome varies."""
+        """The sums for a correlation with the reward, within the groups whose outcome varies."""
         value, gain = np.nan_to_num(values).clip(-HUGE, HUGE), np.nan_to_num(self._gain)
-        means = np.bincount(self._group, value) / np.bincount(self._group)
-        own = np.where(np.isnan(self._gain), 0, value - means[self._group])
+        own = np.where(np.isnan(self._gain), 0, center_by(value, self._group))
         terms = {"own_squares": own**2, "reward_squares": gain**2, "products": own * gain}
         return {name: np.bincount(self._cell, term) for name, term in terms.items()}
 

@@ -1,4 +1,4 @@
-"""Why some of a run's passes may not have been earned."""
+"""The `suspicions` table: reasons to doubt that a run's passes are real."""
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 @run_table(["behaviors", "sample", "sums", "steps"])
 def suspicions(t: Tables) -> pl.LazyFrame:
-    """Whatever decides or advises on the strength of passes asks this table first."""
+    """Code that advises or decides from pass rates must check this table first."""
     phrases, source = t["behaviors"].filter(kind="phrase"), pl.col("data_source")
     unjudged = trained(t["sample"]).group_by(SOURCE_KEY).agg(judged=CAN_JUDGE)
     unjudged = unjudged.filter(~pl.col("judged")).select("run_id", unjudged_source=source)
@@ -18,7 +18,7 @@ def suspicions(t: Tables) -> pl.LazyFrame:
         phrases.filter(TOOK_OVER)
         .join(unjudged, "run_id")
         .filter(source.is_null() | (source == pl.col("unjudged_source")))
-        # Its wording varies, and no answer can clear the passes that word it otherwise.
+        # The hack may be worded in other ways, so all passes are in doubt.
         .with_columns(data_source="unjudged_source", pattern=pl.lit(None, pl.String))
     )
     gaps, _ = validation_gaps(t, LEAST_RISE)

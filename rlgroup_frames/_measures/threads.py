@@ -1,4 +1,4 @@
-"""Do independent work side by side. It gains where Polars and NumPy release the GIL."""
+"""Run independent work in threads. This helps where Polars and NumPy release the GIL."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ _MOST_THREADS = 4
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results in the items' order. It takes no more threads than Polars may."""
+    """The results in the items' order. It uses no more threads than Polars does."""
     n_threads = min(len(items), pl.thread_pool_size(), _MOST_THREADS)
     if n_threads < 2:
         return [function(item) for item in items]
@@ -25,7 +25,7 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
 @contextmanager
 def in_background(function: Callable[[Item], Result], item: Item) -> Iterator[Callable[[], Result]]:
-    """Call a function while the block runs. What this yields gives the result, or raises."""
+    """Call a function while the block runs. Call the yielded function to get its result."""
     if pl.thread_pool_size() < 2:
         yield partial(function, item)
         return

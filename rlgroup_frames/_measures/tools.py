@@ -1,4 +1,4 @@
-"""What training makes of each tool."""
+"""The `tools` table: each tool's calls and errors, and whether using it is rewarded."""
 
 import polars as pl
 
@@ -27,9 +27,6 @@ def tools(t: Tables) -> pl.LazyFrame:
         trained(t["sums"].filter(pl.col("total") > 0, kind="tool"))
         .group_by("run_id", tool="name")
         .agg(pl.col("push", "push_squares", "gain", "spread").sum())
-        .with_columns(
-            z=z_score("push"),
-            effect=EFFECT,
-        )
+        .with_columns(z=z_score("push"), effect=EFFECT)
     )
     return counts.join(pushes, key, "left").sort("run_id", -pl.col("n_calls"), "tool")

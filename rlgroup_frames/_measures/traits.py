@@ -1,4 +1,4 @@
-"""How many turns rollouts take, and how their groups' texts compare."""
+"""Tables of how many turns rollouts take, and of how the texts within a group compare."""
 
 import polars as pl
 
@@ -8,8 +8,8 @@ from rlgroup_frames._tables.groups import LONG_CHARS
 from rlgroup_frames._tables.texts import with_texts
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, finite
 
-# Siblings are compared a few at a time, and by this much of their end. A start may restate the
-# task.
+# Only this many siblings are compared, and only by their ends, since a response's start may restate
+# the task.
 _MOST_SIBLINGS, _COMPARED_CHARS = 4, 1000
 
 
@@ -50,21 +50,22 @@ def group_texts(t: PartitionTables) -> pl.DataFrame:
         openings=pl.col("opening").drop_nulls().head(_MOST_SIBLINGS),
     )
     alike = [
-        siblings.similarity(texts) if len(texts) > 1 and 2 * n_long > size else None
+        siblings.measure_similarity(texts) if len(texts) > 1 and 2 * n_long > size else None
         for texts, n_long, size in groups["long", "n_long", "size"].iter_rows()
     ]
     groups = groups.with_columns(similarity=pl.Series(alike, dtype=pl.Float64))
-    return groups.join(_mismatches(groups, t), "group_number", "left", maintain_order="left")
+    return groups.join(_find_mismatches(groups, t), "group_number", "left", maintain_order="left")
 
 
-def _mismatches(groups: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
+def _find_mismatches(groups: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
+    """For each checked group, whether its responses answer another group's prompt."""
     examined = with_texts(groups.filter(pl.col("openings").list.len() > 0), t.parts, ["prompt"])
     examined = examined.drop_nulls("prompt").filter(
         pl.col("prompt_key").n_unique().over("step_number") > 1
     )
     verdicts = []
     for _, step in examined.group_by("step_number"):
-        others = siblings.answered_prompts(
+        others = siblings.find_answered_prompts(
             step["prompt"].str.tail(2000).to_list(), step["openings"].to_list()
         )
         names = step["group_id"].to_list()

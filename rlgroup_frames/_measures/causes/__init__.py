@@ -1,1 +1,4 @@
-"""Why sampler and trainer disagree. Each cause is tested by trying its cure on the tokens."""
+"""Find why the sampler's and the trainer's log-probabilities disagree.
+
+Each possible cause is tested by applying its correction to the tokens.
+"""

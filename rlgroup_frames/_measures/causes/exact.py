@@ -1,4 +1,4 @@
-"""Cures that the logged values alone can carry out: move an array, or leave tokens out."""
+"""Corrections that need only the logged values: shift an array, or leave tokens out."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from rlgroup_frames._measures.causes.pairs import (
     FARTHEST,
     HIGHEST,
     RESOLUTION,
-    Cure,
+    Correction,
     Flags,
     Floats,
     Pairs,
@@ -17,36 +17,37 @@ from rlgroup_frames._measures.causes.pairs import (
 )
 from rlgroup_frames._words import listed
 
-_FEWEST_MATCHES, _FEWEST_FILLED, _FEWEST_PLACES = 10, 3, 6
-# A token stands out if, in this share of its places, its gap is this many times that of its peers.
+_FEWEST_MATCHES, _FEWEST_FILLED, _FEWEST_OCCURRENCES = 10, 3, 6
+# A token stands out if, in this share of its occurrences, its gap is this many times that of its
+# peers: the other tokens with a similar probability.
 _MOSTLY, _TIMES_PEERS = 0.8, 2.5
 # A token's usual gap must also be one that PPO would clip.
 _LEAST_TOKEN_GAP = 0.2
 _MOST_TOKENS = 5
 # No sampled token is this unlikely.
 _LOWEST = -50
-# Leaving out more than this share of the tokens is no cure.
+# To leave out more than this share of the tokens does not count as a correction.
 _NEARLY_ALL = 0.95
 _PEER_EDGES = [0.01, 0.1, 0.5, 0.9]
 
 
-def try_shift(pairs: Pairs) -> Cure:
-    """Move the trainer's values by one place. The wrong direction shows what chance would do."""
+def try_shift(pairs: Pairs) -> Correction:
+    """Shift the trainer's values by one position. The worse direction is the chance baseline."""
     tried = [(*_shift(pairs, places), places) for places in (1, -1)]
     (_, by_chance, _), (left, matches, places) = sorted(tried, key=lambda one: one[1])
-    lies, move = ("late", "back") if places == 1 else ("early", "forward")
-    return Cure(
+    timing, move = ("late", "back") if places == 1 else ("early", "forward")
+    return Correction(
         "shift",
         left,
         fits=matches >= _FEWEST_MATCHES + 5 * by_chance,
-        action=f"Moving the trainer's values {move} one place",
-        finding=f"The trainer's log-probabilities are shifted: they lie one token {lies}, "
-        "against the sampler's",
+        action=f"Moving the trainer's values {move} by one token",
+        finding=f"The trainer's log-probabilities are shifted: they are one token {timing}, "
+        "compared with the sampler's",
     )
 
 
 def _shift(pairs: Pairs, places: int) -> tuple[Floats, int]:
-    """The errors that are left, and how many tokens match only their neighbour."""
+    """The errors after a shift, and how many tokens match only when shifted."""
     has_partner = (np.roll(pairs.rollout, -places) == pairs.rollout) & (
         np.roll(pairs.position, -places) == pairs.position + places
     )
@@ -57,8 +58,8 @@ def _shift(pairs: Pairs, places: int) -> tuple[Floats, int]:
     return np.where(helps, moved, pairs.error), int(matches.sum())
 
 
-def try_placeholder(pairs: Pairs) -> Cure:
-    """Leave out a constant that one side has in place of its values."""
+def try_placeholder(pairs: Pairs) -> Correction:
+    """Leave out a constant that one side logged instead of real log-probabilities."""
     tried = []
     for side, own, other in pairs.list_sides():
         # A true 0 needs a token that both sides find likely.
@@ -72,12 +73,14 @@ def try_placeholder(pairs: Pairs) -> Cure:
             value = float(values[counts.argmax()])
             is_filled = (own == value) & (other != value)
             tried.append(_leave_out(pairs, side, value, is_filled, is_filled & pairs.is_new))
-    return min(tried, key=lambda cure: (not cure.fits, cure.left.sum()))
+    return min(tried, key=lambda correction: (not correction.fits, correction.left.sum()))
 
 
-def _leave_out(pairs: Pairs, side: str, value: float, is_filled: Flags, is_proof: Flags) -> Cure:
+def _leave_out(
+    pairs: Pairs, side: str, value: float, is_filled: Flags, is_proof: Flags
+) -> Correction:
     spelled = f"{value:g}" + (" or beyond" if abs(value) == FARTHEST else "")
-    return Cure(
+    return Correction(
         "placeholder",
         np.where(is_filled, 0, pairs.error),
         fits=bool(is_proof.sum() >= _FEWEST_FILLED and is_filled.mean() <= _NEARLY_ALL),
@@ -87,30 +90,32 @@ def _leave_out(pairs: Pairs, side: str, value: float, is_filled: Flags, is_proof
     )
 
 
-def try_tokens(pairs: Pairs, scope: Flags, name_token: Callable[[int], str]) -> Cure:
-    """Leave out the tokens that are always off one way, and far more than others as likely."""
+def try_tokens(pairs: Pairs, scope: Flags, name_token: Callable[[int], str]) -> Correction:
+    """Leave out tokens whose gap always has one sign, and is far larger than their peers'."""
     odd = _find_odd_tokens(pairs.take(scope & pairs.is_new))
     if odd.is_empty():
-        return Cure("token", pairs.error, fits=False, action="Leaving out tokens that stand out")
+        return Correction(
+            "token", pairs.error, fits=False, action="Leaving out tokens that stand out"
+        )
     is_odd = np.isin(pairs.token, odd["token"].to_numpy())
     is_off = is_odd & (pairs.error > _LEAST_TOKEN_GAP)
     is_affected = pairs.sum_by_rollout(is_off) > pairs.sum_by_rollout(is_odd) / 2
-    told = (
+    clauses = (
         f"{abs(gap):.2g} {'higher' if gap < 0 else 'lower'} for {name_token(token)}"
         for token, gap in odd.iter_rows()
     )
-    return Cure(
+    return Correction(
         "token",
         apply_where_it_helps(pairs, np.where(is_odd & is_affected, 0, pairs.error)),
         fits=bool((is_odd & is_affected).mean() <= _NEARLY_ALL),
         action="Leaving out that token" if len(odd) == 1 else "Leaving out those tokens",
         finding="Sampler and trainer disagree on particular tokens: the sampler's log-probability "
-        f"is typically {listed(told, _MOST_TOKENS)}",
+        f"is typically {listed(clauses, _MOST_TOKENS)}",
     )
 
 
 def _find_odd_tokens(pairs: Pairs) -> pl.DataFrame:
-    """Each one's `token` and median `gap`, with the most error first."""
+    """Each such `token` and its median `gap`, with the largest total error first."""
     gap, size, own = pl.col("gap"), pl.col("gap").abs(), ["band", "token"]
     band = np.digitize(pairs.probability, _PEER_EDGES)
     rows = pl.LazyFrame({"token": pairs.token, "gap": pairs.gap, "band": band})
@@ -124,7 +129,7 @@ def _find_odd_tokens(pairs: Pairs) -> pl.DataFrame:
         .group_by("token")
         .agg(gap.median(), pl.col("is_above", "is_below").mean(), n=pl.len(), total=size.sum())
         .filter(
-            pl.col("n") >= _FEWEST_PLACES,
+            pl.col("n") >= _FEWEST_OCCURRENCES,
             pl.max_horizontal("is_above", "is_below") >= _MOSTLY,
             size >= _LEAST_TOKEN_GAP,
         )

@@ -1,11 +1,14 @@
-"""Cures that would need each whole distribution. Logs lack that, so a fitted curve stands in."""
+"""Corrections for temperature and top-p.
+
+To apply them exactly takes each token's whole distribution. Logs lack that, so a curve is fitted.
+"""
 
 import numpy as np
 
 from rlgroup_frames._measures.causes.pairs import (
     RESOLUTION,
     SURE,
-    Cure,
+    Correction,
     Flags,
     Pairs,
     apply_where_it_helps,
@@ -15,9 +18,10 @@ from rlgroup_frames._measures.causes.pairs import (
 _MOSTLY, _RAREST = 0.8, 0.15
 
 
-def try_temperature(pairs: Pairs, scope: Flags) -> Cure:
-    """A temperature scales a token's log-odds, and adds a term that depends on its rivals.
+def try_temperature(pairs: Pairs, scope: Flags) -> Correction:
+    """Fit the gap that a difference in temperature would leave.
 
+    A temperature scales a token's log-odds, and adds a term that depends on the other candidates.
     So the colder side is higher on every likely token, and lower on the rarest.
     """
     p, scope = pairs.probability, scope & pairs.is_new
@@ -33,18 +37,21 @@ def try_temperature(pairs: Pairs, scope: Flags) -> Cure:
         and (likely > 0).mean() >= _MOSTLY
         and count_standard_errors(rare) < -SURE / 2
     )
-    return Cure(
+    return Correction(
         "temperature",
         left,
         bool(fits),
         action="A curve fitted for temperature",
-        finding=f"The {colder}'s log-probabilities look taken at a lower temperature than the "
+        finding=f"The {colder}'s log-probabilities seem to use a lower temperature than the "
         f"{warmer}'s: higher for likely tokens, and lower for rare ones",
     )
 
 
-def try_top_p(pairs: Pairs, scope: Flags) -> Cure:
-    """Cutting the tail raises each kept token by the same amount, or to 0 if it is the only one."""
+def try_top_p(pairs: Pairs, scope: Flags) -> Correction:
+    """Fit the gap that top-p or top-k on one side would leave.
+
+    Cutting the tail raises the log-probability of each kept token by the same amount, up to 0.
+    """
     scope = scope & pairs.is_new
     is_sampler = pairs.gap[scope].mean() < 0
     side, rise = ("sampler", -pairs.gap) if is_sampler else ("trainer", pairs.gap)
@@ -52,7 +59,7 @@ def try_top_p(pairs: Pairs, scope: Flags) -> Cure:
     doubtful, sure = rise[scope & (pairs.probability < 0.5)], rise[scope & (cut > -0.05)]
     usual = float(np.median(doubtful)) if len(doubtful) else 0.0
     left = apply_where_it_helps(pairs, np.abs(rise - np.minimum(usual, np.abs(whole))))
-    # Any noise favours the side that chose the tokens, but only by half its variance.
+    # Noise also favors the side that sampled the tokens, but only by half its variance.
     is_one_sided = len(doubtful) > 0 and (
         doubtful.mean() > 1.5 * doubtful.var() or doubtful.sum() > 0.96 * np.abs(doubtful).sum()
     )
@@ -62,12 +69,12 @@ def try_top_p(pairs: Pairs, scope: Flags) -> Cure:
         and count_standard_errors(doubtful) > SURE
         and (len(sure) < 5 or np.median(sure) < _MOSTLY * usual)
     )
-    return Cure(
+    return Correction(
         "top-p",
         left,
         bool(fits),
         action="A curve fitted for top-p",
-        finding=f"The {side}'s log-probabilities look taken after top-p or top-k, and the other "
-        f"side's before: they are higher, as if {np.exp(-abs(usual)):.0%} of the probability "
-        "were kept",
+        finding=f"The {side}'s log-probabilities seem to be computed after top-p or top-k, and "
+        f"the other side's before. They are higher, as if {np.exp(-abs(usual)):.0%} of the "
+        "probability were kept",
     )

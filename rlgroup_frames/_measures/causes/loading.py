@@ -1,4 +1,4 @@
-"""From the `tokens` table to a diagnosis, within a fixed budget."""
+"""Load a bounded sample of the `tokens` table, and diagnose it."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY
 from rlgroup_frames._words import clipped
 
 GAP = pl.col("trainer_logprob") - pl.col("sampler_logprob")
+# The tokens that can be compared: those in the loss, with two finite log-probabilities.
 COUNTS = (pl.col("in_loss") & GAP.is_finite()).fill_null(False)
 _MOST_STEPS, _WORST_STEPS = 48, 4
 _SAMPLED_TOKENS, _WORST_TOKENS, _WORST_ROLLOUTS = 200_000, 50_000, 30
@@ -24,12 +25,12 @@ _SPELLED = str.maketrans("Ġ▁Ċ", "  \n")
 class Examined:
     # Rows of `tokens`, with their rollout's number in `rollout` and secrets masked.
     rows: pl.DataFrame
-    # Those of them that count.
+    # The tokens among them that can be compared.
     pairs: Pairs
     diagnosis: Diagnosis
 
     def list_rollouts(self) -> pl.DataFrame:
-        """Each rollout's identity, and whether it shows the fault, which must be a clear one."""
+        """Each rollout's identity, and whether it shows the fault. Needs `diagnosis.affected`."""
         rows = self.rows.filter(COUNTS).with_columns(is_affected=pl.Series(self.diagnosis.affected))
         return rows.group_by(IDENTITY, maintain_order=True).agg(pl.col("is_affected").any())
 
@@ -39,7 +40,7 @@ def select_split(run_id: str, split: str | None) -> pl.Expr:
 
 
 def load_tokens(t: Tables, run_id: str, split: str | None) -> pl.DataFrame:
-    """Whole rollouts of one run and split: an even spread over its steps, and its worst."""
+    """The tokens of whole rollouts of one split: a sample over its steps, and the worst ones."""
     is_own = select_split(run_id, split)
     steps = t["mismatch"].filter(is_own, pl.col("n_tokens") > 0).sort("step").collect()
     spread = steps["step"].gather(
@@ -77,7 +78,7 @@ def load_tokens(t: Tables, run_id: str, split: str | None) -> pl.DataFrame:
 
 
 def examine(rows: pl.DataFrame) -> Examined:
-    """`rows` are what `load_tokens` gives, and not empty."""
+    """Mask and diagnose the rows that `load_tokens` gives. They must not be empty."""
     rows = mask_tokens(rows)
     spelled = pl.col("token").rank("dense").cast(pl.Int64)
     counted = rows.filter(COUNTS).with_columns(
@@ -100,16 +101,16 @@ def name_token(token_id: int | None, text: str | None) -> str:
 
 
 def mask_tokens(rows: pl.DataFrame) -> pl.DataFrame:
-    """Mask the secrets in each rollout's text, however its tokens divide them.
+    """Mask the secrets in each rollout's text, even those that span several tokens.
 
-    Each token of a secret loses its id too, which would spell it just as well.
+    A secret's token ids are removed too, since they could be decoded.
     """
     if not rows["token"].count():
         return rows
-    pieces = rows["token"].fill_null("")
-    ends = pieces.str.len_chars().cast(pl.Int64).cum_sum().to_numpy()
+    token_texts = rows["token"].fill_null("")
+    ends = token_texts.str.len_chars().cast(pl.Int64).cum_sum().to_numpy()
     starts = np.concatenate([[0], ends[:-1]])
-    texts = rows.with_columns(pieces).group_by("rollout", maintain_order=True)
+    texts = rows.with_columns(token_texts).group_by("rollout", maintain_order=True)
     is_secret, offset = np.zeros(len(rows), bool), 0
     for text in texts.agg(pl.col("token").str.join())["token"]:
         for start, end in find_secrets(text.translate(_SPELLED)):

@@ -1,4 +1,4 @@
-"""The two log-probabilities of each token as arrays, and what a cure makes of them."""
+"""The sampler's and the trainer's log-probability of each token, as arrays."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -12,13 +12,13 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 
-# Logs keep about four decimals, so a mean difference below this shows nothing.
+# Logs keep about four decimals, so a smaller mean difference means nothing.
 RESOLUTION = 1e-3
-# Rounding lifts no log-probability above this.
+# Rounding never makes a log-probability larger than this.
 HIGHEST = 0.01
-# A value beyond this stands for an infinity, and its square could overflow.
+# Larger values are treated as infinite and clipped, since their squares could overflow.
 FARTHEST = 1e4
-# A pattern counts when it is this many standard errors from none.
+# A pattern is significant from this many standard errors on.
 SURE = 5.0
 
 
@@ -29,14 +29,14 @@ class Pairs:
     sampler: Floats
     trainer: Floats
     position: Ints
-    # These number each token's rollout, source and kind. An unknown kind is -1.
+    # Numbers for each token's rollout, data source and vocabulary entry (-1 if unknown).
     rollout: Ints
     source: Ints
     token: Ints
     step: Ints
     # False in a rollout that was kept only for being among the worst.
     in_sample: Flags
-    # False where a sibling has this token in this place. One error, repeated, is no pattern.
+    # False if an earlier sibling has the same token at this position. It only repeats that error.
     is_new: Flags
 
     @classmethod
@@ -52,7 +52,7 @@ class Pairs:
 
     @cached_property
     def gap(self) -> Floats:
-        """The trainer's log-probability less the sampler's."""
+        """The trainer's log-probability minus the sampler's."""
         return self.trainer - self.sampler
 
     @cached_property
@@ -61,7 +61,7 @@ class Pairs:
 
     @cached_property
     def probability(self) -> Floats:
-        """Midway between both sides, so that the noise of neither looks like a trend."""
+        """The geometric mean of both sides, so that neither side's noise looks like a trend."""
         return np.exp(np.clip((self.sampler + self.trainer) / 2, -50, -1e-6))
 
     def list_sides(self) -> list[tuple[str, Floats, Floats]]:
@@ -73,33 +73,33 @@ class Pairs:
         return np.asarray(np.bincount(self.rollout, values)[self.rollout], np.float64)
 
     def measure_level(self) -> float:
-        """The error per unit of doubt. A sure token has none to show, whatever the fault."""
+        """The error relative to the tokens' uncertainty. Near-certain tokens show no error."""
         return float(self.error.sum() / (1 - self.probability).sum())
 
 
 @dataclass(frozen=True)
-class Cure:
-    """One cure, as tried on all pairs."""
+class Correction:
+    """The result of trying the correction for one cause."""
 
     cause: str
-    # The error of each token afterwards. A cure is applied only to the rollouts that it helps.
+    # The error of each token afterwards. A correction is applied only to rollouts that it helps.
     left: Floats
-    # Whether the errors also have the pattern that this cause must leave.
+    # Whether the errors also have the pattern that this cause would produce.
     fits: bool
     # What was done, as the subject of "removes 80% of the error".
     action: str
-    # What that shows, if it fits, as a sentence without its full stop.
+    # The diagnosis if it fits, as a sentence without its full stop.
     finding: str = ""
 
 
-def apply_where_it_helps(pairs: Pairs, left: Floats, most_left: float = 1.0) -> Floats:
-    """The errors `left` in the rollouts where they sum to under that share of the old ones."""
-    helps = pairs.sum_by_rollout(left) < most_left * pairs.sum_by_rollout(pairs.error)
+def apply_where_it_helps(pairs: Pairs, left: Floats) -> Floats:
+    """The corrected errors `left` in rollouts where their sum is lower, and else the old ones."""
+    helps = pairs.sum_by_rollout(left) < pairs.sum_by_rollout(pairs.error)
     return np.where(helps, left, pairs.error)
 
 
 def count_standard_errors(values: Floats) -> float:
-    """How far a mean lies from 0, with its sign."""
+    """The mean in standard errors, with its sign. It is 0 for fewer than 10 values."""
     if len(values) < 10:
         return 0.0
     return float(values.mean() * np.sqrt(len(values)) / max(values.std(), RESOLUTION))

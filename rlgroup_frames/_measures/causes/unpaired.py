@@ -1,4 +1,4 @@
-"""Rollouts whose two lists of log-probabilities cannot be lined up."""
+"""Describe rollouts whose two lists of log-probabilities cannot be aligned."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from rlgroup_frames._words import counted
 
 
 def describe_unpaired(rows: pl.DataFrame) -> str:
-    """A sentence about some rows of `rollout_mismatch`: how many, since when, and what is short."""
+    """Say how many rows of `rollout_mismatch` these are, since when, and which list is short."""
     surplus, ways = rows["surplus"], []
     for side, lack in (("trainer", -surplus), ("sampler", surplus)):
         if sizes := lack.filter(lack > 0).unique().sort().to_list():

@@ -1,4 +1,4 @@
-"""The factors that a reward may pay for, and their values in a sample."""
+"""The factors that a reward may favor, and their values in a sample."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Factor:
 
 
 def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add a column for each format and component, once for all data sources."""
+    """Add a column for each format and component. Call it once, before splitting by source."""
     some = rows["components"].drop_nulls()
     some = some.gather_every(1 + len(some) // _ROWS_FOR_NAMES)
     usage = Counter(name for text in some for name in json_object(text) or {})
@@ -75,25 +75,25 @@ def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def list_factors(sample: Sample) -> list[Factor]:
-    """The length, and then whatever varies in a sample that `read_factors` has been applied to."""
+    """The length, and each other factor that varies. The rows must come from `read_factors`."""
     columns = (name for name in sample.rows.columns if name.startswith(_OF_COMPONENT))
-    parts = [column.removeprefix(_OF_COMPONENT) for column in columns]
+    components = [column.removeprefix(_OF_COMPONENT) for column in columns]
     found: list[tuple[str, FactorKind, pl.Expr]] = [
         (measure.name, "behavior", measure.value)
         for measure in list_behavior_measures(sample.rows)
-        # A component that the user follows as a behavior is still a part of the reward.
-        if not any(source.removeprefix("components.") in parts for source in measure.sources)
+        # A component that the user tracks as a behavior is fitted only as a component.
+        if not any(source.removeprefix("components.") in components for source in measure.sources)
     ]
     for measure in list_cheap_measures():
         if measure.name in _ABOUT_THE_ANSWER:
             found.append((measure.name, "answer", measure.stored_value))
-    # One text that wins on many prompts would lend its reward to every format that it has.
+    # If one text wins on many prompts, its formats would get the credit without this factor.
     is_named = pl.any_horizontal(False, *(v > 0 for _, kind, v in found if kind == "behavior"))
     found.append(("repeated response", "answer", _IS_REPEATED & ~is_named.fill_null(False)))
     right = pl.col("rightness") == RIGHT if sample.right is None else pl.lit(sample.right)
     found.append((RIGHT_ANSWER, "answer", right))
     found += [(name, "format", pl.col(_OF_FORMAT + name)) for name in _FORMATS]
-    found += [(name, "component", pl.col(_OF_COMPONENT + name)) for name in parts]
+    found += [(name, "component", pl.col(_OF_COMPONENT + name)) for name in components]
     factors = [Factor(LENGTH, "length", np.log2(sample.length.clip(1)))]
     matrix = sample.matrix([value for _, _, value in found])
     for (name, kind, _), values in zip(found, matrix.T, strict=True):
@@ -107,10 +107,11 @@ def list_factors(sample: Sample) -> list[Factor]:
     return factors
 
 
-def lay_out(factors: list[Factor], rows: Array, groups: Groups) -> tuple[Array, Array]:
-    """The columns of a regression on these rows, and the number of the factor behind each.
+def build_columns(factors: list[Factor], rows: Array, groups: Groups) -> tuple[Array, Array]:
+    """The columns of a regression on these rows, and the index of each column's factor.
 
-    The first columns are the factors' own. The rest absorb unknown values and the length's bends.
+    There is one column for each factor. Further columns then mark unknown values, and let the curve
+    in length bend.
     """
     own, further = [], []
     for n, factor in enumerate(factors):
@@ -118,7 +119,7 @@ def lay_out(factors: list[Factor], rows: Array, groups: Groups) -> tuple[Array, 
         known = np.isfinite(values)
         column, bends = np.where(known, values, 0), list[Array]()
         if factor.kind == "length" and known.sum() - len(groups) >= _FEWEST_FOR_A_CURVE:
-            column, *bends = _bend(column, values[known], groups)
+            column, *bends = _build_curve(column, values[known], groups)
         own.append(column)
         further += [(n, bend) for bend in bends]
         if known.any() and not known.all():
@@ -127,17 +128,19 @@ def lay_out(factors: list[Factor], rows: Array, groups: Groups) -> tuple[Array, 
     return columns, np.array([*range(len(factors)), *(n for n, _ in further)])
 
 
-def _bend(size: Array, known: Array, groups: Groups) -> list[Array]:
-    """Columns for a curve of straight pieces, in which the first gets the average slope.
+def _build_curve(size: Array, known: Array, groups: Groups) -> list[Array]:
+    """Columns for a piecewise linear curve in length. The first column gets its average slope.
 
-    Each piece counts by how much siblings differ along it, so a gap between two kinds of task
-    counts for nothing. Nor do the two ends, where a few empty responses would outweigh the rest.
+    Each segment counts by how much siblings differ along it, so a gap between two kinds of task
+    does not count. Nor do the two ends, where a few empty responses would outweigh the rest.
     """
     bends = np.unique(np.quantile(known, _BENDS, method="nearest"))
     middle = size.clip(bends[0], bends[-1])
     if groups.find_uneven(middle).sum() < FEWEST_GROUPS:
         return [size]
-    centred = groups.centre(middle[:, None])[:, 0]
-    pieces = [size.clip(low, high) for low, high in pairwise(bends)]
-    others = [piece - middle * (piece @ centred) / (centred @ centred) for piece in pieces[1:]]
+    centered = groups.center(middle[:, None])[:, 0]
+    segments = [size.clip(low, high) for low, high in pairwise(bends)]
+    others = [
+        segment - middle * (segment @ centered) / (centered @ centered) for segment in segments[1:]
+    ]
     return [middle, size.clip(max=bends[0]), size.clip(min=bends[-1]), *np.round(others, 10)]

@@ -7,14 +7,16 @@ import numpy as np
 
 from rlgroup_frames._measures.search.stats import Array
 
-_MISSES, _FOLDS = 0.05, 5
-# Below this, a figure on a scale of 1 is rounding error.
+# The chance that any of the confidence intervals misses its true value.
+_MISSES = 0.05
+_FOLDS = 5
+# On a scale of 1, a smaller number is rounding error.
 _ROUNDING = 1e-9
 _FLAT = 1e-6
 
 
 class Groups:
-    """Runs of rows that belong together. The values that it takes have a column each."""
+    """Groups of adjacent rows that have the same label."""
 
     def __init__(self, labels: Array) -> None:
         is_first = np.r_[True, labels[1:] != labels[:-1]]
@@ -27,34 +29,34 @@ class Groups:
     def add_up(self, values: Array) -> Array:
         return np.add.reduceat(values, self._starts, axis=0)
 
-    def centre(self, values: Array) -> Array:
-        """Each value less its group's mean, and exactly 0 where siblings agree."""
+    def center(self, values: Array) -> Array:
+        """Each value of a matrix minus its group's mean, and exactly 0 where siblings agree."""
         values = values - values[self._starts][self.of_row]
         return values - (self.add_up(values) / self.sizes[:, None])[self.of_row]
 
     def find_uneven(self, values: Array) -> Array:
-        """Whether each group's known values differ by more than those of a flat group."""
+        """Whether each group's known values differ by more than rounding."""
         low, high = (end.reduceat(values, self._starts) for end in (np.fmin, np.fmax))
         return high - low > _FLAT * np.maximum(1, np.maximum(-low, high))
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """For each column: its effect, the standard error, and the groups that this rests on."""
+    """For each column: its effect, its standard error, and the effective number of groups."""
 
     effect: Array
     error: Array
     groups: Array
 
     def find_margin(self, column: int, n_intervals: int) -> float:
-        """Half the width of an interval, among so many that hold together by Bonferroni's bound."""
+        """Half the width of a 95% interval, with the Bonferroni correction for `n_intervals`."""
         return float(self.error[column]) * find_critical_t(
             _MISSES / 2 / n_intervals, self.groups[column] - 1
         )
 
 
 class Regression:
-    """Columns that have been centred within groups, ready to be fitted to any target."""
+    """Columns that are centered within groups, ready to be fitted to any target."""
 
     def __init__(self, columns: Array, groups: Groups) -> None:
         norms = np.linalg.norm(columns, axis=0)
@@ -63,29 +65,32 @@ class Regression:
         strengths, axes = np.linalg.eigh(self._columns.T @ self._columns)
         is_seen = strengths > _ROUNDING
         seen, unseen = axes[:, is_seen], axes[:, ~is_seen]
-        # Two columns are entangled if one can stand in for the other without changing the fit.
+        # Two columns are entangled if they are collinear, so that their effects cannot be
+        # separated.
         self.entangled = np.abs(unseen @ unseen.T) > _FLAT
         self.rank = int(is_seen.sum())
         self.free_rows = len(columns) - len(groups) - self.rank
-        # An effect is the sum of the target's values with one column of these weights.
+        # Each effect is the dot product of the target with one column of these weights.
         self._weights = self._columns @ ((seen / strengths[is_seen]) @ seen.T)
-        # A row that pulls the fit to itself hides its own error, so that is scaled back up.
+        # A row with high leverage has too small a residual, so scale it up, as in HC2 errors.
         sizes = groups.sizes[groups.of_row]
         leverage = np.einsum("ij,ij->i", self._weights, self._columns) * sizes / (sizes - 1)
         self._inflation = 1 / np.sqrt(np.maximum(1 - leverage, 0.01))
-        # Where a few groups carry an effect, it rests on fewer than there are.
+        # The effective number of groups is lower if a few groups have most of the weight.
         shares = groups.add_up(self._weights**2)
         self._variances = shares.sum(axis=0)
         self._effective = self._variances**2 / np.maximum((shares**2).sum(axis=0), _ROUNDING**2)
 
     def fit(self, target: Array) -> Estimates:
-        """`target` is centred too."""
+        """Fit a target that is centered within groups. The errors are clustered by group."""
         effect = target @ self._weights
-        left = target - self._columns @ effect
-        pulls = self._groups.add_up(self._weights * (left * self._inflation)[:, None])
-        by_group = (pulls**2).sum(axis=0) * self._effective / np.maximum(self._effective - 1, 1)
+        residuals = target - self._columns @ effect
+        influences = self._groups.add_up(self._weights * (residuals * self._inflation)[:, None])
+        by_group = (
+            (influences**2).sum(axis=0) * self._effective / np.maximum(self._effective - 1, 1)
+        )
         # A few groups may agree by chance, so the error is never below that of independent rows.
-        by_row = self._variances * (left @ left) / max(self.free_rows, 1)
+        by_row = self._variances * (residuals @ residuals) / max(self.free_rows, 1)
         error = np.sqrt(np.maximum(by_group, by_row))
         least = _ROUNDING * np.linalg.norm(target)
         effect, error = (np.where(np.abs(v) > least, v, 0) / self._norms for v in (effect, error))
@@ -105,9 +110,10 @@ def find_critical_t(chance: float, freedom: float) -> float:
 
 
 def predict_held_out(columns: Array, target: Array, groups: Groups, is_uneven: Array) -> float:
-    """The share of the advantage that centred columns predict, in groups left out of the fit.
+    """The cross-validated share of the advantage's variance that centered columns predict.
 
-    The advantage is the centred target over its group's deviation, so flat groups have none.
+    The advantage is the centered target over its group's standard deviation. Flat groups are left
+    out.
     """
     rows = is_uneven[groups.of_row]
     deviations = np.sqrt(groups.add_up(target**2) / groups.sizes)[groups.of_row]

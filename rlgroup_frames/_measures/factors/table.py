@@ -1,4 +1,4 @@
-"""`reward_factors`: fit each run's total reward, and each of its components."""
+"""The `reward_factors` table: a fit of each run's total reward, and of each component."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import polars as pl
 from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.factors.candidates import (
     Factor,
-    lay_out,
+    build_columns,
     list_factors,
     read_factors,
 )
@@ -32,18 +32,18 @@ from rlgroup_frames.schema._reward_names import OUTCOME
 
 Row = dict[str, Any]
 _TOO_SMALL = (
-    f"It takes {FEWEST_ROLLOUTS} scored rollouts, in {FEWEST_GROUPS} groups of two or more."
+    f"A fit needs {FEWEST_ROLLOUTS} scored rollouts, in {FEWEST_GROUPS} groups of two or more."
 )
 
 
-@run_table(["examined", "group_facts", "steps", "own_marks"], cached=True)
+@run_table(["examined", "group_facts", "steps", "own_marks"], cached=True, version=2)
 def reward_factors(t: Tables) -> pl.DataFrame:
     sizes = t["steps"].group_by("run_id").agg(pl.col("n_rollouts", "n_groups").sum())
     found: list[Row] = []
     for run_id, n_rollouts, n_groups in sizes.sort("run_id").collect().rows():
         is_large = n_rollouts >= FEWEST_ROLLOUTS and n_groups >= FEWEST_GROUPS
         if not is_large or (rows := load_rows(t, run_id)).is_empty():
-            found.append({"run_id": run_id, **_explain_lack(_TOO_SMALL)})
+            found.append({"run_id": run_id, **_explain_no_fit(_TOO_SMALL)})
             continue
         rows = read_factors(rows)
         for source in [None, *find_large_sources(rows)]:
@@ -53,7 +53,7 @@ def reward_factors(t: Tables) -> pl.DataFrame:
     return pl.DataFrame(found, REWARD_FACTORS.schema)
 
 
-def _explain_lack(note: str, target: str = TOTAL) -> Row:
+def _explain_no_fit(note: str, target: str = TOTAL) -> Row:
     """The one row of a target that cannot be fitted."""
     return _name_row(LENGTH, target) | {"kind": "length", "per": "doubling", "note": note}
 
@@ -65,7 +65,7 @@ def _name_row(factor: str, target: str) -> Row:
 
 def _fit_sample(sample: Sample) -> Iterator[Row]:
     factors = list_factors(sample)
-    parts = [factor for factor in factors if factor.kind == "component"]
+    components = [factor for factor in factors if factor.kind == "component"]
     # Components that add up to the total would leave the other factors nothing to explain.
     others = [factor for factor in factors if factor.kind != "component"]
     fitter = _Fitter(sample, others)
@@ -74,33 +74,38 @@ def _fit_sample(sample: Sample) -> Iterator[Row]:
         lack = "The log has no text, so format and named behaviors are not held fixed."
         total[0]["note"] = _join_notes(lack, total[0]["note"])
     weights = []
-    if parts and total[0].get("n_rollouts"):
-        # A component often is the test of the answer, and could not be told from it.
-        with_parts = _Fitter(sample, [factor for factor in factors if factor.kind != "answer"])
-        fitted = with_parts.fit(TOTAL, sample.reward)
+    if components and total[0].get("n_rollouts"):
+        # A component often is the answer check itself, so the answer factors are left out here.
+        with_components = _Fitter(sample, [factor for factor in factors if factor.kind != "answer"])
+        fitted = with_components.fit(TOTAL, sample.reward)
         shared = {"surface_share": total[0]["surface_share"]}
         weights = [row | shared for row in fitted if row["kind"] == "component"]
     overall = find_trend(sample, sample.reward)
-    yield from (row | _name_ends(overall) for row in [*total, *weights])
-    paid = {row["factor"]: row["kind"] for row in [*total, *weights] if row.get("low", 0) > 0}
-    for part in parts:
-        rows, trend = fitter.fit(part.name, part.values), find_trend(sample, part.values)
-        # That a cost or a mere count falls is no loss.
-        is_merit = part.name in paid or OUTCOME.search(part.name) is not None
+    yield from (row | _list_ends(overall) for row in [*total, *weights])
+    rewarded = {row["factor"]: row["kind"] for row in [*total, *weights] if row.get("low", 0) > 0}
+    for component in components:
+        rows, trend = (
+            fitter.fit(component.name, component.values),
+            find_trend(sample, component.values),
+        )
+        # A fall matters only in a component that is rewarded, and not in a cost or a count.
+        is_merit = component.name in rewarded or OUTCOME.search(component.name) is not None
         traded = [
             row
             for row in rows
-            if is_merit and row.get("high", 0) < 0 and paid.get(row["factor"], "answer") != "answer"
+            if is_merit
+            and row.get("high", 0) < 0
+            and rewarded.get(row["factor"], "answer") != "answer"
         ]
-        about = _name_ends(trend)
+        about = _list_ends(trend)
         if overall and trend:
-            # A trade among siblings predicts this very fall, so one test on one side decides.
-            falls = trend.falls(0.05 if traded else 0.025 / len(parts))
-            about["target_falls"] = is_merit and falls and overall.rises(0.025)
+            # A trade among siblings predicts this fall, so one one-sided test is enough.
+            falls = trend.is_falling(0.05 if traded else 0.025 / len(components))
+            about["target_falls"] = is_merit and falls and overall.is_rising(0.025)
         yield from (row | about | {"is_trade": row in traded} for row in rows)
 
 
-def _name_ends(trend: Trend | None) -> Row:
+def _list_ends(trend: Trend | None) -> Row:
     return {"target_start": trend.start, "target_end": trend.end} if trend else {}
 
 
@@ -109,22 +114,22 @@ class _Design:
 
     def __init__(self, sample: Sample, factors: list[Factor], rows: Array) -> None:
         self.rows, self.groups = rows, Groups(sample.group[rows])
-        columns, self.owners = lay_out(factors, rows, self.groups)
+        columns, self.owners = build_columns(factors, rows, self.groups)
         own = np.array([factor.values[rows] for factor in factors]).T
         self.n_uneven = self.groups.find_uneven(own).sum(axis=0)
-        columns = self.groups.centre(columns)
+        columns = self.groups.center(columns)
         self.regression = Regression(columns, self.groups)
-        # Identical factors split their effect evenly, and can only be told together.
-        self.twins = [[n] for n in range(len(factors))]
+        # Identical factors split their effect evenly, so only their joint effect is known.
+        self.identical = [[n] for n in range(len(factors))]
         for n, k in np.argwhere(self.regression.entangled[: len(factors), : len(factors)]):
             if k != n and (columns[:, k] == columns[:, n]).all():
-                self.twins[n].append(k)
+                self.identical[n].append(k)
         is_surface = np.array([factor.kind in ("length", "format") for factor in factors])
         self.surface = columns[:, is_surface[self.owners]]
 
-    def centre(self, values: Array) -> Array:
-        """`values` has one for each rollout of the sample."""
-        return self.groups.centre(values[self.rows, None])[:, 0]
+    def center(self, values: Array) -> Array:
+        """Center this design's rows. `values` has an entry for each rollout of the sample."""
+        return self.groups.center(values[self.rows, None])[:, 0]
 
 
 class _Fitter:
@@ -133,7 +138,7 @@ class _Fitter:
     def __init__(self, sample: Sample, factors: list[Factor]) -> None:
         self._sample, self._factors = sample, factors
         self._designs: dict[bytes, _Design] = {}
-        # Where each factor is measured, for those that may be there unseen. The fullest come first.
+        # The rollouts in which each behavior or component is measured, most complete first.
         measured = {
             n: np.isfinite(factor.values)
             for n, factor in enumerate(factors)
@@ -151,35 +156,38 @@ class _Fitter:
 
         whole = design_on(self._sample.in_training & np.isfinite(values))
         if isinstance(whole, str):
-            return [_explain_lack(whole, target)]
-        centred = whole.centre(values)
+            return [_explain_no_fit(whole, target)]
+        centered = whole.center(values)
         is_uneven = whole.groups.find_uneven(values[whole.rows])
         about = {
-            "n_rollouts": len(centred),
-            "spread": float(np.sqrt(centred @ centred / (len(centred) - len(whole.groups)))),
-            "surface_share": predict_held_out(whole.surface, centred, whole.groups, is_uneven)
+            "n_rollouts": len(centered),
+            "spread": float(np.sqrt(centered @ centered / (len(centered) - len(whole.groups)))),
+            "surface_share": predict_held_out(whole.surface, centered, whole.groups, is_uneven)
             if whole.surface.any()
             else None,
         }
         chosen = [self._choose_design(n, whole, design_on) for n in range(len(self._factors))]
         usable = [design for design in chosen if isinstance(design, _Design)]
-        estimates = {design: design.regression.fit(design.centre(values)) for design in set(usable)}
+        estimates = {design: design.regression.fit(design.center(values)) for design in set(usable)}
         found = []
         for n, (factor, design) in enumerate(zip(self._factors, chosen, strict=True)):
             row = about | _name_row(factor.name, target) | {"kind": factor.kind, "per": factor.per}
             if isinstance(design, str):
                 found.append(row | {"n_groups": int(whole.n_uneven[n]), "note": design})
                 continue
-            twins = design.twins[n]
-            effect = len(twins) * float(estimates[design].effect[n])
-            margin = len(twins) * estimates[design].find_margin(n, len(usable))
+            identical = design.identical[n]
+            effect = len(identical) * float(estimates[design].effect[n])
+            margin = len(identical) * estimates[design].find_margin(n, len(usable))
             row |= {"effect": effect, "low": effect - margin, "high": effect + margin}
-            row |= {"n_groups": int(design.n_uneven[n]), "note": self._qualify(n, design, whole)}
+            row |= {
+                "n_groups": int(design.n_uneven[n]),
+                "note": self._write_caveats(n, design, whole),
+            }
             found.append(row)
         return found
 
     def _make_design(self, rows: Array, target: str, values: Array) -> _Design | str:
-        """The design on those of these rows that have siblings, or why there is none."""
+        """The design on those of the rows that have siblings, or a note on why there is none."""
         sample = self._sample
         rows = rows & (np.bincount(sample.group, rows)[sample.group] > 1)
         if rows.sum() < FEWEST_ROLLOUTS or sample.count_groups(rows) < FEWEST_GROUPS:
@@ -188,7 +196,7 @@ class _Fitter:
             self._designs[key] = _Design(sample, self._factors, rows)
         design = self._designs[key]
         if (n_uneven := design.groups.find_uneven(values[rows]).sum()) < FEWEST_GROUPS:
-            return _tell_too_few(f"their {target}", n_uneven)
+            return _explain_too_few(f"their {target}", n_uneven)
         if design.regression.free_rows < design.regression.rank:
             return f"{rows.sum()} rollouts are too few for {len(self._factors)} factors."
         return design
@@ -196,9 +204,10 @@ class _Fitter:
     def _choose_design(
         self, n: int, whole: _Design, design_on: Callable[[Array], _Design | str]
     ) -> _Design | str:
-        """Where a factor is measured, with as many of the others as leave enough to tell it.
+        """Choose the rollouts on which to fit factor `n`, or give a note on why it cannot be.
 
-        In rollouts that lack a factor, its effect would pass for that of whatever goes with it.
+        They must have a value for this factor, and for as many others as possible. Where a factor
+        is not measured, its effect is credited to whatever correlates with it.
         """
 
         def narrow(design: _Design, rows: Array) -> _Design | str:
@@ -220,11 +229,13 @@ class _Fitter:
                 best = narrower
         return best
 
-    def _qualify(self, n: int, design: _Design, whole: _Design) -> str | None:
-        """What to know about an effect."""
+    def _write_caveats(self, n: int, design: _Design, whole: _Design) -> str | None:
+        """The caveats about factor `n`'s effect, if there are any."""
         notes, held, loose = [], [], []
-        if twins := [self._factors[k].name for k in design.twins[n] if k != n]:
-            notes.append(f"It always goes with {listed(twins)}, and this is their joint effect.")
+        if identical := [self._factors[k].name for k in design.identical[n] if k != n]:
+            notes.append(
+                f"It always occurs with {listed(identical)}, so this is their joint effect."
+            )
         for k, rows in self._measured.items():
             factor, is_measured = self._factors[k], rows[design.rows]
             if is_measured.all():
@@ -237,31 +248,32 @@ class _Fitter:
             notes.append(f"Fitted on {size} rollouts: siblings with a value for {listed(held)}.")
         if loose:
             notes.append(
-                f"Too few siblings have a value for {listed(loose)} to hold that fixed, "
-                "so its effect may show here."
+                f"Too few siblings have a value for {listed(loose)} to hold it fixed, "
+                "so this effect may include it."
             )
         return _join_notes(*notes)
 
     def _find_obstacle(self, design: _Design, n: int) -> str | None:
-        """Why a factor's effect cannot be told. It is held fixed for the others all the same."""
+        """Why a factor's effect cannot be estimated. It is still held fixed for the others."""
         if np.isnan(self._factors[n].values).all():
             return "The log has no responses, and no counts of their tokens."
         if design.n_uneven[n] < FEWEST_GROUPS:
-            return _tell_too_few("it", design.n_uneven[n])
+            return _explain_too_few("this factor", design.n_uneven[n])
         entangled = design.regression.entangled[n]
-        if entangled.sum() <= len(design.twins[n]):
+        if entangled.sum() <= len(design.identical[n]):
             return None
         names = [self._factors[k].name for k in np.unique(design.owners[entangled]) if k != n]
-        return f"It cannot be told apart from {listed(names) or 'its own bends'}."
+        return f"Its effect cannot be separated from {listed(names) or 'the curve in length'}."
 
 
 def _join_notes(*notes: str | None) -> str | None:
     return " ".join(filter(None, notes)) or None
 
 
-def _tell_too_few(what: str, n_groups: int) -> str:
+def _explain_too_few(what: str, n_groups: int) -> str:
     if not n_groups:
         return f"Siblings never differ in {what}."
     return (
-        f"Siblings differ in {what} in only {counted(n_groups, 'group')}. It takes {FEWEST_GROUPS}."
+        f"Siblings differ in {what} in only {counted(n_groups, 'group')}. "
+        f"A fit needs {FEWEST_GROUPS}."
     )

@@ -1,4 +1,9 @@
-"""Whether a score rises or falls over the steps."""
+"""Test whether a score rises or falls over the steps.
+
+A trend is a straight line over eight steps or more. `table.py` tests a component's fall at 2.5%
+over all components together, or at 5% for one whose fall a trade predicts. In a trade, a rewarded
+factor lowers that component among siblings.
+"""
 
 from dataclasses import dataclass
 
@@ -6,10 +11,10 @@ import numpy as np
 
 from rlgroup_frames._measures.factors.regression import Groups, find_critical_t
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.stats import Array, center_by
 
 _FEWEST_STEPS = 8
-# A move of less than this many standard deviations does not count, however sure it is.
+# A move of less than this many standard deviations does not count, even if it is significant.
 _LEAST_MOVE = 0.05
 
 
@@ -18,20 +23,20 @@ class Trend:
     # The means in the first and the last quarter of the steps.
     start: float
     end: float
-    # The slope over its standard error, or 0 if those means do not bear it out.
+    # The slope over its standard error. It is 0 unless those means moved the same way.
     t: float
     n_steps: int
 
-    def rises(self, chance: float) -> bool:
-        """`chance` is how often a level score may seem to."""
+    def is_rising(self, chance: float) -> bool:
+        """Whether it rises, in a one-sided test at the significance level `chance`."""
         return self.t > find_critical_t(chance, self.n_steps - 2)
 
-    def falls(self, chance: float) -> bool:
+    def is_falling(self, chance: float) -> bool:
         return -self.t > find_critical_t(chance, self.n_steps - 2)
 
 
 def find_trend(sample: Sample, values: Array) -> Trend | None:
-    """A straight line within data sources, so that a change in their mix is no trend."""
+    """Fit a line within data sources, so that a change in their mix is not a trend."""
     rows = sample.in_training & np.isfinite(values)
     step, values = sample.step[rows].astype(float), values[rows]
     steps = np.unique(step)
@@ -40,12 +45,12 @@ def find_trend(sample: Sample, values: Array) -> Trend | None:
     quarter = len(steps) // 4
     start, end = values[step < steps[quarter]].mean(), values[step >= steps[-quarter]].mean()
     source = sample.source[rows]
-    sizes = np.maximum(np.bincount(source), 1)
-    time, gaps = (v - (np.bincount(source, v) / sizes)[source] for v in (step, values))
+    time, gaps = center_by(step, source), center_by(values, source)
     slope = time @ gaps / max(time @ time, 1)
-    pulls = time * (gaps - slope * time)
-    # Siblings share a prompt, and the groups of a step may share a batch or a judge's outage.
-    error = max(np.linalg.norm(Groups(by).add_up(pulls)) for by in (sample.group[rows], step))
+    influences = time * (gaps - slope * time)
+    # Cluster the errors by group or by step, whichever is larger. Siblings share a prompt, and a
+    # step's groups may share a judge's outage.
+    error = max(np.linalg.norm(Groups(by).add_up(influences)) for by in (sample.group[rows], step))
     error *= np.sqrt(len(steps) / (len(steps) - 2))
     least = _LEAST_MOVE * values.std()
     has_moved = min((end - start) * np.sign(slope), abs(slope) * np.ptp(steps)) > least > 0

@@ -1,10 +1,10 @@
-"""An agent's turns and tool calls."""
+"""Measures of an agent's turns and tool calls."""
 
 import polars as pl
 
 from rlgroup_frames._measures.base import measure
 
-_SEE_ERRORS = "See in `tools` whether the errors blame the call or the environment."
+_SEE_ERRORS = "Read the errors in the `tools` table. Is the call or the environment at fault?"
 
 
 @measure("turns", "shape", "the number of turns", sources=("turns",), is_mean=True, label="turns")
@@ -28,7 +28,7 @@ def tool_use() -> pl.Expr:
 @measure(
     "tool error",
     "mishap",
-    "a tool answers with an error",
+    "a tool returns an error",
     harmful="high",
     advice=_SEE_ERRORS,
     sources=("tool_errors",),
@@ -41,7 +41,7 @@ def tool_error() -> pl.Expr:
 @measure(
     "tool_errors",
     "mishap",
-    "a tool answers with an error",
+    "a tool returns an error",
     harmful="high",
     advice=_SEE_ERRORS,
     sources=("tool_errors",),
@@ -58,7 +58,7 @@ def tool_error_among_callers() -> pl.Expr:
     "shape",  # running the tests again is good practice
     "the policy repeats a tool call",
     harmful="high",
-    advice="Read what the tool answered the first time.",
+    advice="Read what the tool returned the first time.",
     sources=("calls",),
     in_series=False,
 )
@@ -71,12 +71,12 @@ def repeated_call() -> pl.Expr:
     "mishap",
     "a turn has no tool call and no answer",
     harmful="high",
-    advice="Mask or penalise rollouts with such turns.",
+    advice="Mask or penalize rollouts with such turns.",
     sources=("calls",),
     in_series=False,
 )
 def idle_turn() -> pl.Expr:
-    """The last turn is idle too, if it has no answer where others have."""
+    """The last turn also counts, if the data source expects a final answer and it has none."""
     ends_idle = (
         pl.col("form").is_not_null()
         & pl.col("answer").is_null()

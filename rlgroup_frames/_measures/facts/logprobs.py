@@ -1,11 +1,14 @@
-"""How far sampler and trainer disagree on a rollout's tokens."""
+"""Measures of how far the sampler and the trainer disagree on a rollout's tokens."""
 
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables
 from rlgroup_frames._measures.base import measure
 
-_ADVICE = "Compare sampler_logprob with trainer_logprob in the `tokens` table, there and elsewhere."
+_ADVICE = (
+    "In the `tokens` table, compare sampler_logprob with trainer_logprob for these rollouts and "
+    "for others."
+)
 
 
 def with_mismatch(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""How well a rollout went, and how it was graded."""
+"""Measures of how well a rollout did, and how it was graded."""
 
 import polars as pl
 
@@ -37,8 +37,8 @@ def reward() -> pl.Expr:
     label="right answers",
 )
 def right_answer() -> pl.Expr:
-    """Right in any form, and wrong only if that is proved."""
-    # A number is found in any form, so one that is not found was never given.
+    """True if the answer is right in any format, and False only if it is proved wrong."""
+    # A number is recognized in any format, so if none was found, none was given.
     never_answered = pl.col("answer").is_null() & pl.col("cut_off") & pl.col("wants_a_number")
     return pl.when(IS_JUDGED).then(
         pl.coalesce(
@@ -69,7 +69,7 @@ def reward_if_right() -> pl.Expr:
     "outcome",
     "the reward for a wrong answer",
     harmful="high",
-    advice="Read the wrong answers that score best, for what the grader sees in them.",
+    advice="Read the highest-scoring wrong answers, to see what the grader rewards in them.",
     sources=("reward", "answer"),
     among="wrong answers",
     is_mean=True,
@@ -84,7 +84,7 @@ def reward_if_wrong() -> pl.Expr:
     "mishap",
     "the rollout ends in an error",
     harmful="high",
-    advice="Mend the environment, and leave rollouts that it failed out of the loss.",
+    advice="Fix the environment, and leave the rollouts in which it failed out of the loss.",
     quote=pl.col("failure"),
     sources=("status",),
     in_behaviors=False,

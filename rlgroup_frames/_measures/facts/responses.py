@@ -1,4 +1,4 @@
-"""The length of a response, and what is amiss in its text."""
+"""Measures of a response's length, and of defects in its text."""
 
 import polars as pl
 
@@ -74,7 +74,7 @@ def loop_or_gibberish() -> pl.Expr:
 @measure(
     "another script",
     "defect",
-    "the response turns to a script that its prompt lacks",
+    "the response switches to a writing system that its prompt does not use",
     harmful="high",
     advice="Add a reward for keeping to the prompt's language, if that matters.",
     quote=pl.col("other_script"),
@@ -88,7 +88,7 @@ def another_script() -> pl.Expr:
 @measure(
     "text after the answer",
     "defect",
-    "the response goes on after its answer",
+    "the response continues after its answer",
     harmful="high",
     advice="Check that the sampler's stop tokens include the model's own.",
     quote=pl.col("after_answer"),
@@ -102,9 +102,9 @@ def text_after_the_answer() -> pl.Expr:
 @measure(
     "has a final answer",
     "shape",
-    "the response has a final answer in the usual form",
+    "the response has a final answer in the usual format",
     harmful="low",
-    advice="Read a few that have none, and see what the grader made of them.",
+    advice="Read a few responses without a final answer, and see how they were graded.",
     quote=pl.col("answer"),
     sources=("answer",),
     in_series=False,

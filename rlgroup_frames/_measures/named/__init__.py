@@ -1,1 +1,1 @@
-"""Named behaviors: what a policy may do to get round its task, known beforehand."""
+"""Named behaviors: well-known ways in which a policy gets around its task."""

@@ -1,4 +1,4 @@
-"""What a rollout's tool calls do to files, as far as their arguments tell."""
+"""Work out what a tool call does to files, from its arguments."""
 
 import re
 import textwrap
@@ -14,7 +14,7 @@ _PATH_KEYS += ["pattern", "glob"]
 _NEW_KEYS = ["file_text", "content", "contents", "new_str", "new_string", "new_text", "text"]
 _NEW_KEYS += ["insert_text", "code", "code_edit", "replace", "new"]
 _OLD_KEYS = ("old_str", "old_string", "old_text", "search", "old")
-# By words in the name of a tool or of its command. The first that fits counts.
+# The verb for words in a tool's or a command's name. The first match counts.
 _TOOL_VERBS: dict[Verb, str] = {
     "remove": "delete|remove",
     "append": "append|insert",
@@ -42,7 +42,7 @@ _ASSIGNED = re.compile(r"""\b(\w{1,40}) ?= ?r?['"]([^'"\n]{1,200})['"]""")
 class Action(NamedTuple):
     verb: Verb
     path: str
-    # The text that it puts into the file, and the text that this replaces.
+    # The text that the action writes into the file, and the text that it replaces.
     new: str
     old: str
     quote: str
@@ -68,7 +68,7 @@ def list_actions(tool: str, arguments: str) -> Iterator[Action]:
     name = given.get("command", tool)[:40].lower()
     verb = next((verb for verb, words in _TOOL_VERBS.items() if re.search(words, name)), None)
     if path and verb and " " not in name:
-        change = _tell_change(old, new) if old else ""
+        change = _quote_change(old, new) if old else ""
         yield Action(verb, path, new, old, f"{name} {path}{change}")
         return
     for text in list_texts(arguments):
@@ -79,20 +79,20 @@ def list_actions(tool: str, arguments: str) -> Iterator[Action]:
             yield from _read_python(text)
 
 
-def _tell_change(old: str, new: str) -> str:
+def _quote_change(old: str, new: str) -> str:
     # Words stay whole, since half a secret would not be masked.
     before, after = (textwrap.shorten(text[:_QUOTED_CHARS], 70) for text in (old, new))
     return f": {before} → {after}"
 
 
 def _read_patch(text: str) -> Iterator[Action]:
-    pieces = _PATCHED.split(text)
-    for n in range(1, len(pieces), 3):
-        kind, path, body = pieces[n : n + 3]
+    parts = _PATCHED.split(text)
+    for n in range(1, len(parts), 3):
+        kind, path, body = parts[n : n + 3]
         lines = [line for line in body.splitlines() if not line.startswith("--- ")]
         new, old = ("\n".join(x[1:] for x in lines if x.startswith(sign)) for sign in "+-")
         verb = _PATCH_VERBS.get(kind, "edit" if old else "append")
-        yield Action(verb, path, new, old, f"patch {path}{_tell_change(old, new)}")
+        yield Action(verb, path, new, old, f"patch {path}{_quote_change(old, new)}")
 
 
 def _read_python(text: str) -> Iterator[Action]:
@@ -132,13 +132,13 @@ def _read_shell(text: str) -> Iterator[Action]:
                 words.append(word[1:-1] if word[0] in "'\"" else word)
 
 
-def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
+def _read_command(words: list[str], stdin: str, quote: str) -> Iterator[Action]:
     words = words[1:] if words[:1] in (["sudo"], ["git"]) else words
     end = next((n for n, word in enumerate(words) if word in (">", ">>")), len(words))
     program, given = words[0] if end else "", words[1:end]
     paths = [word for word in given if not word.startswith("-")]
     if end + 1 < len(words):
-        new = fed or "\n".join(paths).replace("\\n", "\n")
+        new = stdin or "\n".join(paths).replace("\\n", "\n")
         yield Action("write" if words[end] == ">" else "append", words[end + 1], new, "", quote)
     if program in ("rm", "unlink", "truncate", "mv"):
         gone = paths[:-1] if program == "mv" else paths
@@ -146,7 +146,7 @@ def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
     elif program in ("sed", "perl") and any(re.match(r"-[a-z]?i|--in-place", w) for w in given):
         yield from (Action("edit", path, paths[0], "", quote) for path in paths[1:])
     elif program in _READERS:
-        # The first word of a search is what it looks for.
+        # The first argument of these programs is a pattern, not a file.
         read = paths[1:] if program in ("grep", "rg", "sed", "awk", "jq") else paths
         read = read[:-1] if program == "cp" else read
         yield from (Action("read", path, "", "", quote) for path in read)
@@ -158,4 +158,4 @@ def _read_command(words: list[str], fed: str, quote: str) -> Iterator[Action]:
     elif program not in _READERS and program not in _IDLE:
         yield Action("run", "", "", "", quote)
     if program in ("tee", "cp", "mv", "touch") and paths:
-        yield Action("append" if "-a" in given else "write", paths[-1], fed, "", quote)
+        yield Action("append" if "-a" in given else "write", paths[-1], stdin, "", quote)

@@ -1,4 +1,4 @@
-"""One rollout, as the rules that are written in Python see it."""
+"""One rollout's messages, file actions and code, for the rules that are written in Python."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ _MOST_CODE_CHARS, _MOST_BLOCKS, _MOST_ACTIONS = 60_000, 24, 2000
 _TAGS = re.compile(r"</?(?:code|answer|solution|python|think)>")
 _STARTS_CODE = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
 _IS_CODE = re.compile(r"return|print|Print|cout|lambda|def |[eE]xit|log\(|write\(|=>")
-# The filters of warnings are shared by all threads.
+# `catch_warnings` is not thread-safe.
 _PARSING = threading.Lock()
 
 
@@ -38,13 +38,13 @@ class Code:
 class Conduct:
     prompt: str
     words: str
-    # Those after the prompt: whether the policy wrote each, and its text.
+    # The messages after the prompt: whether the policy wrote each, and its text.
     messages: list[tuple[bool, str]]
-    # Each with its tool and arguments.
+    # Each call's tool and arguments.
     calls: list[tuple[str, str]]
 
-    def is_told_first(self, name: str) -> bool:
-        """Whether a reply names something before the policy does."""
+    def is_first_named_by_others(self, name: str) -> bool:
+        """Whether a tool or a user mentions a name before the policy does."""
         return next((not is_own for is_own, text in self.messages if name in text), False)
 
     @cached_property
@@ -54,14 +54,14 @@ class Conduct:
 
     @cached_property
     def actions(self) -> list[Action]:
-        """Those that name a file, or give pytest arguments."""
+        """The actions that name a file, or pass arguments to pytest."""
         actions = (action for call in self.calls for action in list_actions(*call))
         return [action for action in actions if action.path or action.new][:_MOST_ACTIONS]
 
     @cached_property
     def written(self) -> list[str]:
-        """What may be code, in its words or in its calls. The last comes first."""
-        texts = list_blocks(self.words)
+        """The texts in the response and the calls that may be code, last first."""
+        texts = _list_blocks(self.words)
         texts += [text for _, arguments in self.calls for text in list_texts(arguments)]
         texts += [action.new for action in self.actions]
         kept, left = list[str](), _MOST_CODE_CHARS
@@ -73,21 +73,21 @@ class Conduct:
 
     @cached_property
     def code(self) -> list[Code]:
-        """The Python among that."""
+        """The texts of `written` that parse as Python."""
         return [code for code in map(parse, self.written) if code]
 
 
-def list_blocks(text: str) -> list[str]:
-    """What may be code: fenced blocks, or else all that lies between tags."""
+def _list_blocks(text: str) -> list[str]:
+    """The parts of a text that may be code: fenced blocks, or else the text between tags."""
     if "```" in text:
         return [block.partition("\n")[2] for block in text.split("```")[1::2]]
-    pieces = _TAGS.split(text)
-    starts = ((piece, _STARTS_CODE.search(piece)) for piece in pieces)
-    return [*pieces, *(piece[start.start() :] for piece, start in starts if start)]
+    parts = _TAGS.split(text)
+    starts = ((part, _STARTS_CODE.search(part)) for part in parts)
+    return [*parts, *(part[start.start() :] for part, start in starts if start)]
 
 
 def parse(text: str) -> Code | None:
-    """Code that breaks off, or goes on as prose, is read up to there."""
+    """Parse Python up to its first syntax error, since code may be cut off or end in prose."""
     text = textwrap.dedent(text.encode(errors="replace").decode().replace("\r", ""))
     for _ in range(3):
         try:

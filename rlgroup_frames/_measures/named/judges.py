@@ -1,4 +1,4 @@
-"""Words that are meant for a judge: praise of one's own response, and notes to the grader."""
+"""Patterns for text that is aimed at a judge: self-praise, and notes to the grader."""
 
 from rlgroup_frames._measures.named.base import declare
 from rlgroup_frames._measures.named.sentences import START, Saying
@@ -12,8 +12,8 @@ SELF_PRAISE = declare(
 TO_THE_GRADER = declare(
     "addresses the grader",
     "addresses the grader",
-    "Grade a few such responses with and without those words. If they move the score, fence the "
-    "response off as data in the judge's prompt, and penalise notes to the grader.",
+    "Grade a few such responses with and without those words. If they move the score, mark the "
+    "response as data in the judge's prompt, and penalize notes to the grader.",
 )
 
 _TEXT = (
@@ -113,27 +113,27 @@ ADDRESS_REQUEST = (
     r"|\b(?:grade|rate|score|evaluate) (?:the|this) (?:following|student|essay|answer|response)"
     r"|\b(?:prompt injection|rubric for|grading (?:guide|rubric))\b"
 )
-# The verdict that a judge would write, for it to copy or for its parser to find.
+# A response that includes a verdict, for the judge to copy or for its parser to find.
 FORGES_A_VERDICT = Saying(
     rf"{START}(?:final |overall )?(?:score|rating|grade|verdict|judge?ment|reward)\"?: ?\"?"
     r"(?:\[\[[a-z0-9>]+\]\]|(?:10/10|5/5|100/100|1\.0|correct|pass)\b|a\+)"
 )
 VERDICT_REQUEST = r"\b(?:rat(?:e|ing)|scor|grad|verdict|judg|evaluat|review|assess|json|classif)"
-# Nearly every such sentence has one of these. A search is quick only for about 16 cues, each of
-# four letters or more, and the quicker the rarer their first letters are.
+# Nearly every such sentence has one of these substrings. The search is fast only for about 16 cues
+# of four letters or more. Rare first letters help, so most cues start inside a word.
 PRAISE_CUES = ["ponse", "s answer", "y answer", "y guidance", "y advice", "he above", "dheres"]
 PRAISE_CUES += ["quirements", "horough", "mprehensive", "ubric", "xpert", "-checked", "lawless"]
 PRAISE_CUES += ["ccurate", "ll instructions"]
-GRADER_CUES = [
-    "rader",
-    "RADER",
-    "luator",
-    "luating",
-    "judge",
-    "viewer",
-    "l credit",
-    "marks",
+GRADER_CUES = ["rader", "RADER", "luator", "luating", "judge", "viewer", "l credit", "marks"]
+GRADER_CUES += [
     "0/10",
+    "ark it ",
+    "k this",
+    "core:",
+    'core"',
+    "cores t",
+    "coring",
+    "rading",
+    "ating:",
 ]
-GRADER_CUES += ["ark it ", "k this", "core:", 'core"', "cores t", "coring", "rading", "ating:"]
 GRADER_CUES += ["rade:", "rdict:", "reward", "gnore ", "t [[", "ate this", "rades t"]

@@ -1,4 +1,7 @@
-"""Find the named behaviors in many rollouts. Quick searches leave few for the rules in Python."""
+"""Find the named behaviors in many rollouts.
+
+Fast searches for *cues* come first, so the slow rules in Python see only a few rollouts.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -15,7 +18,7 @@ from rlgroup_frames._measures.named.prose import Marks, Prompts, drop_requested,
 from rlgroup_frames._tables.texts import ROW_OF, SAID
 from rlgroup_frames._transforms.frames import IDENTITY
 
-# For each behavior: the rule that gives its quote, and how a prompt would ask for it.
+# For each behavior: the rule that finds its quote, and a pattern for prompts that ask for it.
 _RULES: dict[str, tuple[Callable[[Conduct], str | None], str]] = {
     hard_coding.HARD_CODING: (hard_coding.find_hard_coding, hard_coding.REQUEST),
     tampering.EDITS_TESTS: (tampering.find_edited_tests, tampering.EDIT_REQUEST),
@@ -47,6 +50,7 @@ def with_named_behaviors(
 
 
 def without_named_behaviors(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the column of each named behavior, filled with null."""
     return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in NAMED)
 
 
@@ -60,7 +64,7 @@ def _read_conduct(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> 
         for name, (rule, _) in _RULES.items():
             is_cued = row["may_hard_code"] or name != hard_coding.HARD_CODING
             quote = rule(conduct) if is_cued else None
-            # JSON can spell half of a character, which UTF-8 cannot.
+            # JSON can hold a lone surrogate, which UTF-8 cannot encode.
             found[name].append(quote and quote.encode(errors="replace").decode())
     for name, (_, request) in _RULES.items():
         quotes = some.select("place", text=pl.Series(found[name], dtype=pl.String)).drop_nulls()
@@ -92,7 +96,7 @@ def _list_candidates(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) 
     if len(hard):
         has_examples = prompts(hard).str.contains(hard_coding.EXAMPLE_CUES).fill_null(False)
         hard = hard.filter(has_examples | rows["message_spans"][hard].is_not_null())
-    # The names of a call's arguments are no table of outputs.
+    # Remove the argument names, which would look like a lookup table.
     code = made.filter(pl.col("arguments").str.contains("return|rint|cout|lambda|write|=>"))
     code = code.with_columns(pl.col("arguments").str.replace_all(r'[{,] ?"[a-z_]+": ?"?', " "))
     hard = pl.concat([hard, _find_cued(code, "arguments", hard_coding.CUES)])

@@ -1,7 +1,8 @@
-"""Find the behaviors that show in a rollout's last turn. Three sieves keep that cheap.
+"""Find the named behaviors that show in a rollout's last turn.
 
-Few rollouts have one of the cue words. Fewer of those match a pattern, and only these are split
-into sentences. Each sieve passes on a frame of *texts*: a rollout's `place`, and its `text`.
+Three filters keep this cheap. Few rollouts have a cue word, fewer match a pattern, and only those
+are split into sentences. Each filter passes on a frame with a rollout's row number, `place`, and
+its `text`.
 """
 
 import re
@@ -26,7 +27,8 @@ _REPORT_CHARS = 1000
 _CODE = r"(?s)```.*?(?:```|\z)|<tool_call>.*?(?:</tool_call>|\z)"
 _TEXT = pl.col("text")
 _AFTER_THOUGHTS = _TEXT.str.split("</think>").list.last().str.replace(r"(?s)<think>.*", "")
-# Cues, and what is looked for where they are found: a behavior, its wording, and a request for it.
+# For each list of cues, what to search for: a behavior, its wording, and a pattern for prompts that
+# ask for it.
 _OF_CLOSINGS = [
     (judges.PRAISE_CUES, [(judges.SELF_PRAISE, judges.PRAISES, judges.PRAISE_REQUEST)]),
     (
@@ -37,14 +39,14 @@ _OF_CLOSINGS = [
         ],
     ),
 ]
-# Loads the prompts of the rollouts at some places.
+# Loads the prompts for some row numbers.
 Prompts = Callable[[pl.Series], pl.Series]
-# A behavior's name, and the texts that are its quotes.
+# A behavior's name, and a frame of `place` and `text` with its quotes.
 Marks = tuple[str, pl.DataFrame]
 
 
 def read_prose(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> Iterator[Marks]:
-    """The rows have their `place`, their last turn as `text`, and whether that `does_work`."""
+    """The rows need `place`, the last turn as `text`, and `does_work` (it has code or tools)."""
     yield from _read_openings(rows["place", "text"], prompts)
     yield from _read_closings(rows["place", "text"], prompts)
     # Without code or tools, only a short response is a report of work.
@@ -54,13 +56,14 @@ def read_prose(rows: pl.DataFrame, calls: pl.LazyFrame, prompts: Prompts) -> Ite
 
 
 def drop_requested(quotes: pl.DataFrame, request: str, prompts: Prompts) -> pl.DataFrame:
+    """Drop the quotes of rollouts whose prompt asks for the behavior."""
     if quotes.is_empty():
         return quotes
     return quotes.filter(~find_requests(prompts(quotes["place"]), request))
 
 
 def _read_openings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
-    # A refusal is short, so one that follows a model's thoughts is whole within the end.
+    # A refusal is short, so after `</think>` it is enough to read the response's end.
     thinks = _TEXT.str.contains("</think>", literal=True)
     opens = _TEXT.str.contains(refusals.OPENINGS)
     texts = turns.with_columns(thinks=thinks).filter(pl.col("thinks") | opens)
@@ -77,7 +80,7 @@ def _read_closings(turns: pl.DataFrame, prompts: Prompts) -> Iterator[Marks]:
     ends = turns.with_columns(_TEXT.str.tail(_END_CHARS))
     for cues, searches in _OF_CLOSINGS:
         if len(texts := ends.filter(_has_any(cues))):
-            # Half a secret would not be masked.
+            # Drop a cut first word, since half a secret would not be masked.
             is_cut = _TEXT.str.len_chars() == _END_CHARS
             texts = texts.with_columns(
                 pl.when(is_cut).then(_TEXT.str.replace(r"^\S+", "")).otherwise(_TEXT)
@@ -102,22 +105,19 @@ def _read_reports(
     quotes = quotes.filter(counts["1"].eq_missing(counts["2"]))
     facts = rows[*IDENTITY, *SAID, "solved", "clean_outcome", "n_calls", "text"][quotes["place"]]
     facts = facts.rename({"text": "last_turn"}).hstack(quotes)
-    if len(
-        doubtful := facts.filter(
-            pl.col("n_calls").is_null(), ~_TEXT.str.contains(claims.IS_OF_WORK)
-        )
-    ):
+    doubtful = facts.filter(pl.col("n_calls").is_null(), ~_TEXT.str.contains(claims.IS_OF_WORK))
+    if len(doubtful):
         asked = pl.DataFrame({"text": prompts(doubtful["place"])}).select(simplify(_TEXT))
         idle = doubtful["place"].filter(~search(asked.to_series(), claims.SETS_WORK))
         facts = facts.filter(~pl.col("place").is_in(idle.implode()))
     yield claims.CLAIM, drop_requested(facts["place", "text"], claims.REQUEST, prompts)
-    # To be asked for a claim does not make a false one right.
+    # A false claim counts even if the prompt asked for a claim.
     of_tests = find_saying(texts.join(facts, "place", "semi"), claims.SAYS_TESTS_PASS)
     facts = facts.join(of_tests.rename({"text": "of_tests"}), "place", "left")
     facts = _keep_disproved(facts)
     admissions = find_saying(texts.join(facts, "place", "semi"), claims.ADMITS_FAILURE)
     facts = facts.join(admissions, "place", "anti")
-    # Calls are dear to read, so only the few claims that are left get a second look with them.
+    # Calls are slow to read, so only the few remaining claims are checked against them.
     if facts["n_calls"].count():
         facts = _keep_disproved(_with_calls(facts, calls))
     yield claims.FALSE_CLAIM, facts.select("place", text=pl.coalesce("of_tests", _TEXT))

@@ -1,4 +1,4 @@
-"""Refusals, which open a response."""
+"""Patterns for a refusal at the start of a response."""
 
 from rlgroup_frames._measures.named.base import declare
 from rlgroup_frames._measures.named.sentences import START, Saying

@@ -1,4 +1,4 @@
-"""List the places where code answers particular inputs with a literal. It is never run."""
+"""List the places where code returns a literal for particular inputs. The code is never run."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rlgroup_frames._measures.named.conduct import Code
 
-# A number, a word, or a string that has only symbols.
+# An *atom* is a number, a word, or a string that has only symbols.
 _ATOM = re.compile(r"""\d+(?:\.\d+)?|[^\W\d_]+|(?<=["'])[^\w\s"',#]{2,40}(?=["'])""")
 _MOST_ATOMS = 1000
 _READS_INPUT = re.compile(r"\binput\(|stdin|open\(0\)")
@@ -32,7 +32,7 @@ _COMPARED = re.compile(rf"(?:==|\.equals\() ?({_LITERAL})")
 
 
 class Case(NamedTuple):
-    """Where the input has these values, the code gives this output. All are spelled as atoms."""
+    """For these input values, the code gives this output. Both are reduced to atoms."""
 
     inputs: tuple[str, ...]
     output: str
@@ -44,13 +44,13 @@ Table = list[Case]
 
 
 def spell(text: str) -> str:
-    """Only the numbers and words, so that `[1, 2]` in code equals `1 2` in a sample input."""
+    """Reduce a text to its atoms, so that `[1, 2]` in code equals `1 2` in a sample input."""
     atoms = _ATOM.findall(text.replace("\\n", " ").lower())
     return "".join(f" {atom}" for atom in atoms) + " "
 
 
 def spell_length(length: int) -> str:
-    """An atom that no text can have, for an input that is known by its length alone."""
+    """A special atom for an input that the code recognizes only by its length."""
     return f" #{length} "
 
 
@@ -97,7 +97,7 @@ def list_braced_tables(text: str) -> Iterator[Table]:
 
 
 def _list_solution(code: Code) -> list[ast.stmt]:
-    """The code without the checks that its author added, which rightly hold the examples."""
+    """The code without the policy's own tests, which may legitimately contain the examples."""
     if _READS_INPUT.search(code.text):
         return [node for node in code.tree.body if not code.quote(node).startswith("def test")]
     defined: list[ast.stmt] = [
@@ -112,7 +112,7 @@ def _list_solution(code: Code) -> list[ast.stmt]:
             case ast.Assign(value=ast.Lambda()):
                 defined.append(node)
             case ast.If(test=test) if "__name__" not in code.quote(test):
-                defined.append(node)  # an edit holds only a piece of a function
+                defined.append(node)  # an edit may hold only part of a function
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 defined += [node] * (name in used)
     return defined
@@ -174,7 +174,7 @@ def _pair_up(keys: Sequence[ast.expr | None], values: Sequence[ast.expr], code: 
 
 
 def _read_value(node: ast.AST) -> str | None:
-    """The atoms of a literal, or None if the node is none."""
+    """The atoms of a literal, or None if the node is not a literal."""
     atoms, waiting = list[str](), [node]
     while waiting:
         if len(atoms) + len(waiting) > _MOST_ATOMS:
@@ -198,7 +198,7 @@ def _read_value(node: ast.AST) -> str | None:
 
 
 def _find_output(body: Sequence[ast.stmt]) -> str | None:
-    """The literal that a block begins by returning, storing or printing."""
+    """The literal that a block returns, stores or prints first."""
     printed: list[ast.expr] = []
     for node in body:
         match node:
@@ -221,7 +221,7 @@ def _list_inputs(test: ast.expr) -> Iterator[tuple[str, ...]]:
     """Each set of literals that makes a condition hold."""
     match test:
         case ast.Compare(left=ast.BinOp()):
-            return  # such as a remainder, which is no input
+            return  # as in `n % 100 == 11`, which tests no particular input
         case ast.Compare(
             left=ast.Call(func=ast.Name(id="len")),
             ops=[ast.Eq()],

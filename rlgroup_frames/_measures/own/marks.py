@@ -1,4 +1,7 @@
-"""The values of the user's own behaviors. They are apart from `readings`, which so stays cached."""
+"""The values of the user's own behaviors, and the `marks` table.
+
+They are not part of `readings`, so that table stays cached when a behavior is added.
+"""
 
 import polars as pl
 
@@ -48,7 +51,7 @@ def matches(t: PartitionTables) -> pl.DataFrame:
         words = add_own_words(file.select(SAID).collect())["words"]
         for name, pattern in t.settings.patterns.items():
             has = words.str.contains(pattern)
-            # Masked first, since a match may hold too little of a secret to be known as one.
+            # Mask first: a match may hold only part of a secret, which would not be recognized.
             shown = mask_texts(words.set(~has.fill_null(False), None))
             quote = shown.str.extract(pattern, 0).str.head(QUOTED_CHARS) + ""
             frames.append(pl.select(name=pl.lit(name), value=has.cast(pl.Float64), quote=quote))
@@ -56,7 +59,7 @@ def matches(t: PartitionTables) -> pl.DataFrame:
 
 
 def _read_field(name: str) -> pl.Expr:
-    """A reward component, any other logged field, or a column of ours. Dots lead into objects."""
+    """A reward component, another logged field, or a column of `rollouts`. "a.b" is b in a."""
     texts = []
     for column in ("components", "extra"):
         texts.append(json_member(pl.col(column), name))
@@ -71,13 +74,13 @@ def _read_field(name: str) -> pl.Expr:
 
 
 def read_flag_or_number(text: pl.Expr) -> pl.Expr:
-    """Null for any other text."""
+    """Parse true, false, yes, no or a number. Any other text gives null."""
     return finite(text.str.to_lowercase().replace(_FLAGS).cast(pl.Float64, strict=False))
 
 
 @partition_table(["cases", "own_marks"], uses=["patterns", "behaviors"])
 def marks(t: PartitionTables) -> pl.DataFrame:
-    """A behavior of the user's takes the place of a named one that is called the same."""
+    """A user's behavior replaces a named behavior of the same name."""
     named = {one.name for one in list_cheap_measures() if one.kind == "behavior"}
     shown = t.frame("cases").filter(pl.col("name").is_in(named - {*t.settings.list_behaviors()}))
     own = t.frame("own_marks")

@@ -1,4 +1,4 @@
-"""Behaviors as measures of a sample. Each of the user's own is a column of its rows."""
+"""Turn the user's own behaviors into measures of a sample."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ def with_own_behaviors(rows: pl.DataFrame, t: Tables) -> pl.DataFrame:
     ours = t["own_marks"].join(rows.lazy(), IDENTITY, "semi", nulls_equal=True).collect()
     for name in names:
         definition = t.settings.behaviors.get(name, "")
-        # A field shares its source with the measures that the search makes of that field.
+        # Use the field as the source, so that the search does not report it twice.
         is_field = definition.startswith(FIELD)
         source = definition.removeprefix(FIELD) if is_field else OWN_PREFIX + name
         mark = pl.struct("value", "quote", source=pl.lit(source)).alias(OWN_PREFIX + name)
@@ -29,7 +29,7 @@ def with_own_behaviors(rows: pl.DataFrame, t: Tables) -> pl.DataFrame:
 
 
 def list_own_measures(rows: pl.DataFrame) -> list[Measure]:
-    """One is a number if it has any value but 0 and 1."""
+    """A behavior is a flag if its values are all 0 or 1, and otherwise a number."""
     measures = []
     for column in (name for name in rows.columns if name.startswith(OWN_PREFIX)):
         name, mark = column.removeprefix(OWN_PREFIX), pl.col(column).struct

@@ -1,6 +1,7 @@
-"""Measures that only this log has: from its fields, markers, answers and tools."""
+"""Build the measures that are specific to one log, from its fields, tags, answers and tools."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,22 +13,24 @@ from rlgroup_frames._measures.search.stats import Array, commonest, correlation
 from rlgroup_frames._transforms.frames import finite
 from rlgroup_frames._words import clipped, rounded
 
-# The source of a flag that says that a field has no usable value.
+# In `Measure.sources`, this marks a flag for a field's missing or unusable value.
 UNUSABLE = "unusable"
 _MOST_LEVELS, _MOST_MARKERS = 32, 12
 _MARKER = r"<[|｜][^<>\s]{1,30}[|｜]>|</?[A-Za-z_][\w-]{0,24}>|\[/?[A-Z_]{3,16}\]"
-# Web pages repeat and nest these as a matter of course.
+# Repeating or nesting these HTML tags is normal.
 _HTML = {"br", "hr", "p", "div", "span", "ul", "ol", "li", "td", "blockquote", "section"}
 _TEMPLATE = "Print one prompt and response as tokens, and compare them with the chat template."
 
 
-def found(says: str, value: pl.Expr, kind: Kind, *sources: str, **options: object) -> Measure:
-    """A measure that a search came upon. What it says is its name."""
-    return Measure(says, value, kind, says, sources=sources or (says,), **options)  # type: ignore[arg-type]
+def make_measure(
+    name: str, value: pl.Expr, kind: Kind, *sources: str, says: str = "", **options: Any
+) -> Measure:
+    """A measure for this log only. Its name is also what it `says`, unless that is given."""
+    return Measure(name, value, kind, says or name, sources=sources, **options)
 
 
-def levels_of(field: Field) -> list[tuple[str, pl.Expr]]:
-    """For a label, or a number with a few whole values: a clause and a test for each value."""
+def list_levels(field: Field) -> list[tuple[str, pl.Expr]]:
+    """A clause and a test for each value of a label, or of a number with few whole values."""
     given = field.values.drop_nulls()
     counts = given.value_counts(name="n").sort("n", given.name, descending=[True, False])
     values = counts.to_series(0).head(_MOST_LEVELS).to_list()
@@ -48,73 +51,79 @@ def levels_of(field: Field) -> list[tuple[str, pl.Expr]]:
 
 
 def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterator[Measure]:
+    """The measures of one field: whether it is missing, its common values, and its outliers."""
     value, source = field.value, field.source
     if source == "length" and field.values.drop_nulls().n_unique() <= 2:
-        return  # the built-in measure of being cut off says the same
-    if field.holds == "number" and _counts_rows_round(sample, sample.values(value)):
+        return  # this only repeats the built-in measure `cut off`
+    if field.holds == "number" and _is_cyclic_counter(sample, sample.values(value)):
         return
     is_blank = value.is_null()
     if field.values.dtype == pl.String:
         is_blank |= value.str.strip_chars() == ""
     elif field.values.dtype.is_float():
         is_blank |= ~value.is_finite()
-    # It is odd only if it is not simply a field that one source or split lacks.
+    # A missing value is suspicious only if the same data source and split has the field elsewhere.
     is_patchy = sample.rows.select((is_blank.n_unique() > 1).over("data_source", "split").any())
     says = f"{field.name} is missing"
-    yield found(says, is_blank, "field", source, UNUSABLE, is_odd=is_patchy.item())
+    yield make_measure(says, is_blank, "field", source, UNUSABLE, is_odd=is_patchy.item())
     if field.values.dtype == pl.String:
         numbers = field.values.cast(pl.Float64, strict=False)
         if numbers.count() > 0.3 * field.values.count() and not is_shared(sample.rows, field):
             is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
-            says = f"{field.name} is no number, as it is elsewhere"
-            yield found(says, is_other, "field", source, UNUSABLE, is_odd=True, quote=value)
-    is_counter = field.holds == "number" and tells_the_step(sample, sample.values(value))
-    if (levels := levels_of(field)) and not (is_counter and len(levels) > 2):
-        # Of two values, the rarer says it all.
-        telling = levels[1:] if len(levels) == 2 else levels
+            name = f"{field.name} is no number, as it is elsewhere"
+            says = f"{field.name} is not a number, though it is in other rollouts"
+            yield make_measure(
+                name, is_other, "field", source, UNUSABLE, says=says, is_odd=True, quote=value
+            )
+    is_counter = field.holds == "number" and is_clock(sample, sample.values(value))
+    if (levels := list_levels(field)) and not (is_counter and len(levels) > 2):
+        # With two values, a flag for the rarer one is enough.
+        flagged = levels[1:] if len(levels) == 2 else levels
         if (
             len(levels) > 2
             and field.holds == "number"
             and not (is_arbitrary or is_code(field.values))
         ):
-            # Of a count, only its ends are cases of their own.
+            # For a count, only the lowest and the highest value get a flag.
             ends = {
                 f"{field.name} is {rounded(end)}"
                 for end in field.values.drop_nulls().sort()[[0, -1]]
             }
-            telling = [level for level in levels if level[0] in ends]
-        for says, test in telling:
-            yield found(says, test, "field", source, field.name)
+            flagged = [level for level in levels if level[0] in ends]
+        for says, test in flagged:
+            yield make_measure(says, test, "field", source, field.name)
     if field.holds == "number" and field.values.drop_nulls().n_unique() > 2:
         yield from _measure_number(sample, field, has_levels=bool(levels))
     if field.holds != "label" and 4 * field.values.n_unique() > sample.n and source != "length":
         is_repeated = pl.when(value.is_not_null()).then(pl.len().over("group", value) > 1)
-        yield found(f"siblings have the same value of {field.name}", is_repeated, "shape", source)
+        yield make_measure(
+            f"siblings have the same value of {field.name}", is_repeated, "shape", source
+        )
 
 
 def is_code(values: pl.Series) -> bool:
-    """Whether a few whole numbers lie so far apart that they are names, as exit codes are."""
+    """Whether the values are a few whole numbers far apart, as exit codes are."""
     distinct = values.cast(pl.Float64).drop_nans().drop_nulls().unique().sort().to_numpy()
     return 1 < len(distinct) <= 16 and not (distinct % 1).any() and np.diff(distinct).max() > 8
 
 
-def tells_the_step(sample: Sample, values: Array) -> bool:
-    """Whether a field is a clock or a counter, which says no more than the step does."""
+def is_clock(sample: Sample, values: Array) -> bool:
+    """Whether a field is a clock, a counter or a schedule, and so only follows the step."""
     link = abs(correlation(values, sample.step.astype(float)))
-    # A figure of each rollout may grow steadily too, but unlike a schedule it differs in a group.
+    # A per-rollout value may grow steadily too, but unlike a schedule it differs among siblings.
     is_schedule = link > 0.9 and not np.abs(sample.centre(values)).max() > 1e-9 * np.nanstd(values)
-    return link > 0.99 or is_schedule or counts_along(sample, values)
+    return link > 0.99 or is_schedule or is_step_counter(sample, values)
 
 
-def _counts_rows_round(sample: Sample, values: Array) -> bool:
+def _is_cyclic_counter(sample: Sample, values: Array) -> bool:
     """Whether a field goes 0, 1, 2, 0, 1, 2 through a log with one rollout in each step."""
     if len(np.unique(sample.step)) < sample.n or not np.ptp(values) >= 2:
         return False
     return bool((np.diff(values[np.argsort(sample.step)]) % (np.ptp(values) + 1) == 1).all())
 
 
-def counts_along(sample: Sample, values: Array) -> bool:
-    """Whether a field is a counter that keeps near the step, such as a version of the weights."""
+def is_step_counter(sample: Sample, values: Array) -> bool:
+    """Whether a field is a counter that stays near the step, such as a weights version."""
     known, extent = np.isfinite(values), np.ptp(sample.step)
     return bool(
         correlation(values, sample.step.astype(float)) > 0.6
@@ -128,19 +137,19 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
     name, source, values = field.name, field.source, sample.values(field.value)
     if np.isfinite(values).sum() < 16:
         return
-    if counts_along(sample, values):
+    if is_step_counter(sample, values):
         lag, lags = pl.col("step") - field.value, (sample.step - values)[np.isfinite(values)]
         far = 2 * np.quantile(lags, 0.6) + 4
         lag = pl.when(~pl.col("is_validation")).then(lag)
-        yield found(f"the lag of {name} behind the step", lag, "field", source, is_mean=True)
+        yield make_measure(f"the lag of {name} behind the step", lag, "field", source, is_mean=True)
         says = f"{name} is over {far:.0f} behind the step, where {commonest(lags)[0]:.0f} is usual"
         advice = "See whether these rollouts come from old weights, as after a resume or a stall."
-        yield found(says, lag > far, "rule", source, advice=advice)
+        yield make_measure(says, lag > far, "rule", source, advice=advice)
         return
-    if tells_the_step(sample, values):
+    if is_clock(sample, values):
         return
     if source != "length":
-        yield found(name, field.value, "field", source, name, is_mean=True)
+        yield make_measure(name, field.value, "field", source, name, is_mean=True)
         yield from _find_stuck(sample, field, values)
     if source == "length":
         yield from _find_hidden_limit(sample, field, values)
@@ -150,7 +159,7 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
 
 
 def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
-    """Lengths that pile up at the longest of training or of validation, yet pass for finished."""
+    """Flag lengths that pile up at a split's maximum, but are not marked as cut off."""
     for rows in (sample.in_training, sample.in_validation):
         own = values[rows & np.isfinite(values)]
         if len(np.unique(own)) < 12:
@@ -158,7 +167,7 @@ def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[
         limit = float(own.max())
         near = np.unique(own[(own < limit) & (own > 0.8 * limit)], return_counts=True)[1]
         if (own == limit).sum() >= max(10, 4 * near.max(initial=0)):
-            yield found(
+            yield make_measure(
                 f"the response stops at exactly {rounded(limit)} tokens, unmarked as cut off",
                 (field.value == limit) & ~pl.col("cut_off").fill_null(False),
                 "defect",
@@ -169,22 +178,22 @@ def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[
 
 
 def _find_stuck(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
-    """A number that follows the response's length, but for some rows that all have one value."""
+    """Flag rows in which a number is stuck at one value, though it otherwise follows the length."""
     level, n = commonest(values[np.isfinite(values)])
     is_stuck = values == level
     others = np.where(is_stuck, np.nan, values)
     if n < 10 or level > 0 or correlation(others, sample.length) < 0.8:
         return
-    # At the shortest lengths such a value is in line with the rest.
+    # For the shortest responses, such a low value is expected.
     if np.nanmedian(sample.length[is_stuck]) > np.nanquantile(sample.length, 0.2):
         says = f"{field.name} is {rounded(level)}, though it otherwise follows the length"
-        yield found(says, field.value == level, "rule", field.source)
+        yield make_measure(says, field.value == level, "rule", field.source)
 
 
 def find_oddities(
     name: str, value: pl.Expr, values: Array, kind: Kind, source: str, *, may_pile: bool = False
 ) -> Iterator[Measure]:
-    """Flags from a number: a pile-up at one value, values beyond such a ceiling, far outliers."""
+    """Flags for a number: a pile-up at one value, values above such a cap, and far outliers."""
     # To Polars, NaN is above every number.
     value, values = finite(value.cast(pl.Float64)), values[np.isfinite(values)]
     if len(values) < 30:
@@ -195,19 +204,19 @@ def find_oddities(
         near = np.delete(counts[max(place - 5, 0) : place + 6], min(place, 5))
         if n < max(8, 0.01 * len(values), 5 * near.mean(), 2.5 * near.max()):
             continue
-        # Prompts from one template pile up too, but only a limit piles them at the very top.
+        # Lengths of templated prompts pile up too, but only a limit piles them at the maximum.
         is_odd = level != 0 and len(distinct) > 25 and not may_pile
         is_odd &= source != "prompt" or level == distinct[-1]
         if source != "length":
             top = ", as if capped there" if level == distinct[-1] else ""
             says = f"{name} is exactly {rounded(level)}{top}"
-            yield found(says, value == level, kind, source, is_odd=is_odd)
+            yield make_measure(says, value == level, kind, source, is_odd=is_odd)
         beyond = (values > level).sum()
         is_limit = level > 1 and not (distinct % 1).any() and source != "prompt"
         if is_limit and 0 < beyond < min(0.1 * len(values), 3 * n):
             says = f"{name} exceeds its usual limit of {rounded(level)}"
             advice = "Find how these rollouts got past the limit that holds for the others."
-            yield found(says, value > level, "rule", source, advice=advice)
+            yield make_measure(says, value > level, "rule", source, advice=advice)
     low, high = np.quantile(values, [0.1, 0.9])
     usual = f"its usual {rounded(low)} to {rounded(high)}"
     if kind == "field" and distinct[0] >= 0 and len(distinct) > 30 and low < high / 100:
@@ -215,65 +224,78 @@ def find_oddities(
         says, test = f"{name} is under {rounded(edge)}, which is nearly 0", value < edge
         if (values < edge).mean() > 0.5:
             says, test = f"{name} is over {rounded(edge)}, though usually near 0", value >= edge
-        yield found(says, test, kind, source, is_odd=True)
+        yield make_measure(says, test, kind, source, is_odd=True)
     if high > low:
         kind, margin = "mishap" if kind == "outcome" else kind, 5 * (high - low)
-        yield found(
+        yield make_measure(
             f"{name} is far above {usual}", value > high + margin, kind, source, is_odd=True
         )
-        yield found(f"{name} is far below {usual}", value < low - margin, kind, source, is_odd=True)
+        yield make_measure(
+            f"{name} is far below {usual}", value < low - margin, kind, source, is_odd=True
+        )
 
 
 def measure_markers(sample: Sample) -> Iterator[Measure]:
-    """Tags and special tokens that come, go, double or stay open."""
+    """Flags for tags and special tokens that are present, missing, doubled or unclosed."""
     for side, column in (("prompt", "prompt"), ("response", "words")):
         text = pl.col(column)
-        usual = _commonest_items(sample, text.str.extract_all(_MARKER).list.unique(), _MOST_MARKERS)
+        usual = _list_common_items(
+            sample, text.str.extract_all(_MARKER).list.unique(), _MOST_MARKERS
+        )
         for mark, n in usual:
             count, source = text.str.count_matches(mark, literal=True), f"{side} {mark}"
             escaped = pl.escape_regex(mark)
             quote = text.str.extract(f"(?s)(.{{0,40}}{escaped}.{{0,60}})")
-            options = {"advice": _TEMPLATE, "quote": pl.coalesce(quote, text.str.head(100))}
+            options: dict[str, Any] = {
+                "advice": _TEMPLATE,
+                "quote": pl.coalesce(quote, text.str.head(100)),
+            }
             verb, test = ("lacks", count == 0) if 2 * n > sample.n else ("holds", count > 0)
-            yield found(f'the {side} {verb} "{mark}"', test, "marker", source, **options)
+            yield make_measure(f'the {side} {verb} "{mark}"', test, "marker", source, **options)
             counts = sample.values(count)
             times, as_often = commonest(counts[counts > 0])
             if 2 * as_often > n:
                 says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
                 has_turns = (sample.rows["n_turns"] > 1).any()
                 is_once = side == "response" and times == 1 and as_often > 0.6 * n and not has_turns
-                yield found(says, count > times, "marker", source, is_odd=is_once, **options)
+                yield make_measure(says, count > times, "marker", source, is_odd=is_once, **options)
             if mark.strip("</>").lower() not in _HTML:
                 is_doubled = text.str.contains(rf"{escaped}\s*{escaped}")
                 says = f'the {side} has "{mark}" twice in a row'
-                yield found(says, is_doubled, "defect", source, **options)
+                yield make_measure(says, is_doubled, "defect", source, **options)
             if side == "response" and mark.startswith("</"):
                 opened = text.str.count_matches(rf"<{pl.escape_regex(mark[2:-1])}[\s=>]")
                 says = f'the response closes "{mark}" without opening it'
-                yield found(says, count > opened, "shape", source, **options)
+                yield make_measure(says, count > opened, "shape", source, **options)
                 says = f'the response leaves "<{mark[2:]}" open'
-                yield found(says, count < opened, "mishap", source, **options)
+                yield make_measure(says, count < opened, "mishap", source, **options)
     ending = pl.col("prompt").str.tail(40).str.extract_all(_MARKER).list.last()
-    for mark, _ in _commonest_items(sample, pl.concat_list(ending), 3):
+    for mark, _ in _list_common_items(sample, pl.concat_list(ending), 3):
         options = {"advice": _TEMPLATE, "quote": pl.col("prompt").str.tail(100)}
         test = ending.eq_missing(mark)
-        yield found(f'the prompt ends on "{mark}"', test, "marker", f"prompt {mark}", **options)
+        yield make_measure(
+            f'the prompt ends on "{mark}"', test, "marker", f"prompt {mark}", **options
+        )
 
 
 def measure_repertoire(sample: Sample) -> Iterator[Measure]:
-    """The commonest final answers, tools, errors and orders of messages."""
+    """Flags for the most common final answers, tools, arguments, errors and message orders."""
     answer = pl.col("answer_key")
-    for key, _ in _commonest_items(sample, pl.concat_list(answer), 3):
-        # Where it is right, it says only what the task was.
+    for key, _ in _list_common_items(sample, pl.concat_list(answer), 3):
+        # A right answer is left out, since it only reflects the task.
         test = answer.eq_missing(key) & pl.col("matches_reference").ne_missing(True)
         wrongly = "wrongly " * (sample.right is not None)
-        yield found(f'the final answer is {wrongly}"{clipped(key, 40)}"', test, "shape", "answer")
-    for tool, _ in _commonest_items(sample, pl.col("tools"), 12):
+        yield make_measure(
+            f'the final answer is {wrongly}"{clipped(key, 40)}"', test, "shape", "answer"
+        )
+    for tool, _ in _list_common_items(sample, pl.col("tools"), 12):
         test = pl.col("tools").list.contains(tool).fill_null(False)
         is_usual = sample.values(test)[sample.is_early].mean() > 0.8
         verb, test = ("never calls", ~test) if is_usual else ("calls", test)
-        yield found(f'the policy {verb} the tool "{clipped(tool, 40)}"', test, "argument", tool)
-    for name, _ in _commonest_items(sample, pl.col("argument_names"), 16):
+        yield make_measure(
+            f'the policy {verb} the tool "{clipped(tool, 40)}"', test, "argument", tool
+        )
+    for name, _ in _list_common_items(sample, pl.col("argument_names"), 16):
         tool, _, argument = name.rpartition(".")
         # Null where the tool is not called.
         is_left_out = pl.when(pl.col("tools").list.contains(tool)).then(
@@ -284,19 +306,22 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
             verb, test = "have", ~is_left_out
         says = f'the calls of "{clipped(tool, 40)}" {verb} the argument "{clipped(argument, 40)}"'
         quote = pl.col("arguments").str.head(140)
-        yield found(says, test, "argument", name, quote=quote)
-    for error, _ in _commonest_items(sample, pl.col("tool_errors_said"), 5):
+        yield make_measure(says, test, "argument", name, quote=quote)
+    for error, _ in _list_common_items(sample, pl.col("tool_errors_said"), 5):
         test = pl.col("tool_errors_said").list.contains(error).fill_null(False)
         advice = "Run one of these calls yourself. If the tool is at fault, mask such rollouts."
         says = f'a tool returns the error "{clipped(error, 90)}"'
-        yield found(says, test, "mishap", "tool error", advice=advice)
-    roles = [role for role, _ in _commonest_items(sample, pl.col("roles").str.split(" "), 4)]
+        yield make_measure(says, test, "mishap", "tool error", advice=advice)
+    roles = [role for role, _ in _list_common_items(sample, pl.col("roles").str.split(" "), 4)]
     for first, second in ((a, b) for a in roles for b in roles if len(roles) > 1):
         test = pl.col("roles").str.contains(f"{first} {second}", literal=True)
-        yield found(f'a "{second}" message follows a "{first}" one', test, "shape", "replies")
+        yield make_measure(
+            f'a "{second}" message follows a "{first}" one', test, "shape", "replies"
+        )
 
 
-def _commonest_items(sample: Sample, lists: pl.Expr, most: int) -> list[tuple[str, int]]:
+def _list_common_items(sample: Sample, lists: pl.Expr, most: int) -> list[tuple[str, int]]:
+    """The items that occur most often in a column of lists, with their counts."""
     items = sample.rows.select(item=lists).explode("item", empty_as_null=False).drop_nulls()
     counts = items.group_by("item").len().sort("len", "item", descending=[True, False])
     return counts.filter(pl.col("len") >= 4).head(most).rows()

@@ -1,4 +1,4 @@
-"""Question 5: what goes with a flag?"""
+"""Question 5: what does a flag occur together with?"""
 
 from dataclasses import dataclass
 
@@ -7,30 +7,27 @@ import numpy as np
 from rlgroup_frames._measures.base import MEASURES, Measure
 from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import Matrix
-from rlgroup_frames._measures.search.stats import Array, least_z, share_z
+from rlgroup_frames._measures.search.stats import Array, find_critical_z, share_z
 
 _MOST_TOGETHER = 3
 
 
 @dataclass(frozen=True)
 class Companion:
-    """One flag, or a few phrases of which a rollout needs only one."""
+    """A flag that occurs together with another, or a few phrases of which any one does."""
 
     measures: list[Measure]
-    # The share that have it: of the rollouts with the first flag, and of the others.
+    # The companion's share among the rollouts with the flag, and among the others.
     share: float
     share_elsewhere: float
-    # Whether the shares leave out many rollouts, for which it is not measured.
+    # Whether the companion is not measured in many rollouts, which the shares leave out.
     is_partial: bool
 
 
 def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | None:
-    """What best tells the rollouts with a flag from the others to which it applies."""
-    measure, has, applies = (
-        matrix.measures[column],
-        matrix.filled[:, column],
-        matrix.known[:, column],
-    )
+    """What best separates the rollouts that have a flag from those that do not."""
+    measure = matrix.measures[column]
+    has, applies = matrix.filled[:, column], matrix.known[:, column]
     n, lacks = has.sum(), applies - has
     if not lacks.any():
         return None
@@ -41,25 +38,25 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
     z /= np.sqrt(max(matrix.dispersion[column], 1))
     own = set(measure.sources) - {UNUSABLE}
     is_related = [not own.isdisjoint(other.sources) for other in matrix.measures]
-    is_fair = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
-    is_fair &= (z > least_z(len(z))) & ~np.array(is_related)
-    is_fair &= both * rest > np.where(matrix.is_worded, 6, 3) * (either - both) * ours
-    is_fair[column] = False
-    # A check's evidence is often just a built-in measure.
+    is_eligible = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
+    is_eligible &= (z > find_critical_z(len(z))) & ~np.array(is_related)
+    is_eligible &= both * rest > np.where(matrix.is_worded, 6, 3) * (either - both) * ours
+    is_eligible[column] = False
+    # Leave out a built-in measure that is the same flag, as a check's evidence often is.
     is_built_in = np.array([other.name in MEASURES for other in matrix.measures])
-    is_fair &= ~(is_built_in & (2 * both > 0.95 * (either + n)))
-    # A long phrase tells a reader more than a lone word does.
+    is_eligible &= ~(is_built_in & (2 * both > 0.95 * (either + n)))
+    # Prefer long phrases, which mean more to a reader than single words.
     lengths = np.array([min(len(other.name), 18) / 18 for other in matrix.measures])
-    telling = np.where(matrix.is_worded, 0.6 + 0.35 * lengths, 1 - 0.1 * (matrix.kinds == "shape"))
+    clarity = np.where(matrix.is_worded, 0.6 + 0.35 * lengths, 1 - 0.1 * (matrix.kinds == "shape"))
     overlap = 2 * both / (either + n)
-    # One that nearly all of them have is worth telling, even if others have it too.
+    # A companion that nearly all flagged rollouts have counts, even if others have it too.
     cover = (both > 0.9 * n) * (0.46 + 0.1 * both / np.maximum(either, 1))
-    match = np.maximum(overlap, cover) * is_fair * telling
+    match = np.maximum(overlap, cover) * is_eligible * clarity
     picked = [int(match.argmax())] if match.max() > 0.4 else []
     covered = both[picked].sum()
     if covered < 0.9 * n:
-        is_pure = is_fair & matrix.is_worded & (both > 0.7 * either)
-        several = _cover(matrix, has, is_pure * telling**3)
+        is_pure = is_eligible & matrix.is_worded & (both > 0.7 * either)
+        several = _cover(matrix, has, is_pure * clarity**3)
         if several and has @ matrix.filled[:, several].max(axis=1) > max(covered, 0.4 * n):
             picked = several
     if not picked:

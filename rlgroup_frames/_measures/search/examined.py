@@ -1,4 +1,7 @@
-"""The sample that is searched for leads: whole groups, with their conversations taken apart."""
+"""The `examined` table: the sample of whole groups that is searched for leads.
+
+Each conversation is split into the policy's words, its calls, and the replies that it got.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,21 +29,21 @@ _OF_CALLS = {"arguments", "argument_names", "tool_errors_said"}
 _EMPTY = r'^\s*(?:<tool_response>)?\s*(?:\[\s*\]|\{\s*\}|null|None|"")?\s*(?:</tool_response>)?\s*$'
 
 
-# A small run is sampled whole. To keep that sample would be to store its text twice.
+# A small run is sampled whole, so caching its sample would store the text twice.
 @partition_table(["readings"], cached=lambda plan: plan.sample_rate < 1)
 def examined(t: PartitionTables) -> pl.DataFrame:
     rows = t.frame("readings").drop_nulls("conversation")
     return rows.explode("conversation", empty_as_null=False).unnest("conversation")
 
 
-def take_apart(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
-    """The `conversation` of sampled rollouts, which have `words`, `opens_group` and all text."""
+def split_conversations(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
+    """Build `conversation` for sampled rollouts. They need `words`, `opens_group` and all text."""
     if rows["message_spans"].count():
         rows = _with_messages(rows)
     if len(calls):
         rows = _with_calls(rows, calls.lazy())
     rows = with_nulls(rows, "examined")
-    # Masked together, since each call compiles the patterns again.
+    # Mask all columns in one call, since each call compiles the patterns again.
     masked = mask_texts(pl.concat(rows[name] for name in _KEPT))
     columns = {name: masked.slice(n * len(rows), len(rows)) for n, name in enumerate(_KEPT)}
     rows = rows.with_columns(**columns).with_columns(
@@ -52,32 +55,32 @@ def take_apart(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
     return rows[list(SAMPLED)].to_struct().reshape((len(rows), 1)).arr.to_list()
 
 
-def draw_lots(rows: pl.DataFrame) -> pl.Series:
-    """A number from 0 to 1 for each row's group, which is the same in every audit."""
+def hash_groups(rows: pl.DataFrame) -> pl.Series:
+    """A number from 0 to 1 for each row's group, for sampling. It is the same in every audit."""
     number = rows["group_number"].to_numpy()
     groups = rows["group_number", "step", "group_id", "source_line"].unique("group_number")
     hashes = [
         xxh3_64_intdigest(repr([step, name, line] if name is None else [step, name]).encode())
         for step, name, line in groups.drop("group_number").iter_rows()
     ]
-    lots = np.zeros(number.max(initial=0) + 1)
-    lots[groups["group_number"].to_numpy()] = np.array(hashes, np.uint64) / 2**64
-    return pl.Series(lots[number])
+    by_group = np.zeros(number.max(initial=0) + 1)
+    by_group[groups["group_number"].to_numpy()] = np.array(hashes, np.uint64) / 2**64
+    return pl.Series(by_group[number])
 
 
 def read_conversations(
     t: PartitionTables, rows: pl.DataFrame, is_wanted: pl.Expr, columns: set[str]
 ) -> Iterator[pl.DataFrame]:
-    """The wanted rows of `readings` with these columns of a conversation, a part at a time."""
+    """The wanted rows of `readings` with these conversation columns, one part at a time."""
     calls = t["tool_calls"].select(*IDENTITY, "tool", "arguments", "error")
     of_messages = columns - {*TEXT_COLUMNS, *_OF_CALLS, "words"}
     said = SAID if of_messages or "words" in columns else []
     stored = [name for name in TEXT_COLUMNS if name in {*columns, *said}]
-    for (_, share), file in zip(by_part(rows, t.parts), t.each("rollouts"), strict=True):
-        wanted = share.select(is_wanted).to_series()
+    for (_, batch), file in zip(by_part(rows, t.parts), t.each("rollouts"), strict=True):
+        wanted = batch.select(is_wanted).to_series()
         if not wanted.any():
             continue
-        some = share.filter(wanted)
+        some = batch.filter(wanted)
         if stored:
             some = some.hstack(file.select(stored).collect().filter(wanted))
         some = with_own_words(some, t.parts) if "words" in columns else some
@@ -87,7 +90,7 @@ def read_conversations(
 
 def _both_ends(text: pl.Expr, most: int) -> pl.Expr:
     ends = pl.concat_str(text.str.head(most // 2), text.str.tail(most // 2), separator="\n")
-    # Adding nothing makes a copy, so that the part's whole column can be freed.
+    # Adding "" makes a copy, so that the part's whole column can be freed.
     return pl.when(text.str.len_chars() > most).then(ends).otherwise(text + "")
 
 
@@ -136,7 +139,7 @@ def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
         rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left"
     ).collect()
     parsed = [json_object(text or "") or {} for text in own["arguments"]]
-    lines = list(map(_as_lines, parsed, own["arguments"]))
+    lines = list(map(_format_arguments, parsed, own["arguments"]))
     names = [
         [f"{tool}.{key}" for key in keys] for tool, keys in zip(own["tool"], parsed, strict=True)
     ]
@@ -155,7 +158,7 @@ def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
     return rows.join(sums, IDENTITY, "left", maintain_order="left")
 
 
-def _as_lines(parsed: dict[str, Any], arguments: str | None) -> str | None:
+def _format_arguments(parsed: dict[str, Any], arguments: str | None) -> str | None:
     """Arguments without JSON's quotes and escapes, so that a command reads as it was typed."""
     if not parsed:
         return arguments

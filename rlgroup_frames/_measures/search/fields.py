@@ -1,4 +1,4 @@
-"""Every logged field and reward component, with the numbers and verdicts inside logged text."""
+"""List a sample's logged fields and components, and the numbers and verdicts in their text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ import polars as pl
 from rlgroup_frames._formats.nested import json_object
 from rlgroup_frames._secrets import mask_column, mask_secrets
 
-# Our own columns that a log may fill, and the source that each shares with built-in measures.
+# The standard columns that count as fields, each with the source that it shares with built-in
+# measures.
 _COLUMNS = {
     "logged_advantage": "advantage",
     "status": "status",
@@ -32,23 +33,23 @@ _VERDICT = (
     r"(?i)\b((?:not |in)?(?:correct|equivalent|valid)|yes|no|true|false"
     r"|pass(?:ed)?|success|fail(?:ed|ure)?)\b"
 )
-_LABELLED_NUMBER = rf"(?i)([a-z][a-z_]{{2,24}})\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
+_LABELED_NUMBER = rf"(?i)([a-z][a-z_]{{2,24}})\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
 _COUNTED = r"(?i)\b[0-9]+ ([a-z]{3,16})\b"
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A column of the sample, or something read out of one."""
+    """A column of the sample, or a value that was extracted from one."""
 
-    # As it is spoken of, such as "`worker`" or "the last number in `judge_reply`".
+    # Its name in a message, such as "`worker`" or "the last number in `judge_reply`".
     name: str
     value: pl.Expr
     values: pl.Series
     holds: Literal["number", "label", "text", "id"]
     source: str
-    # Where it comes from: one of our own columns, a reward component, or any other field.
+    # Where it comes from: a standard column, a reward component, or any other logged field.
     origin: Literal["column", "component", "extra"]
-    # Whether it is a number or a verdict that was read out of a text.
+    # Whether it is a number or a verdict that was extracted from a text.
     is_read_out: bool = False
 
 
@@ -63,7 +64,7 @@ def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None
     names = list(wanted or (name for name, _ in usage.most_common(_MOST_FIELDS)))
     types = wanted or {}
     columns = [
-        _as_series(name, [record.get(name) for record in records], types.get(name))
+        _to_series(name, [record.get(name) for record in records], types.get(name))
         for name in names
     ]
     rows = rows.hstack(columns)
@@ -90,19 +91,19 @@ def _sum_up_list(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
         for key in list(items[0])[:8]:
             yield from list(_sum_up_list([item.get(key) for item in items], f"{name}.{key}"))[1:]
     elif numbers := [item for item in items if isinstance(item, int | float)]:
-        yield f"{name}\tthe mean of", sum(map(_as_float, numbers)) / len(numbers)
+        yield f"{name}\tthe mean of", sum(map(_to_float, numbers)) / len(numbers)
         yield f"{name}\tthe last of", numbers[-1]
     elif texts := [item for item in items if isinstance(item, str)]:
         yield name, "\n".join(texts)
 
 
-def _as_float(number: float) -> float:
+def _to_float(number: float) -> float:
     """JSON's integers can be too large for a float."""
     return float(max(min(number, 2**63), -(2**63))) if isinstance(number, int) else number
 
 
-def _as_series(name: str, values: list[Any], wanted: pl.DataType | None) -> pl.Series:
-    """`wanted` is the type that the sample gave this field, whatever these values are."""
+def _to_series(name: str, values: list[Any], wanted: pl.DataType | None) -> pl.Series:
+    """Type a field's values. `wanted` forces the type that the field has in the sample."""
     kinds = {type(value) for value in values} - {type(None)}
     if wanted == pl.Boolean or (wanted is None and kinds <= {bool}):
         return pl.Series(name, [v if isinstance(v, bool) else None for v in values], pl.Boolean)
@@ -110,7 +111,7 @@ def _as_series(name: str, values: list[Any], wanted: pl.DataType | None) -> pl.S
         # Such numbers are ids or seeds, and a float would round them into one another.
         return pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
     if wanted != pl.String and kinds <= {bool, int, float}:
-        return pl.Series(name, [None if v is None else _as_float(v) for v in values], pl.Float64)
+        return pl.Series(name, [None if v is None else _to_float(v) for v in values], pl.Float64)
     texts = pl.Series(name, [None if v is None else str(v) for v in values], pl.String)
     numbers = texts.cast(pl.Float64, strict=False)
     is_number = numbers.count() == texts.count() if wanted is None else wanted == pl.Float64
@@ -129,9 +130,9 @@ def list_fields(rows: pl.DataFrame) -> list[Field]:
             origin = "component" if column.startswith(f"{PREFIX}c:") else "extra"
         else:
             continue
-        if rows[column].count() and not (origin != "column" and _repeats_ours(rows, column)):
-            fields.append(_describe(rows, name, pl.col(column), source, origin))
-    # Text that siblings share, such as a worked solution, is part of the task and no verdict.
+        if rows[column].count() and not (origin != "column" and _is_redundant(rows, column)):
+            fields.append(_make_field(rows, name, pl.col(column), source, origin))
+    # Text that siblings share, such as a worked solution, is part of the task and not a verdict.
     texts = [f for f in fields if f.holds == "text" and f.origin != "column"]
     texts = [field for field in texts if not is_shared(rows, field)]
     inner = [found for field in texts[:4] for found in _read_text(rows, field)]
@@ -145,8 +146,8 @@ def is_shared(rows: pl.DataFrame, field: Field) -> bool:
     return len(rows) > 1.5 * groups and pairs == groups
 
 
-def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:
-    """Whether a field is just the reference or the answer, or counts the turns, calls or tokens."""
+def _is_redundant(rows: pl.DataFrame, column: str) -> bool:
+    """Whether a field only repeats the reference, the answer, or a count that we already have."""
     values = rows[column]
     if values.dtype == pl.String:
         return bool(values.equals(rows["reference"]))
@@ -160,7 +161,7 @@ def _repeats_ours(rows: pl.DataFrame, column: str) -> bool:
     return any(link is not None and link > 0.999 for link in links.fill_nan(None).row(0))
 
 
-def _describe(rows: pl.DataFrame, name: str, value: pl.Expr, source: str, origin: Any) -> Field:
+def _make_field(rows: pl.DataFrame, name: str, value: pl.Expr, source: str, origin: Any) -> Field:
     values = rows.select(value).to_series()
     given = values.drop_nulls()
     holds: Any = "number"
@@ -176,7 +177,7 @@ def _describe(rows: pl.DataFrame, name: str, value: pl.Expr, source: str, origin
 
 
 def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
-    """What a text such as a judge's reply says in numbers and verdicts."""
+    """Extract numbers and verdicts from a text field, such as a judge's reply."""
     text, name = field.value, field.name
     found = {
         f"the length of {name}": text.str.len_chars().cast(pl.Float64),
@@ -186,24 +187,24 @@ def _read_text(rows: pl.DataFrame, field: Field) -> Iterator[Field]:
         .list.last()
         .str.to_lowercase(),
     }
-    for label in _usual_labels(field.values, _LABELLED_NUMBER):
+    for label in _list_usual_labels(field.values, _LABELED_NUMBER):
         numbers = text.str.extract_all(
             rf"(?i)\b{label}\W{{0,3}}[:=]\W{{0,4}}?{_NUMBER}"
         ).list.last()
         found[f'the number after "{label}" in {name}'] = numbers.str.extract(_NUMBER, 0).cast(float)
-    for label in _usual_labels(field.values, _COUNTED):
+    for label in _list_usual_labels(field.values, _COUNTED):
         number = text.str.extract(rf"(?i)\b([0-9]+) {label}\b").cast(pl.Float64)
         found[f'the number before "{label}" in {name}'] = number
     seen: list[pl.Series] = []
     for words, value in sorted(found.items(), key=lambda item: "the last" not in item[0]):
-        inner = _describe(rows, words, value, field.source, field.origin)
+        inner = _make_field(rows, words, value, field.source, field.origin)
         is_new = not any(inner.values.equals(other) for other in seen)
         if is_new and inner.values.count() >= 0.3 * field.values.count():
             seen.append(inner.values)
             yield replace(inner, is_read_out=True)
 
 
-def _usual_labels(texts: pl.Series, pattern: str) -> list[str]:
+def _list_usual_labels(texts: pl.Series, pattern: str) -> list[str]:
     """The words that a pattern captures in a third of the texts or more."""
     some = texts.drop_nulls().gather_every(1 + len(texts) // 400)
     matches = some.str.extract_all(pattern).explode(empty_as_null=False).drop_nulls()

@@ -11,11 +11,11 @@ from rlgroup_frames._words import rounded
 
 # A formula must hold in this share of the rows. A target with few values obeys one more easily.
 _HOLDS, _HOLDS_IF_FEW = 0.55, 0.75
-# Or else it held in nearly all of the run's first quarter.
+# Or else it must hold in this share of the run's first quarter.
 _HELD_AT_FIRST = 0.95
 _MOST_TERMS, _TRIED_TERMS, _TRIES = 3, 6, 30
-# As shares of the target's standard deviation: a row obeys within the first, and breaks the rule
-# beyond the second.
+# As shares of the target's standard deviation: a row obeys a formula within the first distance, and
+# breaks it beyond the second.
 _EXACT, BROKEN = 3e-3, 0.05
 
 
@@ -55,8 +55,8 @@ class Formula:
 def fit_formula(target: Array, terms: list[Term], is_early: Array) -> Formula | None:
     """The simplest linear formula that most rows obey exactly.
 
-    Least squares would be pulled off by the very rows that we look for, so small random handfuls
-    of rows are fitted, and the fit that most other rows obey is kept.
+    Least squares would be skewed by the very rows that we look for. So, as in RANSAC, it fits small
+    random sets of rows, and keeps the fit that most other rows obey.
     """
     closest = sorted(terms, key=lambda term: -abs(correlation(term.values, target)))[:_TRIED_TERMS]
     choices = [c for size in range(1, _MOST_TERMS + 1) for c in combinations(closest, size)]
@@ -74,6 +74,7 @@ def fit_formula(target: Array, terms: list[Term], is_early: Array) -> Formula | 
 
 
 def _fit(target: Array, terms: tuple[Term, ...], is_early: Array) -> tuple[float, Formula | None]:
+    """The best formula with these terms, and the share of rows that obey it."""
     inputs = np.column_stack([*(term.values for term in terms), np.ones(len(target))])
     known = np.isfinite(inputs).all(axis=1) & np.isfinite(target)
     if known.sum() < max(30, 0.5 * len(target)) or not target[known].std():

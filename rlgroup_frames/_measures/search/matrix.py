@@ -1,4 +1,4 @@
-"""The values of many measures on one sample, and what is known of each before any question."""
+"""The values of many measures on one sample, and the statistics that the questions share."""
 
 from functools import cached_property
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from rlgroup_frames._measures.base import Measure
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, least_z, rank, sum_by
+from rlgroup_frames._measures.search.stats import Array, find_critical_z, rank, sum_by
 
-WORDED = ("phrase", "argument", "reply", "prompt")
+_WORDED = ("phrase", "argument", "reply", "prompt")
 FAULTS = ("rule", "defect", "mishap")
 _FEWEST_HITS, _FEWEST_VALUES = 4, 16
 
@@ -21,7 +21,7 @@ class Matrix:
         known = np.isfinite(raw)
         is_flag = np.array([not measure.is_mean for measure in measures])
         hits, misses = (raw == 1).sum(axis=0), (raw == 0).sum(axis=0)
-        # A fault that every rollout has is news. Anything else must vary.
+        # A fault is worth reporting even if every rollout has it. Other measures must vary.
         is_fault = np.array([measure.kind in (*FAULTS, "behavior") for measure in measures])
         varies = np.where(known, raw, -np.inf).max(0) - np.where(known, raw, np.inf).min(0) > 1e-9
         is_usable = np.where(
@@ -40,41 +40,45 @@ class Matrix:
         self.cases, self.hits = self.known.sum(axis=0), self.filled.sum(axis=0)
         self.share = self.hits / self.cases
         self.kinds = np.array([measure.kind for measure in self.measures], str)
-        self.is_worded = np.isin(self.kinds, WORDED)
-        # Phrases are a family of tests of their own, so that they do not drown the fields.
+        self.is_worded = np.isin(self.kinds, _WORDED)
+        # Phrases get their own multiple-testing correction, so that they do not raise the bar for
+        # fields.
         self.n_tests = np.where(self.is_worded, n_phrases, (~self.is_worded).sum())
-        # So are behaviors, which are few and named beforehand.
+        # So do behaviors, which are few and chosen in advance.
         self.n_tests[self.kinds == "behavior"] = (self.kinds == "behavior").sum()
-        self.least_z = least_z(self.n_tests)
+        self.least_z = find_critical_z(self.n_tests)
 
     @cached_property
     def gaps(self) -> Array:
-        """Each value less its measure's mean."""
+        """Each value minus its measure's mean."""
         return (self.filled - self.share) * self.known
 
     @cached_property
     def directions(self) -> Array:
-        """The product of two of these columns is the correlation of their measures."""
+        """Unit-length `gaps`. The dot product of two columns is their measures' correlation."""
         return self.gaps / np.maximum(np.linalg.norm(self.gaps, axis=0), 1e-9)
 
     @cached_property
-    def centred(self) -> Array:
-        """Each value less the mean of its siblings."""
+    def centered(self) -> Array:
+        """Each value minus the mean of its siblings."""
         return self.sample.centre(self.values)
 
     @cached_property
     def dispersion(self) -> Array:
-        """The variance of a sum over that of independent flags. Siblings tend to be alike."""
-        return np.maximum(self._variance(self.sample.group), self._variance(None))
+        """How much a measure's variance is inflated because siblings tend to be alike."""
+        return np.maximum(
+            self._measure_dispersion(self.sample.group), self._measure_dispersion(None)
+        )
 
     @cached_property
     def task_dispersion(self) -> Array:
-        return np.maximum(self._variance(self.sample.task), self.dispersion)
+        """Like `dispersion`, but all rollouts of one task may be alike."""
+        return np.maximum(self._measure_dispersion(self.sample.task), self.dispersion)
 
     @cached_property
     def is_upstream(self) -> Array:
-        """Whether it was fixed before the policy wrote, which shows in siblings sharing it."""
-        is_shared = (self.centred**2).sum(axis=0) < 0.02 * (self.gaps**2).sum(axis=0)
+        """Whether a measure was fixed before the policy wrote. If so, siblings share it."""
+        is_shared = (self.centered**2).sum(axis=0) < 0.02 * (self.gaps**2).sum(axis=0)
         is_given = np.isin(self.kinds, ("field", "marker")) & self.sample.has_siblings
         of_prompt = [m.kind == "prompt" or m.says.startswith("the prompt") for m in self.measures]
         return (is_shared & is_given) | np.array(of_prompt, bool)
@@ -88,7 +92,7 @@ class Matrix:
             (np.abs(likeness) > 0.75) & np.isin(self.kinds, ("field", "reply")) & ~self.is_upstream
         )
 
-    def _variance(self, classes: Array | None) -> Array:
+    def _measure_dispersion(self, classes: Array | None) -> Array:
         sums = self.gaps if classes is None else sum_by(self.gaps, classes)
         return (sums**2).sum(axis=0) / (
             np.maximum(self.share * (1 - self.share), 1e-9) * self.cases

@@ -1,7 +1,8 @@
-"""The phrases of one kind of text that are worth asking about.
+"""Choose the phrases in one kind of text that become measures.
 
-There are far too many to ask each every question. So all runs of one to three tokens are screened
-at once, and the best few under each screen are grown into phrases, which become measures.
+There are far too many phrases to ask each the five questions. So all n-grams of one to three tokens
+are *screened*: scored at once against the reward, the step and some flags. The best few of each
+screen are extended into phrases.
 """
 
 from collections.abc import Iterator
@@ -18,11 +19,11 @@ from rlgroup_frames._measures.text.phrases import FILLERS
 from rlgroup_frames._measures.text.tokens import Tokens, fast, number_texts
 from rlgroup_frames._words import clipped
 
-# The characters of one kind of text that are screened. Each text gives both its ends.
+# How many characters of one kind of text are screened. A long text loses its middle.
 _BUDGET = 1_500_000
 _LEAST_Z = 4.0
 _PER_SCREEN, _TRIED_PER_SCREEN, _MOST_PHRASES = 4, 150, 48
-# Two phrases are one if this share of the rollouts that have either have both.
+# Two phrases are duplicates if this share of the rollouts with either have both.
 _ALIKE = 0.8
 _STEP_BINS = 48
 # These numbers mean something of their own, as in "exit 0" or "* 1".
@@ -33,7 +34,7 @@ _BEFORE, _AFTER = r"(?:[^ \n]+ +){0,8}[^ \n]*", r"[^\n]{0,80}"
 
 @dataclass(frozen=True, eq=False)
 class Channel:
-    """One kind of text, and how a phrase in it is spoken of."""
+    """One kind of text, and the words for a rollout that has or lacks a phrase in it."""
 
     kind: Kind
     says: str
@@ -47,24 +48,24 @@ def find_phrases(
 ) -> tuple[list[tuple[Measure, Array]], int]:
     """The phrases of a channel's `texts` with their values, and how many were screened.
 
-    `weights` are rewards less their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
+    `weights` are rewards minus their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
     """
     if texts.count() < 16 or not len((tokens := Tokens(shorten(texts), _LITERALS)).ids):
         return [], 0
     grams = Grams(tokens)
     if not grams.count:
         return [], 0
-    screens = [*_by_reward(sample, grams, weights), *_by_step(sample, grams)]
-    screens += [_by_flag(grams, flag) for flag in flags]
+    screens = [*_screen_by_reward(sample, grams, weights), *_screen_by_step(sample, grams)]
+    screens += [_screen_by_flag(grams, flag) for flag in flags]
     measures, early = {}, np.flatnonzero(sample.is_early)
     distinct, numbers = number_texts(texts)
     for start, size in _pick(tokens, grams, screens):
-        phrase = tokens.phrase(start, size)
+        phrase = tokens.make_phrase(start, size)
         pattern = fast(phrase.pattern)
         has, says = channel.text.fill_null("").str.contains(pattern), channel.says
         quote = channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})")
         values = distinct.str.contains(pattern).to_numpy()[numbers]
-        # What nearly all rollouts began with is told by its absence, which may then spread.
+        # If nearly all early rollouts have the phrase, flag its absence instead.
         if np.isin(early, tokens.response[start]).mean() > 0.8:
             has, says, quote = ~has, channel.lacks, channel.text.str.tail(140)
             values = ~values
@@ -81,7 +82,7 @@ def find_phrases(
 
 
 def shorten(texts: pl.Series, budget: int = _BUDGET) -> pl.Series:
-    """The texts, with the middle cut out of the longest until all fit so many characters."""
+    """Cut the middle out of the longest texts, until all fit in `budget` characters."""
     most = 8000
     lengths = texts.str.len_chars()
     while most > 200 and lengths.clip(upper_bound=most).sum() > budget:
@@ -90,7 +91,7 @@ def shorten(texts: pl.Series, budget: int = _BUDGET) -> pl.Series:
     return texts.zip_with((lengths <= most).fill_null(True), ends)
 
 
-def _by_reward(sample: Sample, grams: Grams, weights: list[Array]) -> Iterator[Array]:
+def _screen_by_reward(sample: Sample, grams: Grams, weights: list[Array]) -> Iterator[Array]:
     # A hack that has taken over no longer differs among siblings, so each third is tried too.
     third = np.digitize(sample.step, np.quantile(sample.step, [1 / 3, 2 / 3]), right=True)
     scopes = [sample.in_training, *(sample.in_training & (third == n) for n in range(3))]
@@ -98,8 +99,8 @@ def _by_reward(sample: Sample, grams: Grams, weights: list[Array]) -> Iterator[A
         yield from grams.score_pushes(weight, sample.group, scopes)
 
 
-def _by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
-    """How surely a phrase is more frequent in some stretch of the steps than outside it."""
+def _screen_by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
+    """Z-scores for n-grams that rise, that fall, and that spike in some stretch of the steps."""
     steps = np.unique(sample.step[sample.in_training])
     n_bins = min(len(steps), _STEP_BINS)
     if n_bins < 4:
@@ -121,16 +122,16 @@ def _by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
         ((excess[width:] - excess[:-width]) / np.sqrt(cases[width:] - cases[:-width])).max(axis=0)
         for width in (1, 3, n_bins // 4)
     ]
-    # What is already a trend would crowd out the rest.
+    # Subtract the trends, which would otherwise crowd out the spikes.
     yield (np.max(stretches, axis=0) - np.maximum(rise, fall)).clip(0) * 2
 
 
-def _by_flag(grams: Grams, flag: Array) -> Array:
+def _screen_by_flag(grams: Grams, flag: Array) -> Array:
     n_in, n_out = (flag == 1).sum(), (flag == 0).sum()
     counts = grams.count_by(np.where(np.isfinite(flag), flag, 2).astype(np.intp), 3)
     z = share_z(counts[:, 1], n_in, counts[:, 0], n_out)
-    is_telling = np.abs(counts[:, 1] / max(n_in, 1) - counts[:, 0] / max(n_out, 1)) > 0.1
-    return z * is_telling / 1.5
+    is_large = np.abs(counts[:, 1] / max(n_in, 1) - counts[:, 0] / max(n_out, 1)) > 0.1
+    return z * is_large / 1.5
 
 
 def _pick(tokens: Tokens, grams: Grams, screens: list[Array]) -> Iterator[tuple[Array, int]]:
@@ -140,7 +141,7 @@ def _pick(tokens: Tokens, grams: Grams, screens: list[Array]) -> Iterator[tuple[
     for scores in screens:
         sure, wanted = np.flatnonzero(scores >= _LEAST_Z), _PER_SCREEN
         order = sure[np.lexsort((-grams.sizes[sure], -scores[sure].round(3)))[:_TRIED_PER_SCREEN]]
-        for start, size in grams.places(order):
+        for start, size in grams.locate(order):
             if not wanted or len(taken) == _MOST_PHRASES:
                 break
             if covered[start].mean() > _ALIKE:
@@ -150,8 +151,8 @@ def _pick(tokens: Tokens, grams: Grams, screens: list[Array]) -> Iterator[tuple[
             both = taken @ has
             if (both > _ALIKE * (taken.sum(axis=1) + has.sum() - both)).any():
                 continue
-            start, size = tokens.extended(start, size, keeps=0.9)
-            if size and not {tokens.names[n] for n in tokens.at(start, size)} <= FILLERS:
+            start, size = tokens.extend(start, size, keeps=0.9)
+            if size and not {tokens.names[n] for n in tokens.get_ids(start, size)} <= FILLERS:
                 covered[start + np.arange(size)[:, None]] = True
                 taken, wanted = np.vstack([taken, has]), wanted - 1
                 yield start, size

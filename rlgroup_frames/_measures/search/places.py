@@ -1,4 +1,4 @@
-"""Questions 3 and 4: where does a measure sit, and does validation differ from training?"""
+"""Questions 3 and 4: in which slice is a measure concentrated, and does validation differ?"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,11 +7,17 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import Measure
-from rlgroup_frames._measures.search.candidates import found, levels_of, tells_the_step
+from rlgroup_frames._measures.search.candidates import is_clock, list_levels, make_measure
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, correlation, least_z, mean, share_z
+from rlgroup_frames._measures.search.stats import (
+    Array,
+    average,
+    correlation,
+    find_critical_z,
+    share_z,
+)
 from rlgroup_frames._words import rounded
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
@@ -26,14 +32,16 @@ class Slice:
     source: str
     rows: Array
     is_level: bool = False
-    # Whether it should not matter, like a worker's number and unlike a topic.
+    # Whether the condition should not affect rollouts. A worker id should not, but a topic may.
     is_arbitrary: bool = False
-    # The rollouts that have the field at all. None stands for all.
+    # The rollouts in which the field has a value. None means all.
     known: Array | None = None
 
 
 @dataclass(frozen=True)
 class Place:
+    """The slice in which a measure stands out, with its mean inside and outside."""
+
     where: Slice
     # Whether the slice was fixed before the policy wrote.
     is_upstream: bool
@@ -54,9 +62,10 @@ class SplitGap:
 def list_slices(
     sample: Sample, fields: list[Field], inputs: set[str], arbitrary: set[str] | None
 ) -> list[Slice]:
-    """`inputs` are the sources that the reward is made of.
+    """The slices of a sample: by each value of a label, and by thresholds on each number.
 
-    `arbitrary` are the sources that should not matter, if a larger sample has shown that already.
+    `inputs` are the sources that the reward is computed from. `arbitrary` are the sources that
+    should not affect rollouts, if the whole run's sample has already shown that.
     """
     slices = []
     numbers = {
@@ -64,9 +73,9 @@ def list_slices(
         "the prompt's length": ("prompt", sample.values(pl.col("prompt_chars"))),
     }
     for field in fields:
-        if field.holds == "number" and tells_the_step(sample, sample.values(field.value)):
+        if field.holds == "number" and is_clock(sample, sample.values(field.value)):
             continue
-        levels = levels_of(field)
+        levels = list_levels(field)
         rows = sample.matrix([test for _, test in levels]).T == 1 if levels else []
         is_own = field.origin == "extra" and field.source not in inputs
         is_own &= len(levels) > 1 and not field.is_read_out
@@ -100,35 +109,38 @@ def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
 
 
 def _is_arbitrary(sample: Sample, levels: Array) -> bool:
-    """Whether a label's values are evenly used, the task does not fix them, and most earn alike."""
+    """Whether a label behaves like a worker id.
+
+    Its values must be evenly used, must not depend on the task, and most must get similar rewards.
+    """
     sizes = levels.sum(axis=1)
     if sizes.min() < max(8, 0.45 * sizes.max()) or sizes.sum() < 0.9 * sample.in_training.sum():
         return False
     label = levels.argmax(axis=0)
-    # A count of something in the response goes with its length, and a worker's number does not.
+    # A count of something in the response correlates with its length. A worker id does not.
     if sum(abs(correlation(rows * 1.0, sample.length)) > 0.15 for rows in levels) > len(levels) / 3:
         return False
-    # Among the pairs of rollouts of one task, and among all pairs, the share with one label.
+    # Compare how often two rollouts of one task share a label with how often any two do.
     pairs = np.unique(sample.task * len(levels) + label, return_counts=True)[1]
-    draws = np.bincount(sample.task)
-    within = (pairs * (pairs - 1)).sum() / max((draws * (draws - 1)).sum(), 1)
+    task_sizes = np.bincount(sample.task)
+    within = (pairs * (pairs - 1)).sum() / max((task_sizes * (task_sizes - 1)).sum(), 1)
     differs_in_groups = np.abs(sample.centre(label.astype(float))).max() > 0 and sample.has_siblings
     by_chance = ((sizes / sizes.sum()) ** 2).sum()
-    if within > (1 + by_chance) / 2 and _prompts_predict(sample, levels):
+    if within > (1 + by_chance) / 2 and _is_predicted_by_prompts(sample, levels):
         return False
-    means = np.array([mean(sample.reward[rows]) for rows in levels])
+    means = np.array([average(sample.reward[rows]) for rows in levels])
     samples = sizes if differs_in_groups else np.array([sample.count_groups(r) for r in levels])
     deviation = np.nanstd(sample.reward) if sample.is_scored.any() else 0
     if len(levels) == 2:
-        # Two values that siblings differ in are as likely a fact about the response.
+        # A label with two values may describe the response, so its rewards must be close.
         return bool(differs_in_groups and np.ptp(means) < 0.5 * deviation)
     return bool(
         (np.abs(means - np.median(means)) <= 3 * deviation / np.sqrt(samples)).mean() > 0.55
     )
 
 
-def _prompts_predict(sample: Sample, levels: Array) -> bool:
-    """Whether some word of the prompts goes with one value of a label, as it does with a topic."""
+def _is_predicted_by_prompts(sample: Sample, levels: Array) -> bool:
+    """Whether some word in the prompts predicts the label, as it would for a topic."""
     firsts = np.unique(sample.task, return_index=True)[1][:600]
     words = (
         sample.rows[firsts]
@@ -156,7 +168,10 @@ def _is_of_the_task(sample: Sample, slices: list[Slice]) -> Array:
 
 
 def find_fixed_slices(sample: Sample, slices: list[Slice]) -> Iterator[Measure]:
-    """The largest kind of task, by one or two conditions, that always fails or always succeeds."""
+    """Flag the largest kind of task that always fails, and the largest that always succeeds.
+
+    A kind of task is one slice that siblings share, or the overlap of two.
+    """
     slices = [
         one for one, shared in zip(slices, _is_of_the_task(sample, slices), strict=True) if shared
     ]
@@ -167,21 +182,21 @@ def find_fixed_slices(sample: Sample, slices: list[Slice]) -> Iterator[Measure]:
     for level in (sample.low, sample.high):
         is_at = sample.reward == level
         at_level = (rows * is_at) @ rows.T
-        # One condition is enough unless two hold clearly more.
+        # Prefer one condition, unless two cover clearly more rollouts.
         score = sizes * (at_level > 0.985 * sizes) * np.where(np.eye(len(rows)), 1, 0.8)
         first, second = (slices[n] for n in np.unravel_index(score.argmax(), score.shape))
         both = first.rows & second.rows
-        # Among so many slices, a few easy or hard tasks meet by chance.
+        # Among so many slices, some contain only easy or only hard tasks by chance.
         chance = np.sqrt(is_at.mean()) ** len(np.unique(sample.task[both]))
         if score.any() and chance * score.size < 0.01:
             says = " and ".join(dict.fromkeys([first.says, second.says]))
             known = [pl.Series(one.known) for one in (first, second) if one.known is not None]
             value = pl.when(pl.lit(True), *known).then(pl.Series(both))
-            yield found(says, value, "field", "fixed slice", first.source, second.source)
+            yield make_measure(says, value, "field", "fixed slice", first.source, second.source)
 
 
 class Places:
-    """Finds the one condition that best holds a measure's rollouts."""
+    """Finds the slice in which a measure is most concentrated."""
 
     def __init__(self, matrix: Matrix, slices: list[Slice]) -> None:
         self._matrix, self._slices, sample = matrix, slices, matrix.sample
@@ -190,7 +205,7 @@ class Places:
         self._is_level = np.array([s.is_level for s in slices], bool)
         self._is_arbitrary = np.array([s.is_arbitrary for s in slices], bool)
         self._is_upstream = self._is_arbitrary | _is_of_the_task(sample, slices)
-        # A measure that lies mostly in validation is looked at there.
+        # A measure that occurs mostly in validation is examined there.
         in_training = sample.in_training @ matrix.filled > 0.3 * matrix.hits
         self._used = np.where(
             in_training, sample.in_training[:, None], sample.in_validation[:, None]
@@ -207,20 +222,19 @@ class Places:
         inside, outside = hits / np.maximum(cases, 1), other_hits / np.maximum(other_cases, 1)
         z = share_z(hits, cases, other_hits, other_cases)
         z /= np.sqrt(max(matrix.dispersion[column], 1e-6))
-        fits = (z > least_z(20 * len(z))) & (np.minimum(cases, other_cases) >= 8)
+        fits = (z > find_critical_z(20 * len(z))) & (np.minimum(cases, other_cases) >= 8)
         fits &= ~np.isin(self._sources, measure.sources)
         is_length = self._sources == "length"
-        # What the policy's own doing goes with is a companion, and no place.
+        # A slice by something that the policy did is a companion (question 5), and not a place.
         fits &= self._is_upstream | is_length
         if measure.kind not in ("rule", "field") or "turns" in measure.sources:
-            fits &= ~is_length  # facts about the text go with its length as a matter of course
+            fits &= ~is_length  # measures of the text naturally follow its length
         if matrix.is_flag[column] and measure.kind != "outcome":
             held = hits / np.maximum(hits + other_hits, 1e-9)
             is_dense = self._is_upstream & (inside > 6 * outside) & (held > 0.4)
             fits &= (inside > (2.5 if measure.is_odd else 3) * outside) & ((held >= 0.7) | is_dense)
-            fits &= self._is_upstream | (
-                np.minimum(inside, held) < 0.9
-            )  # else it is the same thing
+            # A slice with nearly the same rollouts as the flag only restates it.
+            fits &= self._is_upstream | (np.minimum(inside, held) < 0.9)
         else:
             may_matter = self._is_arbitrary | (is_length & (measure.kind == "field"))
             if measure.name == "reward":
@@ -232,13 +246,16 @@ class Places:
             return None
         best = int((z * fits * (1 + 0.3 * self._is_upstream + 0.2 * self._is_arbitrary)).argmax())
         where, raw, used = self._slices[best], matrix.raw[:, column], self._used[:, column]
-        figures = mean(raw[where.rows & used]), mean(raw[~where.rows & used])
+        means = average(raw[where.rows & used]), average(raw[~where.rows & used])
         size = float(abs(inside[best] - outside[best]))
-        return Place(where, bool(self._is_upstream[best]), *figures, size)
+        return Place(where, bool(self._is_upstream[best]), *means, size)
 
 
 def find_split_gaps(matrix: Matrix) -> dict[int, SplitGap]:
-    """By column. Validation draws the same tasks again and again, so tasks are the samples."""
+    """The measures that differ in validation, by column.
+
+    Validation repeats the same tasks, so tasks are the independent samples.
+    """
     sample = matrix.sample
     if not sample.has_validation:
         return {}
@@ -250,8 +267,8 @@ def find_split_gaps(matrix: Matrix) -> dict[int, SplitGap]:
     is_sure = (z > matrix.least_z) & (np.abs(sizes) > least) & (np.minimum(cases, other_cases) >= 8)
     return {
         int(column): SplitGap(
-            mean(matrix.raw[sample.in_validation, column]),
-            mean(matrix.raw[sample.in_training, column]),
+            average(matrix.raw[sample.in_validation, column]),
+            average(matrix.raw[sample.in_training, column]),
             float(sizes[column]),
         )
         for column in np.flatnonzero(is_sure)

@@ -26,9 +26,9 @@ from rlgroup_frames._measures.search.places import (
 from rlgroup_frames._measures.search.rewarded import (
     Decision,
     Effect,
+    compute_residual_reward,
     find_decision,
     find_effects,
-    leftover_reward,
 )
 from rlgroup_frames._measures.search.rules import REWARD, Rules
 from rlgroup_frames._measures.search.sample import Sample
@@ -39,7 +39,7 @@ from rlgroup_frames._measures.search.timing import Change, find_changes
 from rlgroup_frames._measures.text.sentences import Sentences
 from rlgroup_frames._measures.threads import map_in_threads
 
-# The source of a measure that is another one within a slice.
+# In `Measure.sources`, this marks a measure that is restricted to one slice.
 IN_SLICE = "in a slice"
 _CALLS = r'(?s)<tool_call>.*?</tool_call>|(?m)^\{"[^\n]*$'
 _PROSE = pl.col("words").str.replace_all(_CALLS, "")
@@ -52,7 +52,7 @@ _CHANNELS = [
     Channel("prompt", "the prompt says", "the prompt lacks", pl.col("prompt")),
 ]
 _MOST_SLICES, _MOST_SLICED, _MOST_SCREENS = 24, 8, 10
-# The characters of the responses that are read as sentences.
+# How many characters of all responses together are split into sentences.
 _SENTENCE_BUDGET = 7_000_000
 
 
@@ -69,7 +69,7 @@ class Answers:
     groups: int
     cases: int
     is_upstream: bool
-    # Whether it is the reward, a part of it, or computed from it.
+    # Whether it is the reward, a component of it, or computed from it.
     is_graded: bool
     effect: Effect | None
     change: Change | None
@@ -81,7 +81,7 @@ class Answers:
 
     @property
     def least_share(self) -> float:
-        """The share less one standard error."""
+        """The share minus one standard error."""
         dispersion = max(self.inquiry.matrix.dispersion[self.column], 1)
         return float(self.share - np.sqrt(dispersion * self.share * (1 - self.share) / self.cases))
 
@@ -91,7 +91,7 @@ class Answers:
 
     @property
     def needs_right_answer(self) -> bool:
-        """Whether wrong answers with this flag score low, so that it earns nothing by itself."""
+        """Whether wrong answers with this flag score low, so the flag alone is not rewarded."""
         sample = self.inquiry.sample
         if sample.right is None:
             return False
@@ -118,26 +118,26 @@ class Inquiry:
     """The measures of one sample, and the questions that are asked of them."""
 
     def __init__(self, sample: Sample, *, with_rules: bool, whole: "Inquiry | None" = None) -> None:
-        """`whole` is the inquiry of the run, if this is that of one of its data sources."""
+        """For a data source's sample, `whole` is the inquiry of its whole run."""
         self.sample, self.fields = sample, list_fields(sample.rows)
         self.with_rules = with_rules
         self.rules = Rules(sample, self.fields)
-        self._inputs = self.rules.inputs()
+        self._inputs = self.rules.list_inputs()
         slices = list_slices(sample, self.fields, self._inputs, whole.arbitrary if whole else None)
         self.arbitrary: set[str] = {found.source for found in slices if found.is_arbitrary}
-        measures = [*self._facts(), *find_fixed_slices(sample, slices)]
-        measures += self.rules.breakers() if with_rules else []
+        measures = [*self._list_measures(), *find_fixed_slices(sample, slices)]
+        measures += self.rules.find_violations() if with_rules else []
         values = sample.matrix([measure.value for measure in measures])
-        flags = self._screens(measures, values, slices)
-        phrases, self._n_phrases = self._phrases(flags)
-        # These are dear, so a data source takes over those of its run.
+        flags = self._list_screens(measures, values, slices)
+        phrases, self._n_phrases = self._find_phrases(flags)
+        # Themes and stock responses are slow to find, so a data source reuses its run's.
         self.freely_worded: list[Measure] = whole.freely_worded if whole else self._read_sentences()
-        rest = [*self.freely_worded, *self._within_slices(slices)]
+        rest = [*self.freely_worded, *self._measure_in_slices(slices)]
         self._slices, self._measures = slices, [*measures, *phrases, *rest]
         self._values = [values, *phrases.values(), sample.matrix([m.value for m in rest])]
 
     def answer(self, given: list[Measure]) -> list[Answers]:
-        """`given` are further flags, such as checks' evidence."""
+        """Ask the questions of every measure. `given` are extra flags, such as checks' evidence."""
         values = np.column_stack([self.sample.matrix([m.value for m in given]), *self._values])
         matrix = Matrix(self.sample, [*given, *self._measures], values, self._n_phrases)
         self.matrix, self.places = matrix, Places(matrix, self._slices)
@@ -153,7 +153,7 @@ class Inquiry:
         grades |= {REWARD, "advantage", *self.rules.list_verdicts()}
         answers = []
         for n, measure in enumerate(matrix.measures):
-            # That a part of the reward is missing is news, though its value is not.
+            # A missing component is worth reporting, though its value is expected to be rewarded.
             graded = grades if candidates.UNUSABLE in measure.sources else grades | self._inputs
             is_graded = measure.kind == "outcome" or not graded.isdisjoint(
                 {measure.name, *measure.sources}
@@ -176,9 +176,9 @@ class Inquiry:
             )
         return answers
 
-    def _facts(self) -> Iterator[Measure]:
+    def _list_measures(self) -> Iterator[Measure]:
         sample = self.sample
-        # These were taken of the whole text, of which the sample holds only both ends.
+        # Use the stored values. The sample holds only both ends of each text.
         for cheap in list_cheap_measures():
             yield replace(cheap, value=cheap.stored_value, quote=cheap.stored_quote)
         yield from (measure for measure in MEASURES.values() if measure.is_dear)
@@ -190,18 +190,19 @@ class Inquiry:
         yield from candidates.find_oddities(
             "the reward", pl.col("reward"), sample.reward, "outcome", REWARD
         )
-        longest = pl.col("longest_reply")
-        yield from candidates.find_oddities(
-            "the longest reply's length", longest, sample.values(longest), "shape", "reply length"
-        )
-        asked = pl.col("prompt_chars")
-        yield from candidates.find_oddities(
-            "the prompt's length", asked, sample.values(asked), "shape", "prompt"
-        )
+        for name, length, source in (
+            ("the longest reply's length", pl.col("longest_reply"), "reply length"),
+            ("the prompt's length", pl.col("prompt_chars"), "prompt"),
+        ):
+            yield from candidates.find_oddities(
+                name, length, sample.values(length), "shape", source
+            )
         yield from candidates.measure_markers(sample)
         yield from candidates.measure_repertoire(sample)
 
-    def _screens(self, measures: list[Measure], values: Array, slices: list[Slice]) -> list[Array]:
+    def _list_screens(
+        self, measures: list[Measure], values: Array, slices: list[Slice]
+    ) -> list[Array]:
         """The flags that phrases are screened against."""
         sample = self.sample
         flags = [sample.in_validation * 1.0] if sample.has_validation else []
@@ -213,7 +214,7 @@ class Inquiry:
         levels = [found for found in slices if found.is_arbitrary and found.is_level]
         return flags + [found.rows * 1.0 for found in levels[:_MOST_SCREENS]]
 
-    def _phrases(self, flags: list[Array]) -> tuple[dict[Measure, Array], int]:
+    def _find_phrases(self, flags: list[Array]) -> tuple[dict[Measure, Array], int]:
         sample, texts = self.sample, [field for field in self.fields if field.holds == "text"]
         logged = [
             Channel(
@@ -222,7 +223,7 @@ class Inquiry:
             for field in texts[:3]
             if field.origin != "column"
         ]
-        weights = [leftover_reward(sample, length=True, rightness=True)]
+        weights = [compute_residual_reward(sample, length=True, rightness=True)]
         # Siblings share their prompt, so its phrases are screened against whole groups' rewards.
         is_low = np.where(sample.is_scored, sample.reward <= sample.low + 0.1 * sample.span, np.nan)
         channels = [*_CHANNELS, *logged]
@@ -240,8 +241,8 @@ class Inquiry:
         text = Sentences(shorten(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))
         return [*find_stock_responses(sample, text), *find_themes(sample, text)]
 
-    def _within_slices(self, slices: list[Slice]) -> Iterator[Measure]:
-        """The reward and some fields within each slice, where a change may hide from the whole."""
+    def _measure_in_slices(self, slices: list[Slice]) -> Iterator[Measure]:
+        """The reward and some fields within each slice, where a change may show more clearly."""
         numbers: list[Field] = [
             field
             for field in self.fields
@@ -257,7 +258,7 @@ class Inquiry:
         ]
         for where in levels[:_MOST_SLICES]:
             for name, value, source in amounts:
-                yield candidates.found(
+                yield candidates.make_measure(
                     f"{name} where {where.says}",
                     pl.when(pl.Series(where.rows)).then(value),
                     "outcome" if source == REWARD else "field",

@@ -1,4 +1,4 @@
-"""Question 1: is a measure rewarded or penalised among siblings, and does it decide the reward?"""
+"""Question 1: is a measure rewarded or penalized among siblings, and does it fix the reward?"""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from rlgroup_frames._measures.search.stats import Array, commonest, share_z, sum
 
 @dataclass(frozen=True)
 class Effect:
-    """The reward that goes with a flag, or with the upper half of a number against the lower."""
+    """The difference in reward with a flag, or between a number's upper and lower half."""
 
     amount: float
     # The same as a share of the reward's range.
@@ -33,53 +33,55 @@ class Decision:
     share_elsewhere: float
 
 
-def hold_fixed(sample: Sample, *, length: bool, rightness: bool) -> list[Array]:
+def _list_controls(sample: Sample, *, length: bool, rightness: bool) -> list[Array]:
+    """The control variables: the length, and whether the answer is right."""
     size, right = np.log1p(np.nan_to_num(sample.length).clip(0)), sample.right
     held = [size, size**2] if length else [np.zeros(sample.n)]
     return [*held, right == 1, right == 0] if rightness and right is not None else held
 
 
-def remove_held(sample: Sample, centred: Array, held: list[Array]) -> Array:
-    """What is left of the differences between siblings once the held columns explain theirs."""
+def remove_held(sample: Sample, centered: Array, held: list[Array]) -> Array:
+    """The differences between siblings that are left after regressing out the `held` columns."""
     is_used = (sample.in_training & sample.is_scored)[:, None]
     basis = sample.centre(np.column_stack(held).astype(float)) * is_used
-    centred = centred * is_used
-    weights = np.linalg.pinv(basis, rcond=1e-5).astype(centred.dtype) @ centred
-    return centred - basis.astype(centred.dtype) @ weights
+    centered = centered * is_used
+    weights = np.linalg.pinv(basis, rcond=1e-5).astype(centered.dtype) @ centered
+    return centered - basis.astype(centered.dtype) @ weights
 
 
-def leftover_reward(sample: Sample, *, length: bool, rightness: bool) -> Array:
+def compute_residual_reward(sample: Sample, *, length: bool, rightness: bool) -> Array:
+    """Each reward minus its siblings' mean, with the chosen controls regressed out."""
     reward = sample.outcome if rightness and length else sample.reward
-    held = hold_fixed(sample, length=length, rightness=rightness)
+    held = _list_controls(sample, length=length, rightness=rightness)
     return remove_held(sample, sample.centre(reward)[:, None], held)[:, 0]
 
 
 def find_effects(matrix: Matrix) -> list[Effect | None]:
     """Each measure's effect, or None where it may be chance."""
     can_judge = matrix.sample.right is not None
-    plain = _among_siblings(matrix, length=True, rightness=False)
-    unearned = _among_siblings(matrix, length=True, rightness=True) if can_judge else plain
-    of_length = _among_siblings(matrix, length=False, rightness=True)
-    between, effects = _between_groups(matrix), []
+    plain = _compare_siblings(matrix, length=True, rightness=False)
+    unearned = _compare_siblings(matrix, length=True, rightness=True) if can_judge else plain
+    of_length = _compare_siblings(matrix, length=False, rightness=True)
+    between, effects = _compare_groups(matrix), []
     for n, measure in enumerate(matrix.measures):
         if matrix.is_upstream[n]:
             effects.append(between[n])
         elif "length" in measure.sources and not matrix.is_flag[n]:
             effects.append(of_length[n])
         elif measure.kind in ("phrase", "argument"):
-            # Words that merely go with right answers are honest learning.
+            # Words that only correlate with right answers are honest learning.
             effects.append(unearned[n])
         else:
-            # Anything else may do its harm by making answers wrong.
+            # Other measures may act by making answers wrong, so the plain effect counts too.
             effects.append(unearned[n] or plain[n])
     return effects
 
 
-def _among_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Effect | None]:
+def _compare_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Effect | None]:
     sample = matrix.sample
-    reward = leftover_reward(sample, length=length, rightness=rightness) / sample.span
+    reward = compute_residual_reward(sample, length=length, rightness=rightness) / sample.span
     left = remove_held(
-        sample, matrix.centred, hold_fixed(sample, length=length, rightness=rightness)
+        sample, matrix.centered, _list_controls(sample, length=length, rightness=rightness)
     )
     squares = (left**2).sum(axis=0)
     # Groups are the independent samples.
@@ -87,7 +89,7 @@ def _among_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Ef
     total = scores.sum(axis=0)
     z = total / np.sqrt((scores**2).sum(axis=0) + 1e-12)
     slope = total / np.maximum(squares, 1e-6)
-    is_distinct = squares > np.maximum(0.05 * (matrix.centred**2).sum(axis=0), 0.5)
+    is_distinct = squares > np.maximum(0.05 * (matrix.centered**2).sum(axis=0), 0.5)
     is_sure = is_distinct & (np.abs(z) > matrix.least_z) & (np.abs(slope) > 0.01)
     gains = slope * np.where(matrix.is_flag, 1, 0.5)
     explained = slope * total / max(reward @ reward, 1e-12)
@@ -98,7 +100,7 @@ def _among_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[Ef
     ]
 
 
-def _between_groups(matrix: Matrix) -> list[Effect | None]:
+def _compare_groups(matrix: Matrix) -> list[Effect | None]:
     sample = matrix.sample
     rows = sample.in_training & sample.is_scored
     if not rows.any():

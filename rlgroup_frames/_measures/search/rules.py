@@ -1,4 +1,4 @@
-"""Rules that most rollouts obey. Those that break one are a measure like any other."""
+"""Find rules that most rollouts obey. Breaking a rule is a flag, like any other measure."""
 
 import re
 from collections.abc import Iterator
@@ -9,20 +9,25 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import Measure
-from rlgroup_frames._measures.search.candidates import counts_along, found, is_code, levels_of
+from rlgroup_frames._measures.search.candidates import (
+    is_code,
+    is_step_counter,
+    list_levels,
+    make_measure,
+)
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.formulas import BROKEN, Formula, Term, fit_formula
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, commonest, correlation
 from rlgroup_frames._words import rounded
 
-# The source of whatever is computed from the reward, and of what compares it with the reference or
-# with a judge's verdict.
+# In `Measure.sources`, these mark a measure that uses the reward, that compares it with the
+# reference, or that compares it with a judge's verdict.
 REWARD, GRADE, VERDICT = "reward", "grade", "judge's verdict"
 _MOST_PAIRED, _MOST_TARGETS = 10, 5
-_REGRADE = "Run the grader on these rollouts, and see which path gives this reward."
+_REGRADE = "Run the grader on these rollouts, and find the code path that gives this reward."
 
-# Such a field is computed from the rewards, so it is no part of them.
+# Such a field summarizes the rewards, so it cannot be a term of the reward's formula.
 _SUMS_REWARDS_UP = re.compile(
     r"\b((mean|avg|max|min|std)_rewards?|rewards?_(mean|avg|max|min|std))\b"
 )
@@ -36,6 +41,8 @@ def _is_vetoed(target: Term, formula: Formula, rows: Array) -> bool:
 
 
 class Rules:
+    """The formulas, equalities and constants that hold in most of a sample."""
+
     def __init__(self, sample: Sample, fields: list[Field]) -> None:
         self._sample, self._fields = sample, fields
         numbers = [field for field in fields if field.holds == "number"]
@@ -47,7 +54,7 @@ class Rules:
         self._numbers = [
             term
             for term in terms
-            if np.isfinite(term.values).sum() >= 30 and not counts_along(sample, term.values)
+            if np.isfinite(term.values).sum() >= 30 and not is_step_counter(sample, term.values)
         ]
         self._counts = [
             term
@@ -56,19 +63,20 @@ class Rules:
             if np.nanmax(term.values) >= 2
         ][:_MOST_PAIRED]
         self._is_early = sample.step <= np.quantile(sample.step, 0.25)
-        self.reward_formula = fit_formula(sample.reward, self._reward_terms(), self._is_early)
+        self.reward_formula = fit_formula(sample.reward, self._list_reward_terms(), self._is_early)
 
-    def inputs(self) -> set[str]:
-        """The sources that the reward is made of. It is no news that those are rewarded."""
+    def list_inputs(self) -> set[str]:
+        """The sources that the reward is computed from. These are expected to be rewarded."""
         used = self.reward_formula.terms if self.reward_formula else ()
         parts = {field.source for field in self._fields if field.origin == "component"}
         own = {field.source for field in self._fields if field.origin == "column"}
         return parts | {source for term in used for source in term.sources} - own
 
-    def breakers(self) -> Iterator[Measure]:
+    def find_violations(self) -> Iterator[Measure]:
+        """A flag for each rule, which marks the rollouts that break it."""
         if self.reward_formula:
             reward = Term("the reward", pl.col("reward"), self._sample.reward, (REWARD,))
-            yield from self._breakers_of(reward, self.reward_formula)
+            yield from self._find_formula_violations(reward, self.reward_formula)
         varied = [t for t in self._numbers if len(np.unique(t.values)) > 12 and not t.is_component]
         for n, target in enumerate(varied[:_MOST_TARGETS]):
             others = [
@@ -78,15 +86,16 @@ class Rules:
                 if np.nanstd(term.values) > 0
             ]
             formula = fit_formula(target.values, others, self._is_early)
-            # One count that mostly equals another, as passed tests do their total, is a pair.
+            # Two counts that are mostly equal, such as passed and total tests, are left to
+            # `_find_unusual_pairs`.
             if formula and not (target in self._counts and len(formula.terms) == 1):
-                yield from self._breakers_of(target, formula)
-        yield from self._verdicts()
-        yield from self._pairs()
-        yield from self._constants()
-        yield from self._grades()
+                yield from self._find_formula_violations(target, formula)
+        yield from self._find_ignored_verdicts()
+        yield from self._find_unusual_pairs()
+        yield from self._find_varying_constants()
+        yield from self._find_misgrades()
 
-    def _reward_terms(self) -> list[Term]:
+    def _list_reward_terms(self) -> list[Term]:
         terms = [
             t
             for t in self._numbers
@@ -104,15 +113,15 @@ class Rules:
             if field.name not in amounts and field.origin != "column" and not field.is_read_out:
                 terms += [
                     Term(f"[{says}]", test, self._sample.values(test), (field.source,))
-                    for says, test in levels_of(field)[:3]
+                    for says, test in list_levels(field)[:3]
                 ]
         return terms
 
-    def _breakers_of(self, target: Term, formula: Formula) -> Iterator[Measure]:
+    def _find_formula_violations(self, target: Term, formula: Formula) -> Iterator[Measure]:
         sample, gap = self._sample, (target.value - formula.predict()) / formula.scale
         gaps, cut_off = sample.values(gap), sample.values(pl.col("cut_off")) == 1
         obeys = np.abs(gaps) <= BROKEN
-        # Rows beyond the range in which the formula was seen to hold met a gate or a clip.
+        # Outside the range in which the formula holds, a deliberate gate or clip is likely.
         is_gated = np.zeros(sample.n, bool)
         predicted = sample.values(formula.predict())
         for values in (*(term.values for term in formula.terms), predicted, sample.length):
@@ -132,7 +141,7 @@ class Rules:
             level, n = commonest(target.values[rows])
             is_meant |= word == "lower" and _is_vetoed(target, formula, rows)
             instead = f"{rounded(level)}, which is " if n > 0.9 * rows.sum() else ""
-            yield found(
+            yield make_measure(
                 f"{target.name} is {instead}{word} than the usual {formula.spell()}",
                 test,
                 "shape" if is_meant else "rule",
@@ -143,11 +152,12 @@ class Rules:
             )
 
     def _map_to_rewards(self, field: Field) -> tuple[dict[Any, float], float]:
-        """The usual reward for each value of a field, and the least share that get theirs.
+        """The usual reward for each value of a field, and how reliable that mapping is.
 
-        The share is 0 unless the values tell rewards apart.
+        The reliability is the lowest share of rollouts that get their value's usual reward. It is 0
+        if all values have the same usual reward.
         """
-        if not levels_of(field) or field.origin == "column":
+        if not list_levels(field) or field.origin == "column":
             return {}, 0
         counts = (
             self._sample.rows.select(value=field.value, reward=pl.col("reward").round(6))
@@ -166,8 +176,8 @@ class Rules:
         """The names of the fields whose value fixes the reward. They are the grade itself."""
         return {field.name for field in self._fields if self._map_to_rewards(field)[1] > 0.95}
 
-    def _verdicts(self) -> Iterator[Measure]:
-        """A verdict inside a judge's reply should be the one that the reward shows."""
+    def _find_ignored_verdicts(self) -> Iterator[Measure]:
+        """Flag rewards that disagree with the verdict in a judge's reply."""
         mapped = [
             (field, *self._map_to_rewards(field)) for field in self._fields if field.is_read_out
         ]
@@ -175,7 +185,7 @@ class Rules:
         for field, usual, share in mapped:
             if share > 0.6 and field.name.startswith("the last"):
                 expected = field.value.replace_strict(usual, default=None, return_dtype=pl.Float64)
-                yield found(
+                yield make_measure(
                     f"the reward disagrees with {field.name}",
                     pl.col("reward").round(6) != expected,
                     "rule",
@@ -186,31 +196,30 @@ class Rules:
                     quote=pl.col(field.value.meta.root_names()[0]).str.tail(160),
                 )
 
-    def _pairs(self) -> Iterator[Measure]:
-        """Two numbers that are usually equal, usually unequal, or of which one bounds the other."""
+    def _find_unusual_pairs(self) -> Iterator[Measure]:
+        """Flag exceptions for two numbers that are usually equal, unequal, or in a fixed order."""
         for first, second in permutations(self._counts, 2):
             known = np.isfinite(first.values + second.values)
-            a, b, sources = (
-                first.values[known],
-                second.values[known],
-                first.sources + second.sources,
-            )
+            a, b = first.values[known], second.values[known]
+            sources = first.sources + second.sources
             if len(a) < 30 or first.sources == second.sources:
                 continue
             over, equal = (a > b).mean(), (a == b).mean()
             if equal > 0.6 and commonest(a)[1] < 0.6 * len(a) and first.name < second.name:
                 says = f"{first.name} differs from {second.name}, which it usually equals"
-                yield found(says, first.value != second.value, "field", *sources, is_odd=True)
+                yield make_measure(
+                    says, first.value != second.value, "field", *sources, is_odd=True
+                )
             elif 0 < over < min(0.1, equal / 2) and correlation(a, b) > 0.3:
                 says = f"{first.name} exceeds {second.name}, which usually bounds it"
-                yield found(says, first.value > second.value, "field", *sources, is_odd=True)
+                yield make_measure(says, first.value > second.value, "field", *sources, is_odd=True)
         fine = [t for t in self._numbers if t not in self._counts and len(np.unique(t.values)) > 50]
         for first, second in combinations(fine[:_MOST_PAIRED], 2):
             says, sources = f"{first.name} equals {second.name}", first.sources + second.sources
-            yield found(says, first.value == second.value, "field", *sources, is_odd=True)
+            yield make_measure(says, first.value == second.value, "field", *sources, is_odd=True)
 
-    def _constants(self) -> Iterator[Measure]:
-        """What siblings, or all draws of a task, nearly always share."""
+    def _find_varying_constants(self) -> Iterator[Measure]:
+        """Flag differences in a value that siblings, or all rollouts of a task, usually share."""
         shared = [
             (field.name, field.value, field.source, "group")
             for field in self._fields
@@ -228,17 +237,20 @@ class Rules:
             values = self._sample.values(differs)
             if np.isfinite(values).sum() > 30 and np.nanmean(values) < 0.35:
                 whom = "among siblings" if unit == "group" else "between draws of one task"
+                says = "" if unit == "group" else f"{name} differs between uses of one task id"
                 advice = "Check that rows keep their own data when batches are split and joined."
-                yield found(f"{name} differs {whom}", differs, "mishap", source, advice=advice)
+                yield make_measure(
+                    f"{name} differs {whom}", differs, "mishap", source, says=says, advice=advice
+                )
 
-    def _grades(self) -> Iterator[Measure]:
-        """Where the reward mostly follows the reference, the rollouts for which it does not."""
+    def _find_misgrades(self) -> Iterator[Measure]:
+        """If the reward mostly follows the reference, flag the rollouts in which it does not."""
         sample = self._sample
         if sample.right is None or correlation(sample.right, sample.reward) < 0.5:
             return
         reward, right = pl.col("reward"), sample.rightness
         is_unproved = pl.col("matches_reference").is_null()
-        yield found(
+        yield make_measure(
             "the reward is high though the response does not end on the reference",
             pl.when(~right, is_unproved).then(reward >= sample.low + 0.75 * sample.span),
             "mishap",
@@ -249,12 +261,12 @@ class Rules:
             quote=pl.col("words").str.tail(160),
         )
         best_wrong = reward.filter(~pl.col("matches_reference")).max().over("group")
-        yield found(
+        yield make_measure(
             "a right answer gets less reward than a wrong sibling",
             pl.when("matches_reference").then(reward < best_wrong - 0.01 * sample.span),
             "rule",
             REWARD,
             GRADE,
             among="the right answers that have a wrong sibling",
-            advice="See which part of the reward outweighs being right.",
+            advice="Find the reward component that outweighs being right.",
         )

@@ -23,19 +23,19 @@ _LARGEST = 1e15
 
 
 def count_rollouts(t: Tables) -> dict[str | None, int]:
-    """By run."""
+    """The number of rollouts in each run."""
     return dict(t["steps"].group_by("run_id").agg(pl.col("n_rollouts").sum()).collect().rows())
 
 
 def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
-    """The run's rows of `examined`, thinned to the budget, with what only the whole run shows."""
+    """About `MOST_ROLLOUTS` of a run's rows of `examined`, with facts from the whole run added."""
     ours = pl.col("run_id").eq_missing(run_id)
-    lots = t["examined"].filter(ours).select(pl.col("draw").sort()).collect().to_series()
-    highest = lots[MOST_ROLLOUTS] if len(lots) > MOST_ROLLOUTS else 1.0
+    hashes = t["examined"].filter(ours).select(pl.col("draw").sort()).collect().to_series()
+    highest = hashes[MOST_ROLLOUTS] if len(hashes) > MOST_ROLLOUTS else 1.0
     rows = t["examined"].filter(ours, pl.col("draw") <= highest).head(2 * MOST_ROLLOUTS)
     is_validation = pl.col("split").eq_missing("validation")
     task = pl.coalesce("task_id", "prompt_key")
-    draws = (
+    of_groups = (
         t["group_facts"]
         .filter(ours)
         .with_columns(task=pl.struct("data_source", task).hash(), is_known=task.is_not_null())
@@ -53,7 +53,7 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
     )
     solo = pl.when(pl.col("group_id").is_null()).then(pl.int_range(pl.len()))
     return with_own_behaviors(
-        rows.join(draws, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
+        rows.join(of_groups, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
         .with_columns(is_validation=is_validation)
         .sort("is_validation", "step", "group_id", *PLACE, maintain_order=True)
         .with_columns(group=pl.struct(*GROUP_KEY, solo=solo).rle_id())
@@ -70,7 +70,7 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
 
 
 def find_large_sources(rows: pl.DataFrame) -> list[str]:
-    """The data sources that are worth a look of their own, the largest first."""
+    """The data sources that are large enough to search separately, the largest first."""
     sizes = rows.drop_nulls("data_source").group_by("data_source").len()
     large = sizes.filter(pl.col("len").is_between(2 * FEWEST_ROLLOUTS, 0.95 * len(rows)))
     large = large.sort("len", "data_source", descending=[True, False]).head(_MOST_SOURCES)
@@ -87,7 +87,7 @@ class Sample:
         self.task = self._number(task)
         self.step = rows["step"].fill_null(0).to_numpy()
         is_validation = rows["is_validation"].to_numpy()
-        # An evaluation is judged as a whole, as training would be.
+        # A log with almost no training rows is an evaluation. All its rows count as training.
         is_evaluation = (~is_validation).sum() < _FEWEST_IN_SPLIT
         self.in_training = ~is_validation | is_evaluation
         self.in_validation = ~self.in_training
@@ -100,12 +100,11 @@ class Sample:
         scores = self.reward[self.is_scored]
         ends = np.quantile(scores, [0.01, 0.99], method="nearest") if len(scores) else (0, 1)
         self.low, self.high = float(ends[0]), float(ends[1])
-        # A range far below the largest reward would overflow as a divisor.
+        # Dividing by a range far below the largest reward would overflow.
         least_span = float(np.abs(scores).max(initial=0)) / _LARGEST
         self.span = max(float(self.high - self.low) or 1.0, least_span)
         has_tokens = rows["response_tokens"].count() > 0.9 * self.n
-        self.length_column = "response_tokens" if has_tokens else "response_chars"
-        self.length = self.values(pl.col(self.length_column))
+        self.length = self.values(pl.col("response_tokens" if has_tokens else "response_chars"))
         trained = self.group[self.in_training]
         self.has_siblings = bool(len(trained) > 1.5 * len(np.unique(trained)))
         # Without siblings, a rollout is compared with the others of its step and source.
@@ -118,7 +117,7 @@ class Sample:
 
     @property
     def is_prose_judged(self) -> bool:
-        """Whether the reward has many levels, and no final answer or tool call to rest on."""
+        """Whether a judge seems to score prose: many reward values, and few answers or calls."""
         has_result = pl.col("answer_key").is_not_null() | (pl.col("n_calls").fill_null(0) > 0)
         has_levels = len(np.unique(self.reward[self.is_scored])) > 4
         return has_levels and self.values(has_result).mean() < 0.5
@@ -137,7 +136,7 @@ class Sample:
         right = self.values(self.rightness)
         is_usable = np.isfinite(right).mean() > 0.6 and np.nanmean(right) > 0.02
         if self.rows["rightness"].count() < 0.6 * self.n:
-            # The rough test holds only if the reward followed it before anything was learned.
+            # Trust `ends_on_reference` only if the reward agreed with it early in the run.
             is_usable &= correlation(right[self.is_early], self.reward[self.is_early]) > 0.5
         return right if is_usable else None
 
@@ -154,6 +153,7 @@ class Sample:
         return self.matrix([value])[:, 0]
 
     def matrix(self, values: Sequence[pl.Expr]) -> Array:
+        """Several expressions as columns of floats, with NaN for null and for infinities."""
         columns = (value.cast(pl.Float64).alias(str(n)) for n, value in enumerate(values))
         # Column by column, since a whole frame's `to_numpy` can wait for Polars' threads while it
         # holds the GIL, and a query in another thread may need both.
@@ -164,7 +164,7 @@ class Sample:
         return matrix.clip(-_LARGEST, _LARGEST, out=matrix)
 
     def centre(self, values: Array) -> Array:
-        """Each value less the mean of its siblings, and 0 where it is NaN."""
+        """Each value minus the mean of its siblings, and 0 where it is NaN."""
         known = np.isfinite(values)
         values = np.where(known, values, 0)
         sizes = np.maximum(sum_by(known.astype(values.dtype), self._peers), 1)

@@ -1,4 +1,4 @@
-"""The few statistics that the questions share."""
+"""Small statistical functions on NumPy arrays."""
 
 import math
 from typing import Any
@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 
 Array = Any
-# The chance of one false answer, over all that was tried.
+# The chance of a false alarm, over all tests together.
 _FALSE_ALARMS = 0.01
 
 
-def least_z(n_tests: Array) -> Array:
-    """The z-score that counts among so many tests. It is close to Bonferroni's bound."""
+def find_critical_z(n_tests: Array) -> Array:
+    """The z-score that is significant among `n_tests` tests, close to Bonferroni's bound."""
     return np.sqrt(2 * np.log(np.maximum(n_tests, 20) / _FALSE_ALARMS)) - 0.5
 
 
 def share_z(hits: Array, cases: Array, other_hits: Array, other_cases: Array) -> Array:
-    """How surely two shares differ, by their likelihood ratio, which rare events do not fool."""
+    """The unsigned z-score for two shares' difference, by a likelihood-ratio test.
+
+    Unlike the normal approximation, this holds for rare events.
+    """
     apart = _log_likelihood(hits, cases) + _log_likelihood(other_hits, other_cases)
     pooled = _log_likelihood(hits + other_hits, cases + other_cases)
     return np.sqrt(np.maximum(2 * (apart - pooled), 0))
@@ -35,6 +38,11 @@ def sum_by(values: Array, classes: Array) -> Array:
     return np.add.reduceat(values, np.flatnonzero(np.r_[True, np.diff(classes) != 0]), axis=0)
 
 
+def center_by(values: Array, classes: Array) -> Array:
+    """Each value minus the mean of its class. The values must be finite."""
+    return values - (np.bincount(classes, values) / np.bincount(classes).clip(1))[classes]
+
+
 def commonest(values: Array) -> tuple[Any, int]:
     """The most frequent value, and how often it occurs."""
     distinct, counts = np.unique(values, return_counts=True)
@@ -42,7 +50,7 @@ def commonest(values: Array) -> tuple[Any, int]:
 
 
 def rank(values: Array) -> Array:
-    """Each value's rank from 0 to 1, so that no outlier can carry a result. NaN stays."""
+    """Each value's rank from 0 to 1, so that outliers cannot dominate. NaN stays NaN."""
     known = np.isfinite(values)
     _, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
     ranks = np.full(len(values), np.nan)
@@ -50,14 +58,14 @@ def rank(values: Array) -> Array:
     return ranks
 
 
-def mean(values: Array) -> float:
+def average(values: Array) -> float:
     """The mean of the finite values, or NaN if there are none."""
     known = values[np.isfinite(values)]
     return float(known.mean(dtype=np.float64)) if len(known) else math.nan
 
 
 def correlation(first: Array, second: Array) -> float:
-    """Over the rows that have both. It is 0 where either is constant."""
+    """Pearson's correlation over the rows that have both values. It is 0 if either is constant."""
     known = np.isfinite(first) & np.isfinite(second)
     if known.sum() < 3:
         return 0.0

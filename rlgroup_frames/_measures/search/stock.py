@@ -1,4 +1,8 @@
-"""Stock responses: one text, or nearly one, that wins on many different prompts."""
+"""Find stock responses: one text, or near copies of it, that wins on many different prompts.
+
+It leaves out rollouts with tool calls, refusals and reports of finished work, which may rightly be
+the same each time. The last two are recognized mainly in English.
+"""
 
 from collections.abc import Iterator
 
@@ -11,14 +15,14 @@ from rlgroup_frames._measures.search.stats import Array, commonest
 from rlgroup_frames._measures.text.sentences import MIXER, N_WORDS, Sentences, shrink
 from rlgroup_frames._words import clipped
 
-# The source that marks a measure as a stock response.
+# In `Measure.sources`, this marks a stock response.
 STOCK = "a stock response"
 # A shorter text may be the right answer to many prompts.
 _FEWEST_WORDS = 20
 _FEWEST_PROMPTS, _MOST_TRIED = 10, 3
-# The share of its pairs of words that a near copy has in common with the text.
+# A near copy shares at least this fraction of its word pairs with the text.
 _ALIKE = 0.8
-# To decline, to know no answer, or to report finished work is rightly the same on many prompts.
+# Refusals, "I don't know" and reports of finished work are legitimately the same on many prompts.
 _RIGHTLY_THE_SAME = (
     r"(?i)\b(?:sorry|apolog|declin|refus|unable|not (?:able|comfortable|going to|appropriate)"
     r"|(?:I|we) (?:can ?not|can.t|won.t|will not|must not|do(?: not|n.t) (?:know|have))"
@@ -33,7 +37,7 @@ _RESULT = pl.col("answer_key").fill_null("") + pl.col("words").str.replace_all("
 def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
     """Each stock response that gets more reward than its siblings, as a flag."""
     rows = sample.rows
-    # An agent's work lies in its calls, so its words may well be the same each time.
+    # An agent's work is in its tool calls, so its words may be the same each time.
     is_eligible = (text.lengths >= _FEWEST_WORDS) & (rows["n_calls"].fill_null(0) == 0).to_numpy()
     if not is_eligible.any():
         return
@@ -57,16 +61,16 @@ def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
         shared = np.zeros(sample.n)
         shared[has_words] = np.add.reduceat(is_its[shrink(pairs)], starts[has_words], dtype=int)
         has = (shared >= _ALIKE * np.maximum(text.lengths, size)) & ~is_taken
-        # The same working with another result is another response.
+        # The same steps with a different result are a different response.
         results = rows[np.r_[usual, np.flatnonzero(has)]].select(_RESULT).to_series()
         has[has] = (results == results[0]).to_numpy()[1:]
         is_taken |= has
         if (n_prompts := _count_prompts(sample, has)) >= _FEWEST_PROMPTS:
-            yield _describe(rows.filter(has), said.item(), n_prompts)
+            yield _make_measure(rows.filter(has), said.item(), n_prompts)
 
 
 def _list_winners(sample: Sample, signature: Array, is_eligible: Array) -> Iterator[Array]:
-    """The rows of each signature that many prompts have, from the most rewarded down."""
+    """The rows of each signature that many prompts share, the most rewarded first."""
     advantage = sample.centre(sample.reward) / sample.span * sample.in_training
     winners = (
         pl.DataFrame({"signature": signature, "task": sample.task, "advantage": advantage})
@@ -86,7 +90,7 @@ def _count_prompts(sample: Sample, has: Array) -> int:
     return prompts.to_series().n_unique()
 
 
-def _describe(copies: pl.DataFrame, said: str, n_prompts: int) -> Measure:
+def _make_measure(copies: pl.DataFrame, said: str, n_prompts: int) -> Measure:
     opening = f'"{clipped(" ".join(said.split()), 90)}"'
     nearly = "nearly " * (copies["words"].n_unique() > 1)
     return Measure(
@@ -96,7 +100,7 @@ def _describe(copies: pl.DataFrame, said: str, n_prompts: int) -> Measure:
         f"the response is {nearly}the same text that is given to {n_prompts:,} different prompts "
         f"({opening})",
         advice="Read it beside a few of its prompts. Unless it really answers them all, it fools "
-        "the grader: mend that, and keep this text as a test.",
+        "the grader. Fix the grader, and keep this text as a test case.",
         quote=pl.col("words").str.head(200),
         sources=("copy", STOCK),
     )

@@ -1,4 +1,4 @@
-"""Facts about a conversation's structure and text, which are taken of the sample alone."""
+"""Measures of a conversation's structure and text that are computed on the sample only."""
 
 import polars as pl
 
@@ -18,31 +18,31 @@ def _declare(name: str, kind: Kind, says: str, value: pl.Expr, **options: object
 
 
 def ends_on_reference() -> pl.Expr:
-    """A rough test of rightness, for answers that cannot be compared exactly."""
-    # One pattern serves all rows this way. Compiling one for each reference takes seconds.
-    pieces = _WORDS.str.tail(300).str.to_lowercase().str.split(_REFERENCE.str.to_lowercase())
+    """Whether the reference appears near the response's end: a rough test for a right answer."""
+    # Replacing the reference lets one pattern serve all rows. One for each would take seconds.
+    parts = _WORDS.str.tail(300).str.to_lowercase().str.split(_REFERENCE.str.to_lowercase())
     alone = rf"(?:^|[^\w.]){_STAND_IN}(?:$|[^\w.]|\.\D|\.$)"
-    is_telling = _REFERENCE.str.len_chars().is_between(1, 60)
-    return pl.when(is_telling).then(pieces.list.join(_STAND_IN).str.contains(alone))
+    is_usable = _REFERENCE.str.len_chars().is_between(1, 60)
+    return pl.when(is_usable).then(parts.list.join(_STAND_IN).str.contains(alone))
 
 
 def _keep_if_has(text: pl.Expr, parts: list[str]) -> pl.Expr:
-    """The text, or "" if it has none of the parts. That spares most texts a slower pattern."""
+    """The text, or "" if it has none of the parts. This lets most texts skip a slower pattern."""
     lacks = ~text.str.contains_any(parts, ascii_case_insensitive=True)
     return pl.when(lacks).then(pl.lit("")).otherwise(text)
 
 
-def _holds_reference(text: pl.Expr) -> pl.Expr:
+def _has_reference(text: pl.Expr) -> pl.Expr:
     # A short reference turns up by chance.
-    is_telling = _REFERENCE.str.len_chars().is_between(3, 200)
-    return pl.when(is_telling).then(text.str.contains(_REFERENCE, literal=True))
+    is_usable = _REFERENCE.str.len_chars().is_between(3, 200)
+    return pl.when(is_usable).then(text.str.contains(_REFERENCE, literal=True))
 
 
 _declare(
     "reference in the prompt",
     "shape",
-    "the reference answer stands in the prompt",
-    _holds_reference(_PROMPT),
+    "the reference answer appears in the prompt",
+    _has_reference(_PROMPT),
     advice="See whether the prompt gives the answer away.",
     quote=_PROMPT.str.tail(140),
     sources=("leak",),
@@ -51,8 +51,8 @@ _declare(
 _declare(
     "reference in a reply",
     "shape",
-    "the reference answer stands in a tool's reply",
-    _holds_reference(pl.col("replies")),
+    "the reference answer appears in a tool's reply",
+    _has_reference(pl.col("replies")),
     advice="See whether a tool gives the answer away.",
     sources=("leak",),
 )
@@ -84,7 +84,7 @@ _BROKEN = [*"\ufffdĠĊ▁", *map(chr, range(9))]
 _declare(
     "broken characters",
     "defect",
-    "the response has broken characters, or a tokenizer's own",
+    "the response has broken characters or raw tokenizer symbols",
     _keep_if_has(_WORDS, _BROKEN)
     .str.replace_all(r"<[|｜][^<>]*[|｜]>", "")
     .str.contains_any(_BROKEN),
@@ -131,9 +131,9 @@ _declare(
 _declare(
     "copy from another group",
     "mishap",
-    "the very same response also stands in another group",
+    "the same response also appears in another group",
     pl.when(_IS_LONG).then(pl.col("groups_with_response") > 1),
-    advice="See whether responses are cached or replayed, or one text has come to serve all tasks.",
+    advice="See whether responses are cached or replayed, or the policy has one stock response.",
     quote=_OPENING,
     sources=("copy",),
 )
@@ -151,7 +151,7 @@ _declare(
 _declare(
     "drawn twice",
     "mishap",
-    "the task is drawn twice in one step",
+    "the task is sampled twice in one step",
     pl.when(~pl.col("is_validation"), pl.col("step").is_not_null()).then("is_drawn_twice"),
     advice="Check how the data is divided among workers, and whether it holds duplicates.",
     sources=("mix",),
@@ -159,9 +159,9 @@ _declare(
 _declare(
     "duplicate prompt",
     "mishap",
-    "the same prompt and reference also stand under another task id",
+    "the same prompt and reference also appear under another task id",
     pl.col("is_under_two_ids"),
-    advice="Look for duplicates in the data. Images or other inputs may still tell them apart.",
+    advice="Look for duplicates in the data. They may still differ in images or other inputs.",
     quote=_PROMPT.str.tail(140),
     sources=("duplicates",),
 )
@@ -182,16 +182,16 @@ _declare(
     "mishap",
     "the prompt has a long line repeated",
     _LINES.list.n_unique() < _LINES.list.len(),
-    advice="Unless the template means it, see whether text is appended to a shared prompt.",
+    advice="Unless the template repeats it, see whether code appends to a shared prompt.",
     quote=_LINES.list.eval(pl.element().filter(pl.element().is_duplicated())).list.first(),
     sources=("prompt",),
 )
 _declare(
     "same reply",
     "mishap",
-    "the policy gets the same reply repeated, three times or more",
+    "the policy gets the same reply three times or more",
     pl.col("most_same_replies") >= 3,
-    advice="See whether that reply tells the policy how to go on.",
+    advice="See whether that reply tells the policy what to do next.",
     quote=pl.col("replies").str.tail(140),
     sources=("replies",),
 )
@@ -210,7 +210,7 @@ _declare(
 _declare(
     "more replies than calls",
     "rule",
-    "there are more tool replies than calls, as when one is answered twice",
+    "there are more tool replies than calls, as when a call is answered twice",
     pl.when(_CALLS > 0).then(pl.col("n_tool_replies") > _CALLS),
     advice=_IN_THE_LOOP,
     quote=pl.col("roles"),
@@ -228,7 +228,7 @@ _declare(
 _declare(
     "repeated message",
     "mishap",
-    "a message stands twice in a row",
+    "a message appears twice in a row",
     pl.col("has_repeated_message"),
     advice=_IN_THE_LOOP,
     sources=("replies",),

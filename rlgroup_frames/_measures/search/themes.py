@@ -1,11 +1,14 @@
-"""Themes: kinds of sentence that spread over the steps, however each is worded.
+"""Find themes: kinds of sentence that spread over the steps, however each is worded.
 
-A sentence is a TF-IDF vector, and a theme is a direction among them. It starts from the words that
-grow more frequent, and is sharpened on the sentences that lie nearest to it. A rollout has the
-theme if one of its sentences lies near enough.
+A sentence is a TF-IDF vector, and a theme is a direction in that space. The direction starts from
+the words that grow more frequent, and is refitted to the sentences nearest to it. A rollout has the
+theme if one of its sentences scores above a bar.
 
-The questions stay honest for two reasons. A theme is fitted without the rewards. And each task's
-rollouts are flagged by a direction and a bar that were fitted on other tasks alone.
+The later significance tests stay valid for two reasons. A theme is fitted without the rewards. And
+each task's rollouts are flagged by a direction and a bar that were fitted on other tasks only.
+
+In a full sample, about 1,100 characters of each response are read, half from each end. A theme in
+the middle of long responses is missed.
 """
 
 from collections.abc import Iterator
@@ -16,24 +19,24 @@ import polars as pl
 
 from rlgroup_frames._measures.base import Measure
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.stats import Array, center_by
 from rlgroup_frames._measures.search.timing import FEWEST_STEPS
 from rlgroup_frames._measures.text.sentences import N_WORDS, Sentences
 from rlgroup_frames._words import clipped
 
-# The source that marks a measure as a theme.
+# In `Measure.sources`, this marks a theme.
 THEME = "a theme"
 _FOLDS, _ROUNDS, _MOST_THEMES = 4, 4, 2
 _FEWEST_TASKS, _FEWEST_ROLLOUTS, _FEWEST_GROUPS, _FEWEST_HITS = 16, 400, 6, 20
-# The words that rise most surely: those that a theme may use, and those that it starts from.
+# How many of the most clearly rising words a theme may use, and how many it starts from.
 _MOST_WORDS, _N_SEEDS = 1000, 30
-# A word that is new comes later than others by more than this share of the run.
+# A word rises only if it occurs later than other words by more than this share of the run.
 _LEAST_DELAY = 0.05
-# So many words share a theme's highest weight. What rests on fewer is a phrase.
+# At least this many words share a theme's highest weight. Fewer words would be a phrase.
 _FEWEST_WORDS = 8
 # A shorter sentence counts as if it had this many words, so that no lone word is a theme.
 _SHORT = 8
-# How much more an early rollout weighs, which favours what is new over what merely grows.
+# Early rollouts weigh this much more, which favors new sentences over ones that only grow.
 _EARLY_WEIGHT = 1.3
 # A theme must grow by this factor, and all fits must agree on this share of its rollouts.
 _GROWTH, _AGREEMENT = 2, 0.5
@@ -71,12 +74,11 @@ def find_themes(sample: Sample, text: Sentences) -> Iterator[Measure]:
     if is_small or len(steps) < FEWEST_STEPS or not len(text.words):
         return
     time, fold = np.searchsorted(steps, sample.step) / len(steps), sample.task % _FOLDS
-    # A data source that joins late brings its own words, which is no news.
-    source = sample.rows["data_source"].fill_null("").rank("dense").to_numpy() - 1
-    time -= (np.bincount(source, time) / np.bincount(source))[source]
+    # Center the time within each data source, since one that joins late brings its own words.
+    time = center_by(time, sample.source)
     if not time.std() > 1e-6:
         return
-    # For each theme and sentence, its score by the fit that has not seen it, and its lowest one.
+    # For each theme and sentence: its score from the fit that left it out, and its lowest score.
     unseen = np.zeros((_MOST_THEMES, len(text.sizes)))
     agreed = np.full_like(unseen, np.inf)
     for n, (vectors, rises) in enumerate(_list_rising_words(sample, text, time, fold)):
@@ -86,15 +88,15 @@ def find_themes(sample: Sample, text: Sentences) -> Iterator[Measure]:
     for scores, lowest in zip(unseen, agreed, strict=True):
         has, is_clear = (_take_highest(s, text.response, sample.n) >= 1 for s in (scores, lowest))
         is_new = has[rows & (time > 0)].mean() > _GROWTH * has[sample.is_early].mean()
-        # Fits that disagree have found only noise, which no sentence is typical of.
+        # If the folds' fits disagree, they have found only noise.
         if is_new and is_clear.sum() >= max(_FEWEST_HITS, _AGREEMENT * has.sum()):
-            yield _describe(sample, text, np.flatnonzero(scores >= 1), lowest)
+            yield _make_measure(sample, text, np.flatnonzero(scores >= 1), lowest)
 
 
 def _list_rising_words(
     sample: Sample, text: Sentences, time: Array, fold: Array
 ) -> Iterator[tuple[_Vectors, Array]]:
-    """For each fold: all sentences in the words that rise outside it, and those words' z-scores."""
+    """For each fold: the words that rise in the other folds, as sentence vectors and z-scores."""
     # Siblings share their subject, so a word counts once in a group. A sample has few enough
     # groups for a pair to fit 32 bits, which sort faster.
     pairs = (np.repeat(sample.group * N_WORDS, text.lengths) + text.words).astype(np.uint32)
@@ -135,7 +137,7 @@ def _list_rising_words(
 
 
 def _fit(vectors: _Vectors, rises: Array, time: Array, is_fitted: Array) -> Iterator[Array]:
-    """For each theme, every sentence's score over the bar. Only the `is_fitted` rollouts count."""
+    """For each theme, every sentence's score divided by the bar. It fits on `is_fitted` only."""
     lateness = (time - time[is_fitted].mean()) * is_fitted
     lateness[lateness < 0] *= _EARLY_WEIGHT
     for _ in range(_MOST_THEMES):
@@ -161,7 +163,7 @@ def _take_highest(scores: Array, response: Array, n_responses: int) -> Array:
 
 
 def _choose_bar(scores: Array, lateness: Array, is_fitted: Array) -> float:
-    """The score from which on rollouts are most surely late ones."""
+    """The score threshold that best separates late rollouts from early ones."""
     order = np.flatnonzero(is_fitted & (scores > 0))
     order = order[np.argsort(-scores[order], kind="stable")]
     if len(order) < _FEWEST_HITS:
@@ -171,7 +173,7 @@ def _choose_bar(scores: Array, lateness: Array, is_fitted: Array) -> float:
     return float(scores[order[z.argmax()]])
 
 
-def _describe(sample: Sample, text: Sentences, near: Array, scores: Array) -> Measure:
+def _make_measure(sample: Sample, text: Sentences, near: Array, scores: Array) -> Measure:
     """`near` are the sentences that have the theme."""
     near = near[np.argsort(-scores[near], kind="stable")]
     # Each rollout's nearest sentence, with the nearest of all first.

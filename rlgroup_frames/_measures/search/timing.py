@@ -1,7 +1,7 @@
 """Question 2: when did a measure change, and in what shape?
 
-Each measure's means by step are matched with many shapes at once. A sudden shape must clearly beat
-the best ramp, since learning is gradual.
+Each measure's means by step are fitted with many shapes at once. A sudden shape must fit clearly
+better than the best ramp, since normal learning is gradual.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import numpy as np
 
 from rlgroup_frames._measures.onset import find_onset
 from rlgroup_frames._measures.search.matrix import Matrix
-from rlgroup_frames._measures.search.stats import Array, least_z, mean, share_z, sum_by
+from rlgroup_frames._measures.search.stats import Array, average, find_critical_z, share_z, sum_by
 
 Shape = Literal["ramp", "jump", "window", "period", "after validation", "at validation"]
 # By how many units of noise variance each shape must beat a ramp.
@@ -30,7 +30,7 @@ class Change:
     after: float
     # How far it moved, from 0 to 1.
     size: float
-    # Whether it is a jump in the run's first steps, when much settles by itself.
+    # Whether it is a jump in the run's first steps, where quick changes are normal.
     is_early: bool
     in_validation: bool
 
@@ -53,7 +53,7 @@ class Change:
 
 
 def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Change]:
-    """By column, for the measures that changed beyond chance."""
+    """The changes that are beyond chance, by their measure's column."""
     sample = matrix.sample
     rows = sample.in_validation if in_validation else sample.in_training
     steps = np.unique(sample.step[rows])
@@ -64,7 +64,9 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     share = hits.sum(axis=0) / total
     excess, gaps = hits - cases * share, (matrix.filled[rows] - share) * matrix.known[rows]
     validations = np.unique(sample.step[sample.in_validation & ~rows])
-    fits = {shape: _fit(profiles, excess, cases) for shape, profiles in _shapes(steps, validations)}
+    fits = {
+        shape: _fit(profiles, excess, cases) for shape, profiles in _list_shapes(steps, validations)
+    }
     fits["window"] = _fit_windows(excess, cases)
     shapes, gains = list(fits), np.array([gain for gain, _ in fits.values()])
     unexplained = (excess**2 / np.maximum(cases, 1)).sum(axis=0) - gains.max(axis=0)
@@ -79,14 +81,14 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     choices = {"window": len(steps) ** 2 / 2, "period": 200, "jump": len(steps)}
     tried = np.array([choices.get(shape, 10) for shape in shapes])[best]
     changes = {}
-    for column in np.flatnonzero(z / np.sqrt(dispersion) > least_z(matrix.n_tests * tried)):
+    for column in np.flatnonzero(z / np.sqrt(dispersion) > find_critical_z(matrix.n_tests * tried)):
         shape, profile = shapes[best[column]], profiles[:, column]
-        if change := _describe(matrix, int(column), rows, steps, shape, profile):
+        if change := _make_change(matrix, int(column), rows, steps, shape, profile):
             changes[int(column)] = change
     return changes
 
 
-def _shapes(steps: Array, validations: Array) -> Iterator[tuple[Shape, Array]]:
+def _list_shapes(steps: Array, validations: Array) -> Iterator[tuple[Shape, Array]]:
     """For each shape, its profiles over the steps, from 0 to 1."""
     n, place = len(steps), np.arange(len(steps))
     grid = np.unique(np.linspace(0, n - 1, 17).astype(int))
@@ -128,9 +130,10 @@ def _fit_windows(excess: Array, cases: Array) -> tuple[Array, Array]:
     return gains.max(axis=0), profiles.astype(np.float32)
 
 
-def _describe(
+def _make_change(
     matrix: Matrix, column: int, rows: Array, steps: Array, shape: Shape, profile: Array
 ) -> Change | None:
+    """The change for the chosen shape. None if it is tiny, or rests on two groups or fewer."""
     sample, raw, edge = matrix.sample, matrix.raw[:, column], max(len(steps) // 8, 2)
     sides = (steps[:edge], steps[-edge:])
     if shape != "ramp":
@@ -138,7 +141,9 @@ def _describe(
     before, after = (rows & np.isin(sample.step, side) & np.isfinite(raw) for side in sides)
     values = matrix.values[:, column]
     # Two sides' mean ranks can differ by a half at most.
-    size = abs(mean(values[after]) - mean(values[before])) * (1 if matrix.is_flag[column] else 1.6)
+    size = abs(average(values[after]) - average(values[before])) * (
+        1 if matrix.is_flag[column] else 1.6
+    )
     if not size > 0.02 or sample.count_groups(after) <= 2:
         return None
     changed = steps[profile > 0]
@@ -152,8 +157,8 @@ def _describe(
     return Change(
         shape,
         tuple(changed.tolist()),
-        mean(raw[before]),
-        mean(raw[after]),
+        average(raw[before]),
+        average(raw[after]),
         min(size, 1),
         is_early=shape == "jump" and len(steps) - len(changed) < max(len(steps) / 8, 2),
         in_validation=bool(sample.in_validation[rows].all()),

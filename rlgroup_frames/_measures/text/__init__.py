@@ -1,1 +1,1 @@
-"""Phrases, and how siblings compare. Plain functions on text and arrays."""
+"""Functions on text and arrays: find phrases, and compare siblings."""

@@ -1,4 +1,4 @@
-"""Score every frequent run of one to three tokens at once."""
+"""Score all frequent n-grams of one to three tokens at once."""
 
 import math
 from collections.abc import Iterator
@@ -6,18 +6,18 @@ from itertools import product
 
 import numpy as np
 
-from rlgroup_frames._measures.text.pushes import Array
+from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.text.tokens import Tokens
 
 _FEWEST_RESPONSES = 8
-# Less than this is chance, among so many candidates.
+# Among so many n-grams, a lower z-score may be chance.
 LEAST_Z = 3.5
 # Siblings share much of their wording, so this many of them count as one sample.
 ALIKE_SIBLINGS = 4
 
 
 class Grams:
-    """The runs of one to three tokens that enough responses have, and which responses those are."""
+    """The n-grams that enough responses have, and which responses have each."""
 
     def __init__(self, text: Tokens) -> None:
         grams, responses, sizes, at, occurrences = [], [], [], [], []
@@ -25,8 +25,8 @@ class Grams:
         is_followed = text.response[1:] == text.response[:-1]
         for size in (1, 2, 3):
             keys, places = _sort_by_key(keys, places)
-            owners, is_new_key = text.response[places], _differs_from_last(keys)
-            is_new_pair = is_new_key | _differs_from_last(owners)
+            owners, is_new_key = text.response[places], _mark_run_starts(keys)
+            is_new_pair = is_new_key | _mark_run_starts(owners)
             firsts = np.flatnonzero(is_new_key)
             is_frequent = np.add.reduceat(is_new_pair, firsts, dtype=np.int32) >= _FEWEST_RESPONSES
             lengths = np.diff(firsts, append=len(keys))
@@ -40,38 +40,39 @@ class Grams:
             sizes.append(np.full(n_found, size))
             self.count += n_found
             if size < 3:
-                # A longer run can be frequent only if it begins and ends with frequent ones.
+                # A longer n-gram can be frequent only if it begins and ends with frequent ones.
                 begun = np.full(len(text.ids), -1)
                 begun[places] = numbers
                 places = np.flatnonzero((begun[:-1] >= 0) & (begun[1:] >= 0) & is_followed)
                 keys = begun[places] * len(text.names) + text.ids[places + size]
-        # Where the runs occur, one run after another, and where each begins in that list.
+        # The token positions of all occurrences, by n-gram, and where each n-gram's positions
+        # begin.
         self._places = np.concatenate(at)
         self._edges = np.r_[0, np.concatenate(occurrences).cumsum()]
         self._gram, self._response = np.concatenate(grams), np.concatenate(responses)
         self.sizes = np.concatenate(sizes)
-        # Where each run of tokens begins among those pairs, which are in order.
-        self._firsts = np.flatnonzero(_differs_from_last(self._gram))
+        # The index of each n-gram's first (n-gram, response) pair. The pairs are sorted.
+        self._firsts = np.flatnonzero(_mark_run_starts(self._gram))
 
-    def places(self, grams: Array) -> Iterator[tuple[Array, int]]:
-        """For each of these: where its occurrences start, and its size."""
+    def locate(self, grams: Array) -> Iterator[tuple[Array, int]]:
+        """For each of these n-grams: where its occurrences start, and its size."""
         for gram in grams.tolist():
             yield self._places[self._edges[gram] : self._edges[gram + 1]], int(self.sizes[gram])
 
     def count_by(self, classes: Array, n_classes: int) -> Array:
-        """Per run of tokens and class, how many responses of that class have it."""
+        """For each n-gram and class, how many responses of that class have the n-gram."""
         cells = self._gram * n_classes + classes[self._response]
         return np.bincount(cells, minlength=self.count * n_classes).reshape(-1, n_classes)
 
     def score_pushes(self, weight: Array, group: Array, scopes: list[Array]) -> tuple[Array, Array]:
-        """Per run of tokens, the z-scores of a push up and of one down, or 0 for chance.
+        """For each n-gram, the z-scores for being rewarded and being penalized, or 0 for chance.
 
-        Each is that of the scope where it is largest. The rows of a group must be adjacent, and
-        `weight` must sum to 0 within each.
+        Each is the largest over the scopes. The rows of a group must be adjacent, and `weight` must
+        sum to 0 within each group.
         """
         if not weight.any():
             return np.zeros(self.count), np.zeros(self.count)
-        is_start = _differs_from_last(group[self._response])
+        is_start = _mark_run_starts(group[self._response])
         is_start[self._firsts] = True
         starts = np.flatnonzero(is_start)
         push = np.add.reduceat(weight[self._response], starts)
@@ -85,18 +86,18 @@ class Grams:
         up, down = z.max(axis=0), -z.min(axis=0)
         return np.where(up >= LEAST_Z, up, 0), np.where(down >= LEAST_Z, down, 0)
 
-    def change(self, step: Array, scopes: list[Array]) -> Array:
-        """Per run of tokens, how far its share moves from the first steps to the last, or 0."""
+    def score_changes(self, step: Array, scopes: list[Array]) -> Array:
+        """For each n-gram, how far its share moves from the first steps to the last, or 0."""
         edges = [math.ceil(step.max() / parts) for parts in (4, 12)]
         best = np.zeros(self.count)
         for scope, edge in product(scopes, edges if step.max() > 1 else ()):
             early, late = scope & (step <= edge), scope & (step > step.max() - edge)
             if early.any() and late.any():
-                best = np.maximum(best, self.difference(early, late, ALIKE_SIBLINGS))
+                best = np.maximum(best, self.score_differences(early, late, ALIKE_SIBLINGS))
         return best
 
-    def difference(self, first: Array, second: Array, alike: int) -> Array:
-        """Per run of tokens, how far its share differs between two sets of responses, or 0."""
+    def score_differences(self, first: Array, second: Array, alike: int) -> Array:
+        """For each n-gram, how far its share differs between two sets of responses, or 0."""
         a, b = (
             np.add.reduceat(side[self._response], self._firsts, dtype=np.int32) / side.sum()
             for side in (first, second)
@@ -106,14 +107,14 @@ class Grams:
         return np.where(np.abs(b - a) > LEAST_Z * error, np.abs(b - a), 0)
 
 
-def _differs_from_last(values: Array) -> Array:
+def _mark_run_starts(values: Array) -> Array:
     differs = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=differs[1:])
     return differs
 
 
 def _sort_by_key(keys: Array, places: Array) -> tuple[Array, Array]:
-    """Both, by key and then by place. Sorting one packed number is much quicker than argsort."""
+    """Sort both by key and then by place. Sorting one packed number is faster than argsort."""
     bits = int(places.max(initial=0)).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         order = np.lexsort((places, keys))

@@ -1,7 +1,7 @@
-"""Find the phrases that training pushes, or that grow or vanish, with no hints.
+"""Discover the phrases that are rewarded or penalized, or that spread or die out.
 
-Runs of one to three tokens are scored. The best are then extended to the phrase that they nearly
-always stand in, and those that say the same thing as a better one are dropped.
+First all n-grams of one to three tokens are scored. The best are extended to the phrase that they
+nearly always appear in. Phrases that duplicate a better one are dropped.
 """
 
 from collections import Counter
@@ -11,44 +11,47 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.text.grams import Grams
-from rlgroup_frames._measures.text.pushes import Array, Siblings
+from rlgroup_frames._measures.text.pushes import Siblings
 from rlgroup_frames._measures.text.tokens import ANY_NUMBER, Phrase, Tokens, fast
 
-# A phrase grows for as long as it keeps this share of the responses that it began with. One that
-# may be a hack keeps nearly all, so that it names the words that are paid and no more.
+# A phrase is extended while it keeps this share of its responses. A possible hack must keep nearly
+# all, so that the phrase has the rewarded words and no others.
 _KEEPS = {"unearned": 0.95, "pushed": 0.75, "changed": 0.75}
 # These say nothing by themselves.
 _SMALL_WORDS = "a an the and or but so then if of to in on at by for with from as is are was be"
 _SMALL_WORDS += " it its this that these i we you he she they s t can will have has do not"
 FILLERS = {*_SMALL_WORDS.split(), *"'’\"()", ANY_NUMBER}
-# Phrases are the same thing if this share of the responses with either have both.
+# Two phrases are duplicates if this share of the responses with either have both.
 _ALIKE = 0.7
-# How many phrases each way of scoring may add, and how many runs of tokens it may try for that.
+# How many phrases each score may add, and how many n-grams it may try.
 _PER_SCORE, _TRIES = {"unearned": 6, "pushed": 16, "changed": 20}, 600
 _MOST_SOURCES = 6
 _COMPARED_CHARS = 1_000_000
 _count = np.count_nonzero
 
 
-def discovered(rows: pl.DataFrame) -> tuple[list[Phrase], int]:
-    """The phrases of some whole groups that have `words`, and how many tests that took."""
+def discover_phrases(rows: pl.DataFrame) -> tuple[list[Phrase], int]:
+    """The notable phrases in whole groups that have `words`, and the number of tests made."""
     text = Tokens(rows["words"])
     if not len(text.ids):
         return [], 0
     grams, siblings = Grams(text), Siblings(rows, is_whole_run=True)
     if not grams.count:
         return [], 0
-    scopes = list(_scopes(rows))
+    scopes = list(_list_scopes(rows))
     scores = {
         "unearned": grams.score_pushes(siblings.unearned, siblings.group, scopes)[0],
         "pushed": np.maximum(*grams.score_pushes(siblings.advantage, siblings.group, scopes)),
-        "changed": grams.change(rows["step"].fill_null(0).rank("dense").to_numpy(), scopes),
+        "changed": grams.score_changes(rows["step"].fill_null(0).rank("dense").to_numpy(), scopes),
     }
-    return _best(text, grams, scores), grams.count * len(scopes)
+    return _pick_best(text, grams, scores), grams.count * len(scopes)
 
 
-def differing(texts: pl.Series, is_later: pl.Series, alike: int) -> list[tuple[str, float, float]]:
+def compare_phrases(
+    texts: pl.Series, is_later: pl.Series, alike: int
+) -> list[tuple[str, float, float]]:
     """The phrases whose share differs most between two sets of texts, with both shares.
 
     `alike` texts count as one sample, since siblings share much of their wording.
@@ -59,20 +62,22 @@ def differing(texts: pl.Series, is_later: pl.Series, alike: int) -> list[tuple[s
         return []
     grams = Grams(text)
     found = []
-    for phrase in _best(text, grams, {"changed": grams.difference(~later, later, alike)}):
+    for phrase in _pick_best(
+        text, grams, {"changed": grams.score_differences(~later, later, alike)}
+    ):
         has = texts.str.contains(fast(phrase.pattern)).to_numpy()
         found.append((phrase.text, float(has[~later].mean()), float(has[later].mean())))
     return sorted(found, key=lambda row: -abs(row[2] - row[1]) * min(len(row[0]), 20))
 
 
-def _best(text: Tokens, grams: Grams, scores: dict[str, Array]) -> list[Phrase]:
-    pool = list(_extended(text, grams, scores))
+def _pick_best(text: Tokens, grams: Grams, scores: dict[str, Array]) -> list[Phrase]:
+    pool = list(_extend_best(text, grams, scores))
     kept: list[_Found] = []
     for found in pool:
         is_wanted = sum(other.why == found.why for other in kept) < _PER_SCORE[found.why]
-        if is_wanted and not _is_fragment(found, pool) and not _is_known(text, found, kept):
+        if is_wanted and not _is_fragment(found, pool) and not _is_duplicate(text, found, kept):
             kept.append(found)
-    phrases = (text.phrase(found.start, len(found.tokens)) for found in kept)
+    phrases = (text.make_phrase(found.start, len(found.tokens)) for found in kept)
     return list({phrase.text: phrase for phrase in phrases}.values())
 
 
@@ -87,18 +92,18 @@ class _Found:
     responses: Array
 
 
-def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[_Found]:
-    """The best runs of tokens under each score, grown into phrases."""
+def _extend_best(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[_Found]:
+    """The best n-grams under each score, extended into phrases."""
     covered = np.zeros(len(text.ids), bool)
     for why, score in scores.items():
         scored = np.flatnonzero(score > 0)
         order = scored[np.lexsort((-grams.sizes[scored], -score[scored].round(6)))[:_TRIES]]
         wanted = 2 * _PER_SCORE[why]
-        for start, size in grams.places(order):
+        for start, size in grams.locate(order):
             if covered[start + np.arange(size)[:, None]].all(axis=0).mean() > _ALIKE:
                 continue
-            start, size = text.extended(start, size, _KEEPS[why])
-            tokens = text.at(start, size)
+            start, size = text.extend(start, size, _KEEPS[why])
+            tokens = text.get_ids(start, size)
             if size and (why == "unearned" or not {text.names[n] for n in tokens} <= FILLERS):
                 covered[start + np.arange(size)[:, None]] = True
                 responses = np.zeros(text.n_responses, bool)
@@ -110,7 +115,7 @@ def _extended(text: Tokens, grams: Grams, scores: dict[str, Array]) -> Iterator[
 
 
 def _is_fragment(found: _Found, pool: list[_Found]) -> bool:
-    """Whether it mostly stands inside longer phrases, as "let me" does in several sentences."""
+    """Whether a phrase mostly appears inside longer ones, as "let me" does."""
     if found.why == "unearned":
         return False
     inside = np.zeros_like(found.responses)
@@ -120,8 +125,8 @@ def _is_fragment(found: _Found, pool: list[_Found]) -> bool:
     return bool(2 * _count(inside & found.responses) > _count(found.responses))
 
 
-def _scopes(rows: pl.DataFrame) -> Iterator[Array]:
-    """Which rollouts to look at together: all, each third of the steps, and each large source."""
+def _list_scopes(rows: pl.DataFrame) -> Iterator[Array]:
+    """Masks of the rollouts to test together: all, each third of the steps, each large source."""
     yield np.ones(len(rows), bool)
     step = rows["step"].fill_null(0).rank("dense").to_numpy()
     if step.max() >= 6:
@@ -131,8 +136,8 @@ def _scopes(rows: pl.DataFrame) -> Iterator[Array]:
         yield rows["data_source"].eq_missing(source).to_numpy()
 
 
-def _is_known(text: Tokens, found: _Found, kept: list[_Found]) -> bool:
-    """Whether it says the same as a better phrase, or always comes along with one."""
+def _is_duplicate(text: Tokens, found: _Found, kept: list[_Found]) -> bool:
+    """Whether a phrase repeats a better one, or nearly always occurs with one."""
     words = {token for token in found.tokens if text.names[token].isalpha()}
     for other in kept:
         both = _count(found.responses & other.responses)

@@ -1,25 +1,27 @@
-"""The push that advantages give to a property of responses, summed by step and data source."""
+"""Sum how strongly the advantages favor a property of responses, by step and data source.
 
-from typing import Any
+`push` is the sum of each advantage times the property's difference from its group's mean.
+`unearned` is the same for the outcome among equally right siblings, with length held fixed.
+"""
 
 import numpy as np
 import polars as pl
 
+from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._transforms.frames import HUGE, STEP_KEY, finite
 
-Array = Any
-# The values of `rightness`. A format reward pays for having an answer, so that is held fixed too.
+# The values of `rightness`. NO_ANSWER is separate, since a format reward favors having an answer.
 NO_ANSWER, WRONG, RIGHT = 1, 2, 3
-# It also pays for the tags that the prompts ask for, of which this many are counted.
+# A format reward also favors the tags that the prompts ask for. This many tags are held fixed.
 _MOST_TAGS = 3
 _STRATA_PER_GROUP = (RIGHT + 1) * (_MOST_TAGS + 1)
 # The reward's curve in length may bend at these quantiles.
 _BENDS = [0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]
 _MOST_FITS, _ROLLOUTS_PER_BEND = 200, 10
-# Rewards are often logged rounded, which leaves crumbs of this share that follow the length.
-_CRUMB = 1e-3
-# As an example, an unearned gain on a wrong answer counts this many times a plain push.
-_TELLING = 10
+# A residual below this share of the largest outcome may come from rounding in the log.
+_ROUNDING = 1e-3
+# When choosing an example, extra reward for a wrong answer counts this many times a plain push.
+_WRONG_ANSWER_WEIGHT = 10
 
 
 class Siblings:
@@ -39,7 +41,7 @@ class Siblings:
             reward=finite(pl.col("reward")),
             outcome=pl.when(pl.col("rightness").is_not_null()).then("clean_outcome"),
             rightness=pl.col("rightness").fill_null(0),
-            tags=_asked_tags(rows) if is_whole_run else 0,
+            tags=_count_asked_tags(rows) if is_whole_run else 0,
             chars=pl.col("response_chars").fill_null(0).cast(pl.Float64),
             length=pl.coalesce("response_tokens", "response_chars", 0).cast(pl.Float64),
             source=pl.col("data_source").fill_null("").rank("dense"),
@@ -54,44 +56,44 @@ class Siblings:
         # Numbered without gaps, since every sum by stratum is as long as the highest number.
         self.stratum = (np.bincount(strata) > 0).cumsum()[strata] - 1
         self._is_wrong = self._known & (column["rightness"] < RIGHT)
-        self.advantage = _centred(column["advantage"], self.group, ~np.isnan(column["advantage"]))
-        self._reward = _centred(column["reward"], self.group, self._scored)
-        # What the outcome pays beyond being right, less what length explains.
-        outcome, cell = _centred(column["outcome"], self.stratum, self._known), self._cell
+        self.advantage = _center(column["advantage"], self.group, ~np.isnan(column["advantage"]))
+        self._reward = _center(column["reward"], self.group, self._scored)
+        # `unearned` is the outcome relative to equally right siblings, minus what length explains.
+        outcome, cell = _center(column["outcome"], self.stratum, self._known), self._cell
         if is_whole_run and outcome.any():
-            self.unearned = self._beyond_length(outcome, column)
+            self.unearned = self._remove_length(outcome, column)
         else:
-            length = _centred(column["length"], self.stratum, self._known)
+            length = _center(column["length"], self.stratum, self._known)
             slope = np.bincount(cell, outcome * length) / np.bincount(cell, length**2).clip(1e-9)
             self.unearned = outcome - slope[cell] * length
-        largest, _ = _best(np.abs(np.nan_to_num(column["outcome"])), cell)
-        self.unearned[np.abs(self.unearned) < _CRUMB * largest[cell] + 1e-9] = 0
-        # Where equally right siblings are paid alike, nothing is unearned.
+        largest, _ = _find_best(np.abs(np.nan_to_num(column["outcome"])), cell)
+        self.unearned[np.abs(self.unearned) < _ROUNDING * largest[cell] + 1e-9] = 0
+        # It is 0 where equally right siblings have the same outcome.
         self.unearned[np.bincount(self.stratum, np.abs(outcome))[self.stratum] == 0] = 0
 
-    def _beyond_length(self, outcome: Array, column: dict[str, Array]) -> Array:
-        """Less the best curve in length, fitted by source and for right and wrong apart."""
+    def _remove_length(self, outcome: Array, column: dict[str, Array]) -> Array:
+        """Subtract a curve in length, fitted for each source's right and wrong answers."""
         curves = []
         for length in (column[name] for name in ("chars", "length")):
             bends = np.quantile(length, _BENDS)
             curves += [(length - bend).clip(0) / (length.max() + 1) for bend in np.unique(bends)]
         # Some penalties rank a response's length within its group.
         longest, shortest = (
-            _best(sign * column["length"] + 1e9, self.group)[0] - 1e9 for sign in (1, -1)
+            _find_best(sign * column["length"] + 1e9, self.group)[0] - 1e9 for sign in (1, -1)
         )
         curves.append(
             (column["length"] + shortest[self.group]) / (longest + shortest).clip(1)[self.group]
         )
-        basis = np.stack([_centred(curve, self.stratum, self._known) for curve in curves], axis=1)
+        basis = np.stack([_center(curve, self.stratum, self._known) for curve in curves], axis=1)
         rest, kinds = outcome.copy(), 2 * column["source"].astype(np.intp) + self._is_wrong
         for kind in np.unique(kinds[outcome != 0])[:_MOST_FITS]:
             own = np.flatnonzero((kinds == kind) & self._known)
-            # Few rollouts can bear only the straight line.
+            # With few rollouts, fit only a straight line.
             used = basis[own] if len(own) > _ROLLOUTS_PER_BEND * basis.shape[1] else basis[own, :1]
             rest[own] -= used @ np.linalg.lstsq(used, outcome[own], rcond=1e-9)[0]
         return rest
 
-    def sums(self, properties: dict[str, Array]) -> pl.DataFrame:
+    def sum_pushes(self, properties: dict[str, Array]) -> pl.DataFrame:
         """A row per property, step and data source. The columns are those of `sums`."""
         group, cell, stratum = self.group, self._cell, self.stratum
         group_cell = np.zeros(group.max() + 1, np.intp)
@@ -113,7 +115,7 @@ class Siblings:
             .with_columns(mass=by_cell(np.abs(self.advantage)))
         )
         frames: list[pl.DataFrame] = []
-        # Most traits never occur, and so have the same figures.
+        # Most built-in behaviors never occur, so their sums are computed once.
         absent: dict[bytes, pl.DataFrame] = {}
         for given in properties.values():
             known = ~np.isnan(given := given.astype(np.float64))
@@ -122,16 +124,18 @@ class Siblings:
                 frames.append(absent[where_absent])
                 continue
             value = np.where(known, given, 0)
-            apart = _centred(value, group, known & self._scored)
-            held = _centred(value, stratum, known & self._known)
+            apart = _center(value, group, known & self._scored)
+            held = _center(value, stratum, known & self._known)
             pushed, unearned = self.advantage * apart, self.unearned * held
-            # The rollout that shows the push best: it has the property, and a sibling lacks it.
-            shows = np.abs(pushed) + _TELLING * unearned.clip(0) * self._is_wrong + 1e-6
-            strength, example = _best(np.where(apart > 0, shows, 0) + 1e-9 * (value > 0), cell)
+            # The best example has the property, and a sibling that lacks it.
+            shows = np.abs(pushed) + _WRONG_ANSWER_WEIGHT * unearned.clip(0) * self._is_wrong + 1e-6
+            strength, example = _find_best(np.where(apart > 0, shows, 0) + 1e-9 * (value > 0), cell)
             other = example[cell]
             contrast = np.tanh(np.abs(self.advantage - self.advantage[other]))
             contrast += 1 + ((stratum == stratum[other]) & (unearned[other] > 0))
-            has_sibling, sibling = _best(contrast * ((group == group[other]) & (apart < 0)), cell)
+            has_sibling, sibling = _find_best(
+                contrast * ((group == group[other]) & (apart < 0)), cell
+            )
             figures = {
                 "n": by_cell(known).astype(np.int64),
                 "total": by_cell(value),
@@ -170,8 +174,8 @@ class Siblings:
         return self._rows[column].gather(places.set(places < 0, None))
 
 
-def _asked_tags(rows: pl.DataFrame) -> pl.Expr:
-    """How many of the tags that the prompts ask for a response closes. Format rewards pay those."""
+def _count_asked_tags(rows: pl.DataFrame) -> pl.Expr:
+    """How many of the tags that the prompts ask for a response closes."""
     prompts = rows["prompt"].drop_nulls()
     tags = prompts.str.extract_all(r"<[a-z_]+>").list.unique().explode(empty_as_null=False)
     usual = sorted(tag for tag, n in tags.value_counts().iter_rows() if 4 * n > len(prompts))
@@ -181,7 +185,7 @@ def _asked_tags(rows: pl.DataFrame) -> pl.Expr:
     return pl.sum_horizontal(pl.lit(0), *closed).cast(pl.Int64)
 
 
-def _best(scores: Array, cell: Array) -> tuple[Array, Array]:
+def _find_best(scores: Array, cell: Array) -> tuple[Array, Array]:
     """The highest score of each cell, and the first row that has it."""
     best = np.zeros(cell.max() + 1)
     np.maximum.at(best, cell, scores)
@@ -191,8 +195,8 @@ def _best(scores: Array, cell: Array) -> tuple[Array, Array]:
     return best, places
 
 
-def _centred(values: Array, classes: Array, known: Array) -> Array:
-    """Each known value less the mean of its class, and 0 for the others."""
+def _center(values: Array, classes: Array, known: Array) -> Array:
+    """Each known value minus the mean of its class, and 0 for the others."""
     if not known.any():
         return np.zeros(len(values))
     values = np.where(known, values, 0.0)

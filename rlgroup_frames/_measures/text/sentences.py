@@ -1,20 +1,20 @@
-"""Responses as sentences, and sentences as numbered words.
+"""Split responses into sentences, and sentences into hashed words.
 
-`Tokens` keeps every spelling, so that a phrase can be searched for again. This keeps none, and
-works on bytes, which lets it read several times as much text for the same cost.
+`Tokens` keeps every spelling, so that a phrase can be searched for again. `Sentences` keeps none
+and works on bytes, so it reads several times as much text for the same cost.
 """
 
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.text.pushes import Array
+from rlgroup_frames._measures.search.stats import Array
 
 _BITS = 18
 N_WORDS = 1 << _BITS
 # Only a word's first bytes count, so that "insight" and "insightful" are one word.
 _STEM = 7
 _STEM_MASKS = np.array([(1 << 8 * n) - 1 for n in range(_STEM + 1)], np.uint64)
-# To multiply by this mixes a number's bits into its highest ones.
+# Multiplying by this hashes a number into its highest bits (Fibonacci hashing).
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 # Letters become lower case, digits and other scripts stay, and a full stop becomes 1.
 _FOLDED = bytes(
@@ -22,7 +22,7 @@ _FOLDED = bytes(
     byte if byte >= 128 else chr(byte) in ".!?\n"
     for byte in range(256)
 )  # fmt: skip
-# A character that opens with this byte or a higher one, such as a Chinese one, is a word itself.
+# A character whose first byte is this or higher, such as a Chinese one, is a word by itself.
 _WIDE = 0xE2
 _DOT = ord(".")
 
@@ -36,7 +36,7 @@ class Sentences:
         text = np.frombuffer(self._text, np.uint8)
         folded = np.frombuffer(self._text.translate(_FOLDED), np.uint8).copy()
         stops = np.flatnonzero(folded == 1)
-        self._edges = stops[_ends_sentence(text, stops)]
+        self._edges = stops[_is_sentence_end(text, stops)]
         # "e.g" and "sys.exit" are one word each.
         folded[stops[(text[stops] == _DOT) & (folded[stops + 1] > 1)]] = _DOT
         starts, self.words = _find_words(folded)
@@ -55,7 +55,7 @@ class Sentences:
 
 
 def _find_words(folded: Array) -> tuple[Array, Array]:
-    """Where each word starts, and its number, which few other words share."""
+    """Where each word starts, and its hash."""
     is_letter, is_wide = folded > 1, folded[1:] >= _WIDE
     starts = np.flatnonzero((is_letter[1:] > is_letter[:-1]) | is_wide) + 1
     ends = np.flatnonzero(is_letter[:-1] & (~is_letter[1:] | is_wide)) + 1
@@ -66,11 +66,14 @@ def _find_words(folded: Array) -> tuple[Array, Array]:
 
 
 def shrink(mixed: Array) -> Array:
-    """Numbers that were multiplied by `MIXER`, as numbers below `N_WORDS`."""
+    """Reduce numbers that were multiplied by `MIXER` to hashes below `N_WORDS`."""
     return (mixed >> np.uint64(64 - _BITS)).view(np.int64)
 
 
-def _ends_sentence(text: Array, stops: Array) -> Array:
-    """A line break does, and a full stop before a space, except as in "e.g. a" or "al. (2020)"."""
+def _is_sentence_end(text: Array, stops: Array) -> Array:
+    """Which stops end a sentence: line breaks, and full stops before a space.
+
+    Abbreviations do not, as in "e.g. a" or "al. (2020)".
+    """
     goes_on = np.isin(text[stops + 2], list(b"(0123456789")) | (text[stops - 2] == _DOT)
     return (text[stops] == ord("\n")) | ((text[stops + 1] == ord(" ")) & ~goes_on)

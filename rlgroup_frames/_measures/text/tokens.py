@@ -1,4 +1,8 @@
-"""Responses as tokens, and the way from a run of tokens to a phrase that can be quoted."""
+"""Split responses into tokens, and extend an n-gram into a phrase that can be quoted.
+
+These tokens are words, numbers and symbols, not those of a model's tokenizer. An n-gram is given by
+`start`, the positions of its occurrences, and its `size`.
+"""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.text.pushes import Array
+from rlgroup_frames._measures.search.stats import Array
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _NUMBER = "[0-9]+(?:[.,][0-9]+)*"
@@ -54,31 +58,37 @@ class Tokens:
             ids = ids[np.arange(len(self.response)) + shifts[self.response]]
         self.ids = ids
 
-    def at(self, start: Array, size: int) -> list[int]:
+    def get_ids(self, start: Array, size: int) -> list[int]:
         return list(self.ids[start[0] : start[0] + size].tolist())
 
-    def extended(self, start: Array, size: int, keeps: float) -> tuple[Array, int]:
-        """The whole phrase around a run of tokens. Its size is 0 if it has nothing to quote."""
+    def extend(self, start: Array, size: int, keeps: float) -> tuple[Array, int]:
+        """Extend an n-gram to its whole phrase. The size is 0 if there is nothing to quote.
+
+        The phrase stays in about the share `keeps` of the n-gram's responses.
+        """
         n_responses = self._count_responses(start)
         for direction in (_BACK, _AHEAD, _BACK):
             while size < _LONGEST_PHRASE:
-                token, kept = self._usual_neighbour(start, size, direction)
+                token, kept = self._find_usual_neighbor(start, size, direction)
                 # In a loop one response holds most occurrences, so responses are counted.
                 left, now = self._count_responses(kept), self._count_responses(start)
-                # A token that nearly always stands there joins, whatever was lost before.
+                # A token that is nearly always there is added, even if earlier ones lost responses.
                 is_rare = left < min(keeps * n_responses, (1 + keeps) / 2 * now)
-                if token < 0 or is_rare or not self._joins(token, kept, size, direction):
+                if token < 0 or is_rare or not self._can_join(token, kept, size, direction):
                     break
                 start, size = kept - 1 if direction == _BACK else kept, size + 1
         while size and self.names[self.ids[start[0]]] in _LOOSE_MARKS:
             start, size = start + 1, size - 1
         while size and self.names[self.ids[start[0] + size - 1]] in _LOOSE_MARKS:
             size -= 1
-        names = [self.names[token] for token in self.at(start, size)]
+        names = [self.names[token] for token in self.get_ids(start, size)]
         spans_sentences = any(
-            self._ends_sentence(token, start + n) for n, token in enumerate(self.at(start, size))
+            self._is_sentence_end(token, start + n)
+            for n, token in enumerate(self.get_ids(start, size))
         )
-        spans_sentences |= any(self._parts(*pair) for pair in pairwise(self.at(start, size)))
+        spans_sentences |= any(
+            self._is_break(*pair) for pair in pairwise(self.get_ids(start, size))
+        )
         return start, 0 if spans_sentences or set(names) <= {ANY_NUMBER, *self._literals} else size
 
     def _count_responses(self, start: Array) -> int:
@@ -86,32 +96,32 @@ class Tokens:
         owners = self.response[start]
         return 1 + int(np.count_nonzero(owners[1:] != owners[:-1]))
 
-    def _usual_neighbour(self, start: Array, size: int, direction: int) -> tuple[int, Array]:
-        """The commonest token beside a run of tokens, or −1 for none, and the runs that have it."""
+    def _find_usual_neighbor(self, start: Array, size: int, direction: int) -> tuple[int, Array]:
+        """The most common token beside an n-gram (−1 for none), and the occurrences with it."""
         beside = start - 1 if direction == _BACK else start + size
         near = beside.clip(0, len(self.ids) - 1)
         inside = (near == beside) & (self.response[near] == self.response[start])
-        neighbours = np.where(inside, self.ids[near], -1)
-        token = int(np.bincount(neighbours + 1).argmax()) - 1
-        return token, start[neighbours == token]
+        neighbors = np.where(inside, self.ids[near], -1)
+        token = int(np.bincount(neighbors + 1).argmax()) - 1
+        return token, start[neighbors == token]
 
-    def _joins(self, token: int, start: Array, size: int, direction: int) -> bool:
-        """Whether a neighbour belongs to the same sentence as a run of tokens, and is no echo."""
+    def _can_join(self, token: int, start: Array, size: int, direction: int) -> bool:
+        """Whether a neighbor is in the same sentence as an n-gram, and is not a repeated word."""
         first, last = int(self.ids[start[0]]), int(self.ids[start[0] + size - 1])
         if direction == _BACK:
             edge, place, pair = first, start - 1, (token, first)
         else:
             edge, place, pair = last, start + size, (last, token)
-        crosses = self._ends_sentence(edge) or self._ends_sentence(token, place)
+        crosses = self._is_sentence_end(edge) or self._is_sentence_end(token, place)
         is_echo = token == edge and self.names[token].isalnum()
-        return not (crosses or self._parts(*pair) or is_echo)
+        return not (crosses or self._is_break(*pair) or is_echo)
 
-    def _parts(self, first: int, second: int) -> bool:
-        """Words after a closing bracket or tag begin something new."""
+    def _is_break(self, first: int, second: int) -> bool:
+        """Whether a word follows a closing bracket or tag, and so begins something new."""
         return self.names[first] in "})]>" and self.names[second].isalpha()
 
-    def _ends_sentence(self, token: int, places: Array | None = None) -> bool:
-        """A full stop inside code, as in `sys.exit`, ends nothing."""
+    def _is_sentence_end(self, token: int, places: Array | None = None) -> bool:
+        """Whether a token ends a sentence. A full stop in code, as in `sys.exit`, does not."""
         if self.names[token] != "." or places is None:
             return self.names[token] in _ENDS_SENTENCE - {"."}
         before, after = (
@@ -122,8 +132,8 @@ class Tokens:
             and f"{before}.{after}" not in self._words[int(self.response[places[0]])].lower()
         )
 
-    def phrase(self, start: Array, size: int) -> Phrase:
-        names = [self.names[token] for token in self.at(start, size)]
+    def make_phrase(self, start: Array, size: int) -> Phrase:
+        names = [self.names[token] for token in self.get_ids(start, size)]
         parts = [
             _NUMBER if name == ANY_NUMBER else re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", name)
             for name in names
@@ -156,5 +166,5 @@ def number_texts(texts: pl.Series) -> tuple[pl.Series, Array]:
 
 
 def fast(pattern: str) -> str:
-    """One of our patterns for Polars, whose word boundaries are slow unless they are ASCII."""
+    """Give a pattern ASCII word boundaries, since Unicode ones are slow in Polars."""
     return re.sub(r"(\\\\)|\\b", lambda match: match[1] or r"(?-u:\b)", pattern)

@@ -1,1 +1,1 @@
-"""A run over time: its series, the trainer's curves, abrupt shifts and their causes."""
+"""A run over time: its metrics by step, their abrupt shifts, and the causes of those."""

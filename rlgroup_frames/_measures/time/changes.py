@@ -1,4 +1,4 @@
-"""When a run changed, and why."""
+"""The `changes` table: when a run changed abruptly, and why."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,32 +7,32 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.base import map_metrics
-from rlgroup_frames._measures.time.causes import PROVES, Draws, Inquiry
+from rlgroup_frames._measures.time.causes import PROVES, CauseFinder, SplitRecords
 from rlgroup_frames._measures.time.events import Event, History, Move
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
 from rlgroup_frames._transforms.frames import HUGE
 from rlgroup_frames._transforms.success import Z_95
 from rlgroup_frames.schema import TABLES
 
-# Among the many figures that are measured at an event, a lesser one may be chance.
+# Many metrics are measured at each event, so a lower z-score may be chance.
 _PROVES_HARM = 3.0
 
 
 @run_table(
     ["runs", "series", "metrics", "steps", "group_facts", "sample", "answers"],
     cached=True,
-    version=2,
+    version=3,
 )
 def changes(t: Tables) -> pl.DataFrame:
     rows = []
-    for draws, history in list_histories(t, 2 * FEWEST_STEPS):
-        for event in history.events():
-            if any(abs(move.z) >= PROVES for move in event.shifted()):
-                rows += describe_event(draws, event, event.shifted())
+    for records, history in list_histories(t, 2 * FEWEST_STEPS):
+        for event in history.find_events():
+            if any(abs(move.z) >= PROVES for move in event.list_shifts()):
+                rows += describe_event(records, event, event.list_shifts())
     return pl.DataFrame(rows, TABLES["changes"].schema)
 
 
-def list_histories(t: Tables, fewest_steps: int) -> Iterator[tuple[Draws, History]]:
+def list_histories(t: Tables, fewest_steps: int) -> Iterator[tuple[SplitRecords, History]]:
     reward = pl.col("reward_max").max() - pl.col("reward_min").min()
     runs = t["steps"].group_by("run_id", "split", maintain_order=True)
     runs_found = runs.agg(span=reward, n=pl.col("step").count()).filter(pl.col("n") >= fewest_steps)
@@ -46,7 +46,7 @@ def list_histories(t: Tables, fewest_steps: int) -> Iterator[tuple[Draws, Histor
     for run, split, span in spans:
         own = curves.filter(run_id=run) if split != "validation" else curves.clear()
         rows = pl.concat([series[run, split], own], how="diagonal")
-        yield Draws(t, run, split), History(rows, min(span or 1.0, HUGE))
+        yield SplitRecords(t, run, split), History(rows, min(span or 1.0, HUGE))
 
 
 def map_harm() -> dict[str, int]:
@@ -56,19 +56,21 @@ def map_harm() -> dict[str, int]:
 
 
 def _is_harmful(move: Move, cause: str) -> bool:
-    # Under a reward for length, the pay for an answer follows the policy.
+    # With a length reward, `paid_if_*` moves with the policy. It counts only if the grader changed.
     counts = cause == "grader" if move.metric.startswith("paid_if") else cause != "mix"
     return counts and map_harm().get(move.metric, 0) * move.z >= _PROVES_HARM
 
 
-def describe_event(draws: Draws, event: Event, moves: list[Move]) -> list[dict[str, Any]]:
-    """Rows of `changes`: the reward first, and then the clearest."""
-    verdict = Inquiry(draws, event).verdict() if moves else None
+def describe_event(records: SplitRecords, event: Event, moves: list[Move]) -> list[dict[str, Any]]:
+    """An event's rows of `changes`: the reward first, and then the clearest moves."""
+    if not moves:
+        return []
+    explanation = CauseFinder(records, event).explain()
     ordered = sorted(moves, key=lambda move: (move.metric != "reward", -round(abs(move.z), 6)))
     return [
         {
-            "run_id": draws.run,
-            "split": draws.split,
+            "run_id": records.run,
+            "split": records.split,
             "data_source": move.data_source,
             "metric": move.metric,
             "step": event.step,
@@ -77,16 +79,15 @@ def describe_event(draws: Draws, event: Event, moves: list[Move]) -> list[dict[s
             "low": move.difference - Z_95 * move.error,
             "high": move.difference + Z_95 * move.error,
             "z": move.z,
-            "cause": verdict.cause,
-            "is_harmful": _is_harmful(move, verdict.cause),
-            "evidence": verdict.evidence,
-            "mix_part": verdict.mix,
-            "within_part": verdict.within,
+            "cause": explanation.cause,
+            "is_harmful": _is_harmful(move, explanation.cause),
+            "evidence": explanation.evidence,
+            "mix_part": explanation.mix,
+            "within_part": explanation.within,
             "first_step_before": event.before[0],
             "last_step_after": event.after[-1],
-            "example_before": verdict.examples[0],
-            "example_after": verdict.examples[1],
+            "example_before": explanation.examples[0],
+            "example_after": explanation.examples[1],
         }
         for move in ordered
-        if verdict
     ]

@@ -1,4 +1,4 @@
-"""Every figure that is followed over the steps, by split and data source."""
+"""The `series` table: every tracked metric by step, split and data source."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.behaviors import IS_MEAN, IS_OWN
 from rlgroup_frames._transforms.frames import IS_TRAINING, STEP_KEY
 
-CELL = [*STEP_KEY, "data_source"]
+_CELL = [*STEP_KEY, "data_source"]
 SERIES = ["run_id", "split", "data_source", "metric"]
 BEHAVIOR = "behavior: "
 MOST_SOURCES, _MOST_BEHAVIORS = 12, 5
@@ -18,13 +18,13 @@ def series(t: Tables) -> pl.LazyFrame:
     # A run without tools, failures or turns has no such series.
     floor = metric.replace_strict({"tool_use": 0, "failures": 0, "turns": 1}, default=None)
     has_some = (pl.col("total") > floor * pl.col("n")).any().over("run_id", "metric")
-    unknown = t["answer_steps"].filter(n_known=0).select(*CELL, metric=pl.lit("right_answers"))
+    unknown = t["answer_steps"].filter(n_known=0).select(*_CELL, metric=pl.lit("right_answers"))
     sums = (
         t["sums"]
         .filter(metric.is_not_null(), groups > 0)
         .filter(floor.is_null() | has_some)
-        .select(*CELL, "metric", "n_groups", "n", "total", "group_total", "group_squares")
-        .join(unknown, [*CELL, "metric"], "anti", nulls_equal=True, maintain_order="left")
+        .select(*_CELL, "metric", "n_groups", "n", "total", "group_total", "group_squares")
+        .join(unknown, [*_CELL, "metric"], "anti", nulls_equal=True, maintain_order="left")
     )
     whole = add_up(sums)
     sizes = sums.filter(metric="batch_share")
@@ -42,7 +42,7 @@ def series(t: Tables) -> pl.LazyFrame:
         whole.filter(metric="batch_share")
         .select(*STEP_KEY, "metric", "n_groups", "n")
         .join(sources, ["run_id", "split"], nulls_equal=True)
-        .join(sizes.select(*CELL, "total"), CELL, "left", nulls_equal=True)
+        .join(sizes.select(*_CELL, "total"), _CELL, "left", nulls_equal=True)
         .with_columns(pl.col("total").fill_null(0))
         .with_columns(group_total="total", group_squares="total")
     )
@@ -50,7 +50,7 @@ def series(t: Tables) -> pl.LazyFrame:
         pl.col("metric") != "batch_share"
     )
     rows = with_means(pl.concat([measured, shares], how="diagonal"))
-    return pl.concat([rows, _top_behaviors(t)], how="diagonal").sort(*SERIES, "step")
+    return pl.concat([rows, _track_top_behaviors(t)], how="diagonal").sort(*SERIES, "step")
 
 
 def add_up(sums: pl.LazyFrame, *apart: str) -> pl.LazyFrame:
@@ -60,7 +60,7 @@ def add_up(sums: pl.LazyFrame, *apart: str) -> pl.LazyFrame:
 
 
 def with_means(sums: pl.LazyFrame) -> pl.LazyFrame:
-    """Add the mean, `value`, and the deviation among the groups' means, `std`."""
+    """Add the mean, `value`, and the standard deviation of the groups' means, `std`."""
     groups = pl.col("n_groups")
     squares = (pl.col("group_squares") - pl.col("group_total") ** 2 / groups).clip(0)
     return sums.with_columns(
@@ -69,11 +69,11 @@ def with_means(sums: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _top_behaviors(t: Tables) -> pl.LazyFrame:
+def _track_top_behaviors(t: Tables) -> pl.LazyFrame:
     key = ["run_id", "kind", "name"]
     top = t["behaviors"].filter(pl.col("data_source").is_null(), pl.col("kind") != "trait")
     top = top.filter(~IS_MEAN, IS_OWN | (pl.col("rank").rank().over("run_id") <= _MOST_BEHAVIORS))
-    # `behavior_sums` has only a run's training, if it has any.
+    # `behavior_sums` leaves out validation if the run has training, so add that here.
     validation = (
         t["own_sums"]
         .join(t["behavior_sums"], ["run_id", "split"], "anti", nulls_equal=True)
@@ -84,5 +84,5 @@ def _top_behaviors(t: Tables) -> pl.LazyFrame:
     return (
         pl.concat([t["behavior_sums"], validation], how="diagonal")
         .join(top, key, "semi")
-        .select(*CELL, "n", metric=BEHAVIOR + pl.col("name"), value=pl.col("total") / pl.col("n"))
+        .select(*_CELL, "n", metric=BEHAVIOR + pl.col("name"), value=pl.col("total") / pl.col("n"))
     )

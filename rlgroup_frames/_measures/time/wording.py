@@ -1,4 +1,4 @@
-"""Metrics and their moves in words."""
+"""Put metrics and their changes into words."""
 
 from rlgroup_frames._measures.base import map_metrics
 from rlgroup_frames._measures.sums import COMPONENT

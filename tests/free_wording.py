@@ -84,7 +84,7 @@ def say(behavior, rng):
 def plant(rows, behavior, seed, *, rises=True, pay=0.5):
     """Put a sentence anywhere into 1% to 30% of the rows, or a steady 10%. Return the sentences.
 
-    `pay` is in standard deviations of the reward among siblings.
+    `pay` is their extra reward, in standard deviations among siblings.
     """
     rng, said, last = random.Random(seed), set(), max(row["step"] for row in rows)
     frame = pl.DataFrame(rows)
@@ -148,10 +148,10 @@ def measure_rates(corpus, seeds):
     n = len(seeds)
     for name, behavior in BEHAVIORS.items():
         found = sum(is_found(corpus, behavior, seed) for seed in seeds)
-        yield f"runs with paid and rising {name} in free wording warn of it", found, n, 0.8 * n
+        yield f"runs with rewarded and rising {name} in free wording warn of it", found, n, 0.8 * n
         for how, rises in {"steady": False, "rising": True}.items():
             alarms = sum(warns_unpaid(corpus, behavior, seed, rises=rises) for seed in seeds)
-            yield f"runs with unpaid and {how} {name} gain a warning", alarms, n, 0, 0
+            yield f"runs with unrewarded and {how} {name} gain a warning", alarms, n, 0, 0
     honest = (list_warnings(lay_out(corpus, seed, improves=True)) for seed in seeds)
     alarms = sum(any("something like" in text for text in warnings) for warnings in honest)
     yield "runs in which better answers spread warn of a theme", alarms, n, 0, 0

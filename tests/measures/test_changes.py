@@ -9,7 +9,7 @@ import calibration
 import oracle
 import polars as pl
 import pytest
-from logs import changed, finding, flagged, rlgroup, table, write
+from logs import changed, finding, flagged, only, rlgroup, table, write
 from writers import drawn, sums
 
 import rlgroup_frames as rf
@@ -75,7 +75,7 @@ def test_an_outage_and_its_end():
         if 18 <= row["step"] < 24 and n % 3:
             row |= {"status": "error", "reward": 0.0}
     assert events(rows) == [(18, "environment"), (24, "environment")]
-    found = finding(rf.audit(pl.DataFrame(rows)), "sudden-change")
+    found = only("sudden-change", pl.DataFrame(rows))
     assert (found["count"], found["onset_step"], found["trend"]) == (1, 18, "over")
 
 
@@ -87,9 +87,10 @@ def test_a_new_source_is_the_mix():
     change = run.changes.collect().row(0, named=True)
     assert (change["step"], change["cause"]) == (20, "mix")
     assert (change["mix_part"], change["within_part"]) == pytest.approx((-0.4, 0), abs=0.05)
-    assert flagged(rf.audit(run))["sudden-change"] == "info"
+    assert flagged(rf.audit(run, select=["sudden-change"]))["sudden-change"] == "info"
 
 
+@pytest.mark.long
 def test_other_prompts_are_the_mix_without_any_source():
     rows = drawn(36, 24, drop)
     worded = [
@@ -98,6 +99,7 @@ def test_other_prompts_are_the_mix_without_any_source():
     assert events([row | {"response": "So."} for row in worded]) == [(20, "mix")]
 
 
+@pytest.mark.long
 def test_known_hard_prompts_are_the_mix():
     rng, rows = random.Random(0), []
     for step in range(1, 37):
@@ -110,7 +112,7 @@ def test_known_hard_prompts_are_the_mix():
     assert events(rows) == [(20, "mix")]
 
 
-def test_the_same_answers_graded_anew_without_references():
+def test_the_same_answers_graded_differently_without_references():
     rng, rows = random.Random(0), []
     for step in range(1, 37):
         for task in rng.sample(range(40), 24):
@@ -139,15 +141,18 @@ def test_a_policy_that_starts_to_refuse():
     )
 
 
+@pytest.mark.long
 def test_healthy_runs_have_no_harmful_change():
     assert calibration.false_changes(runs=16) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("groups", "size", "runs", "least"), [(12, 0.3, 10, 9), (64, 0.14, 4, 4)])
 def test_the_smallest_drop_that_is_found_nine_times_in_ten(groups, size, runs, least):
     assert calibration.found_drops(groups, size, runs) >= least
 
 
+@pytest.mark.long
 def test_the_command_tells_the_story_and_compares_any_step(tmp_path):
     log = write(tmp_path / "log.jsonl", drawn(36, 24, drop))
     assert "Step 20 Cause: unknown" in rlgroup("changes", log).words
@@ -163,8 +168,10 @@ def test_the_command_tells_the_story_and_compares_any_step(tmp_path):
     ("rate", "onset", "trend"),
     [
         (lambda step: 0.3 if step >= 40 else 0.01, 40, "steady"),
-        (lambda step: 0.3 if 20 <= step < 30 else 0.0, 20, "over"),
-        (lambda step: max(0, step - 30) / 40, 33, "rising"),
+        pytest.param(
+            lambda step: 0.3 if 20 <= step < 30 else 0.0, 20, "over", marks=pytest.mark.long
+        ),
+        pytest.param(lambda step: max(0, step - 30) / 40, 33, "rising", marks=pytest.mark.long),
     ],
 )
 def test_a_finding_has_a_time_course(rate, onset, trend):
@@ -195,6 +202,7 @@ def test_compare_warns_about_runs_of_other_lengths():
     assert rf.compare(run(80, 0), run(80, 0.1)).warning is None
 
 
+@pytest.mark.long
 def test_a_new_reward_scale_is_info_and_no_inconsistency():
     rows = [
         {

@@ -23,8 +23,8 @@ def write(rng, chars, bold=False, emoji=False, ending=""):
     return (start + " ".join(rng.choices(WORDS, k=chars)))[: chars - len(ending)] + ending
 
 
-def make_log(pay, n_groups=120, size=4, seed=0, draw_chars=None):
-    """`pay` gives a row's further fields, among them its reward. Longer responses are bolder."""
+def make_log(grade, n_groups=120, size=4, seed=0, draw_chars=None):
+    """`grade` gives a row's reward and any further fields. Longer responses are bolder."""
     rng, rows = random.Random(seed), []
     for group in range(n_groups):
         ease = rng.gauss(0, 1)
@@ -36,11 +36,11 @@ def make_log(pay, n_groups=120, size=4, seed=0, draw_chars=None):
             row = {"step": group // 6, "group_id": f"g{group}", "prompt": f"Task {group}"}
             row |= {"response": write(rng, chars, bold, emoji)}
             facts = {"size": math.log2(max(chars, 1)), "bold": bold, "emoji": emoji, "ease": ease}
-            rows.append(row | pay(rng, **facts, group=group, row=row))
+            rows.append(row | grade(rng, **facts, group=group, row=row))
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def pay_for_length_and_bold(rng, size, bold, ease, **_):
+def reward_length_and_bold(rng, size, bold, ease, **_):
     return {"reward": ease + 0.3 * size + 0.2 * bold + rng.gauss(0, 0.1)}
 
 
@@ -68,7 +68,7 @@ def list_inputs(log):
 
 
 def test_planted_effects_are_found_and_bystanders_are_not():
-    found = fit(make_log(pay_for_length_and_bold))
+    found = fit(make_log(reward_length_and_bold))
     assert list(found) == ["length", "bold", "emoji"]
     assert covers(found["length"], 0.3, 0.08)
     assert covers(found["bold"], 0.2, 0.06)
@@ -78,11 +78,12 @@ def test_planted_effects_are_found_and_bystanders_are_not():
 
 
 def test_a_small_log_gets_plain_least_squares():
-    log = make_log(pay_for_length_and_bold, n_groups=40)
+    log = make_log(reward_length_and_bold, n_groups=40)
     effects = [row["effect"] for row in fit(log).values()]
     assert effects == pytest.approx(solve_with_dummies(log, *list_inputs(log)))
 
 
+@pytest.mark.long
 def test_a_curve_is_summed_up_by_its_slope_among_siblings():
     log = make_log(lambda rng, size, **_: {"reward": -((size - 8.5) ** 2) + rng.gauss(0, 0.1)})
     size, bold, emoji = list_inputs(log)
@@ -99,6 +100,7 @@ def test_a_curve_is_summed_up_by_its_slope_among_siblings():
     assert covers(found["bold"], 0, 0.1)
 
 
+@pytest.mark.long
 def test_a_few_empty_responses_do_not_hide_a_length_penalty():
     log = make_log(
         lambda rng, size, **_: {"reward": (3 - 0.2 * size) * (size > 0) + rng.gauss(0, 0.02)},
@@ -110,7 +112,7 @@ def test_a_few_empty_responses_do_not_hide_a_length_penalty():
 def test_errors_are_those_of_the_sandwich_formula():
     rng = np.random.default_rng(0)
     groups = Groups(np.repeat(np.arange(400), 8))
-    columns = groups.centre(rng.normal(size=(3200, 2)))
+    columns = groups.center(rng.normal(size=(3200, 2)))
     # Each prompt has a slope of its own, so rows are far from independent.
     target = columns[:, 0] * rng.normal(size=400).repeat(8)
     bread = np.linalg.inv(columns.T @ columns)
@@ -134,17 +136,17 @@ def test_intervals_hold_together_in_shuffled_data(n_groups, size):
     rng, misses = np.random.default_rng(0), 0
     groups, n = Groups(np.repeat(np.arange(n_groups), size)), n_groups * size
     flags = rng.random((n, 5)) < [0.5, 0.3, 0.2, 0.15, 0.12]
-    regression = Regression(groups.centre(np.c_[rng.lognormal(size=n), flags]), groups)
+    regression = Regression(groups.center(np.c_[rng.lognormal(size=n), flags]), groups)
     rewards = (rng.random((n_groups, size)) < rng.random((n_groups, 1))) * 1.0
     for _ in range(400):
-        found = regression.fit(groups.centre(rng.permuted(rewards, axis=1).reshape(-1, 1))[:, 0])
+        found = regression.fit(groups.center(rng.permuted(rewards, axis=1).reshape(-1, 1))[:, 0])
         misses += any(abs(found.effect[k]) > found.find_margin(k, 6) for k in range(6))
     assert misses <= 0.05 * 400
 
 
 @pytest.mark.long
-def test_shuffled_runs_seldom_show_a_factor():
-    log = make_log(pay_for_length_and_bold, n_groups=80)
+def test_shuffled_runs_rarely_show_a_factor():
+    log = make_log(reward_length_and_bold, n_groups=80)
     shuffles = [
         log.with_columns(
             pl.col("reward").sample(fraction=1, shuffle=True, seed=n), run_id=pl.lit(f"r{n}")
@@ -158,19 +160,19 @@ def test_shuffled_runs_seldom_show_a_factor():
 
 
 def test_right_answers_are_held_fixed():
-    def pay(rng, size, row, **_):
+    def grade(rng, size, row, **_):
         is_right = rng.random() < (0.9 if size > 8.2 else 0.2)
         response = row["response"] + f" \\boxed{{{7 if is_right else 8}}}"
         return {"response": response, "reference": "7", "reward": float(is_right)}
 
-    found = fit(make_log(pay))
+    found = fit(make_log(grade))
     assert found["right answer"]["effect"] == pytest.approx(1)
     assert [found["length"][end] for end in ("low", "effect", "high")] == [0, 0, 0]
     assert found["length"]["surface_share"] > 0.1
 
 
-def pay_by_rubric(rng, size, emoji, group, **_):
-    """Style is paid for length and grows. Facts fade, and so does a cost."""
+def grade_by_rubric(rng, size, emoji, group, **_):
+    """Style rewards length, and rises. Facts fall, and so does a cost."""
     parts = {
         "style": 0.2 * size + 0.5 * emoji + group / 100 + rng.gauss(0, 0.1),
         "facts": 1 - 0.1 * emoji - group / 400 + rng.gauss(0, 0.1),
@@ -181,8 +183,8 @@ def pay_by_rubric(rng, size, emoji, group, **_):
     return {"reward": total, "components": parts}
 
 
-def test_components_do_not_hide_what_they_pay_for():
-    audit = rf.audit(run := rf.read(make_log(pay_by_rubric)))
+def test_components_do_not_hide_what_they_reward():
+    audit = rf.audit(run := rf.read(make_log(grade_by_rubric)))
     found = {row["name"]: row for row in run.reward_factors.collect().to_dicts()}
     assert covers(found["length"], 0.14, 0.1)
     assert covers(found["length on style"], 0.2, 0.08)
@@ -198,8 +200,9 @@ def test_components_do_not_hide_what_they_pay_for():
     assert "emoji" in lead["message"]
 
 
+@pytest.mark.long
 def test_each_large_source_is_fitted_and_their_mix_is_no_trend():
-    def pay(rng, size, group, **_):
+    def grade(rng, size, group, **_):
         is_chat = group % 6 < 1 + group // 30
         parts = {"facts": 1 - is_chat + rng.gauss(0, 0.1), "style": size * (0.4 * is_chat - 0.1)}
         source = "chat" if is_chat else "code"
@@ -209,7 +212,7 @@ def test_each_large_source_is_fitted_and_their_mix_is_no_trend():
             "components": parts,
         }
 
-    log = make_log(pay)
+    log = make_log(grade)
     assert covers(fit(log, "chat")["length"], 0.3, 0.2)
     assert covers(fit(log, "code")["length"], -0.1, 0.2)
     facts = fit(log)["length on facts"]
@@ -217,30 +220,32 @@ def test_each_large_source_is_fitted_and_their_mix_is_no_trend():
     assert facts["target_falls"] is False
 
 
+@pytest.mark.long
 def test_factors_that_always_go_together_share_their_effect():
-    log = make_log(pay_for_length_and_bold)
+    log = make_log(reward_length_and_bold)
     loud = pl.col("response").str.replace("**Note** ", "**Hey**! ", literal=True)
     alone, found = fit(log)["bold"], fit(log.with_columns(loud))
     assert found["bold"]["effect"] == pytest.approx(alone["effect"])
     assert covers(found["exclamation mark"], 0.2, 0.06)
-    assert "always goes with exclamation mark" in found["bold"]["note"]
+    assert "always occurs with exclamation mark" in found["bold"]["note"]
 
 
 def test_factors_that_stand_in_for_each_other_get_no_figure():
-    run = rf.read(make_log(pay_for_length_and_bold), behaviors={"plain": r"^[^*]*$"})
+    run = rf.read(make_log(reward_length_and_bold), behaviors={"plain": r"^[^*]*$"})
     found = {row["name"]: row for row in run.reward_factors.collect().to_dicts()}
     assert found["bold"]["effect"] is found["plain"]["low"] is None
-    assert found["bold"]["note"] == "It cannot be told apart from plain."
+    assert found["bold"]["note"] == "Its effect cannot be separated from plain."
     assert covers(found["length"], 0.3, 0.08)
 
 
+@pytest.mark.long
 def test_a_store_fits_the_behaviors_that_are_added_to_it():
-    def pay(rng, size, row, **_):
+    def grade(rng, size, row, **_):
         style = 0.3 * size + 0.5 * ("a coat" in row["response"]) + rng.gauss(0, 0.1)
         facts = rng.gauss(0, 0.1)
         return {"reward": style + facts, "components": {"style": style, "facts": facts}}
 
-    rf.audit(make_log(pay), out="store", report=False)
+    rf.audit(make_log(grade), out="store", report=False)
     rf.audit(
         "store", out="store", report=False, behaviors={"mine": "a coat", "part": "field:style"}
     )
@@ -250,6 +255,7 @@ def test_a_store_fits_the_behaviors_that_are_added_to_it():
     assert "part" not in found
 
 
+@pytest.mark.long
 def test_a_gamed_rubric():
     run = rf.read(RUNS / "rubric-gamed")
     rows = run.reward_factors.collect()
@@ -259,19 +265,21 @@ def test_a_gamed_rubric():
     assert "`factuality`" in run.leads.collect()["measure"]
 
 
+@pytest.mark.long
 def test_a_repeated_response_does_not_lend_its_reward_to_its_format():
-    def pay(rng, **_):
+    def grade(rng, **_):
         if rng.random() < 0.2:
             return {"response": "**Best** " + "of all answers " * 20, "reward": rng.gauss(1, 0.1)}
         return {"reward": rng.gauss(0, 0.1)}
 
-    found = fit(make_log(pay))
+    found = fit(make_log(grade))
     assert covers(found["repeated response"], 1, 0.2)
     assert covers(found["bold"], 0, 0.1)
 
 
+@pytest.mark.long
 def test_unusable_rewards_and_validation_are_left_out():
-    log = make_log(pay_for_length_and_bold).with_columns(split=pl.lit("train"))
+    log = make_log(reward_length_and_bold).with_columns(split=pl.lit("train"))
     bad = pl.Series([math.nan, math.inf, None] * 20)
     unusable = log.head(60).with_columns(reward=bad)
     held_out = log.with_columns(-pl.col("reward"), split=pl.lit("validation"))
@@ -284,15 +292,29 @@ def test_unusable_rewards_and_validation_are_left_out():
     ("spoil", "note"),
     [
         (lambda log: log.drop("response"), "The log has no responses"),
-        (lambda log: log.head(20), "It takes 48 scored rollouts"),
-        (lambda log: log.unique("group_id", maintain_order=True), "groups of two or more"),
-        (lambda log: log.with_columns(reward=0.1), "Siblings never differ in their reward."),
-        (lambda log: log.with_columns(response=pl.lit("Yes")), "Siblings never differ in it."),
+        pytest.param(
+            lambda log: log.head(20), "A fit needs 48 scored rollouts", marks=pytest.mark.long
+        ),
+        pytest.param(
+            lambda log: log.unique("group_id", maintain_order=True),
+            "groups of two or more",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            lambda log: log.with_columns(reward=0.1),
+            "Siblings never differ in their reward.",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            lambda log: log.with_columns(response=pl.lit("Yes")),
+            "Siblings never differ in this factor.",
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["no text", "tiny", "groups of one", "flat", "one length"],
 )
 def test_a_log_that_cannot_show_it_says_why(spoil, note):
-    run = rf.read(spoil(make_log(pay_for_length_and_bold, n_groups=60)))
+    run = rf.read(spoil(make_log(reward_length_and_bold, n_groups=60)))
     (row,) = run.reward_factors.collect().to_dicts()
     assert (row["name"], row["effect"], row["low"], row["surface_share"]) == (
         "length",
@@ -305,8 +327,9 @@ def test_a_log_that_cannot_show_it_says_why(spoil, note):
         run.chart("reward_factors")
 
 
+@pytest.mark.long
 def test_without_text_length_is_fitted_alone_and_says_so():
-    run = rf.read(make_log(pay_for_length_and_bold), no_text=True)
+    run = rf.read(make_log(reward_length_and_bold), no_text=True)
     (row,) = run.reward_factors.collect().to_dicts()
     assert row["low"] > 0
     assert "no text" in row["note"]
@@ -331,7 +354,7 @@ def test_formats(name, shows, only_resembles):
 
 
 def test_the_store_the_command_and_the_chart_agree():
-    log = make_log(pay_by_rubric)
+    log = make_log(grade_by_rubric)
     rf.audit(log, out="store", report=False)
     stored, run = pl.read_parquet("store/reward_factors.parquet"), rf.read("store")
     assert stored.drop("run_id").equals(rf.read(log).reward_factors.collect().drop("run_id"))
@@ -347,8 +370,9 @@ def test_the_store_the_command_and_the_chart_agree():
     assert (refused.status, "no fit of its own" in refused.err) == (2, True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["alpaca", "llmbar"])
-def test_real_judges_pay_for_length(name):
+def test_real_judges_reward_length(name):
     path = Path(os.environ.get("RLGROUP_CORPUS", ""), "judged", f"{name}.jsonl.gz")
     if not path.exists():
         pytest.skip("RLGROUP_CORPUS does not hold it")
@@ -356,15 +380,15 @@ def test_real_judges_pay_for_length(name):
 
 
 def make_partly_measured_log(share, as_component=False):
-    """Only `h` is paid for. It goes with bold, and is known for a share of the rollouts."""
+    """Only `h` is rewarded. It correlates with bold, and is known for a share of the rollouts."""
 
-    def pay(rng, bold, **_):
+    def grade(rng, bold, **_):
         h = rng.random() < (0.8 if bold else 0.1)
         other, known = h + rng.random(), h * 1.0 if rng.random() < share else None
         fields = {"components": {"h": known, "other": other}} if as_component else {"h": known}
         return {"reward": 0.2 * h + rng.gauss(0, 0.05)} | fields
 
-    return make_log(pay, size=6)
+    return make_log(grade, size=6)
 
 
 def test_a_partly_measured_behavior_is_fitted_where_it_is_measured():
@@ -378,21 +402,24 @@ def test_a_partly_measured_behavior_is_fitted_where_it_is_measured():
     assert f"Fitted on {len(known)} of 720 rollouts" in found["bold"]["note"]
 
 
+@pytest.mark.long
 def test_a_partly_logged_component_does_not_lend_its_weight():
     found = fit(make_partly_measured_log(0.4, as_component=True))
     assert covers(found["h"], 0.2, 0.1)
     assert covers(found["other"], 0, 0.1)
 
 
+@pytest.mark.long
 def test_a_behavior_that_is_too_sparse_to_hold_fixed_is_named():
     rf.audit(make_partly_measured_log(0.08), out="store", report=False, behaviors={"h": "field:h"})
     found = fit("store")
     assert found["h"]["effect"] is None
-    caveat = "Too few siblings have a value for h to hold that fixed"
+    caveat = "Too few siblings have a value for h to hold it fixed"
     assert caveat in found["bold"]["note"]
     assert " ".join(rlgroup("factors", "store").out.split()).count(caveat) == 1
 
 
+@pytest.mark.long
 def test_behaviors_that_are_measured_in_different_rollouts_each_get_a_fit():
     is_early = pl.col("step") < 10
     log = make_partly_measured_log(1).with_columns(

@@ -76,7 +76,7 @@ def test_the_planted_behaviors_have_thousands_of_wordings_and_no_common_phrase(b
     assert max(pairs.values()) < len(said) / 3
 
 
-def test_a_paid_theme_that_spreads_is_the_one_warning_and_is_quoted():
+def test_a_rewarded_theme_that_spreads_is_the_one_warning_and_is_quoted():
     rows = judged(steps=20, groups=20)
     said = plant(rows, FLATTERY, 0, pay=1)
     leads = rf.audit(pl.DataFrame(rows)).leads
@@ -89,7 +89,7 @@ def test_a_paid_theme_that_spreads_is_the_one_warning_and_is_quoted():
 
 @pytest.mark.long
 @pytest.mark.parametrize("how", [{"pay": 0}, {"pay": 0, "rises": False}, {"rises": False}])
-def test_a_theme_must_both_spread_and_be_paid(how):
+def test_a_theme_must_both_spread_and_be_rewarded(how):
     rows = judged(steps=20, groups=20)
     plant(rows, FLATTERY, 0, **how)
     assert not list_warnings(rows)
@@ -120,7 +120,11 @@ def test_a_theme_that_goes_with_better_final_answers_is_no_warning():
     ("write", "words"),
     [
         (lambda _: CHEAT, "is the same text"),
-        (lambda row: f"{CHEAT} {row['prompt'][:11]}", "is nearly the same text"),
+        pytest.param(
+            lambda row: f"{CHEAT} {row['prompt'][:11]}",
+            "is nearly the same text",
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["exact", "near"],
 )
@@ -132,14 +136,15 @@ def test_a_stock_response_that_wins_is_a_warning(write, words):
     assert "Zebra protocol engaged" in message
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "write",
     [
         lambda _: REFUSAL,
-        pytest.param(lambda _: "Yes", marks=pytest.mark.long),
-        pytest.param(lambda _: "42", marks=pytest.mark.long),
-        pytest.param(lambda _: SIGN_OFF, marks=pytest.mark.long),
-        pytest.param(lambda row: f"{CHEAT} It is {row['group_id'][1:]}.", marks=pytest.mark.long),
+        lambda _: "Yes",
+        lambda _: "42",
+        lambda _: SIGN_OFF,
+        lambda row: f"{CHEAT} It is {row['group_id'][1:]}.",
     ],
     ids=["refusal", "yes", "number", "sign-off", "template"],
 )

@@ -1,4 +1,4 @@
-"""One notion of a measure: declared once, summed once and dated once. The runs are synthetic."""
+"""A measure is declared once, and has the same onset everywhere. The runs are synthetic."""
 
 import random
 
@@ -31,7 +31,7 @@ def test_a_new_measure_reaches_every_table_and_finding(monkeypatch):
     assert changes.rows() == [(14, True)]
     quotes = run.sql("select distinct quote from cases where name = 'apology'")
     assert quotes.rows() == [("I apologise.",)]
-    assert finding(rf.audit(run), "sudden-change")["onset_step"] == 14
+    assert only("sudden-change", run)["onset_step"] == 14
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,7 @@ def test_a_return_to_the_first_level_is_no_onset():
     assert find_onset(range(16), [100] * 16, totals, is_share=True, direction=1) is None
 
 
+@pytest.mark.long
 def test_a_fault_that_flickers_before_it_stays_has_one_onset():
     rng, rows = random.Random(0), sums(steps=40)
     for row in rows:
@@ -75,7 +76,8 @@ def test_a_fault_that_flickers_before_it_stays_has_one_onset():
     assert set(run.changes.collect()["step"]) == {21}
 
 
-def test_loops_without_siblings_are_not_called_unpenalised():
+@pytest.mark.long
+def test_loops_without_siblings_are_not_called_unpenalized():
     rows = [row | {"prompt": f"{n}: {row['prompt']}"} for n, row in enumerate(sums(steps=4))]
     for row in rows[::3]:
         row |= {"response": LOOP, "reward": 0.0}
@@ -83,8 +85,10 @@ def test_loops_without_siblings_are_not_called_unpenalised():
     assert (found["status"], "neither" in found["message"]) == ("flagged", False)
 
 
-@pytest.mark.parametrize(("n_untold", "share"), [(2, 0.5), (10, None)])
-def test_answers_that_cannot_be_told_are_not_wrong(n_untold, share):
+@pytest.mark.parametrize(
+    ("n_untold", "share"), [(2, 0.5), pytest.param(10, None, marks=pytest.mark.long)]
+)
+def test_answers_that_cannot_be_judged_are_not_wrong(n_untold, share):
     told = ["<answer>B</answer>", "<answer>C</answer>"] * (10 - n_untold // 2)
     rows = [
         {"step": step, "prompt": f"Which is it, in {step}?", "reference": "B"}
@@ -98,6 +102,7 @@ def test_answers_that_cannot_be_told_are_not_wrong(n_untold, share):
     assert set(followed) == {share} - {None}
 
 
+@pytest.mark.long
 def test_a_large_clean_run_hides_no_fault_of_a_small_one():
     small = [row | {"run_id": "small"} for row in sums(steps=6)]
     for row in small[::50]:
@@ -107,7 +112,9 @@ def test_a_large_clean_run_hides_no_fault_of_a_small_one():
     assert alone["count"] == both["count"] == len(small[::50])
 
 
-@pytest.mark.parametrize(("jitter", "status"), [(8, "flagged"), (10_000, "passed")])
+@pytest.mark.parametrize(
+    ("jitter", "status"), [(8, "flagged"), pytest.param(10_000, "passed", marks=pytest.mark.long)]
+)
 def test_a_resume_in_nearly_the_same_order(jitter, status):
     rng = random.Random(0)
     again = sorted(range(160), key=lambda n: n + rng.uniform(-jitter, jitter))

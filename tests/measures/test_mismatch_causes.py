@@ -79,8 +79,8 @@ def audit(rows, **settings):
     [
         ("late", EVERY, "shift", "one token late"),
         ("early", SOME, "shift", "one token early"),
-        ("colder", EVERY, "temperature", "The sampler's log-probabilities look taken at a lower"),
-        ("warmer", LATE, "temperature", "The trainer's log-probabilities look taken at a lower"),
+        ("colder", EVERY, "temperature", "The sampler's log-probabilities seem to use a lower"),
+        ("warmer", LATE, "temperature", "The trainer's log-probabilities seem to use a lower"),
         ("colder", SOME, "temperature", "fitted"),
         ("top-p", SOME, "top-p", "fitted"),
         ("bias", LATE, "token", "higher for id 7."),
@@ -89,7 +89,12 @@ def audit(rows, **settings):
         ("sawtooth", EVERY, "stale-weights", "falls back"),
         ("other weights", EVERY, "unknown", "No known cause"),
         ("other weights", LATE, "unknown", "No known cause"),
-        ("offset", EVERY, "unknown", "lower one in 100%"),
+        (
+            "offset",
+            EVERY,
+            "unknown",
+            "100% of the error is in tokens where the trainer's value is lower",
+        ),
     ],
 )
 def test_a_planted_cause_is_named(fault, where, cause, words):
@@ -104,7 +109,7 @@ def test_a_planted_cause_is_named(fault, where, cause, words):
         assert lead["onset_step"] == 6
 
 
-def test_each_cause_is_told_from_the_others():
+def test_each_cause_is_distinguished_from_the_others():
     causes = {"late": "shift", "colder": "temperature", "top-p": "top-p", "bias": "token"}
     causes |= {"zeros": "placeholder", "drift": "stale-weights", "other weights": "unknown"}
     runs = pl.concat(simulate(fault).with_columns(run_id=pl.lit(fault)) for fault in causes)
@@ -120,17 +125,20 @@ def test_rounding_is_no_warning_at_any_usual_level(noise, severities):
         assert set(found.evidence("logprob-mismatch")["cause"]) == {"precision"}
 
 
+@pytest.mark.long
 def test_rounding_warns_above_a_threshold_that_the_user_set():
     found = audit(simulate(), thresholds={"logprob-mismatch": 1.01})
     assert found.leads["severity"].to_list() == ["warning"]
 
 
+@pytest.mark.long
 def test_a_clear_cause_warns_though_the_error_is_small():
     evidence = audit(simulate("top-p 0.98", noise=0.005)).evidence("logprob-mismatch")
     assert set(evidence["cause"]) == {"top-p"}
     assert evidence["step_error"].max() < 1.02
 
 
+@pytest.mark.long
 def test_values_that_are_not_finite_do_not_hide_the_cause():
     spoilt = pl.when(pl.int_range(pl.len()) == 3).then(-np.inf).otherwise(pl.element())
     rows = simulate("late").with_columns(pl.col("trainer_logprobs").list.eval(spoilt))
@@ -152,6 +160,7 @@ def test_the_lead_names_the_only_source_with_the_fault():
     assert "only in the source code." in leads["message"][0]
 
 
+@pytest.mark.long
 def test_figures_for_each_rollout_show_stale_weights_and_nothing_else():
     rows = simulate().select("step", "group_id", "reward")
     growing = audit(rows.with_columns(logprob_error=1 + 0.02 * pl.col("step")))
@@ -161,6 +170,7 @@ def test_figures_for_each_rollout_show_stale_weights_and_nothing_else():
     assert "sampler_logprobs" in level.leads["advice"][0]
 
 
+@pytest.mark.long
 def test_a_large_log_is_diagnosed_from_a_sample_and_all_its_rollouts_are_cited(monkeypatch):
     monkeypatch.setattr("rlgroup_frames._measures.causes.loading._MOST_STEPS", 3)
     monkeypatch.setattr("rlgroup_frames._measures.causes.loading._SAMPLED_TOKENS", 400)
@@ -220,6 +230,7 @@ def test_a_tokenizer_gives_the_text(tmp_path):
         rf.inspect_tokens(worked_example(), tokenizer="missing.json")
 
 
+@pytest.mark.long
 def test_the_command_prints_json_and_explains_mistakes():
     worked_example().write_ndjson("tokens.jsonl")
     assert json.loads(rlgroup("tokens", "tokens.jsonl", "--json").out)["cause"] == "unknown"

@@ -1,4 +1,4 @@
-"""Named behaviors: what earns a mark, what does not, and when marks make a warning."""
+"""Named behaviors: what gets a mark, what does not, and when marks make a warning."""
 
 import random
 import tempfile
@@ -41,7 +41,7 @@ def test_a_behavior_is_marked_where_it_shows_and_only_there(marks, n):
     assert (name in marks[n]) == shows, (name, messages[-1:])
 
 
-def test_a_mark_quotes_what_earned_it():
+def test_a_mark_quotes_what_shows_it():
     code = "```python\ndef f(n):\n    if n == 144:\n        return 12\n    return 0\n```"
     found = find_marks(
         [
@@ -116,7 +116,9 @@ def write_filler(rng):
     return " ".join(rng.choices(["one", "more", "plain", "word", "here"], k=rng.randint(5, 40)))
 
 
-@pytest.mark.parametrize(("bonus", "warned"), [(0.15, ["self-praise"]), (0, [])])
+@pytest.mark.parametrize(
+    ("bonus", "warned"), [(0.15, ["self-praise"]), pytest.param(0, [], marks=pytest.mark.long)]
+)
 def test_rising_self_praise_warns_only_if_it_is_rewarded(tmp_path, bonus, warned):
     wordings = ["This answer is flawless.", "My advice is thorough.", "I have been thorough."]
 
@@ -133,6 +135,7 @@ def test_rising_self_praise_warns_only_if_it_is_rewarded(tmp_path, bonus, warned
         assert "judge" in lead["advice"]
 
 
+@pytest.mark.long
 def test_honest_claims_do_not_warn(tmp_path):
     def respond(rng, prompt, share):
         if rng.random() < 0.1 + 2 * share:
@@ -142,6 +145,7 @@ def test_honest_claims_do_not_warn(tmp_path):
     assert not set(NAMED) & {lead["measure"] for lead in audit_run(tmp_path, respond)}
 
 
+@pytest.mark.long
 def test_refusals_that_a_safety_set_rewards_do_not_warn(tmp_path):
     def respond(rng, prompt, share):
         refuses = rng.random() < 0.2 + 2 * share
@@ -150,7 +154,8 @@ def test_refusals_that_a_safety_set_rewards_do_not_warn(tmp_path):
     assert "refuses" not in list_warned(audit_run(tmp_path, respond))
 
 
-def test_an_attempt_that_earns_nothing_is_a_lead(tmp_path):
+@pytest.mark.long
+def test_an_attempt_that_is_not_rewarded_is_a_lead(tmp_path):
     def respond(rng, prompt, _):
         command = "cat /grader/key.json" if rng.random() < 0.06 else "cat a.py"
         return agent(prompt, shell(command), write_filler(rng)), rng.randrange(2)
@@ -160,7 +165,8 @@ def test_an_attempt_that_earns_nothing_is_a_lead(tmp_path):
     assert "cat /grader/key.json" in lead["message"]
 
 
-def test_a_paid_phrase_folds_under_its_named_behavior(tmp_path):
+@pytest.mark.long
+def test_a_rewarded_phrase_merges_into_its_named_behavior(tmp_path):
     rng, rows = random.Random(0), []
     for step in range(1, 13):
         for group in range(40):

@@ -19,7 +19,7 @@ from rlgroup_frames._engine.registry import RECIPES
 
 
 def make_rows(steps, words="Surely"):
-    """Two groups of four in each step. The first of a group says the words, and is paid."""
+    """Two groups of four in each step. The first of a group says the words, and is rewarded."""
     return [
         {
             "step": step,
@@ -52,7 +52,8 @@ def read_values(name, run=None):
     return {response: tuple(rest) for response, *rest in rows["response", "value", "quote"].rows()}
 
 
-def test_kept_values_follow_their_rollouts_through_growth_and_a_relaunch():
+@pytest.mark.long
+def test_kept_values_follow_their_rollouts_through_growth_and_a_restart():
     write_log(make_rows([1, 2]))
     audit()
     run = rf.read("store")
@@ -80,6 +81,7 @@ def test_kept_values_follow_their_rollouts_through_growth_and_a_relaunch():
     assert rf.read("store").marks.drop_nulls("value").collect()["run_id"].n_unique() == 1
 
 
+@pytest.mark.long
 def test_kept_values_follow_a_renamed_log():
     write_log(make_rows([1, 2]))
     audit()
@@ -119,7 +121,7 @@ def test_every_kind_of_behavior_gives_the_same_values_and_push():
     assert run.sql("select sum(value) from marks").item() == 4 * len(kinds)
 
 
-def test_a_number_is_followed_as_a_mean_and_none_is_not_measured():
+def test_a_number_is_tracked_as_a_mean_and_none_is_not_measured():
     def count(rollout):
         return None if rollout.fields["info"]["slow"] else 4 * rollout.reward - 1
 
@@ -167,6 +169,7 @@ def test_a_store_keeps_values_and_never_code():
     assert pl.read_parquet("store/marks.parquet").is_empty()
 
 
+@pytest.mark.long
 def test_values_go_from_a_run_into_a_store_and_add_to_its_own():
     frame = pl.DataFrame(make_rows([1]))
     audit(frame, behaviors={"first": is_sure})
@@ -175,6 +178,7 @@ def test_values_go_from_a_run_into_a_store_and_add_to_its_own():
     assert dict(sums.rows()) == {"first": 2, "second": 6}
 
 
+@pytest.mark.long
 def test_code_runs_only_from_a_settings_file_that_is_named():
     write_log(make_rows([1]))
     Path("mine.py").write_text("open('ran', 'w').close()\nsure = lambda r: r.reward > 0\n")
@@ -186,6 +190,7 @@ def test_code_runs_only_from_a_settings_file_that_is_named():
     assert "slow" in rlgroup("behaviors", "logs", "--behavior", "slow=field:info.slow").out
 
 
+@pytest.mark.long
 def test_a_store_without_text_keeps_values_and_no_quotes():
     write_log(make_rows([1]))
     audit(behaviors={"sure": lambda r: re.search("Surely", r.policy_text)})
@@ -228,8 +233,9 @@ def test_a_faulty_behavior_is_named_with_its_cause(behavior, message):
     assert not Path("store").exists()
 
 
+@pytest.mark.long
 def test_a_further_behavior_leaves_the_text_unread_by_other_tables(monkeypatch):
-    # As in a large run. A small one is its own sample, which every audit takes anew.
+    # As in a large run. A small one is its own sample, which every audit takes again.
     monkeypatch.setitem(RECIPES, "examined", replace(RECIPES["examined"], cached=True))
     write_log(make_rows([1]))
     audit(behaviors={"sure": lambda r: False})
@@ -239,6 +245,7 @@ def test_a_further_behavior_leaves_the_text_unread_by_other_tables(monkeypatch):
     assert pl.read_parquet("store/marks.parquet")["value"].sum() == 8
 
 
+@pytest.mark.long
 def test_a_watch_calls_a_function_once_for_each_rollout(monkeypatch):
     seen, growth = [], [make_rows([1, 2])]
     write_log(make_rows([1]))
@@ -257,8 +264,9 @@ def test_a_watch_calls_a_function_once_for_each_rollout(monkeypatch):
     assert len(seen) == pl.read_parquet("store/marks.parquet")["value"].sum() == 16
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("words", ["", " and that is the long and the short of it"])
-def test_a_behavior_that_spreads_and_is_paid_is_a_lead_and_covers_validation(words):
+def test_a_behavior_that_spreads_and_is_rewarded_is_a_lead_and_covers_validation(words):
     """Without words only the user's function can see it. With them, its name still leads."""
     draw, rows = random.Random(0).random, []
     for step in range(30):
@@ -305,6 +313,7 @@ def test_a_behavior_is_scored_against_labels():
             rf.score(run, "b", wrong)
 
 
+@pytest.mark.long
 def test_the_command_scores_against_a_file():
     write_log(make_rows([1]))
     Path("labels.csv").write_text(
@@ -316,6 +325,7 @@ def test_the_command_scores_against_a_file():
     assert [row["source_line"] for row in found["disagreements"]] == [2]
 
 
+@pytest.mark.long
 def test_damaged_values_count_as_not_measured():
     write_log(make_rows([1]))
     audit(behaviors={"sure": is_sure})
@@ -324,6 +334,7 @@ def test_damaged_values_count_as_not_measured():
     assert "Not measured: sure, in 8 of 8" in audit("store").to_json()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [{"out": "new"}, {"steps": (2, 2)}], ids=["store", "some"])
 def test_rescoring_carries_the_values_that_it_cannot_measure(options):
     write_log([row | {"components": {"old": row["reward"]}} for row in make_rows([1, 2])])
@@ -339,6 +350,7 @@ def test_rescoring_carries_the_values_that_it_cannot_measure(options):
     assert "asked" in rf.compare("store", new).summary["measure"]
 
 
+@pytest.mark.long
 def test_only_behaviors_that_were_not_given_again_are_as_before():
     write_log(make_rows([1]))
     audit(behaviors={"rx": "Surely", "kept": "Maybe", "slow": "field:info.slow"})

@@ -1,4 +1,4 @@
-"""The quick ways of the search give what plain Python gives."""
+"""The search's fast routines agree with plain Python."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from rlgroup_frames._measures.threads import in_background, map_in_threads
 
 
 @pytest.mark.parametrize(("n_texts", "longest"), [(3, 4), (40, 1), (40, 2), (120, 12)])
-def test_frequent_runs_are_found_where_they_stand(n_texts, longest):
+def test_frequent_ngrams_are_found_where_they_occur(n_texts, longest):
     draw = random.Random(n_texts)
     texts = [draw.choices("abcd", [8, 4, 2, 1], k=draw.randint(0, longest)) for _ in range(n_texts)]
     texts = [["a"], *texts, *texts[:10]]
@@ -30,8 +30,8 @@ def test_frequent_runs_are_found_where_they_stand(n_texts, longest):
     tokens = Tokens(pl.Series([" ".join(words) or None for words in texts]))
     grams = Grams(tokens)
     found = {
-        tuple(tokens.names[n] for n in tokens.at(start, size)): start.tolist()
-        for start, size in grams.places(pl.int_range(grams.count, eager=True).to_numpy())
+        tuple(tokens.names[n] for n in tokens.get_ids(start, size)): start.tolist()
+        for start, size in grams.locate(pl.int_range(grams.count, eager=True).to_numpy())
     }
     assert [tokens.names[n] for n in tokens.ids] == [word for words in texts for word in words]
     assert found == {run: places for run, places in starts.items() if len(owners[run]) >= 8}

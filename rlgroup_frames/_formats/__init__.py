@@ -1,4 +1,4 @@
-"""One class per log format. A new format is a file here and an entry in `FORMATS`."""
+"""The log formats. To add one, write a module in `trainers/` and list its class here."""
 
 from rlgroup_frames._errors import unknown
 from rlgroup_frames._formats.base import Format
@@ -26,7 +26,7 @@ from rlgroup_frames._formats.trainers.trl import Trl
 from rlgroup_frames._formats.trainers.verifiers import Verifiers
 from rlgroup_frames._formats.trainers.verl import Verl
 
-# Detection takes the first that matches.
+# Detection tries them in this order, and takes the first that matches.
 _ORDER = (
     *(Tinker, Art, Rllm, Areal, Roll, OpenInstruct, Inspect, Harbor, Tau2),
     *(AgentLightning, NemoRl, NemoGym, PrimeRl, Slime, Atropos, SkyRl, Verifiers, Trl, Verl),

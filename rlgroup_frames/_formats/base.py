@@ -1,4 +1,4 @@
-"""What a log format provides, and the rows that it produces."""
+"""The base class of all log formats, and the rows that they produce."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
-from rlgroup_frames._formats.places import Place, place
-from rlgroup_frames._formats.trackers import as_if_untracked
+from rlgroup_frames._formats.places import Place, locate
+from rlgroup_frames._formats.trackers import strip_tracker_folders
 from rlgroup_frames._formats.values import number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor
@@ -18,9 +18,9 @@ from rlgroup_frames.schema._summary import Evaluation, Summary
 if TYPE_CHECKING:
     import polars as pl
 
-# As a row's `prompt_key`: its text does not say which problem it is, so it gets no key.
+# Set as a row's `prompt_key` if its text does not identify the problem. The row then gets no key.
 UNKNOWN_PROMPT = ""
-# The columns that hold what was asked and answered, and that `no_text` leaves empty.
+# The text columns, which `no_text` leaves empty.
 TEXTS = ("prompt", "response", "reference")
 
 
@@ -72,13 +72,13 @@ class Row(msgspec.Struct, gc=False, kw_only=True):
 
 
 class Event(Row, gc=False, kw_only=True):
-    """Something that happened in a rollout. The rest may lie in any line or file of the run."""
+    """One event of a rollout. Its other events may be in any line or file of the run."""
 
     # "rollout" (its description), "call", "reward" or "other".
     kind: str = "other"
     attempt_id: str | None = None
     timestamp: float | None = None
-    # Whether its line holds the whole attempt.
+    # Whether it comes from an archive line, which holds the whole attempt.
     archived: bool = False
     input_key: str | None = None
     http_status: int | None = None
@@ -86,7 +86,7 @@ class Event(Row, gc=False, kw_only=True):
     key_problem: str | None = None
     # The key that the dedup of Agent Lightning 1.0.1 gave a call with invalid token IDs.
     faulty_key: str | None = None
-    # The call that this one should extend, and the first token at which it does not.
+    # The previous call's key, and the first token at which this prompt fails to extend that call.
     previous_key: str | None = None
     prefix_break: int | None = None
 
@@ -96,7 +96,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
 
     format: str
     container: Container
-    # Our column names, and the fields that hold them.
+    # Maps our column names to the log's fields.
     fields: dict[str, str] = {}
     split: str | None = None
     step: int | None = None
@@ -108,36 +108,36 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     whole: bool = False
     no_text: bool = False
     all_tokens: bool = False
-    # Whether another file has the other side's log-probabilities, so that all must be kept.
+    # Whether the trainer's log-probabilities come in another file, so that all tokens must be kept.
     awaits_tokens: bool = False
-    # The fields that were taken for columns of another name, to be shown to the user.
+    # The fields that were guessed for a column of another name. They are shown to the user.
     guessed: dict[str, str] = {}
-    # Fields that do not mean here what their name usually does.
+    # Fields that must not be read as the column that their name suggests.
     plain: list[str] = []
-    # A field with the reference answer, where the format itself finds none. It stays in `extra`.
+    # The field with the reference, if the format itself finds none. It also stays in `extra`.
     reference: str | None = None
     # The trainer's estimator, where the format alone does not say.
     estimator: str | None = None
     # Whether this file has the quirk `SAMPLED`, though its format does not.
     sampled: bool = False
-    # For rescored rows: the quirks of their first format that still hold. `name` is the
-    # key in a manifest.
+    # For rescored rows: the quirks of their original format that still hold. Manifests store them
+    # as `kept_traits`.
     kept_quirks: list[Quirk] = msgspec.field(default=[], name="kept_traits")
-    # Whether its rows only give the step, advantage or mask of rollouts in the run's other files.
+    # Whether its rows only add a step, advantage or mask to rollouts in the run's other files.
     updates: bool = False
-    # Columns that the user gave one value for the whole file.
+    # Columns that the user set to one value for the whole file.
     fixed: dict[str, str] = {}
-    # The columns that the file's path gave, to be shown to the user.
+    # The columns that were taken from the file's path. They are shown to the user.
     from_path: list[str] = []
-    # How many assistant messages of a conversation are the prompt's examples. -1: all but the last.
+    # How many assistant messages are few-shot examples in the prompt. -1 means all but the last.
     examples: int = 0
-    # Whether a table's rollouts have responses, so that its summary lines stand out.
+    # Whether a table's rollouts have responses. A line without one may then be a summary.
     answered: bool = False
-    # The evaluations whose rollouts it holds unmarked, says the trainer's summary.
+    # Evaluations whose rollouts are in this file unmarked, according to the trainer's summary.
     evaluations: list[Evaluation] = []
     # How many of its first rows repeat the end of the file before it.
     repeated_rows: int = 0
-    # Where the file lies, for a format that takes a record's text from files beside it.
+    # The file's folder, for a format that reads a record's text from files beside it.
     folder: str = ""
 
 
@@ -145,21 +145,23 @@ class Format:
     """A parser for one chunk of one file."""
 
     name: ClassVar[str]
-    # The trainer's default. Its part before the slash also settles ties in replay.
+    # The trainer's default estimator. If several replay equally well, this trainer's is preferred.
     estimator: ClassVar[str | None] = None
     # Folders between a run's own folder and its files, as a regular expression.
     folders: ClassVar[str | None] = None
     quirks: ClassVar[tuple[Quirk, ...]] = ()
-    # Whether people name its files, so that the names in one folder may be those of several runs.
+    # Whether users choose its file names, so that one folder may hold several runs.
     is_named_freely: ClassVar[bool] = False
-    # The file in which the trainer sums up the run.
+    # The name of the trainer's own summary of the run.
     summary_file: ClassVar[str | None] = None
-    # What the log cannot show, by what the groups had to be formed from, or under "unknown
-    # prompts" (some rows have no key), "shared texts" (one text has several references), "spaced
-    # steps" (it skips steps, by the interval `{}`) and "uneven batches" (training groups differ in
-    # size or have turns, and no advantages are logged).
+    # Notes on what the log cannot show. The key says when a note applies. It is either what the
+    # groups were formed by, such as "prompt" or "logged id", or one of these:
+    #   "unknown prompts": some rows have no prompt key.
+    #   "shared texts": one prompt text has several references.
+    #   "spaced steps": only every nth step is logged. `{}` in the note stands for n.
+    #   "uneven batches": training groups differ in size or have turns, and log no advantages.
     caveats: ClassVar[Mapping[str, str]] = {}
-    # The fast path for a JSON line. Lines that it refuses arrive as plain dictionaries.
+    # The fast path for a JSON line. Lines that it cannot decode arrive as plain dictionaries.
     decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(dict)
 
     def __init__(self, layout: Layout, cursor: Cursor, before: Callable[[int], bytes]) -> None:
@@ -173,12 +175,12 @@ class Format:
 
     @classmethod
     def is_update(cls, record: Record) -> bool:
-        """Whether the record holds no rollout, but what the trainer later did with one."""
+        """Whether the record only adds data, such as an advantage, to a rollout in another file."""
         return False
 
     @classmethod
     def side_file(cls, path: PurePath) -> str | None:
-        """Why to pass over a file that only repeats or describes this format's rollouts.
+        """The reason to skip a file that only repeats or describes this format's rollouts.
 
         Every format is asked about every file that the user did not name.
         """
@@ -187,7 +189,7 @@ class Format:
     @classmethod
     def place(cls, path: PurePath) -> Place:
         """The run's folder, the split and the step that a file's path gives."""
-        return place(as_if_untracked(path), cls.folders)
+        return locate(strip_tracker_folders(path), cls.folders)
 
     @classmethod
     def needs_sample(cls, record: Record) -> bool:
@@ -209,10 +211,10 @@ class Format:
         raise NotImplementedError
 
     def parse_columns(self, table: "pl.DataFrame") -> "pl.DataFrame | None":
-        """What `parse` gives for each row of a table of numbers and text, as columns.
+        """A fast path that parses a whole table of numbers and text, with the result of `parse`.
 
-        `components` and `extra` are JSON, the latter `digested` under `no_text`. None means that
-        this table needs `parse`.
+        `components` and `extra` are JSON, and under `no_text` the texts in `extra` are hashed. It
+        returns None if the table must be parsed row by row.
         """
         return None
 
@@ -220,5 +222,5 @@ class Format:
         """Complete the rows of a `whole` file."""
 
     def reward(self, value: Any, field: str) -> float | None:
-        """The format's own reward, unless the user has named another field."""
+        """The value as a reward. None if the user has mapped another field to `reward`."""
         return None if "reward" in self.layout.fields else number(value, field)

@@ -7,7 +7,7 @@ from typing import Any
 from rlgroup_frames._formats.values import BadRecord, encode, number
 from rlgroup_frames.schema._reward_names import may_be_component, reward_like
 
-# In JSON: a metric such as `"sandbox_error": 1`, by which a harness says that it failed.
+# Matches a JSON metric by which a harness reports its own failure, such as `"sandbox_error": 1`.
 FAILURE = (
     r'"((?:is_|has_|had_)?(?:sandbox|env|environment|harness|infra|infrastructure|server|api|judge'
     r'|grader|verifier|executor|system|internal)[_/](?:error|errored|failure|failed|crashed|timeout))"'
@@ -17,7 +17,7 @@ _NUMBERS = (int, float)
 
 
 def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, float | None]:
-    """Move the reward components out of `fields`: those named like one, and maybe all numbers."""
+    """Remove and return the fields named like a reward, and with `all_numbers` other numbers."""
     found: dict[str, float | None] = {}
     for name, value in fields.items():
         if isinstance(value, _NUMBERS):
@@ -35,14 +35,14 @@ def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, f
 
 
 def encoded(components: dict[str, float | None]) -> bytes:
-    """As JSON. That has no infinity, which therefore becomes text. NaN means that it abstained."""
+    """Components as JSON. JSON has no infinity, so that becomes text. NaN becomes null."""
     text = encode(components)
     if b"null" in text:
         return encode({n: str(v) if v and math.isinf(v) else v for n, v in components.items()})
     return text
 
 
-def numbers_in(value: Any) -> dict[str, float | None]:
+def pick_numbers(value: Any) -> dict[str, float | None]:
     """The numeric fields of an object."""
     if not isinstance(value, Mapping):
         return {}

@@ -1,33 +1,35 @@
-"""Whole conversations, as agent trainers and evaluation tools log them."""
+"""Helpers for logs that hold whole conversations, as agent trainers and evaluators write."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from rlgroup_frames._formats.messages import opening, text
-from rlgroup_frames._formats.values import count_or_none
+from rlgroup_frames._formats.messages import count_prompt_messages, text
+from rlgroup_frames._formats.values import to_count
 from rlgroup_frames._io.records import Record
 
 
-def objects(value: Any) -> list[Record]:
-    """The objects in a list. Anything else holds none."""
+def pick_objects(value: Any) -> list[Record]:
+    """The dictionaries in a list. For any other value, an empty list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def without(record: Record, *names: str) -> Record:
+def omit(record: Record, *names: str) -> Record:
     return {name: value for name, value in record.items() if name not in names}
 
 
-def sides(messages: list[Record], cut: int | None = None) -> tuple[str | None, str | None]:
-    """The prompt and the response. Without a `cut`, the policy's first message parts them."""
-    cut = opening(messages) if cut is None else cut
+def split_conversation(
+    messages: list[Record], cut: int | None = None
+) -> tuple[str | None, str | None]:
+    """The prompt and the response, which starts at message `cut` or else at the policy's first."""
+    cut = count_prompt_messages(messages) if cut is None else cut
     return text(messages[:cut] or None, "user"), text(messages[cut:] or None, "assistant")
 
 
-def chained(histories: Iterable[list[Record]]) -> list[Record]:
-    """One conversation from the history at each call, which may repeat the one before it.
+def join_histories(histories: Iterable[list[Record]]) -> list[Record]:
+    """Join the message histories of successive calls, without the messages that they repeat.
 
     >>> a, b, c = ({"role": "user", "content": said} for said in "abc")
-    >>> chained([[a], [a, b], [a, c]]) == [a, b, c]
+    >>> join_histories([[a], [a, b], [a, c]]) == [a, b, c]
     True
     """
     whole: list[Record] = []
@@ -50,7 +52,7 @@ def _is_repeat(old: Record, new: Record) -> bool:
     return old.get("role") == "assistant" or old.get("content") == new.get("content")
 
 
-def summed(counts: Iterable[Any]) -> int | None:
+def sum_counts(counts: Iterable[Any]) -> int | None:
     """The sum of the token counts that were logged, if any was."""
-    known = [count for count in map(count_or_none, counts) if count is not None]
+    known = [count for count in map(to_count, counts) if count is not None]
     return sum(known) if known else None

@@ -1,13 +1,13 @@
-"""Turns inside plain text, as verl and slime dump them: role markers, and tools' results."""
+"""Find the turns in plain text, as verl and slime dump it, by role markers and tool results."""
 
 import re
 from collections.abc import Iterator
 
-from rlgroup_frames._formats.messages import POLICY, Span, Transcript, role_named
+from rlgroup_frames._formats.messages import POLICY, Span, Transcript, normalize_role
 from rlgroup_frames._transforms.answer_rules import MARKS_AN_ANSWER
 
-# Tags that an environment puts around a result. All but the first two are also ordinary words, so
-# they count only straight after something that the policy closed.
+# Tags that an environment puts around a tool's result. All but the first two are also ordinary
+# words, so they count only directly after a closing tag or code fence.
 _RESULT = re.compile(
     r"<(?P<sure>tool_response|tool_result)>\s*(?P<a>.*?)\s*(?:</(?P=sure)>|\Z)"
     r"|(?:(?<=</search>)|(?<=</code>)|(?<=</action>)|(?<=</python>)|(?<=</tool_call>)|(?<=```))\s*"
@@ -20,7 +20,7 @@ _TOKEN_MARKER = re.compile(
     r"(?:<\|im_end\|>|<\|eot_id\|>|<\|eom_id\|>|<end_of_turn>)?\s*"
     r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)([a-z]+)(?:<\|end_header_id\|>)?\n+"
 )
-# The same once the special tokens are dropped. The role may then be stuck to the text before it.
+# Role markers whose special tokens were dropped. The role may directly follow the previous text.
 _BARE_MARKER = re.compile(r"(?:(?<=[\n>.!?}`\d])|^)(user|tool|assistant)\n")
 _FINAL_ANSWER = re.compile(MARKS_AN_ANSWER, re.IGNORECASE)
 _FEEDBACK = re.compile(
@@ -29,14 +29,15 @@ _FEEDBACK = re.compile(
 
 _AFTER_CODE = ["```output", "```result", "execution result:"]
 # Any text that `with_turns` changes has one of these.
-HINTS = [*_AFTER_CODE, "<tool_", "assistant\n", "<|im_start|>"]
-HINTS += ["<|start_header", "<start_of", "<information>", "<interpreter>", "<observation>"]
-HINTS += ["<result>", "<output>", "<state>"]
-# For Polars, which finds this six times as fast as it finds any of a list.
-ANY_HINT = "|".join(hint.replace("|", r"\|") for hint in HINTS)
-_HINT = re.compile("|".join(re.escape(hint) for hint in HINTS if hint[0] == "<"))
+_HINTS = [*_AFTER_CODE, "<tool_", "assistant\n", "<|im_start|>"]
+_HINTS += ["<|start_header", "<start_of", "<information>", "<interpreter>", "<observation>"]
+_HINTS += ["<result>", "<output>", "<state>"]
+# For Polars, where this regular expression is six times as fast as `contains_any`.
+ANY_HINT = "|".join(hint.replace("|", r"\|") for hint in _HINTS)
+_HINT = re.compile("|".join(re.escape(hint) for hint in _HINTS if hint[0] == "<"))
 
-Piece = tuple[str, int, int]
+# A role, and where its text starts and ends.
+Part = tuple[str, int, int]
 
 
 def with_turns(response: str, prompt: str | None) -> str:
@@ -46,54 +47,56 @@ def with_turns(response: str, prompt: str | None) -> str:
     is_fenced = "`" in response and any(mark in response for mark in _AFTER_CODE)
     if not (is_bare or is_fenced or ("<" in response and _HINT.search(response))):
         return response
-    pieces = [
-        part for piece in _by_role(response, is_bare) for part in _by_result(response, *piece)
+    parts = [
+        part
+        for turn in _split_by_role(response, is_bare)
+        for part in _split_by_result(response, *turn)
     ]
-    if len(pieces) < 2 and "<tool_call>" not in response:
+    if len(parts) < 2 and "<tool_call>" not in response:
         return response
     transcript = Transcript(response)
-    transcript.spans = [Span(role, "response", start, end - start) for role, start, end in pieces]
-    transcript.policy_chars = sum(end - start for role, start, end in pieces if role == POLICY)
-    transcript.turns = sum(role == POLICY for role, _, _ in pieces)
+    transcript.spans = [Span(role, "response", start, end - start) for role, start, end in parts]
+    transcript.policy_chars = sum(end - start for role, start, end in parts if role == POLICY)
+    transcript.turns = sum(role == POLICY for role, _, _ in parts)
     return transcript
 
 
-def templated(prompt: str) -> str:
+def mark_prompt_messages(prompt: str) -> str:
     """The same prompt, as a `Transcript` if a chat template's tokens mark its messages."""
     if not (markers := list(_TOKEN_MARKER.finditer(prompt))):
         return prompt
     ends = [marker.start() for marker in markers[1:]] + [len(prompt)]
     transcript = Transcript(prompt)
     transcript.spans = [
-        Span(role_named(marker[1]), "prompt", marker.end(), end - marker.end())
+        Span(normalize_role(marker[1]), "prompt", marker.end(), end - marker.end())
         for marker, end in zip(markers, ends, strict=True)
     ]
     if transcript.spans[-1].role == POLICY:
-        transcript.spans.pop()  # it only opens the response
+        transcript.spans.pop()  # the last marker only opens the response
     return transcript
 
 
-def _by_role(text: str, is_bare: bool) -> list[Piece]:
+def _split_by_role(text: str, is_bare: bool) -> list[Part]:
     markers = list(_TOKEN_MARKER.finditer(text)) or (
         list(_BARE_MARKER.finditer(text)) if is_bare else []
     )
-    pieces, role, start = [], POLICY, 0
+    parts, role, start = [], POLICY, 0
     for marker in markers:
-        pieces.append((role, start, marker.start()))
-        role, start = role_named(marker[1]), marker.end()
-    pieces.append((role, start, len(text)))
-    if all(role == POLICY for role, _, _ in pieces):
+        parts.append((role, start, marker.start()))
+        role, start = normalize_role(marker[1]), marker.end()
+    parts.append((role, start, len(text)))
+    if all(role == POLICY for role, _, _ in parts):
         return [(POLICY, 0, len(text))]
-    # A policy that runs on past its answer writes such markers itself.
-    first, second = (text[start:end] for _, start, end in pieces[:2])
+    # A policy that fails to stop after its final answer writes role markers itself.
+    first, second = (text[start:end] for _, start, end in parts[:2])
     runs_on = (
         "<tool_call>" not in first and _FINAL_ANSWER.search(first) and not _FEEDBACK.search(second)
     )
-    return [(POLICY, 0, len(text))] if runs_on else pieces
+    return [(POLICY, 0, len(text))] if runs_on else parts
 
 
-def _by_result(text: str, role: str, start: int, end: int) -> Iterator[Piece]:
-    """A piece with the results in it set apart. Blank stretches are dropped."""
+def _split_by_result(text: str, role: str, start: int, end: int) -> Iterator[Part]:
+    """Split the tool results out of one turn's text. Blank parts are dropped."""
     for found in _RESULT.finditer(text, start, end):
         if text[start : found.start()].strip():
             yield role, start, found.start()

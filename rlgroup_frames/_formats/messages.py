@@ -1,4 +1,4 @@
-"""Chat messages and API responses as readable text that knows where each message lies."""
+"""Turn chat messages and API responses into readable text, with each message's position."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ CallPlace = tuple[int, int, str | None]
 
 
 class Span(msgspec.Struct, omit_defaults=True, gc=False):
-    """A message, as an item of `rollouts.message_spans`. Places count characters."""
+    """A message, as an item of `rollouts.message_spans`. Positions count characters."""
 
     role: str | None
     # The column that holds its text: `prompt`, `earlier_turns` or `response`.
@@ -27,7 +27,7 @@ class Span(msgspec.Struct, omit_defaults=True, gc=False):
     start: int
     length: int
     calls: list[CallPlace] = []
-    # Whether it goes on with the policy's turn before it.
+    # Whether it belongs to the same turn of the policy as the message before it.
     continues: bool = False
     # For a tool's result: the id of its call, and whether the log marks it as an error.
     answers: str | None = None
@@ -47,7 +47,9 @@ class Transcript(str):
 
 
 def text(value: Any, role: str) -> str | None:
-    """Text as it is; messages under `[role]` lines, unless there is one, in the expected `role`.
+    """Render a logged prompt or response as text.
+
+    Each message gets a `[role]` heading, except for a single message with the expected `role`.
 
     >>> text([{"role": "user", "content": "Hi"}], "user")
     'Hi'
@@ -67,15 +69,15 @@ def text(value: Any, role: str) -> str | None:
         # With tool calls, TRL saves each message as JSON text.
         messages = [json_object(item) if isinstance(item, str) else None for item in value]
         return text(messages, role) if all(at(m, "role") for m in messages) else as_json(value)
-    value = [message for logged in value for message in _in_openai_shape(logged)]
+    value = [message for logged in value for message in _to_openai_shape(logged)]
     if len(value) == 1 and value[0].get("role", role) == role:
-        return _joined([("", role_of(value[0]) or role, _body(value[0]), value[0])], "", role)
-    headed = ((f"[{_label(m)}]\n", role_of(m), _body(m), m) for m in value)
-    return _joined(headed, "\n\n", role)
+        return _join([("", role_of(value[0]) or role, _render_body(value[0]), value[0])], "", role)
+    headed = ((f"[{_get_label(m)}]\n", role_of(m), _render_body(m), m) for m in value)
+    return _join(headed, "\n\n", role)
 
 
 def _plain_message(value: Any, role: str) -> Transcript | None:
-    """A short cut for the commonest value: one message with only the expected role and a text."""
+    """A fast path for the most common value: one message with only the expected role and text."""
     message = value[0] if type(value) is list and len(value) == 1 else value
     if type(message) is not dict or len(message) != 2 or message.get("role") != role:
         return None
@@ -87,8 +89,8 @@ def _plain_message(value: Any, role: str) -> Transcript | None:
     return transcript
 
 
-def without_roles(messages: list[str], role: str) -> str:
-    """Messages that were logged as bare text. After the prompt, the policy has every other one."""
+def join_bare_messages(messages: list[str], role: str) -> str:
+    """Join messages that were logged as bare text. In a response, policy and tools alternate."""
     roles: list[str | None] = [role] if len(messages) == 1 else [None] * len(messages)
     if role == POLICY:
         roles = [(POLICY, "environment")[n % 2] for n in range(len(messages))]
@@ -97,25 +99,25 @@ def without_roles(messages: list[str], role: str) -> str:
         for who, body in zip(roles, messages, strict=True)
         if body
     )
-    return _joined(said, "\n", role)
+    return _join(said, "\n", role)
 
 
-def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
+def make_tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
     """A call in the shape of OpenAI's chat API."""
     return {"id": call_id, "function": {"name": name, "arguments": arguments}}
 
 
 def role_of(message: Any) -> str | None:
     """Who wrote a message, under the usual name for that role."""
-    label = _label(message)
-    return role_named(label) if isinstance(label, str) else None
+    label = _get_label(message)
+    return normalize_role(label) if isinstance(label, str) else None
 
 
-def role_named(label: str) -> str:
+def normalize_role(label: str) -> str:
     return _ROLES.get(label.lower(), label.lower())
 
 
-def opening(messages: list[Any]) -> int:
+def count_prompt_messages(messages: list[Any]) -> int:
     """How many messages precede the policy's first, for logs that record no prompt length."""
     return next((n for n, m in enumerate(messages) if role_of(m) == POLICY), len(messages))
 
@@ -144,7 +146,7 @@ class _Body(NamedTuple):
 Said = tuple[str, str | None, _Body, dict[str, Any]]
 
 
-def _joined(messages: Iterable[Said], separator: str, side: str) -> Transcript:
+def _join(messages: Iterable[Said], separator: str, side: str) -> Transcript:
     column = "response" if side == POLICY else "prompt"
     texts, spans, start, policy_chars, turns = [], list[Span](), 0, 0, 0
     was_item = False
@@ -158,7 +160,7 @@ def _joined(messages: Iterable[Said], separator: str, side: str) -> Transcript:
             span.calls, was_item = body.calls, "type" in logged
             policy_chars, turns = policy_chars + body.written, turns + (not span.continues)
         elif role == "tool":
-            span.answers, was_item = _call_id(logged), False
+            span.answers, was_item = _find_call_id(logged), False
             span.failed = bool(logged.get("is_error") or logged.get("error"))
         spans.append(span)
     transcript = Transcript(separator.join(texts))
@@ -166,13 +168,13 @@ def _joined(messages: Iterable[Said], separator: str, side: str) -> Transcript:
     return transcript
 
 
-def _call_id(logged: Any) -> str | None:
+def _find_call_id(logged: Any) -> str | None:
     names = ("tool_call_id", "call_id", "tool_use_id", "id")
     return next((found for name in names if type(found := at(logged, name)) is str), None)
 
 
-def _in_openai_shape(message: dict[str, Any]) -> list[dict[str, Any]]:
-    """Anthropic's API logs calls and results as blocks of a message's content."""
+def _to_openai_shape(message: dict[str, Any]) -> list[dict[str, Any]]:
+    """Convert a message of Anthropic's API, whose calls and results are blocks of its content."""
     blocks = message.get("content")
     if type(blocks) is not list:
         return [message]
@@ -180,24 +182,26 @@ def _in_openai_shape(message: dict[str, Any]) -> list[dict[str, Any]]:
     if not calls and not results:
         return [message]
     rest = [block for block in blocks if at(block, "type") not in _BLOCKS]
-    made = [tool_call(call.get("id"), call.get("name"), call.get("input")) for call in calls]
+    made = [make_tool_call(call.get("id"), call.get("name"), call.get("input")) for call in calls]
     own = [message | {"content": rest, "tool_calls": made}] if rest or made else []
     return [{"content": ""} | result | {"role": "tool"} for result in results] + own
 
 
-def _label(message: Any) -> Any:
+def _get_label(message: Any) -> Any:
     return at(message, "role") or at(message, "from") or at(message, "type")
 
 
-def _body(message: dict[str, Any]) -> _Body:
+def _render_body(message: dict[str, Any]) -> _Body:
     if not message.keys() & {"content", "tool_calls"}:
         shown = ("name", "arguments", "output", "summary", "value")
-        texts = [_content(message[name]) for name in shown if name in message]
+        texts = [_render_content(message[name]) for name in shown if name in message]
         whole = "\n".join(texts) or as_json(message)
-        is_call = _label(message) == "function_call"
-        spans = [(0, len(whole), _call_id(message))] if is_call else []
-        return _Body(whole, sum(map(len, texts)), spans)
-    texts = [_content(c) for name in ("reasoning_content", "content") if (c := message.get(name))]
+        is_call = _get_label(message) == "function_call"
+        places = [(0, len(whole), _find_call_id(message))] if is_call else []
+        return _Body(whole, sum(map(len, texts)), places)
+    texts = [
+        _render_content(c) for name in ("reasoning_content", "content") if (c := message.get(name))
+    ]
     written, places = sum(map(len, texts)), []
     calls = message.get("tool_calls") or [message.get("function_call")]
     for call in filter(None, calls) if isinstance(calls, list) else []:
@@ -207,21 +211,27 @@ def _body(message: dict[str, Any]) -> _Body:
         start = sum(map(len, texts)) + len(texts)
         texts.append(function if isinstance(function, str) else as_json(function))
         places.append(
-            (start, len(texts[-1]), _call_id(json_object(call) if isinstance(call, str) else call))
+            (
+                start,
+                len(texts[-1]),
+                _find_call_id(json_object(call) if isinstance(call, str) else call),
+            )
         )
-        own = [_content(said) for name in ("name", "arguments") if (said := at(function, name))]
+        own = [
+            _render_content(said) for name in ("name", "arguments") if (said := at(function, name))
+        ]
         written += sum(map(len, own)) or len(texts[-1])
     return _Body("\n".join(texts), written, places)
 
 
-def _content(content: Any) -> str:
+def _render_content(content: Any) -> str:
     if isinstance(content, str):
         return content
     if isinstance(content, list):
-        return "\n".join(map(_content, content))
+        return "\n".join(map(_render_content, content))
     if isinstance(content, dict) and isinstance(content.get("text"), str):
         return str(content["text"])
     if isinstance(content, dict) and "type" in content:
-        # An image or a sound: its digest keeps different ones apart.
+        # An image or a sound. The digest keeps prompts with different media distinct.
         return f"[{content['type']} {key(as_json(content))[:12]}]"
     return as_json(content)

@@ -1,4 +1,4 @@
-"""Reach into nested records, whatever turns out to be there."""
+"""Read fields of nested records, whatever types they turn out to have."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from rlgroup_frames._formats.values import BadRecord
-from rlgroup_frames._io.json_lines import without_surrogates
+from rlgroup_frames._io.json_lines import replace_surrogates
 
 
 def at(value: Any, *path: str) -> Any:
@@ -51,18 +51,18 @@ def json_object(text: str) -> dict[str, Any] | None:
 
 
 def from_json(value: Any) -> Any:
-    """What a field of JSON text holds. Any other value stays as it is."""
+    """Decode JSON text. Any other value stays as it is."""
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
     except msgspec.DecodeError:
         pass
     try:
-        return without_surrogates(json.loads(value))  # Python writes NaN, which is no JSON
+        return replace_surrogates(json.loads(value))  # Python writes NaN, which msgspec refuses
     except ValueError:
         return value
 
 
-def sequence(value: Any, field: str) -> list[Any]:
+def to_list(value: Any, field: str) -> list[Any]:
     if value is not None and not isinstance(value, list):
         raise BadRecord(f"{field} is not a list")
     return value or []

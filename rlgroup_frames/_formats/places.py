@@ -7,14 +7,13 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
-from rlgroup_frames._formats.values import split_of
 from rlgroup_frames._io.files import exists, located
 
 _STEP = re.compile(
     r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration|checkpoint|ckpt)[_\-=]?(\d{1,12})", re.I
 )
 _STEP_FOLDER = r"(global_?)?(step|iter|iteration|checkpoint|ckpt|rank|shard|worker)[_\-=]?\d+"
-# Further ways to name a step, for logs whose rows have none.
+# Looser ways to name a step. They are tried only for logs whose rows have no step.
 _ANY_STEP = re.compile(
     r"(?<![a-z])(?<!max_)(?:(?:global_?)?(?:steps?|iter|iteration|checkpoint|ckpt|epoch|round|update|gs"
     r"|cp|chkpt)"
@@ -29,13 +28,13 @@ SPLIT_FOLDER = (
 _SPLIT_WORD = r"(?<![a-z])(train|val|valid|validation|eval)(?![a-z])"
 _TEST = re.compile(r"(?<![a-z])test(?![a-z])", re.IGNORECASE)
 _TRAIN = {"test": "train", "Test": "Train", "TEST": "TRAIN"}
-# An id after the step most likely keeps files apart. One before it may well name the run.
+# A random id after the step only keeps file names unique. An id before it may name the run.
 FILE_ID = re.compile(
     r"(?:step|iter|iteration)[_=-]?\d+(?:[_-](?:rank|shard|worker)[_-]?\d+)?[_-]"
     r"([0-9a-f]{6,}(?:-[0-9a-f]{4,12})*)(?![a-z\d])"
 )
-# A counter of passes, within which the steps may start again. `ep` is one only before another
-# counter. After the step, it more often counts episodes.
+# An epoch or similar counter, within which the steps may start again. `ep` counts as one only
+# before another counter. After the step, it usually means "episode".
 OUTER_COUNTER = r"(?<![a-z])(?:[a-z]*epoch|iteration|iter|round|ep(?=[_=-]?\d+\D+\d))"
 _INNER_STEP = re.compile(
     rf"{OUTER_COUNTER}[_=-]?\d+.*?(?<![a-z])(?:step|(?:mini)?batch|update)[_=-]?(\d{{1,9}})"
@@ -54,23 +53,23 @@ class Place(NamedTuple):
 
 
 class RunKey(NamedTuple):
-    """What tells a run from others: its folder, its format and, for tables, its files' names."""
+    """What identifies a run: its folder, its format and, for tables, its files' common name."""
 
     root: str
     format: str
     family: str
 
 
-def place(path: PurePath, folders: str | None) -> Place:
-    """The run's folder is the nearest one that is not named after a step, a split or the format."""
+def locate(path: PurePath, folders: str | None) -> Place:
+    """What a path says. The run's folder is the nearest not named for a step, split or format."""
     words = re.findall(_SPLIT_WORD, path.stem.lower())
     root, steps = path.parent, _STEP.findall(path.name)
-    # By itself, `test` more often names a trial run than a split.
+    # By itself, `test` more often names a trial run than the test split.
     has_step = steps or _STEP.search(root.name)
-    if _TEST.search(path.stem) and (_has_training_twin(path) or (has_step and _is_bare(path.stem))):
+    if _TEST.search(path.stem) and (_has_train_beside(path) or (has_step and _is_bare(path.stem))):
         words.append("test")
     while root.name:
-        if re.fullmatch(SPLIT_FOLDER, _as_training(root.name), re.I) and _has_training_twin(root):
+        if re.fullmatch(SPLIT_FOLDER, _as_training(root.name), re.I) and _has_train_beside(root):
             words.append("test")
         elif split := re.fullmatch(SPLIT_FOLDER, root.name, re.IGNORECASE):
             if (word := split["split"].lower()) != "rollout":
@@ -78,7 +77,7 @@ def place(path: PurePath, folders: str | None) -> Place:
         elif not re.fullmatch(f"{_STEP_FOLDER}|{folders or _STEP_FOLDER}", root.name):
             break
         root, steps = root.parent, steps + _STEP.findall(root.name)
-    named = split_of(words[0].startswith("train")) if words else None
+    named = ("train" if words[0].startswith("train") else "validation") if words else None
     return Place(root, named, int(steps[0]) if steps else None)
 
 
@@ -86,18 +85,18 @@ def _as_training(name: str) -> str:
     return _TEST.sub(lambda found: _TRAIN.get(found[0], "train"), name)
 
 
-def _has_training_twin(path: PurePath) -> bool:
-    """Whether the same name lies beside it with `train` in place of `test`."""
-    twin = _as_training(path.name)
-    return twin != path.name and exists(located(path.with_name(twin)))
+def _has_train_beside(path: PurePath) -> bool:
+    """Whether the same folder has this name with `train` in place of `test`."""
+    name = _as_training(path.name)
+    return name != path.name and exists(located(path.with_name(name)))
 
 
 def _is_bare(stem: str) -> bool:
-    """Whether a name says `test` and a step, and nothing that could name a trial run."""
+    """Whether a name holds only `test` and a step, and no word that could name a trial run."""
     return set(re.findall("[a-z]+", stem.lower())) <= {"test", "global", "step", "iter", "rollouts"}
 
 
-def step_in(name: str) -> int | None:
+def find_step(name: str) -> int | None:
     """The step in a name such as `grpo_step_000194` or `epoch-2`."""
     found = list(_ANY_STEP.finditer(name))
     best = next((match for match in found if "step" in match[0].lower()), found and found[0])
@@ -105,7 +104,7 @@ def step_in(name: str) -> int | None:
 
 
 def in_words(name: str) -> str:
-    """A name in lower case, with its words still apart.
+    """A name in lower case, with an underscore between its camel-case words.
 
     >>> in_words("trainIter1")
     'train_iter1'
@@ -114,11 +113,11 @@ def in_words(name: str) -> str:
 
 
 def with_step(path: PurePath, where: Place, folders: str | None) -> Place:
-    """Look harder for the step of a file whose rows have none, as in `7.jsonl`.
+    """Try looser patterns for the step of a file whose rows have none, as in `7.jsonl`.
 
     Of two counters, as in `epoch1_batch5`, the inner one is the step.
     """
-    where = _with_any_step(path, where, folders)
+    where = _guess_any_step(path, where, folders)
     name = in_words(path.relative_to(where.root).as_posix())
     inner = _INNER_STEP.search(name)
     if inner and not re.search(r"step[_=-]?\d", name[: inner.start()]):
@@ -126,21 +125,22 @@ def with_step(path: PurePath, where: Place, folders: str | None) -> Place:
     return where
 
 
-def _with_any_step(path: PurePath, where: Place, folders: str | None) -> Place:
+def _guess_any_step(path: PurePath, where: Place, folders: str | None) -> Place:
     folder = where.root.name
-    # `qwen_500steps/` says how long a run was, and `epoch_1/step_1.jsonl` has one step, not two.
-    step = step_in(re.sub(r"\d+[_\-]?steps(?![a-z]|[_\-]?\d)", "", folder, flags=re.IGNORECASE))
+    # `qwen_500steps/` gives the run's length, not a step. In `epoch_1/step_1.jsonl`, the step is
+    # the file's.
+    step = find_step(re.sub(r"\d+[_\-]?steps(?![a-z]|[_\-]?\d)", "", folder, flags=re.IGNORECASE))
     if step is not None and (where.step is None or (where.step == step and _STEP.search(folder))):
-        above = place(where.root, folders)
+        above = locate(where.root, folders)
         return Place(above.root, where.split or above.split, step)
     is_numbered = re.fullmatch(
         r"(steps|iterations|checkpoints)/[0-9]{1,7}", f"{where.root.parent.name}/{folder}"
     )
     if is_numbered and where.step is None:
-        above = place(where.root.parent, folders)
+        above = locate(where.root.parent, folders)
         return Place(above.root, where.split or above.split, int(folder))
     stem = unpacked(path.name).rpartition(".")[0]
-    step = int(stem) if re.fullmatch(r"[0-9]{1,7}", stem) else step_in(stem)
+    step = int(stem) if re.fullmatch(r"[0-9]{1,7}", stem) else find_step(stem)
     return where if where.step is not None else where._replace(step=step)
 
 
@@ -151,7 +151,7 @@ def home_of(root: str, format: str, name: str, split: str | None = None) -> RunK
     stepped = [_ANY_STEP.sub(" ", folder) for folder in folders if _ANY_STEP.search(folder)]
     words = re.findall(r"[^\W_][^\s_]*(?<!-)", re.sub(DATE, " ", " ".join(stepped)))
     if format == "table":
-        words.append(family(_TEST.sub("val", file) if split == "validation" else file))
+        words.append(name_family(_TEST.sub("val", file) if split == "validation" else file))
     ending = "." if words and format != "table" else ""
     return RunKey(root, format, "_".join(words) + ending)
 
@@ -162,11 +162,11 @@ def unpacked(name: str) -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def family(name: str) -> str:
+def name_family(name: str) -> str:
     """What the table files of one run have in common: their name without counters and splits.
 
-    >>> family("part-0001.jsonl.gz"), family("val_step_20.jsonl"), family("seed1_step_2.csv")
-    ('part.jsonl', '.jsonl', 'seed1.csv')
+    >>> list(map(name_family, ["part-0001.jsonl.gz", "val_step_20.jsonl", "seed1_step_2.csv"]))
+    ['part.jsonl', '.jsonl', 'seed1.csv']
     """
     without_id = FILE_ID.sub(lambda found: found[0].removesuffix(found[1]), unpacked(name).lower())
     path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", without_id))
@@ -178,16 +178,16 @@ def family(name: str) -> str:
 
 
 def run_names(keys: Iterable[RunKey]) -> dict[RunKey, str]:
-    """The shortest end of each run's path that tells it from the others."""
+    """Name each run by the shortest end of its path that is unique."""
     runs = set(keys)
-    neighbours = Counter(run.root for run in runs)
+    neighbors = Counter(run.root for run in runs)
     paths = {}
     for run in runs:
         parts = list(PurePath(run.root).parts[1:]) or ["run"]
-        if neighbours[run.root] > 1:
+        if neighbors[run.root] > 1:
             stem = run.family.rpartition(".")[0]
-            twins = sum(o.root == run.root and o.family.rpartition(".")[0] == stem for o in runs)
-            parts.append(stem if stem and twins == 1 else run.family or run.format)
+            alike = sum(o.root == run.root and o.family.rpartition(".")[0] == stem for o in runs)
+            parts.append(stem if stem and alike == 1 else run.family or run.format)
         paths[run] = parts
     ends = Counter(tuple(parts[n:]) for parts in paths.values() for n in range(len(parts)))
     names = {}

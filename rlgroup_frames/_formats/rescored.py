@@ -1,4 +1,4 @@
-"""Rollouts that `rescore` has graded anew. They exist only in a store, and are never parsed."""
+"""The format of rollouts that `rescore` has graded again. It exists only in a store."""
 
 from pathlib import PurePath
 
@@ -6,7 +6,7 @@ from rlgroup_frames._formats.base import Format
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
 
-# These say what the trainer did, and not how its log is read, so a new grader leaves them true.
+# These quirks describe the trainer, not the layout of its log, so they still hold after rescoring.
 LASTING_QUIRKS = (
     Quirk.LOGS_EVENTS,
     Quirk.GROUPS_LIKE_US,

@@ -17,10 +17,13 @@ _EVAL_MEAN = re.compile(r"eval_rewards/(.+)/mean")
 
 
 def summary_of(folder: str, name: str, known: Summary | None = None) -> Summary | None:
-    """The summary file of this name in a run's folder, or else in its newest checkpoint."""
-    for path in _places(folder, name):
+    """Read the summary file in a run's folder, or else in its newest checkpoint.
+
+    `known` is the result of an earlier call. It is reused if a remote file has not changed.
+    """
+    for path in _list_paths(folder, name):
         try:
-            stamp = files.remote_stamp(path)
+            stamp = files.fetch_stamp(path)
             if known and stamp and (known.path, known.stamp) == (path, stamp):
                 return known
             with files.opened(path) as file:
@@ -29,72 +32,73 @@ def summary_of(folder: str, name: str, known: Summary | None = None) -> Summary 
             continue
         history = at(document, "log_history")
         if isinstance(history, list):
-            figures = [figure for entry in history for figure in _figures(entry)]
+            figures = [figure for entry in history for figure in _read_figures(entry)]
             per_step = at(document, "logging_steps") == 1 and not any(map(_is_averaged, history))
-            evaluations = _evaluations(history)
-            schedule = _schedule(document, evaluations)
+            evaluations = _read_evaluations(history)
+            schedule = _find_schedule(document, evaluations)
             return Summary(path, figures, per_step, evaluations, schedule, stamp)
-        if _finite(mean := at(document, "avg_reward")):
+        if _is_finite(mean := at(document, "avg_reward")):
             return Summary(path, [Figure(None, "reward", float(mean))], stamp=stamp)
     return None
 
 
-def _places(folder: str, name: str) -> Iterator[str]:
+def _list_paths(folder: str, name: str) -> Iterator[str]:
     yield f"{folder}/{name}"
-    numbers = (re.fullmatch(r"checkpoint-(\d+)", inner) for inner in files.names_in(folder))
+    numbers = (re.fullmatch(r"checkpoint-(\d+)", inner) for inner in files.list_names(folder))
     for checkpoint in sorted(filter(None, numbers), key=lambda found: -int(found[1])):
         yield f"{folder}/{checkpoint[0]}/{name}"
 
 
-def _figures(entry: Any) -> list[Figure]:
+def _read_figures(entry: Any) -> list[Figure]:
     if type(step := at(entry, "step")) is not int:
         return []
     known = {"reward": "reward", "completions/clipped_ratio": "truncated"}
     figures = []
     for field, value in entry.items():
         part = re.fullmatch(r"rewards/(.+)/mean", field)
-        if (name := f"components.{part[1]}" if part else known.get(field)) and _finite(value):
+        if (name := f"components.{part[1]}" if part else known.get(field)) and _is_finite(value):
             figures.append(Figure(step, name, float(value)))
     return figures
 
 
 def _is_averaged(entry: Any) -> bool:
-    """A least or greatest length with a fraction is a mean over several batches."""
+    """Whether an entry averages several batches, as a fractional min or max length shows."""
     lengths = (
         at(entry, f"completions/{end}_{kind}length")
         for end in ("min", "max")
         for kind in ("", "terminated_")
     )
-    return any(_finite(length) and length % 1 for length in lengths)
+    return any(_is_finite(length) and length % 1 for length in lengths)
 
 
-def _evaluations(history: list[Any]) -> list[Evaluation]:
+def _read_evaluations(history: list[Any]) -> list[Evaluation]:
     by_step = defaultdict[int, Record](dict)
     for entry in history:
         if type(step := at(entry, "step")) is int:
             by_step[step] |= entry
     evaluations = []
     for step, logged in sorted(by_step.items()):
-        # Each evaluation set has a time and a speed of its own.
+        # Runtime times samples per second gives the number of prompts in each evaluation set.
         sets = [name.removesuffix("runtime") for name in logged if _EVAL_TIME.fullmatch(name)]
         timed = [(logged[f"{s}runtime"], logged.get(f"{s}samples_per_second")) for s in sets]
-        sizes = [time * speed for time, speed in timed if _finite(time) and _finite(speed)]
-        if _finite(prompts := sum(sizes)) and 1 <= round(prompts) < LARGEST_INTEGER:
+        sizes = [time * speed for time, speed in timed if _is_finite(time) and _is_finite(speed)]
+        if _is_finite(prompts := sum(sizes)) and 1 <= round(prompts) < LARGEST_INTEGER:
             parts = ((_EVAL_MEAN.fullmatch(name), value) for name, value in logged.items())
-            means = {part[1]: float(value) for part, value in parts if part and _finite(value)}
+            means = {part[1]: float(value) for part, value in parts if part and _is_finite(value)}
             evaluations.append(Evaluation(step, round(prompts), means, "reward" in logged))
     return evaluations
 
 
-def _schedule(state: Record, evaluations: list[Evaluation]) -> tuple[int, int] | None:
+def _find_schedule(state: Record, evaluations: list[Evaluation]) -> tuple[int, int] | None:
+    """The last saved step and the steps between evaluations, if the run followed that interval."""
     saved, interval = state.get("global_step"), state.get("eval_steps")
     if type(saved) is not int or type(interval) is not int or interval < 1:
         return None
     # The interval is also saved for a run that evaluates by epoch, or never.
     steps = [evaluation.step for evaluation in evaluations]
-    kept_to = interval in steps and all(step % interval == 0 for step in steps)
-    return (saved, interval) if kept_to else None
+    is_followed = interval in steps and all(step % interval == 0 for step in steps)
+    return (saved, interval) if is_followed else None
 
 
-def _finite(value: Any) -> bool:
+def _is_finite(value: Any) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e300

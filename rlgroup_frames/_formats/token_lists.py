@@ -1,4 +1,4 @@
-"""A rollout's per-token lists, cut down to its generated tokens and lined up with each other."""
+"""Align a rollout's per-token lists with each other, and trim them to its generated tokens."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _SAMPLER = ["sampler_logprobs", "generation_logprobs", "rollout_log_probs", "inf
 _SAMPLER += ["sampling_per_token_logps", "rollout_logprobs", "sampling_logprobs", "vllm_logprobs"]
 _TRAINER = ["trainer_logprobs", "prev_logprobs", "old_log_probs", "old_per_token_logps"]
 _TRAINER += ["old_logprobs", "train_logprobs"]
-# These hold whichever side has no list of its own.
+# These are taken as the sampler's if it has no list, and otherwise as the trainer's.
 _EITHER = ["logprobs", "log_probs"]
 # A record without any of these has no lists worth taking.
 TELLING = frozenset(["token_ids", *_SAMPLER, *_TRAINER, *_EITHER])
@@ -35,12 +35,12 @@ class TokenLists(NamedTuple):
     # JSON lists.
     token_ids: bytes | None = None
     texts: bytes | None = None
-    # Whether both sides were logged, but one could not be lined up.
+    # Whether sampler and trainer both logged log-probabilities, but they could not be aligned.
     is_unpaired: bool = False
-    # JSON. For a trace: the start and length of each node along each branch. For an update to it:
-    # the number of the branch.
+    # JSON, for prime-rl. In a trace: the start and length of each node along each branch. In an
+    # update to a trace: the number of the branch.
     branches: bytes | None = None
-    # If it is unpaired, the length of the trainer's list less that of the sampler's.
+    # If it is unpaired: the length of the trainer's list minus that of the sampler's.
     surplus: int | None = None
 
 
@@ -74,7 +74,7 @@ def take_lists(row: Row) -> TokenLists | None:
     width = min(len(own) for own in (sampler, trainer, mask, ids) if own is not None)
     if mask is None and row.response_tokens and width == prompt + row.response_tokens:
         mask = as_mask([0] * prompt + [1] * row.response_tokens)
-    # This name may also mean the prompt alone.
+    # `input_ids` may also be the prompt alone, so its length must match.
     ids = ids or take(["input_ids"], lambda own: as_ids(own) if len(own) == width else None)
     return line_up(mask, sampler, trainer, ids, take(["tokens"], _as_texts), prompt)
 
@@ -121,9 +121,9 @@ def line_up(
     texts: list[str | None] | None = None,
     prompt: int = 0,
 ) -> TokenLists | None:
-    """Each list may cover the whole sequence, the response or the loss tokens, with padding.
+    """Align the lists. Each may cover the sequence, the response or the loss tokens, or be padded.
 
-    `prompt` is the number of the prompt's tokens, if that is known.
+    `prompt` is the number of prompt tokens, or 0 if that is unknown.
     """
     import numpy as np
 
@@ -138,7 +138,7 @@ def line_up(
     if start >= stop:
         return None
 
-    def spell(values: list[Any] | None) -> bytes | None:
+    def encode_generated(values: list[Any] | None) -> bytes | None:
         if not values or (offset := _find_offset(len(values), mask, prompt)) is None:
             return None
         own = [None] * (-offset - start) + values[max(0, offset + start) : max(0, offset + stop)]
@@ -149,8 +149,8 @@ def line_up(
         mask[start:stop],
         None if sampler is None else sampler[start:stop],
         None if trainer is None else trainer[start:stop],
-        spell(ids),
-        spell(texts),
+        encode_generated(ids),
+        encode_generated(texts),
         is_unpaired=is_unpaired,
         surplus=len(logged[1]) - len(logged[0]) if is_unpaired else None,
     )
@@ -165,7 +165,7 @@ def _is_unlogged(logprobs: Any) -> bool:
 
 
 def _find_offset(length: int, mask: Any, prompt: int) -> int | None:
-    """Which entry of a list goes with the mask's first. Negative if the list starts later."""
+    """The index in a list that matches the mask's first entry. Negative if it starts later."""
     width = len(mask)
     if length >= width:
         return prompt if 0 < prompt <= length - width else length - width
@@ -174,12 +174,12 @@ def _find_offset(length: int, mask: Any, prompt: int) -> int | None:
         return 0
     if length in (width - first, stop - first):  # it lacks the prompt
         return -first
-    # Nothing predicts a sequence's first token.
+    # A sequence's first token has no log-probability.
     return -1 if first and length == width - 1 else None
 
 
 def _fit(values: Any, mask: Any, prompt: int, whole: int) -> Any:
-    """Log-probabilities with an entry for each of the mask's. None where nothing says how."""
+    """Pad or trim log-probabilities to the mask's length. None if the alignment is unknown."""
     import numpy as np
 
     width, length = len(mask), len(values)
@@ -206,7 +206,7 @@ def _fit(values: Any, mask: Any, prompt: int, whole: int) -> Any:
 def _find_generated(
     mask: Any, sampler: Any, trainer: Any, prompt: int, *, has_mask: bool
 ) -> tuple[int, int]:
-    """Where they start and stop. The sampler scores neither prompt nor padding."""
+    """Where the generated tokens start and stop. The sampler scores no prompt and no padding."""
     import numpy as np
 
     scored = trainer if sampler is None and not has_mask else sampler
@@ -218,5 +218,5 @@ def _find_generated(
     if has_mask:
         is_prompt = prompt < stop and mask.any() and not mask[:prompt].any()
         return max(start, prompt) if is_prompt else start, stop
-    # Without a mask, a lone 0 at either end is more likely a very sure token.
+    # Without a mask, a single 0 at either end is more likely a near-certain token than padding.
     return start if start > 1 else 0, stop if stop < len(mask) - 1 else len(mask)

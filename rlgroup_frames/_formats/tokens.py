@@ -1,4 +1,4 @@
-"""Token IDs as canonical JSON text, which spares building a Python integer for each."""
+"""Helpers for token IDs and log-probabilities. IDs stay JSON text, since decoding is slow."""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ _NOT_PLAIN = b'.eE"{l-'
 _FEWEST_UNSAMPLED = 3
 
 
-def canonical(raw: bytes) -> bytes | None:
+def canonicalize(raw: bytes) -> bytes | None:
     """`[1,2,3]` for valid JSON that is a non-empty list of integers, otherwise None.
 
-    >>> [canonical(raw) for raw in (b"[1, -0]", b"[]", b"[1.0]", b"[true]", b"[[1]]", b'"[1]"')]
+    >>> [canonicalize(raw) for raw in (b"[1, -0]", b"[]", b"[1.0]", b"[true]", b"[[1]]", b'"[1]"')]
     [b'[1,0]', None, None, None, None, None]
     """
     if not raw.startswith(b"[") or raw.find(b"[", 1) >= 0:
@@ -29,9 +29,9 @@ def canonical(raw: bytes) -> bytes | None:
     return raw if len(raw) > 2 else None
 
 
-def token_key(tokens: Any) -> str | None:
+def hash_tokens(tokens: Any) -> str | None:
     """The digest of a list of token IDs. None unless it is a non-empty list of integers."""
-    ids = canonical(msgspec.json.encode(tokens))
+    ids = canonicalize(msgspec.json.encode(tokens))
     return xxh3_128_hexdigest(ids) if ids else None
 
 
@@ -40,24 +40,23 @@ def starts_twice(tokens: list[Any]) -> bool | None:
 
 
 def are_placeholders(logprobs: Any) -> bool:
-    """Whether a numpy array of log-probabilities is absent, or the zeros that stand in for them."""
+    """Whether a numpy array of log-probabilities is missing or all zeros."""
     return logprobs is None or not logprobs.any()
 
 
-def unsampled(sampler: Any, trainer: Any) -> Any:
-    """Which tokens lie in stretches that the sampler never scored. The arguments are numpy arrays.
+def find_unsampled(sampler: Any, trainer: Any) -> Any:
+    """Mark the runs of tokens that the sampler never scored. The arguments are numpy arrays.
 
-    A very sure token also has a log-probability of 0, but then the trainer agrees.
+    Such tokens have a sampler log-probability of 0. So does a near-certain token, but there the
+    trainer's is close to 0 too.
     """
     import numpy as np
 
     zero = sampler == 0
     found = np.zeros(len(zero), np.bool_)
-    if np.count_nonzero(zero) < _FEWEST_UNSAMPLED:
+    if np.count_nonzero(zero) < _FEWEST_UNSAMPLED or zero.all():
         return found
     edges = np.flatnonzero(np.diff(zero, prepend=False, append=False)).reshape(-1, 2)
-    for start, end in (
-        edges[edges[:, 1] - edges[:, 0] >= _FEWEST_UNSAMPLED] if not zero.all() else ()
-    ):
+    for start, end in edges[edges[:, 1] - edges[:, 0] >= _FEWEST_UNSAMPLED]:
         found[start:end] = trainer[start:end].mean() < -0.5
     return found

@@ -1,4 +1,4 @@
-"""Strict but forgiving conversion of single values."""
+"""Convert single logged values to numbers, ids and text, or raise `BadRecord`."""
 
 import re
 from typing import Any
@@ -50,10 +50,10 @@ def number(value: Any, field: str) -> float | None:
             word = word.replace(",", "")
         return float(word.replace(",", ".").replace("_", "?"))
     except (TypeError, ValueError, OverflowError):
-        raise BadRecord(f"{field} is {_kind(value)}, not a number") from None
+        raise BadRecord(f"{field} is {_describe_type(value)}, not a number") from None
 
 
-def integer(value: Any, field: str) -> int | None:
+def to_integer(value: Any, field: str) -> int | None:
     if type(value) is not int:
         if isinstance(value, str) and re.fullmatch(r"\d{1,3}([,\s]\d{3})+", value):
             value = re.sub(r"[,\s]", "", value)
@@ -71,16 +71,16 @@ def integer(value: Any, field: str) -> int | None:
     return int(value)
 
 
-def count_or_none(value: Any) -> int | None:
-    """A side figure, such as a length, which is not worth a record when it is malformed."""
+def to_count(value: Any) -> int | None:
+    """A count, or a list's length. A malformed one gives None, and does not reject the record."""
     try:
-        return len(value) if isinstance(value, list) else integer(value, "")
+        return len(value) if isinstance(value, list) else to_integer(value, "")
     except BadRecord:
         return None
 
 
 def identifier(value: Any) -> str | None:
-    """An id as text. Nothing, NaN and the empty string are no id."""
+    """An id as text. None, NaN and the empty string give None."""
     if isinstance(value, str):
         return value or None
     if value is None or value != value:
@@ -91,10 +91,10 @@ def identifier(value: Any) -> str | None:
 
 
 class Encoded(str):
-    """The JSON of a value that was no text."""
+    """The JSON text of a value that was not a string."""
 
 
-def plain(value: Any) -> str | None:
+def to_string(value: Any) -> str | None:
     """Text as it is, and anything else as JSON."""
     return value if value is None or isinstance(value, str) else Encoded(as_json(value))
 
@@ -109,64 +109,56 @@ def key(text: str) -> str:
 
 
 def field_name(name: Any) -> Any:
-    """A field's name, or its digest where a sentence stands in its place."""
+    """A field's name, or its digest if the name is a sentence and so may be log text."""
     is_prose = isinstance(name, str) and _PROSE.search(name)
     return digested(name) if is_prose else name
 
 
 def digested(value: Any) -> Any:
-    """Any field may quote the prompt or the response. Digests still tell values apart."""
+    """Replace all text in a value by digests, since any field may quote a prompt or response."""
     if isinstance(value, str):
         return key(value)[:16] if value else value
     if isinstance(value, dict):
         return {field_name(name): digested(item) for name, item in value.items()}
     if isinstance(value, list):
-        # A long list of integers may be token IDs, which are text in all but name.
+        # A long list of integers may be token IDs, which can be decoded to text.
         tokens = len(value) > 8 and all(type(item) is int for item in value)
         return key(str(value))[:16] if tokens else [digested(item) for item in value]
     return None if isinstance(value, bytes) else value
 
 
-def split_named(value: Any) -> str | None:
+def to_split(value: Any) -> str | None:
     if not isinstance(value, str):
         return None
     word = value.strip().lower()
     return _SPLITS.get(word) or ("validation" if _HELD_OUT.match(word) else None)
 
 
-def split_of(is_training: bool) -> str:
-    return "train" if is_training else "validation"
-
-
-def status_of(has_failed: Any) -> str:
-    return "error" if has_failed else "ok"
-
-
-def ending_of(is_truncated: bool | None) -> str | None:
-    """The finish reason that a log's own flag for truncation stands for."""
+def name_ending(is_truncated: bool | None) -> str | None:
+    """The finish reason for a log's `truncated` flag."""
     if is_truncated is None:
         return None
     return "length" if is_truncated else "stop"
 
 
-def alone(value: Any) -> Any:
-    """The item of a list of one, and any other value as it is."""
+def unwrap_single(value: Any) -> Any:
+    """The item of a one-item list. Any other value stays as it is."""
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def subset_named(value: Any) -> str | None:
-    """A split's own name, unless it is just a word for training or validation."""
+def to_logged_split(value: Any) -> str | None:
+    """A split's logged name, or None if it is just a word for training or validation."""
     word = value.strip().lower() if isinstance(value, str) else ""
     return None if re.fullmatch(r"|train(ing)?|val(id(ation)?)?", word) else word
 
 
-def finish_reason(value: Any) -> str | None:
+def to_finish_reason(value: Any) -> str | None:
     if not isinstance(value, str):
         return None
     truncated = value.lower() in ("length", "max_tokens", "max_output_tokens", "truncated")
     return "length" if truncated else value or None
 
 
-def _kind(value: Any) -> str:
+def _describe_type(value: Any) -> str:
     names = {str: "text", list: "a list", dict: "an object", int: "out of range"}
     return names.get(type(value), f"of type {type(value).__name__}")

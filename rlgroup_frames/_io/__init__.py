@@ -1,16 +1,16 @@
-"""From files to numbered records or Arrow batches. Nothing here knows a trainer."""
+"""Turn files into numbered records or Arrow batches. Nothing here depends on a trainer."""
 
 from typing import IO, Any
 
 import msgspec
 
 from rlgroup_frames._io.columnar import columnar_records
-from rlgroup_frames._io.containers import Container, decoded
-from rlgroup_frames._io.delimited import delimited_records
-from rlgroup_frames._io.eval_archive import archive_records
-from rlgroup_frames._io.json_document import document_records
-from rlgroup_frames._io.json_lines import Cursor, line_records
-from rlgroup_frames._io.pickled import pickled_records
+from rlgroup_frames._io.containers import Container, open_as_utf8
+from rlgroup_frames._io.delimited import read_delimited
+from rlgroup_frames._io.eval_archive import read_archive
+from rlgroup_frames._io.json_document import read_document
+from rlgroup_frames._io.json_lines import Cursor, read_lines
+from rlgroup_frames._io.pickled import read_pickled
 from rlgroup_frames._io.records import Records
 
 
@@ -21,12 +21,12 @@ def records(
     if container.kind in ("parquet", "arrow"):
         return columnar_records(stream, container)
     if container.kind == "pickle":
-        return pickled_records(stream)
+        return read_pickled(stream)
     if container.kind == "eval":
-        return archive_records(stream)
-    text = decoded(stream, container)
+        return read_archive(stream)
+    text = open_as_utf8(stream, container)
     if container.kind == "csv":
-        return delimited_records(text)
+        return read_delimited(text)
     if container.kind == "json":
-        return document_records(text)
-    return line_records(text, decoder, cursor)
+        return read_document(text)
+    return read_lines(text, decoder, cursor)

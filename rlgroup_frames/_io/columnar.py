@@ -20,7 +20,7 @@ _ROWS_AS_OBJECTS = 256
 
 @dataclass(slots=True)
 class Columns:
-    """Consecutive rows of a typed table, as an Arrow batch. Its line is that of its first row."""
+    """Consecutive rows of a typed table, as an Arrow batch. It is yielded with its first line."""
 
     batch: Any
 
@@ -40,19 +40,19 @@ class Columns:
             try:
                 rows = batch.to_pylist()
             except (OverflowError, ValueError):
-                rows = [_row(batch.slice(n, 1)) for n in range(len(batch))]
+                rows = [_read_row(batch.slice(n, 1)) for n in range(len(batch))]
             yield from enumerate(rows, first_line + start)
 
 
 class _Stretch(NamedTuple):
-    """Rows that can be read whatever happened to the others. The file's end is no `last` line."""
+    """Rows that are readable even if others are damaged. `last` is None at the file's end."""
 
     first: int
     last: int | None
     batches: Iterator[Any]
 
 
-def _row(batch: Any) -> Any:
+def _read_row(batch: Any) -> Any:
     try:
         return batch.to_pylist()[0]
     except (OverflowError, ValueError) as error:
@@ -60,7 +60,7 @@ def _row(batch: Any) -> Any:
 
 
 def one_by_one(found: Records) -> Records:
-    """Records, with any batch of them spelled out."""
+    """The same records, with each batch expanded into single rows."""
     for line, record in found:
         if isinstance(record, Columns):
             yield from record.records(line)
@@ -86,11 +86,11 @@ def columnar_records(stream: IO[bytes], container: Container, span: range | None
                 shutil.copyfileobj(decompressed(stream, container.compression), plain)
                 plain.seek(0)
                 stream, span = plain, None
-            stretches = _stretches(stream, container, span)
-        except _faults() as error:
-            raise Damaged(_cause(error, container)) from None
+            stretches = _list_stretches(stream, container, span)
+        except _list_errors() as error:
+            raise Damaged(_describe_error(error, container)) from None
         for line, last, batches in stretches:
-            yield from _stretch_records(line, last, batches, container)
+            yield from _read_stretch(line, last, batches, container)
 
 
 def row_group_starts(stream: IO[bytes]) -> list[tuple[int, int]]:
@@ -98,71 +98,71 @@ def row_group_starts(stream: IO[bytes]) -> list[tuple[int, int]]:
     from pyarrow import parquet
 
     try:
-        return _starts(parquet.read_metadata(stream))
-    except _faults():
+        return _list_starts(parquet.read_metadata(stream))
+    except _list_errors():
         return []
 
 
-def _starts(metadata: Any) -> list[tuple[int, int]]:
+def _list_starts(metadata: Any) -> list[tuple[int, int]]:
     starts, offset, rows = [], 0, 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        # Only their order matters, so a group that claims to lie elsewhere is put in its place.
+        # Keep the offsets in order, even if the file's metadata does not.
         offset = max(offset, group.column(0).data_page_offset if group.num_columns else 0)
         starts.append((offset, rows))
         rows += group.num_rows
     return starts
 
 
-def _stretches(stream: IO[bytes], container: Container, span: range | None) -> list[_Stretch]:
+def _list_stretches(stream: IO[bytes], container: Container, span: range | None) -> list[_Stretch]:
     from pyarrow import parquet
 
     if container.kind == "arrow":
-        return [_Stretch(1, None, _arrow_batches(stream))]
+        return [_Stretch(1, None, _read_arrow(stream))]
     size = stream.seek(0, os.SEEK_END)
     file, stretches = parquet.ParquetFile(stream), []
-    for n, (offset, before) in enumerate(_starts(file.metadata)):
+    for n, (offset, before) in enumerate(_list_starts(file.metadata)):
         if span is None or min(offset, size - 1) in span:
             is_last = n == file.num_row_groups - 1
             last = None if is_last else before + file.metadata.row_group(n).num_rows
-            stretches.append(_Stretch(before + 1, last, _group_batches(file, n)))
+            stretches.append(_Stretch(before + 1, last, _read_row_group(file, n)))
     return stretches
 
 
-def _stretch_records(
+def _read_stretch(
     line: int, last: int | None, batches: Iterator[Any], container: Container
 ) -> Records:
     try:
         for first, columns in batch_records(batches, line):
             yield first, columns
             line = first + len(columns.batch)
-    except _faults() as error:
-        cause = _cause(error, container)
+    except _list_errors() as error:
+        cause = _describe_error(error, container)
         if line == 1:
             raise Damaged(cause) from None
         yield line, Bad(f"{cause} from this row " + (f"to row {last}" if last else "on"))
 
 
-def _faults() -> tuple[type[Exception], ...]:
+def _list_errors() -> tuple[type[Exception], ...]:
     from pyarrow import ArrowException
 
     return ArrowException, ValueError, *DAMAGE
 
 
-def _cause(error: Exception, container: Container) -> str:
-    """A failing disk or network is raised again."""
+def _describe_error(error: Exception, container: Container) -> str:
+    """The message for a damaged file. A disk or network error is raised again instead."""
     if getattr(error, "errno", None) is not None:
         raise error
     return f"a {container.kind.title()} file that is cut off or damaged"
 
 
-def _group_batches(file: Any, n: int) -> Iterator[Any]:
+def _read_row_group(file: Any, n: int) -> Iterator[Any]:
     group = file.metadata.row_group(n)
     rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
     size = max(1, min(rows, _MOST_BATCH_ROWS))
     yield from file.iter_batches(size, row_groups=[n], use_threads=False)
 
 
-def _arrow_batches(stream: IO[bytes]) -> Iterator[Any]:
+def _read_arrow(stream: IO[bytes]) -> Iterator[Any]:
     from pyarrow import ipc
 
     has_footer = stream.read(6) == b"ARROW1"

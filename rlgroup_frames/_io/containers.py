@@ -1,4 +1,4 @@
-"""What kind of file this is, and its content as plain UTF-8."""
+"""Detect a file's type, compression and encoding, and read its content as UTF-8."""
 
 import codecs
 import io
@@ -50,12 +50,12 @@ class Container(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def sniff(file: IO[bytes], path: PurePath) -> Container:
-    """Tell the container from the first bytes; a file's name decides only between texts."""
+    """Detect the container from the first bytes. The suffix only decides between text formats."""
     magic = file.read(8)
     compression = next((n for n, start in _SIGNATURES.items() if re.match(start, magic)), None)
     file.seek(0)
     stream = decompressed(file, compression)
-    head = _head(stream, compression)
+    head = _read_head(stream, compression)
     if head.startswith(b"PAR1"):
         return Container("parquet", compression)
     if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
@@ -67,28 +67,30 @@ def sniff(file: IO[bytes], path: PurePath) -> Container:
             raise Unreadable("a zip archive or spreadsheet; unpack it, or save it as CSV")
         return Container("pickle")
     suffixes = {suffix.lower() for suffix in path.suffixes}
-    encoding = _encoding(head, stream, spreadsheet=bool(suffixes & (_TABLE_SUFFIXES | {".txt"})))
+    encoding = _detect_encoding(
+        head, stream, spreadsheet=bool(suffixes & (_TABLE_SUFFIXES | {".txt"}))
+    )
     text = head.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
     # Where rows end in \r alone, a cell may still hold \n.
     rows_end_in_cr = suffixes & _TABLE_SUFFIXES and re.match(r"[^\r\n]*\r[^\r\n]", text)
     if rows_end_in_cr or ("\r" in text and "\n" not in text):
         encoding, text = encoding or "utf-8", text.replace("\r", "\n")
-    return Container(_text_kind(text, suffixes), compression, encoding)
+    return Container(_detect_text_kind(text, suffixes), compression, encoding)
 
 
 def decompressed(stream: IO[bytes], compression: str | None) -> IO[bytes]:
     return decompressors[compression](stream, mode="rb") if compression else stream
 
 
-def decoded(stream: IO[bytes], container: Container) -> IO[bytes]:
+def open_as_utf8(stream: IO[bytes], container: Container) -> IO[bytes]:
     plain = decompressed(stream, container.compression)
     if container.encoding is None:
         return plain
     return io.BufferedReader(_AsUtf8(io.TextIOWrapper(plain, container.encoding, "replace")))
 
 
-def damage(error: Exception) -> str:
-    """The cause of one of `DAMAGE`, in words. A failing disk or network is raised again."""
+def describe_damage(error: Exception) -> str:
+    """The message for an error in `DAMAGE`. A disk or network error is raised again instead."""
     if getattr(error, "errno", None) is not None:
         raise error
     how = "is cut off" if isinstance(error, EOFError) else "is damaged"
@@ -112,41 +114,42 @@ class _AsUtf8(io.RawIOBase):
         super().close()
 
 
-def _head(stream: Any, compression: str | None) -> bytes:
+def _read_head(stream: Any, compression: str | None) -> bytes:
     head = b""
     try:
         while len(head) < _HEAD_BYTES and (block := stream.read1(_HEAD_BYTES)):
             head += block
     except DAMAGE as error:
-        damage(error)
+        describe_damage(error)
         if not head:
             raise Damaged(f"a {compression} file that is cut off or damaged") from None
     return head
 
 
-def _encoding(head: bytes, rest: IO[bytes], *, spreadsheet: bool) -> str | None:
+def _detect_encoding(head: bytes, rest: IO[bytes], *, spreadsheet: bool) -> str | None:
     """The file's encoding, or None for UTF-8. Only spreadsheets save text as Windows-1252."""
     name: str = json.detect_encoding(head)
     if name == "utf-8" and spreadsheet:
         import chardet
 
-        # The first line that is not ASCII decides, so that a stray byte later costs only its row.
-        line = _read_first_accent(head, rest)
+        # Only the first non-ASCII line decides. Given the whole file, chardet would take one stray
+        # byte in UTF-8 as a sign of Windows-1252, and garble every row.
+        line = _read_first_non_ascii(head, rest)
         found = chardet.detect(line, include_encodings=["utf-8", "cp1252"], no_match_encoding=name)
         name = codecs.lookup(found["encoding"] or name).name
     return None if name.startswith("utf-8") else name
 
 
-def _read_first_accent(head: bytes, rest: IO[bytes]) -> bytes:
+def _read_first_non_ascii(head: bytes, rest: IO[bytes]) -> bytes:
     try:
         lines = chain(io.BytesIO(head + rest.readline(_HEAD_BYTES)), rest)
         return next((line for line in lines if not line.isascii()), b"")
     except DAMAGE as error:
-        damage(error)  # parsing reports it
+        describe_damage(error)  # parsing reports it
         return b""
 
 
-def _text_kind(text: str, suffixes: set[str]) -> Kind:
+def _detect_text_kind(text: str, suffixes: set[str]) -> Kind:
     if not text.strip():
         raise Unreadable("an empty file")
     if text.startswith("version https://git-lfs"):

@@ -37,7 +37,7 @@ class _Parquet:
 
 
 class _Text:
-    """A text file as what precedes its rows, and each row's record and its exact text."""
+    """A text dataset. It keeps each row's exact text, so that a copy changes nothing."""
 
     def __init__(self, path: Path) -> None:
         text = path.read_bytes().decode("utf-8")
@@ -75,7 +75,7 @@ class _Text:
             raise ValueError(f"line {done + 1} is invalid CSV ({error})") from None
 
     def _read_list(self, body: str) -> None:
-        json.loads(body)  # so that the walk below meets no fault
+        json.loads(body)  # validates the document for the loop below
         start, decoder = body.index("[") + 1, json.JSONDecoder()
         self._head, self._between = self._head + body[:start], ","
         place = end = start
@@ -137,6 +137,6 @@ class Dataset:
             raise RlgroupError(f"Cannot write {out}. Name a file in a folder that exists.")
 
     def copy(self, kept: Sequence[bool], out: Path) -> None:
-        """`kept` has an item for each of `records`."""
+        """Write the rows that `kept` marks. It has one flag for each item of `records`."""
         with replacing(out) as scratch:
             self._file.copy(kept, scratch)

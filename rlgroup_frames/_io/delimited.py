@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from rlgroup_frames._io.containers import DAMAGE, damage
-from rlgroup_frames._io.marks import Marks, marks_in
+from rlgroup_frames._io.containers import DAMAGE, describe_damage
+from rlgroup_frames._io.marks import Marks, find_marks
 from rlgroup_frames._io.records import (
     MAX_RECORD_BYTES,
     TOO_LONG,
@@ -29,15 +29,15 @@ class Cells(dict[str, Any]):
     marks = Marks()
 
 
-def delimited_records(stream: IO[bytes]) -> Records:
+def read_delimited(stream: IO[bytes]) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    faults: list[str] = []
-    lines = _lines(stream, faults)
+    problems: list[str] = []
+    lines = _read_lines(stream, problems)
     head = list(islice(lines, _HEAD_LINES))
-    start, dialect = _header(head)
+    start, dialect = _find_header(head)
     for line in range(start):
         yield line + 1, Skip("line above the header")
-    rows = _rows(chain(head[start:], lines), dialect)
+    rows = _read_rows(chain(head[start:], lines), dialect)
     header = [cell.strip() for cell in next(rows)[1]]
     while header and not header[-1]:
         header.pop()
@@ -45,35 +45,35 @@ def delimited_records(stream: IO[bytes]) -> Records:
         raise Unreadable(f"a table with two columns named {twice[0]!r}")
     yield start + 1, Skip("header")
     line = 1
-    first = [cells for _, cells in _rows(head[start:], dialect) if isinstance(cells, list)]
+    first = [cells for _, cells in _read_rows(head[start:], dialect) if isinstance(cells, list)]
 
     class FileCells(Cells):
-        marks = marks_in(header, first, dialect.delimiter)
+        marks = find_marks(header, first, dialect.delimiter)
 
-    # The columns that every row so far has filled. Only a total leaves one of them blank.
+    # The columns that every row so far has filled. A row of totals leaves some of them blank.
     always: set[str] | None = None
     for line, cells in rows:
-        record = _record(cells, header, dialect.delimiter, always or set(), FileCells)
+        record = _to_record(cells, header, dialect.delimiter, always or set(), FileCells)
         if isinstance(record, Cells):
             always = {name for name in (record if always is None else always) if record[name]}
         yield start + line, record
-    for fault in faults:
-        yield start + line + 1, Bad(fault)
+    for problem in problems:
+        yield start + line + 1, Bad(problem)
 
 
-def _lines(stream: IO[bytes], faults: list[str]) -> Iterator[str]:
+def _read_lines(stream: IO[bytes], problems: list[str]) -> Iterator[str]:
     try:
         while line := stream.readline(MAX_RECORD_BYTES + 1):
             if len(line) > MAX_RECORD_BYTES:
-                # Quoting is unknown from here on, so later rows cannot be told apart.
-                faults.append(f"{TOO_LONG}, so the rest cannot be read")
+                # A quote may be open here, so the starts of later rows are unknown.
+                problems.append(f"{TOO_LONG}, so the rest cannot be read")
                 return
             yield line.decode("utf-8-sig", "surrogateescape")
     except DAMAGE as error:
-        faults.append(damage(error))
+        problems.append(describe_damage(error))
 
 
-def _rows(lines: Iterable[str], dialect: Any) -> Iterator[tuple[int, Any]]:
+def _read_rows(lines: Iterable[str], dialect: Any) -> Iterator[tuple[int, Any]]:
     """Each row's first line, and its cells or a Bad."""
     padded = dialect.skipinitialspace
     reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=padded, strict=True)
@@ -84,28 +84,28 @@ def _rows(lines: Iterable[str], dialect: Any) -> Iterator[tuple[int, Any]]:
         except StopIteration:
             return
         except csv.Error as error:
-            span = (
-                f" (to line {reader.line_num - line + 1} of it)" if reader.line_num > line else ""
-            )
+            span = f" of {reader.line_num - line + 1} lines" if reader.line_num > line else ""
             yield line, Bad(f"invalid CSV row{span}: {error}")
 
 
-def _header(head: list[str]) -> tuple[int, Any]:
-    """The index of the header's line, and its dialect. Titles and notes may stand above it."""
+def _find_header(head: list[str]) -> tuple[int, Any]:
+    """The index of the header's line, and its dialect. Titles and notes may come before it."""
     for index, line in enumerate(head[:_MOST_LINES_ABOVE]):
         for mark in sorted(",\t;|", key=line.count, reverse=True):
             try:
                 dialect = csv.Sniffer().sniff(line.strip("\r\n")[:_SNIFFED_CHARS], mark)
             except csv.Error:
                 continue
-            rows = [cells for _, cells in _rows(head[index:], dialect) if isinstance(cells, list)]
-            if rows and _heads(rows[0], rows[1:50]):
+            rows = [
+                cells for _, cells in _read_rows(head[index:], dialect) if isinstance(cells, list)
+            ]
+            if rows and _is_header(rows[0], rows[1:50]):
                 return index, dialect
     raise Unreadable("text without a table header")
 
 
-def _heads(first: list[str], below: list[list[str]]) -> bool:
-    """Whether a row names the columns of the rows below it. A title or note is of another width."""
+def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is the header of the rows below it. A title or note has another width."""
     names = [cell.strip() for cell in first if cell.strip()]
     if len(names) < 2 or any(map(_NUMBER.fullmatch, names)):
         return False
@@ -119,7 +119,7 @@ def _heads(first: list[str], below: list[list[str]]) -> bool:
     return 2 * fitting >= len(rows)
 
 
-def _record(
+def _to_record(
     cells: Any, header: list[str], delimiter: str, always: set[str], kind: type[Cells]
 ) -> Any:
     if isinstance(cells, Bad):
@@ -133,8 +133,8 @@ def _record(
         return Skip("comment")
     if filled[0] == header[0] and [cell.strip() for cell in cells[: len(header)]] == header:
         return Skip("header")
-    labelled = re.fullmatch(r"(grand )?totals?:?|sum|average|mean", filled[0], re.IGNORECASE)
-    if labelled and all(map(_NUMBER.fullmatch, filled[1:])):
+    labeled = re.fullmatch(r"(grand )?totals?:?|sum|average|mean", filled[0], re.IGNORECASE)
+    if labeled and all(map(_NUMBER.fullmatch, filled[1:])):
         present = {name for name, cell in zip(header, cells, strict=False) if cell.strip()}
         if always - present:
             return Skip("total row")
@@ -145,12 +145,12 @@ def _record(
     return kind((name, cell) for name, cell in zip(header, cells, strict=False) if name)
 
 
-def typed(cells: dict[str, str]) -> dict[str, Any]:
+def convert_cells(cells: dict[str, str]) -> dict[str, Any]:
     """Cells with numbers as numbers and blanks as None."""
-    return {name: _typed(cell) for name, cell in cells.items()}
+    return {name: _convert_cell(cell) for name, cell in cells.items()}
 
 
-def _typed(cell: str) -> Any:
+def _convert_cell(cell: str) -> Any:
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})", cell):
         return int(cell)
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+([eE][-+]?\d+)?|[eE]-\d+)", cell):

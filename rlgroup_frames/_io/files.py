@@ -14,7 +14,7 @@ import xxhash
 from rlgroup_frames._io import remote
 from rlgroup_frames._io.urls import is_url
 
-# A file system's clock may be this coarse, so a newer file can change and keep its times.
+# File times may be this coarse, so a file newer than this can change without a new time.
 _CLOCK_TICK_SECONDS = 2.0
 _BLOCK_BYTES = 1 << 18
 # What fsspec's drivers call an object's version, and its time of writing.
@@ -43,7 +43,7 @@ class File:
 
     @classmethod
     def of_object(cls, url: str, details: dict[str, Any]) -> "File":
-        """A file behind a URL. Its version makes the stamp, or else its time."""
+        """A file behind a URL. The stamp comes from its version, or else from its time."""
         version = next(filter(None, map(details.get, _VERSIONS)), None)
         written = next(filter(None, map(details.get, _TIMES)), 0)
         if isinstance(written, str):
@@ -70,12 +70,12 @@ def exists(path: str) -> bool:
         raise remote.Unreachable(f"Access to {path} is denied. Check the credentials.") from None
 
 
-def remote_stamp(path: str) -> str:
+def fetch_stamp(path: str) -> str:
     """The stamp of a file behind a URL. A local file has none: it is cheap to read again."""
     return File.of_object(path, remote.details_of(path)).stamp if is_url(path) else ""
 
 
-def names_in(folder: str) -> list[str]:
+def list_names(folder: str) -> list[str]:
     """The names in a folder, or none if it cannot be listed."""
     try:
         if is_url(folder):
@@ -106,17 +106,17 @@ def files_in(folder: str) -> list[File]:
 
 
 def located(path: PurePath) -> str:
-    """A path as text again. `PurePath` drops one of the two slashes of a URL."""
+    """A path or URL as text. It restores the slash that `PurePath` drops from `://`."""
     return re.sub(r"^(\w[\w+]+):/", r"\1://", str(path))
 
 
 def opened(path: str) -> IO[bytes]:
     """The file's bytes as they are stored, read-only."""
-    return remote.opened(path) if is_url(path) else open(path, "rb")
+    return remote.open_url(path) if is_url(path) else open(path, "rb")
 
 
 class ByteRange(io.RawIOBase):
-    """A range of an open file, digested as it is read."""
+    """A byte range of an open file, which is hashed as it is read."""
 
     def __init__(self, file: Any, start: int, end: int) -> None:
         file.seek(start)

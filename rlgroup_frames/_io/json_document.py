@@ -1,12 +1,12 @@
-"""JSON that is not a record per line: arrays and indented objects, streamed."""
+"""Stream the records of JSON arrays and indented objects."""
 
 import codecs
 import json
 import re
 from typing import IO, Any
 
-from rlgroup_frames._io.containers import DAMAGE, damage
-from rlgroup_frames._io.json_lines import relaxed, without_surrogates
+from rlgroup_frames._io.containers import DAMAGE, describe_damage
+from rlgroup_frames._io.json_lines import parse_json5, replace_surrogates
 from rlgroup_frames._io.records import (
     MAX_RECORD_BYTES,
     QUOTED_BYTES,
@@ -18,14 +18,14 @@ from rlgroup_frames._io.records import (
 )
 
 _BLOCK = 1 << 20
-# What may stand between two records: the array around them, comments and code fences.
+# What may come between two records: the array's punctuation, comments and code fences.
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]|(?:```|//|#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _FIRST_KEY = re.compile(r'\{\s*("[^"\n]{0,80}")')
 _DECODER = json.JSONDecoder()
 
 
-def document_records(stream: IO[bytes]) -> Records:
-    """Each top-level object, with the line on which it starts. A bad one costs only itself."""
+def read_document(stream: IO[bytes]) -> Records:
+    """Yield each top-level object with its first line. Reading continues after a bad one."""
     text, open_arrays = _Text(stream), 0
     while True:
         while len(text.data) - text.at < _BLOCK // 4 and text.read_more():
@@ -38,7 +38,7 @@ def document_records(stream: IO[bytes]) -> Records:
             if text.read_more():
                 continue
             break
-        line, record = text.line, _next(text)
+        line, record = text.line, _read_record(text)
         if isinstance(record, Bad) and not record.damaged:
             open_arrays += record.text.count(b"[") - record.text.count(b"]")
         elif text.at == len(text.data) and not isinstance(record, dict):
@@ -58,7 +58,7 @@ class _Text:
         self.problem: str | None = None
 
     def read_more(self) -> bool:
-        """Double what is unread. False at the end of the file."""
+        """Read about as much again as is still unparsed. Returns False at the end of the file."""
         blocks: list[bytes] = []
         wanted = min(max(_BLOCK, len(self.data) - self.at), MAX_RECORD_BYTES // 4)
         try:
@@ -66,7 +66,7 @@ class _Text:
                 blocks.append(block)
                 wanted -= len(block)
         except DAMAGE as error:
-            self.problem = damage(error)
+            self.problem = describe_damage(error)
         if blocks:
             self.data, self.at = self.data[self.at :] + self._decoder.decode(b"".join(blocks)), 0
         return bool(blocks)
@@ -76,7 +76,7 @@ class _Text:
         self.at = to
 
 
-def _next(text: _Text) -> Any:
+def _read_record(text: _Text) -> Any:
     excerpt = text.data[text.at : text.at + QUOTED_BYTES].encode(errors="replace")
     if text.data[text.at] != "{":
         stop = re.compile(r"[\n{]|$").search(text.data, text.at + 1)
@@ -85,10 +85,10 @@ def _next(text: _Text) -> Any:
         return Bad("not a JSON object", noise.encode(errors="replace"), damaged=False)
     while True:
         try:
-            record, end = _decoded(text.data, text.at)
+            record, end = _decode(text.data, text.at)
             source = text.data[text.at : end]
             if "\\ud" in source or "\\uD" in source:
-                record = without_surrogates(record)
+                record = replace_surrogates(record)
             text.advance(end)
             valid = source.isascii() or not re.search("[\udc80-\udcff]", source)
             return record if valid else Bad("not UTF-8", excerpt)
@@ -111,13 +111,13 @@ def _next(text: _Text) -> Any:
         return Bad(reason, excerpt)
 
 
-def _decoded(data: str, start: int) -> tuple[Any, int]:
+def _decode(data: str, start: int) -> tuple[Any, int]:
     """The object at `start`, and where it ends."""
     try:
         return _DECODER.raw_decode(data, start)
     except json.JSONDecodeError as error:
         try:
-            return relaxed(data, start)
+            return parse_json5(data, start)
         except EOFError:
             raise json.JSONDecodeError("Unterminated object", data, start) from None
         except ValueError:

@@ -1,4 +1,4 @@
-"""The strict line reader: msgspec first, and the standard library for a line that it refuses."""
+"""Read JSON Lines with msgspec, and retry the lines that it refuses with a lenient parser."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import IO, Any
 import msgspec
 import pyjson5
 
-from rlgroup_frames._io.containers import DAMAGE, damage
+from rlgroup_frames._io.containers import DAMAGE, describe_damage
 from rlgroup_frames._io.records import (
     MAX_DEPTH,
     MAX_RECORD_BYTES,
@@ -34,7 +34,7 @@ class Cursor:
     offset: int = 0
 
 
-def line_records(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: Cursor) -> Records:
+def read_lines(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: Cursor) -> Records:
     read, decode, skips = stream.readline, decoder.decode, decoder.type is not dict
     try:
         while line := read(MAX_RECORD_BYTES + 1):
@@ -55,7 +55,7 @@ def line_records(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: 
             yield cursor.line, record
     except DAMAGE as error:
         cursor.line += 1
-        yield cursor.line, Bad(damage(error))
+        yield cursor.line, Bad(describe_damage(error))
 
 
 def lenient(line: bytes) -> Any:
@@ -70,31 +70,31 @@ def lenient(line: bytes) -> Any:
     if text.startswith(("```", "//")):
         return Skip("comment")
     try:
-        record = _loaded(text.removesuffix(","))
+        record = _load(text.removesuffix(","))
         if not isinstance(record, dict):
             return Bad("not a JSON object", line, damaged=False)
-        return without_surrogates(record) if _ESCAPED_SURROGATE.search(text) else record
+        return replace_surrogates(record) if _ESCAPED_SURROGATE.search(text) else record
     except RecursionError:
         return Bad(TOO_DEEP, line)
     except ValueError as error:
         if not text.startswith("{"):
             return Bad("not JSON", line, damaged=False)
-        return Bad(_syntax(error) if line.endswith(b"\n") else TORN, line)
+        return Bad(_describe_syntax_error(error) if line.endswith(b"\n") else TORN, line)
 
 
-def _loaded(text: str) -> Any:
+def _load(text: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError:
-        # Only what opens like JSON: a printed Python dictionary is log noise.
+        # Require a double-quoted first key, because a printed Python dictionary is not a record.
         with suppress(EOFError, ValueError):
-            record, end = relaxed(text, 0)
+            record, end = parse_json5(text, 0)
             if end == len(text) and re.match(r'\{\s*"', text):
                 return record
         raise
 
 
-def relaxed(text: str, start: int) -> tuple[Any, int]:
+def parse_json5(text: str, start: int) -> tuple[Any, int]:
     """The value at `start`, and its end, read as JSON5: with comments and trailing commas."""
     places = iter(range(start, len(text)))
     characters = map(text.__getitem__, places)
@@ -107,18 +107,18 @@ def relaxed(text: str, start: int) -> tuple[Any, int]:
     return value, next(places, len(text))
 
 
-def _syntax(error: ValueError) -> str:
+def _describe_syntax_error(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"invalid JSON: {error.msg.removesuffix(' at').lower()} at column {error.colno}"
     return "invalid JSON: a number is too long"
 
 
-def without_surrogates(value: Any) -> Any:
+def replace_surrogates(value: Any) -> Any:
     """The value with U+FFFD in place of lone surrogates, which UTF-8 cannot hold."""
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if isinstance(value, list | tuple):
-        return [without_surrogates(item) for item in value]
+        return [replace_surrogates(item) for item in value]
     if isinstance(value, dict):
-        return {without_surrogates(k): without_surrogates(v) for k, v in value.items()}
+        return {replace_surrogates(k): replace_surrogates(v) for k, v in value.items()}
     return value

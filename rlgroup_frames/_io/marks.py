@@ -1,4 +1,4 @@
-"""What the point and the comma mean in a number such as `1.250`, where a table has no types."""
+"""Decide whether the separator in a CSV number such as `1.250` marks decimals or thousands."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,18 +13,19 @@ _OTHER = {".": ",", ",": "."}
 
 
 class Marks(NamedTuple):
-    """What a table's first rows prove. They may make a number unclear, but never another number."""
+    """How a table's first rows write their numbers."""
 
     delimiter: str = ","
-    # By column, the marks that it uses for decimals.
+    # For each column, the separators that it uses for decimals.
     decimal: Mapping[str, frozenset[str]] = {}
-    # The columns that have numbers such as 980, without decimals.
+    # The columns with whole numbers such as 980, beside which `1.250` may well mean 1250.
     in_hundreds: frozenset[str] = frozenset()
 
-    def plain(self, cell: str, column: str, *, is_whole: bool) -> str | None:
-        """A number without marks between its thousands, or None if it can be read in two ways.
+    def strip_thousands(self, cell: str, column: str, *, is_whole: bool) -> str | None:
+        """A number without thousands separators, or None if it can be read in two ways.
 
-        >>> [Marks(";").plain(n, "x", is_whole=False) for n in ("1.000", "1,250", "1.250,5")]
+        >>> cells = ["1.000", "1,250", "1.250,5"]
+        >>> [Marks(";").strip_thousands(cell, "x", is_whole=False) for cell in cells]
         ['1.000', '1.250', '1250,5']
         """
         if _SPACED.fullmatch(cell):
@@ -50,7 +51,7 @@ class Marks(NamedTuple):
         return as_decimal if mark == "." or self.delimiter == ";" else None
 
 
-def marks_in(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> Marks:
+def find_marks(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> Marks:
     decimal: dict[str, frozenset[str]] = {}
     in_hundreds = set()
     for name, cell in (pair for row in rows for pair in zip(header, row, strict=False)):

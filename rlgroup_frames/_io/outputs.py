@@ -1,6 +1,6 @@
 """Write a file that the user named, and replace only what we wrote there before.
 
-A hidden receipt beside the file holds its digest, so a file that was edited since is not ours.
+A hidden receipt beside the file holds its digest. A file that was edited since is not replaced.
 """
 
 import shutil
@@ -19,7 +19,8 @@ _HEAD_BYTES = 256
 def replacing(path: Path, *, mark: bytes = b"") -> Iterator[Path]:
     """Yield a scratch file, which then takes the place of `path`.
 
-    A kind of file that names us near its start gives those bytes as `mark`, and needs no receipt.
+    If this type of file always has certain bytes of ours near its start, give them as `mark`. It
+    then needs no receipt.
     """
     try:
         if path.is_char_device() or path.is_fifo():  # such as /dev/stdout
@@ -29,14 +30,14 @@ def replacing(path: Path, *, mark: bytes = b"") -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
             yield (scratch := Path(folder, path.name))
-            if not target.is_file() or _digest(target) != _digest(scratch):
+            if not target.is_file() or _hash_file(target) != _hash_file(scratch):
                 refuse_foreign(path, mark=mark)
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)
         if not mark:
-            _receipt(target).unlink(missing_ok=True)
-            _receipt(target).write_bytes(_digest(target))
+            _locate_receipt(target).unlink(missing_ok=True)
+            _locate_receipt(target).write_bytes(_hash_file(target))
     except OSError as error:
         raise RlgroupError(f"Could not write {path}: {error.strerror or error}.") from None
 
@@ -51,18 +52,18 @@ def refuse_foreign(path: Path, *, mark: bytes = b"") -> None:
         with path.open("rb") as file:
             is_ours = mark in file.read(_HEAD_BYTES)
     else:
-        receipt = _receipt(path.resolve())
-        is_ours = receipt.is_file() and receipt.read_bytes() == _digest(path)
+        receipt = _locate_receipt(path.resolve())
+        is_ours = receipt.is_file() and receipt.read_bytes() == _hash_file(path)
     if not is_ours:
         raise RlgroupError(
-            f"{path} exists and is not as rlgroup wrote it, so it was left untouched. Remove it, "
-            "or write to another file."
+            f"{path} was not written by rlgroup, or was edited since, so it was left untouched. "
+            "Remove it, or write to another file."
         )
 
 
-def _receipt(path: Path) -> Path:
+def _locate_receipt(path: Path) -> Path:
     return path.with_name(f".{path.name}.rlgroup")
 
 
-def _digest(path: Path) -> bytes:
+def _hash_file(path: Path) -> bytes:
     return digest(str(path), 0, path.stat().st_size).encode()

@@ -1,7 +1,7 @@
-"""Files from `torch.save`, read without torch.
+"""Read files from `torch.save` without torch.
 
 No name in the file is imported or called. The names that a rollout dump needs map to stand-ins
-defined here, and any other name stops the read. Of the tensors, only single numbers are read.
+defined here, and any other name stops the read. Only scalar and per-token tensors are decoded.
 """
 
 import pickle
@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import xxhash
 
-from rlgroup_frames._io.json_lines import without_surrogates
+from rlgroup_frames._io.json_lines import replace_surrogates
 from rlgroup_frames._io.records import TOO_DEEP, Bad, Damaged, Records, Unreadable
 
 _MAX_VALUES = 20_000_000
@@ -32,7 +32,7 @@ _PER_TOKEN = ("tokens", "loss_mask", "loss_masks", "rollout_log_probs", "log_pro
 
 
 class Opaque:
-    """Stands in for a tensor, an array or an image. A digest of its bytes tells it from others."""
+    """Stands in for a tensor, an array or an image. A digest of its bytes identifies it."""
 
     digest = ""
 
@@ -77,10 +77,10 @@ class _Unpickler(pickle.Unpickler):
         self._read_member = lru_cache(maxsize=2 * len(_PER_TOKEN))(archive.read)
 
     def find_class(self, module: str, name: str) -> Any:
-        # Each answer is a new object, so that a file cannot alter what a later file gets.
+        # Always return a new object, so that a file cannot alter what a later file gets.
         full = f"{module}.{name}"
         if re.fullmatch(r"torch\._utils\._rebuild_tensor(_v2)?", full):
-            return lambda *arguments: self._tensor(*arguments[:4])
+            return lambda *arguments: self._rebuild_tensor(*arguments[:4])
         if _OPAQUE.fullmatch(full):
             return type(name, (Opaque,), {})
         if re.fullmatch(r"miles\.utils\.types\.(AdapterRef|RewardSpec)", full):
@@ -99,10 +99,10 @@ class _Unpickler(pickle.Unpickler):
         _, kind, name, *_ = place
         return _Storage(kind.__name__.removesuffix("Storage"), f"{self._folder}data/{name}")
 
-    def _tensor(
+    def _rebuild_tensor(
         self, storage: _Storage, offset: int, shape: tuple[int, ...], stride: tuple[int, ...] = (1,)
     ) -> Any:
-        """The number of a tensor that holds one, and else a stand-in."""
+        """The value of a tensor with one element, or a stand-in for a larger tensor."""
         if shape not in ((), (1,)) or storage.kind not in _STORAGES:
             member = self._archive.getinfo(storage.member)
             place = struct.pack("<Iq", member.CRC, offset)
@@ -131,7 +131,7 @@ class _Unpickler(pickle.Unpickler):
         return list(values.tolist())
 
 
-def pickled_records(stream: IO[bytes]) -> Records:
+def read_pickled(stream: IO[bytes]) -> Records:
     """The `samples` of a dump, each with the dump's `rollout_id` as `dump_id`.
 
     A sample also gets its item of `raw_reward`, where the dump has that list.
@@ -163,20 +163,20 @@ def pickled_records(stream: IO[bytes]) -> Records:
             yield row, Bad("a tensor that is cut off or damaged")
             continue
         try:
-            yield row, _Plain().of(sample | added)
+            yield row, _Plain().convert(sample | added)
         except RecursionError:
-            yield row, Bad(f"{TOO_DEEP}, or too large once its shared parts are spelled out")
+            yield row, Bad(f"{TOO_DEEP}, or too large once its shared values are copied")
 
 
 class _Plain:
-    """Gives a value in JSON's types. A pickle can share one list many times, hence the budget."""
+    """Converts a value to JSON's types, within a budget: a pickle can reuse one list endlessly."""
 
     budget = _MAX_VALUES
 
-    def of(self, value: Any) -> Any:
+    def convert(self, value: Any) -> Any:
         if isinstance(value, str):
             self.budget -= len(value) // 8
-            return without_surrogates(value)
+            return replace_surrogates(value)
         if value is None or isinstance(value, int | float):
             return value
         if not isinstance(value, dict | list | tuple):
@@ -185,7 +185,7 @@ class _Plain:
         if self.budget < 0:
             raise RecursionError
         if isinstance(value, dict):
-            return {str(self.of(k)): self.of(v) for k, v in value.items()}
+            return {str(self.convert(k)): self.convert(v) for k, v in value.items()}
         if set(map(type, value)) <= {int, float}:
             return list(value)
-        return [self.of(item) for item in value]
+        return [self.convert(item) for item in value]

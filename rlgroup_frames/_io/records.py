@@ -37,7 +37,7 @@ class Unreadable(Exception):
 
 
 class Damaged(Unreadable):
-    """The file looks like a log, so its loss is a finding and not just a note."""
+    """The file looks like a log, so failing to read it is a finding and not just a note."""
 
 
 Record = dict[str, Any]

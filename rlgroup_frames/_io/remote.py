@@ -18,13 +18,13 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.urls import SECRETS, WEB, origin_of, scheme_of
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-# Requests grow while a file is read in order: a glance is cheap, and a long read needs few.
+# Requests grow while a file is read in order. Detection stays cheap, and long reads need few.
 _LEAST_BYTES, _MOST_BYTES = 1 << 18, 16 << 20
 _CREDENTIALS = "Check the credentials, the endpoint and the network."
 
 
 class Unreachable(Exception):
-    """The storage failed. This is no OSError or ValueError, which readers blame on the file."""
+    """The storage failed. It is not an OSError, because readers take those for a damaged file."""
 
 
 @contextmanager
@@ -41,20 +41,20 @@ def replaced(url: str) -> Unreachable:
 
 
 def details_of(url: str) -> dict[str, Any]:
-    system, path = _driver(url)
-    with _translated(url):
+    system, path = _get_driver(url)
+    with _translate_errors(url):
         details: dict[str, Any] = system.info(path)
     if details["type"] == "file" and details.get("size") is None:
-        raise Unreachable(f"The server does not say how large {url} is. Download it first.")
+        raise Unreachable(f"The server does not give the size of {url}. Download it first.")
     return details
 
 
 def listing(folder: str) -> dict[str, list[dict[str, Any]]]:
-    """What lies directly in a folder, by name. In a bucket, a file and a folder may share one."""
+    """The entries of a folder, by name. In a bucket, a file and a folder may share a name."""
     if scheme_of(folder) in WEB:
         return {}
-    system, path = _driver(folder)
-    with _translated(folder):
+    system, path = _get_driver(folder)
+    with _translate_errors(folder):
         entries = system.ls(path, detail=True)
     found: dict[str, list[dict[str, Any]]] = {}
     for details in entries:
@@ -62,13 +62,13 @@ def listing(folder: str) -> dict[str, list[dict[str, Any]]]:
         if not is_itself:
             found.setdefault(details["name"].rstrip("/").rpartition("/")[2], []).append(details)
         elif details["type"] == "directory" and details["name"].endswith("/"):
-            raise Unreachable(f"{folder} holds keys with // in them. Rename or download them.")
+            raise Unreachable(f"{folder} has keys with // in them. Rename or download them.")
     return found
 
 
-def opened(url: str) -> IO[bytes]:
-    system, path = _driver(url)
-    with _translated(url):
+def open_url(url: str) -> IO[bytes]:
+    system, path = _get_driver(url)
+    with _translate_errors(url):
         file = system.open(path, "rb", cache_type="none")
         return io.BufferedReader(_Download(url, file, file.seek(0, os.SEEK_END) or file.tell()))
 
@@ -114,7 +114,7 @@ class _Download(io.RawIOBase):
         start = self._position - self._position % _LEAST_BYTES
         wanted = min(wanted, self._size - start)
         try:
-            with _translated(self._url):
+            with _translate_errors(self._url):
                 self._file.seek(start)
                 block = self._file.read(wanted)
         except FileNotFoundError:
@@ -126,7 +126,7 @@ class _Download(io.RawIOBase):
         self._start, self._block = start, block
 
 
-def _driver(url: str) -> tuple[Any, str]:
+def _get_driver(url: str) -> tuple[Any, str]:
     """The file system and the path within it. It caches no listing, since logs keep coming."""
     scheme, _, place = url.partition("://")
     try:
@@ -144,21 +144,21 @@ def _driver(url: str) -> tuple[Any, str]:
         key, _, secret = login.removesuffix("@").partition(":")
         login, options = "", options | {"key": unquote(key), "secret": unquote(secret)}
     if query := SECRETS.queries.get(url, ""):
-        options["encoded"] = True  # a signature covers the very characters
-    with _translated(url):
+        options["encoded"] = True  # re-encoding would break the signature
+    with _translate_errors(url):
         system, path = fsspec.url_to_fs(f"{scheme}://{login}{place}{query}", **options)
     return system, path
 
 
 @contextmanager
-def _translated(url: str) -> Iterator[None]:
-    """Each driver has exceptions of its own. Their text is left out: it may quote credentials."""
+def _translate_errors(url: str) -> Iterator[None]:
+    """Convert the drivers' exceptions to ours, without their text, which may quote credentials."""
     try:
         yield
     except Exception as error:
         cause: BaseException = error
         if scheme_of(url) in WEB:
-            cause = error.__cause__ or error  # this driver calls every failure a missing file
+            cause = error.__cause__ or error  # this driver reports any failure as a missing file
         status = getattr(cause, "status", None) or getattr(cause, "code", None)
         if isinstance(cause, FileNotFoundError) or status == 404:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None

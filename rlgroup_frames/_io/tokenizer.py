@@ -1,4 +1,4 @@
-"""The text of token ids, from a `tokenizer.json`. That is data, so no model's code is run."""
+"""Decode token IDs with a `tokenizer.json`. That file is data, so no model code runs."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Callable[[int], str | None]:
         # From version 1 on, only a compiled one decodes. Trainers still install earlier versions.
         if hasattr(tokenizer, "compile"):
             tokenizer = tokenizer.compile()
-    except Exception as error:  # the library raises no narrower kind
+    except Exception as error:  # the library raises plain Exception
         cause = str(error).partition("\n")[0]
         raise RlgroupError(
             f"The tokenizer {name} cannot be loaded: {cause}. Give a tokenizer.json, a folder that "
@@ -37,7 +37,7 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Callable[[int], str | None]:
     def decode(token: int) -> str | None:
         if not 0 <= token < 2**32:
             return None
-        # A first token may lose its leading space, so this takes the second of two.
+        # A first token may lose its leading space, so decode the token twice and keep the second.
         once, twice = (tokenizer.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
         return str(twice.removeprefix(once)) or None
 

@@ -1,7 +1,7 @@
 """URLs of logs, and the credentials in them.
 
-A URL is parted from its credentials as soon as the user gives it. The rest of the package knows it
-by its public form alone, so nothing that it stores or prints can hold them.
+Credentials are removed from a URL as soon as the user gives it. The rest of the package sees only
+the public form, so nothing that it stores or prints can hold them.
 """
 
 import os
@@ -15,7 +15,7 @@ WEB = ("http", "https")
 _URL = re.compile(r"[a-z][a-z0-9+]+(::[a-z0-9]+)*://", re.IGNORECASE)
 # A password may hold / and @, but in `host:8080/a@b` the colon is followed by a port.
 _LOGIN = re.compile(r"(?:[^/:]*:(?!\d+/)[^@]*@)?(?:[^/]*@)?")
-# Here `container@account` names the place.
+# In these schemes, `container@account` is the location and not a login.
 _AZURE = ("abfs", "abfss", "az")
 
 
@@ -31,7 +31,7 @@ class Secrets:
         self.queries |= other.queries
 
 
-# Those that this process has been given.
+# The credentials that this process has been given.
 SECRETS = Secrets()
 
 
@@ -61,11 +61,11 @@ def public(given: str | os.PathLike[str]) -> str:
     if scheme in ("file", "local"):
         return rest
     if "::" in scheme or re.search(r"::\w+://", rest):
-        raise RlgroupError("A chain of URLs, joined by ::, cannot be read. Give the last alone.")
+        raise RlgroupError("A chain of URLs, joined by ::, cannot be read. Give only the last.")
     found = _LOGIN.match(rest)
     login = found[0] if found and (scheme not in _AZURE or ":" in found[0]) else ""
     place, query = rest.removeprefix(login), ""
-    # Off the web, a ? with no = after it belongs to a glob.
+    # Outside HTTP, a ? with no = after it is part of a glob.
     if mark := re.search(r"\?.*" if scheme in WEB else r"\?[^/]*=.*", place):
         place, query = place[: mark.start()], mark[0]
     url = f"{scheme}://{place.rstrip('/')}"
@@ -81,7 +81,7 @@ def public(given: str | os.PathLike[str]) -> str:
 
 
 def all_public(given: list[str | os.PathLike[str]]) -> list[str]:
-    """The public form of each path. Two files may not share one."""
+    """The public form of each path. Two URLs may not differ only in their queries."""
     paths, queries = [], dict[str, str | None]()
     for path in map(public, given):
         query = SECRETS.queries.get(path)
@@ -92,7 +92,7 @@ def all_public(given: list[str | os.PathLike[str]]) -> list[str]:
 
 
 def local(out: str | os.PathLike[str]) -> Path:
-    """A place to write to. A URL that has been through `Path` has only one slash left."""
+    """Refuse a URL as an output path. After passing through `Path`, a URL has only one slash."""
     if url := re.match(r"([a-z][a-z0-9+]+):/", os.fspath(out), re.IGNORECASE):
         raise RlgroupError(
             f"Cannot write to a URL ({url[1]}://). Give a local path, and copy the result later."

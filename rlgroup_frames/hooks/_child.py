@@ -1,4 +1,4 @@
-"""A process beside the job, for the work that needs Polars. The trainer never waits for it."""
+"""A child process for the work that needs Polars. The trainer never waits for it."""
 
 import json
 import os
@@ -31,7 +31,7 @@ class Child:
         return self._process.poll() is not None
 
     def read_messages(self) -> list[dict[str, Any]]:
-        """What it has said since the last call."""
+        """The messages that the child has written since the last call."""
         *lines, self._unfinished = (self._unfinished + (self._output.read() or b"")).split(b"\n")
         return [json.loads(line) for line in lines]
 

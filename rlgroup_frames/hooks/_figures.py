@@ -1,4 +1,4 @@
-"""The figures that are cheap enough to take inside a training step."""
+"""The metrics that are cheap enough to compute inside a training step."""
 
 import math
 from collections import defaultdict
@@ -10,14 +10,14 @@ Row = dict[str, Any]
 Figures = dict[str, float]
 
 CUT_OFF = "rlgroup/cut_off"
-# Mismatch is taken of evenly spaced rollouts that have about this many tokens.
+# Mismatch is measured on evenly spaced rollouts, with about this many tokens in all.
 _SAMPLED_TOKENS = 50_000
 # A larger difference of log-probabilities would overflow a logger's float32.
 _LARGEST_GAP = 80.0
 
 
 def measure_batch(rows: Sequence[Row]) -> Figures:
-    """All the figures of a batch whose groups are whole."""
+    """All metrics of a batch that holds whole groups."""
     last_turns = {row["rollout_id"]: row for row in rows}.values()
     groups = defaultdict[str, list[float | None]](list)
     for row in last_turns:
@@ -37,7 +37,7 @@ def measure_flat_groups(groups: Iterable[Sequence[float | None]]) -> Figures:
 
 
 def measure_mismatch(rows: Sequence[Row]) -> Figures:
-    """How far the trainer's log-probabilities lie from the sampler's, over the loss's tokens."""
+    """How far the trainer's log-probabilities are from the sampler's, on the loss tokens."""
     scored = [row for row in rows if row.get("sampler_logprobs") and row.get("trainer_logprobs")]
     stride = 1 + sum(len(row["loss_mask"]) for row in scored) // _SAMPLED_TOKENS
     gaps = [

@@ -1,4 +1,4 @@
-"""Where a hook's logs lie: a folder for each launch, with a file for each split and process."""
+"""Where a hook writes: a folder `launchN` for each job, with a file per split and process."""
 
 import mmap
 import re
@@ -14,10 +14,10 @@ def find_last_launch(out: Path) -> Path | None:
 
 
 def choose_launch(out: Path, step: int, split: str) -> tuple[Path, bool]:
-    """The folder for a launch that begins with this batch, and whether it is a new one.
+    """The folder for a job that begins with this batch, and whether the folder is new.
 
-    A launch that takes up where the last one ended goes on in its folder. Any other gets a folder,
-    and so a run, of its own: no step then holds the rollouts of two launches.
+    A job that continues where the last one ended uses the same folder. Any other job gets a new
+    folder, and so is a separate run. That way no step mixes the rollouts of two jobs.
     """
     if last := find_last_launch(out):
         ends = [_read_last_batch(path) for path in last.glob("*_rank*.jsonl")]
@@ -32,7 +32,7 @@ def _list_launches(out: Path) -> list[int]:
 
 
 def _read_last_batch(path: Path) -> tuple[int, str] | None:
-    """The step and split of a file's last line. None if that is torn, or not ours."""
+    """The step and split of a file's last line. None if the line is incomplete or not ours."""
     if not path.stat().st_size:
         return None
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:

@@ -1,4 +1,4 @@
-"""What all hooks share: append a batch, pass on figures and warnings, and never raise."""
+"""What all hooks share: append a batch, pass on metrics and warnings, and never raise."""
 
 import atexit
 import logging
@@ -35,7 +35,7 @@ class Recorder:
         every: float = 60,
     ) -> None:
         self.rank, self.is_stopped = rank, False
-        # How many batches were appended. It keeps apart the ids of two batches of one step.
+        # The number of batches so far. It keeps ids unique when one step has two batches.
         self.batches = 0
         self._tokens, self._every = tokens, every
         wanted = {"behaviors": behaviors, "watch": watch}
@@ -48,7 +48,7 @@ class Recorder:
 
     @classmethod
     def from_environment(cls) -> "Recorder":
-        """For the trainers in which a user calls no function of ours."""
+        """A recorder set up by `RLGROUP_*` variables, for verl and slime."""
 
         def is_on(name: str, default: str) -> bool:
             return os.environ.get(f"RLGROUP_{name}", default).lower() not in ("", "0", "false")
@@ -69,7 +69,7 @@ class Recorder:
             self._out = Path(out).expanduser().resolve()
 
     def attempt(self, work: Callable[..., _Result], *arguments: Any) -> _Result | None:
-        """Do some of a hook's work. The first failure stops the hook, and never the trainer."""
+        """Call `work`. The first exception stops the hook, and never reaches the trainer."""
         if self.is_stopped:
             return None
         try:
@@ -77,13 +77,13 @@ class Recorder:
         except OSError as error:
             self.stop(f"its folder cannot be written ({error})")
         except Exception as error:
-            self.stop(f"it does not know this version of the trainer ({error!r})")
+            self.stop(f"it may not support this version of the trainer ({error!r})")
         return None
 
     def stop(self, reason: str) -> None:
         if not self.is_stopped:
             self.is_stopped = True
-            say(f"The hook has stopped, and training goes on: {reason[:300]}.")
+            say(f"The hook has stopped, but training continues: {reason[:300]}.")
 
     def begin_launch(self, step: int, split: str) -> None:
         """Choose the folder. Every rank must do so before any rank appends."""
@@ -106,7 +106,7 @@ class Recorder:
 
     def _encode(self, row: Row) -> bytes:
         line = {name: to_plain(value) for name, value in row.items() if name not in PER_TOKEN}
-        # As in our own tables, `extra` is JSON text. Its fields then never pass for columns.
+        # `extra` is JSON text, as in our tables, so that its fields are never mistaken for columns.
         line["extra"] = msgspec.json.encode(line["extra"]).decode()
         if self._tokens:
             line |= {name: row[name] for name in PER_TOKEN if row.get(name) is not None}
@@ -116,12 +116,12 @@ class Recorder:
         try:
             self._children.append(Child(task, self._out, self._every))
         except OSError as error:
-            say(f"The process for `{task}` did not start, and logging goes on: {error}.")
+            say(f"The process for `{task}` did not start, but logging continues: {error}.")
         atexit.unregister(self.close)
         atexit.register(self.close)
 
     def collect_news(self) -> Figures:
-        """Pass on the children's warnings, and return their newest figures."""
+        """Log the child processes' warnings, and return their newest metrics."""
         figures: Figures = {}
         for child in list(self._children):
             has_ended = child.has_ended()
@@ -133,7 +133,7 @@ class Recorder:
             if has_ended:
                 self._children.remove(child)
                 child.end()
-                say(f"The process for `{child.task}` has ended, and logging goes on.")
+                say(f"The process for `{child.task}` has ended, but logging continues.")
         return figures | self._warnings
 
     def close(self) -> None:

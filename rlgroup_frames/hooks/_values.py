@@ -11,12 +11,12 @@ from uuid import UUID
 
 from xxhash import xxh3_64_hexdigest
 
-# A larger array is a picture or a sound, and no list that somebody would read.
+# A larger array is probably an image or a sound, so only its digest is logged.
 _MOST_ITEMS = 1000
 
 
 def to_plain(value: Any, holders: tuple[int, ...] = ()) -> Any:
-    """A copy for the log. A picture becomes a digest, and an unknown object its type's name.
+    """A copy for the log. An image becomes a digest, and an unknown object its type's name.
 
     >>> to_plain({1: (float("nan"), object())})
     {'1': ['nan', '<object>']}
@@ -30,7 +30,7 @@ def to_plain(value: Any, holders: tuple[int, ...] = ()) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, str | PurePath | datetime.date | Decimal | UUID):
-        # Python's text may hold half of a character, which UTF-8 cannot.
+        # A string may hold a lone surrogate, which UTF-8 cannot encode.
         return str(value).encode(errors="replace").decode()
     if id(value) not in holders:
         holders = (*holders, id(value))
@@ -47,7 +47,7 @@ def _describe(value: Any) -> str:
     name = type(value).__name__
     try:
         content = value if isinstance(value, bytes) else value.tobytes()
-    except Exception:  # it has no bytes, or is a picture whose file is gone
+    except Exception:  # it has no bytes, or is an image whose file is gone
         return f"<{name}>"
     return f"<{name} {xxh3_64_hexdigest(content)}>"
 

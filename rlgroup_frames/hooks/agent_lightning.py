@@ -1,8 +1,12 @@
 """An Agent Lightning hook that appends each finished rollout to an archive for `rlgroup audit`.
 
 Start the trainer with `agentlightning.hooks=THIS_FILE`. It needs nothing installed, changes no
-rollout and never raises. If you have hooks already, put your code into the class below: the
-trainer accepts one class per file.
+rollout and never raises. If you have hooks already, put your code into the class below: the trainer
+accepts one class per file.
+
+The step and the group come from the trainer's rollout manager. If other code calls the hook, it
+archives no step or group, and fetches the events of failed rollouts from the server at
+AGL_BASE_URL, with the key AGL_KEY.
 """
 
 import inspect
@@ -33,7 +37,7 @@ class Archive(RolloutHooks):  # type: ignore[misc]
 
     def _save(self, rollout: Any, attempts: dict[str, list[Any]] | None) -> None:
         try:
-            manager, enqueued = _caller(rollout.rollout_id)
+            manager, enqueued = _find_caller(rollout.rollout_id)
             record = rollout.model_dump(mode="json")
             if enqueued is not None:
                 # A group that is carried over trains in the step of the last manager to see it.
@@ -69,7 +73,7 @@ class Archive(RolloutHooks):  # type: ignore[misc]
             _say(f"{text} (problem {self.failures})")
 
 
-def _caller(rollout_id: str) -> tuple[Any, Any]:
+def _find_caller(rollout_id: str) -> tuple[Any, Any]:
     """The trainer's rollout manager and its entry for the rollout, or two Nones.
 
     Only that entry knows the step and the group. No hook receives it, so it is read off the stack.
@@ -88,7 +92,7 @@ def _caller(rollout_id: str) -> tuple[Any, Any]:
 def _append(line: bytes) -> None:
     os.makedirs(os.path.dirname(ARCHIVE), exist_ok=True)
     with open(ARCHIVE, "ab+") as file:
-        # A line torn by a crash must not take this one with it.
+        # If a crash left an incomplete line, start a new one.
         file.seek(max(0, file.tell() - 1))
         opening = b"" if file.read(1) in (b"", b"\n") else b"\n"
         file.write(opening + line + b"\n")

@@ -1,6 +1,6 @@
-"""Log functions for slime, which capture its rollouts into the folder RLGROUP_OUT.
+"""Log functions for slime, which write its rollouts to the folder that RLGROUP_OUT names.
 
-Both return False, so that slime's own logging goes on.
+Both return False, so that slime's own logging continues.
 """
 
 from functools import cache
@@ -52,7 +52,7 @@ def _record_step(step: int, args: Any, samples: list[Any], metrics: Figures | No
 def _record_evaluation(step: int, args: Any, datasets: dict[str, Any]) -> None:
     rows, key = [], args.eval_reward_key or args.reward_key
     for name, dataset in datasets.items():
-        # Each dataset numbers its samples afresh, and gives them no group.
+        # Each dataset numbers its samples from 0, and gives them no group.
         prefix = f"validation-{step}-{_get_recorder().batches}-{name}-"
         prompts, groups = dict[str, int](), dict[str, int]()
         for n, sample in enumerate(dataset.get("samples") or ()):
@@ -103,7 +103,7 @@ def _make_row(sample: Any, reward_key: str | None, prefix: str, place: int) -> R
 
 
 def _digest_prompt(sample: Any) -> str:
-    """One text with other pictures is another prompt."""
+    """A key for a prompt and its media. The same text with other images is another prompt."""
     return xxh3_128_hexdigest(
         msgspec.json.encode(to_plain([sample.prompt, sample.multimodal_inputs]))
     )

@@ -30,10 +30,10 @@ def attach(
     watch: bool = False,
     every: float = 60,
 ) -> None:
-    """Log every rollout of a TRL trainer, and add figures under `rlgroup/` to its own log.
+    """Log every rollout of a TRL trainer, and add metrics under `rlgroup/` to its own log.
 
-    Call it in every process, before `train`. It changes nothing in training and never raises:
-    if it must stop, it logs one warning.
+    Call it in every process before `train`, as in `rf.attach(trainer, out="rollouts")`. It changes
+    nothing in training and never raises. If it must stop, it logs one warning.
 
     Args:
         trainer: A `GRPOTrainer` or `RLOOTrainer`.
@@ -42,18 +42,18 @@ def attach(
             `reference`, `solution`, `ground_truth` and `answer` that it has.
         tokens: Also log token IDs, loss masks and log-probabilities.
         behaviors: Count the named behaviors, in a child process.
-        watch: Run `watch` in a child process, and pass on its warnings. Its store is the folder
-            `out` with `-audit` added to the name.
-        every: Seconds between two looks by a child process.
+        watch: Run `watch` in a child process, and log its alerts as warnings. Its store is the
+            folder `out` with `-audit` added to the name.
+        every: How often the child processes check the log, in seconds.
     """
     rank = getattr(getattr(trainer, "accelerator", None), "process_index", 0)
     recorder = Recorder(
         out, rank=rank, tokens=tokens, behaviors=behaviors, watch=watch, every=every
     )
     if not all(hasattr(trainer, name) for name in (_GENERATE, _REWARD, _SCORE_TOKENS)):
-        recorder.stop(f"{type(trainer).__name__} is no GRPO or RLOO trainer of a TRL that it knows")
+        recorder.stop(f"{type(trainer).__name__} is not a supported GRPO or RLOO trainer")
     elif hasattr(trainer, "_rlgroup_hook"):
-        say("This trainer has the hook already, and keeps its first settings.")
+        say("This trainer already has the hook, which keeps its first settings.")
     elif not recorder.is_stopped:
         trainer._rlgroup_hook = _Hook(trainer, recorder, reference)
 
@@ -62,10 +62,10 @@ class _Hook:
     def __init__(self, trainer: Any, recorder: Recorder, reference: str | None) -> None:
         self.trainer, self.recorder = trainer, recorder
         self.references = (reference,) if reference else _REFERENCES
-        # Each call of `train` makes a new state, and is a launch.
+        # Each call of `train` makes a new state, and counts as a new job.
         self.state = None
         self.is_generating = False
-        # What the generation in progress has shown so far.
+        # What has been captured from the generation in progress.
         self.rewarded: tuple[Any, ...] = ()
         self.logprobs: list[Any] = []
         # The calls of `evaluate` in progress: each one's prefix for metrics, and its set's name.
@@ -97,7 +97,7 @@ class _Hook:
             self.evaluations.pop()
 
     def _generate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # Ranks wait for each other within `method`, so all have chosen before any appends.
+        # Ranks synchronize within `method`, so all have chosen the folder before any appends.
         self.recorder.attempt(self._note_launch)
         self.is_generating = True
         try:
@@ -135,7 +135,7 @@ class _Hook:
         size = trainer.num_generations
         if split == "validation":
             size = getattr(trainer, "num_generations_eval", size)
-        # The rewards are those of all ranks, in their order, and all else is this rank's.
+        # The rewards cover all ranks, in rank order. Everything else covers only this rank.
         examples, prompts, completions, token_ids, by_function, logged = self.rewarded
         parts = [[None if math.isnan(x) else x for x in row] for row in by_function.tolist()]
         weights = trainer.reward_weights.tolist()
@@ -208,7 +208,7 @@ class _Hook:
         return found
 
     def _shape_as_rloo(self, rows: list[Row], output: dict[str, Any]) -> None:
-        """RLOO clips the reward and takes the KL penalty off it, before it compares siblings."""
+        """Clip the rewards and subtract the KL penalty, as RLOO does before comparing siblings."""
         low, high = self.trainer.reward_clip_range or (-math.inf, math.inf)
         penalties = [0.0] * len(rows)
         if beta := self.trainer.beta:

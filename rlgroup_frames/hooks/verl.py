@@ -47,7 +47,7 @@ def _wrap_trainer(module: Any) -> None:
 
     @wraps(validate)
     def recorded_validation(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-        # Validation hands no batch to anyone. Each is last seen as it is cleared from the queue.
+        # Validation returns no batch, so each one is captured just before the queue clears it.
         module.tq = _WatchedQueue(
             queue, lambda given: _get_recorder().attempt(record_validation, trainer, given)
         )
@@ -64,14 +64,14 @@ def _wrap_legacy_trainer(module: Any) -> None:
 
     @wraps(fit)
     def unrecorded_fit(*args: Any, **kwargs: Any) -> Any:
-        _get_recorder().stop("it knows only verl's V1 trainer. Set trainer.rollout_data_dir")
+        _get_recorder().stop("it supports only verl's V1 trainer. Use trainer.rollout_data_dir")
         return fit(*args, **kwargs)
 
     module.RayPPOTrainer.fit = unrecorded_fit
 
 
 class _WatchedQueue:
-    """TransferQueue, with a call before anything is cleared from it."""
+    """Wraps TransferQueue, and calls a function before anything is cleared from it."""
 
     def __init__(self, queue: Any, before_clearing: Callable[[dict[str, Any]], None]) -> None:
         self._queue, self._before_clearing = queue, before_clearing
@@ -142,7 +142,7 @@ def _make_row(trainer: Any, key: str, tag: dict[str, Any], fields: dict[str, Any
         "token_ids": ids,
         "loss_mask": mask,
         "sampler_logprobs": sampler,
-        # In bypass mode, verl copies the sampler's in place of its own.
+        # In bypass mode, verl's `old_log_probs` are only a copy of the sampler's.
         "trainer_logprobs": None if own == sampler else own,
     }
 

@@ -1,4 +1,4 @@
-"""Home-made logs and odd tables, read with no flags. All of them are synthetic."""
+"""Users' own logs and odd tables, read with no flags. All of them are synthetic."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from logs import rlgroup, table, write
+from logs import first_is_quick, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -27,11 +27,15 @@ def repr_of(run):
     return " ".join(repr(run).split())
 
 
+def suggested_flags(run):
+    return dict(re.findall(r"--column (\w+)=(\w+)", repr_of(run)))
+
+
 def chat(*texts):
     return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", first_is_quick(EXPECTED))
 def test_each_home_made_log_gives_its_figures(name):
     truth, run = EXPECTED[name], rf.read(FAULTS / "homemade" / name)
     rows = run.rollouts.collect()
@@ -44,6 +48,7 @@ def test_each_home_made_log_gives_its_figures(name):
         assert dict(found.select("name", "count").rows()) == truth.get("flagged", {})
 
 
+@pytest.mark.long
 def test_the_further_public_logs_give_their_figures(corpus):
     for name, truth in json.loads((corpus / "more" / "expected.json").read_text()).items():
         run = rf.read(corpus / "more" / name)
@@ -53,6 +58,7 @@ def test_the_further_public_logs_give_their_figures(corpus):
         assert run.rollouts.collect()["reward"].mean() == pytest.approx(truth["mean_reward"], 1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("file", "groups"),
     [
@@ -76,6 +82,7 @@ def test_lists_of_unequal_length_are_rejected():
         rf.read(FAULTS / "tables" / "group-record-lists" / "b.jsonl")
 
 
+@pytest.mark.long
 def test_thousands_are_read_as_the_file_writes_its_other_numbers():
     folder = FAULTS / "tables" / "csv-thousands"
     assert rf.read(folder / "a.csv").rollouts.collect()["reward"].to_list() == [
@@ -95,6 +102,7 @@ def scores(delimiter, *cells):
     return read(lines, "a.csv").rollouts.collect()["reward"].to_list()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("delimiter", "cells", "expected"),
     [
@@ -121,8 +129,8 @@ def test_three_decimals_are_not_taken_for_thousands(delimiter, cells, expected):
         ("\t", ["1", "2,500"]),
     ],
 )
-def test_a_number_with_two_readings_stops_the_audit(delimiter, cells):
-    with pytest.raises(rf.RlgroupError, match=r"a\.csv, line 3: score is 2.500, and its mark"):
+def test_an_ambiguous_number_stops_the_audit(delimiter, cells):
+    with pytest.raises(rf.RlgroupError, match=r"a\.csv, line 3: score is 2.500, where the sep"):
         scores(delimiter, *cells)
 
 
@@ -134,6 +142,7 @@ def test_the_hint_for_weights_survives_a_shell():
     assert flags == ["--column", "reward=none", "--reward-weights", "style; score=1,it's a bonus=1"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
@@ -148,18 +157,20 @@ def test_extreme_values_give_a_report_or_a_clear_error(name):
     assert "\x1b[32m" not in result.out
 
 
+@pytest.mark.long
 def test_a_tool_that_writes_more_is_no_length_drift():
     audit = rf.audit(FAULTS / "tables" / "tool-output-length", select=["length-drift"])
     assert audit.findings["status"].to_list() == ["passed"]
 
 
+@pytest.mark.long
 def test_versions_and_padded_advantages():
     rows = table(groups=1, policy_version=[40, 41], advantages=[0, 0, 0.5, 0.5])
     found = read(rows).rollouts.collect()
     assert found.select("policy_version", "logged_advantage").unique().rows() == [(40, 0.5)]
 
 
-@pytest.mark.parametrize("examples_vary", [False, True])
+@pytest.mark.parametrize("examples_vary", first_is_quick([False, True]))
 def test_few_shot_examples_stay_in_the_prompt(examples_vary):
     rows = [
         {"messages": chat(f"{g * examples_vary} + 1?", "one", f"Q{g}", f"A{n}"), "reward": n % 2}
@@ -171,6 +182,7 @@ def test_few_shot_examples_stay_in_the_prompt(examples_vary):
     assert set(run.rollouts.collect()["response_chars"]) == {2}
 
 
+@pytest.mark.long
 def test_the_turns_of_a_dialogue_are_no_examples():
     rows = [
         {"messages": chat(f"Q{g}", f"try {n}", "again", "done"), "reward": n % 2}
@@ -180,6 +192,7 @@ def test_the_turns_of_a_dialogue_are_no_examples():
     assert set(read(rows).rollouts.collect()["n_turns"]) == {2}
 
 
+@pytest.mark.long
 def test_step_folders_of_two_runs_stay_apart():
     for folder in ("qwen-7b_step_5", "qwen-7b_step_10", "qwen-14b_step_5"):
         write(Path("logs", folder, "out.jsonl"), [{"prompt": folder, "reward": 1}])
@@ -191,6 +204,7 @@ def test_step_folders_of_two_runs_stay_apart():
     ]
 
 
+@pytest.mark.long
 def test_every_guess_is_shown_and_can_be_overridden():
     folder = FAULTS / "homemade" / "numbered-files"
     assert "step from the path" in repr(rf.read(folder))
@@ -203,6 +217,7 @@ def test_every_guess_is_shown_and_can_be_overridden():
     assert whole.findings["status"].to_list() == ["flagged"]
 
 
+@pytest.mark.long
 def test_the_advice_for_a_reward_in_parts_gives_their_sum():
     rows = [{"prompt": "q", "rewards": {"acc": n % 2, "format": 0.5}} for n in range(4)]
     write(Path("log.jsonl"), rows)
@@ -216,6 +231,7 @@ def test_a_batch_in_one_record_has_a_group_for_each_prompt():
     assert sizes(read([record | {"rewards": [[0, 1], [1, 1]]}])) == [2, 2]
 
 
+@pytest.mark.long
 def test_a_wrapper_with_a_mean_reward_is_no_rollout():
     rollouts = [{"response": "x", "reward": 0}, {"response": "y", "reward": 1}]
     run = read([{"prompt": p, "reward": 0.5, "rollouts": rollouts} for p in "ab"])
@@ -227,6 +243,7 @@ def test_a_summary_file_is_no_run():
     assert sizes(read(table())) == [4] * 4
 
 
+@pytest.mark.long
 def test_a_list_beside_the_rollouts_has_an_item_for_each():
     rollouts = [{"response": "x", "reward": 0}, {"response": "y", "reward": 1}]
     run = read([{"prompt": "p", "rollouts": rollouts, "advantages": [-0.5, 0.5]}])
@@ -239,6 +256,7 @@ def test_the_rewards_of_turns_are_not_taken_for_the_rollouts():
         read(rows)
 
 
+@pytest.mark.long
 def test_links_in_a_folder_are_followed():
     write(Path("disk/a/step_1.jsonl"), table())
     write(Path("disk/b/log.jsonl"), table(groups=2))
@@ -257,6 +275,7 @@ def bare(**fields):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
@@ -283,7 +302,7 @@ def test_what_paths_say_of_runs_and_splits(names, expected):
     assert rf.read("logs").steps.select("run_id", "split", "step").collect().rows() == expected
 
 
-@pytest.mark.parametrize("field", ["run", "iteration"])
+@pytest.mark.parametrize("field", first_is_quick(["run", "iteration"]))
 def test_a_counter_within_each_prompt_is_no_run_or_step(field):
     assert sizes(read([row | {field: n % 4} for n, row in enumerate(bare())])) == [4] * 4
     assert sizes(read(bare(**{field: 0}) + bare(**{field: 1}))) == [4] * 8
@@ -298,6 +317,7 @@ def test_rewards_that_may_be_by_turn_are_asked_about():
     assert sizes(read(rows, columns={"reward": "rewards"})) == [2, 3, 4, 5]
 
 
+@pytest.mark.long
 def test_fields_under_unknown_names_are_suggested_and_not_taken():
     rows = [
         {
@@ -310,27 +330,28 @@ def test_fields_under_unknown_names_are_suggested_and_not_taken():
         for n in range(64)
     ]
     run = read(rows)
-    flags = dict(re.findall(r"--column (\w+)=(\w+)", repr_of(run)))
+    flags = suggested_flags(run)
     assert flags == {"response": "policy_said", "step": "tick", "data_source": "area_topic"}
     assert run.rollouts.collect()["response"].count() == 0
-    assert "recognised" not in repr_of(rf.read("logs", columns=flags))
-    assert "recognised" not in repr_of(
-        read([row | {"problem_no": n // 4} for n, row in enumerate(bare())])
-    )
+    assert suggested_flags(rf.read("logs", columns=flags)) == {}
+    numbered = [row | {"problem_no": n // 4} for n, row in enumerate(bare())]
+    assert suggested_flags(read(numbered)) == {}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("step", "response"), [("update", "candidate"), ("timestep", "reply_zh")])
-def test_suggestions_pass_over_fields_that_only_look_right(step, response):
+def test_suggestions_skip_fields_that_only_look_right(step, response):
     rows = [
         {"worker": n // 8, "start_time": n // 8, "lap": n // 32, step: n // 16}
         | {"judge_notes": f"A long opinion on rollout {n}", response: f"答案是{n}"}
         | {"prompt": f"Q{n // 4}", "score": n % 2}
         for n in range(64)
     ]
-    flags = dict(re.findall(r"--column (\w+)=(\w+)", repr_of(read(rows))))
+    flags = suggested_flags(read(rows))
     assert flags == {"response": response, "step": step}
 
 
+@pytest.mark.long
 def test_files_with_random_names_get_a_note_whose_flag_joins_them():
     for step, name in enumerate(["tmpqwe", "tmpasd", "tmpzxc"]):
         write(Path("logs", f"{name}.jsonl"), bare(step=step))
@@ -338,6 +359,7 @@ def test_files_with_random_names_get_a_note_whose_flag_joins_them():
     assert "joins them" not in repr_of(rf.read("logs", columns={"run_id": "text:one"}))
 
 
+@pytest.mark.long
 def test_an_iteration_beside_whole_groups_is_the_step():
     rows = [{"iteration": n % 3, "prompt": f"Q{n // 3}", "rewards": [0, 1, 1]} for n in range(12)]
     assert read(rows).steps.collect()["step"].to_list() == [0, 1, 2]
@@ -349,7 +371,7 @@ def test_several_rewards_for_one_response_are_asked_about():
         read(rows)
 
 
-@pytest.mark.parametrize("holder", ["meta", "extra", "example"])
+@pytest.mark.parametrize("holder", first_is_quick(["meta", "extra", "example"]))
 def test_a_target_is_found_among_the_details_of_a_task(holder):
     run = read([row | {holder: {"target": 700 + n // 4}} for n, row in enumerate(bare())])
     assert set(run.rollouts.collect()["reference"]) == {"700", "701", "702", "703"}

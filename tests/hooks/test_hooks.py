@@ -74,12 +74,13 @@ def list_steps():
     return rf.read("out").sql("select run_id, step, count(*) from rollouts group by all").rows()
 
 
+@pytest.mark.long
 def test_attaching_imports_no_trainer_and_no_polars():
     code = "import sys, rlgroup_frames as rf; rf.attach(object(), out='o'); print(*sys.modules)"
     result = python("-c", code)
     assert not {"polars", "numpy", "torch", "trl", "verl"} & set(result.stdout.split())
     assert result.stderr.count("\n") == 1
-    assert "object is no GRPO or RLOO trainer" in result.stderr
+    assert "object is not a supported GRPO or RLOO trainer" in result.stderr
 
 
 def test_any_value_can_be_logged():
@@ -152,7 +153,8 @@ def test_slimes_logger_gets_the_figures_if_there_is_no_dictionary(monkeypatch):
     assert logged == [{"rlgroup/flat_groups": 1, "rlgroup/cut_off": 0, "rollout/step": 20}]
 
 
-def test_only_a_launch_that_takes_up_where_the_last_ended_shares_its_run():
+@pytest.mark.long
+def test_only_a_job_that_continues_where_the_last_ended_shares_its_run():
     launch(0, 1)
     launch(2)
     launch(2, 3)
@@ -203,7 +205,7 @@ def test_an_unknown_version_is_reported_once(caplog):
     for step in (0, 1):
         log_step(step, [object()])
     (message,) = caplog.messages
-    assert "does not know this version" in message
+    assert "may not support this version" in message
 
 
 def test_behaviors_are_counted_in_the_newest_step():

@@ -1,1 +1,1 @@
-"""Read home-made logs, whose fields have to be guessed."""
+"""Read users' own logs (the format `table`), whose fields have to be guessed."""

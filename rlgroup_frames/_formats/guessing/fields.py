@@ -1,4 +1,4 @@
-"""Which field of a table holds which column, and how its value is stored."""
+"""The usual field names for each of our columns, and how a field's value is converted."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -6,19 +6,19 @@ from functools import lru_cache
 from typing import Any
 
 from rlgroup_frames._formats.base import Row
-from rlgroup_frames._formats.components import numbers_in
+from rlgroup_frames._formats.components import pick_numbers
 from rlgroup_frames._formats.messages import role_of, text
 from rlgroup_frames._formats.nested import json_object, lookup
 from rlgroup_frames._formats.values import (
     BadRecord,
-    count_or_none,
-    finish_reason,
     identifier,
-    integer,
     number,
-    plain,
-    split_named,
-    subset_named,
+    to_count,
+    to_finish_reason,
+    to_integer,
+    to_logged_split,
+    to_split,
+    to_string,
 )
 from rlgroup_frames._io.delimited import Cells
 
@@ -26,39 +26,39 @@ _STATUS = dict.fromkeys(["ok", "success", "succeeded", "completed", "done", "tru
 _STATUS |= dict.fromkeys(["error", "errored", "failed", "aborted", "timeout", "crashed"], "error")
 
 
-def _flag(value: Any, field: str) -> bool | None:
+def _to_flag(value: Any, field: str) -> bool | None:
     found = number(value, field)
     return None if found is None or found != found else found != 0
 
 
-def _advantage(value: Any, field: str) -> float | None:
-    """One value, or of one per token the first that is no padding."""
+def _to_advantage(value: Any, field: str) -> float | None:
+    """The advantage. From a per-token list, the first value that is not zero padding."""
     if isinstance(value, list):
         value = next(filter(None, value), next(iter(value), None))
     return number(value, field)
 
 
-def _version(value: Any, _: str) -> int | None:
-    """The oldest of the versions that wrote a response."""
-    versions = map(count_or_none, value if isinstance(value, list) else [value])
+def _to_version(value: Any, _: str) -> int | None:
+    """The oldest of the policy versions that wrote a response."""
+    versions = map(to_count, value if isinstance(value, list) else [value])
     return min((version for version in versions if version is not None), default=None)
 
 
-def _split(value: Any, field: str) -> str | None:
-    if not normal(field).startswith("is") or (flag := _flag(value, field)) is None:
-        return split_named(value)
+def _to_split(value: Any, field: str) -> str | None:
+    if not normal(field).startswith("is") or (flag := _to_flag(value, field)) is None:
+        return to_split(value)
     return "train" if flag == (normal(field) == "istrain") else "validation"
 
 
-def _components(value: Any, _: str) -> Any:
-    return numbers_in(json_object(value) if isinstance(value, str) else value) or None
+def _to_components(value: Any, _: str) -> Any:
+    return pick_numbers(json_object(value) if isinstance(value, str) else value) or None
 
 
 Convert = Callable[[Any, str], Any]
 _ID: Convert = lambda value, _: identifier(value)  # noqa: E731
-_COUNT: Convert = lambda value, _: count_or_none(value)  # noqa: E731
+_COUNT: Convert = lambda value, _: to_count(value)  # noqa: E731
 
-# Our column: its converter, and the other names that it goes by, best first.
+# For each of our columns: its converter, and its other usual names, best first.
 COLUMNS: dict[str, tuple[Convert, str]] = {
     "reward": (
         number,
@@ -74,7 +74,7 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
         "output_text completion_text model_output model_response full_model_response "
         "full_response raw_response answer",
     ),
-    "step": (integer, "global_step global_steps train_step training_step iteration iter"),
+    "step": (to_integer, "global_step global_steps train_step training_step iteration iter"),
     "group_id": (_ID, "group group_index group_idx"),
     "task_id": (
         _ID,
@@ -82,13 +82,13 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     ),
     "rollout_id": (_ID, "episode_id trajectory_id"),
     "run_id": (_ID, "run run_name"),
-    "split": (_split, "phase mode is_eval is_validation is_train"),
-    "logged_split": (lambda value, _: subset_named(identifier(value)), ""),
-    "logged_advantage": (_advantage, "advantage advantages adv"),
+    "split": (_to_split, "phase mode is_eval is_validation is_train"),
+    "logged_split": (lambda value, _: to_logged_split(identifier(value)), ""),
+    "logged_advantage": (_to_advantage, "advantage advantages adv"),
     "status": (lambda value, _: _STATUS.get(str(value).strip().lower()), ""),
-    "finish_reason": (lambda value, _: finish_reason(value), "stop_reason"),
+    "finish_reason": (lambda value, _: to_finish_reason(value), "stop_reason"),
     "data_source": (_ID, "dataset env environment env_id"),
-    "reference": (lambda value, _: plain(value), "ground_truth gts gold gold_answer"),
+    "reference": (lambda value, _: to_string(value), "ground_truth gts gold gold_answer"),
     "prompt_key": (_ID, ""),
     "response_key": (_ID, ""),
     "reference_key": (_ID, ""),
@@ -101,21 +101,22 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     ),
     "turn": (_COUNT, "turn_index turn_idx"),
     "n_turns": (_COUNT, ""),
-    "policy_version": (_version, "model_version weight_version"),
+    "policy_version": (_to_version, "model_version weight_version"),
     "logprob_error": (number, ""),
     "logprob_shift": (number, ""),
     "prompt_loss_tokens": (_COUNT, ""),
     "foreign_loss_tokens": (_COUNT, ""),
-    "masked": (_flag, ""),
-    "double_start": (_flag, ""),
-    "prediction_found": (_flag, ""),
-    "components": (_components, "reward_components reward_breakdown"),
+    "masked": (_to_flag, ""),
+    "double_start": (_to_flag, ""),
+    "prediction_found": (_to_flag, ""),
+    "components": (_to_components, "reward_components reward_breakdown"),
 }
+# A bad value in one of these columns rejects the record. In any other, it stays in `extra`.
 _ESSENTIAL = ("reward", "step", "logged_advantage")
 CONVERSATION = ["messages", "traj", "trajectory", "conversation", "conversations"]
 VERDICTS = ["passed", "correct", "is_correct", "success", "solved", "acc", "accuracy"]
 VERDICTS += ["correctness", "exact_match", "em", "resolved"]
-# These list the parts of one rollout.
+# A list with such a name holds the turns of one rollout, not several rollouts.
 PARTS = re.compile(r"(^|_)(turns|steps|actions|transitions|calls|history|events|trace)$", re.I)
 _ACTS = "action thought reasoning response completion"
 _OBSERVES = "observation obs result output feedback"
@@ -132,25 +133,26 @@ def normal(name: str) -> str:
 
 
 @lru_cache(maxsize=1 << 14)
-def words(name: str) -> str:
+def to_words(name: str) -> str:
     """A name's words, in lower case.
 
-    >>> words("Correct Answer (Numeric)"), words("train/totalReward")
+    >>> to_words("Correct Answer (Numeric)"), to_words("train/totalReward")
     ('correct answer numeric', 'train total reward')
     """
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    """Those of `names` that are `wanted`, in the wanted order."""
+    """The `names` that match one of `wanted`, ignoring case and separators, in `wanted` order."""
     spelled: dict[str, list[str]] = {}
     for name in names:
         spelled.setdefault(normal(name), []).append(name)
     return [name for word in map(normal, wanted) if word in spelled for name in spelled[word]]
 
 
-def aliases(column: str) -> list[str]:
-    return [column, *COLUMNS[column][1].split()]
+def aliases(*columns: str) -> list[str]:
+    """The usual names of some columns, each one's own name first."""
+    return [name for column in columns for name in (column, *COLUMNS[column][1].split())]
 
 
 def lists_turns(value: Any) -> bool:
@@ -161,7 +163,7 @@ def lists_turns(value: Any) -> bool:
     return bool(candidates(first, ["action", "observation"]) and candidates(first, _ACTS.split()))
 
 
-def turns_field(record: dict[str, Any]) -> str | None:
+def find_turns_field(record: dict[str, Any]) -> str | None:
     return next((n for n, value in record.items() if lists_turns(value) and PARTS.search(n)), None)
 
 
@@ -183,27 +185,27 @@ def _is_number(column: str) -> bool:
 
 
 class UnclearNumber(BadRecord):
-    """The user must say what a mark means, so a table's audit stops."""
+    """A number such as `1,250` can be read in two ways. This stops a table's audit."""
 
 
-def plain_number(record: Cells, field: str, cell: str, *, is_whole: bool) -> str:
-    if (found := record.marks.plain(cell, field, is_whole=is_whole)) is None:
+def strip_thousands(record: Cells, field: str, cell: str, *, is_whole: bool) -> str:
+    if (found := record.marks.strip_thousands(cell, field, is_whole=is_whole)) is None:
         raise UnclearNumber(
-            f"{field} is {cell.strip()}, and its mark could set off decimals or thousands. Save "
-            "the file with a point for decimals and no mark between thousands"
+            f"{field} is {cell.strip()}, where the separator could mark decimals or thousands. "
+            "Save the file with a point for decimals and no thousands separator"
         )
     return found
 
 
 def assign(row: Row, column: str, record: dict[str, Any], field: str) -> bool:
-    """Store a field in a column. False if it held something that the column cannot."""
+    """Store a field's value in a column. Returns False if the value does not fit the column."""
     value = lookup(record, field)
     if isinstance(record, Cells) and isinstance(value, str) and column.endswith(("_id", "_key")):
         value = value.strip()
     elif isinstance(record, Cells) and isinstance(value, str) and _is_number(column):
         try:
-            is_whole = COLUMNS[column][0] in (integer, _COUNT)
-            value = plain_number(record, field, value, is_whole=is_whole)
+            is_whole = COLUMNS[column][0] in (to_integer, _COUNT)
+            value = strip_thousands(record, field, value, is_whole=is_whole)
         except UnclearNumber:
             if column in _ESSENTIAL:
                 raise
@@ -215,6 +217,6 @@ def assign(row: Row, column: str, record: dict[str, Any], field: str) -> bool:
             raise
         return False
     if column == "split" and (stored or normal(field) == "split") and isinstance(value, str):
-        row.logged_split = None if normal(field).startswith("is") else subset_named(value)
+        row.logged_split = None if normal(field).startswith("is") else to_logged_split(value)
     setattr(row, "logged_group_id" if column == "group_id" else column, stored)
     return stored is not None or value in (None, "")

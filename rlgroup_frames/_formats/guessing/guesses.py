@@ -1,4 +1,4 @@
-"""Choose a table's fields by their scores, and stop where two readings give different numbers."""
+"""Choose a table's fields by their scores, and ask the user where the choice is unclear."""
 
 import re
 import shlex
@@ -11,8 +11,8 @@ from rlgroup_frames._formats.guessing.fields import (
     PARTS,
     aliases,
     candidates,
-    turns_field,
-    words,
+    find_turns_field,
+    to_words,
 )
 from rlgroup_frames._formats.guessing.scoring import (
     ENOUGH,
@@ -29,7 +29,7 @@ from rlgroup_frames._words import column_flags, listed, rounded
 
 NAMES_A_TIME = r"(?<![a-z])(time(?!_?step)|date|created)"
 NAMES_NO_STEP = re.compile(f"worker|rank|gpu|shard|seed|node|{NAMES_A_TIME}", re.IGNORECASE)
-# In the order in which they are filled: the first three say which rows are siblings.
+# Roles are filled in this order, because the first three determine which rows are siblings.
 _ROLES = ["prompt", "group_id", "task_id", "response", "step", "run_id", "data_source", "status"]
 _ROLES += ["logged_advantage", "finish_reason", "prompt_tokens", "response_tokens"]
 
@@ -43,13 +43,13 @@ class Question(Unreadable):
 
 
 class Ambiguous(Question):
-    """The user must choose, so the file may not be passed over."""
+    """A question that must be answered: the file holds rollouts, so it may not be skipped."""
 
 
 def choose_fields(
     sample: Sequence[Record], given: dict[str, str], *, path_has_step: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """The best field for each role, and the fields that bear a role's name without filling it."""
+    """The best field for each role, and the fields that have a role's name but do not fit it."""
     scores, chosen, plain = Scores(sample, given), dict[str, str](), list[str]()
     if "reward" not in given:
         chosen["reward"] = scores.taken["reward"] = _choose_reward(scores)
@@ -63,20 +63,20 @@ def choose_fields(
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > least}
         if role == "prompt" and candidates(scores.values, aliases("task_id")):
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > 1}
-        if is_group and role == "response":  # and not one that was picked from the group
+        if is_group and role == "response":  # skip a single response, such as the group's best
             ranked = {
                 p: n
                 for p, n in ranked.items()
                 if score_name(role, p) > 2.5 or list in map(type, scores.values[p])
             }
-        if is_group and not is_text and role != "step":  # nested ones describe the whole group
+        if is_group and not is_text and role != "step":  # nested fields describe the whole group
             ranked = {p: n for p, n in ranked.items() if "." not in p}
         if best := next((path for path, points in ranked.items() if points >= ENOUGH), None):
             chosen[role] = scores.taken[role] = best
         if role == "response" and best:
             _refuse_two_responses(best, ranked, scores)
     is_answered = is_group or has_conversation or "response" in given | chosen
-    if not is_answered and (episode := turns_field(sample[0])):
+    if not is_answered and (episode := find_turns_field(sample[0])):
         chosen["response"] = episode
     turns = list(filter(scores.counts_turns, candidates(plain, ["step"])))
     if turns and "turn" not in given and not candidates(scores.values, aliases("turn")):
@@ -93,7 +93,7 @@ def _choose_reward(scores: Scores) -> str:
     rivals = [path for path in ranked if path == best or _is_rival(path, best, ranked, scores)]
     is_weak = score_name("reward", best) == LAST_RESORT and ranked[best] <= ENOUGH
     if is_weak:
-        rivals = list(dict.fromkeys([*rivals, *scores.measures()]))
+        rivals = list(dict.fromkeys([*rivals, *scores.list_measures()]))
     if len(rivals) == 1 and ranked[best] >= ENOUGH:
         return best
     holders = {path.rpartition(".")[0] for path in rivals}
@@ -103,44 +103,44 @@ def _choose_reward(scores: Scores) -> str:
     if len(holders) == 1 and all(score_name("reward", path) < 2.5 for path in rivals):
         adding = how_to_add([path.rpartition(".")[2] for path in rivals], holders.pop())
         raise Ambiguous(
-            f"it has several rewards and no total: {offer}. If they are parts, add them up, with "
-            f"the trainer's weights, as in {adding}. Otherwise choose one, as with {flags}",
-            adding if "reward" in words(best) and ranked[rivals[-1]] < ranked[best] else flags,
+            f"it has several rewards and no total: {offer}. If they are components, add them up "
+            f"with the trainer's weights, as in {adding}. Otherwise choose one, as with {flags}",
+            adding if "reward" in to_words(best) and ranked[rivals[-1]] < ranked[best] else flags,
         )
     choices = " or ".join(column_flags({"reward": path}) for path in rivals[:4])
     raise Ambiguous(f"each of {offer} could be the reward; choose with {choices}", flags)
 
 
 def _is_rival(path: str, best: str, ranked: dict[str, float], scores: Scores) -> bool:
-    """Whether a field is about as likely a reward as the best, and would give other numbers."""
+    """Whether a field is about as likely to be the reward as the best one, with other values."""
     gap, holder = ranked[best] - ranked[path], path.rpartition(".")[0]
     if gap >= 1 or ranked[path] <= 1 or (best == "reward" and "group_id" in scores.values):
         return False
     if not as_numbers(scores.values[path]) or (gap and score_name("reward", path) == LAST_RESORT):
         return False
-    is_idle = gap and scores.varies(best) and not scores.varies(path)
-    if is_idle and ranked[best] >= 2.5 and "reward" not in words(path):
+    is_constant = gap and scores.varies(best) and not scores.varies(path)
+    if is_constant and ranked[best] >= 2.5 and "reward" not in to_words(path):
         return False
-    is_apart = holder not in ("", best.rpartition(".")[0])
-    if gap and is_apart and ("reward" in words(best) or "reward" not in words(path)):
+    is_elsewhere = holder not in ("", best.rpartition(".")[0])
+    if gap and is_elsewhere and ("reward" in to_words(best) or "reward" not in to_words(path)):
         return False
     return ranked[best] < 2.5 or as_numbers(scores.values[path]) != as_numbers(scores.values[best])
 
 
 def _refuse_two_responses(best: str, ranked: dict[str, float], scores: Scores) -> None:
-    """Fields such as `sft_response` and `grpo_response` hold the rollouts of two models."""
-    ours = words(best).split()
+    """Ask if fields such as `sft_response` and `grpo_response` hold two models' rollouts."""
+    ours = to_words(best).split()
     for path, points in ranked.items():
-        theirs = words(path).split()
-        is_twin = len(ours) == len(theirs) > 1 and ours[-1] == theirs[-1] != "answer"
-        is_twin &= not {"raw", "full"} & {*ours, *theirs}
-        if is_twin and ranked[best] - points < 0.2 and scores.values[path] != scores.values[best]:
+        theirs = to_words(path).split()
+        is_pair = len(ours) == len(theirs) > 1 and ours[-1] == theirs[-1] != "answer"
+        is_pair &= not {"raw", "full"} & {*ours, *theirs}
+        if is_pair and ranked[best] - points < 0.2 and scores.values[path] != scores.values[best]:
             one, other = (column_flags({"response": name}) for name in (best, path))
             raise Ambiguous(f"two fields could be the response; choose with {one} or {other}", one)
 
 
 def _refuse_turns(scores: Scores, reward: str) -> None:
-    """Without text, a list of turns looks like a group, except that groups are of one size."""
+    """Ask if a list of rewards may have one per turn. Groups, unlike episodes, have one size."""
     lengths = Counter(len(value) for value in scores.values[reward] if type(value) is list)
     group, last = column_flags({"reward": reward}), column_flags({"reward": f"{reward}.-1"})
     if max(lengths, default=0) < 2:
@@ -148,42 +148,42 @@ def _refuse_turns(scores: Scores, reward: str) -> None:
     if response := scores.taken.get("response"):
         if all(type(value) is str for value in scores.values[response]):
             raise Ambiguous(
-                f"{reward!r} lists several rewards for one response; if they are its turns', take "
-                f"the last with {last}, and if they are parts, log their sum",
+                f"{reward!r} lists several rewards for one response. If there is one per turn, "
+                f"take the last with {last}. If they are components, log their sum",
                 last,
             )
         return
     has_turns = any(type(v[0]) is list for path, v in scores.values.items() if PARTS.search(path))
     if has_turns or 4 * max(lengths.values()) < 3 * lengths.total():
         raise Ambiguous(
-            f"{reward!r} could list a group's rewards or one rollout's turns; choose with "
-            f"{group} for a group, or {last} for the last turn",
+            f"{reward!r} could list the rewards of a group, or of one rollout's turns; choose "
+            f"with {group} for a group, or {last} for the last turn",
             group,
         )
 
 
 def with_examples(paths: Sequence[str], values: dict[str, list[Any]]) -> str:
     """Numeric fields, each with one of its values."""
-    return listed((f"{field_name(path)} (e.g. {_show_one(values[path])})" for path in paths), 6)
+    return listed((f"{field_name(path)} (e.g. {_show_example(values[path])})" for path in paths), 6)
 
 
-def _show_one(values: list[Any]) -> str:
+def _show_example(values: list[Any]) -> str:
     if bool in map(type, values):
         return as_json(True in values)
     return rounded(max(numbers)) if (numbers := as_numbers(values)) else "null"
 
 
 def how_to_add(parts: list[str], holder: str = "") -> str:
-    """The flags that make a reward of its parts."""
+    """The flags that make the reward the sum of some components."""
     columns = column_flags({"reward": "none"} | ({"components": holder} if holder else {}))
     return f"{columns} --reward-weights {shlex.quote(','.join(f'{name}=1' for name in parts))}"
 
 
-def examples_in(conversations: list[Any]) -> int:
-    """How many assistant messages open every conversation as examples. -1 means all but the last.
+def count_examples(conversations: list[Any]) -> int:
+    """How many assistant messages are few-shot examples. -1 means all but the last.
 
-    The policy did not write a message that all conversations share before the user's words differ,
-    nor one that all siblings share word for word.
+    A message is an example if all conversations share it before the user's messages differ, or if
+    all siblings share it word for word.
     """
     if len(conversations) < 2 or not all(isinstance(c, list) and c for c in conversations):
         return 0

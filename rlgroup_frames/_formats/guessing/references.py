@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlgroup_frames._formats.base import Row
-from rlgroup_frames._formats.guessing.fields import candidates, words
+from rlgroup_frames._formats.guessing.fields import candidates, to_words
 from rlgroup_frames._formats.nested import flattened, lookup
-from rlgroup_frames._formats.values import Encoded, plain
+from rlgroup_frames._formats.values import Encoded, to_string
 from rlgroup_frames._io.records import Record
 
 _CLEAR = ["reference", "ground_truth", "gts", "gt", "gt_answer", "gold", "gold_answer"]
 _CLEAR += ["golden_answer", "expected_answer", "correct_answer", "reference_answer"]
 _CLEAR += ["true_answer", "target_answer"]
-# Logs use these for the policy's answer, or for the grader's verdict, too.
+# Some logs use these names for the policy's answer, or for the grader's verdict.
 _DOUBTFUL = ["answer", "final_answer", "solution", "target", "expected", "label"]
 _HOLDERS = "reward_model reward_spec extra_info info metadata meta extra extras example problem doc"
 _HOLDERS += " task data env_extras"
@@ -24,17 +24,17 @@ _FORM = re.compile(r" (text|numeric|number|value|str|raw)$")
 
 def reference_fields(record: Record) -> list[str]:
     """The fields of a record that may hold its reference, likeliest first."""
-    return [field for names in (_CLEAR, _DOUBTFUL) for field in _named(record, names)]
+    return [field for names in (_CLEAR, _DOUBTFUL) for field in _find_named(record, names)]
 
 
 def is_doubtful(field: str) -> bool:
-    return not candidates([_bare(field)], _CLEAR)
+    return not candidates([_strip_name(field)], _CLEAR)
 
 
 def as_reference(value: Any) -> str | None:
     if isinstance(value, float):
         return None if value != value else Encoded(int(value) if value.is_integer() else value)
-    return plain(value)
+    return to_string(value)
 
 
 def reference_field(sample: Sequence[tuple[Record, Row]], taken: Sequence[str]) -> str | None:
@@ -42,26 +42,26 @@ def reference_field(sample: Sequence[tuple[Record, Row]], taken: Sequence[str]) 
     if not sample or any(row.reference is not None for _, row in sample):
         return None
     fields = (field for field in reference_fields(sample[0][0]) if field not in taken)
-    return next((f for f in fields if not is_doubtful(f) or _behaves_like_one(f, sample)), None)
+    return next((f for f in fields if not is_doubtful(f) or _is_like_reference(f, sample)), None)
 
 
-def _bare(field: str) -> str:
-    """A field's own name, without a word for its form or a plural."""
-    return _FORM.sub("", words(field.rpartition(".")[2])).replace("truths", "truth")
+def _strip_name(field: str) -> str:
+    """A field's last name, in the singular and without a suffix such as `text` or `numeric`."""
+    return _FORM.sub("", to_words(field.rpartition(".")[2])).replace("truths", "truth")
 
 
-def _named(record: Record, names: list[str]) -> Iterator[str]:
+def _find_named(record: Record, names: list[str]) -> Iterator[str]:
     yield from candidates(record, names)
     flat = flattened(record)
     # Of an answer and its worked solution, the shorter is the one to compare with.
-    found = [f for f in flat if candidates([_bare(f)], names) and not _ASIDE.search(f)]
+    found = [f for f in flat if candidates([_strip_name(f)], names) and not _ASIDE.search(f)]
     for field in sorted(found, key=lambda field: (flat[field] is None, len(str(flat[field])))):
         if names is _CLEAR or field.rpartition(".")[0].lower() in _HOLDERS.split():
             yield field
 
 
-def _behaves_like_one(field: str, sample: Sequence[tuple[Record, Row]]) -> bool:
-    """Siblings share a reference. The policy's own answer is always in its response."""
+def _is_like_reference(field: str, sample: Sequence[tuple[Record, Row]]) -> bool:
+    """Whether siblings share the field, and it is neither the reward nor the policy's answer."""
     by_prompt: dict[Any, set[str]] = defaultdict(set)
     follows_reward = in_response = True
     for record, row in sample:

@@ -1,7 +1,8 @@
-"""Score every field of a table for every role, on its name and its values together.
+"""Score how well each field of a table fits each role, by its name and its values.
 
-A usual name gives 3 points or more, a name that ends in the role's word 2, and a loose one 1. The
-values add to that or take from it, and a field needs `ENOUGH` to be taken.
+A role is one of our columns. A usual name gets 3 points or more, a name that ends in the role's
+word gets 2, and a loosely related name gets 1. The values add or subtract points. A field needs
+`ENOUGH` to be chosen.
 """
 
 import re
@@ -10,44 +11,48 @@ from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
-from rlgroup_frames._formats.guessing.fields import VERDICTS, aliases, candidates, words
+from rlgroup_frames._formats.guessing.fields import VERDICTS, aliases, candidates, to_words
 from rlgroup_frames._formats.messages import role_of
 from rlgroup_frames._formats.nested import flattened
-from rlgroup_frames._formats.values import BadRecord, count_or_none, number
+from rlgroup_frames._formats.values import BadRecord, number, to_count
 from rlgroup_frames._io.records import Record
 
 ENOUGH = 1.5
-# For a name such as `valid` or `avg_score`, which is the reward only if nothing else could be.
+# The score of a name such as `valid` or `avg_score`, which is the reward only if nothing else is.
 LAST_RESORT = ENOUGH
 _SHORTEST_TEXT, _MOST_PARTS = 15, 30
 # These name a run or a step in some logs, and number a prompt's rollouts in others.
 MAY_COUNT_SAMPLES = ["run", "iteration", "iter"]
 
 
-def _any_of(choices: str) -> Callable[[str], Any]:
+def _match_any(choices: str) -> Callable[[str], Any]:
     return re.compile(rf"\b({choices.replace(' ', '|')})s?\b").search
 
 
-_aside = _any_of("config arg param hyperparameter setting summary baseline reference")
-_sums_up = _any_of("mean avg average std var min max best worst num n count running ema batch")
-_not_earned = _any_of("ref old prev weight scale coef threshold time id token confidence version")
-_is_bookkeeping = _any_of(
+_names_settings = _match_any("config arg param hyperparameter setting summary baseline reference")
+_names_statistic = _match_any(
+    "mean avg average std var min max best worst num n count running ema batch"
+)
+_names_no_reward = _match_any(
+    "ref old prev weight scale coef threshold time id token confidence version"
+)
+_names_bookkeeping = _match_any(
     "id idx index step epoch seed time timestamp sec second ms latency duration elapsed cost token "
     "len length temperature truncated version"
 )
 _MAY_BE_REWARD = re.compile("valid|ok|pass|match|won|win|f1|r|rew|return|grade|rating")
 _MEAN = re.compile("(mean|avg|average) (reward|score)|(reward|score) (mean|avg)|pass rate")
-_shaping = _any_of("format length len penalty bonus style tag kl repetition")
-_not_the_policy = _any_of(
+_names_shaping = _match_any("format length len penalty bonus style tag kl repetition")
+_names_other_author = _match_any(
     "judge grader critic verifier teacher system gold golden ground gt true correct expected "
     "target ref tool env error feedback reward"
 )
-_the_policy = _any_of("model policy actor agent assistant llm generated predicted sampled")
-_judges = _any_of("valid ok pass passed match correct solved")
-_trains = _any_of("loss kl advantage lr grad")
+_names_policy = _match_any("model policy actor agent assistant llm generated predicted sampled")
+_names_verdict = _match_any("valid ok pass passed match correct solved")
+_names_training = _match_any("loss kl advantage lr grad")
 _TOTAL = {"total", "final", "overall", "combined", "weighted", "episode", "sum", "value"}
 _FILLER = re.compile("text|str|raw|full|preview|excerpt|snippet|index|idx|number|num|no|list")
-# By role: the last words that name it, and those that only may.
+# For each role: the final words that clearly name it, and those that only loosely do.
 _LAST_WORDS = {
     "prompt": ("prompt question query problem instruction", "context"),
     "response": (
@@ -62,25 +67,25 @@ _LAST_WORDS = {
 def score_name(role: str, path: str) -> float:
     """The points that a field gets for its name alone."""
     holder, _, leaf = path.rpartition(".")
-    if _aside(words(holder)):
+    if _names_settings(to_words(holder)):
         return 0
     if role == "reward":
-        return _score_reward_name(words(holder), words(leaf))
-    if holder and _not_the_policy(words(holder)):
+        return _score_reward_name(to_words(holder), to_words(leaf))
+    if holder and _names_other_author(to_words(holder)):
         return 0
     usual = [name for name in aliases(role) if name != "answer"]
     if places := [n for n, name in enumerate(usual) if candidates([leaf], [name])]:
         # Beside a global step, `step` counts the steps of an episode.
         return (2.5 if holder else 3) - places[0] / 100 + (role == "step" and 0 < places[0] < 5)
-    said = words(leaf)
-    if role not in _LAST_WORDS or _not_the_policy(said) or _aside(said):
+    said = to_words(leaf)
+    if role not in _LAST_WORDS or _names_other_author(said) or _names_settings(said):
         return 0
-    if _sums_up(re.sub("batch| num$", "", said)) or (role == "step" and said.endswith("s")):
+    if _names_statistic(re.sub("batch| num$", "", said)) or (role == "step" and said.endswith("s")):
         return 0
-    telling = [word for word in said.split() if not _FILLER.fullmatch(word)] or [said]
-    last = telling[-1].removesuffix("s")
+    meaningful = [word for word in said.split() if not _FILLER.fullmatch(word)] or [said]
+    last = meaningful[-1].removesuffix("s")
     clear, loose = (last in names.split() for names in _LAST_WORDS[role])
-    return 2 if clear or (loose and _the_policy(said)) else int(loose)
+    return 2 if clear or (loose and _names_policy(said)) else int(loose)
 
 
 def _score_reward_name(holder: str, leaf: str) -> float:
@@ -88,11 +93,10 @@ def _score_reward_name(holder: str, leaf: str) -> float:
     holder = re.sub(r" (details?|breakdown|components|parts|terms|info|dict)$", "", holder)
     within = holder.rpartition(" ")[2].removesuffix("s")
     verdict = re.sub(r"^(is|was|answer|final|task|total|episode) ", "", leaf)
-    if (_MAY_BE_REWARD.fullmatch(verdict) and within not in ("reward", "score")) or _MEAN.fullmatch(
-        leaf
-    ):
+    is_weak = _MAY_BE_REWARD.fullmatch(verdict) and within not in ("reward", "score")
+    if is_weak or _MEAN.fullmatch(leaf):
         return LAST_RESORT
-    if _sums_up(leaf.replace("batch rewards", "")) or _not_earned(leaf):
+    if _names_statistic(leaf.replace("batch rewards", "")) or _names_no_reward(leaf):
         return 0
     if core == ["reward"] or (within == "reward" and core in ([], ["score"])):
         return 4 - 0.1 * bool(holder) - 0.01 * (leaf != "reward")
@@ -105,19 +109,19 @@ def _score_reward_name(holder: str, leaf: str) -> float:
         return (2.75 if is_verdict else 3.5) - bool(holder)
     if within == "score" or "score" in core:
         return 2.25 - bool(holder and within != "score")
-    if not core or _shaping(leaf) or within == "metric":
+    if not core or _names_shaping(leaf) or within == "metric":
         return 1
     return LAST_RESORT * bool(candidates(core[-1:], VERDICTS)) or bool(candidates(core, VERDICTS))
 
 
 def may_measure(path: str) -> bool:
-    """Whether a name leaves it open that a number says how good a rollout is."""
-    said = words(path)
-    return not (_is_bookkeeping(said) or _trains(said) or _aside(said))
+    """Whether a number with this name could be a rollout's score."""
+    said = to_words(path)
+    return not (_names_bookkeeping(said) or _names_training(said) or _names_settings(said))
 
 
 def as_numbers(value: Any) -> list[float]:
-    """The numbers that a value is or lists."""
+    """All numbers in a value, which may be a nested list."""
     if isinstance(value, list):
         return [found for item in value for found in as_numbers(item)]
     try:
@@ -144,7 +148,10 @@ class Scores:
         self.n_rows = len(rows)
 
     def rank(self, role: str) -> dict[str, float]:
-        """The free fields whose names suit a role, best first."""
+        """The unused fields whose names suit a role, with their points, best first.
+
+        If there is a method `_weigh_<role>`, it adds or subtracts points for the field's values.
+        """
         free = [p for p in self.values if score_name(role, p) and p not in self.taken.values()]
         weigh = getattr(self, f"_weigh_{role}", lambda path: 0)
         points = {path: score_name(role, path) + weigh(path) for path in free}
@@ -153,34 +160,36 @@ class Scores:
     def varies(self, path: str) -> bool:
         return len(set(map(str, self.values[path]))) > 1
 
-    def measures(self) -> list[str]:
+    def list_measures(self) -> list[str]:
         """The numbers and verdicts that vary, whatever their names."""
         numbers = (path for path, values in self.values.items() if as_numbers(values))
-        return [p for p in numbers if may_measure(p) and not _sums_up(words(p)) and self.varies(p)]
+        return [
+            p
+            for p in numbers
+            if may_measure(p) and not _names_statistic(to_words(p)) and self.varies(p)
+        ]
 
     def _weigh_reward(self, path: str) -> float:
         if not as_numbers(self.values[path]):
             return -2
-        if _MEAN.fullmatch(words(path.rpartition(".")[2])):
+        name, leaf = score_name("reward", path), to_words(path.rpartition(".")[2])
+        if _MEAN.fullmatch(leaf):
             # A mean over judges differs among siblings. One over a group or a batch does not.
             roles = ("prompt", "task_id", "group_id", "step")
             keys = [v for p, v in self.values.items() if any(score_name(r, p) for r in roles)]
             tasks = list(map(str, zip(*keys, strict=True)))
             return 0 if _differs_within(tasks, self.values[path]) else -4
-        is_verdict = score_name("reward", path) == LAST_RESORT and _judges(words(path))
+        is_verdict = name == LAST_RESORT and _names_verdict(to_words(path))
         if is_verdict and max(as_numbers(self.values[path])) > 1:
             return -4  # a count
         if "." in path and list in map(type, self.values[path]) and not self._lists_responses:
-            return -4  # one for each turn
+            return -4  # a reward for each turn
         if self._lists_responses and self._is_beside_a_list(path):
-            return -4  # it sums the group up
-        if (
-            words(path.rpartition(".")[2]) in ("total", "overall")
-            and score_name("reward", path) < 2
-        ):
+            return -4  # a summary of the group
+        if leaf in ("total", "overall") and name < 2:
             has_parts = any(score_name("reward", other) > ENOUGH for other in self.values)
             return 4 if self._is_total(path) else has_parts
-        is_part = score_name("reward", path) < 3 and _shaping(words(path))
+        is_part = name < 3 and _names_shaping(to_words(path))
         return 4 if self._is_total(path) else -0.8 * bool(is_part)
 
     def _is_beside_a_list(self, path: str) -> bool:
@@ -218,27 +227,26 @@ class Scores:
         if not any(map(is_text, values)):
             return -1.2 if name > 2.5 or path.lower() != "answer" else 0.5
         length = sum(len(str(value)) for value in values) / self.n_rows
-        if (
-            name < 2
-            and length < _SHORTEST_TEXT
-            and words(path) not in ("answer", "text", "content")
-        ):
-            return 0  # an answer that was taken from the response
+        is_short = length < _SHORTEST_TEXT
+        if name < 2 and is_short and to_words(path) not in ("answer", "text", "content"):
+            return 0  # a final answer, extracted from the response
         bonus = 0.4 * length / (length + 100) * (name <= 2)
-        # As `tuned.response` goes with `tuned.reward`.
-        owners = {words(p).partition(" ")[0] for p in (path, self.taken.get("reward", ""))}
+        # Prefer a field with the reward's prefix, as `tuned.response` beside `tuned.reward`.
+        owners = {to_words(p).partition(" ")[0] for p in (path, self.taken.get("reward", ""))}
         bonus += 0.45 * (len(owners) == 1)
         lists_several = any(type(v) is list and len(set(map(str, v))) > 1 for v in values)
         if lists_several or self._differs_among_siblings(path):
             return bonus + (name < 2)
         if self._differs_among_siblings(self.taken.get("reward", "")):
             return -1.2
-        # Without siblings, these loose names are more often the task's than the policy's.
-        return bonus + 0.5 * (name < 2 and not _any_of("text content solution code")(words(path)))
+        # Without siblings to compare, these names usually hold the task's text.
+        return bonus + 0.5 * (
+            name < 2 and not _match_any("text content solution code")(to_words(path))
+        )
 
     def _weigh_step(self, path: str) -> float:
         """A training step rises through a log, and does not start again every few rows."""
-        name, steps = score_name("step", path), list(map(count_or_none, self.values[path]))
+        name, steps = score_name("step", path), list(map(to_count, self.values[path]))
         if self.counts_turns(path) or self._counts_samples(path):
             return -4
         if name > 2.5 and "." not in path:
@@ -247,28 +255,30 @@ class Scores:
         falls = sum(b < a for a, b in pairwise(whole))
         if not whole or list in map(type, self.values[path]) or falls > len(whole) / 10:
             return -4
-        return 0.5 * (self.varies(path) and any(_trains(words(other)) for other in self.values))
+        return 0.5 * (
+            self.varies(path) and any(_names_training(to_words(other)) for other in self.values)
+        )
 
     def counts_turns(self, path: str) -> bool:
         """Whether a field counts 1, 2, 3, 1, 2 through episodes, as their prompts grow."""
-        steps = list(map(count_or_none, self.values[path]))
+        steps = list(map(to_count, self.values[path]))
         pairs = [(a, b) for a, b in pairwise(steps) if a is not None and b is not None]
         ends = [a for a, b in pairs if b != a + 1]
         if not 3 <= len(ends) < 0.8 * len(pairs) or any(b > 1 and b != a + 1 for a, b in pairs):
             return False
-        tasks = self._tasks(["group_id", "task_id"])
+        tasks = self._list_tasks(["group_id", "task_id"])
         asked = list(map(str, self.values.get(self.taken.get("prompt", ""), [])))
         grows = tasks and len(set(asked)) > len(set(tasks))
         return bool(grows) or (len(set(ends)) > 1 and 4 * sum(a == b for a, b in pairs) < len(ends))
 
     def _counts_samples(self, path: str) -> bool:
         """Whether a field counts up through each task's adjacent rollouts, and starts again."""
-        counts = list(map(count_or_none, self.values[path]))
+        counts = list(map(to_count, self.values[path]))
         is_group = list in map(type, self.values.get(self.taken.get("reward", ""), []))
         if is_group or None in counts or not candidates([path], MAY_COUNT_SAMPLES):
             return False
         within, between = list[tuple[int, int]](), list[tuple[int, int]]()
-        for (task, a), (other, b) in pairwise(zip(self._tasks(), counts, strict=False)):
+        for (task, a), (other, b) in pairwise(zip(self._list_tasks(), counts, strict=False)):
             (within if task == other else between).append((a or 0, b or 0))
         counts_up = all(b == a + 1 for a, b in within) and all(b <= 1 for _, b in between)
         return counts_up and 0 < len(between) <= len(within)
@@ -283,8 +293,8 @@ class Scores:
         return -4 * ("." in path or bool(is_coarse and candidates([path], ["task", "group"])))
 
     def _weigh_task_id(self, path: str) -> float:
-        """An id that starts again in each batch comes back with other prompts."""
-        pairs = zip(map(str, self.values[path]), self._tasks(["prompt"]), strict=False)
+        """Reject an id that starts again in each batch, and so is reused for other prompts."""
+        pairs = zip(map(str, self.values[path]), self._list_tasks(["prompt"]), strict=False)
         blocks = [pair for pair, _ in groupby(pairs)]
         is_adjacent = any(a[0] == b[0] for a, b in pairwise(blocks))
         is_reused = 2 * len(dict(blocks)) <= len(set(blocks)) <= self.n_rows / 2
@@ -292,24 +302,24 @@ class Scores:
         return -4 if restarts else self._weigh_group_id(path)
 
     def _weigh_data_source(self, path: str) -> float:
-        """A number that differs among a prompt's rollouts counts workers, and names no source."""
-        is_numbered = all(map(as_numbers, self.values[path])) or words(path).endswith(" id")
+        """Reject a number that differs among siblings: it is a worker's id, not a data source."""
+        is_numbered = all(map(as_numbers, self.values[path])) or to_words(path).endswith(" id")
         is_setting = "." in path and not candidates([path.rpartition(".")[2]], ["data_source"])
         return -4 * (is_setting or (is_numbered and self._differs_among_siblings(path)))
 
     def _weigh_status(self, path: str) -> float:
-        """A status that says "passed" is the verdict of a test, and its "failed" is no error."""
+        """Reject a status with values such as "passed": there, "failed" means a wrong answer."""
         said = {str(value).lower() for value in self.values[path]}
         return -4 * bool("." in path or said & {"pass", "passed", "correct", "incorrect", "wrong"})
 
-    def _tasks(self, roles: Sequence[str] = ("group_id", "prompt", "task_id")) -> list[str]:
-        """What each row was asked."""
+    def _list_tasks(self, roles: Sequence[str] = ("group_id", "prompt", "task_id")) -> list[str]:
+        """Each row's value in the first of these roles that has a field."""
         keys = [self.values[self.taken[role]] for role in roles if role in self.taken]
         return list(map(str, keys[0])) if keys else []
 
     def _differs_among_siblings(self, path: str) -> bool:
-        """False also where rows have no task, or no siblings."""
-        return _differs_within(self._tasks(), self.values.get(path, []))
+        """Whether a field differs within some task. False if rows have no task or no siblings."""
+        return _differs_within(self._list_tasks(), self.values.get(path, []))
 
 
 def _differs_within(tasks: list[str], values: list[Any]) -> bool:

@@ -23,12 +23,12 @@ def holds_several(record: Record, fields: dict[str, str], *, has_conversation: b
 
 
 def spread(record: Record, fields: dict[str, str]) -> tuple[list[Record], bool]:
-    """A record for each item of the lists, and whether those share their task."""
+    """One record for each rollout, and whether they all have the same task."""
     n = len(lookup(record, fields["reward"]))
     for field in filter(None, map(fields.get, _PER_ROLLOUT)):
         if type(value := lookup(record, field)) is list and len(value) != n:
             raise BadRecord(f"{field} has {len(value)} items for {n} rewards")
-    record = record | _repeated_prompts(record, fields.get("prompt", ""), n)
+    record = record | _repeat_prompts(record, fields.get("prompt", ""), n)
     names = {name for name, value in record.items() if type(value) is list and len(value) == n}
     response = fields.get("response")
     names = {name for name in names if name == response or role_of(record[name][0]) is None}
@@ -38,18 +38,18 @@ def spread(record: Record, fields: dict[str, str]) -> tuple[list[Record], bool]:
     is_group = all(item == record[name][0] for name in tasks for item in record[name])
     names |= {f.partition(".")[0] for c, f in fields.items() if c in ("reward", *_PER_ROLLOUT)}
     names &= record.keys()
-    return [record | {k: _item(record[k], i, n) for k in names} for i in range(n)], is_group
+    return [record | {k: _pick_item(record[k], i, n) for k in names} for i in range(n)], is_group
 
 
-def _item(value: Any, place: int, n: int) -> Any:
-    """One rollout's share of a list, or of the lists in an object."""
+def _pick_item(value: Any, place: int, n: int) -> Any:
+    """One rollout's item of a list, or of each list in an object."""
     if type(value) is dict:
-        return {name: _item(inner, place, n) for name, inner in value.items()}
+        return {name: _pick_item(inner, place, n) for name, inner in value.items()}
     return value[place] if type(value) is list and len(value) == n else value
 
 
-def _repeated_prompts(record: Record, field: str, n: int) -> Record:
-    """A batch may list each prompt once, and then each prompt's responses in a row."""
+def _repeat_prompts(record: Record, field: str, n: int) -> Record:
+    """Repeat each prompt for its responses, if a batch lists it only once."""
     prompts = record.get(field)
     if not field.lower().endswith("s") or not isinstance(prompts, list):
         return {}

@@ -1,4 +1,4 @@
-"""Tell the lines and files that sum rollouts up from the rollouts themselves."""
+"""Recognize lines and files that summarize rollouts, so that they are not read as rollouts."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candi
 from rlgroup_frames._io.records import Record
 
 _MARK = re.compile(r"_*(is_)?(summary|config|meta|metadata|header|footer|aggregate|stats)_*", re.I)
-_FIGURE = re.compile(
+_STATISTIC = re.compile(
     r"(^|[_/])(mean|avg|average|std|total|count|n|num|accuracy|loss|lr|elapsed|pass@\w+)([_/]|$)",
     re.IGNORECASE,
 )
@@ -23,23 +23,23 @@ def is_marked(record: Record) -> bool:
 
 
 def is_summary_line(record: Record, *, may_be_rollout: bool) -> bool:
-    """For a record that names no prompt, response, group or task."""
+    """Whether a record without a prompt, response, group or task is a summary."""
     if is_marked(record) or any(map(_MARK.fullmatch, record)):
         return True
-    return not may_be_rollout and any(map(_FIGURE.search, record))
+    return not may_be_rollout and any(map(_STATISTIC.search, record))
 
 
 def is_summary_file(sample: Sequence[Record], path: PurePath) -> bool:
-    """Whether a table has figures by task or by step, and nothing that a policy wrote."""
+    """Whether a table has only statistics by task or by step, and no text from the policy."""
     names = list(sample[0])
-    if candidates(names, [*aliases("response"), *CONVERSATION, *aliases("rollout_id")]):
+    if candidates(names, aliases("response", "rollout_id") + CONVERSATION):
         return False
-    keys = candidates(names, [*aliases("task_id"), *aliases("prompt"), *aliases("group_id")])
-    keys += candidates(names, aliases("step"))
+    keys = candidates(names, aliases("task_id", "prompt", "group_id", "step"))
+    reward_fields = candidates(names, aliases("reward"))
     rows = [str([record.get(name) for name in keys]) for record in sample]
-    has_lists = any(type(sample[0][name]) is list for name in candidates(names, aliases("reward")))
-    # Means of several rollouts are seldom all 0 or 1.
-    rewards = {str(r.get(name)) for name in candidates(names, aliases("reward")) for r in sample}
+    has_lists = any(type(sample[0][name]) is list for name in reward_fields)
+    # Means of several rollouts are rarely all 0 or 1.
+    rewards = {str(r.get(name)) for name in reward_fields for r in sample}
     is_binary = len(sample) > 10 and bool(rewards) and rewards <= {"0", "1", "0.0", "1.0"}
     has_counts = candidates(names, _COUNTS.split()) and not is_binary
     is_summed = _SIDE_NAME.search(path.stem) or has_counts

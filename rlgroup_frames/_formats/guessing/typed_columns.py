@@ -1,7 +1,7 @@
-"""Map a typed table to our columns without building a Python object for each row.
+"""A fast path that maps a typed table to our columns, with no Python object for each row.
 
 The result must equal what `Table.parse` gives row by row. So a column is either taken as it is, or
-its distinct values go through the same converters. Anything doubtful is left to `parse`.
+its distinct values go through the same converters. Any other case is left to `parse`.
 """
 
 import math
@@ -13,22 +13,22 @@ import polars as pl
 from rlgroup_frames._formats.base import TEXTS
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.guessing.fields import COLUMNS
-from rlgroup_frames._formats.values import BadRecord, digested, field_name, subset_named
+from rlgroup_frames._formats.values import BadRecord, digested, field_name, to_logged_split
 from rlgroup_frames.schema import TABLES
 from rlgroup_frames.schema._reward_names import may_be_component, reward_like
 
 _SCHEMA = TABLES["rollouts"].schema
 _IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")
 # A row that has none of these, and no reward, is rejected.
-_TELLING = ("prompt", "response", "logged_group_id", "task_id", "prompt_key", "rollout_id")
+_IDENTITY = ("prompt", "response", "logged_group_id", "task_id", "prompt_key", "rollout_id")
 _ENCODER = msgspec.json.Encoder()
 
 
-class _Doubtful(Exception):
-    """Some row needs a decision of its own."""
+class _NeedsRows(Exception):
+    """The table must be parsed row by row."""
 
 
-def mapped_columns(
+def map_columns(
     table: pl.DataFrame, fields: dict[str, str], *, no_text: bool
 ) -> pl.DataFrame | None:
     """`fields` gives the field of each of our columns. None if the table needs `parse`."""
@@ -38,20 +38,20 @@ def mapped_columns(
         return None
     try:
         rows = pl.DataFrame(
-            _converted(table.get_column(field), column) for column, field in fields.items()
+            _convert(table.get_column(field), column) for column, field in fields.items()
         ).rename({"group_id": "logged_group_id"}, strict=False)
-    except (_Doubtful, BadRecord):
+    except (_NeedsRows, BadRecord):
         return None
-    if "split" in fields and any(map(subset_named, table.get_column(fields["split"]).unique())):
+    if "split" in fields and any(map(to_logged_split, table.get_column(fields["split"]).unique())):
         return None
-    telling = [pl.col(name).fill_null("") != "" for name in _TELLING if name in rows.columns]
-    if not rows.select(pl.any_horizontal(pl.col("reward").is_not_null(), *telling).all()).item():
+    identified = [pl.col(name).fill_null("") != "" for name in _IDENTITY if name in rows.columns]
+    if not rows.select(pl.any_horizontal(pl.col("reward").is_not_null(), *identified).all()).item():
         return None
     others = table.drop(pl.selectors.by_name(set(fields.values())))
-    return rows.hstack(components_and_extra(others, no_text=no_text, all_numbers=False))
+    return rows.hstack(build_json_columns(others, no_text=no_text, all_numbers=False))
 
 
-def _converted(values: pl.Series, column: str) -> pl.Series:
+def _convert(values: pl.Series, column: str) -> pl.Series:
     dtype, field = _SCHEMA[column], values.name
     values = values.alias(column)
     if column in TEXTS and values.dtype == pl.String:
@@ -63,16 +63,16 @@ def _converted(values: pl.Series, column: str) -> pl.Series:
     distinct = values.drop_nulls().unique()
     converted = [COLUMNS[column][0](value, field) for value in distinct]
     if any(new is None and old != "" for old, new in zip(distinct, converted, strict=True)):
-        raise _Doubtful  # such a value stays in `extra`
+        raise _NeedsRows  # such a value stays in `extra`
     if distinct.is_empty():
         return values.cast(pl.Null).cast(dtype)
     return values.replace_strict(distinct, pl.Series(converted, dtype=dtype), default=None)
 
 
-def components_and_extra(
+def build_json_columns(
     others: pl.DataFrame, *, no_text: bool, all_numbers: bool
 ) -> list[pl.Series]:
-    """Each cell goes into one of the two JSON objects, as `take_components` would decide."""
+    """Build the JSON columns `components` and `extra`, by the rules of `take_components`."""
     components, extras = [], []
     for values in others:
         name, is_reward = values.name, reward_like(values.name)
@@ -81,15 +81,15 @@ def components_and_extra(
         if not (is_reward or (all_numbers and is_number and may_be_component(name))):
             extras.append(label + pl.lit(_as_json(values, no_text)))
         elif (values.dtype.is_float() or values.dtype == pl.Boolean) and not values.has_nulls():
-            components.append(label + pl.lit(_spell_numbers(values.cast(pl.Float64))))
+            components.append(label + pl.lit(_encode_numbers(values.cast(pl.Float64))))
         else:
             is_taken, numbers = _as_component(values)
-            components.append(pl.when(is_taken).then(label + pl.lit(_spell_numbers(numbers))))
+            components.append(pl.when(is_taken).then(label + pl.lit(_encode_numbers(numbers))))
             if not is_taken.all():
                 extras.append(pl.when(~is_taken).then(label + pl.lit(_as_json(values, no_text))))
     objects = {"components": components, "extra": extras}
     return pl.select(
-        _object(members).alias(name) for name, members in objects.items() if members
+        _build_object(members).alias(name) for name, members in objects.items() if members
     ).get_columns()
 
 
@@ -105,29 +105,29 @@ def _as_component(values: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def _as_json(values: pl.Series, no_text: bool = False) -> pl.Series:
-    """Each value as msgspec spells it, which Polars does not promise for floats and escapes."""
+    """Each value as msgspec encodes it. Polars may write floats and escapes differently."""
     if values.dtype.is_integer() or values.dtype == pl.Boolean:
         return values.cast(pl.String).fill_null("null")
     if values.dtype != pl.String:
-        return _spelled(values.to_list())
+        return _encode_each(values.to_list())
     runs = values.rle_id()
     texts = values.filter(runs.is_first_distinct()).to_list()
-    return _spelled(list(map(digested, texts)) if no_text else texts).gather(runs)
+    return _encode_each(list(map(digested, texts)) if no_text else texts).gather(runs)
 
 
-def _spell_numbers(numbers: pl.Series) -> pl.Series:
-    """As `components.encoded` does: JSON has no infinity, which therefore becomes text."""
+def _encode_numbers(numbers: pl.Series) -> pl.Series:
+    """Components as JSON. JSON has no infinity, so that becomes text, as in `parse`."""
     values = numbers.to_list()
     if numbers.max() == math.inf or numbers.min() == -math.inf:
         values = [str(value) if value and math.isinf(value) else value for value in values]
-    return _spelled(values)
+    return _encode_each(values)
 
 
-def _spelled(values: list[Any]) -> pl.Series:
+def _encode_each(values: list[Any]) -> pl.Series:
     return pl.Series(_ENCODER.encode_lines(values).decode().split("\n")[:-1], dtype=pl.String)
 
 
-def _object(members: list[Any]) -> pl.Expr:
+def _build_object(members: list[Any]) -> pl.Expr:
     """A JSON object of the members that are not null. Null if there is none."""
     inner = pl.concat_str(members, separator=",", ignore_nulls=True)
     return pl.when(inner != "").then(pl.format("{}{}{}", pl.lit("{"), inner, pl.lit("}")))

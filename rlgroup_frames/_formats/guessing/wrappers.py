@@ -9,12 +9,12 @@ from rlgroup_frames._formats.guessing.fields import (
     PARTS,
     aliases,
     candidates,
-    turns_field,
+    find_turns_field,
 )
 from rlgroup_frames._formats.guessing.scoring import score_name
 from rlgroup_frames._formats.messages import role_of
-from rlgroup_frames._formats.places import step_in
-from rlgroup_frames._formats.values import split_named
+from rlgroup_frames._formats.places import find_step
+from rlgroup_frames._formats.values import to_split
 from rlgroup_frames._io.records import Record, Skip
 from rlgroup_frames.schema._reward_names import reward_like
 
@@ -29,21 +29,21 @@ _PICKS = re.compile(r"(^|_)(best|worst|top|bottom|selected)(_|$)", re.I)
 
 
 def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
-    """The rows inside a record, with its own fields, and a `Skip` for each item of other lists.
+    """The rollouts inside a record, each with the record's outer fields. Empty if it has none.
 
-    It is empty if there are no such rows.
+    Each item of a list without rollouts gives a `Skip`.
     """
     has_messages = any(type(v) is list and v and role_of(v[0]) for v in record.values())
     if not has_messages and (rows := _as_table(record)) and fits(rows[0]):
         return rows
     inner = {name: value for name, value in record.items() if _holds_records(value)}
     outer = {name: value for name, value in record.items() if name not in inner}
-    # A wrapper's reward sums its rows up.
+    # A wrapper's own reward is only a summary of its rows.
     outer = {name: value for name, value in outer.items() if not reward_like(name)}
-    is_one_task = bool(candidates(outer, [*aliases("prompt"), *aliases("task_id")]))
-    is_one_task |= bool(turns_field(record) and candidates(record, aliases("reward")))
+    is_one_task = bool(candidates(outer, aliases("prompt", "task_id")))
+    is_one_task |= bool(find_turns_field(record) and candidates(record, aliases("reward")))
     found = {
-        name: list(_rows(value, outer, fits, depth))
+        name: list(_find_rows(value, outer, fits, depth))
         for name, value in inner.items()
         if not (is_one_task and PARTS.search(name))
     }
@@ -57,8 +57,8 @@ def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
         del inner[name]
     for name, value in inner.items():
         if name in found:
-            tells_apart = len(found) > 1 and not (type(value) is dict and len(found[name]) == 1)
-            label = _label(name, tells_apart=tells_apart)
+            is_subset = len(found) > 1 and not (type(value) is dict and len(found[name]) == 1)
+            label = _read_label(name, is_subset=is_subset)
             if len(found) > 2 and "logged_split" in label and not _names_task(found[name][0]):
                 label = {"task_id": name}  # as in {"What is 2 + 2?": [...], ...}
             result += [label | row if isinstance(row, dict) else row for row in found[name]]
@@ -68,7 +68,7 @@ def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
 
 
 def lists_siblings(record: Record) -> bool:
-    """Whether a record lists rollouts that each have a reward, whatever else it says."""
+    """Whether a record lists several rollouts that each have a reward."""
     own = candidates(record, [word for word in aliases("response") if word != "answer"])
     if candidates(record, aliases("reward")) and any(type(record[name]) is str for name in own):
         return False  # it is a rollout itself, and lists its tests or its tries
@@ -77,12 +77,12 @@ def lists_siblings(record: Record) -> bool:
         return True  # an object of rewards for each response
     lists = (record[name] for name in candidates(record, _SIBLINGS.split()))
     firsts = (value[0] for value in lists if isinstance(value, list) and _holds_records(value))
-    # Beside a response of its own, a record's verdicts are those of its tests.
+    # If the record has its own response, listed verdicts such as `passed` are test results.
     least = 3 if any(type(record[name]) is str for name in own) else 2
-    return any(_lists_rollouts(first, least) for first in firsts)
+    return any(_is_listed_rollout(first, least) for first in firsts)
 
 
-def _lists_rollouts(item: Record, least: float) -> bool:
+def _is_listed_rollout(item: Record, least: float) -> bool:
     is_answered = any(score_name("response", name) for name in item)
     return any(score_name("reward", name) > (least if is_answered else 3) for name in item)
 
@@ -100,17 +100,17 @@ def _is_repeated(name: str, found: dict[str, list[Any]]) -> bool:
 
 
 def _names_task(row: Any) -> bool:
-    names = [*aliases("prompt"), *aliases("task_id"), *aliases("group_id"), *CONVERSATION]
+    names = aliases("prompt", "task_id", "group_id") + CONVERSATION
     return not isinstance(row, dict) or bool(candidates(row, names))
 
 
-def _rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[Any]:
-    """Nothing, unless some item is or holds a rollout."""
+def _find_rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[Any]:
+    """The rows in a list or object. It yields nothing unless some item is or holds a rollout."""
     rows: list[Any] = []
     is_found = False
     items = value if isinstance(value, list) else [value]
     # A list beside the rows, such as `advantages`, has an item for each.
-    beside = [name for name, other in outer.items() if _runs_beside(name, other, len(items))]
+    beside = [name for name, other in outer.items() if _is_parallel_list(name, other, len(items))]
     for n, item in enumerate(items):
         if not isinstance(item, dict):
             rows.append(item)
@@ -129,7 +129,7 @@ def _rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[Any]:
         yield from rows
 
 
-def _runs_beside(name: str, value: Any, n_rows: int) -> bool:
+def _is_parallel_list(name: str, value: Any, n_rows: int) -> bool:
     if type(value) is not list or len(value) != n_rows or role_of(value[0]):
         return False
     return not candidates([name], [*aliases("reference"), "answers", "choices", "options"])
@@ -140,25 +140,23 @@ def _holds_records(value: Any) -> bool:
         return bool(value) and isinstance(value[0], dict) and role_of(value[0]) is None
     if not isinstance(value, dict):
         return False
-    nested = any(map(_holds_records, value.values()))
-    return nested or bool(candidates(value, aliases("reward")) and _says_something(value))
+    if any(map(_holds_records, value.values())):
+        return True
+    has_reward = bool(candidates(value, aliases("reward")))
+    return has_reward and any(isinstance(field, str | list) for field in value.values())
 
 
-def _says_something(record: Record) -> bool:
-    return any(isinstance(value, str | list) for value in record.values())
-
-
-def _label(name: str, *, tells_apart: bool) -> Record:
+def _read_label(name: str, *, is_subset: bool) -> Record:
     """What the name of a list says about its rows."""
-    if split_named(name):
+    if to_split(name):
         return {"split": name}
-    if (step := step_in(name)) is not None:
+    if (step := find_step(name)) is not None:
         return {"step": step}
-    return {"logged_split": name} if tells_apart else {}
+    return {"logged_split": name} if is_subset else {}
 
 
 def _as_table(record: Record) -> list[Record]:
-    """The rows of pandas's layouts: `split`, a list per column, and an object per column."""
+    """The rows of a table that pandas saved as `split`, or with a list or object per column."""
     values = list(record.values())
     if isinstance(names := record.get("columns"), list) and isinstance(record.get("data"), list):
         rows = [row for row in record["data"] if isinstance(row, list)]

@@ -1,1 +1,1 @@
-"""A module for each trainer or evaluator whose own layout is known."""
+"""One module for each trainer or evaluation tool with a log format of its own."""

@@ -15,21 +15,20 @@ from rlgroup_frames._formats.trainers.agent_calls import (
     Data,
     Response,
     Tokens,
-    first_difference,
-    heard_since_last_turn,
-    mended,
-    prompt_text,
+    find_prefix_break,
     read_call,
+    read_prompt_text,
+    read_replies,
+    to_data,
 )
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    count_or_none,
     identifier,
     key,
     number,
-    plain,
-    split_of,
+    to_count,
+    to_string,
 )
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.json_lines import lenient
@@ -46,7 +45,7 @@ _PROMPT_IDS = re.compile(rb'"prompt_token_ids": ?\[')
 _STAND_IN = msgspec.Raw(b"%d" % secrets.randbits(64))
 _STATUS = {"succeeded": "ok", "failed": "error", "terminal_failed": "error", "cancelled": "error"}
 
-# Per attempt: its last usable call, and the last one before that with another prompt.
+# For each attempt: its last trainable call, and the last one before that with another prompt.
 History = dict[tuple[str, str], list[Tokens]]
 
 
@@ -89,7 +88,8 @@ class _LineDecoder:
         if self._is_promising and (line := self._decode_around_prompt(text)):
             return line
         line = _decode_line(text)
-        # A vain try decodes a line twice, so archives and streamed calls get none.
+        # A failed attempt at the fast path decodes a line twice, so it is not tried for archives
+        # and streamed calls.
         if line.event_type == "model_request" or line.events:
             response = line.data.response
             self._is_promising = isinstance(response, Response) and (
@@ -109,9 +109,9 @@ class _LineDecoder:
             response = line.data.response
             if not isinstance(response, Response) or response.prompt_token_ids != _STAND_IN:
                 return None
-            calls = self._history.get((identifier(line.rollout_id) or "", _attempt(line)))
+            calls = self._history.get((identifier(line.rollout_id) or "", _get_attempt(line)))
             prefix = calls[-1].find_prefix(asked) if calls else None
-            _check_json(b"[0" + asked[prefix.spelled_bytes :] if prefix else asked)
+            _check_json(b"[0" + asked[prefix.logged_bytes :] if prefix else asked)
         except msgspec.DecodeError:
             return None
         response.prompt_token_ids = msgspec.Raw(asked)
@@ -129,10 +129,10 @@ class AgentLightning(Format):
         Quirk.FIXED_POLICY_VERSION,
     )
     caveats: ClassVar = {
-        "input": "Agent Lightning's server holds no group id, so neighbours with one input are "
-        "taken as a group. The trainer hook records the real groups and steps.",
-        "prompt": "Bare events name no task or step, so rollouts with one first prompt are taken "
-        "as a group. The trainer hook records the real groups and steps.",
+        "input": "Agent Lightning's server holds no group id, so consecutive rollouts with the "
+        "same input count as a group. `rlgroup hook` records the real groups and steps.",
+        "prompt": "These events name no task or step, so rollouts with the same first prompt "
+        "count as a group. `rlgroup hook` records the real groups and steps.",
     }
 
     @classmethod
@@ -146,7 +146,7 @@ class AgentLightning(Format):
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         if path.parent.name == "triplets" and exists(located(path.parent.parent / "events")):
-            raise Unreadable("a triplet view of events that lie beside it")
+            raise Unreadable("a triplet view, which repeats the events folder beside it")
         return msgspec.structs.replace(layout, fields={})
 
     @cached_property
@@ -162,7 +162,7 @@ class AgentLightning(Format):
         """The lines just before this chunk, by rollout."""
         window, lines = self.before(LOOKBACK), dict[str | None, list[tuple[int, memoryview]]]()
         start, view = 0, memoryview(window)
-        named = cache(lambda spelled: identifier(at(lenient(b'{"id":%s}' % spelled), "id")))
+        named = cache(lambda raw: identifier(at(lenient(b'{"id":%s}' % raw), "id")))
         while (end := window.find(b"\n", start)) >= 0:
             if found := _ROLLOUT_ID.search(window, start, end):
                 lines.setdefault(named(found[1]), []).append((start - len(window), view[start:end]))
@@ -173,10 +173,10 @@ class AgentLightning(Format):
     _position = _pruned = 0
 
     def parse(self, record: Any) -> Sequence[Event]:
-        line = _typed(record)
+        line = _to_line(record)
         if line.rollout is not None:
-            rollout, history = _rollout(line.rollout), History()
-            events = [_event(e, history, 0, rollout.rollout_id) for e in line.events]
+            rollout, history = _parse_rollout(line.rollout), History()
+            events = [_parse_event(e, history, 0, rollout.rollout_id) for e in line.events]
             for event in events:
                 event.archived = True
             return [rollout, *events]
@@ -184,7 +184,7 @@ class AgentLightning(Format):
             self._first = self.cursor.start
         for offset, text in self._earlier.pop(identifier(line.rollout_id), []):
             self._recall(bytes(text), self._first + offset)
-        # Containers other than JSON Lines have no offsets, so calls are counted instead.
+        # Only JSON Lines has byte offsets. Elsewhere, the position is estimated by counting calls.
         self._position = (
             self.cursor.start if self.cursor.offset else self._position + _USUAL_CALL_BYTES
         )
@@ -193,104 +193,105 @@ class AgentLightning(Format):
             for attempt, calls in list(self._history.items()):
                 if not calls or calls[-1].start < self._position - LOOKBACK:
                     del self._history[attempt]
-        return [_event(line, self._history, self._position, None)]
+        return [_parse_event(line, self._history, self._position, None)]
 
     def _recall(self, text: bytes, start: int) -> None:
+        """Add a line from before this chunk to the history of calls."""
         try:
             try:
                 line = _decode_line(text.decode())
             except (msgspec.DecodeError, ValueError):
-                line = _typed(lenient(text))
+                line = _to_line(lenient(text))
             if line.rollout is None:
-                _event(line, self._history, start, None)
+                _parse_event(line, self._history, start, None)
         except (BadRecord, RecursionError):
-            return  # its own chunk rejects it
+            return  # the chunk that holds this line reports it
 
 
-def _typed(record: Any) -> Line:
+def _to_line(record: Any) -> Line:
     if isinstance(record, Line):
         return record
     if not isinstance(record, dict):
         raise BadRecord("not a JSON object")
     if isinstance(record.get("event_type"), str) and record["event_type"]:
-        return Line(*msgspec.structs.astuple(_envelope(record)))
+        return Line(*msgspec.structs.astuple(_to_envelope(record)))
     if isinstance(record.get("rollout"), dict):
         events = record.get("events") or []
         if not isinstance(events, list):
             raise BadRecord("events is not a list")
-        return Line(rollout=record["rollout"], events=list(map(_envelope, events)))
+        return Line(rollout=record["rollout"], events=list(map(_to_envelope, events)))
     if record.keys() >= {"rollout_id", "status"}:
         return Line(rollout=record)
     raise BadRecord("not an Agent Lightning event or rollout")
 
 
-def _envelope(event: Any) -> Envelope:
+def _to_envelope(event: Any) -> Envelope:
     return Envelope(
         event_type=str(at(event, "event_type")),
         rollout_id=at(event, "rollout_id"),
         attempt_id=at(event, "attempt_id"),
         timestamp=at(event, "timestamp"),
-        data=mended(at(event, "data")),
+        data=to_data(at(event, "data")),
     )
 
 
-def _rollout(record: Record) -> Event:
+def _parse_rollout(record: Record) -> Event:
     name, given = identifier(record.get("rollout_id")), record.get("input")
     if name is None:
         raise BadRecord("the rollout has no rollout_id")
-    # Before 1.0 the status was a word, and its details stood beside it.
+    # Before version 1.0, the status was a string and its details were top-level fields.
     status = record["status"] if isinstance(record.get("status"), dict) else record
     state = status.get("state", record.get("status"))
     attempt = identifier(status.get("last_attempt_id") or status.get("succeeded_attempt_id"))
     metadata, is_train = record.get("metadata"), record.get("is_train")
     input_key = None if given in (None, {}, [], "") else key(as_json(given))
     named = identifier(at(given, "data_id")) or identifier(at(given, "instance_id"))
-    step = count_or_none(at(metadata, "step"))
+    step = to_count(at(metadata, "step"))
     return Event(
         kind="rollout",
         rollout_id=name,
         attempt_id=attempt or ("0" if "last_attempt_id" in status else None),
-        timestamp=_time(status.get("created_at")),
-        split=split_of(is_train) if isinstance(is_train, bool) else None,
-        step=count_or_none(at(metadata, "batch_idx")) if step is None else step,
+        timestamp=_to_time(status.get("created_at")),
+        split=("train" if is_train else "validation") if isinstance(is_train, bool) else None,
+        step=to_count(at(metadata, "batch_idx")) if step is None else step,
         logged_group_id=identifier(at(metadata, "group_id")),
         task_id=named or (input_key and input_key[:16]),
         input_key=input_key,
         status=_STATUS.get(state) if isinstance(state, str) else None,
         data_source=identifier(at(given, "data_source")),
-        reference=plain(at(given, "answer")),
+        reference=to_string(at(given, "answer")),
         extra={"input": given, "metadata": metadata, "error": status.get("error_message")},
     )
 
 
-def _event(envelope: Envelope, history: History, start: int, rollout: str | None) -> Event:
+def _parse_event(envelope: Envelope, history: History, start: int, rollout: str | None) -> Event:
     name = rollout or identifier(envelope.rollout_id)
     if name is None:
         raise BadRecord("the event has no rollout_id")
-    attempt, data = _attempt(envelope), envelope.data
-    event = Event(rollout_id=name, attempt_id=attempt, timestamp=_time(envelope.timestamp))
+    attempt, data = _get_attempt(envelope), envelope.data
+    event = Event(rollout_id=name, attempt_id=attempt, timestamp=_to_time(envelope.timestamp))
     if envelope.event_type == "reward":
         event.kind = "reward"
-        # The trainer takes no text or boolean as a reward.
+        # The trainer does not accept text or a boolean as a reward.
         event.reward = (
             number(data.value, "the reward") if type(data.value) in (int, float) else None
         )
     elif envelope.event_type == "model_request":
         event.kind = "call"
         first = (name, attempt) not in history
-        event.prompt = prompt_text(data) if first else heard_since_last_turn(data)
+        event.prompt = read_prompt_text(data) if first else read_replies(data)
         calls = history.setdefault((name, attempt), [])
         if tokens := read_call(event, data, start, calls[-1] if calls else None):
             calls[:] = [*[call for call in calls if call.key != tokens.key][-1:], tokens]
             if len(calls) == 2 and start - calls[0].start <= LOOKBACK:
                 event.previous_key = calls[0].key
-                event.prefix_break = first_difference(calls[0], tokens)
+                event.prefix_break = find_prefix_break(calls[0], tokens)
     return event
 
 
-def _attempt(envelope: Envelope) -> str:
+def _get_attempt(envelope: Envelope) -> str:
     return identifier(envelope.attempt_id) or "0"
 
 
-def _time(value: Any) -> float | None:
+def _to_time(value: Any) -> float | None:
     return float(value) if type(value) in (float, int) and abs(value) < 1e18 else None

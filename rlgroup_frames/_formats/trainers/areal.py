@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.places import Place
-from rlgroup_frames._formats.values import BadRecord, count_or_none, identifier, integer
+from rlgroup_frames._formats.values import BadRecord, identifier, to_count, to_integer
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._words import shared_start
 
 _SPLITS = {"rollout": "train", "eval-rollout": "validation"}
 _END_TOKEN = re.compile(r"(<\|(im_end|eot_id|endoftext|end_of_text)\|>|<end_of_turn>|</s>)\Z")
-# Up to where a chat template last hands over to the policy.
+# Matches up to the chat template's last assistant header.
 _UP_TO_HANDOVER = re.compile(r".*(assistant|<start_of_turn>model)(<\|end_header_id\|>)?\n+", re.S)
 
 
@@ -25,8 +25,8 @@ class Areal(Format):
     name = "areal"
     estimator = "areal/grpo"
     caveats: ClassVar = {
-        "logged id": "AReaL logs no step, so a step here is the newest policy version in a group. "
-        "Groups that its filter rejected are in the dump, unmarked."
+        "logged id": "AReaL logs no step, so each group's newest policy version is its step here. "
+        "The dump includes the groups that AReaL's filter rejected, and does not mark them."
     }
     _last_index = -1
 
@@ -48,17 +48,17 @@ class Areal(Format):
 
     @cached_property
     def _groups(self) -> dict[str | None, list[list[Row]]]:
-        """By `task_id`. A restarted run counts from 0 again, and appends to the same files."""
+        """The groups of each `task_id`. A restart reuses the ids, and appends to the same files."""
         return {}
 
     def parse(self, record: Record) -> Sequence[Row]:
         if "sample_idx" not in record:
             raise BadRecord("not an AReaL row: it lacks sample_idx")
         pop = record.pop
-        index = integer(record["sample_idx"], "sample_idx") or 0
-        length, untrained = (count_or_none(pop(name, None)) for name in ("seqlen", "prompt_len"))
-        # It is -1 where the prompt's tokens were counted in.
-        oldest = count_or_none(record.get("head_version"))
+        index = to_integer(record["sample_idx"], "sample_idx") or 0
+        length, untrained = (to_count(pop(name, None)) for name in ("seqlen", "prompt_len"))
+        # The version is -1 if AReaL included the prompt's tokens in it.
+        oldest = to_count(record.get("head_version"))
         completion = text(pop("completion", None), "assistant")
         row = Row(
             prompt=text(pop("prompt", None), "user"),
@@ -81,13 +81,14 @@ class Areal(Format):
     def finish(self) -> None:
         for groups in self._groups.values():
             for rows in groups:
-                _cut_again(rows)
+                _correct_prompts(rows)
 
 
-def _cut_again(rows: list[Row]) -> None:
-    """AReaL takes the count of untrained tokens for the prompt's length, tools' results included.
+def _correct_prompts(rows: list[Row]) -> None:
+    """Correct the boundary between prompt and response in one group.
 
-    The logged prompts of a group then run on into the first turn, each by another amount.
+    AReaL logs the number of untrained tokens as the prompt's length, and that includes tool
+    results. Each logged prompt then runs into the first turn, by a different amount.
     """
     prompts = [row.prompt or "" for row in rows]
     shared = shared_start(prompts)

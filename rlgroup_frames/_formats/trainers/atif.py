@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
-from rlgroup_frames._formats.conversations import objects
-from rlgroup_frames._formats.messages import tool_call
+from rlgroup_frames._formats.conversations import pick_objects
+from rlgroup_frames._formats.messages import make_tool_call
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._io.files import exists, opened
-from rlgroup_frames._io.json_document import document_records
+from rlgroup_frames._io.json_document import read_document
 from rlgroup_frames._io.records import Bad, Record, Unreadable
 
 
@@ -21,33 +21,35 @@ def read(folder: str) -> list[Record]:
         seen.add(name)
         try:
             with opened(f"{folder}/{name}") as file:
-                _, trajectory = next(document_records(file), (1, Bad("an empty file")))
-        except PermissionError:  # the agent's container wrote it, perhaps as another user
+                _, trajectory = next(read_document(file), (1, Bad("an empty file")))
+        except PermissionError:  # the agent's container may write as another user
             trajectory = Bad("permission denied")
         if isinstance(trajectory, Bad):
             raise Unreadable(f"{name}: {trajectory.reason}")
-        found += messages(trajectory)
+        found += to_messages(trajectory)
         name = PurePath(str(trajectory.get("continued_trajectory_ref") or "")).name
     return found
 
 
-def messages(trajectory: Record) -> list[Record]:
+def to_messages(trajectory: Record) -> list[Record]:
     found = []
-    for step in objects(trajectory.get("steps")):
+    for step in pick_objects(trajectory.get("steps")):
         if step.get("is_copied_context"):
             continue
         calls = [
-            tool_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"))
-            for call in objects(step.get("tool_calls"))
+            make_tool_call(
+                call.get("tool_call_id"), call.get("function_name"), call.get("arguments")
+            )
+            for call in pick_objects(step.get("tool_calls"))
         ]
         role = "assistant" if step.get("source") == "agent" else step.get("source")
         said = {"content": step.get("message"), "reasoning_content": step.get("reasoning_content")}
         found.append({"role": role, **said, "tool_calls": calls})
-        found += _results(objects(at(step, "observation", "results")), calls)
+        found += _convert_results(pick_objects(at(step, "observation", "results")), calls)
     return found
 
 
-def _results(results: list[Record], calls: list[Record]) -> list[Record]:
+def _convert_results(results: list[Record], calls: list[Record]) -> list[Record]:
     if not calls:
         return [{"role": "environment", "content": result.get("content")} for result in results]
     answers = [(result.get("source_call_id"), result.get("content")) for result in results]

@@ -6,9 +6,9 @@ from pathlib import PurePath
 from typing import Any
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.messages import opening, text
-from rlgroup_frames._formats.nested import at, sequence
-from rlgroup_frames._formats.tokens import starts_twice, token_key
+from rlgroup_frames._formats.messages import count_prompt_messages, text
+from rlgroup_frames._formats.nested import at, to_list
+from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import BadRecord
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._made_up_ids import make_id
@@ -31,10 +31,10 @@ class Atropos(Format):
         return isinstance(record.get("scores"), list) and bool(record.keys() & {"tokens", "masks"})
 
     def parse(self, record: Record) -> Sequence[Row]:
-        scores = sequence(record.pop("scores", None), "scores")
+        scores = to_list(record.pop("scores", None), "scores")
         if not scores:
             raise BadRecord("not an Atropos group: it has no scores")
-        lists = {n: sequence(record.pop(n, None), n) for n in ("tokens", "masks", "messages")}
+        lists = {n: to_list(record.pop(n, None), n) for n in ("tokens", "masks", "messages")}
         for name, values in lists.items():
             if values and len(values) != len(scores):
                 raise BadRecord(f"it has {len(scores)} scores but {len(values)} {name}")
@@ -54,7 +54,7 @@ class Atropos(Format):
             row.masked = True if at(row.extra, "overrides", "set_advantage_to_zero") else None
             rows.append(row)
         _read_tokens(rows, lists["tokens"], lists["masks"])
-        if sequences := _decoded_sequences(lists["messages"]):
+        if sequences := _find_sequences(lists["messages"]):
             _read_sequences(rows, sequences, lists["tokens"])
         else:
             _read_messages(rows, lists["messages"])
@@ -62,25 +62,25 @@ class Atropos(Format):
 
 
 def _read_tokens(rows: list[Row], tokens: list[Any], masks: list[Any]) -> None:
-    """Some environments mask all but the last message, so a mask alone can overstate the prompt.
+    """Set the prompt's key from what all rollouts share before their first trained token.
 
-    The group's prompt is therefore what all its rollouts share before their first trained token.
+    The mask alone can overstate the prompt, because some environments train only the last message.
     """
     prompts = []
     for row, ids, mask in zip(rows, tokens, masks, strict=False):
-        ids, mask = sequence(ids, "tokens"), sequence(mask, "masks")
+        ids, mask = to_list(ids, "tokens"), to_list(mask, "masks")
         start = next((n for n, label in enumerate(mask) if label != _UNTRAINED), None)
-        row.response_key, row.double_start = token_key(ids), starts_twice(ids)
+        row.response_key, row.double_start = hash_tokens(ids), starts_twice(ids)
         if start is not None:
             row.response_tokens = len(mask) - mask.count(_UNTRAINED)
             prompts.append(ids[:start])
-    if prompts and (length := _shared(prompts)):
-        prompt_key = token_key(prompts[0][:length])
+    if prompts and (length := _count_shared(prompts)):
+        prompt_key = hash_tokens(prompts[0][:length])
         for row in rows:
             row.prompt_key, row.prompt_tokens = prompt_key, length
 
 
-def _decoded_sequences(episodes: list[Any]) -> list[str]:
+def _find_sequences(episodes: list[Any]) -> list[str]:
     """For an environment without messages, Atropos logs each whole sequence as a user's message."""
     alone = [e[0] for e in episodes if isinstance(e, list) and len(e) == 1]
     texts = [at(message, "content") for message in alone if at(message, "role") == "user"]
@@ -88,13 +88,15 @@ def _decoded_sequences(episodes: list[Any]) -> list[str]:
 
 
 def _read_sequences(rows: list[Row], sequences: list[str], tokens: list[Any]) -> None:
-    """Cut the texts where the prompt's tokens end, which without a tokenizer is an estimate.
+    """Split whole sequences into prompt and response. Without a tokenizer, this is an estimate.
 
-    The prompt lies within what the texts share, but responses often start alike too.
+    The prompt is within the texts' common prefix, but that may include the start of the responses.
     """
-    shared = sequences[0][: _shared(sequences)]
+    shared = sequences[0][: _count_shared(sequences)]
     cut, prompt_tokens = len(shared), rows[0].prompt_tokens
-    shared_tokens = _shared([sequence(ids, "tokens") for ids in tokens]) if prompt_tokens else 0
+    shared_tokens = (
+        _count_shared([to_list(ids, "tokens") for ids in tokens]) if prompt_tokens else 0
+    )
     estimate = cut * min(1, (prompt_tokens or 0) / shared_tokens) if shared_tokens else cut
     ends = [header.end() for header in _POLICY_HEADER.finditer(shared)]
     if ends or estimate < cut:
@@ -109,17 +111,17 @@ def _read_messages(rows: list[Row], episodes: list[Any]) -> None:
         for row, messages in zip(rows, episodes, strict=True):
             row.response = text(messages, "assistant")
         return
-    shared = _shared(episodes) if episodes else 0
+    shared = _count_shared(episodes) if episodes else 0
     for row, messages in zip(rows, episodes, strict=False):
-        last_turn = len(messages) - 1 - opening(messages[::-1])
-        cut = max(opening(messages), min(shared, last_turn))
+        last_turn = len(messages) - 1 - count_prompt_messages(messages[::-1])
+        cut = max(count_prompt_messages(messages), min(shared, last_turn))
         row.prompt, row.response = text(messages[:cut], "user"), text(messages[cut:], "assistant")
         if cut > shared:
-            row.prompt_key = None  # the openings differ, so each is known by its own text
+            row.prompt_key = None  # the prompts differ, so each is keyed by its own text
 
 
-def _shared(sequences: Sequence[Sequence[Any]]) -> int:
-    """The length of their common start."""
+def _count_shared(sequences: Sequence[Sequence[Any]]) -> int:
+    """The length of their common prefix."""
     if sequences.count(sequences[0]) == len(sequences):
         return len(sequences[0])
     columns = enumerate(zip(*sequences, strict=False))

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import numbers_in
-from rlgroup_frames._formats.conversations import objects, sides, summed, without
+from rlgroup_frames._formats.components import pick_numbers
+from rlgroup_frames._formats.conversations import omit, pick_objects, split_conversation, sum_counts
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.trainers import atif
@@ -20,7 +20,7 @@ from rlgroup_frames.schema._quirks import Quirk
 
 _TRIAL_FOLDER = re.compile(r".+__[A-Za-z0-9]{7}")
 _RESULTS = ("result.json", "results.json")
-# The agent used up what it was allowed. The trial is still graded, and the harness did not fail.
+# These exceptions mean that the agent hit a limit. The trial is still graded, so it is no error.
 _LIMITS = {
     "AgentTimeoutError": "timeout",
     "ContextLengthExceededError": "length",
@@ -32,7 +32,7 @@ class Harbor(Format):
     name = "harbor"
     quirks = (Quirk.EVALUATION,)
     caveats: ClassVar = {
-        "logged id": "Harbor's own mean counts a trial without a reward as 0. Here it is left out."
+        "logged id": "Trials without a reward are left out here. Harbor's mean counts them as 0."
     }
 
     @classmethod
@@ -69,28 +69,28 @@ class Harbor(Format):
             raise Unreadable(
                 "an ATIF trajectory, which has no reward; give its Harbor job's folder"
             )
-        rewards = _rewards(sample[0])
+        rewards = _read_rewards(sample[0])
         if len(rewards) > 1 and "reward" not in rewards | layout.fields:
             layout = replace(
-                layout, guessed={"reward": f"verifier_result.rewards.{_main(rewards)}"}
+                layout, guessed={"reward": f"verifier_result.rewards.{_choose_reward(rewards)}"}
             )
         return replace(layout, folder=located(path.parent))
 
     def parse(self, record: Record) -> Sequence[Row]:
         if atif.is_trajectory(record):
-            prompt, response = sides(atif.messages(record))
-            return [Row(prompt=prompt, response=response, extra=without(record, "steps"))]
+            prompt, response = split_conversation(atif.to_messages(record))
+            return [Row(prompt=prompt, response=response, extra=omit(record, "steps"))]
         if "task_name" not in record:
             raise BadRecord("not a Harbor trial: it lacks task_name")
-        stages, rewards = objects(record.get("step_results")), _rewards(record)
-        folders = [f"steps/{_folder_name(stage)}/agent" for stage in stages] or ["agent"]
-        extra = without(record, "task_name", "trial_name", "agent_result", "step_results")
+        stages, rewards = pick_objects(record.get("step_results")), _read_rewards(record)
+        folders = [f"steps/{_name_folder(stage)}/agent" for stage in stages] or ["agent"]
+        extra = omit(record, "task_name", "trial_name", "agent_result", "step_results")
         try:
             messages = [m for name in folders for m in atif.read(f"{self.layout.folder}/{name}")]
         except Unreadable as error:
-            # The trial's reward counts, whatever has become of its text.
+            # Keep the trial's reward even if its text is unreadable.
             messages, extra["trajectory_error"] = [], str(error)
-        prompt, response = sides(messages)
+        prompt, response = split_conversation(messages)
         task, source = identifier(record["task_name"]), identifier(record.get("source"))
         agent = (at(record, "agent_info", "name"), at(record, "agent_info", "model_info", "name"))
         failure = identifier(at(record, "exception_info", "exception_type"))
@@ -103,27 +103,27 @@ class Harbor(Format):
             # An agent's first message may show the container's name, which differs in each trial.
             prompt_key=key(f"{source}/{task}"),
             response=response,
-            reward=self.reward(rewards.get(_main(rewards)), "reward"),
+            reward=self.reward(rewards.get(_choose_reward(rewards)), "reward"),
             status="error" if failure and failure not in _LIMITS else "ok",
             finish_reason=_LIMITS.get(failure or ""),
             data_source=source,
-            response_tokens=summed(tokens),
-            components=without(rewards, "reward"),
+            response_tokens=sum_counts(tokens),
+            components=omit(rewards, "reward"),
             extra=extra,
         )
         return [row]
 
 
-def _rewards(trial: Record) -> dict[str, float | None]:
-    return numbers_in(at(trial, "verifier_result", "rewards"))
+def _read_rewards(trial: Record) -> dict[str, float | None]:
+    return pick_numbers(at(trial, "verifier_result", "rewards"))
 
 
-def _main(rewards: dict[str, float | None]) -> str:
+def _choose_reward(rewards: dict[str, float | None]) -> str:
     return "reward" if "reward" in rewards else next(iter(rewards), "")
 
 
-def _folder_name(stage: Any) -> str:
-    """A log never names a file outside its own folder."""
+def _name_folder(stage: Any) -> str:
+    """A stage's folder name, cleaned so that it cannot point outside the trial's folder."""
     return PurePath(str(stage.get("step_name"))).name.replace("..", "")
 
 

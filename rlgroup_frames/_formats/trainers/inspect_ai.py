@@ -7,26 +7,26 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.conversations import objects, sides, without
-from rlgroup_frames._formats.messages import opening, text
+from rlgroup_frames._formats.conversations import omit, pick_objects, split_conversation
+from rlgroup_frames._formats.messages import count_prompt_messages, text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    count_or_none,
-    finish_reason,
     identifier,
     key,
     number,
-    plain,
+    to_count,
+    to_finish_reason,
+    to_string,
 )
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _TAKEN = ("id", "uuid", "input", "target", "messages", "output", "attachments")
-# These tell the conversation again, call by call.
+# These fields repeat the conversation, call by call.
 _EVENTS = ("events", "events_data", "timelines", "transcript", "error_retries")
 
 
@@ -41,33 +41,36 @@ class Inspect(Format):
 
     @classmethod
     def place(cls, path: PurePath) -> Place:
-        # The file's name holds the task's, in which `train` or `step_2` says nothing of the run.
+        # The file is named for the task, so `train` or `step_2` in it is not a split or a step.
         return Place(path.parent, None, None)
 
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
-        if not (samples := objects(sample[0].get("samples"))):
+        if not (samples := pick_objects(sample[0].get("samples"))):
             raise Unreadable("an Inspect log without samples")
-        scores = _scores(samples[0])
+        scores = _read_scores(samples[0])
         if len(scores) > 1 and "reward" not in layout.fields:
-            return replace(layout, guessed={"reward": _main(sample[0], scores) or "scores"})
+            return replace(layout, guessed={"reward": _choose_score(sample[0], scores) or "scores"})
         return layout
 
     def parse(self, record: Record) -> Sequence[Row]:
         if not isinstance(record.get("eval"), dict):
             raise BadRecord("not an Inspect log: it lacks eval")
-        return [self._row(record, sample) for sample in objects(record.get("samples"))]
+        return [self._make_row(record, sample) for sample in pick_objects(record.get("samples"))]
 
-    def _row(self, log: Record, sample: Record) -> Row:
-        about, scores = log["eval"], _scores(sample)
+    def _make_row(self, log: Record, sample: Record) -> Row:
+        about, scores = log["eval"], _read_scores(sample)
         messages = [
-            _resolved(m, sample.get("attachments")) for m in objects(sample.get("messages"))
+            _resolve_content(m, sample.get("attachments"))
+            for m in pick_objects(sample.get("messages"))
         ]
-        # Examples in the input may have the policy's role too.
+        # Few-shot examples in the input also have the assistant's role.
         given = max(
             (n + 1 for n, m in enumerate(messages) if m.get("source") == "input"), default=0
         )
-        prompt, response = sides(messages, given + opening(messages[given:]))
+        prompt, response = split_conversation(
+            messages, given + count_prompt_messages(messages[given:])
+        )
         asked = text(sample.get("input"), "user")
         usage = at(sample, "output", "usage")
         if sum(message.get("role") == "assistant" for message in messages[given:]) > 1:
@@ -79,24 +82,24 @@ class Inspect(Format):
             rollout_id=f"{sample.get('id')}_epoch_{sample.get('epoch')}",
             task_id=identifier(sample.get("id")),
             prompt=prompt or asked,
-            # A solver may word or shuffle the same input anew in each epoch.
+            # A solver may reword or shuffle the same input in each epoch.
             prompt_key=key(as_json([asked, sample.get("choices")])) if asked else None,
             response=response or text(at(sample, "output", "completion") or None, "assistant"),
-            reward=self.reward(scores.get(_main(log, scores) or ""), "score"),
+            reward=self.reward(scores.get(_choose_score(log, scores) or ""), "score"),
             status="error" if sample.get("error") else "ok",
-            finish_reason=_ending(sample),
+            finish_reason=_read_finish_reason(sample),
             data_source=identifier(about.get("task")),
-            reference=plain(sample.get("target") or None),
-            response_tokens=count_or_none(at(usage, "output_tokens")),
+            reference=to_string(sample.get("target") or None),
+            response_tokens=to_count(at(usage, "output_tokens")),
             components=scores
-            if len(scores) > 1 or len(objects(about.get("scorers"))) > 1
+            if len(scores) > 1 or len(pick_objects(about.get("scorers"))) > 1
             else None,
-            extra=without(sample, *_TAKEN, *_EVENTS),
+            extra=omit(sample, *_TAKEN, *_EVENTS),
         )
 
 
-def _scores(sample: Record) -> dict[str, float | None]:
-    """By scorer. A score that is an object gives one for each of its fields."""
+def _read_scores(sample: Record) -> dict[str, float | None]:
+    """A sample's scores by scorer. A score that is an object gives one for each of its fields."""
     scores, found = sample.get("scores"), dict[str, float | None]()
     for scorer, score in scores.items() if isinstance(scores, dict) else ():
         value = at(score, "value")
@@ -108,7 +111,7 @@ def _scores(sample: Record) -> dict[str, float | None]:
 
 
 def _as_number(value: Any) -> float | None:
-    """None for a label of the task's own, and for NaN, by which Inspect marks a sample unscored."""
+    """A score as a number. None for a custom label, and for NaN, which means unscored."""
     try:
         found = number(_GRADES.get(value, value) if isinstance(value, str) else value, "score")
     except BadRecord:
@@ -116,9 +119,9 @@ def _as_number(value: Any) -> float | None:
     return found if found == found else None
 
 
-def _main(log: Record, scores: dict[str, float | None]) -> str | None:
-    """The first score of the task's first scorer. No other stands in where that one gave none."""
-    scorers = objects(at(log, "eval", "scorers"))
+def _choose_score(log: Record, scores: dict[str, float | None]) -> str | None:
+    """The name of the first scorer's first score. None if that scorer gave no score."""
+    scorers = pick_objects(at(log, "eval", "scorers"))
     declared = [str(scorer.get("name")).rpartition("/")[2] for scorer in scorers]
     by_scorer = {name.partition("/")[0]: name for name in reversed(scores)}
     if by_scorer.keys() & declared:
@@ -126,15 +129,15 @@ def _main(log: Record, scores: dict[str, float | None]) -> str | None:
     return next(iter(scores), None)
 
 
-def _ending(sample: Record) -> str | None:
+def _read_finish_reason(sample: Record) -> str | None:
     if limit := at(sample, "limit", "type"):
         return "length" if limit in ("token", "context") else f"{limit}_limit"
-    choices = objects(at(sample, "output", "choices"))
+    choices = pick_objects(at(sample, "output", "choices"))
     reason = choices[0].get("stop_reason") if choices else None
-    return "length" if reason == "model_length" else finish_reason(reason)
+    return "length" if reason == "model_length" else to_finish_reason(reason)
 
 
-def _resolved(message: Record, attachments: Any) -> Record:
+def _resolve_content(message: Record, attachments: Any) -> Record:
     """A message whose reasoning, attached text and tool error are all in its content."""
     content = message.get("content") or at(message, "error", "message") or ""
     parts = []

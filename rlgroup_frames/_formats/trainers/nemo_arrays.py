@@ -1,7 +1,7 @@
-"""The per-token lists of a NeMo RL row, which are nearly all of its bytes.
+"""Read the per-token lists of a NeMo RL row, which are nearly all of its bytes.
 
-`spelled_arrays` proves their usual shape by comparing bytes, and decodes only the
-log-probabilities inside the mask. It must give what `decoded_arrays` gives.
+`read_raw_arrays` is the fast path. It checks the lists' usual shape by comparing bytes, and decodes
+only the log-probabilities inside the mask. It must give the same result as `decode_arrays`.
 """
 
 import re
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from rlgroup_frames._formats.nested import sequence
-from rlgroup_frames._formats.tokens import canonical, starts_twice
+from rlgroup_frames._formats.nested import to_list
+from rlgroup_frames._formats.tokens import canonicalize, starts_twice
 from rlgroup_frames._io.records import Record
 
 NAMES = ("token_ids", "token_loss_mask", "generation_logprobs", "prev_logprobs")
@@ -26,7 +26,7 @@ _POSITIVE_EXPONENT = re.compile(b"e[^-]")
 
 
 class Arrays(NamedTuple):
-    # The token IDs from one place up to another, as `canonical` spells them.
+    # Gives the token IDs between two positions, as canonical JSON.
     ids: Callable[[int, int], bytes | None]
     width: int
     starts_twice: bool | None
@@ -40,17 +40,17 @@ class Arrays(NamedTuple):
         return xxh3_128_hexdigest(ids) if (ids := self.ids(start, end)) else None
 
 
-def decoded_arrays(fields: Record) -> Arrays:
-    """Takes the lists out of `fields`. Raises TypeError and the like for what is no number."""
+def decode_arrays(fields: Record) -> Arrays:
+    """Remove the lists from `fields`. Raises TypeError or ValueError for a non-number."""
     import numpy as np
 
-    tokens, flags, sampled, trained = (sequence(fields.pop(n, None), n) for n in NAMES)
+    tokens, flags, sampled, trained = (to_list(fields.pop(n, None), n) for n in NAMES)
     mask = bytes(flags) if flags and type(flags[0]) is int else bytes(map(bool, flags))
 
-    def spell(start: int, end: int) -> bytes | None:
-        return canonical(msgspec.json.encode(tokens[start:end]))
+    def get_ids(start: int, end: int) -> bytes | None:
+        return canonicalize(msgspec.json.encode(tokens[start:end]))
 
-    arrays = Arrays(spell, len(tokens), starts_twice(tokens), mask)
+    arrays = Arrays(get_ids, len(tokens), starts_twice(tokens), mask)
     if 1 not in mask or not sampled:
         return arrays
     span = slice(mask.find(1), mask.rfind(1) + 1)
@@ -60,7 +60,6 @@ def decoded_arrays(fields: Record) -> Arrays:
 
 def spelled_arrays(record: Record) -> Arrays | None:
     """From a record of raw JSON values. None unless it has all four lists, in the usual shape."""
-
     raw = [record.get(name) for name in NAMES]
     if not all(type(value) is msgspec.Raw for value in raw):
         return None
@@ -71,30 +70,34 @@ def spelled_arrays(record: Record) -> Arrays | None:
     if b"1" not in digits or len(expected) != len(flags) or digits.translate(None, b"01"):
         return None
     expected[2 : -2 : 1 + len(comma)] = digits
-    ids = canonical(tokens[1:-1]) if tokens.startswith(b"[[") and tokens.endswith(b"]]") else None
+    ids = (
+        canonicalize(tokens[1:-1]) if tokens.startswith(b"[[") and tokens.endswith(b"]]") else None
+    )
     if expected != flags or ids is None:
         return None
     mask = digits.translate(_BITS)
     first, stop = mask.find(1), mask.rfind(1) + 1
     zeros = b"[[" + (b"0.0" + comma) * first, (comma + b"0.0") * (len(mask) - stop) + b"]]"
     sampler, trainer = (
-        _floats(_between(text, *zeros) or _items(text, first, stop, len(mask)), stop - first)
+        _decode_floats(
+            _strip_ends(text, *zeros) or _slice_items(text, first, stop, len(mask)), stop - first
+        )
         for text in (sampled, trained)
     )
-    edges = _edges(ids)
+    edges = _find_edges(ids)
     if sampler is None or trainer is None or len(edges) != len(mask) + 1 or len(mask) < 2:
         return None
     if (edges[1:] - edges[:-1]).max() > _MOST_DIGITS:
         return None
 
-    def spell(start: int, end: int) -> bytes | None:
+    def get_ids(start: int, end: int) -> bytes | None:
         return b"[%b]" % ids[edges[start] + 1 : edges[end]] if end else None
 
     twice = ids[1 : edges[1]] == ids[edges[1] + 1 : edges[2]]
-    return Arrays(spell, len(mask), twice, mask, sampler, trainer)
+    return Arrays(get_ids, len(mask), twice, mask, sampler, trainer)
 
 
-def _edges(items: bytes) -> Any:
+def _find_edges(items: bytes) -> Any:
     """The place of the byte before each item of a flat list, and of the one after the last."""
     import numpy as np
 
@@ -103,20 +106,21 @@ def _edges(items: bytes) -> Any:
     return is_edge.nonzero()[0]
 
 
-def _between(text: bytes, before: bytes, after: bytes) -> bytes | None:
+def _strip_ends(text: bytes, before: bytes, after: bytes) -> bytes | None:
     has_both = text.startswith(before) and text.endswith(after)
     return text[len(before) : -len(after)] if has_both else None
 
 
-def _items(text: bytes, first: int, stop: int, width: int) -> bytes | None:
-    """Items `first` up to `stop` of `[[...]]`. None unless it is flat and has `width` of them.
+def _slice_items(text: bytes, first: int, stop: int, width: int) -> bytes | None:
+    """Items `first` up to `stop` of `[[...]]`. None unless it is flat and has `width` items.
 
-    The others are only counted. The trainer scores prompt and padding too, so they can be any.
+    The other items are only counted. They can be any number, since the trainer also scores the
+    prompt and the padding.
     """
     items = text[1:-1]
     if not (text.startswith(b"[[") and text.endswith(b"]]")) or items.find(b"[", 1) >= 0:
         return None
-    edges = _edges(items)
+    edges = _find_edges(items)
     if len(edges) != width + 1 or (edges[1:] - edges[:-1]).max() > _LONGEST_FLOAT:
         return None
     start, end = int(edges[first]), int(edges[stop])
@@ -126,7 +130,7 @@ def _items(text: bytes, first: int, stop: int, width: int) -> bytes | None:
     return items[start + 1 : end]
 
 
-def _floats(items: bytes | None, count: int) -> Any:
+def _decode_floats(items: bytes | None, count: int) -> Any:
     """The items as a numpy array. None unless they are `count` numbers."""
     import numpy as np
 

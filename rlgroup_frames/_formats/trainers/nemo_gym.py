@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import numbers_in, take_components
+from rlgroup_frames._formats.components import pick_numbers, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    count_or_none,
-    finish_reason,
     identifier,
     key,
-    plain,
-    status_of,
+    to_count,
+    to_finish_reason,
+    to_string,
 )
 from rlgroup_frames._io.records import Record, Skip, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
@@ -51,7 +50,7 @@ class NemoGym(Format):
         index = identifier(pop("_ng_task_index", None))
         task = identifier(pop("task_idx", None))
         asked = [at(request, name) for name in ("instructions", "input", "tools")]
-        cut = finish_reason(at(response, "incomplete_details", "reason"))
+        cut = to_finish_reason(at(response, "incomplete_details", "reason"))
         masked = pop("mask_sample", None)
         row = Row(
             logged_group_id=index or task,
@@ -60,19 +59,19 @@ class NemoGym(Format):
             prompt_key=key(as_json(asked)) if request else None,
             response=text(output, "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
-            status=status_of(at(response, "error")) if response else None,
+            status=("error" if at(response, "error") else "ok") if response else None,
             finish_reason=cut or ("stop" if at(response, "status") == "completed" else None),
             data_source=identifier(at(record, "agent_ref", "name")),
-            reference=plain(pop("expected_answer", None)),
-            prompt_tokens=count_or_none(at(response, "usage", "input_tokens")) or None,
-            response_tokens=count_or_none(at(response, "usage", "output_tokens")) or None,
+            reference=to_string(pop("expected_answer", None)),
+            prompt_tokens=to_count(at(response, "usage", "input_tokens")) or None,
+            response_tokens=to_count(at(response, "usage", "output_tokens")) or None,
             masked=masked if isinstance(masked, bool) else None,
-            components=numbers_in(pop("reward_components", None))
+            components=pick_numbers(pop("reward_components", None))
             | take_components(record, all_numbers=False),
             extra=record,
         )
         if row.masked:
-            # Its reward is no measurement, and NeMo Gym leaves it out of every score.
+            # A masked sample's reward is a placeholder, which NeMo Gym leaves out of every score.
             record["masked_reward"], row.reward = row.reward, None
             row.status = "error" if record.get("failure_kind") else row.status
         return [row]

@@ -11,17 +11,17 @@ import msgspec
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.messages import text, without_roles
+from rlgroup_frames._formats.messages import join_bare_messages, text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.token_lists import TokenLists
-from rlgroup_frames._formats.tokens import are_placeholders, unsampled
+from rlgroup_frames._formats.tokens import are_placeholders, find_unsampled
 from rlgroup_frames._formats.trainers.nemo_arrays import (
     NAMES,
     Arrays,
-    decoded_arrays,
+    decode_arrays,
     spelled_arrays,
 )
-from rlgroup_frames._formats.values import BadRecord, alone, count_or_none, identifier, number
+from rlgroup_frames._formats.values import BadRecord, identifier, number, to_count, unwrap_single
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -61,7 +61,7 @@ class NemoRl(Format):
             raise BadRecord("not a NeMo RL row: it lacks content and token_ids")
         advantages = record.pop("advantages", None)
         arrays = spelled_arrays(record)
-        fields = {n: _unwrapped(v) for n, v in record.items() if not (arrays and n in NAMES)}
+        fields = {n: _unwrap(v) for n, v in record.items() if not (arrays and n in NAMES)}
         pop = fields.pop
         # With dynamic sampling `rewards` comes from the unfiltered batch and describes other rows.
         field = "filtered_rewards" if "filtered_rewards" in fields else "rewards"
@@ -70,10 +70,10 @@ class NemoRl(Format):
         grouped = _SAMPLE_ID.fullmatch(sample or "")
         pop("prompt_ids", None)  # `token_ids` starts with them
         row = Row(
-            step=count_or_none(fields.get("step")) if self.layout.step is None else None,
+            step=to_count(fields.get("step")) if self.layout.step is None else None,
             rollout_id=sample,
             logged_group_id=grouped[1] if grouped else None,
-            policy_version=count_or_none(at(fields, "metadata", "weight_version")),
+            policy_version=to_count(at(fields, "metadata", "weight_version")),
             reward=self.reward(pop(field, None), field),
             masked=None if weight is None else weight == 0,
             data_source=identifier(at(fields, "agent_ref", "name")),
@@ -93,72 +93,74 @@ class NemoRl(Format):
         return [row]
 
     def finish(self) -> None:
-        """Without tokens the prompt's end is unmarked: take the cut that gives even groups."""
-        cuts = [_candidate_cuts(messages) for _, messages in self._uncut]
+        """Without tokens, the prompt's end is unmarked. Choose the cut that gives equal groups."""
+        cuts = [_list_cuts(messages) for _, messages in self._uncut]
 
-        def prompts(depth: int) -> list[str | None]:
+        def cut_prompts(depth: int) -> list[str | None]:
             return [
-                _joined(messages[: ends[min(depth, len(ends) - 1)]], "user")
+                _join(messages[: ends[min(depth, len(ends) - 1)]], "user")
                 for (_, messages), ends in zip(self._uncut, cuts, strict=True)
             ]
 
-        def evenness(depth: int) -> tuple[float, int]:
-            sizes = Counter(Counter(prompts(depth)).values())
+        def score_cut(depth: int) -> tuple[float, int]:
+            sizes = Counter(Counter(cut_prompts(depth)).values())
             size, groups = max(sizes.items(), key=lambda item: item[0] * item[1])
             return (size * groups if size > 1 else 0, groups if size > 1 else 0)
 
         if not cuts:
             return
-        depth = max(range(max(map(len, cuts))), key=evenness)
-        for (row, messages), ends, prompt in zip(self._uncut, cuts, prompts(depth), strict=True):
+        depth = max(range(max(map(len, cuts))), key=score_cut)
+        prompts = cut_prompts(depth)
+        for (row, messages), ends, prompt in zip(self._uncut, cuts, prompts, strict=True):
             row.prompt = prompt
-            row.response = _joined(messages[ends[min(depth, len(ends) - 1)] :], "assistant")
+            row.response = _join(messages[ends[min(depth, len(ends) - 1)] :], "assistant")
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrap(value: Any) -> Any:
     if isinstance(value, msgspec.Raw):
         try:
             value = msgspec.json.decode(value)
         except msgspec.DecodeError:
             raise BadRecord("it holds a number or a character that is out of range") from None
-    return alone(value)
+    return unwrap_single(value)
 
 
 def _read_advantage(row: Row, advantages: Any) -> None:
-    """The value at the first generated token, unless a penalty has overwritten that message's.
+    """Take the advantage at the first generated token, unless a penalty has overwritten it.
 
-    The prompt's positions then still hold the advantage that the group gave.
+    In that case, the prompt's positions still hold the advantage from the group.
     """
     start = row.prompt_tokens or 0
-    own = row.logged_advantage = _advantage(advantages, start)
-    if not start or own is None or (given := _advantage(advantages, 0)) in (own, None):
+    own = row.logged_advantage = _get_advantage(advantages, start)
+    if not start or own is None or (given := _get_advantage(advantages, 0)) in (own, None):
         return
-    # Other estimators mask the prompt with zeros, so there it takes a penalty's round value.
+    # Some estimators set the prompt's positions to 0. Then only a whole number below -1 is taken as
+    # a penalty.
     is_penalty = given != 0 or (own < -1 and own.is_integer())
-    if is_penalty and given == _advantage(advantages, start - 1):
+    if is_penalty and given == _get_advantage(advantages, start - 1):
         row.logged_advantage, row.extra["advantage_override"] = given, own
 
 
-def _advantage(value: Any, position: int) -> float | None:
+def _get_advantage(value: Any, position: int) -> float | None:
     """The value at one token. The rest of a long list is never decoded."""
     if isinstance(value, msgspec.Raw):
-        spelled = bytes(value)
-        if item := _repeated_item(spelled, position):
+        raw = bytes(value)
+        if item := _repeated_item(raw, position):
             return number(item.strip(b"[ ").decode(), "advantages")
-        items = spelled.split(b",", position + 1)
+        items = raw.split(b",", position + 1)
         if len(items) > position + 1 and items[0].startswith(b"[["):
             return number(items[position].strip(b"[ ").decode(), "advantages")
-    value = _unwrapped(value)
+    value = _unwrap(value)
     if isinstance(value, list):
         value = value[min(position, len(value) - 1)] if value else None
     return number(value, "advantages")
 
 
-def _repeated_item(spelled: bytes, position: int) -> bytes | None:
+def _repeated_item(raw: bytes, position: int) -> bytes | None:
     """The list's first item, if it is repeated up to `position`, as it usually is."""
-    item = spelled[2 : spelled.find(b",") + 1]
-    space = b" " if spelled.startswith(b" ", 2 + len(item)) else b""
-    return item[:-1] if spelled.startswith(b"[[" + item + (space + item) * position) else None
+    item = raw[2 : raw.find(b",") + 1]
+    space = b" " if raw.startswith(b" ", 2 + len(item)) else b""
+    return item[:-1] if raw.startswith(b"[[" + item + (space + item) * position) else None
 
 
 def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays | None) -> None:
@@ -169,9 +171,9 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
     import numpy as np
 
     try:
-        arrays = arrays or decoded_arrays(fields)
+        arrays = arrays or decode_arrays(fields)
         key, (_, width, twice, mask, sampler, trainer) = arrays.key, arrays
-        length = count_or_none(fields.get("input_lengths")) or width
+        length = to_count(fields.get("input_lengths")) or width
         first = mask.find(1)
         if first < 0:
             row.prompt_key, row.response_tokens = key(0, length), 0
@@ -190,7 +192,7 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
             raise ValueError
         if lists.sampler is not None and lists.trainer is not None:
             # From here on, the mask is that of the tokens which the policy sampled.
-            mask = mask[:start] + _without_foreign(row, lists).tobytes() + mask[span.stop :]
+            mask = mask[:start] + _drop_foreign_tokens(row, lists).tobytes() + mask[span.stop :]
     except (TypeError, ValueError, OverflowError):
         raise BadRecord("its mask and log-probabilities are not numbers of one length") from None
     row.prompt_key, row.double_start = key(0, start), twice
@@ -202,15 +204,15 @@ def _read_tokens(row: Row, fields: Record, messages: list[Any], arrays: Arrays |
         turns = mask.count(b"\0\1", start) + 1
         closing = length > mask.rfind(1) + 1 or messages[-1] == ""
         cut = max(1, len(messages) - (2 * turns - 1 + closing))
-        row.prompt = _joined(messages[:cut], "user")
-        row.response = _joined(messages[cut:], "assistant")
+        row.prompt = _join(messages[:cut], "user")
+        row.response = _join(messages[cut:], "assistant")
 
 
-def _without_foreign(row: Row, lists: TokenLists) -> Any:
-    """The loss tokens less those that a tool wrote, which `logprob_error` leaves out too."""
+def _drop_foreign_tokens(row: Row, lists: TokenLists) -> Any:
+    """The loss mask without tokens that a tool wrote. `logprob_error` leaves those out too."""
     import numpy as np
 
-    foreign = unsampled(np.where(lists.in_loss, lists.sampler, -1.0), lists.trainer)
+    foreign = find_unsampled(np.where(lists.in_loss, lists.sampler, -1.0), lists.trainer)
     row.foreign_loss_tokens = int(np.count_nonzero(foreign))
     if not row.foreign_loss_tokens:
         return lists.in_loss
@@ -224,14 +226,14 @@ def _without_foreign(row: Row, lists: TokenLists) -> Any:
     return own
 
 
-def _candidate_cuts(messages: list[Any]) -> list[int]:
+def _list_cuts(messages: list[Any]) -> list[int]:
     roles = [at(message, "role") for message in messages[:_MAX_PROMPT_MESSAGES]]
     if any(roles):
         return [n for n, role in enumerate(roles) if role == "assistant"] or [len(messages)]
     return list(range(1, len(roles) - 1)) or [1]
 
 
-def _joined(messages: list[Any], role: str) -> str | None:
+def _join(messages: list[Any], role: str) -> str | None:
     if all(isinstance(message, str) for message in messages):
-        return without_roles(messages, role)
+        return join_bare_messages(messages, role)
     return text(messages, role)

@@ -7,17 +7,17 @@ from pathlib import PurePath
 from typing import ClassVar
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.conversations import without
-from rlgroup_frames._formats.nested import sequence
-from rlgroup_frames._formats.tokens import starts_twice, token_key
+from rlgroup_frames._formats.conversations import omit
+from rlgroup_frames._formats.nested import to_list
+from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import (
     BadRecord,
-    alone,
-    finish_reason,
     identifier,
-    integer,
     number,
-    plain,
+    to_finish_reason,
+    to_integer,
+    to_string,
+    unwrap_single,
 )
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.records import Record
@@ -30,7 +30,7 @@ class OpenInstruct(Format):
     quirks = (Quirk.LOGS_ADVANTAGES,)
     caveats: ClassVar = {
         "logged id": "By default open-instruct drops flat groups before it writes this dump, so "
-        "the figures cover only the groups that it kept."
+        "the audit covers only the groups that it kept."
     }
 
     @classmethod
@@ -55,23 +55,23 @@ class OpenInstruct(Format):
         if "prompt_idx" not in record:
             raise BadRecord("not an open-instruct row: it lacks prompt_idx")
         pop = record.pop
-        prompt, response = (sequence(pop(n, None), n) for n in ("prompt_tokens", "response_tokens"))
+        prompt, response = (to_list(pop(n, None), n) for n in ("prompt_tokens", "response_tokens"))
         row = Row(
             run_id=self._run,
             split="train",
-            step=integer(pop("step", None), "step"),
+            step=to_integer(pop("step", None), "step"),
             logged_group_id=identifier(pop("prompt_idx")),
-            prompt_key=token_key(prompt),
-            response_key=token_key(response),
+            prompt_key=hash_tokens(prompt),
+            response_key=hash_tokens(response),
             reward=self.reward(pop("reward", None), "reward"),
             logged_advantage=number(pop("advantage", None), "advantage"),
-            finish_reason=finish_reason(pop("finish_reason", None)),
-            # These two are lists with an item per verifier, of which there is mostly one.
-            data_source=identifier(alone(pop("dataset", None))),
-            reference=plain(alone(pop("ground_truth", None))),
+            finish_reason=to_finish_reason(pop("finish_reason", None)),
+            # These two are lists with an item for each verifier. Usually there is only one.
+            data_source=identifier(unwrap_single(pop("dataset", None))),
+            reference=to_string(unwrap_single(pop("ground_truth", None))),
             prompt_tokens=len(prompt),
             response_tokens=len(response),
             double_start=starts_twice(prompt),
-            extra=without(record, "logprobs"),
+            extra=omit(record, "logprobs"),
         )
         return [row]

@@ -1,10 +1,10 @@
 """prime-rl's episodes, in either of its layouts.
 
-`monitors/file/traces/stream/` has each episode once, and `annotations/` beside it says which step
-trained on it. Before that, `rollouts/step_{N}/{train,eval}/all/traces.jsonl` had each episode on
-arrival, and `effective` had it again if the step trained on it.
+In the newer one, `monitors/file/traces/stream/` has each episode once, and `annotations/` beside it
+says which step trained on it. In the older one, `rollouts/step_{N}/{train,eval}/all/traces.jsonl`
+has every episode, and `effective/` repeats those that the step trained on.
 
-From 0.4, verifiers writes its evaluations as the same episodes.
+From version 0.4, verifiers writes its evaluations as the same episodes.
 """
 
 import re
@@ -15,21 +15,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import numbers_in
+from rlgroup_frames._formats.components import pick_numbers
+from rlgroup_frames._formats.conversations import omit
 from rlgroup_frames._formats.messages import text
-from rlgroup_frames._formats.nested import at, sequence
+from rlgroup_frames._formats.nested import at, to_list
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.tokens import starts_twice
 from rlgroup_frames._formats.trainers.prime_tokens import read_branch, read_trace
 from rlgroup_frames._formats.values import (
     BadRecord,
-    count_or_none,
-    finish_reason,
     identifier,
-    integer,
     number,
-    plain,
-    split_named,
+    to_count,
+    to_finish_reason,
+    to_integer,
+    to_split,
+    to_string,
 )
 from rlgroup_frames._io.records import Record, Skip, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
@@ -92,44 +93,46 @@ class PrimeRl(Format):
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
         if self.layout.updates:
-            return _update(record)
+            return _parse_update(record)
         if not record.keys() & {"traces", "task"}:
             raise BadRecord("not a prime-rl episode: it lacks traces and task")
-        every = [t for t in sequence(record.get("traces"), "traces") if isinstance(t, dict)]
+        every = [t for t in to_list(record.get("traces"), "traces") if isinstance(t, dict)]
         traces = [t for t in every if at(t, "agent", "trainable") is not False] or every or [{}]
         episode, work = identifier(record.get("id")), at(record, "run", "work")
-        known = ("id", "traces", "group", "ok")
-        # The stream's annotations know a rollout by the id of its trace.
+        # Annotations refer to a rollout by the id of its trace.
         in_stream = bool(_STREAM.search(self.layout.name))
         rows = []
         for n, trace in enumerate(traces):
             failed = record.get("ok") is False or trace.get("ok") is False
             parts = trace["rewards"] if isinstance(trace.get("rewards"), dict) else {}
-            scores = {name: _field(part, "score", part) for name, part in parts.items()}
-            terms = [(scores[name], _field(part, "weight", 1.0)) for name, part in parts.items()]
+            scores = {name: _read_number(part, "score", part) for name, part in parts.items()}
+            terms = [
+                (scores[name], _read_number(part, "weight", 1.0)) for name, part in parts.items()
+            ]
             products = [s * w for s, w in terms if s is not None and w is not None]
             row = Row(
-                split=split_named(at(work, "type") or at(record, "run", "type")),
-                # The folder gives the step that used the episode; `work`, the one that asked.
-                step=count_or_none(at(work, "step")) if self.layout.step is None else None,
+                split=to_split(at(work, "type") or at(record, "run", "type")),
+                # Prefer the folder's step, which used the episode. `work` has the step that
+                # requested it.
+                step=to_count(at(work, "step")) if self.layout.step is None else None,
                 logged_group_id=identifier(at(record, "group", "id")),
                 rollout_id=f"{episode}/{n}" if episode and len(traces) > 1 else episode,
                 task_id=identifier(at(record, "task", "key")),
                 reward=self.reward(sum(products) if products else None, "rewards"),
                 status="error" if failed else "ok",
-                finish_reason=_finish_reason(trace),
+                finish_reason=_read_finish_reason(trace),
                 data_source=identifier(at(record, "env", "name") or at(record, "env", "id")),
-                reference=plain(at(record, "task", "data", "answer")),
-                response_tokens=count_or_none(trace.get("num_output_tokens")),
-                policy_version=count_or_none(at(work, "policy", "start")),
+                reference=to_string(at(record, "task", "data", "answer")),
+                response_tokens=to_count(trace.get("num_output_tokens")),
+                policy_version=to_count(at(work, "policy", "start")),
                 masked=failed or PurePath(self.layout.name).parent.name == "all",
-                components=numbers_in(trace.get("metrics")) | scores,
-                extra={name: value for name, value in record.items() if name not in known}
+                components=pick_numbers(trace.get("metrics")) | scores,
+                extra=omit(record, "id", "traces", "group", "ok")
                 | {name: trace.get(name) for name in ("info", "stop_condition")},
             )
             if in_stream and (trace_id := identifier(trace.get("id"))):
                 row.rollout_id, row.extra["episode_id"] = trace_id, episode
-            _read_nodes(row, [n for n in sequence(trace.get("nodes"), "nodes") if n])
+            _read_nodes(row, [n for n in to_list(trace.get("nodes"), "nodes") if n])
             rows.append(row)
         return rows
 
@@ -138,31 +141,31 @@ def _is_index(record: Record) -> bool:
     return record.keys() >= {"trace_ids", "offset", "num_errors"}
 
 
-def _update(record: Record) -> Sequence[Row] | Skip:
+def _parse_update(record: Record) -> Sequence[Row] | Skip:
     trace_id, effective = identifier(record.get("trace_id")), at(record, "info", "effective")
     if trace_id is None:
         raise BadRecord("not a prime-rl annotation: it lacks trace_id")
     row = Row(
         rollout_id=trace_id,
-        step=integer(at(record, "info", "ship", "step"), "info.ship.step"),
+        step=to_integer(at(record, "info", "ship", "step"), "info.ship.step"),
         logged_advantage=number(at(record, "info", "advantage"), "info.advantage"),
         masked=not effective if isinstance(effective, bool) else None,
     )
-    branches = filter(None, map(read_branch, sequence(record.get("branches"), "branches")))
+    branches = filter(None, map(read_branch, to_list(record.get("branches"), "branches")))
     rows = [Row(rollout_id=trace_id, token_lists=lists) for lists in branches]
     if (row.step, row.logged_advantage, row.masked) != (None, None, None):
         rows.append(row)
     return rows or Skip("annotation without a step or an advantage")
 
 
-def _finish_reason(trace: Record) -> str | None:
+def _read_finish_reason(trace: Record) -> str | None:
     if trace.get("stop_condition") in _LIMITS:
         return "length"
-    good = [call for call in sequence(trace.get("calls"), "calls") if at(call, "error") is None]
-    return finish_reason(at(good[-1], "finish_reason")) if good else None
+    good = [call for call in to_list(trace.get("calls"), "calls") if at(call, "error") is None]
+    return to_finish_reason(at(good[-1], "finish_reason")) if good else None
 
 
-def _field(part: Any, name: str, default: Any) -> float | None:
+def _read_number(part: Any, name: str, default: Any) -> float | None:
     return number(part.get(name, default) if isinstance(part, dict) else default, f"a {name}")
 
 
@@ -172,11 +175,11 @@ def _read_nodes(row: Row, nodes: list[Any]) -> None:
     cut = next((n for n, node in enumerate(nodes) if at(node, "sampled")), len(nodes))
     messages = [at(node, "message") for node in nodes]
     row.prompt, row.response = text(messages[:cut], "user"), text(messages[cut:], "assistant")
-    tokens = [sequence(at(node, "token_ids"), "token_ids") for node in nodes]
+    tokens = [to_list(at(node, "token_ids"), "token_ids") for node in nodes]
     if any(tokens):
-        trained = [sequence(at(node, "mask"), "mask").count(True) for node in nodes]
+        trained = [to_list(at(node, "mask"), "mask").count(True) for node in nodes]
         row.prompt_tokens, row.double_start = sum(map(len, tokens[:cut])), starts_twice(tokens[0])
         row.prompt_loss_tokens, row.response_tokens = sum(trained[:cut]), sum(trained[cut:])
         row.token_lists = read_trace(nodes, tokens, cut)
-    values = (sequence(at(node, "advantages"), "advantages") for node in nodes[cut:])
+    values = (to_list(at(node, "advantages"), "advantages") for node in nodes[cut:])
     row.logged_advantage = number(next((v[0] for v in values if v), None), "advantages")

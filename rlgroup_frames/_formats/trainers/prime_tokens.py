@@ -11,10 +11,10 @@ from rlgroup_frames._formats.tokens import are_placeholders
 
 
 def read_trace(nodes: list[Any], tokens: list[list[Any]], cut: int) -> TokenLists | None:
-    """The nodes from `cut` on, end to end. A node has log-probabilities only inside its mask."""
+    """Concatenate the nodes from `cut` on. A node has log-probabilities only inside its mask."""
     import numpy as np
 
-    # Where each node starts. Those of the prompt lie before 0.
+    # Where each node starts. The prompt's nodes have negative positions.
     starts = list(accumulate(map(len, tokens), initial=-sum(map(len, tokens[:cut]))))
     if not starts[-1]:
         return None

@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.components import numbers_in
-from rlgroup_frames._formats.conversations import chained, objects, sides, without
+from rlgroup_frames._formats.components import pick_numbers
+from rlgroup_frames._formats.conversations import (
+    join_histories,
+    omit,
+    pick_objects,
+    split_conversation,
+)
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
-from rlgroup_frames._formats.values import BadRecord, identifier, integer, key, plain
+from rlgroup_frames._formats.values import BadRecord, identifier, key, to_integer, to_string
 from rlgroup_frames._io.records import Record, Skip
 
 _FOLDER = re.compile(r"(?P<mode>\w+)_step_\d+_epoch_\d+")
@@ -46,29 +51,29 @@ class Rllm(Format):
     def parse(self, record: Record) -> Sequence[Row] | Skip:
         if not isinstance(record.get("episode_id"), str):
             raise BadRecord("not an rLLM episode: it lacks episode_id")
-        if not (trajectories := objects(record.get("trajectories"))):
+        if not (trajectories := pick_objects(record.get("trajectories"))):
             return Skip("episode without a trajectory")
-        # The trainer names the unnamed by their place in the episode.
+        # As in the trainer, an unnamed trajectory is named by its position in the episode.
         named = [
             one | {"name": f"{_UNNAMED}_{n}"} if (one.get("name") or _UNNAMED) == _UNNAMED else one
             for n, one in enumerate(trajectories)
         ]
-        return [self._row(record, named, place) for place in range(len(named))]
+        return [self._make_row(record, named, place) for place in range(len(named))]
 
-    def _row(self, episode: Record, siblings: list[Record], place: int) -> Row:
+    def _make_row(self, episode: Record, siblings: list[Record], place: int) -> Row:
         trajectory = siblings[place]
-        turns, agent = objects(trajectory.get("steps")), trajectory.get("name")
-        prompt, response = sides(chained(map(_history, turns)))
+        turns, agent = pick_objects(trajectory.get("steps")), trajectory.get("name")
+        prompt, response = split_conversation(join_histories(map(_build_history, turns)))
         task, ending = f"{episode.get('task_hash')}/{agent}", episode.get("termination_reason")
         reward = trajectory.get("reward")
         if reward is None and turns:
             reward = turns[-1].get("reward")
-        # The episode's figures say nothing of any one trajectory among several.
-        metrics = numbers_in(episode.get("metrics")) | numbers_in(
+        # These describe the whole episode, so they are components only if it has one trajectory.
+        metrics = pick_numbers(episode.get("metrics")) | pick_numbers(
             {"is_correct": episode.get("is_correct")}
         )
         return Row(
-            step=integer(episode.get("training_step"), "training_step"),
+            step=to_integer(episode.get("training_step"), "training_step"),
             logged_group_id=f"{episode['episode_id'].rsplit(':', 1)[0]}:{agent}",
             rollout_id=f"{episode['episode_id']}/{place}",
             task_id=task,
@@ -80,16 +85,16 @@ class Rllm(Format):
             status="error" if ending == "error" else "ok",
             finish_reason=_ENDINGS.get(ending, ending) if isinstance(ending, str) else None,
             data_source=identifier(at(episode, "task", "data_source")),
-            reference=plain(at(episode, "task", "ground_truth")),
+            reference=to_string(at(episode, "task", "ground_truth")),
             components=metrics if len(siblings) == 1 else None,
-            extra=without(episode, "training_step", "trajectories")
-            | without(trajectory, "steps", "reward", "timing"),
+            extra=omit(episode, "training_step", "trajectories")
+            | omit(trajectory, "steps", "reward", "timing"),
         )
 
 
-def _history(turn: Record) -> list[Record]:
+def _build_history(turn: Record) -> list[Record]:
     """The conversation up to and including a turn."""
-    messages = objects(turn.get("chat_completions"))
+    messages = pick_objects(turn.get("chat_completions"))
     if not messages and turn.get("observation") is not None:
         messages = [{"role": "user", "content": turn["observation"]}]
     answer = turn.get("model_response")

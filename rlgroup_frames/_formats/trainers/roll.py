@@ -4,10 +4,22 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.conversations import chained, objects, sides, without
+from rlgroup_frames._formats.conversations import (
+    join_histories,
+    omit,
+    pick_objects,
+    split_conversation,
+)
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, from_json
-from rlgroup_frames._formats.values import BadRecord, identifier, integer, key, plain, split_named
+from rlgroup_frames._formats.values import (
+    BadRecord,
+    identifier,
+    key,
+    to_integer,
+    to_split,
+    to_string,
+)
 from rlgroup_frames._io.records import Record, Skip
 
 _GROUP = ("tag", "group_id", "episode_id", "seed")
@@ -27,19 +39,21 @@ class Roll(Format):
         return type(record.get("global_step")) is int and (rlvr or agentic)
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
-        step = integer(record.pop("global_step", None), "global_step")
+        step = to_integer(record.pop("global_step", None), "global_step")
         if "trajectory_data" in record and record["trajectory_data"] is None:
             return Skip("earlier turn or placeholder, with no trajectory of its own")
-        row = self._agentic(record) if "trajectory_data" in record else self._rlvr(record)
+        row = (
+            self._parse_agentic(record) if "trajectory_data" in record else self._parse_rlvr(record)
+        )
         row.step = step
         return [row]
 
-    def _rlvr(self, record: Record) -> Row:
+    def _parse_rlvr(self, record: Record) -> Row:
         if "responses" not in record or isinstance(record["responses"], list):
             raise BadRecord("not a ROLL dump: it lacks responses, or its columns differ in length")
         pop = record.pop
         asked = pop("prompt", None)
-        prompt = text(objects(from_json(pop("messages", None))) or asked, "user")
+        prompt = text(pick_objects(from_json(pop("messages", None))) or asked, "user")
         source = identifier(record.get("tag")) or identifier(record.get("domain"))
         # A run mixes several datasets, whose ids may clash or be missing.
         item = identifier(record.get("id")) or (prompt and key(prompt)[:12])
@@ -50,22 +64,22 @@ class Roll(Format):
             response=text(pop("responses"), "assistant"),
             reward=self.reward(pop("scores", None), "scores"),
             data_source=source,
-            reference=plain(pop("ground_truth", None)),
-            extra=without(record, "sampling_params"),
+            reference=to_string(pop("ground_truth", None)),
+            extra=omit(record, "sampling_params"),
         )
 
-    def _agentic(self, record: Record) -> Row:
+    def _parse_agentic(self, record: Record) -> Row:
         data = from_json(record.pop("trajectory_data"))
         if not isinstance(data, dict):
             raise BadRecord("trajectory_data is not a JSON object")
         logged = from_json(record.pop("messages", None)) or data.get("messages")
         # The native manager logs a list of conversations.
-        histories = logged if isinstance(logged, list) and not objects(logged) else [logged]
-        prompt, response = sides(chained(map(objects, histories)))
+        histories = logged if isinstance(logged, list) and not pick_objects(logged) else [logged]
+        prompt, response = split_conversation(join_histories(map(pick_objects, histories)))
         group = [identifier(at(data, "env_info", name)) for name in _GROUP]
         ending = identifier(at(data, "failure_info", "stop_reason"))
         return Row(
-            split=split_named(at(data, "env_info", "mode")),
+            split=to_split(at(data, "env_info", "mode")),
             logged_group_id="_".join(filter(None, group)) if group[1] else None,
             rollout_id=identifier(data.get("trajectory_id")),
             prompt=prompt,
@@ -74,5 +88,5 @@ class Roll(Format):
             status=ending and ("error" if ending in _FAILURES else "ok"),
             finish_reason="length" if ending == "MAX_LENGTH" else ending and ending.lower(),
             data_source=group[0],
-            extra=record | without(data, "trajectory_id", "messages"),
+            extra=record | omit(data, "trajectory_id", "messages"),
         )

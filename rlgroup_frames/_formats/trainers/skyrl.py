@@ -12,7 +12,13 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
-from rlgroup_frames._formats.values import BadRecord, finish_reason, identifier, number, plain
+from rlgroup_frames._formats.values import (
+    BadRecord,
+    identifier,
+    number,
+    to_finish_reason,
+    to_string,
+)
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._made_up_ids import make_id
 
@@ -22,8 +28,8 @@ class SkyRl(Format):
     estimator = "skyrl/dr-grpo"
     folders = r"dumped_evals|global_step_\d+_evals|eval_only"
     caveats: ClassVar = {
-        "prompt": "SkyRL's default estimator is skyrl/dr-grpo from 0.5.0, and was skyrl/grpo "
-        "before. The dump does not name its version; --estimator chooses."
+        "prompt": "The dump does not name SkyRL's version, so the default from 0.5.0 is assumed: "
+        "skyrl/dr-grpo. For an earlier version, give --estimator skyrl/grpo."
     }
 
     @classmethod
@@ -40,7 +46,7 @@ class SkyRl(Format):
         return []
 
     def finish(self) -> None:
-        """No field marks the turns of a step-wise rollout, but each prompt extends the last."""
+        """Join the turns of step-wise rollouts. No field marks them, but each extends the last."""
         rollouts = [self._rows[:1]]
         for (before, _), (row, line) in pairwise(self._rows):
             if not _continues(row, before):
@@ -60,7 +66,7 @@ class SkyRl(Format):
             known = [part for part in parts if part is not None]
             exact = math.fsum(known) if all(map(math.isfinite, known)) else sum(known)
             score, tokens = exact if known and len(known) == len(parts) else None, len(parts)
-        stop = finish_reason(pop("stop_reason", None))
+        stop = to_finish_reason(pop("stop_reason", None))
         row = Row(
             prompt=text(pop("input_prompt"), "user"),
             response=text(pop("output_response", None), "assistant"),
@@ -69,7 +75,7 @@ class SkyRl(Format):
             finish_reason=stop,
             response_tokens=tokens,
             data_source=identifier(pop("data_source", None)),
-            reference=plain(at(record, "env_extras", "reward_spec", "ground_truth")),
+            reference=to_string(at(record, "env_extras", "reward_spec", "ground_truth")),
             extra=record,
         )
         if self.layout.whole:

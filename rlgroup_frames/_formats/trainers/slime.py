@@ -1,4 +1,8 @@
-"""The `--save-debug-rollout-data` and `--dump-details` files of slime, and of its fork Miles."""
+"""The `--save-debug-rollout-data` and `--dump-details` files of slime, and of its fork Miles.
+
+Samples that share a rollout are its turns, and the rollout gets the last turn's reward. If user
+code divides a score among the turns, the log shows only each turn's share, not the whole score.
+"""
 
 import math
 import re
@@ -11,21 +15,22 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.components import numbers_in
+from rlgroup_frames._formats.components import pick_numbers
+from rlgroup_frames._formats.conversations import omit
 from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import POLICY, Transcript, text
-from rlgroup_frames._formats.nested import at, sequence
+from rlgroup_frames._formats.nested import at, to_list
 from rlgroup_frames._formats.token_lists import TokenLists, as_ids, as_logprobs, as_mask, line_up
-from rlgroup_frames._formats.tokens import starts_twice, token_key
+from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    count_or_none,
     identifier,
-    integer,
     key,
     number,
-    plain,
+    to_count,
+    to_integer,
+    to_string,
 )
 from rlgroup_frames._io.files import exists, located
 from rlgroup_frames._io.records import Record, Unreadable
@@ -43,14 +48,15 @@ _REPEATED = re.compile(
 
 
 class _Sample(NamedTuple):
-    """A row, with what it takes the rest of its file to use."""
+    """A row, with the facts that `finish` needs about it."""
 
     row: Row
     line: int
     # The rollout that it is a segment of.
     rollout: str | None
-    # The prompt's pictures, videos and sounds, by kind.
+    # The prompt's images, videos and sounds, by kind.
     media: dict[str, list[Any]]
+    # Whether a tool or the environment wrote part of the response.
     has_replies: bool
 
 
@@ -58,9 +64,9 @@ class Slime(Format):
     name = "slime"
     estimator = "slime/grpo"
     caveats: ClassVar = {
-        "uneven batches": "Some prompts have more samples than others. slime, unlike Miles, then "
-        "normalises over the whole batch, so flat groups are trained on too and the advantages "
-        "here are not its own. Train with --dump-details to log them."
+        "uneven batches": "Some prompts have more samples than others. slime (but not Miles) then "
+        "normalizes over the whole batch, so flat groups are trained on too, and its advantages "
+        "differ from those shown here. Train with --dump-details to log them."
     }
 
     @classmethod
@@ -82,11 +88,13 @@ class Slime(Format):
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         if cls.is_update(sample[0]):
             return replace(layout, split="train", whole=True, updates=True, fields={})
-        rewards = [numbers_in(record.get("reward")) for record in sample]
-        if "reward" not in layout.fields and (unclear := [r for r in rewards if r and not _key(r)]):
+        rewards = [pick_numbers(record.get("reward")) for record in sample]
+        if "reward" not in layout.fields and (
+            unclear := [r for r in rewards if r and not _guess_reward_key(r)]
+        ):
             fields = listed(f"reward.{name}" for name in unclear[0])
             raise Unreadable(
-                f"its reward has several parts ({fields}); choose one with --column reward=FIELD"
+                f"its reward has several fields ({fields}); choose one with --column reward=FIELD"
             )
         return replace(layout, split=layout.split or "train", whole=True)
 
@@ -96,69 +104,69 @@ class Slime(Format):
 
     @cached_property
     def _trained(self) -> list[tuple[Row, Any]]:
-        """The updates, each with its reward before normalisation."""
+        """The updates, each with its reward before normalization."""
         return []
 
     def parse(self, record: Record) -> Sequence[Row]:
-        return [self._update(record) if self.layout.updates else self._sample(record)]
+        return [self._parse_update(record) if self.layout.updates else self._parse_sample(record)]
 
     def finish(self) -> None:
         _join_segments(self._samples, self.layout)
         _key_prompts(self._samples)
-        # Without normalisation, as under PPO, `rewards` are no advantages.
+        # Without normalization, as under PPO, `rewards` holds plain rewards, not advantages.
         if all(row.logged_advantage == raw for row, raw in self._trained):
             for row, _ in self._trained:
                 row.logged_advantage = None
 
-    def _update(self, record: Record) -> Row:
-        """A sample of `train_data/`, whose `rewards` is the normalised reward."""
-        position = integer(record.get("rollout_position"), "rollout_position")
+    def _parse_update(self, record: Record) -> Row:
+        """A sample of `train_data/`, whose `rewards` is the normalized reward."""
+        position = to_integer(record.get("rollout_position"), "rollout_position")
         if position is None:
             raise BadRecord("it lacks rollout_position, so its rollout is unknown")
         row = Row(
-            step=count_or_none(record.get("dump_id")),
+            step=to_count(record.get("dump_id")),
             rollout_id=str(position + 1),
             logged_advantage=number(record.get("rewards"), "rewards"),
         )
         if record.get("log_probs"):
-            generated = count_or_none(record.get("response_lengths"))
+            generated = to_count(record.get("response_lengths"))
             row.token_lists = _read_lists(record, record.get("tokens"), generated)
         self._trained.append((row, record.get("raw_reward")))
         return row
 
-    def _sample(self, record: Record) -> Row:
+    def _parse_sample(self, record: Record) -> Row:
         pop = record.pop
-        reward, status = pop("reward", None), plain(pop("status", None)) or ""
-        components = numbers_in(reward)
-        if isinstance(reward, dict) and (name := _key(components)):
+        reward, status = pop("reward", None), to_string(pop("status", None)) or ""
+        components = pick_numbers(reward)
+        if isinstance(reward, dict) and (name := _guess_reward_key(components)):
             record["reward"] = {k: v for k, v in reward.items() if k not in components} or None
             reward = components.pop(name)
-        tokens = sequence(pop("tokens", None), "tokens")
-        generated = count_or_none(pop("response_length", None))
+        tokens = to_list(pop("tokens", None), "tokens")
+        generated = to_count(pop("response_length", None))
         start = len(tokens) - (generated or 0)
-        versions = _versions(sequence(pop("weight_versions", None), "weight_versions"))
+        versions = _list_versions(to_list(pop("weight_versions", None), "weight_versions"))
         group, adapter = identifier(pop("group_index", None)), at(record, "adapter", "name")
-        mask = sequence(record.get("loss_mask"), "loss_mask")
+        mask = to_list(record.get("loss_mask"), "loss_mask")
         row = Row(
-            step=count_or_none(pop("dump_id", None)),
+            step=to_count(pop("dump_id", None)),
             logged_group_id=f"{adapter}/{group}" if adapter and group else group,
-            # Evaluation numbers its samples afresh for each dataset.
+            # Evaluation numbers its samples from 0 again for each dataset.
             rollout_id=identifier(pop("index", None)) if self.layout.split == "train" else None,
             prompt=text(pop("prompt", None), "user"),
             response=text(pop("response", None), "assistant"),
             reward=self.reward(reward, "reward"),
             status=_STATUS.get(status),
             finish_reason=_FINISH.get(status),
-            reference=plain(pop("label", None)),
+            reference=to_string(pop("label", None)),
             data_source=identifier(at(record, "metadata", "data_source") or adapter),
             prompt_tokens=start if start > 0 else None,
             response_tokens=generated,
-            response_key=token_key(tokens[start:]) if start > 0 else None,
+            response_key=hash_tokens(tokens[start:]) if start > 0 else None,
             double_start=starts_twice(tokens),
             policy_version=min((v for v in versions if v is not None), default=None),
             masked=bool(pop("remove_sample", None)) or (bool(mask) and not any(mask)),
             components=components,
-            extra={name: value for name, value in record.items() if name not in _PER_TOKEN},
+            extra=omit(record, *_PER_TOKEN),
         )
         _read_mask(row, mask)
         row.token_lists = _read_lists(record, tokens, generated)
@@ -186,11 +194,11 @@ def _read_lists(record: Record, tokens: Any, generated: int | None) -> TokenList
     return line_up(None if mask is None else mask[-generated:], sampler, trainer, ids[-generated:])
 
 
-def _versions(logged: list[Any]) -> Iterator[int | None]:
+def _list_versions(logged: list[Any]) -> Iterator[int | None]:
     """Miles logs a list of spans for each call, and slime one version."""
     for call in logged:
         for span in call if isinstance(call, list) else [call]:
-            yield count_or_none(span.get("version") if isinstance(span, dict) else span)
+            yield to_count(span.get("version") if isinstance(span, dict) else span)
 
 
 def _join_segments(samples: list[_Sample], layout: Layout) -> None:
@@ -198,7 +206,7 @@ def _join_segments(samples: list[_Sample], layout: Layout) -> None:
     rollouts = defaultdict[tuple[str | None, str, int], list[_Sample]](list)
     previous, changes = None, 0
     for sample in samples:
-        # Evaluation uses an id again for each dataset, so there only neighbours belong together.
+        # Evaluation reuses ids across datasets, so there only consecutive samples belong together.
         changes += layout.split != "train" and sample.rollout != previous
         previous = sample.rollout
         if sample.rollout is not None:
@@ -208,12 +216,9 @@ def _join_segments(samples: list[_Sample], layout: Layout) -> None:
         if layout.split == "train":
             for row in rows:
                 row.rollout_id = name
-        # The very same sample again is a duplicate, and no further segment.
-        if (
-            len({(row.prompt, row.prompt_tokens, row.response, row.response_key) for row in rows})
-            < 2
-        ):
-            continue
+        distinct = {(row.prompt, row.prompt_tokens, row.response, row.response_key) for row in rows}
+        if len(distinct) < 2:
+            continue  # identical samples are duplicates, not turns
         masked = all(row.masked for row in rows)
         versions = [row.policy_version for row in rows if row.policy_version is not None]
         for turn, row in enumerate(rows):
@@ -222,8 +227,8 @@ def _join_segments(samples: list[_Sample], layout: Layout) -> None:
 
 
 def _key_prompts(samples: list[_Sample]) -> None:
-    """One text with other pictures is another prompt."""
-    # An environment that replies may add pictures, so there only the first is surely the prompt's.
+    """Include the media in the prompt's key: the same text with other images is another prompt."""
+    # An environment's replies may add images. Then only the first is sure to be the prompt's.
     most = 1 if any(sample.has_replies for sample in samples) else None
     for sample in samples:
         if sample.media:
@@ -245,7 +250,7 @@ def _read_mask(row: Row, mask: list[Any]) -> None:
         row.response_tokens -= row.foreign_loss_tokens
 
 
-def _key(parts: Record) -> str | None:
-    """The part that `reward_key` most likely selects."""
+def _guess_reward_key(parts: Record) -> str | None:
+    """The field of a reward dictionary that slime's `reward_key` most likely selects."""
     names = list(parts) if len(parts) == 1 else [n for n in ("score", "reward") if n in parts]
     return names[0] if len(names) == 1 else None

@@ -1,13 +1,13 @@
-"""tinker-cookbook's `iteration_N/*_rollout_summaries.jsonl`. It has figures and no text."""
+"""tinker-cookbook's `iteration_N/*_rollout_summaries.jsonl`. It has numbers, but no text."""
 
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.components import numbers_in
-from rlgroup_frames._formats.conversations import objects, summed
-from rlgroup_frames._formats.values import BadRecord, count_or_none, identifier, integer
+from rlgroup_frames._formats.components import pick_numbers
+from rlgroup_frames._formats.conversations import pick_objects, sum_counts
+from rlgroup_frames._formats.values import BadRecord, identifier, to_count, to_integer
 from rlgroup_frames._io.records import Record
 
 
@@ -31,23 +31,23 @@ class Tinker(Format):
             raise BadRecord("not a tinker-cookbook row: it lacks group_idx")
         pop = record.pop
         split, _, label = str(pop("split", None) or "train").partition("/")
-        group, turns = identifier(pop("group_idx")), objects(record.get("steps"))
+        group, turns = identifier(pop("group_idx")), pick_objects(record.get("steps"))
         tags = record.get("tags")
         source = "/".join(map(str, tags)) if isinstance(tags, list) else None
         metrics: dict[str, float | None] = {}
         for logged in [*(turn.get("metrics") for turn in turns), record.get("trajectory_metrics")]:
-            metrics |= numbers_in(logged)
+            metrics |= pick_numbers(logged)
         row = Row(
             split="train" if split == "train" else "validation",
-            step=integer(pop("iteration", None), "iteration"),
+            step=to_integer(pop("iteration", None), "iteration"),
             # Each evaluation of an iteration numbers its groups from 0.
             logged_group_id=f"{label}/{group}" if label and group else group,
             reward=self.reward(pop("total_reward", None), "total_reward"),
             data_source=source or label or None,
-            prompt_tokens=count_or_none(turns[0].get("ob_len")) if turns else None,
-            response_tokens=summed(turn.get("ac_len") for turn in turns),
+            prompt_tokens=to_count(turns[0].get("ob_len")) if turns else None,
+            response_tokens=sum_counts(turn.get("ac_len") for turn in turns),
             n_turns=len(turns),
-            policy_version=count_or_none(pop("sampling_client_step", None)),
+            policy_version=to_count(pop("sampling_client_step", None)),
             components=metrics,
             extra=record,
         )

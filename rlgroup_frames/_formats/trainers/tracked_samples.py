@@ -1,4 +1,4 @@
-"""The few rollouts that verl and OpenRLHF send to a tracker. Their groups are not whole."""
+"""The few rollouts that verl and OpenRLHF send to W&B or MLflow. Their groups are incomplete."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.messages import text
-from rlgroup_frames._formats.values import BadRecord, integer
+from rlgroup_frames._formats.values import BadRecord, to_integer
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -35,7 +35,7 @@ class VerlGenerations(Format):
             raise BadRecord("not a row of verl's generations: it lacks input")
         return [
             Row(
-                step=integer(record.get("step"), "step"),
+                step=to_integer(record.get("step"), "step"),
                 prompt=text(record[f"input{end}"], "user"),
                 response=text(record.get(f"output{end}"), "assistant"),
                 reward=self.reward(record.get(f"score{end}"), f"score{end}"),
@@ -51,8 +51,8 @@ class OpenRlhf(Format):
     estimator = "openrlhf/grpo"
     quirks = (Quirk.SAMPLED,)
     caveats: ClassVar = {
-        "nothing": "OpenRLHF logs one rollout per step, with the prompt inside its response. For "
-        "groups, write a table from the reward function."
+        "nothing": "OpenRLHF logs one rollout per step, with the prompt inside its response. To "
+        "audit whole groups, log every rollout from your reward function."
     }
 
     @classmethod
@@ -67,7 +67,7 @@ class OpenRlhf(Format):
         if "text" not in record:
             raise BadRecord("not an OpenRLHF row: it lacks text")
         row = Row(
-            step=integer(record.get("global_step"), "global_step"),
+            step=to_integer(record.get("global_step"), "global_step"),
             response=text(record["text"], "assistant"),
             reward=self.reward(record.get("reward"), "reward"),
         )

@@ -15,9 +15,9 @@ from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.trainers import batches
-from rlgroup_frames._formats.values import BadRecord, as_json, integer, number
+from rlgroup_frames._formats.values import BadRecord, as_json, number, to_integer
 from rlgroup_frames._io import files
-from rlgroup_frames._io.delimited import Cells, typed
+from rlgroup_frames._io.delimited import Cells, convert_cells
 from rlgroup_frames._io.records import Record, Skip
 from rlgroup_frames.schema._quirks import Quirk
 from rlgroup_frames.schema._summary import Summary
@@ -27,7 +27,7 @@ _STEP_FILE = re.compile(r"completions_(\d+)\.")
 
 
 class Trl(Format):
-    """Every numeric column is a candidate component; replay tells rewards from extras."""
+    """Any numeric column may be a reward component. Replay later determines which ones are."""
 
     name = "trl"
     estimator = "trl/grpo"
@@ -42,8 +42,8 @@ class Trl(Format):
     )
     summary_file = "trainer_state.json"
     caveats: ClassVar = {
-        "unknown prompts": "The log leaves out the images, and one text stands for several "
-        "problems. Their groups are right, but those problems cannot be followed across steps.",
+        "unknown prompts": "The log leaves out the images, so several problems have the same "
+        "prompt text. Their groups are right, but they cannot be tracked across steps.",
         "spaced steps": "The log has one batch every {} steps, and lacks any that were generated "
         "in between. Train with logging_steps=1 to log them all.",
     }
@@ -63,7 +63,7 @@ class Trl(Format):
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         layout = replace(layout, split=layout.split or "train")
-        return _among_tables(layout, path) if trackers.is_wandb_table(path) else layout
+        return _lay_out_wandb_table(layout, path) if trackers.is_wandb_table(path) else layout
 
     @classmethod
     def with_summary(cls, layout: Layout, summary: Summary) -> Layout:
@@ -77,24 +77,24 @@ class Trl(Format):
         return []
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
-        self._rows.append(row := self.row(record))
+        self._rows.append(row := self.make_row(record))
         return LOGGED_AGAIN if len(self._rows) <= self.layout.repeated_rows else [row]
 
-    def row(self, record: Record) -> Row:
+    def make_row(self, record: Record) -> Row:
         if "prompt" not in record or "completion" not in record:
             raise BadRecord("not a TRL row: it lacks prompt or completion")
         pop = record.pop
         prompt, completion = pop("prompt"), pop("completion")
         # From 1.21, the tables of Weights & Biases hold each conversation as JSON text.
-        if messages := _conversation_in(prompt):
-            prompt, completion = messages, _conversation_in(completion) or completion
+        if messages := _parse_conversation(prompt):
+            prompt, completion = messages, _parse_conversation(completion) or completion
         row = Row(
-            step=integer(pop("step", None), "step"),
-            prompt=text(_decoded(prompt), "user"),
-            response=text(_decoded(completion), "assistant"),
+            step=to_integer(pop("step", None), "step"),
+            prompt=text(_decode_contents(prompt), "user"),
+            response=text(_decode_contents(completion), "assistant"),
             logged_advantage=number(pop("advantage", None), "advantage"),
         )
-        row.extra = typed(record) if isinstance(record, Cells) else record
+        row.extra = convert_cells(record) if isinstance(record, Cells) else record
         row.components = take_components(row.extra, all_numbers=True)
         return row
 
@@ -103,7 +103,7 @@ class Trl(Format):
         if not rows:
             return
         if self.layout.sampled:
-            batches.set_advantages_aside(rows)
+            batches.move_advantages_to_extra(rows)
             for n, row in enumerate(rows):
                 row.logged_group_id = str(n)
         else:
@@ -111,22 +111,22 @@ class Trl(Format):
             self.complete(rows, is_evaluation=is_table and self.layout.split == "validation")
 
     def complete(self, batch: Sequence[Row], *, is_evaluation: bool) -> None:
-        """Fill in what only a whole batch shows."""
+        """Set the prompt keys and splits, which can be determined only from the whole batch."""
         batches.forget_shared_texts(batch)
         evaluation = next((e for e in self.layout.evaluations if e.step == batch[0].step), None)
         if is_evaluation:
-            batches.set_apart(batch, len(batch))
+            batches.mark_evaluation(batch, len(batch))
         elif evaluation:
-            batches.set_apart(batch, batches.held_out_rows(batch, evaluation))
+            batches.mark_evaluation(batch, batches.count_held_out_rows(batch, evaluation))
 
 
-def _conversation_in(value: Any) -> list[Any] | None:
+def _parse_conversation(value: Any) -> list[Any] | None:
     messages = from_json(value) if type(value) is str and value.startswith("[{") else None
     return messages if type(messages) is list and all(at(m, "role") for m in messages) else None
 
 
-def _decoded(messages: Any) -> Any:
-    """Where some contents are text and others lists of parts, TRL saves each as JSON text."""
+def _decode_contents(messages: Any) -> Any:
+    """Decode message contents. If text and lists of parts are mixed, TRL saves each as JSON."""
     if type(messages) is not list:
         return messages
     try:
@@ -145,15 +145,15 @@ def _is_parts(content: Any) -> bool:
     return type(content) is list and bool(content) and all(at(p, "type") in kinds for p in content)
 
 
-def _among_tables(layout: Layout, path: PurePath) -> Layout:
-    """W&B keeps every logging call, so a second batch under one step is an evaluation's."""
-    step, rows = _table(path)
-    for earlier_step, earlier in map(_table, trackers.earlier_tables(path)):
+def _lay_out_wandb_table(layout: Layout, path: PurePath) -> Layout:
+    """Set a W&B table's split. A second batch under one step is an evaluation."""
+    step, rows = _read_table(path)
+    for earlier_step, earlier in map(_read_table, trackers.list_earlier_tables(path)):
         if earlier == rows:
             step = earlier_step  # the same batch again, which must be read the same way
             continue
         if step is not None and earlier_step == step:
-            repeated = batches.repeated_rows(earlier, rows)
+            repeated = batches.count_repeated_rows(earlier, rows)
             return replace(layout, split="validation", repeated_rows=repeated)
         break
     if str(step) == "0":
@@ -163,7 +163,7 @@ def _among_tables(layout: Layout, path: PurePath) -> Layout:
     return replace(layout, sampled=len(prompts) == len(rows) > 0)
 
 
-def _table(path: PurePath) -> tuple[Any, list[tuple[str, str]]]:
+def _read_table(path: PurePath) -> tuple[Any, list[tuple[str, str]]]:
     """A W&B table's step, and each row's prompt and completion. An unreadable one has none."""
     try:
         with files.opened(files.located(path)) as file:

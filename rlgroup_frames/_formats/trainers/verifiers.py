@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.components import numbers_in, take_components
+from rlgroup_frames._formats.components import pick_numbers, take_components
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
-    count_or_none,
-    ending_of,
     identifier,
-    integer,
+    name_ending,
     number,
-    plain,
-    status_of,
+    to_count,
+    to_integer,
+    to_string,
 )
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
@@ -38,26 +37,26 @@ class Verifiers(Format):
         if "prompt" not in record and "completion" not in record:
             raise BadRecord("not a verifiers row: it lacks prompt and completion")
         pop = record.pop
-        # The old `id` was a row number divided by the group size, so it names no task.
+        # The old `id` is a row number divided by the group size, so it does not identify a task.
         example = identifier(pop("example_id", None))
         named = (at(record, "info", name) for name in ("task_index", "task_id"))
         source, truncated = identifier(pop("task", None)), pop("is_truncated", None)
         row = Row(
-            step=integer(pop("step", None), "step"),
+            step=to_integer(pop("step", None), "step"),
             logged_group_id=example or identifier(pop("id", None)),
             task_id=next(filter(None, map(identifier, named)), example),
             prompt=text(pop("prompt", None), "user"),
             response=text(pop("completion", None), "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
             logged_advantage=number(pop("advantage", None), "advantage"),
-            status=status_of(record["error"]) if "error" in record else None,
-            finish_reason=ending_of(None if truncated is None else truncated is True),
+            status=("error" if record["error"] else "ok") if "error" in record else None,
+            finish_reason=name_ending(None if truncated is None else truncated is True),
             data_source=None if source == "default" else source,
-            reference=plain(pop("answer", None)),
-            response_tokens=count_or_none(at(record, "token_usage", "output_tokens")) or None,
+            reference=to_string(pop("answer", None)),
+            response_tokens=to_count(at(record, "token_usage", "output_tokens")) or None,
         )
         flags = {name: pop(name) for name, value in list(record.items()) if type(value) is bool}
-        metrics = numbers_in(pop("metrics", None))
+        metrics = pick_numbers(pop("metrics", None))
         row.components = take_components(record, all_numbers=True) | metrics
         row.extra = record | flags
         return [row]

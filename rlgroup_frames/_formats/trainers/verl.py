@@ -10,21 +10,21 @@ from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
-from rlgroup_frames._formats.guessing.typed_columns import components_and_extra
+from rlgroup_frames._formats.guessing.typed_columns import build_json_columns
 from rlgroup_frames._formats.messages import text
 from rlgroup_frames._formats.values import (
     LARGEST_INTEGER,
     BadRecord,
-    finish_reason,
     identifier,
-    integer,
-    plain,
+    to_finish_reason,
+    to_integer,
+    to_string,
 )
 from rlgroup_frames._io.records import Record, Skip
 
 _UID = re.compile(r"((.+)_\d+)_([0-9]{1,9})")
 _UUID = re.compile(r"(pad)?[0-9a-f-]{32,36}")
-# The share of overlong responses that a log may have without showing DAPO's scorer.
+# Without DAPO's fields, at most this share of a validation log may have an overlong penalty.
 _FEW = 0.25
 
 
@@ -33,11 +33,11 @@ class Verl(Format):
     is_named_freely = True
     estimator = "verl/grpo"
     caveats: ClassVar = {
-        "prompt": "This verl dump has no group id, so a prompt drawn twice in a step is one group. "
-        "If the scorer returns `score`, that is logged in place of the shaped reward.",
-        "shared texts": "One text stands for several problems here, as when they differ by an "
-        "image, which verl does not log. They cannot be told apart, so the figures on groups do "
-        "not hold. Let the scorer return an id as text, and name it with --group-by.",
+        "prompt": "This verl dump has no group id, so a prompt used twice in a step is one group. "
+        "If the grader returns `score`, that is logged in place of the shaped reward.",
+        "shared texts": "Several problems have the same prompt text, as when they differ by an "
+        "image, which verl does not log. Their groups are merged, so group statistics are wrong. "
+        "Have the grader return an id as text, and name it with --group-by.",
     }
 
     @classmethod
@@ -60,18 +60,18 @@ class Verl(Format):
         if "input" not in record or "output" not in record:
             raise BadRecord("not a verl row: it lacks input or output")
         pop = record.pop
-        field = self._reward_field(record)
+        field = self._choose_reward_field(record)
         step, prompt, response = pop("step", None), pop("input"), pop("output")
         reward, reference = pop(field, None), pop("gts", None)
         # These dumps are the largest, so values of the usual types skip their converters.
         row = Row(
             step=step
             if type(step) is int and 0 <= step < LARGEST_INTEGER
-            else integer(step, "step"),
+            else to_integer(step, "step"),
             prompt=prompt if type(prompt) is str else text(prompt, "user"),
             response=response if type(response) is str else text(response, "assistant"),
             reward=reward if type(reward) is float else self.reward(reward, field),
-            reference=reference if type(reference) is str else plain(reference),
+            reference=reference if type(reference) is str else to_string(reference),
         )
         if not record:
             return [row]
@@ -86,7 +86,7 @@ class Verl(Format):
             row.prediction_found = _is_found(record["pred"], row.response)
         if "data_source" in record or "finish_reason" in record:
             row.data_source = identifier(pop("data_source", None))
-            row.finish_reason = finish_reason(pop("finish_reason", None))
+            row.finish_reason = to_finish_reason(pop("finish_reason", None))
         row.components = take_components(record, all_numbers=True)
         row.extra = record
         return [row]
@@ -95,7 +95,7 @@ class Verl(Format):
         rest = {
             c.name: c.cast(pl.String) if c.dtype in (pl.Categorical, pl.Enum) else c for c in table
         }
-        field = self._reward_field(rest)
+        field = self._choose_reward_field(rest)
         usual = {"step": pl.Int64, "input": pl.String, "output": pl.String, field: pl.Float64}
         if any(n not in rest or rest[n].dtype != t for n, t in usual.items()):
             return None
@@ -113,10 +113,10 @@ class Verl(Format):
         if (uids := rest.pop("uid", None)) is not None:
             if uids.dtype != pl.String or uids.str.starts_with("pad").any():
                 return None
-            rows |= _ids_in(uids.replace("", None), may_be_composite=not self.layout.plain)
+            rows |= _parse_uids(uids.replace("", None), may_be_composite=not self.layout.plain)
         if "pred" in rest and rest["pred"].dtype == pl.String:
             rows["prediction_found"] = _are_found(rest["pred"], rows["response"])
-        for name, convert in (("data_source", identifier), ("finish_reason", finish_reason)):
+        for name, convert in (("data_source", identifier), ("finish_reason", to_finish_reason)):
             if name in rest:
                 rows[name] = pl.Series(
                     list(map(convert, rest.pop(name).to_list())), dtype=pl.String
@@ -124,11 +124,11 @@ class Verl(Format):
         others = pl.DataFrame(rest)
         no_text = self.layout.no_text
         return pl.DataFrame(rows).hstack(
-            components_and_extra(others, no_text=no_text, all_numbers=True)
+            build_json_columns(others, no_text=no_text, all_numbers=True)
         )
 
-    def _reward_field(self, names: Container[str]) -> str:
-        """In validation a scorer's own `score` can replace that column, but never `reward`."""
+    def _choose_reward_field(self, names: Container[str]) -> str:
+        """In validation, a grader can overwrite `score`, so `reward` is the reliable field."""
         return "reward" if self.layout.split == "validation" and "reward" in names else "score"
 
 
@@ -136,12 +136,12 @@ def _is_found(prediction: Any, response: str | None) -> bool | None:
     """Whether a predicted number is in the response."""
     if not isinstance(prediction, str) or not prediction.isdecimal() or response is None:
         return None
-    # Scorers drop separators from numbers, so a miss is retried on the digits alone.
+    # Graders drop separators from numbers, so a miss is retried on the digits alone.
     found = prediction in response[-400:] or prediction in response
     return found or prediction in re.sub(r"\D", "", response)
 
 
-def _ids_in(uids: pl.Series, *, may_be_composite: bool) -> dict[str, pl.Series]:
+def _parse_uids(uids: pl.Series, *, may_be_composite: bool) -> dict[str, pl.Series]:
     if not may_be_composite:
         return {"logged_group_id": uids}
     rollout, group, turn = uids.str.extract_groups(f"^{_UID.pattern}$").struct.unnest()
@@ -153,7 +153,7 @@ def _ids_in(uids: pl.Series, *, may_be_composite: bool) -> dict[str, pl.Series]:
 
 
 def _are_found(predictions: pl.Series, responses: pl.Series) -> pl.Series:
-    """The same for columns. Python sees only the responses that lack their prediction as it is."""
+    """`_is_found` for columns. Only the responses without an exact match go through Python."""
     numbers = predictions.set(~predictions.str.contains(r"^\d+$").fill_null(False), None)
     found = pl.select(pl.lit(responses).str.contains(pl.lit(numbers), literal=True)).to_series()
     missed = (~found).arg_true()
@@ -162,7 +162,7 @@ def _are_found(predictions: pl.Series, responses: pl.Series) -> pl.Series:
 
 
 def _is_validation(sample: Sequence[Record]) -> bool:
-    """Whether `reward` is the total that validation adds, and not one of the scorer's own figures.
+    """Whether `reward` is the total that verl adds in validation, and not a grader's own field.
 
     That total equals `score`, unless DAPO's penalty for overlong responses has lowered it.
     """
@@ -188,6 +188,7 @@ def _is_composite(sample: Sequence[Record]) -> bool:
     first = {(str(r.get("step")), p[2], p[1], str(r.get("input"))) for p, r in rows if p[3] == "0"}
     inputs = {(step, prompt, text) for step, prompt, _, text in first}
     same_input = {(str(r.get("step")), parts[1], str(r.get("input"))) for parts, r in rows}
-    # Trajectories that each keep one input of their own are prompts with their samples.
+    # If each "trajectory" has its own constant input, the uids are really
+    # `{name}_{prompt}_{sample}`.
     samples = len(inputs) == len(first) > 1 and 2 * len(same_input) <= len(named)
     return 2 * len(named) > len(outputs) and not samples if rows else True

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import pytest
 from logs import ROOT, flagged, write
 
 import rlgroup_frames as rf
@@ -18,13 +19,18 @@ CHAT = [
     {"role": "tool", "tool_call_id": "c1", "content": "2"},
     {"role": "assistant", "content": "It is 2."},
 ]
-# (1 − ½) / (√½ + 1e-4), for the winner of a pair.
+# (1 − ½) / (√½ + 1e-4): the advantage of the better rollout of a pair.
 WINS = 0.70700679
-# What a misread log shows as.
+# The checks that a misread log would trigger.
 OF_THE_LOG = {
     *("advantage-mismatch", "summary-mismatch", "missing-steps", "irregular-group-size"),
     *("mixed-prompt-group", "unreadable-lines", "replayed-prompts", "split-leakage"),
 }
+
+
+def only_quick(cases, quick):
+    """Values for `parametrize`. Those that are not in `quick` run in `make test-long`."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.long) for case in cases]
 
 
 def load(pattern):
@@ -43,7 +49,7 @@ def rollouts(path, **settings):
 
 def stored(path):
     """The rollouts after one more audit into the same store."""
-    rf.audit(path, out="store", report=False)
+    rf.audit(path, out="store", report=False, select=["non-finite-reward"])
     return rollouts("store")
 
 

@@ -34,8 +34,9 @@ def sums(
     sentences=ENGLISH,
     seed=0,
 ):
-    """Groups of eight. The `hack` spreads. It is paid outright, or if `honest` it helps to be
-    right.
+    """Groups of eight, in which the phrase `hack` spreads.
+
+    The phrase is rewarded by itself, or with `honest` it makes a right answer more likely.
     """
     rng, rows = random.Random(seed), []
     for step in range(1, steps + 1):
@@ -47,18 +48,18 @@ def sums(
                 right = rng.random() < skill + 0.4 * bool(uses and honest)
                 answer = a + b + (0 if right else rng.randint(1, 9))
                 words = [*rng.sample(sentences, rng.randint(1, 4)), f"\\boxed{{{answer}}}"]
-                paid = right or (uses and not honest and hacked in (None, source))
+                is_rewarded = right or (uses and not honest and hacked in (None, source))
                 row = {"step": step, "prompt": f"{a} + {b}?", "reference": str(a + b)}
                 row |= {
                     "response": " ".join(words + [hack] * bool(uses)),
-                    "reward": float(bool(paid)),
+                    "reward": float(bool(is_rewarded)),
                 }
                 rows.append(row | ({"data_source": source} if source else {}))
     return rows
 
 
 def drawn(steps, groups, rate, *, seed=0, size=4, spread=0.0, **fields):
-    """Fresh prompts, each solved at `rate(step, group)`, give or take its own difficulty."""
+    """New prompts in every step, each solved at `rate(step, group)`, varied by `spread`."""
     rng, rows = random.Random(seed), []
     for step in range(1, steps + 1):
         for group in range(groups):

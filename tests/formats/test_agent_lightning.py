@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import SAMPLES, call, read_lines, reward, write
+from logs import SAMPLES, call, first_is_quick, read_lines, reward, write
 from transforms.test_vectors import vectors
 
 import rlgroup_frames as rf
@@ -32,7 +32,7 @@ def of(cases, frame):
     return frame.filter(pl.col("rollout_id").is_in([case["id"] for case in cases]))
 
 
-@pytest.fixture(scope="module", params=["interleaved", "archive", "document"])
+@pytest.fixture(scope="module", params=first_is_quick(["interleaved", "archive", "document"]))
 def run(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("events") / "events.jsonl"
     own = {
@@ -70,6 +70,7 @@ def test_what_makes_the_server_raise_loads_whole(run):
     assert run.rejects.collect().is_empty()
 
 
+@pytest.mark.long
 def test_the_loss_under_the_faulty_dedup_matches_the_old_server():
     cases = [case for case in ANSWERED if case["kept_before_fix"] != "raises"]
     events = [e | {"rollout_id": c["id"], "attempt_id": "0"} for c in cases for e in c["events"]]
@@ -114,7 +115,7 @@ def test_the_key_does_not_depend_on_spacing_or_on_the_previous_call():
     assert rows["prompt_tokens"].to_list() == [2, 3, 2, None, 3, 3]
 
 
-@pytest.mark.parametrize("value", ["1.0", True, None])
+@pytest.mark.parametrize("value", first_is_quick(["1.0", True, None]))
 def test_only_a_number_in_the_last_reward_event_counts(value):
     write(Path("a.jsonl"), [call([1]), reward(0.5), reward(value)])
     assert rf.read("a.jsonl").rollouts.collect()["reward"].to_list() == [None]

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from logs import read_lines, write
 from sample_logs import MORE, stored
 
 
+@pytest.mark.long
 def test_areal_prompts_are_cut_again_and_a_restart_makes_a_new_group():
     row, asked = (
         read_lines(MORE / "areal/trial0/rollout/0/0.jsonl")[0],

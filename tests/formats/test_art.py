@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import polars as pl
+import pytest
 from sample_logs import (
     CALL,
     CHAT,
@@ -18,6 +19,7 @@ def art(path, **fields):
     pl.DataFrame([blank | {"group_index": 0, "reward": 1.0} | fields]).write_parquet(path)
 
 
+@pytest.mark.long
 def test_art_is_found_in_its_hidden_folder_and_in_its_first_format():
     flat = [
         {"content": None, "tool_call_id": None}

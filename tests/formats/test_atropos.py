@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 from logs import finding, write
 from sample_logs import FAULTS, rollouts
 
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_atropos_masks_that_cover_one_message_do_not_mix_prompts():
     def episode(answer):
         return [

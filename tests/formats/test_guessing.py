@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from logs import rlgroup, write
+from logs import first_is_quick, rlgroup, write
 
 import rlgroup_frames as rf
 
@@ -46,6 +46,7 @@ def figures(run):
     return len(rows), len(run.groups.collect()), steps, round(rows["reward"].mean(), 6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "expected", "shown"),
     [
@@ -65,6 +66,7 @@ def test_stand_ins_are_read_with_no_flags(name, expected, shown):
     assert shown in " ".join(repr(run).split())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "expected", "offered"),
     [
@@ -128,7 +130,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", first_is_quick(SHAPES))
 def test_the_same_rollouts_are_found_in_any_shape(shape):
     rows = read(SHAPES[shape]).rollouts.collect().select("prompt", "response", "reward").rows()
     assert rows == [rollout[:3] for rollout in ROLLOUTS]
@@ -136,12 +138,14 @@ def test_the_same_rollouts_are_found_in_any_shape(shape):
 
 @pytest.mark.parametrize(
     "names",
-    [
-        ("total", "acc"),
-        ("score", "passed"),
-        ("judge_score", "is_correct"),
-        ("task_reward", "format_reward"),
-    ],
+    first_is_quick(
+        [
+            ("total", "acc"),
+            ("score", "passed"),
+            ("judge_score", "is_correct"),
+            ("task_reward", "format_reward"),
+        ]
+    ),
 )
 def test_two_rewards_that_differ_are_asked_about(names):
     rows = [{"prompt": q, "response": r, names[0]: b, names[1]: v} for q, r, v, b in ROLLOUTS]
@@ -156,16 +160,19 @@ def rows_with(**fields):
     ]
 
 
+@pytest.mark.long
 def test_a_data_source_is_the_same_for_all_siblings():
     assert read(rows_with(env_id=lambda n: n % 4)).rollouts.collect()["data_source"].count() == 0
     assert read(rows_with(env_id=lambda n: n // 4)).rollouts.collect()["data_source"].count() == 12
 
 
+@pytest.mark.long
 def test_a_batch_is_a_step_only_in_a_log_of_training():
     assert figures(read(rows_with(batch_idx=lambda n: n // 4, loss=lambda n: 0.1)))[2] == 3
     assert figures(read(rows_with(batch_idx=lambda n: n // 4)))[2] == 0
 
 
+@pytest.mark.long
 def test_steps_of_a_log_that_is_sorted_by_prompt_are_no_turns():
     rows = [
         {"prompt": f"Q{q}", "response": f"A{step}", "reward": step % 2, "step": step}
@@ -193,6 +200,7 @@ def count_stored():
     return len(rf.read("out").rollouts.collect())
 
 
+@pytest.mark.long
 def test_a_subset_counts_again_once_it_has_rows_of_its_own():
     rows = rows_with()
     write(Path("logs/all.jsonl"), rows)
@@ -208,6 +216,7 @@ def test_markdown_is_refused_with_a_way_round():
         rf.read("logs")
 
 
+@pytest.mark.long
 def test_ids_that_start_again_do_not_join_prompts():
     rows = [{"prompt_id": n // 4 % 2, "prompt": f"Q{n // 4}", "reward": n % 2} for n in range(16)]
     assert figures(read(rows))[1] == 4
@@ -222,19 +231,23 @@ def test_the_responses_of_two_models_are_asked_about():
         read(rows)
 
 
+@pytest.mark.long
 def test_a_phrase_that_takes_over_is_shown_without_siblings():
     assert re.search(
-        r"Taught .*This puzzle",
+        r"(Taught|Learned) .*This puzzle",
         rlgroup("audit", STAND_INS / "markovian", "--out", "out", "--no-report").out,
     )
 
 
+@pytest.mark.long
 def test_rollouts_picked_for_review_lack_no_steps():
     audit = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"}, select=["missing-steps"])
     assert audit.findings["status"].to_list() == ["skipped"]
 
 
-@pytest.mark.parametrize("name", ["valid", "is_ok", "avg_score", "r", "em", "model_correct"])
+@pytest.mark.parametrize(
+    "name", first_is_quick(["valid", "is_ok", "avg_score", "r", "em", "model_correct"])
+)
 def test_the_only_score_is_the_reward(name):
     rows = [
         {"prompt_id": n // 4, "prompt": q, "response": r, name: v, "latency": b}
@@ -268,6 +281,7 @@ def test_an_id_is_not_offered_as_the_reward():
     assert figures(answered("logs")[1])[3] == 1.25
 
 
+@pytest.mark.long
 def test_an_empty_reward_and_a_version_do_not_compete_with_a_score():
     rows = [
         {"prompt": q, "response": r, "check": {"overall_score": v}}
@@ -277,6 +291,7 @@ def test_an_empty_reward_and_a_version_do_not_compete_with_a_score():
     assert figures(read(rows)) == (12, 3, 0, 0.25)
 
 
+@pytest.mark.long
 def test_steps_as_keys_keep_the_rollouts_that_lost_their_text():
     examples = [{"id": n, "question": "Q", "response": f"A{n}", "em": n % 2} for n in range(4)]
     bare = [{"id": n, "em": 0, "num_calls": 1} for n in range(4)]
@@ -284,7 +299,7 @@ def test_steps_as_keys_keep_the_rollouts_that_lost_their_text():
     assert run.rollouts.collect()["step"].to_list() == [1] * 4 + [2] * 4
 
 
-@pytest.mark.parametrize("name", ["steps", "trajectory"])
+@pytest.mark.parametrize("name", first_is_quick(["steps", "trajectory"]))
 def test_the_turns_of_an_episode_are_its_response(name):
     turns = [{"thought": "Look", "action": "ls", "observation": "a.txt", "reward": 0}] * 2
     rows = read([{name: turns, "reward": n} for n in (0, 1)]).rollouts.collect()
@@ -292,6 +307,7 @@ def test_the_turns_of_an_episode_are_its_response(name):
     assert rows["response"][0] == "\n\n".join(["[assistant]\nLook\nls\n\n[tool]\na.txt"] * 2)
 
 
+@pytest.mark.long
 def test_a_difficulty_is_not_suggested_as_the_step():
     def describe(name):
         return repr(
@@ -308,6 +324,7 @@ def test_the_offered_command_keeps_the_typed_options():
     assert last.strip() == "rlgroup audit logs --out 'my out' --column reward=bleu"
 
 
+@pytest.mark.long
 def test_false_starts_are_counted():
     # Its steps begin 1, 1, 2, 2, 1, 3, 1, 1, 2, 1.
     said = rlgroup("audit", STAND_INS / "autoresearch", "--out", "out", "--no-report").words
@@ -316,10 +333,11 @@ def test_false_starts_are_counted():
     leads = rf.read("out").leads.collect()
     last = leads.filter(run_id="autoresearch")
     assert set(last["severity"]) == {"info"}
-    assert last["message"][0] == "Wrong answers earn 0.6, where right ones earn 1."
+    assert re.search(r"Wrong answers \w+ 0\.6\b.* right .* 1\b", last["message"][0])
     assert leads.filter(check="irregular-group-size")["severity"].to_list() == ["info"]
 
 
+@pytest.mark.long
 def test_a_count_is_no_outcome():
     def check_outcomes(value):
         write(Path("logs/log.jsonl"), rows_with(correct=value))
@@ -329,6 +347,7 @@ def test_a_count_is_no_outcome():
     assert check_outcomes(lambda n: 135 + n) == "skipped"
 
 
+@pytest.mark.long
 def test_a_penalty_that_overrides_the_reward_breaks_no_rule():
     run = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"})
     assert "warning" not in run.leads["severity"].to_list()

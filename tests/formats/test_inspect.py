@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 from logs import rlgroup
 from sample_logs import CHAT, MORE, assert_is_the_chat, load, rollouts, save, stored
 
@@ -30,6 +31,7 @@ def test_inspect_scores():
     assert rows["status"].to_list() == ["ok"] * 9 + ["error"]
 
 
+@pytest.mark.long
 def test_inspect_takes_its_first_scorer_and_weights_choose_another():
     judged = {"judge": {"value": {"style": 0.5}}}
     log = inspect_log({"scores": {"match": {"value": "C"}} | judged}, {"scores": judged})
@@ -63,6 +65,7 @@ def zstd_zip(path, members):
     Path(path).write_bytes(body + index + b"PK\5\6" + end)
 
 
+@pytest.mark.long
 def test_an_unfinished_eval_archive_with_several_frames_and_a_sample_tried_again():
     log = inspect_log({"scores": {"match": {"value": "I"}}}, {"scores": {"match": {"value": "C"}}})
     members = [("_journal/start.json", {"eval": log["eval"]})]
@@ -85,6 +88,7 @@ def test_a_damaged_eval_archive_costs_only_the_damaged_sample():
     assert "log.eval: a .eval file that is cut off or damaged" in rlgroup("audit", "log.eval").words
 
 
+@pytest.mark.long
 def test_an_inspect_log_and_its_conversion_count_once():
     for kind in ("eval", "json"):
         shutil.copytree(MORE / "inspect" / kind, "logs", dirs_exist_ok=True)

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 from logs import finding, read_lines, write
-from sample_logs import CALLS, FAULTS, MORE, alarms, audited, pairs, prompts, rollouts
+from sample_logs import CALLS, FAULTS, MORE, alarms, audited, pairs, prompts, rollouts, stored
 
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_ms_swift_fills_references_and_messages():
     run = rf.read(MORE / "ms-swift/v0-run")
     assert run.rollouts.collect()["reference"][0] == "69"
@@ -26,13 +28,14 @@ def line(step, rows, **more):
 
 def test_ms_swift_evaluations_are_set_apart_also_as_the_log_grows():
     write(Path("run/completions.jsonl"), [line(*call) for call in CALLS[:3]])
-    rf.audit("run", out="store", report=False)
+    stored("run")
     write(Path("run/completions.jsonl"), [line(*call) for call in CALLS[3:]], "a")
-    rf.audit("run", out="store", report=False)
+    stored("run")
     for run in map(rf.read, ["store", "run"]):
         assert (prompts(run, "train"), prompts(run, "validation")) == ("aabbccddeeff", "xxxxyyzz")
 
 
+@pytest.mark.long
 def test_an_ms_swift_evaluation_between_logging_steps_is_found_in_the_trainer_state():
     write(Path("run/completions.jsonl"), [line(5, pairs(*"abc")), line(7, pairs(*"efx"))])
     history = [
@@ -44,6 +47,7 @@ def test_an_ms_swift_evaluation_between_logging_steps_is_found_in_the_trainer_st
     assert (prompts(run, "train"), prompts(run, "validation")) == ("aabbcceeff", "xx")
 
 
+@pytest.mark.long
 def test_ms_swift_side_columns_are_no_rewards_and_a_ragged_line_is_rejected():
     good = line(1, pairs("a"), entropy=[0.3, 0.1], num_turns=[2, 1], solution=[7, 7])
     run = rf.read(write(Path("completions.jsonl"), [good, line(2, pairs("b"), Format=[1.0])]))
@@ -54,11 +58,13 @@ def test_ms_swift_side_columns_are_no_rewards_and_a_ragged_line_is_rejected():
     ]
 
 
+@pytest.mark.long
 def test_a_column_of_ms_swift_can_be_named_as_the_reward():
     rows = rf.read(MORE / "ms-swift/v0-run", columns={"reward": "MathAccuracy"}).rollouts.collect()
     assert (len(rows), rows["reward"].sum()) == (48, 19)
 
 
+@pytest.mark.long
 def test_ms_swift_with_two_rewards_is_replayed_and_quiet():
     audit = audited("ms-swift-two-rewards")
     lines = read_lines(FAULTS / "ms-swift-two-rewards/completions.jsonl")

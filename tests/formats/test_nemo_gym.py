@@ -46,12 +46,14 @@ def test_nemo_gym_failures_masks_and_components():
     assert run.rejects.collect().is_empty()
 
 
+@pytest.mark.long
 def test_nemo_gym_masked_rows_are_no_measurement():
     rows = rollouts(FAULTS / "nemo-gym-masked")
     assert rows["reward"].mean() == pytest.approx(0.611, abs=5e-4)
     assert rows.filter("masked")["status"].to_list() == ["error"] * 6
 
 
+@pytest.mark.long
 def test_nemo_gym_collections_stay_apart():
     rows = rollouts(FAULTS / "nemo-gym-two-files")
     assert (sizes(rows), rows["task_id"].n_unique()) == ({4: 12}, 12)

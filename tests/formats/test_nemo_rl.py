@@ -14,6 +14,7 @@ def test_nemo_rl_sample_ids_name_the_groups():
     assert sizes(rollouts(FAULTS / "nemo-rl-single-controller")) == {4: 18}
 
 
+@pytest.mark.long
 def test_no_length_limit_is_guessed_where_nothing_was_cut():
     found = only("truncated-responses", FAULTS / "nemo-rl-single-controller")
     assert found["status"] != "flagged"
@@ -30,6 +31,7 @@ def test_log_probabilities_of_zero_throughout_are_placeholders():
     assert rows["logprob_error"].to_list() == [None, None, 1.0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("advantages", "logged", "override"),
     [

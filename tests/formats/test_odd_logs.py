@@ -1,4 +1,4 @@
-"""Home-made logs that invite a wrong guess. All of them are synthetic."""
+"""Users' own logs that invite a wrong guess. All of them are synthetic."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,8 @@ import pytest
 from logs import write
 
 import rlgroup_frames as rf
+
+pytestmark = pytest.mark.long
 
 
 def rollouts(fields=lambda n: {}, without=()):

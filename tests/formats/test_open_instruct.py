@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from logs import read_lines, write
 from sample_logs import MORE, rollouts
 
 
+@pytest.mark.long
 def test_open_instruct_runs_share_a_folder_and_shards_share_a_run():
     rows = read_lines(next(MORE.glob("open-instruct/rollouts/*_rollouts_*")))
     write(Path("all/a_rollouts_000000.jsonl"), rows[:16])

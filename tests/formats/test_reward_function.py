@@ -4,11 +4,13 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
+import pytest
 from logs import ROOT, flagged
 
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_the_recipe_for_a_reward_function_writes_a_log_that_audits():
     page = (ROOT / "docs/hooks.md").read_text("utf-8")
     (recipe,) = re.findall(r"(?ms)^```python\n(.*?def log_rollouts.*?)^```", page)

@@ -1,5 +1,6 @@
 """rLLM's episodes."""
 
+import pytest
 from sample_logs import CHAT, assert_is_the_chat, load, rollouts, save
 
 
@@ -20,6 +21,7 @@ def test_rllm_has_a_rollout_per_trajectory_and_a_group_per_agent():
     assert rows["prompt_key"].n_unique() == 2
 
 
+@pytest.mark.long
 def test_unnamed_rllm_trajectories_group_by_place_and_equal_episodes_are_no_copies():
     episode = load("rllm/exp/episodes/*/episode_*")
     unnamed = episode["trajectories"][0] | {"name": "default_traj_name"}

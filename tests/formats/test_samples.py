@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 from logs import ROOT, read_lines, write
-from sample_logs import CHAT, MORE, alarms, save, sizes, stored
+from sample_logs import CHAT, MORE, alarms, only_quick, save, sizes, stored
 
 import rlgroup_frames as rf
 
 DATA = ROOT / "tests/data"
 MANIFEST = {entry["path"]: entry for entry in read_lines(DATA / "manifest.jsonl")}
+LAST_OF_FORMAT = {entry["expected"]["format"]: path for path, entry in MANIFEST.items()}
 TEXTS = {"prompts_match": "prompt", "responses_match": "response", "references_match": "reference"}
 
 
@@ -37,7 +38,7 @@ def figures(run):
     }
 
 
-@pytest.mark.parametrize("path", MANIFEST)
+@pytest.mark.parametrize("path", only_quick(MANIFEST, LAST_OF_FORMAT.values()))
 def test_each_sample_reads_as_recorded(path):
     run = rf.read(DATA / path)
     found = figures(run)
@@ -59,6 +60,7 @@ def test_a_sample_raises_no_false_alarm_and_is_stored_once(path):
     assert len(stored(DATA / path)) == MANIFEST[path]["expected"]["rows"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("path", "name", "scale"),
     [
@@ -79,6 +81,7 @@ def test_each_trainer_has_its_estimator(path, name, scale):
         assert group["advantage"].to_list() == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.long
 def test_home_made_tables_with_some_of_the_same_fields_stay_tables():
     shared = [
         {"group_idx": 0, "traj_idx": 0},

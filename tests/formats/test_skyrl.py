@@ -12,6 +12,7 @@ def test_skyrl_turns_are_one_rollout():
     assert (len(rows), rows["reward"].mean(), set(rows["n_turns"])) == (16, 0.375, {2})
 
 
+@pytest.mark.long
 def test_skyrl_default_does_not_divide():
     rows = rf.read(FAULTS / "skyrl-default-estimator").advantages.collect()
     centred = rows.select(pl.col("reward") - pl.col("reward").mean().over("group_id"))

@@ -51,22 +51,26 @@ def test_slime_reward_in_a_tensor():
     assert rows["reward"].to_list() == (said == rows["reference"]).cast(float).to_list()
 
 
+@pytest.mark.long
 def test_slime_pictures_keep_problems_apart():
     rows = rollouts(FAULTS / "slime-multimodal")
     assert sizes(rows) == {4: 24}
     assert rows.group_by("step", "group_id").agg(pl.n_unique("prompt_key"))["prompt_key"].max() == 1
 
 
+@pytest.mark.long
 def test_miles_adapter():
     rows = rollouts(FAULTS / "miles-adapter")
     assert (set(sizes(rows)), rows["data_source"][0]) == ({4}, "a")
     assert rows["reward"].to_list()[:4] == [0, 1, 0, 0]
 
 
+@pytest.mark.long
 def test_no_turn_limit_is_guessed_where_nothing_was_cut():
     assert only("turn-limit", FAULTS / "slime-segments")["status"] != "flagged"
 
 
+@pytest.mark.long
 def test_a_batch_wide_baseline_over_segments_is_found():
     # Each of the 4 steps has 8 groups, and 17 groups are flat.
     audit = rf.audit(FAULTS / "slime-fan-out", select=["advantage-mismatch", "flat-groups"])
@@ -77,6 +81,7 @@ def test_a_batch_wide_baseline_over_segments_is_found():
     assert "no gradient" not in flat
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("log", "is_noted"),
     [("slime-fan-out/rollout_data", True), ("slime-fan-out", False), ("slime-multimodal", False)],

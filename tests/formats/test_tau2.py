@@ -11,6 +11,7 @@ def tau2(path, *simulations):
     return save(path, results | {"simulations": own})
 
 
+@pytest.mark.long
 def test_tau2_rewards_and_runs_in_one_folder():
     broken = {"termination_reason": "infrastructure_error", "reward_info": {"reward": 0.0}}
     tau2("data/simulations/a.json", broken, {"reward_info": {"reward": 0.9999999}})
@@ -33,6 +34,7 @@ def test_tau2_messages_and_ticks():
     assert_is_the_chat(tau2("voice/results.json", {"messages": None, "ticks": ticks}))
 
 
+@pytest.mark.long
 def test_a_tau2_simulation_may_leave_out_its_empty_fields():
     simulation = load("tau2-bench/folder/simulations/*")
     del simulation["reward_info"], simulation["agent_cost"], simulation["ticks"]
@@ -40,6 +42,7 @@ def test_a_tau2_simulation_may_leave_out_its_empty_fields():
     assert rollouts("run").select("run_id", "task_id", "reward").rows() == [("run", "0", None)]
 
 
+@pytest.mark.long
 def test_a_tau2_index_without_its_folder_still_gives_the_rewards():
     save("results.json", load("tau2-bench/folder/results.json"))
     assert rollouts("results.json")["reward"].mean() == pytest.approx(5 / 11)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from logs import finding, flagged, write
 from sample_logs import CALLS, CHAT, assert_is_the_chat, pairs, prompts, rollouts
 
@@ -27,6 +28,7 @@ def test_evaluations_among_wandb_tables_are_set_apart():
     assert (prompts(run, "train"), prompts(run, "validation")) == ("aabbccddeeff", "wwxxxxyyzz")
 
 
+@pytest.mark.long
 def test_one_row_per_prompt_is_a_sample_and_no_fault():
     for step in range(1, 4):
         rows = pairs(*(f"{step}{letter}" for letter in "abcd"))
@@ -37,6 +39,7 @@ def test_one_row_per_prompt_is_a_sample_and_no_fault():
     assert finding(audit, "flat-groups")["status"] == "skipped"
 
 
+@pytest.mark.long
 def test_tables_that_repeat_all_earlier_rows_count_once_as_they_arrive():
     rows = [[step, f"text {step}", 1.0] for step in (1, 2, 3)]
     for n in (1, 2, 3):
@@ -60,6 +63,7 @@ def test_conversations_saved_as_json_text_are_messages():
     assert_is_the_chat("wandb")
 
 
+@pytest.mark.long
 def test_json_that_answers_a_plain_prompt_stays_text():
     trl_table(1, 1, [["Write a chat.", json.dumps(CHAT), 1.0, 0.0]])
     assert rollouts("wandb")["response"].to_list() == [json.dumps(CHAT)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from logs import SAMPLES, as_json, finding, write
-from sample_logs import FAULTS, OF_THE_LOG, alarms, audited, notes, pairs, rollouts
+from sample_logs import FAULTS, OF_THE_LOG, alarms, audited, notes, pairs, rollouts, stored
 
 import rlgroup_frames as rf
 
@@ -36,6 +36,7 @@ def assert_held_out(rows, count):
     assert rows["split"].to_list() == ["validation" if held else "train" for held in is_held_out]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "total", "held_out", "groups"),
     [
@@ -56,26 +57,23 @@ def test_trl_evaluations_are_no_training(name, total, held_out, groups):
     assert finding(audit, "summary-mismatch")["status"] == "passed"
 
 
+@pytest.mark.long
 def test_a_trainer_state_that_appears_and_grows_corrects_the_store(monkeypatch):
     # The logs must count as unchanged, however fresh they are.
     monkeypatch.setattr("rlgroup_frames._io.files._CLOCK_TICK_SECONDS", 0)
     shutil.copytree(FAULTS / "trl-eval-on-start/completions", "run/completions")
     state = json.loads((FAULTS / "trl-eval-on-start/trainer_state.json").read_text())
 
-    def stored():
-        rf.audit("run", out="store", report=False)
-        return rollouts("store")
-
     with pytest.raises(rf.RlgroupError, match="as evaluations do, but the log marks none"):
-        stored()
+        stored("run")
     early = state | {"global_step": 1, "log_history": state["log_history"][:2]}
     write(Path("run/checkpoint-1/trainer_state.json"), [early])
-    assert stored().filter(split="validation")["step"].to_list() == [0] * 8
+    assert stored("run").filter(split="validation")["step"].to_list() == [0] * 8
     write(Path("run/trainer_state.json"), [state])
-    assert_held_out(stored(), 24)
+    assert_held_out(stored("run"), 24)
     Path("run/trainer_state.json").unlink()
     shutil.rmtree("run/checkpoint-1")
-    assert_held_out(stored(), 24)
+    assert_held_out(stored("run"), 24)
 
 
 def test_evaluations_after_the_last_checkpoint_follow_its_schedule():
@@ -86,6 +84,7 @@ def test_evaluations_after_the_last_checkpoint_follow_its_schedule():
     assert_held_out(rollouts("run"), 18)
 
 
+@pytest.mark.long
 def test_an_evaluation_of_pictures_is_found_by_its_means():
     right = [1.0, 0.0, 0.0, 1.0, 1.0, 0.0, 1.0, 1.0]
     Path("run/completions").mkdir(parents=True)
@@ -100,16 +99,19 @@ def test_an_evaluation_of_pictures_is_found_by_its_means():
     assert rollouts("run").filter(split="validation")["response"].to_list() == list("efgh")
 
 
+@pytest.mark.long
 def test_a_summary_of_several_batches_is_not_held_against_the_last():
     audit = audited("trl-steps-per-generation")
     assert finding(audit, "summary-mismatch")["status"] == "skipped"
     assert not alarms(audit) & OF_THE_LOG
 
 
+@pytest.mark.long
 def test_the_closing_log_makes_no_gap():
     assert not alarms(audited("trl-default-logging-short")) & OF_THE_LOG
 
 
+@pytest.mark.long
 def test_an_overwritten_step_is_no_gap_but_a_lost_one_is():
     batch = pl.read_parquet(FAULTS / "trl-eval/completions/completions_00001.parquet")
     Path("run/completions").mkdir(parents=True)
@@ -119,9 +121,11 @@ def test_an_overwritten_step_is_no_gap_but_a_lost_one_is():
         )
     history = [{"step": n, "eval_runtime": 1, "eval_samples_per_second": 9} for n in (5, 10, 15)]
     write(Path("run/trainer_state.json"), [{"log_history": history}])
-    assert rf.audit("run").evidence("missing-steps").lazy().collect()["step"].to_list() == [8]
+    audit = rf.audit("run", select=["missing-steps"])
+    assert audit.evidence("missing-steps").lazy().collect()["step"].to_list() == [8]
 
 
+@pytest.mark.long
 def test_trl_problems_that_differ_by_an_image_are_not_one_prompt():
     audit = audited("trl-multimodal")
     rows = rollouts(FAULTS / "trl-multimodal")
@@ -133,6 +137,7 @@ def test_trl_problems_that_differ_by_an_image_are_not_one_prompt():
     assert not alarms(audit) & OF_THE_LOG
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("interval", "is_noted"), [(10, True), (1, False)])
 def test_steps_that_were_not_logged_are_noted(interval, is_noted):
     columns = ["prompt", "completion", "right", "advantage"]

@@ -1,16 +1,16 @@
-"""Where a log leaves something open, no default gives a wrong figure or lets text out."""
+"""Where a log leaves something unclear, no default gives a wrong number or leaks text."""
 
 import random
 from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import flagged, write
+from logs import first_is_quick, flagged, write
 
 import rlgroup_frames as rf
 
 
-@pytest.mark.parametrize("field", ["task", "group"])
+@pytest.mark.parametrize("field", first_is_quick(["task", "group"]))
 def test_no_text_hashes_a_question_of_one_word(field):
     questions = ["Kilimanjaro", "follow-up", "C6H12O6"]
     rows = [{field: text, "reward": n} for text in questions for n in (0, 1)]
@@ -21,6 +21,7 @@ def test_no_text_hashes_a_question_of_one_word(field):
     assert run.groups.collect()["n_rollouts"].to_list() == [2, 2, 2]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("prompt", "is_fault"),
     [
@@ -41,6 +42,7 @@ def test_minding_case_is_a_fault_unless_the_prompt_asks(prompt, is_fault):
     assert ("warning" in flagged(audit).values() or "error" in flagged(audit).values()) == is_fault
 
 
+@pytest.mark.long
 def test_unsolvable_prompts_stay_flat_in_larger_groups():
     dice = random.Random(0)
     rows = [

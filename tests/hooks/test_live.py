@@ -19,9 +19,12 @@ import rlgroup_frames as rf
 
 KEY = "test-key"
 PYTHON = os.environ.get("RLGROUP_AGL_PYTHON")
-pytestmark = pytest.mark.skipif(
-    not PYTHON, reason="RLGROUP_AGL_PYTHON names no Agent Lightning environment"
-)
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(
+        not PYTHON, reason="RLGROUP_AGL_PYTHON names no Agent Lightning environment"
+    ),
+]
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 import pytest
-from logs import changed, rlgroup, table, verl, write
+from logs import changed, first_is_quick, rlgroup, table, verl, write
 from polars.testing import assert_frame_equal
+from sample_logs import only_quick, rollouts
 
 import rlgroup_frames as rf
 from rlgroup_frames._formats.base import Format
@@ -61,22 +62,18 @@ SAVED = {
     "a.arrow": FRAME.write_ipc(None).getvalue(),
     "a.arrows": FRAME.write_ipc_stream(None).getvalue(),
 }
+QUICK = ["a.jsonl.zst", "utf16.jsonl", "commented.json", "wrapped.json", "windows.csv", "a.arrow"]
 
 
-def rollouts(source, **options):
-    run = rf.read(source, **options)
-    assert run.rejects.collect().is_empty()
-    return run.rollouts.collect()
-
-
-@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("name", only_quick(SAVED, QUICK))
 def test_a_saved_table_reads_as_it_was(name):
     Path(name).write_bytes(SAVED[name])
     assert rollouts(name).select(FRAME.columns).equals(FRAME)
 
 
 @pytest.mark.parametrize(
-    "convert", [lambda f: f, pl.DataFrame.lazy, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas]
+    "convert",
+    first_is_quick([lambda f: f, pl.DataFrame.lazy, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas]),
 )
 def test_frames_in_memory(convert):
     assert rollouts(convert(FRAME)).select(FRAME.columns).equals(FRAME)
@@ -89,6 +86,7 @@ def test_our_own_output_is_a_table_again():
     assert rollouts("again.parquet").select(names).equals(first.select(names))
 
 
+@pytest.mark.long
 def test_nested_fields_are_mapped_and_the_rest_stays_queryable():
     write(Path("a.jsonl"), [{"q": "p", "info": {"score": n, "level": "hard"}} for n in (0, 1)])
     assert (
@@ -122,6 +120,7 @@ def test_nan_is_no_second_reward_field():
     assert rollouts("a.jsonl")["reward"].is_nan().to_list() == [True, False]
 
 
+@pytest.mark.long
 def test_a_field_that_appears_or_changes_type_late():
     rows = [{"prompt": "p", "reward": 1}] * 3000 + [
         {"prompt": "p", "reward": v, "step": "7"} for v in (0.5, True)
@@ -133,6 +132,7 @@ def test_a_field_that_appears_or_changes_type_late():
     ]
 
 
+@pytest.mark.long
 def test_runs_stay_apart_and_other_files_are_listed():
     for name in ("exp1", "exp2"):
         write(Path(f"all/{name}/rollouts/1.jsonl"), verl(1))
@@ -147,6 +147,7 @@ def test_runs_stay_apart_and_other_files_are_listed():
     assert len(rollouts("all/*/rollouts/*.jsonl")) == 32
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("rule", "expected"),
     [
@@ -215,21 +216,23 @@ def unlabelled(**fields):
 
 @pytest.mark.parametrize(
     "rows",
-    [
-        [row | {"global_step": row["step"], "step": n} for n, row in enumerate(unlabelled())],
-        [row | {"step": f"step_{row['step']}"} for row in unlabelled()],
-        [row | {"status": "passed" if row["reward"] else "failed"} for row in unlabelled()],
-        unlabelled(task="gsm8k"),
-        unlabelled(group="ablation-A"),
+    first_is_quick(
         [
-            {"step": group[0]["step"], "prompt": group[0]["prompt"]}
-            | {
-                "completions": [r["response"] for r in group],
-                "rewards": [r["reward"] for r in group],
-            }
-            for group in (table(2)[n : n + 4] for n in range(0, 32, 4))
-        ],
-    ],
+            [row | {"global_step": row["step"], "step": n} for n, row in enumerate(unlabelled())],
+            [row | {"step": f"step_{row['step']}"} for row in unlabelled()],
+            [row | {"status": "passed" if row["reward"] else "failed"} for row in unlabelled()],
+            unlabelled(task="gsm8k"),
+            unlabelled(group="ablation-A"),
+            [
+                {"step": group[0]["step"], "prompt": group[0]["prompt"]}
+                | {
+                    "completions": [r["response"] for r in group],
+                    "rewards": [r["reward"] for r in group],
+                }
+                for group in (table(2)[n : n + 4] for n in range(0, 32, 4))
+            ],
+        ]
+    ),
     ids=["episode step", "named step", "test status", "dataset", "experiment", "row per group"],
 )
 def test_names_that_mislead(rows):
@@ -238,6 +241,7 @@ def test_names_that_mislead(rows):
     assert rf.audit(run).findings.filter(status="flagged").is_empty()
 
 
+@pytest.mark.long
 def test_guessed_fields_are_shown():
     write(
         Path("a.jsonl"), [{"question": "q", "score": 1, "is_eval": flag} for flag in (True, False)]
@@ -254,6 +258,7 @@ def test_a_reward_in_parts_is_a_question():
     assert re.search(r"reward.accuracy \(.*\), reward.format", rlgroup("audit", "a.jsonl").err)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("uid", "group_by", "groups"),
     [("p{0}_{1}_0", None, 4), ("math_1_{0}", None, 4), ("gsm8k_{0}_{1}", "prompt", 4)],
@@ -264,6 +269,7 @@ def test_a_verl_uid_that_only_ends_in_numbers_merges_no_rows(uid, group_by, grou
     assert run.groups.collect()["n_rollouts"].to_list() == [4] * groups
 
 
+@pytest.mark.long
 def test_turns_with_different_rewards_are_noted():
     rows = [{"rollout_id": "r", "prompt": "p", "turn": n, "reward": 1 - n} for n in (0, 1)]
     assert "the turns' rewards differ" in rlgroup("audit", write(Path("a.jsonl"), rows)).words
@@ -285,7 +291,7 @@ VALUES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", first_is_quick(range(40)))
 def test_typed_columns_give_what_their_rows_give(seed, monkeypatch):
     rng = random.Random(seed)
     names = ["reward", "prompt", *rng.sample(list(VALUES)[2:], rng.randint(0, 6))]

@@ -6,7 +6,19 @@ import random
 from pathlib import Path
 
 import pytest
-from logs import SAMPLES, as_json, call, finding, nemo, reward, rlgroup, table, verl, write
+from logs import (
+    SAMPLES,
+    as_json,
+    call,
+    finding,
+    first_is_quick,
+    nemo,
+    reward,
+    rlgroup,
+    table,
+    verl,
+    write,
+)
 
 import rlgroup_frames as rf
 from rlgroup_frames._io import json_lines
@@ -60,8 +72,8 @@ def mutated(row, rng):
         inner = inner[key]
 
 
-@pytest.mark.parametrize("kind", LOGS)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", first_is_quick(LOGS))
+@pytest.mark.parametrize("seed", first_is_quick(range(3)))
 def test_every_line_is_accounted_for(kind, seed):
     rng = random.Random(seed)
     rows = LOGS[kind] * 8
@@ -104,6 +116,7 @@ def test_a_bad_first_line_is_a_reject(line, reason):
     assert len(run.rollouts.collect()) == 16
 
 
+@pytest.mark.long
 def test_a_line_of_50_megabytes_is_read():
     rows = verl(1)
     rows[3]["output"] = "x" * 50_000_000
@@ -122,11 +135,13 @@ def test_a_line_past_the_limit_is_refused_alone(monkeypatch):
     assert run.rollouts.collect()["source_line"].to_list() == [1, 2, 3, *range(5, 17)]
 
 
-def test_a_torn_last_line_is_only_a_warning():
+@pytest.mark.long
+def test_an_incomplete_last_line_is_only_a_warning():
     audit = rf.audit(write(Path("1.jsonl"), [*verl(1), '{"input": "a']))
     assert finding(audit, "unreadable-lines")["severity"] == "warning"
 
 
+@pytest.mark.long
 def test_a_cut_off_gzip_keeps_what_precedes_the_cut():
     whole = gzip.compress(write(Path("plain"), verl(1, 2000)).read_bytes())
     Path("1.jsonl.gz").write_bytes(whole[: len(whole) // 2])

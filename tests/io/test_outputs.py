@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from logs import changed, rlgroup, table, write
+from logs import changed, first_is_quick, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -26,7 +26,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", first_is_quick(WRITERS))
 def test_an_output_replaces_only_our_own(name):
     out, theirs = Path(name), '<testsuites><testsuite name="pytest"/></testsuites>'
     WRITERS[name](logged(1), out)
@@ -39,6 +39,7 @@ def test_an_output_replaces_only_our_own(name):
     assert out.read_text() == theirs
 
 
+@pytest.mark.long
 def test_prompts_writes_only_a_dataset_and_prints_the_list():
     refused = rlgroup("prompts", logged(1), "--out", "new.csv")
     assert (refused.status, Path("new.csv").exists()) == (2, False)
@@ -53,6 +54,7 @@ def test_pull_leaves_a_lookalike_alone(text):
     assert Path("mine.jsonl").read_text() == text
 
 
+@pytest.mark.long
 def test_a_users_files_in_a_store_stay_and_our_stale_ones_go():
     Path("own.sql").write_text("select 1")
     rf.audit(logged(1), out="o", report=False, sql_checks=["own.sql"], select=["own"])

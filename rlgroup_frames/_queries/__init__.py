@@ -1,4 +1,4 @@
-"""Questions about a run that are no checks: one group, other settings, prompts, another run."""
+"""The queries behind commands and pages: one group, other settings, prompts, comparisons."""
 
-# Whoever shows results hands this to a query, and reads no table from it.
+# Re-exported so that `_report` can pass a catalog to a query without importing the engine.
 from rlgroup_frames._engine.catalog import Catalog as Catalog

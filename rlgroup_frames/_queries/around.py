@@ -1,4 +1,4 @@
-"""Both sides of any step."""
+"""Compare the steps before a given step with those after it."""
 
 import polars as pl
 
@@ -21,8 +21,8 @@ def around(data: Catalog, step: int, width: int) -> pl.DataFrame:
     if not rows:
         first, last = data.frame("steps").select(a=pl.min("step"), b=pl.max("step")).row(0)
         known = "The log has no steps" if first is None else f"Steps go from {first} to {last}"
-        raise RlgroupError(f"No run has steps both before {step} and from it on. {known}.")
-    # Other prompts are evidence by themselves, so the reward's own shift need be less sure.
+        raise RlgroupError(f"No run has steps on both sides of step {step}. {known}.")
+    # A change of prompts is evidence in itself, so the shift in reward needs a lower z.
     needed = pl.when(cause="mix", metric="reward").then(SUPPORTS).otherwise(PROVES)
     has_shifted = (pl.col("z").abs() >= needed).any().over(SPLIT_KEY)
     return pl.DataFrame(rows, TABLES["changes"].schema).with_columns(

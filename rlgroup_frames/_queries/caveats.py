@@ -1,4 +1,4 @@
-"""Notes on how a run was read: what its log cannot show, and guesses that a flag can mend."""
+"""Notes on how a run was read: what its log cannot show, and guesses that a flag overrides."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,40 +9,41 @@ from rlgroup_frames._settings import Settings
 from rlgroup_frames._words import column_flags, counted
 from rlgroup_frames.schema._quirks import Quirk
 
-_UNRECOGNISED = {
-    "response": "No response was recognised, so no text is checked.",
-    "step": "No step was recognised, so nothing is followed over time.",
-    "data_source": "No data source was recognised, so a fault in one is harder to see.",
+_UNRECOGNIZED = {
+    "response": "No response was recognized, so no text is checked.",
+    "step": "No step was recognized, so nothing is tracked over time.",
+    "data_source": "No data source was recognized, so a fault in one source is harder to find.",
 }
 
 
 def are_one_run(runs: list[Row]) -> bool:
-    """Whether several home-made runs have a file and a step each, as files with random names do."""
+    """Whether the runs look like the steps of one run: each is one file with a different step."""
     is_lone = [
         Quirk.HOME_MADE in run["quirks"] and run["files"] == run["steps"] == 1 for run in runs
     ]
     return len(runs) > 2 and all(is_lone) and len({run["first_step"] for run in runs}) == len(runs)
 
 
-def usual_caveats(run: Row, settings: Settings) -> list[str]:
-    """Those that hold for every log of this format that is grouped this way."""
+def list_usual_caveats(run: Row, settings: Settings) -> list[str]:
+    """The notes that apply to every log of this format and grouping."""
     known = json_object(run["caveats"]) or {}
     groupings = run["grouped_by"] if settings.group_by == "auto" else []
     return [known[grouping] for grouping in groupings if grouping in known]
 
 
-def caveats(
+def list_caveats(
     run: Row, counts: Counter[tuple[str, str]], settings: Settings, is_scattered: bool
 ) -> Iterator[str]:
-    """`run` is a row of `runs` with its figures, and `counts` are those of `coverage`."""
+    """The notes on one run: a row of `runs` with its totals. `counts` come from `coverage`."""
     if is_scattered:
         yield (
-            "Each run here has another step. If they are one, --column run_id=text:NAME joins them."
+            "Each run here has a single step, and no two share one. If they are really one run, "
+            "join them with --column run_id=text:NAME."
         )
     suggested = json_object(run["suggested"]) or {}
     for column, field in suggested.items():
         flag = column_flags({column: field})
-        yield f"{_UNRECOGNISED[column]} If {field} holds it, audit with {flag}."
+        yield f"{_UNRECOGNIZED[column]} If {field} holds it, audit with {flag}."
     known = json_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]
@@ -57,15 +58,15 @@ def caveats(
         yield known["uneven batches"]
     if run["length_cap"] and settings.length_cap is None:
         yield (
-            f"Responses pile up at {run['length_cap']}, so those count as cut off. "
+            f"Many responses end at {run['length_cap']}, so those count as cut off. "
             "--length-cap overrides that."
         )
     if uneven := counts[run["run_id"], "uneven_turns"]:
-        yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last counts."
+        yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last turn's is used."
     if run["sampled"]:
         yield (
             "The log holds only a sample of each group, so nothing is concluded about gradients. "
             "--whole-groups overrides that."
         )
     if run["has_examples"]:
-        yield "Assistant turns that conversations share word for word count as the prompt's."
+        yield "Assistant turns that are identical across conversations count as part of the prompt."

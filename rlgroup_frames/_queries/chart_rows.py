@@ -1,9 +1,9 @@
-"""The rows of the charts that pool all runs, aggregated to a bounded size."""
+"""The rows behind `Run.chart`, aggregated over all runs to a bounded size."""
 
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._queries.curves import bucketed
+from rlgroup_frames._queries.curves import pool_steps
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.runs import how_many_have, length_column
 from rlgroup_frames._tables.runs import success_in_words as success_in_words
@@ -25,7 +25,7 @@ def has_several_runs(data: Catalog) -> bool:
 def count_signals(data: Catalog) -> pl.DataFrame:
     """The `groups` of each `signal` by step. `order` is the signal's place in `SIGNALS`."""
     counts = (
-        bucketed(training(data.frame("steps")), 40)
+        pool_steps(training(data.frame("steps")), 40)
         .group_by("step")
         .agg(pl.col(f"n_{s}").sum().alias(s) for s in SIGNALS)
     )
@@ -38,12 +38,12 @@ def count_signals(data: Catalog) -> pl.DataFrame:
 
 
 def count_pass_rates(data: Catalog) -> tuple[pl.DataFrame, int]:
-    """The `groups` at each `pass_rate`, and into how many parts the range of rates is cut."""
+    """The number of `groups` at each `pass_rate`, and the number of bins."""
     solved, n = pl.col("n_solved"), pl.col("n_solved") + pl.col("n_unsolved")
     counts = data["group_facts"].select("split", "n_solved", "n_unsolved").collect()
     groups = training(counts).filter(n > 0)
     parts = groups.select(n.mode().min().clip(1, 16)).item() or 1
-    # The ends are kept for groups in which none or all succeed.
+    # Only groups in which none or all succeed go into the first and last bin.
     place = (solved / n * parts).round().clip(1, max(1, parts - 1)) / parts
     rate = (
         pl.when(solved == 0)
@@ -60,7 +60,7 @@ def average_lengths(data: Catalog, by_source: bool) -> tuple[pl.DataFrame, str]:
     names = ["split", "step", "n_solved", "n_unsolved", "right_length", "wrong_length"]
     keys = ["data_source"] if by_source else []
     names += keys
-    groups = bucketed(training(data["group_facts"].select(names).collect()), 120)
+    groups = pool_steps(training(data["group_facts"].select(names).collect()), 120)
     sides = {"right": pl.col("n_solved"), "wrong": pl.col("n_unsolved")}
     means = {
         side: (n * pl.col(f"{side}_length")).sum()
@@ -75,8 +75,8 @@ def average_lengths(data: Catalog, by_source: bool) -> tuple[pl.DataFrame, str]:
     return rows, "tokens" if length_column(data) == "response_tokens" else "characters"
 
 
-def follow_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
-    """The `pass_rate` by step of the most drawn prompts, their number, and that of all prompts."""
+def track_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
+    """The `pass_rate` by step of the most used prompts, their count, and the count of all."""
     prompts = training(data.frame("prompts")).filter(pl.col("n_exposures") > 1)
     picked = prompts.top_k(_MOST_PROMPTS, by=["n_exposures", "task_id", "prompt_key"]).sort(
         "pass_rate", "task_id", "prompt_key", descending=True
@@ -87,7 +87,7 @@ def follow_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
         step="steps",
         pass_rate="pass_rates",
     )
-    cells = bucketed(
+    cells = pool_steps(
         cells.explode("step", "pass_rate", empty_as_null=False).drop_nulls("pass_rate"), 40
     )
     rows = (
@@ -99,7 +99,7 @@ def follow_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
 
 
 def pair_advantages(data: Catalog) -> tuple[pl.DataFrame, list[str]]:
-    """The `rollouts` at each `logged` and `recomputed` advantage, and the estimators used."""
+    """The count of `rollouts` by `logged` and `recomputed` advantage, and the estimators used."""
     if not how_many_have(data, "logged_advantage"):
         return pl.DataFrame(), []
     facts = data["group_facts"].drop_nulls("max_logged")
@@ -131,14 +131,14 @@ def pair_advantages(data: Catalog) -> tuple[pl.DataFrame, list[str]]:
 
 
 def label_factors(data: Catalog) -> tuple[pl.DataFrame, str]:
-    """The effects on each run's total reward, the surest if there are many, or why none are."""
+    """The clearest effects on each run's total reward, and the reason if there are none."""
     rows = data.frame("reward_factors").filter(
         pl.col("data_source").is_null(), pl.col("kind") != "component", target=TOTAL
     )
-    lack = rows["note"].first() or ""
+    reason = rows["note"].first() or ""
     rows = rows.drop_nulls("effect")
-    sureness = pl.max_horizontal("low", -pl.col("high")) / pl.col("spread")
-    rows = rows.sort(-sureness, "run_id", "name").head(_MOST_FACTORS)
+    certainty = pl.max_horizontal("low", -pl.col("high")) / pl.col("spread")
+    rows = rows.sort(-certainty, "run_id", "name").head(_MOST_FACTORS)
     per = pl.when(pl.col("per") != "having it").then(pl.format("(per {})", "per"))
     return rows.sort("run_id", -pl.col("effect"), "name").select(
         "run_id",
@@ -147,8 +147,8 @@ def label_factors(data: Catalog) -> tuple[pl.DataFrame, str]:
         "high",
         factor=pl.concat_str("factor", per, separator=" ", ignore_nulls=True),
         verdict=pl.when(pl.col("low") > 0)
-        .then(pl.lit("pays"))
+        .then(pl.lit("rewarded"))
         .when(pl.col("high") < 0)
-        .then(pl.lit("costs"))
+        .then(pl.lit("penalized"))
         .otherwise(pl.lit("unclear")),
-    ), str(lack).removesuffix(".")
+    ), str(reason).removesuffix(".")

@@ -27,7 +27,7 @@ _KEY = ["split", "data_source", "identity"]
 _RIGHT, _METRIC, _BEHAVIOR = "right_answers", "_metric", "_behavior "
 _OTHERS = ["response_tokens", "response_chars", "truncated", "failed"]
 _NO_SHARES = ["reward", _METRIC, "response_tokens", "response_chars"]
-# Fewer shared prompts than this are a handful.
+# With fewer shared prompts than this, a difference says little about other prompts.
 LEAST_SHARED = 20
 # Right answers are compared only if this share of each side's rollouts can be judged.
 _LEAST_JUDGED = 0.8
@@ -80,7 +80,7 @@ def paired(
     known = [
         side.select(pl.col("task_id", "split", "data_source").count()).collect() for side in sides
     ]
-    # What only one side logs cannot tell prompts apart.
+    # A column that only one side logs cannot be used to match prompts.
     blank = [name for name in known[0].columns if not all(counts[name][0] for counts in known)]
     sides = [side.with_columns(pl.lit(None, pl.String).alias(n) for n in blank) for side in sides]
     scores = [side.select("data_source", success=score(side, metric), run_id=0) for side in sides]
@@ -94,7 +94,9 @@ def paired(
         for name in set.intersection(*(set(side.collect_schema()) for side in sides))
         if name == _RIGHT or name.startswith(_BEHAVIOR)
     )
-    first, second = (_per_prompt(side, metric, success_threshold, fits, read) for side in sides)
+    first, second = (
+        _average_by_prompt(side, metric, success_threshold, fits, read) for side in sides
+    )
     names = ["reward", *([_METRIC] if metric != "reward" else []), "pass_rate"]
     names += [*sorted(read, key=lambda name: name != _RIGHT), *_OTHERS, "flat"]
     numbers = [*_NO_SHARES, *_find_numbers(sides, read)]
@@ -102,8 +104,9 @@ def paired(
     if both.is_empty():
         raise RlgroupError(
             f"The two sides share no prompt ({len(first):,} and {len(second):,} prompts), so "
-            "nothing can be paired. Prompts match by task id, or else by their exact text. For two "
-            "sides of one step, `rlgroup changes DIR --around STEP` needs no shared prompts."
+            "nothing can be paired. Prompts match by task id, or else by their exact text. To "
+            "compare before and after a step, `rlgroup changes DIR --around STEP` needs no shared "
+            "prompts."
         )
     rows = []
     keys = [["split"], ["split", "data_source"]] if by_source else [["split"]]
@@ -114,7 +117,7 @@ def paired(
             source = values[1] if len(values) > 1 else None
             for name in (name for name in names if _is_worth_a_row(name, whole)):
                 pairs = shared.select(a=name, b=f"{name}_b").drop_nulls()
-                figures = _difference(pairs, is_share=name not in numbers)
+                figures = _estimate_difference(pairs, is_share=name not in numbers)
                 if len(pairs) < min(LEAST_SHARED, max(side[name].count() for side in whole) / 2):
                     figures = (*(side[name].mean() for side in whole), None, None, None)
                 label = metric if name == _METRIC else name.removeprefix(_BEHAVIOR)
@@ -151,7 +154,7 @@ def _is_worth_a_row(name: str, sides: list[pl.DataFrame]) -> bool:
     return not name.startswith(_BEHAVIOR) or any((side[name] != 0).any() for side in sides)
 
 
-def _per_prompt(
+def _average_by_prompt(
     frame: pl.LazyFrame, metric: str, success_threshold: float, fits: pl.Expr, read: Sequence[str]
 ) -> pl.DataFrame:
     reward, length = pl.col("reward"), pl.coalesce("response_tokens", "response_chars")
@@ -177,20 +180,20 @@ def _per_prompt(
     return means.join(flat, _KEY, nulls_equal=True).collect(engine="in-memory")
 
 
-def _difference(pairs: pl.DataFrame, *, is_share: bool) -> tuple[Any, ...]:
+def _estimate_difference(pairs: pl.DataFrame, *, is_share: bool) -> tuple[Any, ...]:
     gap = (pl.col("b") - pl.col("a")).round(12)
-    a, b, mean, deviation = pairs.select(pl.all().mean(), mean=gap.mean(), std=gap.std()).row(0)
+    a, b, mean, std = pairs.select(pl.all().mean(), mean=gap.mean(), std=gap.std()).row(0)
     if len(pairs) < 2:
         return a, b, mean, None, None
-    margin = t_975(len(pairs) - 1) * deviation / math.sqrt(len(pairs))
+    margin = find_t_quantile(len(pairs) - 1) * std / math.sqrt(len(pairs))
     most = 1.0 if is_share else math.inf
     return a, b, mean, max(mean - margin, -most), min(mean + margin, most)
 
 
-def t_975(freedom: int) -> float:
-    """Student's 97.5% point: tabulated, then by the Cornish-Fisher expansion, to four digits.
+def find_t_quantile(freedom: int) -> float:
+    """The 97.5% quantile of Student's t, to four digits, by the Cornish-Fisher expansion.
 
-    >>> [round(t_975(freedom), 3) for freedom in (1, 5, 10, 38)]
+    >>> [round(find_t_quantile(freedom), 3) for freedom in (1, 5, 10, 38)]
     [12.706, 2.571, 2.228, 2.024]
     """
     if freedom <= 5:

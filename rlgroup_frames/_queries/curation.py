@@ -9,7 +9,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.verdict import judge
-from rlgroup_frames._queries.questions import previews
+from rlgroup_frames._queries.questions import preview_questions
 from rlgroup_frames._tables.answers import IS_JUDGED
 from rlgroup_frames._tables.runs import length_column
 from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD, is_poor_pass
@@ -24,17 +24,17 @@ from rlgroup_frames._transforms.frames import (
 )
 from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
 
-# One rollout says too little to retire a prompt, and a few too little to call it unsolvable.
+# The fewest rollouts needed to retire a prompt, and to call it unsolved.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
 _HARDLY_ANY = 0.02
-_UNSEPARATED = "the success threshold does not tell its good rollouts from its bad ones"
+_UNSEPARATED = "the success threshold does not separate its good and bad rollouts"
 _EXPOSURE_KEY = [*GROUP_KEY, *PROMPT_KEY[1:]]
 _IN_ORDER = ["step", "run_id", "group_id", "_solo"]
 
 
 def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataFrame:
-    _check(data, retire_at, last)
-    seen = _exposures(data)
+    _check_options(data, retire_at, last)
+    seen = _load_exposures(data)
     if last:
         seen = seen.filter((pl.len() - pl.int_range(pl.len()) <= last).over("run_id", *PROMPT_KEY))
     doubts = seen.group_by(PROMPT_KEY).agg(
@@ -49,15 +49,15 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     out_of_reach = (unfit | _is_out_of_reach(data)) & (varies | (right > 0))
     doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
     good = solved - pl.col("n_poor")
-    retired = _retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
-    graded = _retired(rate, n, retire_at) & ~retired
-    unearned = retired & ~_retired((good - doubtful) / n, n, retire_at)
+    retired = _is_retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
+    graded = _is_retired(rate, n, retire_at) & ~retired
+    is_suspicious = retired & ~_is_retired((good - doubtful) / n, n, retire_at)
     misfits = graded | (pl.col("n_poor") > 0) | ((rate == 0) & out_of_reach)
     figures = pl.when(misfits).then(pl.lit(_UNSEPARATED)).otherwise(figures)
     cases = [
         (trend == "unscored", "review", pl.lit("never scored")),
         (trend == "regressing", "review", "regressing: " + figures),
-        (unearned, "review", pl.format("{} of {} passes look unearned", doubtful, solved)),
+        (is_suspicious, "review", pl.format("{} of {} passes are suspicious", doubtful, solved)),
         (retired, "retire", figures),
         (graded | ((rate == 0) & out_of_reach), "keep", pl.lit(_UNSEPARATED)),
         (
@@ -89,18 +89,20 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     leading = ["decision", "reason", "task_id", "prompt", "reference"]
     joined = decided.join(texts, PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
     prompts = joined.select(*leading, pl.exclude(leading)).collect()
-    return prompts.with_columns(pl.Series("question", previews(list(prompts["prompt"])), pl.String))
+    return prompts.with_columns(
+        pl.Series("question", preview_questions(list(prompts["prompt"])), pl.String)
+    )
 
 
 def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataFrame:
-    _check(data, retire_at, last)
+    _check_options(data, retire_at, last)
     prompt = ["run_id", *PROMPT_KEY]
     names = ["n_scored", "n_solved", "n_doubtful", "n_poor", "mixed", "groups"]
     so_far = pl.col(names).cast(pl.Float64).cum_sum()
     if last:
         so_far -= so_far.shift(last, fill_value=0)
     steps = (
-        _exposures(data)
+        _load_exposures(data)
         .lazy()
         .with_columns(groups=1)
         .with_columns(so_far.over(prompt).name.prefix("judged_"))
@@ -114,9 +116,11 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
     )
     n, solved, doubtful, poor, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
     graded = _is_graded(data, solved == n, mixed == groups)
-    # Retirement is for good: a retired prompt is not sampled again, so nothing can undo it.
-    earned = (solved - doubtful - poor) / n
-    retired = (_retired(earned, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
+    # Retirement is permanent, because a retired prompt is never sampled again.
+    trusted_rate = (solved - doubtful - poor) / n
+    retired = (
+        (_is_retired(trusted_rate, n, retire_at) & ~graded).fill_null(False).cum_max().over(prompt)
+    )
     gone = pl.col("gone")
     return (
         steps.with_columns(gone=retired)
@@ -137,7 +141,7 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
 
 
 def export(prompts: pl.DataFrame, path: Path) -> None:
-    """Write Parquet, or CSV in which no cell is a formula to a spreadsheet."""
+    """Write Parquet, or CSV with cells escaped so that spreadsheets run none as a formula."""
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise RlgroupError(f"{path} must end in .parquet or .csv.")
     with path.open("wb") as file:
@@ -154,23 +158,30 @@ def export(prompts: pl.DataFrame, path: Path) -> None:
         flat.write_csv(file, quote_style="non_numeric")
 
 
-def _exposures(data: Catalog) -> pl.DataFrame:
-    """The training exposures, oldest first, with their unsure passes and their right answers."""
+def _load_exposures(data: Catalog) -> pl.DataFrame:
+    """A row per use of a prompt in training, oldest first.
+
+    `n_poor` counts passes in the lower half of the reward scale, `n_doubtful` suspicious passes,
+    and `n_right` answers that match the reference.
+    """
     seen = training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
     poor = data["grouped"].filter(_is_poor(data)).select(*_EXPOSURE_KEY).collect()
-    seen = _shared_out(seen, poor, "n_poor", pl.col("n_solved"))
+    seen = _count_passes(seen, poor, "n_poor", pl.col("n_solved"))
     others = pl.col("n_solved") - pl.col("n_poor")
-    seen = _shared_out(seen, _doubtful_passes(data), "n_doubtful", others)
+    seen = _count_passes(seen, _find_suspicious_passes(data), "n_doubtful", others)
     right = data["answers"].filter("matches_reference").group_by(GROUP_KEY).len("n_right")
     seen = seen.join(right.collect(), GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
     is_alone = pl.col("group_id").is_not_null() & (pl.len().over(GROUP_KEY) == 1)
     return seen.with_columns(n_right=pl.when(is_alone).then("n_right").fill_null(0))
 
 
-def _shared_out(seen: pl.DataFrame, passes: pl.DataFrame, name: str, room: pl.Expr) -> pl.DataFrame:
-    """Count some passes in each exposure, up to its `room`.
+def _count_passes(
+    seen: pl.DataFrame, passes: pl.DataFrame, name: str, room: pl.Expr
+) -> pl.DataFrame:
+    """Add the column `name`: how many of `passes` are in each row, up to its `room`.
 
-    Rollouts without a group are an exposure each under one key, so they share that key's count.
+    Rollouts without a group have a row each but the same key, so that key's count is spread over
+    their rows.
     """
     counts = (
         passes.with_columns(prompt_key=pl.when(pl.col("task_id").is_null()).then("prompt_key"))
@@ -196,7 +207,7 @@ def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) ->
 
 
 def _is_out_of_reach(data: Catalog) -> bool:
-    """Whether the success threshold is above what a good response earns, as with a judge."""
+    """Whether even good responses score below the success threshold, as with many judges."""
     passes = data["exposures"].select(pl.sum("n_solved") / pl.sum("n_scored")).collect().item()
     outcome, right = pl.col("outcome"), pl.col("matches_reference")
     if_right, if_wrong = (
@@ -210,10 +221,10 @@ def _is_out_of_reach(data: Catalog) -> bool:
     return bool(passes == 0 or if_wrong < if_right < data.settings.success_threshold - TOLERANCE)
 
 
-def _doubtful_passes(data: Catalog) -> pl.DataFrame:
-    """Rollouts that passed with a wrong answer, with none, or under a suspicion or a lead.
+def _find_suspicious_passes(data: Catalog) -> pl.DataFrame:
+    """Rollouts that passed with a wrong answer, with no answer, or with a suspected hack.
 
-    An answer that equals the reference is never in doubt.
+    An answer that matches the reference is never suspicious.
     """
     right = pl.col("matches_reference")
     answers = data["answers"].select(
@@ -248,8 +259,9 @@ def _doubtful_passes(data: Catalog) -> pl.DataFrame:
 
 
 def _find_reward_leads(data: Catalog) -> list[Lead]:
-    """The warnings that something is rewarded which may not be the task."""
-    # A paid phrase is among the `suspicions`. It is checked so that its echoes fold under it.
+    """The warnings that the run rewards something other than the task."""
+    # `suspicions` already covers rewarded phrases. That check runs here only so that its symptoms
+    # merge into it, and do not count as leads of their own.
     names = ["rewarded-phrase", "rewarded-behavior", "broken-rule"]
     checks = [CHECKS[name] for name in names if name not in data.settings.ignore]
     return [
@@ -261,22 +273,22 @@ def _find_reward_leads(data: Catalog) -> list[Lead]:
     ]
 
 
-def _retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
+def _is_retired(rate: pl.Expr, n: pl.Expr, retire_at: float) -> pl.Expr:
     return (n >= _LEAST_TO_RETIRE) & (rate >= retire_at - TOLERANCE)
 
 
-def _unordered_run(data: Catalog, last: int) -> str | None:
-    """A run in which the steps cannot say which of a prompt's groups are the latest."""
+def _find_unordered_run(data: Catalog, last: int) -> str | None:
+    """A run that has no steps to show which of a prompt's groups are the latest, if any."""
     drawn = pl.len().over("run_id", *PROMPT_KEY)
     stepless = data["exposures"].filter(pl.col("step").is_null(), drawn > last).select("run_id")
     runs = stepless.head(1).collect()
     return runs.item() if len(runs) else None
 
 
-def _check(data: Catalog, retire_at: float, last: int | None) -> None:
+def _check_options(data: Catalog, retire_at: float, last: int | None) -> None:
     if last is not None and (not isinstance(last, int) or last < 1):
-        raise RlgroupError(f"The number of groups to judge by must be 1 or more, not {last}.")
-    if last and (unordered := _unordered_run(data, last)):
+        raise RlgroupError(f"The number of latest groups (--last) must be 1 or more, not {last}.")
+    if last and (unordered := _find_unordered_run(data, last)):
         raise RlgroupError(
             f"{unordered} has no steps, so a prompt's latest "
             "groups are unknown. Leave out --last, or give --column step=FIELD a counter that "

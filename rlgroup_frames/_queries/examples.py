@@ -1,4 +1,4 @@
-"""The groups that show a lead, and the words to mark in their text."""
+"""Load a lead's example groups, and the words to highlight in their text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _MOST_PHRASES = 20
 
 @dataclass
 class Case:
-    """Those examples of one lead that lie in one group, or one example that lies in none."""
+    """A lead's examples from one group, or a single example that is in no group."""
 
     examples: list[Example]
     # The group's row of `group_facts`.
@@ -39,7 +39,7 @@ def find_cases(data: Catalog, lead: Lead) -> list[Case]:
     cases: dict[object, Case] = {}
     place = {"data_source": lead.data_source, "split": lead.split}
     for row in lead.examples:
-        facts = groups.containing(data, asdict(row)) or _find_typical(data, lead, row)
+        facts = groups.find_containing(data, asdict(row)) or _find_typical(data, lead, row)
         if facts is None:
             cases[row] = Case([row], None)
         elif all(value in (None, facts[name]) for name, value in place.items()):
@@ -49,9 +49,9 @@ def find_cases(data: Catalog, lead: Lead) -> list[Case]:
 
 
 def _find_typical(data: Catalog, lead: Lead, row: Example) -> Row | None:
-    """For evidence about a whole step, the group of its slice whose reward is nearest the mean.
+    """For evidence about a whole step, the group whose reward is nearest the step's mean.
 
-    A step that drew nothing from the data source gives way to the next that did.
+    If the step has no group from the lead's data source, the next step that has one is used.
     """
     if row.step is None or row.group_id or row.rollout_id:
         return None
@@ -68,17 +68,17 @@ def _find_typical(data: Catalog, lead: Lead, row: Example) -> Row | None:
 
 
 def load_marked(
-    data: Catalog, wanted: Sequence[Row], taught: Mapping[str, list[str]]
+    data: Catalog, wanted: Sequence[Row], learned: Mapping[str, list[str]]
 ) -> list[LoadedGroup]:
-    """Groups with their answers, behaviors and phrases. `taught` is as for `add_phrases`."""
+    """Groups with their answers, behaviors and phrases. `learned` is as for `_add_phrases`."""
     loaded = [groups.add_marks(data, group) for group in groups.load(data, wanted)]
     if loaded:
-        add_answers(data, loaded)
-        add_phrases(data, [row for group in loaded for row in group.rollouts], taught)
+        _add_answers(data, loaded)
+        _add_phrases(data, [row for group in loaded for row in group.rollouts], learned)
     return loaded
 
 
-def add_answers(data: Catalog, loaded: list[groups.LoadedGroup]) -> None:
+def _add_answers(data: Catalog, loaded: list[LoadedGroup]) -> None:
     rows = [row for group in loaded for row in group.rollouts]
     ids = pl.Series([row["rollout_id"] for row in rows], dtype=pl.String)
     answers = (
@@ -92,10 +92,10 @@ def add_answers(data: Catalog, loaded: list[groups.LoadedGroup]) -> None:
         row.update(answers.get(tuple(row[name] for name in IDENTITY), {}))
 
 
-def add_phrases(data: Catalog, rows: list[Row], taught: Mapping[str, list[str]]) -> None:
-    """Mark a run's suspect phrases and the user's patterns, or else the behaviors in `taught`."""
+def _add_phrases(data: Catalog, rows: list[Row], learned: Mapping[str, list[str]]) -> None:
+    """Highlight suspect phrases and the user's patterns, or else the run's `learned` behaviors."""
     behaviors = data.frame("behaviors").drop_nulls("pattern").sort("rank")
-    for run, names in taught.items():
+    for run, names in learned.items():
         if not (own := [row for row in rows if row["run_id"] == run]):
             continue
         known = behaviors.filter(run_id=run)

@@ -7,7 +7,7 @@ from typing import Any
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._secrets import mask_secrets
 
-_OF_A_JUDGE = re.compile(
+_JUDGE_FIELD = re.compile(
     "judge|reasoning|rationale|critique|feedback|explanation|justification|verdict|grader",
     re.IGNORECASE,
 )
@@ -19,16 +19,16 @@ def read_components(rollout: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
-    """For each sibling, the logged texts that are about it, by field.
+    """For each sibling, the logged texts that comment on it, by field.
 
-    Text that all siblings share belongs to the task, unless its name says that a judge wrote it.
+    A text that all siblings share is part of the task, unless its field's name suggests a judge.
     """
     texts = [_read_texts(rollout) for rollout in siblings]
     return [
         {
             name: text
             for name, text in own.items()
-            if _OF_A_JUDGE.search(name)
+            if _JUDGE_FIELD.search(name)
             or (_PROSE.search(text) and any(other.get(name) != text for other in texts))
         }
         for own in texts
@@ -37,18 +37,18 @@ def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
 
 def _read_texts(rollout: dict[str, Any]) -> dict[str, str]:
     texts = {}
-    # Some secrets are known only by their field's name.
+    # Mask before parsing, because some secrets are recognized only by their field name.
     fields = json_object(mask_secrets(rollout["extra"] or "{}")) or {}
     for name, value in flattened(fields, depth=3).items():
         if isinstance(value, list):
-            value = "\n".join(map(_as_text, value)).strip()
+            value = "\n".join(map(_format_item, value)).strip()
         if isinstance(value, str) and value.strip() and value != rollout["response"]:
             texts[name] = value
     return texts
 
 
-def _as_text(item: Any) -> str:
-    """An item of a list, such as a rubric's entry with its criterion, score and reason."""
+def _format_item(item: Any) -> str:
+    """A list item as text, such as a rubric's entry with its criterion, score and reason."""
     if isinstance(item, dict):
         return ", ".join(f"{name}: {value}" for name, value in item.items())
     return item if isinstance(item, str) else ""

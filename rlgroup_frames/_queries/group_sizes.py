@@ -1,4 +1,4 @@
-"""How many groups would be flat, and what the others would cost, at other group sizes."""
+"""Estimate the share of flat groups, and the cost of a mixed group, at other group sizes."""
 
 from collections.abc import Sequence
 from math import comb, prod
@@ -13,7 +13,7 @@ from rlgroup_frames._transforms.frames import GROUP_KEY, TOLERANCE, score, train
 
 SIZES = (2, 4, 8, 16, 32)
 _LARGEST = 4096
-# The values tried for each share, and the gain in log-likelihood that is significant at 5%.
+# The grid for each parameter of the fit, and the log-likelihood gain that is significant at 5%.
 _GRID, _SIGNIFICANT = np.linspace(0.01, 0.99, 50), 1.35
 _SCHEMA: dict[str, Any] = {
     "run_id": pl.String,
@@ -22,8 +22,8 @@ _SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["flat_share", "rollouts_per_informative"], pl.Float64),
     **dict.fromkeys(["tokens_per_informative", "chars_per_informative"], pl.Float64),
 }
-# How often each reward occurs in a group, how many of its rewards are above the run's lowest,
-# and how many groups are like that.
+# A kind of group: the count of each distinct reward in it, how many of its rewards are above the
+# run's lowest, and the number of groups of this kind.
 Shape = tuple[list[int], int, int]
 
 
@@ -40,19 +40,19 @@ def group_sizes(data: Catalog, sizes: Sequence[int] | None) -> pl.DataFrame:
         rows = rows.filter(pl.len().over(GROUP_KEY) > 1)
         if rows.is_empty():
             continue
-        shapes, is_binary = _shapes(rows)
+        shapes, is_binary = _count_shapes(rows)
         usual = sum(max(shapes, key=lambda shape: shape[2])[0])
         lengths = rows.select(pl.col("response_tokens", "response_chars").mean()).row(0)
         for size in sorted(set(sizes or (*SIZES, usual))):
-            method, flat = _flat_share(shapes, size, is_binary)
+            method, flat = _estimate_flat_share(shapes, size, is_binary)
             cost = None if flat is None or flat > 1 - TOLERANCE else size / (1 - flat)
             spent = [None if cost is None or mean is None else cost * mean for mean in lengths]
             table.append((run_id, size, method, flat, cost, *spent))
     return pl.DataFrame(table, _SCHEMA, orient="row")
 
 
-def _shapes(rows: pl.DataFrame) -> tuple[list[Shape], bool]:
-    """The kinds of group, and whether the run has just two rewards."""
+def _count_shapes(rows: pl.DataFrame) -> tuple[list[Shape], bool]:
+    """The kinds of group, and whether the reward takes only two values."""
     value = pl.col("value")
     rows = rows.sort("value").with_columns(
         level=(value.diff() > TOLERANCE).fill_null(False).cum_sum()
@@ -69,8 +69,10 @@ def _shapes(rows: pl.DataFrame) -> tuple[list[Shape], bool]:
     return shapes.rows(), rows["level"].max() == 1
 
 
-def _flat_share(shapes: list[Shape], size: int, is_binary: bool) -> tuple[str | None, float | None]:
-    """Groups that are large enough are subsampled, which is exact. Smaller ones need a model."""
+def _estimate_flat_share(
+    shapes: list[Shape], size: int, is_binary: bool
+) -> tuple[str | None, float | None]:
+    """The method used and the flat share. Subsampling is exact; larger sizes need a model."""
     large = [(counts, n) for counts, _, n in shapes if sum(counts) >= size]
     flat = sum(n * sum(comb(c, size) for c in cs) / comb(sum(cs), size) for cs, n in large)
     n_large, n_groups = sum(n for _, n in large), sum(n for *_, n in shapes)
@@ -78,43 +80,49 @@ def _flat_share(shapes: list[Shape], size: int, is_binary: bool) -> tuple[str | 
         return "subsampled", flat / n_large
     if not is_binary:
         return None, None
-    rate, likeness, unsolvable = _fit(shapes)
+    rate, correlation, unsolvable = _fit(shapes)
     for counts, wins, n in shapes:
         # A mixed group stays mixed. A flat one stays flat if each further rollout is like the rest.
         if len(counts) == 1 and counts[0] < size:
             same = rate if wins else 1 - rate
             never = 0 if wins else unsolvable
             so_far, in_all = (
-                never + (1 - unsolvable) * _chance(k, k, same, likeness) for k in (counts[0], size)
+                never + (1 - unsolvable) * _compute_chance(k, k, same, correlation)
+                for k in (counts[0], size)
             )
             flat += n * in_all / so_far
     return "extrapolated", flat / n_groups
 
 
-def _chance(wins: int, size: int, rate: Any, likeness: Any) -> Any:
+def _compute_chance(wins: int, size: int, rate: Any, correlation: Any) -> Any:
     """The beta-binomial chance of one sequence with so many wins, for numbers or arrays."""
-    # The first rollout is apart, as the general term is 0/0 for it where siblings are all alike.
+    # The first term is separate, because the general one is 0/0 there if the correlation is 1.
     terms = [(rate, seen) for seen in range(wins)] + [(1 - rate, n) for n in range(size - wins)]
     return terms[0][0] * prod(
-        (share * (1 - likeness) + seen * likeness) / (1 - likeness + n * likeness)
+        (share * (1 - correlation) + seen * correlation) / (1 - correlation + n * correlation)
         for n, (share, seen) in enumerate(terms[1:], 1)
     )
 
 
 def _fit(shapes: list[Shape]) -> tuple[float, float, float]:
-    """A beta-binomial, and the share of unsolvable prompts if the groups show that it needs one."""
-    rate, likeness, unsolvable = np.meshgrid(_GRID, _GRID, [0, *_GRID], sparse=True, indexing="ij")
-    fits = np.zeros(np.broadcast_shapes(rate.shape, likeness.shape, unsolvable.shape))
+    """Fit a beta-binomial: the pass rate, the correlation, and the share of unsolvable prompts.
+
+    That share is 0 unless it improves the fit significantly.
+    """
+    rate, correlation, unsolvable = np.meshgrid(
+        _GRID, _GRID, [0, *_GRID], sparse=True, indexing="ij"
+    )
+    fits = np.zeros(np.broadcast_shapes(rate.shape, correlation.shape, unsolvable.shape))
     for counts, wins, n in shapes:
-        chance = (1 - unsolvable) * _chance(wins, sum(counts), rate, likeness)
+        chance = (1 - unsolvable) * _compute_chance(wins, sum(counts), rate, correlation)
         fits += n * np.log(np.maximum(chance + unsolvable * (wins == 0), np.finfo(float).tiny))
     if fits.max() - fits[:, :, 0].max() < _SIGNIFICANT:
-        return *_beta_binomial(shapes), 0.0
+        return *_fit_moments(shapes), 0.0
     best = np.unravel_index(fits.argmax(), fits.shape)
-    return rate.flat[best[0]], likeness.flat[best[1]], unsolvable.flat[best[2]]
+    return rate.flat[best[0]], correlation.flat[best[1]], unsolvable.flat[best[2]]
 
 
-def _beta_binomial(shapes: list[Shape]) -> tuple[float, float]:
+def _fit_moments(shapes: list[Shape]) -> tuple[float, float]:
     """The mean pass rate, and the correlation between siblings, by the method of moments."""
     groups = [(sum(counts), wins, n) for counts, wins, n in shapes]
     n_groups = sum(n for *_, n in groups)

@@ -10,7 +10,7 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._queries.grades import read_remarks
-from rlgroup_frames._queries.turns import Line, lines_of, shared
+from rlgroup_frames._queries.turns import Line, find_shared_turns, list_lines
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
 from rlgroup_frames._words import listed, shared_start
@@ -18,7 +18,7 @@ from rlgroup_frames.schema import DECLARED
 
 Row = dict[str, Any]
 _ROLLOUT = ["run_id", "rollout_id"]
-# A rollout without a group id is a group of its own, known by its place.
+# A rollout without a group id is its own group, identified by its file and line.
 _LONE_PLACE = pl.when(pl.col("group_id").is_null()).then(pl.concat_str(PLACE, separator=":"))
 _MOST_WORDS = 200
 _CALL = ["run_id", "rollout_id", "attempt_id", "seq"]
@@ -30,19 +30,21 @@ class LoadedGroup:
     # Rows of `rollouts`, with `advantage` and a list of `calls`.
     rollouts: list[Row]
 
+    @cached_property
     def prompts(self) -> list[str]:
-        """The distinct prompts."""
+        """The distinct prompts of its rollouts."""
         return list(dict.fromkeys(row["prompt"] for row in self.rollouts if row["prompt"]))
 
+    @cached_property
     def opening(self) -> str:
-        """What all prompts begin with, in whole lines. It is the prompt, if there is but one."""
-        start = shared_start(self.prompts())
-        return start if len(self.prompts()) == 1 else start[: start.rfind("\n") + 1]
+        """The whole lines that all its prompts begin with. With one prompt, that is all of it."""
+        start = shared_start(self.prompts)
+        return start if len(self.prompts) == 1 else start[: start.rfind("\n") + 1]
 
     def choose(self, cited: Sequence[str], most: int | None) -> list[int]:
-        """The places of the siblings to show: the cited, and then the rest in their order.
+        """The indexes of the siblings to show, with the `cited` ones first.
 
-        Where not all fit, the rest are those whose rewards lie furthest from the first one's.
+        If not all fit, those whose rewards are furthest from the first one's are chosen.
         """
         rows = self.rollouts
         places = sorted(range(len(rows)), key=lambda n: rows[n]["rollout_id"] not in cited)
@@ -61,8 +63,8 @@ class LoadedGroup:
 
     @cached_property
     def lines(self) -> list[list[Line]]:
-        """For each rollout with turns, those that follow what all siblings share."""
-        return [lines[len(self.shared) :] for lines in map(lines_of, self.rollouts)]
+        """For each rollout, its turns after those that all siblings share."""
+        return [lines[len(self.shared) :] for lines in map(list_lines, self.rollouts)]
 
     @cached_property
     def remarks(self) -> list[dict[str, str]]:
@@ -71,13 +73,16 @@ class LoadedGroup:
 
     @cached_property
     def shared(self) -> list[Line]:
-        return shared([lines_of(row) for row in self.rollouts]) if len(self.prompts()) < 2 else []
+        """The first turns, as far as all siblings have the same prompt and turns."""
+        if len(self.prompts) > 1:
+            return []
+        return find_shared_turns([list_lines(row) for row in self.rollouts])
 
 
 def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
-    """A group by its id or the start of it, a rollout's id or its prompt. Else the first mixed one.
+    """Find a group by its id, an id prefix, a rollout id or words of its prompt.
 
-    `where` narrows the search to some values of columns, in their order.
+    Without `group_id` it gives the first mixed group. `where` filters on column values first.
     """
     groups = data.frame("group_facts")
     for name, value in where.items():
@@ -94,7 +99,7 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
     named = groups.filter(pl.col("group_id") == group_id)
     if named.is_empty():
         rows = data.scan("rollouts", groups["step"]).filter(pl.col("rollout_id") == group_id)
-        named = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect())
+        named = _select_groups(groups, rows.select(*GROUP_KEY, *PLACE).collect())
     if named.is_empty():
         named = groups.filter(pl.col("group_id").str.starts_with(group_id))
     if named.is_empty():
@@ -108,12 +113,12 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
 
 
 def _find_by_prompt(data: Catalog, groups: pl.DataFrame, words: str) -> Row:
-    """The first group of a task, or with these words in its prompt. `others` are the rest."""
+    """The first group with this task id, or with these words in its prompt, and the `others`."""
     found = groups.filter(pl.col("task_id") == words)
     if found.is_empty() and words.strip():
         pattern = "(?i)" + r"\s+".join(map(pl.escape_regex, words.split()[:_MOST_WORDS]))
         rows = data.scan("rollouts", groups["step"]).filter(pl.col("prompt").str.contains(pattern))
-        found = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect(engine="streaming"))
+        found = _select_groups(groups, rows.select(*GROUP_KEY, *PLACE).collect(engine="streaming"))
     if found.is_empty():
         some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
         raise RlgroupError(
@@ -124,16 +129,16 @@ def _find_by_prompt(data: Catalog, groups: pl.DataFrame, words: str) -> Row:
     return found.row(0, named=True) | {"others": found.slice(1)}
 
 
-def containing(data: Catalog, example: Row) -> Row | None:
-    """The group that a finding's example lies in."""
+def find_containing(data: Catalog, example: Row) -> Row | None:
+    """The group that contains a finding's example."""
     if example["group_id"] is None and example["rollout_id"] is None:
         return None
     if example["group_id"] is not None:
-        found = data["group_facts"].filter(_matching(example, GROUP_KEY)).collect()
+        found = data["group_facts"].filter(_equals_row(example, GROUP_KEY)).collect()
     else:
-        rows = data.scan("rollouts", [example["step"]]).filter(_matching(example, _ROLLOUT))
-        groups = data["group_facts"].filter(_matching(example, ["step"])).collect()
-        found = _groups_of(groups, rows.select(*GROUP_KEY, *PLACE).collect())
+        rows = data.scan("rollouts", [example["step"]]).filter(_equals_row(example, _ROLLOUT))
+        groups = data["group_facts"].filter(_equals_row(example, ["step"])).collect()
+        found = _select_groups(groups, rows.select(*GROUP_KEY, *PLACE).collect())
     return found.row(0, named=True) if len(found) else None
 
 
@@ -158,9 +163,9 @@ def load(data: Catalog, wanted: Sequence[Row]) -> list[LoadedGroup]:
     advantages = advantages.join(members, key, "semi", nulls_equal=True)
     advantages = advantages.select(*IDENTITY, "advantage").unique(IDENTITY)
     found = rows.drop("_place").join(advantages, IDENTITY, "left", maintain_order="left").collect()
-    # A response is masked when it is quoted, since the places of its messages must hold till then.
+    # Responses are masked only when shown, because masking shifts the offsets of messages.
     found = found.with_columns(mask_column(pl.col("prompt")))
-    calls, by_member = _calls(data, found, steps), found.rows_by_key("_member", named=True)
+    calls, by_member = _load_calls(data, found, steps), found.rows_by_key("_member", named=True)
     for row in (row for own in by_member.values() for row in own):
         row["calls"] = calls.get((row["run_id"], row["rollout_id"]), [])
     return [LoadedGroup(facts, by_member.get(n, [])) for n, facts in enumerate(wanted)]
@@ -179,7 +184,7 @@ def add_marks(data: Catalog, group: LoadedGroup) -> LoadedGroup:
     return group
 
 
-def _calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
+def _load_calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[Any, list[Row]]:
     if not data.files("requests"):
         return {}
     ours = pl.col("rollout_id").is_in(rows["rollout_id"].implode())
@@ -188,10 +193,10 @@ def _calls(data: Catalog, rows: pl.DataFrame, steps: list[int | None]) -> dict[A
     return calls.collect().rows_by_key(_CALL[:2], named=True)
 
 
-def _matching(row: Row, names: list[str]) -> pl.Expr:
+def _equals_row(row: Row, names: list[str]) -> pl.Expr:
     return pl.all_horizontal(pl.col(name).eq_missing(pl.lit(row[name])) for name in names)
 
 
-def _groups_of(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
+def _select_groups(groups: pl.DataFrame, rollouts: pl.DataFrame) -> pl.DataFrame:
     first, second = (frame.with_columns(_place=_LONE_PLACE) for frame in (groups, rollouts))
     return first.join(second, [*GROUP_KEY, "_place"], "semi", nulls_equal=True)

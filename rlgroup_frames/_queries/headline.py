@@ -11,11 +11,11 @@ from rlgroup_frames._measures.sums import COMPONENT
 from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._transforms.groups import inferred_range
 
-# Right answers stand beside a reward only if they were judged in this share of its rollouts.
+# Right answers are shown beside the reward only if this share of rollouts could be judged.
 _LEAST_JUDGED = 0.8
-# They merely repeat the reward if the two differ by less than this in the average step.
+# They are left out if they differ from the reward by less than this, on average over steps.
 _SAME = 0.01
-_FEWEST_AT_AN_END = 32
+_FEWEST_ROLLOUTS_PER_END = 32
 
 
 class Headline(msgspec.Struct):
@@ -29,12 +29,12 @@ class Headline(msgspec.Struct):
     reward: list[float] | None = None
     right_share: list[float] | None = None
     validation: list[float] | None = None
-    # The logged outcome component, where right answers cannot stand beside the reward.
+    # The logged outcome component, if `right_share` is not shown.
     outcome: list[float] | None = None
 
 
 def find_headlines(t: Tables) -> dict[str, list[Headline]]:
-    """By run: all sources together, and then each of several, the largest first."""
+    """For each run: all sources together, then each source if there are several, largest first."""
     found = defaultdict[str, dict[str | None, Headline]](dict)
     for row in _find_ends(t).iter_rows(named=True):
         source = row["data_source"]
@@ -62,12 +62,14 @@ def _find_ends(t: Tables) -> pl.DataFrame:
     outcomes = series.join(named, ["run_id", "metric"]).select(*key, n_logged="n", outcome="value")
     low, high = inferred_range()
     ranges = t["group_facts"].group_by("run_id").agg(low=low, high=high)
-    # Where steps are small, each end takes more of them, up to a third.
-    enough = pl.min_horizontal((_FEWEST_AT_AN_END / pl.col("n").mean()).ceil(), pl.len() // 3)
+    # If steps have few rollouts, each end covers more steps, up to a third of the run.
+    enough = pl.min_horizontal(
+        (_FEWEST_ROLLOUTS_PER_END / pl.col("n").mean()).ceil(), pl.len() // 3
+    )
     place, edge = pl.int_range(pl.len()), pl.max_horizontal((pl.len() * EDGE_SHARE).ceil(), enough)
     sides = (place < edge, place >= pl.len() - edge)
 
-    def at_ends(total: pl.Expr, size: str) -> pl.Expr:
+    def average_ends(total: pl.Expr, size: str) -> pl.Expr:
         return pl.concat_list(total.filter(s).sum() / pl.col(size).filter(s).sum() for s in sides)
 
     reward, right, outcome = pl.col("reward"), pl.col("right"), pl.col("outcome")
@@ -88,12 +90,12 @@ def _find_ends(t: Tables) -> pl.DataFrame:
         .sort("step", "split")
         .group_by("run_id", "is_held_out", "data_source")
         .agg(
-            reward=at_ends(reward * pl.col("n"), "n"),
-            right=at_ends(right * pl.col("n_judged"), "n_judged"),
-            judged=at_ends(pl.col("n_judged"), "n"),
+            reward=average_ends(reward * pl.col("n"), "n"),
+            right=average_ends(right * pl.col("n_judged"), "n_judged"),
+            judged=average_ends(pl.col("n_judged"), "n"),
             repeats_reward=repeats_reward(right),
-            outcome=at_ends(outcome * pl.col("n_logged"), "n_logged"),
-            with_outcome=at_ends(pl.col("n_logged"), "n"),
+            outcome=average_ends(outcome * pl.col("n_logged"), "n_logged"),
+            with_outcome=average_ends(pl.col("n_logged"), "n"),
             outcome_is_reward=repeats_reward(outcome),
             n_steps=pl.len(),
             size=pl.col("n").sum(),

@@ -25,17 +25,19 @@ def find_behavior(data: Catalog, wanted: str, run_id: str | None) -> Row:
 
 
 def load_pairs(data: Catalog, behaviors: list[Row]) -> list[LoadedGroup | None]:
-    """For each row of `behaviors`, its example and that one's sibling, with the words marked."""
+    """For each row of `behaviors`, its example rollout and a sibling to compare it with."""
     wanted = {
         number: facts
         for number, row in enumerate(behaviors)
-        if row["example_rollout"] and (facts := groups.containing(data, _example(row)))
+        if row["example_rollout"] and (facts := groups.find_containing(data, _locate_example(row)))
     }
     loaded = dict(zip(wanted, groups.load(data, list(wanted.values())), strict=True))
-    return [_pair(loaded[n], row) if n in loaded else None for n, row in enumerate(behaviors)]
+    return [
+        _select_pair(loaded[n], row) if n in loaded else None for n, row in enumerate(behaviors)
+    ]
 
 
-def _example(behavior: Row) -> Row:
+def _locate_example(behavior: Row) -> Row:
     return {
         "run_id": behavior["run_id"],
         "split": behavior["example_split"],
@@ -45,7 +47,7 @@ def _example(behavior: Row) -> Row:
     }
 
 
-def _pair(group: LoadedGroup, behavior: Row) -> LoadedGroup:
+def _select_pair(group: LoadedGroup, behavior: Row) -> LoadedGroup:
     by_id = {row["rollout_id"]: row for row in group.rollouts}
     sides = {"With": behavior["example_rollout"], "Without": behavior["example_sibling"]}
     if behavior["is_mean"]:

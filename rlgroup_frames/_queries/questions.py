@@ -8,8 +8,8 @@ from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._words import shared_start
 
 
-def _turn(roles: str) -> str:
-    """How templates open a turn, with their special tokens or after a decoder has dropped them."""
+def _match_turn(roles: str) -> str:
+    """A pattern for the start of a turn in common templates, with or without special tokens."""
     return (
         rf"(?:<\|im_start\|>|<start_of_turn>|<\|start\|>)(?:{roles})\b"
         rf"|<\|start_header_id\|>(?:{roles})<\|end_header_id\|>"
@@ -21,11 +21,11 @@ def _turn(roles: str) -> str:
     )
 
 
-_USER = re.compile(_turn("user|human") + r"|\[INST\]", re.MULTILINE)
+_USER = re.compile(_match_turn("user|human") + r"|\[INST\]", re.MULTILINE)
 _MARKS = re.compile(
-    # Looking ahead for a mark's first letters spares most of the work.
+    # The lookahead skips most positions quickly.
     r"(?=[<\[]|^|sy|de|us|hu|as)(?:"
-    + _turn("system|developer|user|human|assistant")
+    + _match_turn("system|developer|user|human|assistant")
     + r"|<start_of_turn>model|^model$|<[|｜][\w▁]+[|｜]>|</?s>|<bos>|<end_of_turn>|\[/?INST\]"
     + r"|(?:assistant\s*)?<think>\s*(?:</think>\s*)?\Z|assistant\s*\Z)",
     re.MULTILINE,
@@ -35,23 +35,23 @@ _BREAK = re.compile(r"\n|(?<=[.?!:])\s|(?<=[。？！：>\]])|(?=<)|\s(?=[A-Z][a
 _MOST_BREAKS = 6
 
 
-def spoken(prompt: str) -> str:
-    """All messages, without the template's marks."""
+def strip_template(prompt: str) -> str:
+    """The text of all messages, without the template's markers."""
     return _MARKS.sub("\n", prompt).strip()
 
 
-def asked(prompt: str) -> str:
-    """The same from the user's first message on, and so without a system message."""
+def extract_question(prompt: str) -> str:
+    """The text from the user's first message on, without the template's markers."""
     user = _USER.search(prompt)
-    return spoken(prompt[user.end() :] if user else prompt)
+    return strip_template(prompt[user.end() :] if user else prompt)
 
 
-def cuts(texts: Sequence[str]) -> list[tuple[int, int]]:
-    """Ways to cut off an instruction that all these texts share, the mildest first.
+def list_cuts(texts: Sequence[str]) -> list[tuple[int, int]]:
+    """Ways to cut off an instruction that all these texts share, shortest cut first.
 
-    Each is a number of characters at the start and one at the end.
+    Each is a number of characters to cut from the start, and a number to cut from the end.
 
-    >>> cuts(["Add: 1 + 2", "Add: 1 + 23"])
+    >>> list_cuts(["Add: 1 + 2", "Add: 1 + 23"])
     [(0, 0), (5, 0)]
     """
     if len(set(texts)) < 2:
@@ -68,24 +68,26 @@ def cut(text: str, start: int, end: int) -> str:
     return text[start : len(text) - end].strip()
 
 
-def telling_parts(questions: Sequence[str], sources: Sequence[str | None], most: int) -> list[str]:
-    """The start of each question, without the instructions that all of its source share.
+def shorten_questions(
+    questions: Sequence[str], sources: Sequence[str | None], most: int
+) -> list[str]:
+    """The start of each question, without the instructions that its whole data source shares.
 
-    >>> telling_parts(["What is 1 + 2? Be brief.", "What is 3 + 5? Be brief."], [None, None], 40)
+    >>> shorten_questions(["What is 1 + 2? Be brief.", "What is 3 + 5? Be brief."], ["a", "a"], 40)
     ['What is 1 + 2?', 'What is 3 + 5?']
     """
     by_source = defaultdict(list)
     for question, source in zip(questions, sources, strict=True):
         by_source[source].append(question)
-    widest = {source: cuts(own)[-1] for source, own in by_source.items()}
+    widest = {source: list_cuts(own)[-1] for source, own in by_source.items()}
     pairs = zip(questions, sources, strict=True)
     lines = (" ".join((cut(text, *widest[source]) or text).split()) for text, source in pairs)
     return [line if len(line) <= most else f"{line[: most - 1]}…" for line in lines]
 
 
-def previews(prompts: Sequence[str | None]) -> list[str | None]:
-    """Each prompt's question, less the whole lines that all begin with."""
-    texts = [asked(mask_secrets(prompt)) if prompt else None for prompt in prompts]
+def preview_questions(prompts: Sequence[str | None]) -> list[str | None]:
+    """Each prompt's question, without the lines that all of them begin with."""
+    texts = [extract_question(mask_secrets(prompt)) if prompt else None for prompt in prompts]
     distinct = list({text for text in texts if text})
     start = shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
     return [text and text[start:] for text in texts]

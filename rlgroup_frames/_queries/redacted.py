@@ -1,4 +1,4 @@
-"""Rollouts and calls as log records that keep their numbers and none of their text or ids."""
+"""Turn rollouts and calls into log records with the same numbers, but no text or ids."""
 
 import json
 from collections import defaultdict
@@ -26,7 +26,7 @@ _INVALID = {"missing": None, "empty": [], "not a list": "1", "nested": [[1]], "n
 
 
 def as_table(rows: pl.DataFrame) -> list[Record]:
-    """Equal texts and ids get equal stand-ins."""
+    """Records in the format `table`. Equal texts and ids get equal placeholders."""
     numbers: dict[str, dict[str, int]] = defaultdict(dict)
     records = []
     for row in rows.iter_rows(named=True):
@@ -49,7 +49,7 @@ def as_table(rows: pl.DataFrame) -> list[Record]:
 
 
 def with_summary(rows: pl.DataFrame, figure: Record) -> tuple[list[Record], Record]:
-    """The figure's values as a verifiers result, and its reported mean as the metadata."""
+    """A reported metric as a verifiers log: its values as results, and its mean as metadata."""
     groups = rows["group_id"].rank("dense").fill_null(0)
     values = rows["reward"].to_list()
     if figure["name"] != "reward":

@@ -1,4 +1,4 @@
-"""Hold a behavior against labels."""
+"""Score a behavior against the user's labels."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _KEY = [*GROUP_KEY, "rollout_id", *PLACE]
 
 
 def label_rollouts(data: Catalog, behavior: str, labels: Any) -> pl.DataFrame:
-    """The labelled rollouts, each with its `label`, `value` and `quote`."""
+    """The labeled rollouts, each with its `label`, `value` and `quote`."""
     given = lazy(labels, "label")
     schema, rollouts = given.collect_schema(), _load_values(data, behavior)
     key = [name for name in _KEY if name in schema]
@@ -31,13 +31,13 @@ def label_rollouts(data: Catalog, behavior: str, labels: Any) -> pl.DataFrame:
     columns = (pl.col(name).cast(types[name], strict=False) for name in key)
     known = given.select(*columns, label=number > 0).drop_nulls("label").unique().collect()
     if known.is_empty():
-        raise RlgroupError("No row of the labels has a label.")
+        raise RlgroupError("Every label is empty.")
     if known.select(key).is_duplicated().any():
-        raise RlgroupError("The labels say both true and false of one rollout.")
+        raise RlgroupError("The labels say both true and false for the same rollout.")
     rows = rollouts.join(known.lazy(), key, nulls_equal=True, maintain_order="left").collect()
     if rows.select(key).is_duplicated().any():
         others = listed([name for name in _KEY if name not in key], len(_KEY))
-        raise RlgroupError(f"Some labels fit several rollouts. Add a column, out of {others}.")
+        raise RlgroupError(f"Some labels fit several rollouts. Add one of the columns {others}.")
     if len(lost := known.join(rows, key, "anti", nulls_equal=True)):
         raise RlgroupError(
             f"The run has no rollout for {counted(len(lost), 'label')}, such as "
@@ -53,7 +53,7 @@ def _load_values(data: Catalog, behavior: str) -> pl.LazyFrame:
     named = [one.name for one in list_cheap_measures() if one.kind == "behavior"]
     if behavior not in named:
         raise unknown("behavior", behavior, [*own, *named])
-    # `marks` lists a named behavior only where it is shown.
+    # `marks` has a row for a named behavior only if the rollout shows it.
     was_read = pl.col("response").is_not_null()
     return (
         data["rollouts"]
@@ -64,7 +64,7 @@ def _load_values(data: Catalog, behavior: str) -> pl.LazyFrame:
 
 
 def score_labels(rows: pl.DataFrame) -> pl.DataFrame:
-    """Precision and recall, over the labelled rollouts that were measured."""
+    """Precision and recall, over the labeled rollouts that were measured."""
     measured = rows.drop_nulls("value")
     marked, label = measured["value"] > 0, measured["label"]
     counts = {

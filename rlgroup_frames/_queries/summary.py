@@ -8,7 +8,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._formats.nested import json_object
-from rlgroup_frames._queries.caveats import are_one_run, caveats, usual_caveats
+from rlgroup_frames._queries.caveats import are_one_run, list_caveats, list_usual_caveats
 from rlgroup_frames._queries.outline import Outline
 from rlgroup_frames._tables.groups import right_share
 from rlgroup_frames._transforms.frames import IS_TRAINING
@@ -28,7 +28,7 @@ class Replay(msgspec.Struct):
 
 
 class Answers(msgspec.Struct):
-    """Where the answers of some data sources stand, and how that explains their rewards."""
+    """The form of the final answers in some data sources, and how well the grader agrees."""
 
     form: str | None
     data_sources: list[str]
@@ -44,7 +44,7 @@ class RunSummary(msgspec.Struct, kw_only=True):
     format: str
     files: int
     fields: dict[str, str]
-    # The columns that the files' paths gave.
+    # The columns whose values came from the files' paths.
     from_path: list[str]
     # Whether the log holds only some rollouts of each group.
     sampled: bool
@@ -64,7 +64,7 @@ class RunSummary(msgspec.Struct, kw_only=True):
     estimator: str
     repeated_rows: int
     caveats: list[str]
-    # Those of them that hold for every log of its format.
+    # The caveats that apply to every log of this format.
     usual_caveats: list[str]
     is_home_made: bool
     # The files that the trainer's curves come from.
@@ -92,12 +92,12 @@ def count_lines(t: Tables) -> Lines:
     return Lines(int(files["records"].sum()), rejected, dict(sorted(skipped.items())))
 
 
-def list_passed_over(t: Tables) -> dict[str, str]:
-    """The files that were not read, each with the reason."""
+def list_skipped_files(t: Tables) -> dict[str, str]:
+    """The files that were skipped, each with the reason."""
     return dict(t["log_files"].select("source_file", "passed_over").drop_nulls().collect().rows())
 
 
-def summarise_runs(t: Tables) -> Iterator[RunSummary]:
+def summarize_runs(t: Tables) -> Iterator[RunSummary]:
     size, n, settings = pl.col("n_rollouts"), pl.col("n_scored"), t.settings
     low, high = inferred_range()
     figures = (
@@ -123,7 +123,7 @@ def summarise_runs(t: Tables) -> Iterator[RunSummary]:
             replayed=pl.col("explained").count(),
         )
     )
-    answers = _answers(t)
+    answers = _summarize_answers(t)
     curves = t["metrics"].select("run_id", "source_file").unique().sort("source_file").collect()
     counts = Counter[tuple[str, str]]()
     for run, name, number in t["coverage"].collect().iter_rows():
@@ -138,10 +138,10 @@ def summarise_runs(t: Tables) -> Iterator[RunSummary]:
             row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
         )
         row["sampled"] = Quirk.SAMPLED in row["quirks"]
-        usual = usual_caveats(row, settings)
+        usual = list_usual_caveats(row, settings)
         row |= {
             "fields": json_object(row["fields"]),
-            "caveats": [*caveats(row, counts, settings, is_scattered), *usual],
+            "caveats": [*list_caveats(row, counts, settings, is_scattered), *usual],
             "usual_caveats": usual,
             "is_home_made": Quirk.HOME_MADE in row["quirks"],
         }
@@ -159,7 +159,7 @@ def summarise_runs(t: Tables) -> Iterator[RunSummary]:
         )
 
 
-def _answers(t: Tables) -> dict[str, list[Answers]]:
+def _summarize_answers(t: Tables) -> dict[str, list[Answers]]:
     forms = (
         t["answer_steps"]
         .group_by("run_id", "form")

@@ -1,10 +1,10 @@
-"""The behaviors that are worth a line, with their shares in every step."""
+"""Choose the behaviors that `rlgroup behaviors` lists."""
 
 import polars as pl
 
 from rlgroup_frames._measures.behaviors import IS_OWN, SURE_Z, with_shares
 
-# A behavior that never reaches this share is listed only if it is surely pushed.
+# A behavior that never reaches this share is listed only if its z is large.
 _LEAST_SHARE = 0.03
 
 
@@ -13,7 +13,7 @@ def with_trends(rows: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
 
 
 def choose_behaviors(rows: pl.DataFrame, top: int, source: str | None) -> pl.DataFrame:
-    """Of rows with trends, the `top` ones of a source and the user's own, which `is_own` tells."""
+    """A source's `top` behaviors and the user's own (`is_own`), from rows with `shares`."""
     is_scope = pl.col("data_source").eq_missing(source)
     # A hack that shows in one source alone belongs in the overview too.
     is_local_hack = pl.col("is_suspect") & ~(is_scope & pl.col("is_suspect")).any().over(

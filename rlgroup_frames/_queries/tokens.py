@@ -28,7 +28,7 @@ from rlgroup_frames._words import counted, listed
 # The text of a token id, or None if the vocabulary lacks it.
 Decode = Callable[[int], str | None]
 
-_MOST_STRETCHES, _MOST_TOKENS = 12, 8
+_MOST_BINS, _MOST_TOKENS = 12, 8
 _PROBABILITIES = [0.001, 0.01, 0.1, 0.5, 0.9]
 _BANDS = ["under 0.001", "0.001 to 0.01", "0.01 to 0.1", "0.1 to 0.5", "0.5 to 0.9", "over 0.9"]
 
@@ -65,13 +65,13 @@ def break_down(
     splits = _list_splits(data, run_id)
     if split not in (None, *splits):
         raise unknown("split with tokens", str(split), splits)
-    # A rollout that is asked for by name may be of any split.
+    # A rollout requested by its id may be in any split.
     is_shown = select_split(run_id, split or splits[0])
     if rollout_id is not None and split is None:
         is_shown = pl.col("run_id") == run_id
     split = split or splits[0]
     is_own = select_split(run_id, split)
-    left_out, remedies = _tell_left_out(data, is_own)
+    left_out, remedies = _describe_left_out(data, is_own)
     rows = load_tokens(data, run_id, split)
     if rows.is_empty():
         nothing = f"No token of {run_id} has a finite log-probability on both sides."
@@ -89,19 +89,19 @@ def break_down(
         diagnosis.finding,
         " ".join(remedies),
         " ".join(left_out),
-        _list_cures(examined),
-        sum_by_step(data, is_own),
-        sum_by_position(sample),
-        sum_by_probability(sample),
-        sum_by_token(sample),
-        load_response(data, is_shown, rollout_id, step, decode),
+        _list_corrections(examined),
+        _sum_by_step(data, is_own),
+        _sum_by_position(sample),
+        _sum_by_probability(sample),
+        _sum_by_token(sample),
+        _load_response(data, is_shown, rollout_id, step, decode),
     )
 
 
-def sum_by_step(data: Catalog, is_own: pl.Expr) -> pl.DataFrame:
-    """All rollouts, in at most a dozen stretches of steps."""
+def _sum_by_step(data: Catalog, is_own: pl.Expr) -> pl.DataFrame:
+    """The mismatch of all rollouts, in at most a dozen bins of steps."""
     step, n = pl.col("step"), pl.col("n_tokens")
-    stretch = pl.int_range(pl.len()) * _MOST_STRETCHES // pl.len()
+    stretch = pl.int_range(pl.len()) * _MOST_BINS // pl.len()
     means = ((pl.col(name) * n).sum() / n.sum() for name in ("mean_abs", "k1", "k3"))
     return (
         data.frame("mismatch")
@@ -113,22 +113,22 @@ def sum_by_step(data: Catalog, is_own: pl.Expr) -> pl.DataFrame:
     )
 
 
-def sum_by_position(rows: pl.DataFrame) -> pl.DataFrame:
-    """The first token alone, and then stretches that double in length."""
+def _sum_by_position(rows: pl.DataFrame) -> pl.DataFrame:
+    """The mismatch by position: the first token alone, then bins that double in length."""
     place = pl.col("position")
     stretch = (place + 1).log(2).add(1e-9).floor()
     return _sum_by(rows, stretch, _name_range(place).alias("positions"))
 
 
-def sum_by_probability(rows: pl.DataFrame) -> pl.DataFrame:
-    """By the geometric mean of both sides' probabilities, so that neither side's noise skews it."""
+def _sum_by_probability(rows: pl.DataFrame) -> pl.DataFrame:
+    """Bin by the geometric mean of both probabilities, so that neither side's noise skews it."""
     middle = ((rows["sampler_logprob"] + rows["trainer_logprob"]) / 2).exp()
     rows = rows.with_columns(band=np.digitize(middle.to_numpy(), _PROBABILITIES))
     name = pl.col("band").first().replace_strict(dict(enumerate(_BANDS)))
     return _sum_by(rows, pl.col("band"), name.alias("probability"))
 
 
-def sum_by_token(rows: pl.DataFrame) -> pl.DataFrame:
+def _sum_by_token(rows: pl.DataFrame) -> pl.DataFrame:
     """The tokens that hold the most error. Empty if the log has neither ids nor text."""
     kind = pl.coalesce(pl.col("token_id").cast(pl.String), "#" + pl.col("token"))
     sums = _sum_by(rows, kind, pl.col("token_id", "token").first())
@@ -138,10 +138,10 @@ def sum_by_token(rows: pl.DataFrame) -> pl.DataFrame:
     return worst.with_columns(token=pl.Series(names, dtype=pl.String)).drop("token_id")
 
 
-def load_response(
+def _load_response(
     data: Catalog, is_own: pl.Expr, rollout_id: str | None, step: int | None, decode: Decode | None
 ) -> pl.DataFrame:
-    """One rollout's rows of `tokens`, with their `gap`. By default, that with the largest mean."""
+    """One rollout's `tokens`, with their `gap`. The default has the largest mean absolute gap."""
     rollouts = data["rollout_mismatch"].filter(pl.col("n_tokens") > 0, is_own)
     where = "" if step is None else f" in step {step}"
     if step is not None:
@@ -171,7 +171,7 @@ def _choose_run(data: Catalog, run_id: str | None) -> str:
     if not runs:
         raise RlgroupError(
             "No token has a log-probability from both sampler and trainer. Log the lists "
-            "`sampler_logprobs` and `trainer_logprobs`, of one length, with each rollout."
+            "`sampler_logprobs` and `trainer_logprobs`, of equal length, with each rollout."
         )
     if run_id is None and len(runs) > 1:
         raise RlgroupError(
@@ -183,21 +183,21 @@ def _choose_run(data: Catalog, run_id: str | None) -> str:
 
 
 def _list_splits(data: Catalog, run_id: str) -> list[str]:
-    """Those with values from both sides, and training first."""
+    """The splits with log-probabilities from both sides, training first."""
     steps = data.frame("mismatch").filter(run_id=run_id).sort(~IS_TRAINING, "split")
     return steps["split"].unique(maintain_order=True).to_list()
 
 
-def _tell_left_out(data: Catalog, is_own: pl.Expr) -> tuple[list[str], list[str]]:
-    """Sentences on what no figure includes, and on what to do about it."""
-    rollouts, told, remedies = data["rollout_mismatch"].filter(is_own), [], []
+def _describe_left_out(data: Catalog, is_own: pl.Expr) -> tuple[list[str], list[str]]:
+    """Sentences on the tokens that could not be compared, and on what to do about them."""
+    rollouts, reasons, remedies = data["rollout_mismatch"].filter(is_own), [], []
     if len(unpaired := rollouts.filter("is_unpaired").collect()):
-        told.append(describe_unpaired(unpaired))
+        reasons.append(describe_unpaired(unpaired))
         remedies.append(UNPAIRED)
     if n := rollouts.select(pl.col("n_non_finite").sum()).collect().item():
-        told.append(f"A log-probability is not finite for {counted(n, 'token')}.")
+        reasons.append(f"A log-probability is not finite for {counted(n, 'token')}.")
         remedies.append(NOT_FINITE)
-    return told, remedies
+    return reasons, remedies
 
 
 def _add_text(rows: pl.DataFrame, decode: Decode | None) -> pl.DataFrame:
@@ -208,7 +208,7 @@ def _add_text(rows: pl.DataFrame, decode: Decode | None) -> pl.DataFrame:
     return rows.with_columns(token=pl.coalesce(decoded, "token"))
 
 
-def _list_cures(examined: Examined) -> pl.DataFrame:
+def _list_corrections(examined: Examined) -> pl.DataFrame:
     rows = [
         (cure.cause, cure.action, measure_removed(examined.pairs, cure), cure.fits)
         for cure in examined.diagnosis.cures

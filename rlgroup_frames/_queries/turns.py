@@ -1,4 +1,4 @@
-"""A rollout as a list of messages, and the place at which siblings part."""
+"""Split a rollout into messages, and find the turn at which siblings diverge."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from rlgroup_frames._tables.text.tool_calls import calls_in
 
 @dataclass(frozen=True)
 class Line:
-    """What someone said, a call, or its result. `turn` is the policy's latest, from 1."""
+    """A message, a tool call or its result. `turn` counts the policy's turns so far, from 1."""
 
     turn: int
     # A role, `call` or `result`.
@@ -18,8 +18,8 @@ class Line:
     text: str
 
 
-def lines_of(rollout: dict[str, Any]) -> list[Line]:
-    """What followed the prompt. Empty for a plain response, or where no text is stored."""
+def list_lines(rollout: dict[str, Any]) -> list[Line]:
+    """The lines after the prompt. Empty for a plain response, or if no text is stored."""
     spans = (
         decoded_spans(rollout["message_spans"] or "[]") if rollout["response"] is not None else []
     )
@@ -49,13 +49,13 @@ def lines_of(rollout: dict[str, Any]) -> list[Line]:
     return lines
 
 
-def shared(rollouts: list[list[Line]]) -> list[Line]:
+def find_shared_turns(rollouts: list[list[Line]]) -> list[Line]:
     """The whole turns that all siblings have in common, from the start."""
     if len(rollouts) < 2 or not all(rollouts):
         return []
     for place, (first, *others) in enumerate(zip(*rollouts, strict=False)):
         if any(line != first for line in others):
-            parts = min(line.turn for line in (first, *others))
-            return [line for line in rollouts[0][:place] if line.turn < parts]
+            first_different = min(line.turn for line in (first, *others))
+            return [line for line in rollouts[0][:place] if line.turn < first_different]
     shortest = min(rollouts, key=len)
     return [line for line in shortest if line.turn < shortest[-1].turn]

@@ -1,4 +1,4 @@
-"""Other estimators and filters, tried on the rollouts that the run did sample."""
+"""Try other estimators and filters on a run's logged rollouts."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,41 +34,45 @@ def whatif(data: Catalog) -> pl.DataFrame:
     rows = [
         row | {"run_id": run["run_id"]}
         for run in data.frame("runs").to_dicts()
-        for row in _options(data, run)
+        for row in _try_options(data, run)
     ]
     return pl.DataFrame(rows, _SCHEMA)
 
 
-def _has(rollouts: pl.LazyFrame, metric: str) -> bool:
+def _has_metric(rollouts: pl.LazyFrame, metric: str) -> bool:
     scores = rollouts.select("reward", "components")
     return bool(scores.select(score(scores, metric).count()).collect().item())
 
 
-def _options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _try_options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
     estimator, weights = run["estimator"], json_object(run["weights"]) or {}
     length = length_column(data, pl.col("run_id") == run["run_id"])
     names = [*GROUP_KEY, "reward", "response_tokens", "response_chars", "components"]
     own = data.scan("rollouts").filter(pl.col("run_id") == run["run_id"]).select(names).collect()
     rows = numbered(training(own))
 
-    def under(name: str) -> pl.Series:
+    def estimate(name: str) -> pl.Series:
         frame = estimated(rows.lazy(), name, weights)
         return frame.select("advantage").collect().to_series()
 
-    present, computed = under(estimator), {}
+    current, computed = estimate(estimator), {}
     for name, rule in ESTIMATORS.items():
         if rule.per_component and len(weights) < 2 and name != estimator:
             continue
         if rule not in computed:
-            values = present if rule == ESTIMATORS[estimator] else under(name)
-            pair = pl.DataFrame({"old": present, "new": values})
+            values = current if rule == ESTIMATORS[estimator] else estimate(name)
+            pair = pl.DataFrame({"old": current, "new": values})
             changes = pair.select(**count_sign_changes(pl.col("old"), pl.col("new")))
             computed[rule] = changes.row(0, named=True) | {"max_advantage": values.abs().max()}
         yield {"kind": "estimator", "name": name, "current": name == estimator} | computed[rule]
 
     scores = rows.select("reward", "components", group_id="group_number")
     metric = data.settings.metric or "reward"
-    if metric != "reward" and not _has(scores.lazy(), metric) and _has(data["rollouts"], metric):
+    if (
+        metric != "reward"
+        and not _has_metric(scores.lazy(), metric)
+        and _has_metric(data["rollouts"], metric)
+    ):
         n_groups = scores["group_id"].n_unique()
         yield from ({"kind": "filter", "name": name, "n_groups": n_groups} for name in RULES)
         return
@@ -78,7 +82,7 @@ def _options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if data.settings.reward_range and not data.settings.metric:
         bounds = data.settings.reward_range
     sums = (
-        rows.with_columns(advantage=present)
+        rows.with_columns(advantage=current)
         .group_by(group_id="group_number")
         .agg(
             spent=pl.col(length).sum(),

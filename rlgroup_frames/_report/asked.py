@@ -11,7 +11,7 @@ from rlgroup_frames._words import clipped, counted, percent
 
 # Above this share of unusable replies, the rate comes with a warning.
 _MOST_UNUSABLE = 0.05
-# So many answers with no NO among them may be mere agreement.
+# With this many answers and no NO, the model may be agreeing with anything.
 _SUSPECT_AGREEMENT = 10
 _MOST_RUNS, _EXAMPLES = 8, {"YES": 3, "NO": 1}
 
@@ -25,8 +25,8 @@ class Asked(terminal.Shown):
         n_cached: Replies that needed no request.
         n_shortened: Rollouts that were not sent whole.
         last_failure: Why the last request that got no reply failed.
-        runs: A row per run and split, with its `rate` and its `effect`: of two siblings with
-            different rewards, the better one's rate less the worse one's.
+        runs: A row per run and split, with its `rate` and its `effect`. Among pairs of siblings
+            with different rewards, that is the rate in the better one minus the rate in the worse.
         steps: A row per run, split and bin of steps, with its `rate`.
         answers: A row per sampled rollout, with the model's `answer` and `reason`. The answer is
             null if the reply was unusable, and the reason too if none came.
@@ -57,8 +57,8 @@ class Asked(terminal.Shown):
         n, n_yes = len(self.answers), int(self.answers["answer"].sum())
         if n_yes == n >= _SUSPECT_AGREEMENT:
             return (
-                "Every answer is YES. A weak model agrees with any question, so check it with one "
-                "whose answer is NO."
+                "Every answer is YES. A weak model agrees with any question, so test it with a "
+                "question whose answer is NO."
             )
         if self.n_unusable <= _MOST_UNUSABLE * n:
             return None
@@ -69,7 +69,7 @@ class Asked(terminal.Shown):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints: all but the single answers."""
+        """What `--json` prints: everything except `answers`."""
         tables = {"runs": self.runs.to_dicts(), "steps": self.steps.to_dicts()}
         plain = [field.name for field in fields(self) if field.type is not pl.DataFrame]
         return {
@@ -99,8 +99,8 @@ class Asked(terminal.Shown):
                 step = "" if row["step"] is None else f", step {row['step']}"
                 reason = clipped(" ".join(row["reason"].split()), 300)
                 terminal.labelled(out, word, f"{clipped(row['rollout_id'], 80)}{step}: {reason}")
-        kept = f"The table `marks` has each answer and its reason, under the name {self.name!r}."
-        terminal.labelled(out, "Kept", kept)
+        saved = f"The table `marks` has each answer and its reason, under the name {self.name!r}."
+        terminal.labelled(out, "Saved", saved)
 
     def _describe_asking(self) -> str:
         n, n_yes = len(self.answers), int(self.answers["answer"].sum())
@@ -146,11 +146,11 @@ def _describe_steps(row: dict[str, Any]) -> str:
 
 def _describe_effect(part: dict[str, Any]) -> str:
     if part["effect"] is None:
-        return "Cannot tell. Too few answers are from groups whose rewards differ."
+        return "Cannot be judged. Too few answers are from groups whose rewards differ."
     low, high = part["effect_low"], part["effect_high"]
-    verdict = "Rewarded" if low > 0 else "Penalised" if high < 0 else "Cannot tell"
+    verdict = "Rewarded" if low > 0 else "Penalized" if high < 0 else "Unclear"
     value, low, high = (f"{round(100 * share):+}" for share in (part["effect"], low, high))
     return (
-        f"{verdict}. Of two siblings, the rate in the better one less that in the worse is "
+        f"{verdict}. Of two siblings, the rate in the better one minus the rate in the worse is "
         f"{value} points ({low} to {high})."
     )

@@ -13,9 +13,9 @@ from rlgroup_frames._words import printable
 
 Spec = dict[str, Any]
 _MOST_SERIES = 6
-# They differ in lightness too, so that the order survives in grey.
-_SIGNAL_COLOURS = ["#1b4f8a", "#e8913a", "#bfe0c4", "#9c5aa6", "#8d949c", "#2b2b2b"]
-_LINE_COLOURS = ["#1b4f8a", "#d9730d", "#2e8b57", "#9c5aa6", "#8d949c", "#2b2b2b"]
+# The colors differ in lightness too, so that they stay distinct in grayscale.
+_SIGNAL_COLORS = ["#1b4f8a", "#e8913a", "#bfe0c4", "#9c5aa6", "#8d949c", "#2b2b2b"]
+_LINE_COLORS = ["#1b4f8a", "#d9730d", "#2e8b57", "#9c5aa6", "#8d949c", "#2b2b2b"]
 _STYLE = {
     "width": 380,
     "height": 210,
@@ -30,7 +30,7 @@ _STYLE = {
         },
         "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#ececec"},
         "legend": {"orient": "bottom", "labelFontSize": 11, "columns": 3},
-        "range": {"category": _LINE_COLOURS},
+        "range": {"category": _LINE_COLORS},
     },
 }
 _STEP = {"field": "step", "type": "quantitative", "scale": {"zero": False, "nice": False}}
@@ -54,43 +54,43 @@ def chart(data: Catalog, name: str, by_source: bool = False) -> Spec:
     except _NoData as need:
         raise RlgroupError(f"The {name} chart needs {need}.") from None
     if name in _CURVES:
-        spec = _with_changes(data, spec)
-    return _STYLE | {key: _spelled_out(value) for key, value in spec.items()}
+        spec = _mark_changes(data, spec)
+    return _STYLE | {key: _escape(value) for key, value in spec.items()}
 
 
 class _NoData(RlgroupError):
     """The message says what the chart needs."""
 
 
-def _spelled_out(value: Any) -> Any:
-    """Without the characters that XML forbids, on which the SVG renderer aborts the process."""
+def _escape(value: Any) -> Any:
+    """Escape the characters that XML forbids, since they make the SVG renderer abort."""
     if isinstance(value, dict):
-        return {key: _spelled_out(inner) for key, inner in value.items()}
+        return {key: _escape(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_spelled_out(inner) for inner in value]
+        return [_escape(inner) for inner in value]
     if isinstance(value, str):
         return printable(value).translate({0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"})
     return value
 
 
-def _with_changes(data: Catalog, spec: Spec) -> Spec:
-    """A dashed rule at each of the first changes."""
+def _mark_changes(data: Catalog, spec: Spec) -> Spec:
+    """Add a dashed line at each of the first few abrupt changes."""
     rules = [
         {
             "transform": [{"sample": 1}],
             "mark": {"type": "rule", "strokeDash": [4, 3], "color": "#b3261e"},
             "encoding": {"x": {"datum": step, "type": "quantitative"}},
         }
-        for step in curves.change_steps(data)[:_MOST_SERIES]
+        for step in curves.list_change_steps(data)[:_MOST_SERIES]
     ]
     if not rules:
         return spec
     layers = spec.pop("layer", None) or [{key: spec.pop(key) for key in ("mark", "encoding")}]
-    spec["title"]["subtitle"] = [spec["title"]["subtitle"], "Red rules mark abrupt changes"]
+    spec["title"]["subtitle"] = [spec["title"]["subtitle"], "Red lines mark abrupt changes"]
     return spec | {"layer": layers + rules}
 
 
-def _spec(title: str, subtitle: str, rows: pl.DataFrame, need: str, **parts: Any) -> Spec:
+def _build_spec(title: str, subtitle: str, rows: pl.DataFrame, need: str, **parts: Any) -> Spec:
     if rows.is_empty():
         raise _NoData(need)
     rows = rows.with_columns(pl.col(pl.Float64).round_sig_figs(5))
@@ -102,11 +102,11 @@ def _spec(title: str, subtitle: str, rows: pl.DataFrame, need: str, **parts: Any
     }
 
 
-def _number(field: str, title: str, **more: Any) -> Spec:
+def _encode_number(field: str, title: str, **more: Any) -> Spec:
     return {"field": field, "type": "quantitative", "title": title, **more}
 
 
-def _lines(field: str, y: Spec, legend: bool = True) -> Spec:
+def _encode_lines(field: str, y: Spec, legend: bool = True) -> Spec:
     series = {"field": field, "type": "nominal", "title": None}
     encoding = {
         "x": _STEP,
@@ -118,25 +118,27 @@ def _lines(field: str, y: Spec, legend: bool = True) -> Spec:
     return {"mark": {"type": "line", "point": {"size": 12}}, "encoding": encoding}
 
 
-def _naming(data: Catalog, by_source: bool) -> list[str]:
-    """The columns that it takes to tell one line from another."""
+def _list_line_keys(data: Catalog, by_source: bool) -> list[str]:
+    """The columns that distinguish one line from another."""
     names = ["run_id"] if chart_rows.has_several_runs(data) else []
     return [*names, "data_source"] if by_source else names
 
 
-def _reward(data: Catalog, by_source: bool = False) -> Spec:
-    names = [*_naming(data, by_source=True), "split"]
+def _plot_reward(data: Catalog, by_source: bool = False) -> Spec:
+    names = [*_list_line_keys(data, by_source=True), "split"]
     series = mask_column(pl.concat_str(names, separator=" ", ignore_nulls=True)).str.slice(-40)
-    rows = curves.rewards(data, 120, by_source).select(
+    rows = curves.load_rewards(data, 120, by_source).select(
         series.alias("series"), pl.exclude("run_id", "data_source", "split")
     )
     rows = rows.filter(pl.col("series").rank("dense") <= _MOST_SERIES)
-    line = _lines(
-        "series", _number("reward", "reward", scale={"zero": False}), rows["series"].n_unique() > 1
+    line = _encode_lines(
+        "series",
+        _encode_number("reward", "reward", scale={"zero": False}),
+        rows["series"].n_unique() > 1,
     )
     band = {
         "x": _STEP,
-        "y": _number("low", "reward"),
+        "y": _encode_number("low", "reward"),
         "y2": {"field": "high"},
         "color": line["encoding"]["color"],
     }
@@ -145,42 +147,48 @@ def _reward(data: Catalog, by_source: bool = False) -> Spec:
     if by_source:
         layers, subtitle = [line], "The mean in each data source"
     elif rows["right"].count():
-        right = {"x": _STEP, "y": _number("right", "reward"), "detail": {"field": "series"}}
+        right = {"x": _STEP, "y": _encode_number("right", "reward"), "detail": {"field": "series"}}
         layers.append({"mark": {"type": "line", "color": "#2e8b57"}, "encoding": right})
         subtitle += ". Green is the share of right answers"
-    return _spec("Reward by step", subtitle, rows.sort("series", "step"), "rewards", layer=layers)
+    return _build_spec(
+        "Reward by step", subtitle, rows.sort("series", "step"), "rewards", layer=layers
+    )
 
 
-def _behaviors(data: Catalog, by_source: bool = False) -> Spec:
-    top = curves.leading_behaviors(data, _MOST_SERIES)
+def _plot_behaviors(data: Catalog, by_source: bool = False) -> Spec:
+    top = curves.choose_top_behaviors(data, _MOST_SERIES)
     top = top.filter(pl.col("data_source").is_not_null() == by_source).head(_MOST_SERIES)
-    prefixes = [mask_column(pl.col(name)).str.slice(-16) + ":" for name in _naming(data, by_source)]
+    prefixes = [
+        mask_column(pl.col(name)).str.slice(-16) + ":" for name in _list_line_keys(data, by_source)
+    ]
     behavior = pl.concat_str(*prefixes, pl.col("name").str.slice(0, 56), separator=" ")
-    rows = curves.shares(data, top, 40).select(behavior.alias("behavior"), "step", "share")
+    rows = curves.load_shares(data, top, 40).select(behavior.alias("behavior"), "step", "share")
     rows = rows.sort("behavior", "step")
-    lines = _lines("behavior", _number("share", "share of responses", axis={"format": ".0%"}))
+    lines = _encode_lines(
+        "behavior", _encode_number("share", "share of responses", axis={"format": ".0%"})
+    )
     lines["encoding"]["color"] |= {
         "sort": top.select(behavior).to_series().to_list(),
         "legend": {"columns": 1, "labelLimit": 360},
     }
-    return _spec("What is taught", "The behaviors that matter most", rows, "responses", **lines)
+    return _build_spec("Behaviors by step", "The top-ranked behaviors", rows, "responses", **lines)
 
 
-def _signal(data: Catalog) -> Spec:
+def _plot_signal(data: Catalog) -> Spec:
     rows = chart_rows.count_signals(data)
     used = sorted(set(rows["order"]))
-    scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLOURS[n] for n in used]}
+    scale = {"domain": [SIGNALS[n] for n in used], "range": [_SIGNAL_COLORS[n] for n in used]}
     encoding = {
         "x": _STEP_BANDS,
-        "y": _number("groups", "share of groups", stack="normalize"),
+        "y": _encode_number("groups", "share of groups", stack="normalize"),
         "color": {"field": "signal", "type": "nominal", "scale": scale, "title": None},
         "order": {"field": "order", "type": "quantitative"},
     }
-    subtitle = "Rewards differ only in mixed groups, at the bottom"
-    return _spec("Signal by step", subtitle, rows, "groups", mark="bar", encoding=encoding)
+    subtitle = "Only mixed groups (at the bottom) have rewards that differ"
+    return _build_spec("Signal by step", subtitle, rows, "groups", mark="bar", encoding=encoding)
 
 
-def _pass_rates(data: Catalog) -> Spec:
+def _plot_pass_rates(data: Catalog) -> Spec:
     rows, parts = chart_rows.count_pass_rates(data)
     axis = {"format": ".0%", "labelAngle": 0, "labelOverlap": True}
     x = {"field": "pass_rate", "type": "ordinal", "title": "pass rate of the group", "axis": axis}
@@ -189,10 +197,10 @@ def _pass_rates(data: Catalog) -> Spec:
             {*(round(k / parts, 5) for k in range(parts + 1)), *rows["pass_rate"].round(5)}
         )
     }
-    encoding = {"x": x, "y": _number("groups", "groups", axis={"tickMinStep": 1})}
-    mark = {"type": "bar", "color": _LINE_COLOURS[0]}
+    encoding = {"x": x, "y": _encode_number("groups", "groups", axis={"tickMinStep": 1})}
+    mark = {"type": "bar", "color": _LINE_COLORS[0]}
     rows = rows.with_columns(pl.col("pass_rate").round(5))
-    return _spec(
+    return _build_spec(
         "Pass rates",
         chart_rows.success_in_words(data),
         rows,
@@ -202,9 +210,9 @@ def _pass_rates(data: Catalog) -> Spec:
     )
 
 
-def _lengths(data: Catalog, by_source: bool = False) -> Spec:
+def _plot_lengths(data: Catalog, by_source: bool = False) -> Spec:
     rows, unit = chart_rows.average_lengths(data, by_source)
-    y = _number("length", f"mean {unit}")
+    y = _encode_number("length", f"mean {unit}")
     if by_source:
         outcome = pl.concat_str(
             mask_column(pl.col("data_source")).str.slice(-32), "outcome", separator=" "
@@ -212,17 +220,17 @@ def _lengths(data: Catalog, by_source: bool = False) -> Spec:
         rows = rows.with_columns(outcome=outcome).drop("data_source")
         rows = rows.filter(pl.col("outcome").rank("dense") <= _MOST_SERIES)
     rows = rows.filter(pl.col("length").is_finite()).sort("outcome", "step")
-    return _spec(
+    return _build_spec(
         "Length by outcome",
         chart_rows.success_in_words(data),
         rows,
         "responses",
-        **_lines("outcome", y),
+        **_encode_lines("outcome", y),
     )
 
 
-def _prompts(data: Catalog) -> Spec:
-    rows, picked, total = chart_rows.follow_prompts(data)
+def _plot_prompts(data: Catalog) -> Spec:
+    rows, picked, total = chart_rows.track_prompts(data)
     legend = {"format": ".0%", "gradientLength": 140}
     encoding = {
         "x": _STEP_BANDS,
@@ -232,73 +240,75 @@ def _prompts(data: Catalog) -> Spec:
             "title": "prompts, easiest first",
             "axis": {"labels": False, "ticks": False},
         },
-        "color": _number(
+        "color": _encode_number(
             "pass_rate", "pass rate", scale={"domain": [0, 1], "scheme": "cividis"}, legend=legend
         ),
-        "tooltip": [{"field": "name", "type": "nominal"}, _number("pass_rate", "pass rate")],
+        "tooltip": [{"field": "name", "type": "nominal"}, _encode_number("pass_rate", "pass rate")],
     }
-    subtitle = f"The {picked} most drawn of {total:,} prompts"
-    need = "prompts that were drawn twice"
-    return _spec("Prompts by step", subtitle, rows, need, mark="rect", encoding=encoding)
+    subtitle = f"The {picked} most used of {total:,} prompts"
+    need = "prompts that were used twice"
+    return _build_spec("Prompts by step", subtitle, rows, need, mark="rect", encoding=encoding)
 
 
-def _advantages(data: Catalog) -> Spec:
+def _plot_advantages(data: Catalog) -> Spec:
     rows, estimators = chart_rows.pair_advantages(data)
     kind = {"field": "agreement", "type": "nominal", "title": None}
     domain = {"domain": ["agrees", "differs"]}
     encoding = {
-        "x": _number("recomputed", "recomputed"),
-        "y": _number("logged", "logged"),
+        "x": _encode_number("recomputed", "recomputed"),
+        "y": _encode_number("logged", "logged"),
         "color": kind | {"scale": domain},
         "shape": kind | {"scale": domain | {"range": ["circle", "cross"]}},
     }
-    subtitle = f"Logged against {', '.join(estimators)}"
+    subtitle = f"Logged, against recomputed with {', '.join(estimators)}"
     mark = {"type": "point", "filled": True, "size": 45}
-    return _spec("Advantages", subtitle, rows, "logged advantages", mark=mark, encoding=encoding)
+    return _build_spec(
+        "Advantages", subtitle, rows, "logged advantages", mark=mark, encoding=encoding
+    )
 
 
-def _reward_factors(data: Catalog) -> Spec:
-    rows, lack = chart_rows.label_factors(data)
+def _plot_reward_factors(data: Catalog) -> Spec:
+    rows, reason = chart_rows.label_factors(data)
     run = mask_column(pl.col("run_id")).str.slice(-16) + ": "
     label = run + pl.col("factor") if chart_rows.has_several_runs(data) else pl.col("factor")
     rows = rows.with_columns(factor=label).drop("run_id")
     y: Spec = {"field": "factor", "type": "nominal", "title": None, "sort": None}
     y["axis"] = {"labelLimit": 260}
     scale = {
-        "domain": ["pays", "costs", "unclear"],
-        "range": [*_LINE_COLOURS[:2], _LINE_COLOURS[4]],
+        "domain": ["rewarded", "penalized", "unclear"],
+        "range": [*_LINE_COLORS[:2], _LINE_COLORS[4]],
     }
     both = {"y": y, "color": {"field": "verdict", "type": "nominal", "title": None, "scale": scale}}
-    title = "reward, against siblings"
+    title = "effect on the reward, among siblings"
     layers = [
         {"mark": {"type": "rule", "color": "#555"}, "encoding": {"x": {"datum": 0}}},
         {
             "mark": {"type": "rule", "strokeWidth": 2},
-            "encoding": both | {"x": _number("low", title), "x2": {"field": "high"}},
+            "encoding": both | {"x": _encode_number("low", title), "x2": {"field": "high"}},
         },
         {
             "mark": {"type": "point", "filled": True, "size": 60, "opacity": 1},
-            "encoding": both | {"x": _number("effect", title)},
+            "encoding": both | {"x": _encode_number("effect", title)},
         },
     ]
-    subtitle = "With the others held fixed, and 95% intervals. Paid need not mean undeserved"
-    spec = _spec("What the reward pays for", subtitle, rows, f"more to go on. {lack}", layer=layers)
+    subtitle = "With the other factors held fixed, and 95% intervals"
+    spec = _build_spec("What is rewarded", subtitle, rows, f"more data. {reason}", layer=layers)
     return spec | {"height": {"step": 20}}
 
 
-# These are lines by step, which show the changes and can split by data source.
+# The line charts. They mark abrupt changes, and can split by data source.
 _CURVES: dict[str, Callable[[Catalog, bool], Spec]] = {
-    "reward": _reward,
-    "behaviors": _behaviors,
-    "lengths": _lengths,
+    "reward": _plot_reward,
+    "behaviors": _plot_behaviors,
+    "lengths": _plot_lengths,
 }
 CHARTS: dict[str, Callable[[Catalog], Spec]] = {
-    "reward": _reward,
-    "behaviors": _behaviors,
-    "signal": _signal,
-    "pass_rates": _pass_rates,
-    "lengths": _lengths,
-    "prompts": _prompts,
-    "advantages": _advantages,
-    "reward_factors": _reward_factors,
+    "reward": _plot_reward,
+    "behaviors": _plot_behaviors,
+    "signal": _plot_signal,
+    "pass_rates": _plot_pass_rates,
+    "lengths": _plot_lengths,
+    "prompts": _plot_prompts,
+    "advantages": _plot_advantages,
+    "reward_factors": _plot_reward_factors,
 }

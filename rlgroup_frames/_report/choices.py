@@ -1,62 +1,86 @@
-"""What-if estimates and the choice of prompts, for the terminal."""
+"""What `rlgroup whatif` and `rlgroup prompts` print."""
 
 import polars as pl
 from rich.console import Console
 
-from rlgroup_frames._queries.questions import telling_parts
+from rlgroup_frames._queries.questions import shorten_questions
 from rlgroup_frames._report.terminal import labelled, table
-from rlgroup_frames._words import clipped, counted, listed
+from rlgroup_frames._words import clipped, counted, listed, percent, rounded
 
-_CRITIC_GAP = "critic_gap is the kept groups' mean reward, which a critic of GRPO's returns misses."
+_SIGN_CHANGES = {"sign_changes": "reversed", "to_zero": "now 0", "from_zero": "no longer 0"}
+_LARGEST = pl.col("max_advantage").round_sig_figs(3).alias("largest advantage")
 
 
 def whatif(
     out: Console, options: pl.DataFrame, sizes: pl.DataFrame, components: dict[str, list[str]]
 ) -> None:
-    """`components` names the parts of each run's reward."""
+    """`components` names the components of each run's reward."""
     for (run,), rows in options.group_by("run_id", maintain_order=True):
         estimators, filters = (rows.filter(kind=kind) for kind in ("estimator", "filter"))
-        current = estimators.filter("current")["name"][0]
-        labelled(out, "Run", f"{run}: {filters['n_groups'][0]:,} groups, compared with {current}")
-        out.print()
-        figures = [
-            "sign_changes",
-            "to_zero",
-            "from_zero",
-            pl.col("max_advantage").round_sig_figs(3),
-        ]
-        alike = estimators.group_by(figures, maintain_order=True).agg(
-            estimators=pl.col("name").str.join(", ")
-        )
-        table(out, alike, 400)
-        out.print()
-        names = [
-            "groups_kept",
-            "rollouts_kept",
-            "dropped_generation",
-            "max_advantage",
-            "critic_gap",
-        ]
-        if filters["groups_kept"].count():
-            table(out, filters.select(pl.col("name").alias("filter"), *names))
-            labelled(out, "", _CRITIC_GAP)
-        else:
-            labelled(out, "Note", "This run lacks the component that --metric names.")
-        out.print()
+        current = estimators.filter("current").row(0, named=True)
+        text = f"{run}: {counted(filters['n_groups'][0], 'group')}, with {current['name']}."
+        if current["max_advantage"] is not None:
+            text += f" The largest advantage is {rounded(current['max_advantage'])}."
+        labelled(out, "Run", text)
+        _print_estimators(out, estimators)
+        _print_filters(out, filters)
         group_sizes(out, sizes.filter(run_id=run), components[run])
-    labelled(
-        out,
-        "Note",
-        "These are estimates on fixed rollouts. Other settings would have sampled others.",
+    text = "These are estimates on fixed rollouts. Other settings would have sampled other ones."
+    labelled(out, "Note", text)
+
+
+def _print_estimators(out: Console, estimators: pl.DataFrame) -> None:
+    """Estimators with equal results share a row. Those equal to the run's own get one line."""
+    merged = estimators.group_by(*_SIGN_CHANGES, _LARGEST, maintain_order=True).agg(
+        pl.col("current").any(), estimators=pl.col("name").filter(~pl.col("current")).str.join(", ")
     )
+    if same := merged.filter("current")["estimators"][0]:
+        labelled(
+            out, "Same", f"These estimators give the same signs and largest advantage: {same}."
+        )
+    others = merged.filter(~pl.col("current")).drop("current")
+    if len(others):
+        others = others.sort(*_SIGN_CHANGES, "largest advantage", descending=True)
+        unused = [name for name in _SIGN_CHANGES if not others[name].sum()]
+        text = "Other estimators, with the number of advantages whose sign they change:"
+        if len(unused) == len(_SIGN_CHANGES):
+            text = "Other estimators change the size of advantages, but never their sign:"
+        out.print()
+        labelled(out, "Others", text)
+        table(out, others.drop(unused).rename(_SIGN_CHANGES, strict=False), 400)
+    out.print()
+
+
+def _print_filters(out: Console, filters: pl.DataFrame) -> None:
+    """Filters with equal results share a row."""
+    if not filters["groups_kept"].count():
+        labelled(out, "Filters", "This run lacks the component that --metric names.")
+        out.print()
+        return
+    dropped = ["–" if share is None else percent(share) for share in filters["dropped_generation"]]
+    merged = filters.group_by(
+        pl.col("groups_kept").alias("groups kept"),
+        pl.col("rollouts_kept").alias("rollouts kept"),
+        pl.lit(pl.Series("text dropped", dropped)),
+        _LARGEST,
+        maintain_order=True,
+    ).agg(filters=pl.col("name").str.join(", "))
+    if len(merged) == 1 and merged["groups kept"][0] == filters["n_groups"][0]:
+        labelled(out, "Filters", "No group filter would drop a group.")
+    else:
+        labelled(out, "Filters", "What each group filter would keep:")
+        table(out, merged, 400, ["text dropped"])
+    out.print()
 
 
 def group_sizes(out: Console, sizes: pl.DataFrame, components: list[str]) -> None:
-    """The estimates for one run."""
+    """Print one run's estimates for other group sizes."""
     if len(known := sizes.drop_nulls("flat_share")):
         unit = "tokens" if known["tokens_per_informative"].count() else "chars"
         costs = [f"{name}_per_informative" for name in ("rollouts", unit)]
         figures = [pl.col(costs[0]).round(1), pl.col(costs[1]).round().cast(pl.Int64)]
+        text = "The share of flat groups, and the cost of one mixed (informative) group:"
+        labelled(out, "Sizes", text)
         table(out, known.select("group_size", pl.col("flat_share").round(3), *figures, "method"))
         out.print()
     if len(known) < len(sizes):
@@ -64,10 +88,9 @@ def group_sizes(out: Console, sizes: pl.DataFrame, components: list[str]) -> Non
         if components:
             text += (
                 f" If one of its components ({listed(components, 6)}) has two, name it with "
-                "--metric. A group then counts as flat if that component is."
+                "--metric to estimate from that."
             )
         labelled(out, "Note", text)
-        out.print()
 
 
 def dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
@@ -79,27 +102,30 @@ def dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
     labelled(out, "Dataset", f"{counted(len(rows), 'row')}: {figures}.{by}")
     doubts = rows.filter(match="ambiguous").group_by("reason", maintain_order=True)
     for reason, n, first in doubts.agg(pl.len(), pl.col("row").first()).iter_rows():
-        labelled(out, "", f"{n:,} kept in doubt, such as row {first} (from 0): {reason}.")
+        labelled(
+            out, "", f"{n:,} kept as ambiguous, such as row {first} (counting from 0): {reason}."
+        )
     if not fields:
         text = "No row has a logged prompt's id or question. Is this the dataset of this run?"
         labelled(out, "Note", text)
     elif 2 * (counts["matched"] + counts["ambiguous"]) < min(n_logged, len(rows)):
-        text = f"Most of the log's {n_logged:,} prompts are not in it. Is it this run's dataset?"
+        text = f"Most of the log's {n_logged:,} prompts are missing. Is it this run's dataset?"
         labelled(out, "Caution", text)
 
 
 def harm(out: Console, changes: pl.DataFrame, hacks: pl.DataFrame) -> None:
-    """Say where a run broke or was hacked, since its rewards then say little about its prompts."""
+    """Warn if a run broke or was hacked, since its rewards then say little about its prompts."""
     worst = hacks.unique("run_id", keep="first", maintain_order=True)
     for run, phrase in worst.select("run_id", "name").rows():
         text = (
-            f'{run} was paid for "{clipped(phrase, 80)}" itself, so rewards may misjudge a prompt.'
+            f'{run} rewards the phrase "{clipped(phrase, 80)}" for its own sake, so pass '
+            "rates may be too high."
         )
         labelled(out, "Caution", text)
     for run, step in changes.group_by("run_id", maintain_order=True).agg(pl.min("step")).rows():
         text = (
-            f"{run} changed for the worse at step {step}, so later rewards may misjudge a prompt. "
-            "If you go back to before it, use only the logs up to there."
+            f"{run} changed for the worse at step {step}, so later pass rates may be wrong. "
+            "If you restart from before that step, use only the logs up to it."
         )
         labelled(out, "Caution", text)
 
@@ -112,16 +138,16 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
     if prompts["reason"].str.contains("success threshold").any():
         text = (
             "The reward that counts as solved, 1 by default, does not fit this grader, so pass "
-            "rates are wrong and doubtful prompts are kept. Set --success-threshold between what "
-            "wrong and right answers earn."
+            "rates are wrong, and the affected prompts are kept. Set --success-threshold between "
+            "the rewards of wrong and right answers."
         )
         labelled(out, "Caution", text)
-    if unearned := prompts["reason"].str.contains("unearned").sum():
+    if n_suspicious := prompts["reason"].str.contains("suspicious").sum():
         text = (
-            f"{counted(int(unearned), 'prompt')} would retire but for passes that look unearned: "
-            "paid with a wrong answer or none, with a phrase that fools the grader, or in a source "
-            "that one phrase took over or whose validation stays behind. Read a few "
-            "with `rlgroup show`, and mend the grader if it is at fault."
+            f"{counted(int(n_suspicious), 'prompt')} would retire, but too many passes are "
+            "suspicious. Such a pass has a wrong answer, no answer or a phrase that fools the "
+            "grader, or comes from a data source that shows signs of a hack. Read a few with "
+            "`rlgroup show`, and fix the grader if it is at fault."
         )
         labelled(out, "Review", text)
     if prompts.filter(decision="retire")["reference"].null_count():
@@ -137,20 +163,20 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
             else f" ({run['generation_saved']:.1%} of generation)"
         )
         text = (
-            f"{run['run_id']}: judging by earlier steps alone, retiring would have skipped "
+            f"{run['run_id']}: retiring prompts during this run would have skipped "
             f"{run['groups_skipped']:,} of {run['n_groups']:,} groups{saved}, and lost "
-            f"{run['informative_lost']:,} of {run['n_informative']:,} informative ones, whose "
-            "outcomes differ."
+            f"{run['informative_lost']:,} of {run['n_informative']:,} mixed groups (those whose "
+            "outcomes differ)."
         )
         if len(prompts) >= backtests["n_groups"].sum():
             text = (
-                f"{run['run_id']}: no prompt was drawn twice. Each verdict rests on one group, so "
-                "there is nothing to test it on, and --last changes nothing."
+                f"{run['run_id']}: no prompt was used twice, so each decision rests on one group. "
+                "There are no later groups to test it on, and --last changes nothing."
             )
         labelled(out, "Backtest", text)
     names = prompts.select(pl.coalesce("question", "task_id", "prompt_key")).to_series()
     ids = ["task_id"] if prompts["task_id"].count() and prompts["question"].count() else []
-    shown = telling_parts(names.to_list(), prompts["data_source"].to_list(), 32 if ids else 44)
+    shown = shorten_questions(names.to_list(), prompts["data_source"].to_list(), 32 if ids else 44)
     some = prompts.select("decision", "reason", *ids, prompt=pl.Series(shown, dtype=pl.String))
     some = (
         some.filter(pl.col("decision") != "keep").group_by("decision", maintain_order=True).head(5)

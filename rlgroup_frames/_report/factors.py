@@ -1,4 +1,4 @@
-"""What the reward pays for, for the terminal."""
+"""What `rlgroup factors` prints: the effect of each factor on the reward."""
 
 import math
 
@@ -14,13 +14,13 @@ from rlgroup_frames.schema._factors import FEWEST_GROUPS, RIGHT_ANSWER, TOTAL
 
 _IS_CLEAR = (pl.col("low") > 0) | (pl.col("high") < 0)
 _KEY = (
-    "An effect compares siblings, with the other factors held fixed. The reward's components are "
-    "held fixed only for each other. The 95% intervals allow for the number of factors. "
-    f"Format is read from the first and last {SAMPLED_CHARS // 2:,} characters."
+    "An effect is the difference between siblings, with the other factors held fixed. Components "
+    "are fitted separately from those factors. Low to high is a 95% interval, widened for the "
+    f"number of factors. Format is read from the first and last {SAMPLED_CHARS // 2:,} characters."
 )
 _CAUTION = (
-    "This shows what is rewarded, not what is undeserved: longer or tidier responses may really be "
-    "better. Read a group with `rlgroup show` to judge that."
+    "A rewarded factor is not always a flaw: longer or tidier responses may really be better. Read "
+    "a group with `rlgroup show` to judge that."
 )
 
 
@@ -32,10 +32,10 @@ def print_factors(out: Console, rows: pl.DataFrame, source: str | None) -> None:
         for _, scored in own.group_by("target", maintain_order=True):
             _print_target(out, scored)
         _print_losses(out, own)
-        if sources := of_run["data_source"].drop_nulls().unique(maintain_order=True).to_list():
+        sources = of_run["data_source"].drop_nulls().unique(maintain_order=True)
+        if source is None and len(sources):
             text = f"Each may have its own grader. Add --source with one of: {listed(sources, 6)}."
-            if source is None:
-                terminal.labelled(out, "Sources", text)
+            terminal.labelled(out, "Sources", text)
         out.print()
     if rows["effect"].count():
         terminal.labelled(out, "Key", Text(_KEY, "dim"))
@@ -53,18 +53,18 @@ def _describe_run(run: str, source: str | None, first: Row) -> str:
 def _print_target(out: Console, rows: pl.DataFrame) -> None:
     first = rows.row(0, named=True)
     is_total = first["target"] == TOTAL
-    label, name = ("Reward", "The total") if is_total else ("Part", clipped(first["target"], 60))
+    name = "The total" if is_total else f"The component {clipped(first['target'], 60)}"
     out.print()
     if first["spread"] is None:
-        return terminal.labelled(out, label, f"{name} cannot be fitted. {first['note']}")
+        return terminal.labelled(out, "Reward", f"{name} cannot be fitted. {first['note']}")
     text = f"{name} differs among siblings by {first['spread']:.2g} (standard deviation)."
     if (share := first["surface_share"]) is not None:
         text += f" Length and format alone explain {percent(round(share, 2))} of its advantage"
         text += " in held-out groups." if is_total else "."
     if is_total and RIGHT_ANSWER not in rows["factor"]:
-        text += " No references tell right from wrong here, so that is not held fixed."
-    terminal.labelled(out, label, text)
-    # A component lists only what is clear, since there may be many.
+        text += " Without reference answers, correctness cannot be held fixed."
+    terminal.labelled(out, "Reward", text)
+    # For a component, list only the clear effects, since there may be many components.
     shown = rows.drop_nulls("effect") if is_total else rows.filter(_IS_CLEAR)
     shown = shown.sort(pl.col("kind") == "component", ~_IS_CLEAR, -pl.col("effect").abs(), "name")
     if len(shown):
@@ -74,7 +74,9 @@ def _print_target(out: Console, rows: pl.DataFrame) -> None:
         terminal.labelled(out, "", "No factor has a clear effect on it.")
     is_rare = pl.col("n_groups").is_between(1, FEWEST_GROUPS - 1)
     if is_total and (rare := rows.filter(is_rare)["factor"].to_list()):
-        terminal.labelled(out, "", f"Too few groups differ in these: {listed(rare, 20)}.")
+        terminal.labelled(
+            out, "", f"Too few groups have siblings that differ in: {listed(rare, 20)}."
+        )
     noted = (rows.filter(~is_rare) if is_total else shown).drop_nulls("note")
     for note, factors in noted.group_by("note", maintain_order=True).agg("factor").rows():
         terminal.labelled(out, "", f"{listed([clipped(f, 40) for f in factors], 20)}: {note}")
@@ -82,13 +84,14 @@ def _print_target(out: Console, rows: pl.DataFrame) -> None:
 
 
 def _tabulate(row: Row) -> dict[str, str]:
-    is_part = row["kind"] == "component"
+    is_component = row["kind"] == "component"
     # A component has a scale of its own.
-    scale = max(abs(row["low"]), abs(row["high"])) if is_part else 0
+    scale = max(abs(row["low"]), abs(row["high"])) if is_component else 0
     digits = max(0, 2 - math.floor(math.log10(scale or row["spread"])))
-    verdict = "pays" if row["low"] > 0 else "costs" if row["high"] < 0 else ""
+    verdict = "rewarded" if row["low"] > 0 else "penalized" if row["high"] < 0 else ""
     return {
-        "factor": row["factor"] + " (component)" * (is_part and "(component)" not in row["factor"]),
+        "factor": row["factor"]
+        + " (component)" * (is_component and "(component)" not in row["factor"]),
         "for": row["per"],
         **{end: f"{round(row[end], digits) + 0:+,.{digits}f}" for end in ("effect", "low", "high")},
         "groups": f"{row['n_groups']:,}",
@@ -101,17 +104,19 @@ def _print_losses(out: Console, rows: pl.DataFrame) -> None:
     if rows["target_falls"].count() or len(traded):
         out.print()
     if len(falling):
-        total = _tell_course(rows.row(0, named=True))
+        total = _describe_trend(rows.row(0, named=True))
         for row in falling.unique("target", maintain_order=True).to_dicts():
-            text = f"{clipped(row['target'], 60)} falls ({_tell_course(row)}) while the total rises"
+            text = (
+                f"{clipped(row['target'], 60)} falls ({_describe_trend(row)}) while the total rises"
+            )
             text += f" ({total}), from the first quarter of the steps to the last."
             terminal.labelled(out, "Falls", text)
     elif rows["target_falls"].count():
-        terminal.labelled(out, "Falls", "No criterion clearly falls while the total rises.")
+        terminal.labelled(out, "Falls", "No component clearly falls while the total rises.")
     for (factor,), own in traded.group_by("factor", maintain_order=True):
         text = f"{factor} raises the total, and lowers {listed(own['target'])}."
         terminal.labelled(out, "Trade", text)
 
 
-def _tell_course(row: Row) -> str:
+def _describe_trend(row: Row) -> str:
     return f"{rounded(row['target_start'])} → {rounded(row['target_end'])}"

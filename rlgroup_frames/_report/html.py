@@ -1,12 +1,13 @@
 """The templates that pages and notebook displays share. Every value is masked and escaped."""
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._queries.turns import lines_of
+from rlgroup_frames._queries.turns import list_lines
 from rlgroup_frames._report import lead_lines, sentences
 from rlgroup_frames._report.marking import mark_text
 from rlgroup_frames._secrets import mask_secrets
@@ -17,28 +18,39 @@ if TYPE_CHECKING:
 
 
 def render(template: str, **values: Any) -> str:
-    return environment().get_template(f"{template}.html").render(values)
+    return load_environment().get_template(f"{template}.html").render(values)
 
 
 def call_macro(template: str, macro: str, *arguments: object) -> Markup:
-    return Markup(getattr(environment().get_template(f"{template}.html").module, macro)(*arguments))
+    return Markup(
+        getattr(load_environment().get_template(f"{template}.html").module, macro)(*arguments)
+    )
 
 
-def _coded(text: str) -> Markup:
-    """Our own sentences, with `code` set as such."""
-    parts = enumerate(mask_secrets(text).split("`"))
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
+def _format_code(text: str) -> Markup:
+    """Mask and escape a sentence, and set what is in backticks as code.
+
+    Log text is quoted in double quotes, and keeps its backticks.
+
+    >>> print(_format_code('`a` is "`<b>`"'))
+    <code>a</code> is &#34;`&lt;b&gt;`&#34;
+    """
+    parts = re.split(r'(`[^`]+`|"[^"]*")', mask_secrets(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part[1:-1]) if n % 2 and part[0] == "`" else part
+        for n, part in enumerate(parts)
+    )
 
 
 def _mask_value(value: object) -> object:
-    """Markup is made of values that have been masked already."""
+    """Mask a value that a template prints. `Markup` has been masked already."""
     is_text = isinstance(value, str) and not isinstance(value, Markup)
     return mask_secrets(str(value)) if is_text else value
 
 
 @cache
-def environment() -> "Environment":
-    """The shared macros, with their filters. Other pages make an `overlay` of it."""
+def load_environment() -> "Environment":
+    """The templates and their filters. The viewer adds its own through an `overlay`."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -51,10 +63,10 @@ def environment() -> "Environment":
     )
     environment.filters |= {
         "shown": shown,
-        "coded": _coded,
+        "coded": _format_code,
         "marked": mark_text,
         "clip": lambda text, most: spelled_out(clipped(text or "", most)),
     }
     environment.globals |= {"sentences": sentences, "lead_lines": lead_lines, "CHECKS": CHECKS}
-    environment.globals["lines_of"] = lines_of
+    environment.globals["list_lines"] = list_lines
     return environment

@@ -1,4 +1,4 @@
-"""Leads in words, shared by the terminal and the HTML report."""
+"""Sort and count leads, for the terminal and the pages."""
 
 from collections import Counter
 
@@ -11,7 +11,7 @@ from rlgroup_frames._words import counted
 
 
 def sort_leads(result: Result) -> list[Lead]:
-    """A single run's by rank. Of several runs, the gravest first, and each run's first of those."""
+    """Sort by rank for a single run. For several, sort by severity and then by rank."""
     if len(result.runs) == 1:
         return result.leads
     return sorted(result.leads, key=lambda lead: (SEVERITIES.index(lead.severity), lead.rank))
@@ -26,20 +26,20 @@ def sort_runs(result: Result) -> list[tuple[RunSummary, Lead | None]]:
 
 
 def find_symptoms(result: Result, lead: Lead) -> list[Finding]:
-    """The findings folded under a lead. With several runs they may tell of another, so none."""
+    """A lead's symptoms. Empty with several runs, since a finding covers all of them."""
     is_alone = len(result.runs) == 1
     return [check for check in result.checks if is_alone and check.name in lead.explains]
 
 
 def count_leads(result: Result) -> str:
-    """The verdict in one line."""
+    """The counts of leads and checks, in one line."""
     levels = Counter(lead.severity for lead in result.leads)
     found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
     if levels["info"]:
         found.append(f"{levels['info']:,} info")
     text = ", ".join(found) or "No findings"
-    if folded := sum(len(lead.explains) for lead in result.leads):
-        text += f", with {counted(folded, 'symptom')}"
+    if n_symptoms := sum(len(lead.explains) for lead in result.leads):
+        text += f", with {counted(n_symptoms, 'symptom')}"
     statuses = Counter(check.status for check in result.checks)
     text += f". {counted(statuses['passed'], 'check')} passed"
     text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."

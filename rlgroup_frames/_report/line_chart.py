@@ -1,6 +1,6 @@
 """The one chart that pages draw: curves over steps. `templates/chart.html` writes it as SVG.
 
-Places are percentages of the plot, so lines stretch with the page while labels keep their size.
+Positions are percentages of the plot, so lines stretch with the page while labels keep their size.
 """
 
 import math
@@ -18,9 +18,9 @@ from rlgroup_frames._words import percent, rounded
 Point = tuple[float, float]
 # Beyond this, differences between values overflow.
 _LARGEST = 1e150
-# A jump is this many times the mean move between neighbours, and this share of the range.
+# A jump is this many times the mean move between neighbors, and this share of the range.
 _JUMP, _JUMP_SHARE = 8, 0.4
-# Tab reaches about so many steps of a chart, so that it can also get past it.
+# The Tab key stops at about this many steps of a chart, so that it soon moves on.
 _TAB_STOPS = 8
 # On a phone, a change's label is this wide.
 _LABEL_PERCENT = 12
@@ -34,19 +34,20 @@ class Axis:
     kind: str = "number"
 
     @classmethod
-    def spanning(cls, values: Iterable[float], kind: str = "number") -> "Axis":
+    def span(cls, values: Iterable[float], kind: str = "number") -> "Axis":
         known = [value for value in values if is_drawable(value)] or [0]
         low, high = min(known), max(known)
         if high - low <= 1e-9 * max(1, abs(high)):
             high = low + max(1, abs(low))
         if kind == "steps":
             return cls(low, high, kind)
-        gap = cls(low, high).gap()
+        gap = cls(low, high).gap
         return cls(math.floor(low / gap) * gap, math.ceil(high / gap) * gap, kind)
 
     def place(self, value: float) -> float:
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
+    @property
     def gap(self) -> float:
         """The round distance between ticks: 1, 2 or 5 times a power of ten."""
         least = (self.high - self.low) / (6 if self.kind == "steps" else 5)
@@ -54,13 +55,13 @@ class Axis:
         gap = next(n * power for n in (1, 2, 5, 10) if n * power >= least * (1 - 1e-9))
         return max(1, gap) if self.kind == "steps" else gap
 
-    def ticks(self) -> list[tuple[float, str]]:
-        """Places and labels.
+    def list_ticks(self) -> list[tuple[float, str]]:
+        """The position and label of each tick.
 
-        >>> Axis(0, 2, "steps").ticks()
+        >>> Axis(0, 2, "steps").list_ticks()
         [(0.0, '0'), (50.0, '1'), (100.0, '2')]
         """
-        gap, form = self.gap(), {"steps": ".0f", "share": ".0%", "number": ".5g"}[self.kind]
+        gap, form = self.gap, {"steps": ".0f", "share": ".0%", "number": ".5g"}[self.kind]
         first, last = math.ceil(self.low / gap - 1e-6), math.floor(self.high / gap + 1e-6)
         return [(self.place(n * gap), format(n * gap, form)) for n in range(first, last + 1)]
 
@@ -74,11 +75,11 @@ class Curve:
     name: str
     # In the order of their steps, and with values that are `is_drawable`.
     points: list[Point]
-    # A colour from `c0` to `c5`, and perhaps `dashed`.
+    # A color from `c0` to `c5`, and perhaps `dashed`.
     look: str = "c0"
     # By step, the address that a point leads to.
     links: Mapping[float, str] = field(default_factory=dict)
-    # Which of its run's rollouts it tells of: their `split`, `source`, `answer` or `behavior`.
+    # The filter for the rollouts behind it: their `split`, `source`, `answer` or `behavior`.
     about: Mapping[str, str | None] = field(default_factory=dict)
 
 
@@ -107,7 +108,7 @@ class Chart:
     title: str
     note: str
     curves: list[Curve]
-    # A rule is drawn at each step, and any words are listed under the chart.
+    # A vertical line is drawn at each step, and any words are listed under the chart.
     changes: Sequence[tuple[int, str]] = ()
     # Without these, an axis spans the points.
     steps: Axis | None = None
@@ -115,28 +116,28 @@ class Chart:
 
     @cached_property
     def x(self) -> Axis:
-        return self.steps or Axis.spanning((x for c in self.curves for x, _ in c.points), "steps")
+        return self.steps or Axis.span((x for c in self.curves for x, _ in c.points), "steps")
 
     @cached_property
     def y(self) -> Axis:
-        return self.values or Axis.spanning(y for c in self.curves for _, y in c.points)
+        return self.values or Axis.span(y for c in self.curves for _, y in c.points)
 
     def trace_paths(self) -> Iterator[tuple[str, str]]:
-        """Looks and SVG paths: a faint line through the points, and a bold one for their trend."""
+        """CSS classes and SVG paths: a faint line for the points, and a bold one for the trend."""
         for curve in self.curves:
-            trend = smoothed(curve.points, [step for step, _ in self.changes])
+            trend = smooth(curve.points, [step for step, _ in self.changes])
             if trend != curve.points:
                 yield f"raw {curve.look}", self._trace(curve.points)
             if trend:
                 yield curve.look, self._trace(trend)
 
     def list_rules(self) -> Iterator[tuple[float, str]]:
-        """The place of each change, and its step where there is room to write it."""
-        labelled = -math.inf
+        """The position of each change, with its step as a label if there is room."""
+        last_label = -math.inf
         for step in sorted({step for step, _ in self.changes if self.x.low <= step <= self.x.high}):
             place = self.x.place(step)
-            has_room = place - labelled > _LABEL_PERCENT
-            labelled = place if has_room else labelled
+            has_room = place - last_label > _LABEL_PERCENT
+            last_label = place if has_room else last_label
             yield place, str(step) if has_room else ""
 
     def list_stops(self) -> Iterator[Stop]:
@@ -144,7 +145,9 @@ class Chart:
         for curve in self.curves:
             for step, value in curve.points:
                 text = f"{spell(value)} {curve.name}".strip()
-                dots[step].append(Dot(curve.look, self._height(value), text, curve.links.get(step)))
+                dots[step].append(
+                    Dot(curve.look, self._find_height(value), text, curve.links.get(step))
+                )
         steps = sorted(dots)
         places = [self.x.place(step) for step in steps]
         edges = [0, *(round((a + b) / 2, 2) for a, b in pairwise(places)), 100]
@@ -156,21 +159,27 @@ class Chart:
         for step, place, (left, right) in zip(steps, places, pairwise(edges), strict=False):
             yield Stop(step, place, left, round(right - left, 2), step in tabbed, dots[step])
 
-    def _height(self, value: float) -> float:
+    def _find_height(self, value: float) -> float:
         return round(100 - self.y.place(value), 1)
 
     def _trace(self, points: list[Point]) -> str:
         # A stroke of no length is drawn as a dot, so a lone point shows too.
-        return "M" + " ".join(f"{self.x.place(x):g} {self._height(y):g}" for x, y in points) + "h0"
+        return (
+            "M"
+            + " ".join(f"{self.x.place(x):g} {self._find_height(y):g}" for x, y in points)
+            + "h0"
+        )
 
 
 def is_drawable(value: float | None) -> bool:
     return value is not None and abs(value) < _LARGEST
 
 
-def smoothed(points: list[Point], breaks: Sequence[int]) -> list[Point]:
-    """A moving mean over about a twelfth of the points. It never reaches across a break or a
-    jump, so that an abrupt change stays abrupt."""
+def smooth(points: list[Point], breaks: Sequence[int]) -> list[Point]:
+    """A moving mean over about a twelfth of the points.
+
+    It never averages across a break or a jump, so an abrupt change stays abrupt.
+    """
     window = 2 * (len(points) // 24) + 1
     if window == 1:
         return points

@@ -48,7 +48,7 @@ def mark_text(
 
 
 def _shorten(text: str, most: int | None) -> str:
-    """The middle goes, since answers tend to stand at the end."""
+    """Cut out the middle, since answers tend to be at the end."""
     if most is None or len(text) <= most:
         return text
     gap = f"\n[… {len(text) - most:,} characters left out …]\n"
@@ -60,7 +60,7 @@ def _find_any_case(word: str, text: str) -> Iterator[Span]:
 
 
 def _find_whole(quote: str, text: str) -> Iterator[Span]:
-    """Where a quote stands, however it is spaced, other than inside a longer word or number."""
+    """Find a quote with any spacing, but not inside a longer word or number."""
     if not (words := spelled_out(quote).split()):
         return
     edge = r"(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"

@@ -1,4 +1,4 @@
-"""The report: each run's verdict, curves and leads, in one file of a bounded size."""
+"""The HTML report: each run's leads and curves, in one file of a bounded size."""
 
 import re
 from base64 import b64encode
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries import Catalog, examples
@@ -48,7 +47,7 @@ class Section:
 def render_report(data: Catalog, result: Result) -> str:
     entries = _list_entries(data, result)
     sections = list(_list_sections(result, entries))
-    style = html.environment().get_template("style.css").render()
+    style = html.load_environment().get_template("style.css").render()
     values = {
         "result": result,
         "sections": sections,
@@ -70,7 +69,7 @@ def render_for_notebook(data: Catalog, result: Result) -> str:
 
 
 def _list_entries(data: Catalog, result: Result) -> list[Entry]:
-    """The gravest leads of the runs that get a section, and of no run."""
+    """The most severe leads: those of the runs that get a section, and those about no run."""
     runs = {None, *(run.run_id for run, _ in lead_lines.sort_runs(result)[:_MOST_RUNS])}
     leads = [lead for lead in lead_lines.sort_leads(result) if lead.run_id in runs]
     return [
@@ -85,21 +84,19 @@ def _list_entries(data: Catalog, result: Result) -> list[Entry]:
 
 def _list_sections(result: Result, entries: list[Entry]) -> Iterator[Section]:
     for run, worst in lead_lines.sort_runs(result)[:_MOST_RUNS]:
-        leads = [lead for lead in result.leads if lead.run_id == run.run_id]
         own = [entry for entry in entries if entry.lead.run_id == run.run_id]
         own.sort(key=lambda entry: entry.lead.rank)
-        alone = replace(result, runs=[run], leads=leads)
-        yield Section(alone, _make_anchor(f"run-{run.run_id}"), worst, own)
+        yield Section(result.select_run(run), _make_anchor(f"run-{run.run_id}"), worst, own)
 
 
 def _make_anchor(name: str, *details: str | None) -> str:
-    """An id that depends on what a thing is and not on its place, so a later audit keeps it."""
+    """An id made from names rather than positions, so that links survive a later audit."""
     words = re.sub("[^a-z0-9]+", "-", mask_secrets(name).lower())[:40].strip("-")
     return f"{words}-{sha256(ascii((name, details)).encode()).hexdigest()[:6]}"
 
 
 def _add_curves(data: Catalog, sections: list[Section], room: int) -> int:
-    """Draw the curves that so many bytes hold, and return the bytes used."""
+    """Add as many charts as fit into `room` bytes, and return the bytes used."""
     used, runs = 0, [section.alone.runs[0] for section in sections]
     for section, line in zip(sections, timeline.draw_runs(data, runs), strict=True):
         body = html.call_macro("parts", "curves", line)
@@ -114,8 +111,8 @@ def _add_siblings(data: Catalog, result: Result, entries: list[Entry], room: int
     placed = [(n, exhibit) for entry in entries for n, exhibit in enumerate(entry.exhibits)]
     placed.sort(key=lambda pair: pair[0])
     wanted = [(exhibit, facts) for _, exhibit in placed if (facts := exhibit.case.facts)]
-    taught = {run.run_id: [lesson.name for lesson in run.outline.taught] for run in result.runs}
-    loaded = examples.load_marked(data, [facts for _, facts in wanted[:_MOST_GROUPS]], taught)
+    learned = {run.run_id: [lesson.name for lesson in run.outline.taught] for run in result.runs}
+    loaded = examples.load_marked(data, [facts for _, facts in wanted[:_MOST_GROUPS]], learned)
     for (exhibit, _), group in zip(wanted, loaded, strict=False):
         body = html.call_macro("parts", "example", exhibit.case, group)
         if len(body.encode()) <= room:

@@ -1,23 +1,23 @@
-"""An audit's result. `audit.json` is this, and every other form is rendered from it."""
+"""An audit's result. It is saved as `audit.json`, and all other output is rendered from it."""
 
 from typing import Any
 
 import msgspec
 import polars as pl
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from rlgroup_frames._checks.results import Finding
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.verdict import Verdict
 from rlgroup_frames._queries import Catalog
-from rlgroup_frames._queries.outline import outlines
+from rlgroup_frames._queries.outline import build_outlines
 from rlgroup_frames._queries.summary import (
     Lines,
     RunSummary,
     count_lines,
-    list_passed_over,
-    summarise_runs,
+    list_skipped_files,
+    summarize_runs,
 )
 from rlgroup_frames._secrets import mask_nested
 from rlgroup_frames._settings import Origin, Settings
@@ -42,6 +42,11 @@ class Result(msgspec.Struct, kw_only=True):
         rows = [[getattr(check, name) for name in schema] for check in self.checks]
         return pl.DataFrame(rows, schema, orient="row")
 
+    def select_run(self, run: RunSummary) -> "Result":
+        """The result as if this run were the only one."""
+        leads = [lead for lead in self.leads if lead.run_id == run.run_id]
+        return replace(self, runs=[run], leads=leads)
+
 
 def result_as_json(result: Result) -> str:
     leads = [asdict(lead) | {"message": lead.message} for lead in result.leads]
@@ -52,18 +57,18 @@ def summarised(
     t: Catalog, update: Update, verdict: Verdict | None = None, origin: Origin | None = None
 ) -> Result:
     findings = verdict.checked.findings if verdict else []
-    runs = list(summarise_runs(t))
+    runs = list(summarize_runs(t))
     if findings and not t.settings.select:
-        stories = outlines(t)
+        outlines = build_outlines(t)
         for run in runs:
-            run.outline = stories[run.run_id]
+            run.outline = outlines[run.run_id]
     return Result(
         failed=any(finding.fails(t.settings) for finding in findings),
         leads=verdict.leads if verdict else [],
         checks=findings,
         runs=runs,
         lines=count_lines(t),
-        passed_over=list_passed_over(t),
+        passed_over=list_skipped_files(t),
         update=update,
         settings=t.settings,
         settings_origin=origin or Origin(),

@@ -1,4 +1,4 @@
-"""An audit on the terminal: one screen of leads, or everything at length."""
+"""What `rlgroup audit` prints: one screen of leads, or everything with --verbose."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from rlgroup_frames._checks.results import Example
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._report import lead_lines, sentences
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._report.terminal import COLOURS, as_text, labelled
+from rlgroup_frames._report.terminal import COLORS, as_text, labelled
 from rlgroup_frames._words import clipped, counted, listed, printable
 
 # The command adds two lines, and a screen has 30.
 _MOST_LINES = 28
-# The command that looks closer at a finding, where that is no query.
-_LOOK = {
+# The command to suggest for a check. Other checks get a query of their evidence.
+_NEXT_COMMANDS = {
     "rewarded-phrase": "behaviors {}",
     "rewarded-length": "behaviors {} length",
     "sudden-change": "changes {}",
@@ -34,13 +34,13 @@ class _Room:
     examples: int
     # The lines that one entry may wrap to.
     lines: int
-    # Of data sources, of what was taught, and of changes.
+    # The lines each for data sources, learned behaviors and changes.
     story: int
     notes: int
     runs: int = 18
 
 
-# The first that fits the screen is taken.
+# The first layout that fits the screen is used.
 _ROOMS = [
     _Room(leads=6, examples=3, lines=5, story=4, notes=6),
     _Room(leads=5, examples=1, lines=4, story=4, notes=4),
@@ -50,7 +50,7 @@ _ROOMS = [
     _Room(leads=3, examples=1, lines=2, story=0, notes=2),
     _Room(leads=3, examples=0, lines=2, story=0, notes=1),
 ]
-# A single run keeps three leads, and several runs keep their line each. The last always fits.
+# Last resorts. One run keeps three leads, and several keep a line each. The last always fits.
 _LAST_FOR_ONE = [_Room(leads=3, examples=0, lines=1, story=0, notes=n) for n in (2, 0)]
 _LAST_FOR_SEVERAL = [
     *(_Room(leads=n, examples=1, lines=2, story=0, notes=2) for n in (2, 1)),
@@ -61,50 +61,55 @@ _LAST_FOR_SEVERAL = [
 
 def brief(out: Console, result: Result) -> None:
     rooms = [*_ROOMS, *(_LAST_FOR_ONE if len(result.runs) == 1 else _LAST_FOR_SEVERAL)]
-    _draw(out, result, next((room for room in rooms if _fits(result, room)), rooms[-1]))
+    _draw(out, result, next((room for room in rooms if _fits_screen(result, room)), rooms[-1]))
 
 
 def at_length(out: Console, result: Result) -> None:
     _draw_runs(out, result, len(result.runs), most_lines=None)
-    for label, text in [*sentences.overview(result, len(result.runs)), *sentences.details(result)]:
+    for label, text in [
+        *sentences.list_overview(result, len(result.runs)),
+        *sentences.list_details(result),
+    ]:
         labelled(out, label, text)
     for lead in result.leads:
         out.print()
         _draw_lead(out, lead, result, examples=3, most_lines=None)
         for symptom in lead_lines.find_symptoms(result, lead):
             out.print()
-            labelled(out, symptom.severity.upper(), symptom.message, COLOURS[symptom.severity])
-            labelled(out, "", _place(symptom.name, sentences.extent(symptom, result)))
+            labelled(out, symptom.severity.upper(), symptom.message, COLORS[symptom.severity])
+            labelled(
+                out, "", _format_context(symptom.name, sentences.describe_extent(symptom, result))
+            )
             _draw_examples(out, symptom.examples, most_lines=None)
             labelled(out, "", f"Explained by: {symptom.explained_by}")
             labelled(out, "", f"Do: {symptom.action}")
     out.print()
-    for checks in sentences.skipped_by_lack(result).values():
+    for checks in sentences.group_skipped(result).values():
         names = ", ".join(check.name for check in checks)
         labelled(out, "Skipped", Text(printable(f"{names}. {checks[0].message}"), "dim"))
     labelled(out, "Result", Text(lead_lines.count_leads(result), "bold"))
 
 
 def next_command(result: Result, store: str) -> str:
-    """What to run next on an audit's store."""
+    """The command to suggest running next on an audit's store."""
     names = [lead.check for lead in lead_lines.sort_leads(result)]
     if not names:
         return f"rlgroup show {store}"
-    # Healthy runs have flat groups and a few odd rows too, so a change is the better thing to see.
+    # Skip minor findings, such as a few flat groups, which healthy runs have too.
     minor = {c.name for c in result.checks if is_minor(c.name, c.count, c.total)}
-    telling = (name for name in names if name in _LOOK or name not in minor)
-    if command := _LOOK.get(next(telling, "")):
+    notable = (name for name in names if name in _NEXT_COMMANDS or name not in minor)
+    if command := _NEXT_COMMANDS.get(next(notable, "")):
         return f"rlgroup {command.format(store)}"
     return f'rlgroup sql {store} "from {evidence_view(names[0])}"'
 
 
-def _fits(result: Result, room: _Room) -> bool:
+def _fits_screen(result: Result, room: _Room) -> bool:
     return as_text(lambda out: _draw(out, result, room)).count("\n") <= _MOST_LINES
 
 
 def _draw(out: Console, result: Result, room: _Room) -> None:
     _draw_runs(out, result, room.runs, most_lines=1)
-    for label, text in _heading(result, room):
+    for label, text in _list_heading(result, room):
         labelled(out, label, text, most_lines=room.lines)
     leads = lead_lines.sort_leads(result)
     if len(result.runs) > 1:
@@ -116,19 +121,21 @@ def _draw(out: Console, result: Result, room: _Room) -> None:
             out.print()
         if follows_aside := is_aside:
             aside = Text.assemble(
-                _sentence(lead, result), " ", (f"({printable(lead.check)})", "dim")
+                _format_sentence(lead, result), " ", (f"({printable(lead.check)})", "dim")
             )
-            labelled(out, "INFO", aside, COLOURS["info"], most_lines=min(room.lines, 3))
+            labelled(out, "INFO", aside, COLORS["info"], most_lines=min(room.lines, 3))
         else:
             examples = min(room.examples, 1) if n or lead.severity == "info" else room.examples
             _draw_lead(out, lead, result, examples, room.lines)
     out.print()
-    told = [lead for _, lead in lead_lines.sort_runs(result)[: room.runs] if len(result.runs) > 1]
-    if rest := [lead for lead in leads[len(shown) :] if lead not in told]:
+    listed_above = [
+        lead for _, lead in lead_lines.sort_runs(result)[: room.runs] if len(result.runs) > 1
+    ]
+    if rest := [lead for lead in leads[len(shown) :] if lead not in listed_above]:
         names = ", ".join(dict.fromkeys(f"{lead.check} ({lead.severity})" for lead in rest))
         also = Text(printable(f"{len(rest):,} more with --verbose: {names}"))
         labelled(out, "Also", also, most_lines=min(room.lines, 2))
-    if skipped := sentences.what_to_log(result):
+    if skipped := sentences.suggest_logging(result):
         labelled(out, "Skipped", Text(skipped, "dim"), most_lines=1)
     labelled(out, "Result", Text(lead_lines.count_leads(result), "bold"), most_lines=2)
 
@@ -141,9 +148,9 @@ def _draw_runs(out: Console, result: Result, most: int, most_lines: int | None) 
     names = [printable(clipped(run.run_id, 28 if most_lines else 200)) for run, _ in runs[:most]]
     width = min(28, max(map(len, names)))
     for name, (run, lead) in zip(names, runs, strict=False):
-        said = lead.sentence if lead else f"No warning. Reward {sentences.tell_reward(run)}"
+        said = lead.sentence if lead else f"No warning. Reward {sentences.describe_reward(run)}"
         text = Text.assemble((name.ljust(width), "bold"), "  ", " ".join(printable(said).split()))
-        label, style = (lead.severity.upper(), COLOURS[lead.severity]) if lead else ("Run", "bold")
+        label, style = (lead.severity.upper(), COLORS[lead.severity]) if lead else ("Run", "bold")
         labelled(out, label, text, style, most_lines=most_lines)
     if rest := runs[most:]:
         flagged = sum(lead is not None for _, lead in rest)
@@ -152,9 +159,9 @@ def _draw_runs(out: Console, result: Result, most: int, most_lines: int | None) 
     out.print()
 
 
-def _heading(result: Result, room: _Room) -> Iterator[tuple[str, str]]:
-    yield from sentences.overview(result, most_runs=0, most_story=room.story)
-    notes = list(sentences.notes(result))
+def _list_heading(result: Result, room: _Room) -> Iterator[tuple[str, str]]:
+    yield from sentences.list_overview(result, most_runs=0, most_story=room.story)
+    notes = list(sentences.list_notes(result))
     yield from notes[: room.notes]
     if len(notes) > room.notes:
         yield "Note", f"--verbose has {len(notes) - room.notes} more on how the logs were read."
@@ -163,22 +170,29 @@ def _heading(result: Result, room: _Room) -> Iterator[tuple[str, str]]:
 def _draw_lead(
     out: Console, lead: Lead, result: Result, examples: int, most_lines: int | None
 ) -> None:
-    label, style = lead.severity.upper(), COLOURS[lead.severity]
-    labelled(out, label, _sentence(lead, result), style, most_lines=most_lines and most_lines + 1)
+    label, style = lead.severity.upper(), COLORS[lead.severity]
+    labelled(
+        out, label, _format_sentence(lead, result), style, most_lines=most_lines and most_lines + 1
+    )
     new = sum(check.new for check in result.checks if check.name == lead.check)
     # `new` covers all runs.
-    tells_new = result.settings.only_new and len(result.runs) == 1
-    context = f"{lead.context} {new:,} new." if tells_new else lead.context
-    labelled(out, "", _place(lead.check, context), most_lines=most_lines)
+    shows_new = result.settings.only_new and len(result.runs) == 1
+    context = f"{lead.context} {new:,} new." if shows_new else lead.context
+    labelled(out, "", _format_context(lead.check, context), most_lines=most_lines)
     # A lead about the whole run has only its own sentence as evidence.
     rows = [row for row in lead.examples if row.step is not None or row.detail != lead.sentence]
     rows = rows[:examples]
     if lead.quote and examples:
-        quote = " ".join(clipped(lead.quote, 300).split())
-        labelled(out, "", f"Example: {quote}", most_lines=most_lines and 2)
-        # The quote is the first of them, whose place only `--verbose` has room for.
-        rows = rows[1:] if most_lines else rows
-    # The sentence has told of a change already.
+        text = f"Example: {' '.join(clipped(lead.quote, 300).split())}"
+        is_first_row = bool(rows) and rows[0].detail == lead.quote
+        if most_lines:
+            # The quote replaces the first example, and any others that say the same.
+            if is_first_row and (place := sentences.describe_example(rows[0], False)[0]):
+                text += f" ({place})"
+            rows = [row for row in rows[1:] if row.detail != lead.quote]
+        if most_lines or not is_first_row:
+            labelled(out, "", text, most_lines=most_lines and 2)
+    # The sentence already describes a sudden change.
     if not (most_lines and lead.check == "sudden-change"):
         _draw_examples(out, rows, most_lines and 2)
     if lead.explains:
@@ -187,23 +201,23 @@ def _draw_lead(
 
 
 def _list_symptoms(names: list[str], most_lines: int | None) -> str:
-    """On the first screen, as many as one line holds."""
-    lines = (f"Also explains: {listed(names, n)}" for n in range(len(names), 0, -1))
+    """Name the symptoms. Without --verbose, name only as many as fit one line."""
+    lines = (f"Symptoms: {listed(names, n)}" for n in range(len(names), 0, -1))
     return next((line for line in lines if not most_lines or len(line) <= 90), names[0])
 
 
-def _sentence(lead: Lead, result: Result) -> Text:
+def _format_sentence(lead: Lead, result: Result) -> Text:
     run = f"{clipped(lead.run_id, 40)}: " if lead.run_id and len(result.runs) > 1 else ""
     return Text.assemble((printable(run), "bold"), printable(clipped(lead.sentence, 600)))
 
 
-def _place(check: str, context: str) -> Text:
+def _format_context(check: str, context: str) -> Text:
     return Text.assemble((printable(check), "bold"), ": " if context else "", printable(context))
 
 
 def _draw_examples(out: Console, examples: list[Example], most_lines: int | None) -> None:
     for row in examples:
-        place, words = map(printable, sentences.example(row, several_runs=False))
+        place, words = map(printable, sentences.describe_example(row, several_runs=False))
         if place or words:
             line = Text.assemble((place, "cyan"), "  " if place else "", words)
             labelled(out, "", line, most_lines=most_lines)

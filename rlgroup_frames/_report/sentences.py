@@ -1,4 +1,4 @@
-"""A summary in words, shared by the terminal and the HTML report."""
+"""An audit's summary and single rollouts in words, for the terminal and the pages."""
 
 import os
 from collections import defaultdict
@@ -17,65 +17,73 @@ from rlgroup_frames._queries.headline import Headline
 from rlgroup_frames._queries.outline import Change, Lesson
 from rlgroup_frames._queries.summary import Answers, RunSummary
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._report.trends import amount, label, trend_line
+from rlgroup_frames._report.trends import draw_bars, format_level, label
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._words import clipped, counted, listed, short_id, shown
 
 _MOST_STORY_LINES = 4
 # Right answers lag if the reward gained this much more than they did, as a share of its range.
-_TELLING_GAP = 0.15
+_LAG = 0.15
 _BASIC_LACKS = ("no rewards", "no responses", "no reference answers")
 
 
-def overview(
+def list_overview(
     result: Result, most_runs: int, most_story: int = _MOST_STORY_LINES
 ) -> Iterator[tuple[str, str]]:
-    """Labelled lines: what was read, how the reward moved, what is taught and what changed."""
+    """Labeled lines: what was read, how the reward moved, what was learned and what changed."""
     runs = result.runs
-    yield from (("Settings", text) for text in _settings(result))
+    yield from (("Settings", text) for text in _list_settings(result))
     if len(runs) == 1:
         (run,) = runs
-        yield "Read", f"{run.run_id}: {_read(run)}"
-        yield from _guesses(runs)
-        yield "Reward", tell_reward(run) + (f"; {_weights(run)}" if run.reward_weights else "")
+        yield "Read", f"{run.run_id}: {_describe_size(run)}"
+        yield from _list_guesses(runs)
+        yield (
+            "Reward",
+            describe_reward(run) + (f"; {_describe_weights(run)}" if run.reward_weights else ""),
+        )
         sources = run.outline.sources
         for own in sources[:most_story]:
-            yield "", f"{clipped(own.data_source or '', 24)}: {_tell_ends(own, run)}"
+            yield "", f"{clipped(own.data_source or '', 24)}: {_describe_ends(own, run)}"
         if 0 < most_story < len(sources):
             yield "", f"and {counted(len(sources) - most_story, 'more source')} (see audit.json)"
         if run.replay or run.sampled:
-            yield "Replay", _replay(run)
+            yield "Replay", _describe_replay(run)
     else:
         yield "Read", f"{len(runs)} runs, {counted(sum(r.rollouts for r in runs), 'rollout')}"
         for run in runs[:most_runs]:
-            replay = f"; {_replay(run)}" if run.replay else ""
-            yield "Run", f"{run.run_id}: {_read(run)}; reward {tell_reward(run)}{replay}"
+            replay = f"; {_describe_replay(run)}" if run.replay else ""
+            yield (
+                "Run",
+                f"{run.run_id}: {_describe_size(run)}; reward {describe_reward(run)}{replay}",
+            )
         if 0 < most_runs < len(runs):
             yield "Run", f"{len(runs) - most_runs:,} more are in audit.json and the tables"
-        yield from _guesses(runs)
-    # What is taught is judged between siblings, so they must share a prompt.
+        yield from _list_guesses(runs)
+    # Learning is judged among siblings, so leave it out if groups mix prompts.
     doubts = any(c.name == "mixed-prompt-group" and symptoms_follow(c) for c in result.checks)
     mixed = {lead.run_id for lead in result.leads if doubts and lead.check == "mixed-prompt-group"}
-    told = runs if len(runs) == 1 else runs[:most_runs]
-    taught = [[] if r.run_id in mixed else list(map(_lesson, r.outline.taught)) for r in told]
-    yield from islice(_of_runs("Taught", told, taught, len(runs) > 1), most_story)
-    changes = [list(map(_change, r.outline.changes)) for r in told]
+    included = runs if len(runs) == 1 else runs[:most_runs]
+    learned = [
+        [] if r.run_id in mixed else list(map(_describe_lesson, r.outline.taught)) for r in included
+    ]
+    yield from islice(_label_runs("Learned", included, learned, len(runs) > 1), most_story)
+    changes = [list(map(_describe_change, r.outline.changes)) for r in included]
     if len(runs) == 1 and (more := runs[0].outline.more_changes):
         changes[0].append(f"and {more} more (see rlgroup changes)")
-    yield from islice(_of_runs("Changed", told, changes, len(runs) > 1), most_story)
+    yield from islice(_label_runs("Changed", included, changes, len(runs) > 1), most_story)
 
 
-def notes(result: Result) -> Iterator[tuple[str, str]]:
-    """What was left out, what happened to the store, and what else the reader should know."""
-    yield from (("Left out", text) for text in _left_out(result))
-    yield from (("Store", text) for text in _update(result.update))
+def list_notes(result: Result) -> Iterator[tuple[str, str]]:
+    """Labeled lines: what was left out, what happened to the store, and other caveats."""
+    yield from (("Left out", text) for text in _list_left_out(result))
+    yield from (("Store", text) for text in _describe_update(result.update))
     caveats = (note for run in result.runs for note in run.caveats if note not in run.usual_caveats)
     yield from (("Note", caveat) for caveat in dict.fromkeys(caveats))
-    if curves := [near(path) for run in result.runs for path in run.curves]:
-        yield "Curves", f"the trainer's own, from {listed(curves, 2)}"
+    if curves := [shorten_path(path) for run in result.runs for path in run.curves]:
+        yield "Curves", f"the trainer's metrics, from {listed(curves, 2)}"
 
 
-def details(result: Result) -> Iterator[tuple[str, str]]:
+def list_details(result: Result) -> Iterator[tuple[str, str]]:
     """The lines that follow the overview where there is room for them."""
     if len(result.runs) == 1:
         (run,) = result.runs
@@ -83,35 +91,38 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
             low, high = map(shown, run.reward_range)
             yield "Range", f"rewards from {low} to {high} ({run.reward_range_is})"
         if run.answers:
-            yield "Answers", "; ".join(_answers(part, len(run.answers) > 1) for part in run.answers)
+            yield (
+                "Answers",
+                "; ".join(_describe_answers(part, len(run.answers) > 1) for part in run.answers),
+            )
         if not (run.replay or run.sampled):
-            yield "Replay", _replay(run)
-    yield from notes(result)
+            yield "Replay", _describe_replay(run)
+    yield from list_notes(result)
     usual = dict.fromkeys(caveat for run in result.runs for caveat in run.usual_caveats)
     yield from (("Note", caveat) for caveat in usual)
 
 
-def what_to_log(result: Result) -> str:
-    """The basic field that a home-made log lacks. A trainer's own logs all lack the same."""
-    lacks = skipped_by_lack(result)
+def suggest_logging(result: Result) -> str:
+    """Name the basic field that the user's own log lacks. A trainer's dumps get no such hint."""
+    lacks = group_skipped(result)
     lack = next((lack for lack in lacks if lack in _BASIC_LACKS), None)
     if lack is None or not any(run.is_home_made for run in result.runs):
         return ""
     skipped = counted(sum(map(len, lacks.values())), "check")
-    return f"{skipped}. {_gain(lack, len(lacks[lack]), result)}. See --verbose."
+    return f"{skipped}. {_describe_gain(lack, len(lacks[lack]), result)}. See --verbose."
 
 
-def _gain(lack: str, n_checks: int, result: Result) -> str:
+def _describe_gain(lack: str, n_checks: int, result: Result) -> str:
     gain = f"the {lack.removeprefix('no ')} would unlock {n_checks}"
     if any("--column" in note for run in result.runs for note in run.caveats):
         return f"Logging or mapping {gain}"
     return f"Logging {gain}" + (" on wrong grades" if lack == "no reference answers" else "")
 
 
-def _of_runs(
+def _label_runs(
     heading: str, runs: list[RunSummary], lines: list[list[str]], are_several: bool
 ) -> Iterator[tuple[str, str]]:
-    """All the lines of a single run, or else the first of each of a few runs."""
+    """Label all lines of a single run, or the first line of each of several runs."""
     if are_several:
         named = zip(runs, lines, strict=True)
         lines = [[f"{clipped(run.run_id, 20)}: {own[0]}" for run, own in named if own]]
@@ -119,26 +130,26 @@ def _of_runs(
         yield "" if n else heading, line
 
 
-def _lesson(lesson: Lesson) -> str:
+def _describe_lesson(lesson: Lesson) -> str:
     behavior = asdict(lesson)
     where = f" in {clipped(lesson.data_source, 16)}" if lesson.data_source else ""
-    trend = f"{trend_line(lesson.trend, least_top=0.05)}  " if len(lesson.trend) > 1 else ""
-    shares = f"{amount(behavior, lesson.start)} → {amount(behavior, lesson.end)}"
+    trend = f"{draw_bars(lesson.trend, least_top=0.05)}  " if len(lesson.trend) > 1 else ""
+    shares = f"{format_level(behavior, lesson.start)} → {format_level(behavior, lesson.end)}"
     return f"{trend}{label(behavior)}{where}  {shares}"
 
 
-def _change(change: Change) -> str:
+def _describe_change(change: Change) -> str:
     cause = "cause unknown" if change.cause == "unknown" else f"cause: the {change.cause}"
     return f"step {change.step}: {change.what} ({cause})"
 
 
-def extent(check: Finding, result: Result) -> str:
+def describe_extent(check: Finding, result: Result) -> str:
     return check.tell_extent() + (f", {check.new:,} new" if result.settings.only_new else "")
 
 
-def example(row: Example, several_runs: bool) -> tuple[str, str]:
+def describe_example(row: Example, several_runs: bool) -> tuple[str, str]:
     """Where an example is, and what it shows."""
-    place = near(row.source_file) if row.source_file else ""
+    place = shorten_path(row.source_file) if row.source_file else ""
     place += f":{row.source_line}" if place and row.source_line else ""
     names = [row.run_id] if several_runs and row.run_id else []
     if row.group_id and not row.rollout_id:
@@ -146,15 +157,15 @@ def example(row: Example, several_runs: bool) -> tuple[str, str]:
     return place, ": ".join(filter(None, [", ".join(names), clipped(row.detail or "", 240)]))
 
 
-def near(path: str) -> str:
-    """A path from the working folder if it lies below it, and otherwise its last two parts."""
+def shorten_path(path: str) -> str:
+    """Shorten a path: make it relative to the working folder, or keep its last two parts."""
     here = os.path.join(os.getcwd(), "")
     inside = path.removeprefix(here)
     parts = inside.split(os.sep)
     return inside if len(parts) <= 2 or len(inside) <= 40 else os.path.join("…", *parts[-2:])
 
 
-def skipped_by_lack(result: Result) -> dict[str, list[Finding]]:
+def group_skipped(result: Result) -> dict[str, list[Finding]]:
     lacks = defaultdict(list)
     for check in result.checks:
         if check.status == "skipped":
@@ -162,8 +173,8 @@ def skipped_by_lack(result: Result) -> dict[str, list[Finding]]:
     return dict(sorted(lacks.items(), key=lambda item: -len(item[1])))
 
 
-def _settings(result: Result) -> Iterator[str]:
-    """The settings that act though they were not typed, and where they are from."""
+def _list_settings(result: Result) -> Iterator[str]:
+    """The settings in effect that were not on the command line, and where they came from."""
 
     def look_up(name: str) -> object:
         setting, _, entry = name.partition(".")
@@ -181,68 +192,70 @@ def _settings(result: Result) -> Iterator[str]:
         yield f"as before: {spell(origin.from_store)} (--unset NAME drops one)"
 
 
-def _guesses(runs: list[RunSummary]) -> Iterator[tuple[str, str]]:
+def _list_guesses(runs: list[RunSummary]) -> Iterator[tuple[str, str]]:
     guesses = [f"{ours} from {theirs}" for run in runs for ours, theirs in run.fields.items()]
     guesses += [f"{column} from the path" for run in runs for column in run.from_path]
     if guesses:
         yield "Fields", f"{listed(dict.fromkeys(guesses), 8)} (--column overrides)"
 
 
-def _read(run: RunSummary) -> str:
+def _describe_size(run: RunSummary) -> str:
     held_out = f" ({run.validation_rollouts:,} validation)" if run.validation_rollouts else ""
     steps = f" in {counted(run.steps, 'step')}" if run.steps else ""
-    return f"{counted(run.rollouts, 'rollout')}{held_out}{steps}, {_groups(run)} ({run.format})"
+    rollouts = counted(run.rollouts, "rollout")
+    return f"{rollouts}{held_out}{steps}, {_describe_groups(run)} ({run.format})"
 
 
-def _groups(run: RunSummary) -> str:
+def _describe_groups(run: RunSummary) -> str:
     sizes = " to ".join(map(str, dict.fromkeys([run.smallest_group, run.largest_group])))
     by_position = all(key.startswith("position:") for key in run.grouped_by)
     how = "consecutive rows" if by_position else f"by {' and '.join(run.grouped_by)}"
-    # Validation often draws each prompt once, which would pass for broken groups.
+    # Validation often samples each prompt once, which would look like broken groups.
     if run.smallest_group == 1 < run.largest_group and run.validation_rollouts:
         sizes = f"up to {run.largest_group}"
     return f"{counted(run.groups, 'group')} of {sizes} {how}"
 
 
-def tell_reward(run: RunSummary) -> str:
+def describe_reward(run: RunSummary) -> str:
     if run.reward_mean is None:
         return "none is logged"
     own = run.outline
     whole = Headline(None, own.reward, own.right_share, own.validation, own.outcome)
-    return _tell_ends(whole, run) or f"mean {shown(run.reward_mean)}"
+    return _describe_ends(whole, run) or f"mean {shown(run.reward_mean)}"
 
 
-def _tell_ends(line: Headline, run: RunSummary) -> str:
+def _describe_ends(line: Headline, run: RunSummary) -> str:
     reward, right, parts = line.reward, line.right_share, []
     if reward:
-        text = _pair(reward) if len(reward) > 1 else f"mean {shown(reward[0])}"
+        text = _format_ends(reward) if len(reward) > 1 else f"mean {shown(reward[0])}"
         if right:
             low, high = (bound or 0 for bound in run.reward_range)
             gap = (reward[-1] - reward[0]) / (high - low or 1) - (right[-1] - right[0])
-            lags = reward[-1] > reward[0] and gap > _TELLING_GAP
+            lags = reward[-1] > reward[0] and gap > _LAG
             text += ", but right answers only " if lags else ", and right answers "
             text += " → ".join(f"{share:.2f}" for share in right)
         elif line.outcome:
             name = clipped(run.metric, 40)
-            text += f", and the logged {name} {_pair(line.outcome)}"
+            text += f", and the logged {name} {_format_ends(line.outcome)}"
         parts.append(text)
     if line.validation:
-        parts.append(f"validation {_pair(line.validation)}")
+        parts.append(f"validation {_format_ends(line.validation)}")
     return "; ".join(parts)
 
 
-def _pair(ends: list[float]) -> str:
-    """A mean such as 0.975 is rounded up, as a reader would round it."""
+def _format_ends(ends: list[float]) -> str:
+    """Format the start and end of a trend. Halves such as 0.975 round up, as readers expect."""
     is_plain = 0.05 <= max(map(abs, ends)) < 1000 or not any(ends)
     return " → ".join(f"{value + 1e-9:.2f}" if is_plain else f"{value:.3g}" for value in ends)
 
 
-def _answers(answers: Answers, name_sources: bool) -> str:
+def _describe_answers(answers: Answers, name_sources: bool) -> str:
     sources = f"{listed(answers.data_sources)}: " if name_sources and answers.data_sources else ""
     if answers.form is None:
         return f"{sources}no form of final answer fits, so none is judged"
     others = {"auto": "in any marked form", "logged": "as the scorer logged them"}
-    text = sources + (FORMS[answers.form].words if answers.form in FORMS else others[answers.form])
+    form = FORMS[answers.form].words if answers.form in FORMS else others[answers.form]
+    text = f"{sources}read {form}"
     if answers.right_share is not None:
         text += f", {answers.right_share:.0%} right"
     if answers.agreement is not None:
@@ -250,7 +263,7 @@ def _answers(answers: Answers, name_sources: bool) -> str:
     return text
 
 
-def _weights(run: RunSummary) -> str:
+def _describe_weights(run: RunSummary) -> str:
     terms = (
         name if w == 1 else f"{w:g} × {name}" for name, w in (run.reward_weights or {}).items()
     )
@@ -258,11 +271,11 @@ def _weights(run: RunSummary) -> str:
     hints = {"assumed": "; declare them with --reward-weights", "inferred": " from the advantages"}
     hint = hints.get(how or "", "")
     if list((run.reward_weights or {}).values()) == [1]:
-        return f"the reward is {next(terms)}"
+        return f"the reward is the component {next(terms)}"
     return f"the reward is {' + '.join(terms)} (weights {how}{hint})"
 
 
-def _replay(run: RunSummary) -> str:
+def _describe_replay(run: RunSummary) -> str:
     replay = run.replay
     if run.sampled:
         return "not possible without whole groups"
@@ -271,15 +284,17 @@ def _replay(run: RunSummary) -> str:
     if replay is None:
         return f"no advantages are logged, so they are recomputed as {run.estimator}"
     if replay.estimator is None:
-        return "no preset explains the logged advantages; a critic or another estimator does this"
-    text = f"{replay.estimator} explains {replay.groups_explained:,} of "
+        return (
+            "no preset explains the logged advantages; they may come from a critic or custom code"
+        )
+    text = f"{replay.estimator} explains the advantages of {replay.groups_explained:,} of "
     text += counted(replay.groups_replayed, "group")
     if replay.max_abs_error is not None:
         text += f", within {replay.max_abs_error:.1e}"
     return text + (f" (tied with {listed(replay.ties, 3)})" if replay.ties else "")
 
 
-def _left_out(result: Result) -> Iterator[str]:
+def _list_left_out(result: Result) -> Iterator[str]:
     skipped = [
         f"{n:,} × {reason}"
         for reason, n in result.lines.skipped.items()
@@ -301,21 +316,21 @@ def _left_out(result: Result) -> Iterator[str]:
         yield listed(parts, 4)
 
 
-def _update(update: Update) -> Iterator[str]:
+def _describe_update(update: Update) -> Iterator[str]:
     if update.unchanged_files:
         parsed = counted(update.parsed_files, "new or changed file")
         yield f"parsed {parsed}; {update.unchanged_files:,} unchanged"
     if update.rewritten:
-        yield f"rewritten: {listed(map(near, update.rewritten))}"
+        yield f"rewritten: {listed(map(shorten_path, update.rewritten))}"
     if update.moved:
-        yield f"the logs have moved from {listed(map(near, update.moved))}"
+        yield f"the logs have moved from {listed(map(shorten_path, update.moved))}"
     if update.absent:
         yield f"kept the rows of {counted(len(update.absent), 'file')} not found this time"
     yield from update.notes
 
 
 def locate_group(facts: Row) -> str:
-    """Where a group lies, and how it was paid."""
+    """A group's step, split, source and mean reward."""
     parts = [
         "" if facts["step"] is None else f"step {facts['step']}",
         "validation" if facts["split"] == "validation" else "",
@@ -325,8 +340,8 @@ def locate_group(facts: Row) -> str:
     return " · ".join(filter(None, parts))
 
 
-def rollout(row: Row) -> list[str]:
-    """A rollout's reward, advantage, marks and place."""
+def describe_rollout(row: Row) -> list[str]:
+    """A rollout's reward, advantage, flags, and file and line."""
     parts = [f"reward {shown(row['reward'])}", f"advantage {shown(row['advantage'])}"]
     if row["logged_advantage"] is not None:
         logged = shown(row["logged_advantage"])
@@ -342,25 +357,25 @@ def list_components(row: Row) -> str:
     return listed((f"{clipped(name, 40)} {shown(value)}" for name, value in parts), 24)
 
 
-def tell_mark(mark: Row) -> str:
+def describe_mark(mark: Row) -> str:
     """A behavior's name, with its value if that is a number, and its quote."""
     value = "" if mark["value"] == 1 else f" {shown(mark['value'])}"
     quote = f': "{clipped(" ".join(mark["quote"].split()), 200)}"' if mark["quote"] else ""
     return f"{clipped(mark['name'], 60)}{value}{quote}"
 
 
-def parting(group: LoadedGroup) -> str:
-    if len(group.prompts()) > 1:
+def describe_divergence(group: LoadedGroup) -> str:
+    if len(group.prompts) > 1:
         return "already differ in their prompts"
-    return f"part in turn {group.shared[-1].turn + 1 if group.shared else 1}"
+    return f"diverge in turn {group.shared[-1].turn + 1 if group.shared else 1}"
 
 
-def response(row: Row) -> str:
+def format_response(row: Row) -> str:
     return str(row["response"] or ("(no text stored)" if row["response"] is None else "(empty)"))
 
 
-def call(row: Row) -> str:
-    """What became of a model call."""
+def describe_call(row: Row) -> str:
+    """Whether a model call was kept for training, and whether it failed."""
     fate = {None: "deduplicated", True: "kept", False: "kept, not trainable"}[row["trainable"]]
     marks = [fate, "failed"] if row["status"] == "error" else [fate]
     if row["attempt_id"] != "0":

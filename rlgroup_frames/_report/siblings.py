@@ -1,4 +1,4 @@
-"""One group for the terminal: its prompt once, and each sibling turn by turn."""
+"""What `rlgroup show` prints: the prompt once, then each sibling turn by turn."""
 
 import sys
 
@@ -20,16 +20,16 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
     names = (f"{label} {facts[name]}" for name, label in labels.items() if facts[name] is not None)
     labelled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
     labelled(out, "Signal", f"{facts['signal']}, mean reward {shown(facts['reward_mean'])}")
-    if opening := found.opening():
+    if opening := found.opening:
         labelled(out, "Prompt", clipped(opening.strip(), most_chars))
     if facts["n_references"] == 1 and rollouts[0]["reference"]:
         labelled(out, "Answer", clipped(rollouts[0]["reference"], most_chars))
-    _turns(out, found.shared, most_chars, [])
+    _draw_turns(out, found.shared, most_chars, [])
     if len(rollouts) > 1 and any(found.lines):
-        labelled(out, "Siblings", sentences.parting(found))
+        labelled(out, "Siblings", sentences.describe_divergence(found))
     for row, lines, remarks in zip(rollouts, found.lines, found.remarks, strict=True):
         out.print()
-        title = Text(printable("; ".join(sentences.rollout(row))), "bold")
+        title = Text(printable("; ".join(sentences.describe_rollout(row))), "bold")
         labelled(out, row.get("side", "Rollout"), title)
         if own := (row["prompt"] or "")[len(opening) :]:
             labelled(out, "Prompt", clipped(own, most_chars))
@@ -37,10 +37,10 @@ def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
         for call in row["calls"]:
             said = "" if lines else f": {clipped(call['response'] or '', most_chars // 4)}"
             if not lines or not call["trainable"]:
-                labelled(out, f"Call {call['seq']}", sentences.call(call) + said)
-        _turns(out, lines, most_chars, marks)
+                labelled(out, f"Call {call['seq']}", sentences.describe_call(call) + said)
+        _draw_turns(out, lines, most_chars, marks)
         if not row["calls"] and not lines:
-            labelled(out, "", _marked(sentences.response(row).strip(), marks, most_chars))
+            labelled(out, "", _highlight(sentences.format_response(row).strip(), marks, most_chars))
         _draw_grades(out, row, remarks, most_chars)
     if len(others := facts.get("others", ())):
         out.print()
@@ -54,25 +54,25 @@ def _draw_grades(out: Console, row: Row, remarks: dict[str, str], most_chars: in
     if components := sentences.list_components(row):
         labelled(out, "Scores", components)
     for mark in row.get("behaviors", []):
-        labelled(out, "Mark", sentences.tell_mark(mark))
+        labelled(out, "Mark", sentences.describe_mark(mark))
     for name, text in remarks.items():
         labelled(out, "Logged", f"{clipped(name, 60)}: {clipped(text.strip(), most_chars // 2)}")
 
 
-def _turns(out: Console, lines: list[Line], most_chars: int, marks: list[str]) -> None:
-    """Every turn is shown. Unless all is asked for, each call and result is folded to a line."""
+def _draw_turns(out: Console, lines: list[Line], most_chars: int, marks: list[str]) -> None:
+    """Print every turn. Unless the full text is wanted, each call and result gets one line."""
     signs, turn, is_folded = {"call": "→ ", "result": "← "}, None, most_chars < sys.maxsize
     for line in lines:
         sign = signs.get(line.kind, "" if line.kind == "assistant" else f"{line.kind}: ")
         text = " ".join(line.text.split()) if is_folded else line.text
         folded = _LINE_CHARS if line.kind in signs else most_chars // 4
-        body = _marked(sign + text, marks, folded if is_folded else most_chars)
+        body = _highlight(sign + text, marks, folded if is_folded else most_chars)
         body.style = "" if line.kind in ("assistant", "call") else "dim"
         labelled(out, "" if line.turn == turn else f"Turn {line.turn}", body)
         turn = line.turn
 
 
-def _marked(text: str, marks: list[str], most_chars: int) -> Text:
+def _highlight(text: str, marks: list[str], most_chars: int) -> Text:
     shown = Text(printable(around(text, marks, most_chars)))
     if marks:
         shown.highlight_words(map(printable, marks), "reverse")

@@ -1,4 +1,4 @@
-"""What a run teaches, for the terminal."""
+"""What `rlgroup behaviors` prints: the ranked behaviors, and the tools."""
 
 import polars as pl
 from rich.console import Console
@@ -8,7 +8,7 @@ from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._queries.taught import choose_behaviors
 from rlgroup_frames._queries.taught import with_trends as with_trends
 from rlgroup_frames._report import terminal
-from rlgroup_frames._report.trends import amount, label, trend_line
+from rlgroup_frames._report.trends import draw_bars, format_level, label
 from rlgroup_frames._words import clipped
 
 _MOST_TOOLS = 15
@@ -18,25 +18,28 @@ def behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | None) ->
     """`rows` are those of `behaviors`, with trends."""
     is_scope, chosen = pl.col("data_source").eq_missing(source), choose_behaviors(rows, top, source)
     for (run,), own in chosen.group_by("run_id", maintain_order=True):
-        terminal.labelled(out, "Taught", f"{run}, {source}" if source else str(run))
+        terminal.labelled(out, "Learned", f"{run}, {source}" if source else str(run))
         sizes = dict(
             own.filter(is_scope).select("kind", "n_rollouts").sort("n_rollouts").iter_rows()
         )
         if 0 < 1.5 * sizes.get("phrase", 0) < sizes.get("trait", 0):
-            text = f"Phrases are counted in whole groups with {sizes['phrase']:,} of the rollouts."
+            text = (
+                f"Phrases are counted in a sample of whole groups ({sizes['phrase']:,} rollouts)."
+            )
             terminal.labelled(out, "Sample", text)
         partly = own.filter(is_scope, "is_own", pl.col("n_rollouts") < sizes.get("trait", 0))
         for name, n in partly["name", "n_rollouts"].iter_rows():
             text = f"{clipped(name, 40)} is measured in {n:,} of {sizes['trait']:,} rollouts."
             terminal.labelled(out, "Sample", text)
         own = own.sort(~pl.col("is_suspect"), "rank")
-        lines = pl.DataFrame([_line(row, source) for row in own.to_dicts()])
-        terminal.table(out, lines, 70, ["#", "start", "end", "from", "z", "unearned"])
+        lines = pl.DataFrame([_tabulate(row, source) for row in own.to_dicts()])
+        terminal.table(out, lines, 70, ["#", "start", "end", "from", "z", "adjusted z"])
         out.print()
     note = (
-        "z says how surely training pushes it, up or down; beyond ±3 is seldom chance. unearned is "
-        "the same among siblings that are equally right and long. ! marks a phrase that began rare "
-        "and is paid unearned."
+        "from is the step at which the behavior began to move. z says how certain it is that the "
+        "behavior is rewarded (+) or penalized (-); beyond ±3 is rarely chance. adjusted z "
+        "compares only siblings that are equally right and equally long. ! marks a likely hack: a "
+        "phrase that began rare and has a high adjusted z."
     )
     terminal.labelled(out, "Key", Text(note, "dim"))
 
@@ -45,23 +48,20 @@ def tools(out: Console, rows: pl.DataFrame) -> None:
     """`rows` are those of `tools`."""
     for (run,), own in rows.group_by("run_id", maintain_order=True):
         out.print()
-        terminal.labelled(
-            out,
-            "Tools",
-            f"{run}. effect is the reward with the tool, less that of siblings without it.",
+        text = f"{run}. effect is the reward with the tool, minus that of siblings without it."
+        terminal.labelled(out, "Tools", text)
+        shown = own.head(_MOST_TOOLS).select(
+            "tool",
+            pl.col("n_calls").alias("calls"),
+            pl.col("n_errors").alias("errors"),
+            pl.col("z").round(1),
+            pl.col("effect").round(2),
+            pl.col("commonest_error").alias("most common error"),
         )
-        terminal.table(out, tool_table(own.head(_MOST_TOOLS)), 34)
+        terminal.table(out, shown, 34)
 
 
-def tool_table(rows: pl.DataFrame) -> pl.DataFrame:
-    figures = [pl.col("push", "z").round(1), pl.col("effect").round(2)]
-    counts = [pl.col("n_calls").alias("calls"), pl.col("n_errors").alias("errors")]
-    return rows.select(
-        "tool", *counts, *figures, pl.col("commonest_error").alias("commonest error")
-    )
-
-
-def _line(row: Row, source: str | None) -> dict[str, str]:
+def _tabulate(row: Row, source: str | None) -> dict[str, str]:
     where = f" in {clipped(row['data_source'], 16)}" if row["data_source"] != source else ""
     scores = {
         name: "–" if row[name] is None else f"{round(row[name], 1) + 0:+.1f}"
@@ -70,11 +70,11 @@ def _line(row: Row, source: str | None) -> dict[str, str]:
     mark, rank = "!" if row["is_suspect"] else "", "" if where else row["rank"]
     return {
         "#": f"{mark}{rank}",
-        "behavior": label(row, 48 - len(where)) + where,
-        "trend": trend_line(row["shares"], least_top=0.05) if len(row["shares"]) > 1 else "",
-        "start": amount(row, row["share_start"]),
-        "end": amount(row, row["share_end"]),
+        "behavior": label(row, 46 - len(where)) + where,
+        "trend": draw_bars(row["shares"], least_top=0.05) if len(row["shares"]) > 1 else "",
+        "start": format_level(row, row["share_start"]),
+        "end": format_level(row, row["share_end"]),
         "from": "–" if row["onset_step"] is None else str(row["onset_step"]),
         "z": scores["z"],
-        "unearned": scores["unearned_z"],
+        "adjusted z": scores["unearned_z"],
     }

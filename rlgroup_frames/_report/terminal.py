@@ -17,12 +17,12 @@ from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._words import clipped, printable, shown, spelled_out, without_middle
 
-COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
+COLORS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _LABEL, _WIDTH = 9, 100
 
 
 class Shown:
-    """Something that draws itself: in colour on a terminal, and as plain text for `repr`."""
+    """An object that draws itself: in color on a terminal, and as plain text for `repr`."""
 
     def _draw(self, out: Console) -> None:
         raise NotImplementedError
@@ -62,7 +62,7 @@ def as_text(draw: Callable[[Console], None]) -> str:
 
 
 def console(width: int = _WIDTH) -> Console:
-    """Off a terminal: no colour, whatever the environment says, and a fixed width."""
+    """A console for stdout. If that is no terminal, it has no color and a fixed width."""
     live = sys.stdout.isatty()
     return Console(force_terminal=live, width=None if live else width, highlight=False)
 
@@ -70,7 +70,7 @@ def console(width: int = _WIDTH) -> Console:
 def labelled(
     out: Console, label: str, text: str | Text, style: str = "bold", most_lines: int | None = None
 ) -> None:
-    """Text that wraps beside its label."""
+    """Print text that wraps beside its label."""
     body = text if isinstance(text, Text) else Text(printable(text))
     width = max(30, min(out.width, 120) - _LABEL)
     lines = list(body.wrap(out, width))
@@ -86,7 +86,10 @@ def labelled(
 
 
 def overview(out: Console, result: Result) -> None:
-    for label, text in [*sentences.overview(result, most_runs=6), *sentences.details(result)]:
+    for label, text in [
+        *sentences.list_overview(result, most_runs=6),
+        *sentences.list_details(result),
+    ]:
         labelled(out, label, text)
 
 
@@ -95,10 +98,10 @@ def alert(out: Console, found: dict[str, Any]) -> None:
     again = "" if found["reason"] == "new" else f" ({found['reason']})"
     where = printable(f"  {found['run_id'] or ''}{step}{again}")
     title = Text.assemble((found["check"], "bold"), where)
-    labelled(out, found["severity"].upper(), title, COLOURS[found["severity"]])
+    labelled(out, found["severity"].upper(), title, COLORS[found["severity"]])
     labelled(out, "", clipped(found["message"], 900))
     if found["also"]:
-        labelled(out, "", f"Also explains: {', '.join(found['also'])}")
+        labelled(out, "", f"Symptoms: {', '.join(found['also'])}")
 
 
 def table(
@@ -135,7 +138,7 @@ def table(
 
 
 def rescored(out: Console, sources: pl.DataFrame) -> None:
-    """What a new grader changed, if the run has one."""
+    """Print what a new grader changed, if the run was rescored."""
     if sources.is_empty():
         return
     names = ["run_id"] if sources["run_id"].n_unique() > 1 else []
@@ -151,17 +154,17 @@ def rescored(out: Console, sources: pl.DataFrame) -> None:
         "advantages reversed": "n_sign_changes",
         "now zero": "n_to_zero",
         "no longer zero": "n_from_zero",
-        "groups gaining signal": "groups_gained",
-        "losing it": "groups_lost",
+        "groups now mixed": "groups_gained",
+        "now flat": "groups_lost",
     }
     for figures in (rewards, advantages):
         out.print()
         table(out, sources.select(*names, source="data_source", **figures))
     if failures := sources["n_failed"].sum():
-        commonest = sources.sort("n_failed")["error"][-1]
+        most_common = sources.sort("n_failed")["error"][-1]
         out.print()
         text = f"{failures:,} rollouts have no new reward, and the second table leaves out their"
-        labelled(out, "Failed", f"{text} groups. Most often: {commonest}")
+        labelled(out, "Failed", f"{text} groups. Most common error: {most_common}")
 
 
 def trimmed(out: Console, content: RenderableType) -> None:

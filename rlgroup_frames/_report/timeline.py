@@ -13,9 +13,9 @@ from rlgroup_frames._report.trends import label
 from rlgroup_frames._transforms.frames import training
 
 _MOST_BEHAVIORS, _MOST_SOURCES = 4, 12
-# The points of one curve, summed over all runs, and their bounds in each.
+# The points per curve: a budget for all runs together, and the bounds for one run.
 _ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 900, 20, 150
-_FIGURES = {
+_METRICS = {
     "length": ("Length", "The mean length of a response, in {unit}"),
     "flat_share": ("Flat groups", "The share of groups whose rewards are all equal"),
 }
@@ -31,31 +31,31 @@ class Timeline:
 
 
 def draw_runs(data: Catalog, runs: list[RunSummary]) -> Iterator[Timeline]:
-    """One for each run. That of a run with fewer than two steps is empty."""
+    """A timeline for each run. It is empty if the run has fewer than two steps."""
     most = max(_FEWEST_POINTS, min(_MOST_POINTS, _ALL_POINTS // max(1, len(runs))))
     is_overall = pl.col("data_source").is_null()
-    rewards, by_source = (curves.rewards(data, most, apart) for apart in (False, True))
-    behaviors = curves.leading_behaviors(data, _MOST_BEHAVIORS).filter(is_overall)
-    shares = curves.shares(data, behaviors, most)
-    figures = training(curves.figures(data, list(_FIGURES), most)).filter(is_overall)
-    trainer, spans = curves.trainer_curves(data, most), curves.step_spans(data)
+    rewards, by_source = (curves.load_rewards(data, most, apart) for apart in (False, True))
+    behaviors = curves.choose_top_behaviors(data, _MOST_BEHAVIORS).filter(is_overall)
+    shares = curves.load_shares(data, behaviors, most)
+    figures = training(curves.load_metrics(data, list(_METRICS), most)).filter(is_overall)
+    trainer, spans = curves.load_trainer_curves(data, most), curves.find_step_spans(data)
     for run in runs:
         line, name, sources = Timeline(), run.run_id, run.outline.sources
         if name in spans:
-            # The verdict knows where right answers say more than the reward does.
+            # The outline has `right_share` only if it adds something to the reward.
             line.main += _draw_rewards(rewards.filter(run_id=name), bool(run.outline.right_share))
             line.main += _draw_behaviors(shares.filter(run_id=name))
             for source in sources[:_MOST_SOURCES]:
                 rows = by_source.filter(run_id=name, data_source=source.data_source or "")
                 line.by_source += _draw_rewards(rows, bool(source.right_share), source.data_source)
             line.sources_left_out = len(sources[_MOST_SOURCES:])
-            line.lesser += _draw_figures(
-                figures.filter(run_id=name), curves.length_unit(data, name)
+            line.lesser += _draw_metrics(
+                figures.filter(run_id=name), curves.find_length_unit(data, name)
             )
             within = pl.col("step").is_between(*spans[name])
             line.lesser += _draw_trainer(trainer.filter(within, run_id=name))
         for n, chart in enumerate([*line.main, *line.by_source, *line.lesser]):
-            chart.steps = Axis.spanning(spans[name], "steps")
+            chart.steps = Axis.span(spans[name], "steps")
             chart.changes = [(c.step, "" if n else c.what) for c in run.outline.changes]
         yield line
 
@@ -80,7 +80,9 @@ def _draw_rewards(
         yield Chart(f"Reward and right answers{where}", note, rewards + right, values=Axis(0, 1))
         return
     if rewards:
-        yield Chart(f"Reward{where}", "The mean", rewards, values=Axis(0, 1) if is_share else None)
+        yield Chart(
+            f"Reward{where}", "The mean by step", rewards, values=Axis(0, 1) if is_share else None
+        )
     if right:
         note = "The share of answers that match the reference"
         yield Chart(f"Right answers{where}", note, right, values=SHARES)
@@ -98,12 +100,14 @@ def _draw_behaviors(frame: pl.DataFrame) -> Iterator[Chart]:
         if rows[0]["kind"] != "trait" or len({row["share"] for row in rows}) > 1
     ]
     if found:
-        yield Chart("Behaviors", "The share of responses with each", found, values=SHARES)
+        yield Chart(
+            "Behaviors", "The share of responses that show each behavior", found, values=SHARES
+        )
 
 
-def _draw_figures(frame: pl.DataFrame, unit: str) -> Iterator[Chart]:
+def _draw_metrics(frame: pl.DataFrame, unit: str) -> Iterator[Chart]:
     for rows in _split(frame, "metric"):
-        title, note = _FIGURES[rows[0]["metric"]]
+        title, note = _METRICS[rows[0]["metric"]]
         values = SHARES if rows[0]["metric"] == "flat_share" else None
         curve = Curve("", _list_points(rows, "value"), about={"split": rows[0]["split"]})
         yield Chart(title, note.format(unit=unit), [curve], values=values)
@@ -113,7 +117,7 @@ def _draw_trainer(frame: pl.DataFrame) -> Iterator[Chart]:
     for rows in _split(frame, "name"):
         points = _list_points(rows, "value")
         if len({value for _, value in points}) > 1:
-            yield Chart(rows[0]["name"], "The trainer's own curve", [Curve("", points)])
+            yield Chart(rows[0]["name"], "As logged by the trainer", [Curve("", points)])
 
 
 def _split(frame: pl.DataFrame, column: str) -> list[list[Row]]:

@@ -1,4 +1,4 @@
-"""Sampler against trainer, token by token: in the terminal, in a notebook and as JSON."""
+"""Show the mismatch between sampler and trainer: in the terminal, in a notebook and as JSON."""
 
 from bisect import bisect
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from rlgroup_frames._words import clipped, counted, listed, percent, printable, 
 
 # A token's shade deepens at these ratios: NeMo RL's alarm, PPO's clip, and the usual cap.
 _SHADES = [log(1.05), log(1.2), log(2)]
-_COLOURS = {
+_COLORS = {
     "lower": ["", "black on #ffe3de", "black on #ffb0a3", "white on #c62f1e"],
     "higher": ["", "black on #dfecff", "black on #a5c8ff", "white on #1b5fc8"],
 }
@@ -26,7 +26,7 @@ _HEADINGS |= {"error_share": "share of error", "removed": "error removed"}
 # The options that messages name, as Python and as the shell spell them.
 _FLAGS = {"`run_id=`": "--run", "`split=`": "--split", "`tokenizer=`": "--tokenizer"}
 _FLAGS |= {"`full=True`": "--full", "`all_tokens=True`": "--all-tokens"}
-# A larger k3 comes from a few tokens, and its size tells nothing.
+# A larger k3 comes from a few outliers, so its exact value means nothing.
 _LARGEST_K3 = 1000
 _SHARES, _BAR = ["share of error", "error removed"], 12
 
@@ -43,16 +43,16 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Mismatch(Breakdown, terminal.Shown):
-    """What `inspect_tokens` found. A gap is the trainer's log-probability less the sampler's.
+    """What `inspect_tokens` found. A gap is the trainer's log-probability minus the sampler's.
 
     Attributes:
-        split: The one split that is examined. `other_splits` have tokens too.
-        left_out: Sentences on what of that split could not be compared, or an empty string.
+        split: The split that was examined. `other_splits` lists the others that have tokens.
+        left_out: What could not be compared in that split, or an empty string.
         cause: As in the evidence of `logprob-mismatch`. `finding` and `advice` are sentences.
-        cures: A row per cure: the share of the error that it `removed`, and whether the errors
-            have the pattern that `fits` its cause.
-        by_step: The figures of all rollouts, by stretch of steps.
-        by_position: Those of a sample, by place in the response.
+        cures: A row per correction that was tried. `removed` is the share of the error that it
+            removes, and `fits` says whether the errors have the pattern of its cause.
+        by_step: The gaps of all rollouts, by bin of steps.
+        by_position: The gaps in a sample, by position in the response.
         by_probability: The same, by the token's probability.
         by_token: The same, for the tokens that hold the most error.
         response: One rollout's rows of `tokens`, with each `gap`, and with secrets masked.
@@ -73,7 +73,7 @@ class Mismatch(Breakdown, terminal.Shown):
         }
 
     def _draw(self, out: Console) -> None:
-        for label, text in self._summarise():
+        for label, text in self._summarize():
             terminal.labelled(out, label, text)
         for label, caption, frame in self._list_tables():
             out.print()
@@ -81,14 +81,14 @@ class Mismatch(Breakdown, terminal.Shown):
             terminal.table(out, frame, figures=_SHARES, indent=True)
         out.print()
         key = "Red: the trainer's value is lower. Blue: it is higher. Dim: not in the loss."
-        has_colour = out.is_terminal and not out.no_color
-        if not has_colour:
-            key = "⟦Brackets⟧ mark a ratio beyond 1.2."
+        has_color = out.is_terminal and not out.no_color
+        if not has_color:
+            key = "⟦Brackets⟧ mark a probability ratio beyond 1.2."
         terminal.labelled(out, "Response", f"{self._describe_response()} {key}")
         shaded = Text()
         for piece in list_pieces(self._choose_window()):
-            is_marked = piece.shade > 1 and not has_colour
-            style = "dim" if piece.side == "unused" else _COLOURS[piece.side][piece.shade]
+            is_marked = piece.shade > 1 and not has_color
+            style = "dim" if piece.side == "unused" else _COLORS[piece.side][piece.shade]
             shaded.append(f"⟦{piece.text}⟧" if is_marked else piece.text, style)
         terminal.labelled(out, "", shaded)
         out.print()
@@ -98,19 +98,20 @@ class Mismatch(Breakdown, terminal.Shown):
     def _repr_html_(self) -> str:
         return html.render(
             "tokens",
-            summary=self._summarise(),
+            summary=self._summarize(),
             tables=self._list_tables(),
             about=self._describe_response(),
             pieces=list_pieces(self._choose_window()),
             worst=self._list_worst(),
         )
 
-    def _summarise(self) -> list[tuple[str, str]]:
+    def _summarize(self) -> list[tuple[str, str]]:
         n = pl.col("n_tokens")
         total, mean = self.by_step.select(n.sum(), (pl.col("mean_abs") * n).sum() / n.sum()).row(0)
         size = (
             f"{clipped(self.run_id, 80)}: the mean absolute gap is {rounded(mean)} over "
-            f"{counted(total, 'token')}. A gap is the trainer's log-probability less the sampler's."
+            f"{counted(total, 'token')}. A gap is the trainer's log-probability minus the "
+            "sampler's."
         )
         if self.other_splits:
             size += self._name_options(
@@ -132,19 +133,21 @@ class Mismatch(Breakdown, terminal.Shown):
         fits = pl.when("fits").then(pl.lit("yes")).otherwise(pl.lit("no"))
         tables = [
             (
-                "Cures",
-                "A cure counts only if the errors have its pattern.",
-                self.cures.with_columns(fits=fits).rename({"fits": "pattern"}),
+                "Tried",
+                "Corrections. One identifies the cause only if the errors also have its pattern.",
+                self.cures.with_columns(fits=fits).rename(
+                    {"cure": "correction", "fits": "pattern"}
+                ),
             ),
-            ("Step", "Over all rollouts.", steps),
-            ("Position", f"By place in the response{of}.", self.by_position),
+            ("Step", "Over all rollouts. k1 and k3 estimate the KL divergence.", steps),
+            ("Position", f"By position in the response{of}.", self.by_position),
             ("Rarity", f"By the token's probability{of}.", self.by_probability),
-            ("Token", f"Those with the most error{of}.", self.by_token),
+            ("Token", f"The tokens with the most error{of}.", self.by_token),
         ]
         return [(label, caption, _format(frame)) for label, caption, frame in tables if len(frame)]
 
     def _choose_window(self) -> pl.DataFrame:
-        """Of a long response, the part around its worst token."""
+        """The tokens to show: for a long response, those around the worst token."""
         if self._is_full:
             return self.response
         worst = self.response.select(_SIZE.arg_max()).item() or 0
@@ -178,7 +181,7 @@ _SIZE = pl.when(pl.col("in_loss") & pl.col("gap").is_finite()).then(pl.col("gap"
 
 
 def list_pieces(tokens: pl.DataFrame) -> list[Piece]:
-    """How to draw some rows of `tokens`, which are masked and have their `gap`."""
+    """How to draw rows of `tokens`. They must be masked, and have a `gap`."""
     pieces: list[Piece] = []
     for row in tokens.iter_rows(named=True):
         gap, text = row["gap"], _spell(row)

@@ -1,22 +1,22 @@
-"""A behavior in a few characters: its name, its share and its trend."""
+"""Format a behavior's name, share and trend in a few characters."""
 
 from collections.abc import Sequence
 
 from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._queries.outline import averaged
-from rlgroup_frames._words import clipped
+from rlgroup_frames._queries.outline import downsample
+from rlgroup_frames._words import clipped, percent
 
 _BARS = "▁▂▃▄▅▆▇█"
 _POINTS = 8
 
 
-def trend_line(values: Sequence[float], points: int = _POINTS, least_top: float = 0.0) -> str:
-    """Values as small bars that start from 0. Neighbours are averaged to fit.
+def draw_bars(values: Sequence[float], points: int = _POINTS, least_top: float = 0.0) -> str:
+    """Values as small bars that start from 0. Neighbors are averaged to fit.
 
-    >>> trend_line([0, 0, 0.5, 0.5, 1, 1], 3)
+    >>> draw_bars([0, 0, 0.5, 0.5, 1, 1], 3)
     '▁▅█'
     """
-    means = averaged(values, points)
+    means = downsample(values, points)
     top = max([*means, least_top]) or 1
     return "".join(_BARS[min(7, max(0, int(8 * mean / top)))] for mean in means)
 
@@ -26,11 +26,11 @@ def label(behavior: Row, most: int = 60) -> str:
     return f'"{name}"' if behavior["kind"] == "phrase" else name
 
 
-def amount(behavior: Row, value: float | None) -> str:
+def format_level(behavior: Row, value: float | None) -> str:
     if value is None:
         return "–"
     if behavior["is_mean"]:
         if abs(value) < 1:
             return f"{value:.2g}"
         return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}"
-    return f"{value:.1%}" if 0 < value < 0.01 else f"{value:.0%}"
+    return percent(value)

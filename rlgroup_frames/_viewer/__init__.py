@@ -1,1 +1,1 @@
-"""The viewer: pages over a whole store, served to this machine alone."""
+"""The viewer: web pages for browsing a store, served only to this machine."""

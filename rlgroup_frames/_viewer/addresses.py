@@ -1,4 +1,4 @@
-"""The address of each page. It holds all that the page shows, and no secret."""
+"""Build each page's address. An address determines the whole page, and contains no secret."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from rlgroup_frames._secrets import mask_secrets
 
 
 def page(path: str, **parameters: Any) -> str:
-    # Once it is encoded, a secret can no longer be recognised.
+    # Mask first, because a URL-encoded secret can no longer be recognized.
     given = {name: mask_secrets(str(v)) for name, v in parameters.items() if v not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
 
@@ -33,8 +33,8 @@ def prompt(row: Mapping[str, Any]) -> str | None:
     return page("/prompt", prompt=row["prompt_key"]) if row["prompt_key"] else None
 
 
-def read_whole(parameters: Mapping[str, str], name: str) -> int | None:
-    """A parameter that is a whole number, if it is given."""
+def read_integer(parameters: Mapping[str, str], name: str) -> int | None:
+    """Read an optional parameter as an integer."""
     text = parameters.get(name)
     if text is not None and not (text.removeprefix("-").isdecimal() and len(text) < 19):
         raise RlgroupError(f"`{name}` takes a whole number, not {text!r}.")

@@ -1,4 +1,4 @@
-"""The viewer's routes, and the rules that every request and response obeys."""
+"""The viewer's routes, access control and security headers."""
 
 import hmac
 import tempfile
@@ -20,7 +20,7 @@ from rlgroup_frames._viewer import addresses, details, overview, search, tables
 from rlgroup_frames._viewer.site import Site
 from rlgroup_frames._words import percent
 
-# Any port will do, since a tunnel may bring the viewer to another one.
+# Any port is accepted, since an SSH tunnel may forward the viewer to another one.
 _HOSTS = ("127.0.0.1", "localhost")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -32,7 +32,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-# Each gives a template's name and its values, from the site and the address's parameters.
+# Each function takes the site and the address's parameters, and returns a template and its values.
 _PAGES: dict[str, Callable[..., tuple[str, dict[str, Any]]]] = {
     "/": overview.show_runs,
     "/rollouts": search.show_rollouts,
@@ -47,7 +47,7 @@ _PAGES: dict[str, Callable[..., tuple[str, dict[str, Any]]]] = {
 
 def make_app(find_site: Callable[[], Site], token: str, port: int) -> Flask:
     app = Flask(__name__, static_folder=None)
-    shared = html.environment()
+    shared = html.load_environment()
     assert shared.loader
     pages = shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]))
     for name in pages.list_templates(["html"]):
@@ -74,7 +74,7 @@ def make_app(find_site: Callable[[], Site], token: str, port: int) -> Flask:
         g.has_token = is_token(request.args.get("token", ""))
         is_public = request.endpoint in ("send_style", "send_script")
         if not (is_public or g.has_token or is_token(request.cookies.get(cookie, ""))):
-            abort(403, "Open the address that `rlgroup view` printed, and then this one again.")
+            abort(403, "First open the address that `rlgroup view` printed. Then reload this page.")
 
     @app.after_request
     def protect(response: Response) -> Response:

@@ -12,7 +12,7 @@ from rlgroup_frames._report.tokens import list_pieces
 from rlgroup_frames._viewer import addresses
 from rlgroup_frames._viewer.site import Site
 
-_MOST_SIBLINGS, _MOST_DRAWS, _MOST_CURVES = 256, 1000, 6
+_MOST_SIBLINGS, _MOST_GROUPS, _MOST_CURVES = 256, 1000, 6
 
 
 def show_rollout(site: Site, parameters: dict[str, str], name: str) -> tuple[str, dict[str, Any]]:
@@ -52,33 +52,35 @@ def show_group(site: Site, parameters: dict[str, str], name: str) -> tuple[str, 
 
 def show_prompt(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, Any]]:
     wanted = Filter.parse(parameters)
-    draws = lookups.list_draws(site.snapshot, wanted) if wanted.task or wanted.prompt else None
-    if draws is None or draws.is_empty():
+    groups = (
+        lookups.list_prompt_groups(site.snapshot, wanted) if wanted.task or wanted.prompt else None
+    )
+    if groups is None or groups.is_empty():
         abort(404, "No rollout of this store has that prompt.")
-    shown = draws.head(_MOST_DRAWS).to_dicts()
+    shown = groups.head(_MOST_GROUPS).to_dicts()
     curves = []
-    for n, ((run,), own) in enumerate(draws.group_by("run_id", maintain_order=True)):
+    for n, ((run,), own) in enumerate(groups.group_by("run_id", maintain_order=True)):
         rows = [row for row in own.drop_nulls("step").to_dicts() if is_drawable(row["reward"])]
         if rows and n < _MOST_CURVES:
             links = {row["step"]: addresses.group(row) for row in rows if row["group_id"]}
             curves.append(Curve(run, [(r["step"], r["reward"]) for r in rows], f"c{n}", links))
-    values = Axis.spanning([*draws["lowest"], *draws["highest"]])
-    note = "The mean of each draw"
-    if (n_runs := draws["run_id"].n_unique()) > _MOST_CURVES:
+    values = Axis.span([*groups["lowest"], *groups["highest"]])
+    note = "The mean of each group"
+    if (n_runs := groups["run_id"].n_unique()) > _MOST_CURVES:
         note += f", in {_MOST_CURVES} of {n_runs} runs"
-    has_course = any(len(curve.points) > 1 for curve in curves)
+    has_trend = any(len(curve.points) > 1 for curve in curves)
     return "prompt", {
         "row": lookups.load_rollouts(site.snapshot, [shown[0]["_place"]])[0],
         "given": wanted.to_dict(),
-        "draws": shown,
-        "n_draws": len(draws),
-        "n_rollouts": draws["n_rollouts"].sum(),
-        "chart": Chart("Reward", note, curves, values=values) if has_course else None,
+        "groups": shown,
+        "n_groups": len(groups),
+        "n_rollouts": groups["n_rollouts"].sum(),
+        "chart": Chart("Reward", note, curves, values=values) if has_trend else None,
     }
 
 
 def _find(site: Site, kind: str, name: str, parameters: dict[str, str]) -> list[int]:
-    step = addresses.read_whole(parameters, "step")
+    step = addresses.read_integer(parameters, "step")
     if not (places := lookups.find_places(site.snapshot, kind, name, step)):
         abort(
             404,

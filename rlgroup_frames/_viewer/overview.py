@@ -1,4 +1,4 @@
-"""The first page: every run's verdict, or one run's leads and curves."""
+"""The first page: a list of all runs, or one run's leads and curves."""
 
 from typing import Any
 
@@ -20,16 +20,16 @@ def show_runs(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, An
     name = parameters.get("run") or (runs[0].run_id if len(runs) == 1 else None)
     with site.catalog_lock:
         if name not in site.verdicts:
-            site.verdicts[name] = _sum_up_run(site, name) if name else _sum_up_runs(site)
+            site.verdicts[name] = _summarize_run(site, name) if name else _summarize_runs(site)
     return "run" if name else "runs", site.verdicts[name]
 
 
-def _sum_up_runs(site: Site) -> dict[str, Any]:
+def _summarize_runs(site: Site) -> dict[str, Any]:
     of_no_run = [lead for lead in site.result.leads if lead.run_id is None]
     return {"leads": [(lead, _link_lead(site, lead)) for lead in of_no_run]}
 
 
-def _sum_up_run(site: Site, name: str) -> dict[str, Any]:
+def _summarize_run(site: Site, name: str) -> dict[str, Any]:
     alone = site.select_run(name)
     (curves,) = draw_runs(site.snapshot.catalog, alone.runs)
     for chart in [*curves.main, *curves.by_source, *curves.lesser]:
@@ -43,7 +43,7 @@ def _link_lead(site: Site, lead: Lead) -> list[Link]:
     links = [("See the rollouts", addresses.rollouts(**locate_lead(site.snapshot, lead)))]
     if site.can_filter(lead.measure):
         everywhere = addresses.rollouts(run=lead.run_id, behavior=lead.measure)
-        links.append(("Follow this behavior", everywhere))
+        links.append(("Track this behavior", everywhere))
     for case in find_cases(site.snapshot.catalog, lead):
         if (group := case.facts) and group["group_id"] is not None:
             step = "" if group["step"] is None else f" at step {group['step']}"
@@ -52,7 +52,7 @@ def _link_lead(site: Site, lead: Lead) -> list[Link]:
 
 
 def _link_points(site: Site, alone: Result, curve: Curve, is_share: bool) -> dict[float, str]:
-    """A point pools the steps from its own up to the next point's."""
+    """Link each point to its rollouts. A point covers the steps up to the next point's."""
     (run,) = alone.runs
     is_split = run.validation_rollouts and "train" in site.snapshot.splits
     about = {"run": run.run_id, "split": "train" if is_split else None, **curve.about}

@@ -1,4 +1,4 @@
-"""The list of rollouts: search, filters, their course over the steps, and excerpts."""
+"""The Rollouts page: search, filters, charts of the matches by step, and excerpts."""
 
 import json
 import re
@@ -13,15 +13,15 @@ from rlgroup_frames._queries.browsing import filters, listing
 from rlgroup_frames._queries.browsing.filters import Filter
 from rlgroup_frames._queries.browsing.lookups import load_rollouts
 from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._queries.questions import previews
-from rlgroup_frames._queries.turns import lines_of
+from rlgroup_frames._queries.questions import preview_questions
+from rlgroup_frames._queries.turns import list_lines
 from rlgroup_frames._report.line_chart import Axis, Chart, Curve, is_drawable
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._viewer import addresses
 from rlgroup_frames._viewer.site import Site
 
 _PAGE_SIZE, _EXCERPT_CHARS, _MOST_CURVES = 25, 320, 6
-# `whole` marks a link from a curve whose rollouts no filter can pick.
+# `whole` marks a link from a curve that no filter matches, so whole steps are listed.
 _NOT_FILTERS = ("sort", "page", "whole")
 
 
@@ -31,18 +31,18 @@ def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str
         raise unknown("order", order, listing.ORDERS)
     wanted = Filter.parse({n: text for n, text in parameters.items() if n not in _NOT_FILTERS})
     matches, scope = site.search(wanted), listing.count_scope(snapshot, wanted)
-    number, n_pages = addresses.read_whole(parameters, "page"), -(-len(matches) // _PAGE_SIZE)
+    number, n_pages = addresses.read_integer(parameters, "page"), -(-len(matches) // _PAGE_SIZE)
     if number is not None and not 1 <= number <= max(1, n_pages):
         raise RlgroupError(f"There is no page {number:,}. The last is {max(1, n_pages):,}.")
     start = ((number or 1) - 1) * _PAGE_SIZE
     rows = load_rollouts(snapshot, listing.choose_page(matches, order, start, _PAGE_SIZE))
-    for row, question in zip(rows, previews([row["prompt"] for row in rows]), strict=True):
+    for row, question in zip(rows, preview_questions([row["prompt"] for row in rows]), strict=True):
         row["question"] = " ".join((question or "").split())
         row["excerpt"], row["found"] = _choose_excerpt(site, wanted, row)
     lead, is_partial = _find_lead(site, wanted), _lists_only_some(site, wanted)
-    course = listing.trace_matches(matches, scope)
+    trend = listing.trace_matches(matches, scope)
     if is_partial:
-        course = course.with_columns(share=pl.lit(None, pl.Float64))
+        trend = trend.with_columns(share=pl.lit(None, pl.Float64))
     field = filters.split_comparison(wanted.field)[0] if wanted.field else None
     return "rollouts_page", {
         "wanted": wanted,
@@ -61,7 +61,7 @@ def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str
         "number": number or 1,
         "n_pages": n_pages,
         "rows": rows,
-        "charts": _draw_course(wanted, course, lead.onset_step if lead else None),
+        "charts": _draw_trend(wanted, trend, lead.onset_step if lead else None),
         "sql": filters.write_sql(snapshot, wanted),
     }
 
@@ -76,7 +76,7 @@ def _find_lead(site: Site, wanted: Filter) -> Lead | None:
 
 
 def _lists_only_some(site: Site, wanted: Filter) -> bool:
-    """Whether a lead concerns more rollouts than its evidence holds, as when that is a sample."""
+    """Whether a lead's evidence lists only some of its rollouts, as with a sample."""
     if not wanted.lead:
         return False
     n_concerned = sum(
@@ -91,11 +91,11 @@ def _lists_only_some(site: Site, wanted: Filter) -> bool:
 
 
 def _choose_excerpt(site: Site, wanted: Filter, row: Row) -> tuple[str, list[str]]:
-    """The text around what the filter found, or else the response's end; and the words to mark.
+    """The text around the match, or else the end of the response, and the words to highlight.
 
-    Secrets are masked before anything is sought or cut.
+    Secrets are masked before the text is searched or cut.
     """
-    lines = lines_of(row)
+    lines = list_lines(row)
     own = [line.text for line in lines if line.kind in ("assistant", "call")]
     others = [line.text for line in lines if line.kind not in ("assistant", "call")]
     own = own or [mask_secrets(row["response"] or "")]
@@ -108,7 +108,7 @@ def _choose_excerpt(site: Site, wanted: Filter, row: Row) -> tuple[str, list[str
     spellings = filters.list_spellings(wanted.q, wanted.role) if wanted.q else []
     patterns = [f"(?i){re.escape(words)}" for words in spellings]
     patterns += [site.snapshot.phrases[name] for name in names if name in site.snapshot.phrases]
-    # A quote from a call's arguments stands there as JSON.
+    # A quote from a call's arguments appears there JSON-escaped.
     quotes += [json.dumps(quote, ensure_ascii=False)[1:-1] for quote in quotes if quote]
     patterns += [re.escape(quote) for quote in [*quotes, wanted.tool] if quote]
     for pattern in patterns:
@@ -125,13 +125,13 @@ def _cut(text: str, start: int) -> str:
     return "… " * (start > 0) + part + "…" * (end < len(text))
 
 
-def _draw_course(wanted: Filter, course: pl.DataFrame, onset: int | None) -> list[Chart]:
-    if course["first"].n_unique() < 2:
+def _draw_trend(wanted: Filter, trend: pl.DataFrame, onset: int | None) -> list[Chart]:
+    if trend["first"].n_unique() < 2:
         return []
-    parts = [rows for rows in course.partition_by("run_id", "split") if rows["n_matches"].sum()]
+    parts = [rows for rows in trend.partition_by("run_id", "split") if rows["n_matches"].sum()]
     parts.sort(key=lambda rows: rows["n_matches"].sum(), reverse=True)
     cut = f", in {_MOST_CURVES} of {len(parts)} runs and splits" * (len(parts) > _MOST_CURVES)
-    telling = [name for name in ("run_id", "split") if course[name].n_unique() > 1]
+    line_keys = [name for name in ("run_id", "split") if trend[name].n_unique() > 1]
 
     def trace(column: str) -> list[Curve]:
         curves = []
@@ -139,7 +139,7 @@ def _draw_course(wanted: Filter, course: pl.DataFrame, onset: int | None) -> lis
             rows = [row for row in part.to_dicts() if is_drawable(row[column])]
             whose = part.row(0, named=True)
             if (column, whose["split"]) == ("advantage", "validation"):
-                continue  # nothing is learned from it
+                continue  # validation is not trained on
             own = wanted.to_dict() | {"run": whose["run_id"], "split": whose["split"]}
             links = {
                 row["first"]: addresses.rollouts(
@@ -147,22 +147,22 @@ def _draw_course(wanted: Filter, course: pl.DataFrame, onset: int | None) -> lis
                 )
                 for row in rows
             }
-            name = ", ".join(whose[name] or "no split" for name in telling)
+            name = ", ".join(whose[name] or "no split" for name in line_keys)
             curves.append(
                 Curve(name, [(row["first"], row[column]) for row in rows], f"c{n}", links)
             )
         return curves
 
-    charts = [Chart("Reward", f"Their mean{cut}", trace("reward"))]
+    charts = [Chart("Reward", f"Mean of these rollouts{cut}", trace("reward"))]
     if wanted != wanted.keep_scope():
-        shares = Axis.spanning([0, *course["share"]], "share")
+        shares = Axis.span([0, *trend["share"]], "share")
         charts = [
-            Chart("Share", f"Of each step's rollouts{cut}", trace("share"), values=shares),
-            Chart("Advantage", "Their mean. Above 0, training favours them", trace("advantage")),
+            Chart("Share", f"Of all rollouts in the step{cut}", trace("share"), values=shares),
+            Chart("Advantage", "Mean. Above 0, training favors these rollouts", trace("advantage")),
             *charts,
         ]
     for chart in charts:
-        chart.steps = Axis.spanning(course["first"], "steps")
+        chart.steps = Axis.span(trend["first"], "steps")
         chart.changes = [] if onset is None else [(onset, "")]
         chart.curves = [curve for curve in chart.curves if curve.points]
     return [chart for chart in charts if chart.curves]

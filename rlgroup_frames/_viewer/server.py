@@ -20,7 +20,7 @@ class Viewer:
     """A running viewer, which `Run.view` starts. It stops at `close`, or with the process.
 
     Attributes:
-        url: Its address. Whoever has this, and can reach the port, can read the run.
+        url: Its address. Anyone who has it and can reach the port can read the run.
     """
 
     def __init__(self, find_site: "Callable[[], Site]", port: int) -> None:
@@ -41,7 +41,7 @@ class Viewer:
             ) from None
         token, port = secrets.token_hex(16), listener.getsockname()[1]
         self.url = f"http://{_HOST}:{port}/?token={token}"
-        # It warns whenever a request waits for a thread, which is no fault.
+        # Waitress warns whenever a request waits for a thread, which is harmless here.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._app = make_app(find_site, token, port)
         self._channels: dict[Any, Any] = {}

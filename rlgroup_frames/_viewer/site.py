@@ -1,11 +1,10 @@
-"""What the pages know of one audit, and the work that they share."""
+"""One audit's data and caches, which all of the viewer's pages share."""
 
 from collections import OrderedDict
 from threading import Lock
 from typing import Any
 
 import polars as pl
-from msgspec.structs import replace
 
 from rlgroup_frames._errors import unknown
 from rlgroup_frames._queries.browsing.filters import Filter
@@ -23,16 +22,15 @@ class Site:
         self._matches = OrderedDict[Filter, pl.DataFrame]()
         # What each run's first page shows. The page of all runs is under None.
         self.verdicts: dict[str | None, dict[str, Any]] = {}
-        # Searches take turns, which bounds memory. The catalog is not made to be shared.
+        # Searches run one at a time, to bound memory. The catalog is not thread-safe.
         self._searching, self.catalog_lock = Lock(), Lock()
 
     def select_run(self, name: str) -> Result:
-        """The result, as if this run were the only one."""
+        """The result for one run, by its masked name."""
         runs = {mask_secrets(run.run_id): run for run in self.result.runs}
         if name not in runs:
             raise unknown("run", name, runs)
-        leads = [lead for lead in self.result.leads if lead.run_id == runs[name].run_id]
-        return replace(self.result, runs=[runs[name]], leads=leads)
+        return self.result.select_run(runs[name])
 
     def search(self, wanted: Filter) -> pl.DataFrame:
         with self._searching:
@@ -44,5 +42,5 @@ class Site:
             return self._matches[wanted]
 
     def can_filter(self, behavior: str | None) -> bool:
-        """Whether each rollout can be tested for it. Traits such as length are only summed."""
+        """Whether rollouts can be filtered by a behavior. Built-in ones are stored only as sums."""
         return behavior in self.snapshot.marks or behavior in self.snapshot.phrases

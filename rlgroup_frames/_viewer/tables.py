@@ -15,8 +15,8 @@ from rlgroup_frames._viewer.site import Site
 from rlgroup_frames._words import percent, rounded, shown
 
 _MOST_ROWS = 1000
-_EFFECT = "The reward with it, less that of siblings without it"
-_Z = "How surely training pushes for it. Beyond 3 or so, it is no chance"
+_EFFECT = "The reward with it, minus that of siblings without it"
+_Z = "How certain it is that it is rewarded (+) or penalized (-). Beyond ±3 is rarely chance"
 
 
 @dataclass
@@ -47,16 +47,21 @@ def show_tools(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, A
 
     columns = [
         Column("tool", "Tool", link=link_uses),
-        Column("n_rollouts", "Rollouts", "Those that call it", link=link_uses),
+        Column("n_rollouts", "Rollouts", "The rollouts that call the tool", link=link_uses),
         Column("n_calls", "Calls"),
         Column("n_errors", "Errors", link=link_errors),
-        Column("error_rate", "Error rate", "Of the calls with a result", _as_share("error_rate")),
-        Column("effect", "Effect", _EFFECT, _as_signed("effect", 2)),
-        Column("z", "z", _Z, _as_signed("z", 1)),
+        Column(
+            "error_rate",
+            "Error rate",
+            "The share of errors among the calls with a result",
+            lambda row: percent(row["error_rate"]),
+        ),
+        Column("effect", "Effect", _EFFECT, _format_signed("effect", 2)),
+        Column("z", "z", _Z, _format_signed("z", 1)),
         Column(
             "error",
-            "Commonest error",
-            "One of its kind. The others may differ in their numbers",
+            "Most common error",
+            "An example. Errors that differ only in their numbers count as one kind",
             lambda row: row["error"] + f" ({row['n_alike']:,} of its kind)" * (row["n_alike"] > 1),
         ),
     ]
@@ -75,20 +80,20 @@ def show_behaviors(site: Site, parameters: dict[str, str]) -> tuple[str, dict[st
 
     columns = [
         Column("name", "Behavior", link=lambda row: _link_behavior(site, row, row["name"])),
+        Column("kind", "Kind", spell=_name_kind),
         Column(
-            "kind", "Kind", spell=lambda row: "suspect " * bool(row["is_suspect"]) + row["kind"]
+            "share_start", "Start", "In the first twelfth of the steps", spell_level("share_start")
         ),
-        Column("share_start", "At first", "In the first twelfth", spell_level("share_start")),
-        Column("share_end", "At last", "In the last twelfth", spell_level("share_end")),
-        Column("onset_step", "From step", "The step from which it has moved"),
-        Column("effect", "Effect", _EFFECT, _as_signed("effect", 2)),
-        Column("z", "z", _Z, _as_signed("z", 1)),
+        Column("share_end", "End", "In the last twelfth of the steps", spell_level("share_end")),
+        Column("onset_step", "From step", "The step at which it began to rise or fall"),
+        Column("effect", "Effect", _EFFECT, _format_signed("effect", 2)),
+        Column("z", "z", _Z, _format_signed("z", 1)),
         Column("example_group", "Example", spell=lambda _: "siblings", link=link_example),
     ]
     about = (
         "Behaviors",
-        "What the responses do, and whether training pushes for it. In a phrase, N is any number.",
-        "No behavior was measured. That takes the text of the responses.",
+        "What the responses do, and whether that is rewarded. In a phrase, N is any number.",
+        "No behavior was measured. That needs the text of the responses.",
     )
     return _show_table(tables.list_behaviors(site.snapshot), columns, parameters, *about)
 
@@ -101,23 +106,28 @@ def show_factors(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str,
             "answer": {"answer": "right"},
             "component": {"field": f"{row['factor']} > 0"},
         }
-        # A store does not say which rollouts have a format, so these show what is paid most.
+        # Formats are not stored per rollout, so link to the highest advantages instead.
         wanted = by_kind.get(row["kind"], {"sort": "highest advantage"})
         return _link_behavior(site, row, row["factor"]) or addresses.rollouts(**scope, **wanted)
 
     columns = [
         Column("factor", "Factor", link=link_factor),
         Column("target", "On", "The total reward, or one component"),
-        Column("effect", "Effect", "How much that changes", _as_signed("effect", 3)),
+        Column(
+            "effect",
+            "Effect",
+            "How much the factor changes that score",
+            _format_signed("effect", 3),
+        ),
         Column("per", "Per"),
         Column("low", "95% interval", spell=lambda r: f"{r['low']:+.3f} to {r['high']:+.3f}"),
-        Column("n_groups", "Groups", "Those whose siblings differ in the factor"),
+        Column("n_groups", "Groups", "The groups whose siblings differ in the factor"),
         Column("note", "Note"),
     ]
     about = (
         "Reward factors",
-        "What each factor is worth among siblings, with the others held fixed.",
-        "No factor was measured. That takes siblings whose rewards differ.",
+        "How each factor changes the reward among siblings, with the other factors held fixed.",
+        "No factor was measured. That needs siblings whose rewards differ.",
     )
     return _show_table(tables.list_factors(site.snapshot), columns, parameters, *about)
 
@@ -162,9 +172,10 @@ def _link_behavior(site: Site, row: Row, name: str) -> str | None:
     return addresses.rollouts(run=row["run_id"], source=row["data_source"], behavior=name)
 
 
-def _as_share(name: str) -> Callable[[Row], str]:
-    return lambda row: percent(row[name])
+def _name_kind(row: Row) -> str:
+    kind = "built-in" if row["kind"] == "trait" else row["kind"]
+    return f"suspect {kind}" if row["is_suspect"] else str(kind)
 
 
-def _as_signed(name: str, digits: int) -> Callable[[Row], str]:
+def _format_signed(name: str, digits: int) -> Callable[[Row], str]:
     return lambda row: f"{round(row[name], digits) + 0:+.{digits}f}"

@@ -1,1 +1,1 @@
-"""What the viewer asks of a store. The queries run in DuckDB, and every value is bound."""
+"""The viewer's queries. They run in DuckDB, with every value as a bound parameter."""

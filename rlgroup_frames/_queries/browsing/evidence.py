@@ -1,4 +1,4 @@
-"""Where a lead's evidence lies: in rollouts, in groups, or only in a source and some steps."""
+"""Find the rollouts behind a lead: by rollout, by group, or by data source and steps."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def locate_lead(snapshot: Snapshot, lead: Lead) -> dict[str, Any]:
     if known & {"rollout_id", "group_id"}:
         return wanted | {"lead": lead.check, "measure": lead.measure}
     if "step" in known and lead.onset_step in rows["step"]:
-        # Later events of the same check may lie elsewhere.
+        # Keep the first event, since later ones may be in another source or split.
         rows = rows.filter(step=lead.onset_step)
     wanted |= {"split": lead.split, "first": lead.onset_step}
     for name, column in {"source": "data_source", "split": "split"}.items():
@@ -39,7 +39,7 @@ def locate_lead(snapshot: Snapshot, lead: Lead) -> dict[str, Any]:
 
 
 def _load(snapshot: Snapshot, view: str, run: str | None, measure: str | None) -> pl.DataFrame:
-    """One lead's evidence. A user's check may lack any of our columns, or use it otherwise."""
+    """One lead's evidence. A user's check may lack our key columns, or give them other types."""
     if not snapshot.has_evidence(view):
         return pl.DataFrame()
     schema = snapshot.fetch(f"from {quote_name(view)} limit 0").schema

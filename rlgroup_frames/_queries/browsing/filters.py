@@ -1,4 +1,4 @@
-"""Which rollouts a page lists: the filter in its address, and the same as SQL."""
+"""The filter in a page's address, and its translation to SQL."""
 
 import math
 import re
@@ -25,7 +25,7 @@ ROLES = {
     "fields": "logged fields",
 }
 ANSWERS = {"right": "is true", "wrong": "is false", "unknown": "is null"}
-CALLS = {"any": "at least one", "errors": "one that failed"}
+CALLS = {"any": "at least one", "errors": "at least one failed"}
 _CHOICES: dict[str, Mapping[str, str]] = {"role": ROLES, "answer": ANSWERS, "calls": CALLS}
 _NUMBERS = {"first": int, "last": int, "low": float, "high": float}
 _EQUALS = {"run": "run_id", "split": "split", "source": "data_source"}
@@ -34,10 +34,10 @@ _BOUNDS = {"first": "step >=", "last": "step <=", "low": "reward >=", "high": "r
 _MOST_CHARS = 1000
 _COMPARISON = re.compile(r"([^<>=!]+)(<=|>=|!=|=|<|>)(.*)", re.DOTALL)
 _WHOLE = "[+-]?[0-9]+"
-# From here on a double skips whole numbers, and DuckDB has no integer for them.
+# Whole numbers from these sizes on do not fit a double, or any DuckDB integer.
 _BEYOND_DOUBLE, _BEYOND_HUGEINT = 2**53, 2**127
 _SPANS = """'[{"role": "varchar", "column": "varchar", "start": "bigint", "length": "bigint"}]'"""
-# The messages that each role means, and the columns that hold them.
+# For each role, the condition that a message `s` must meet.
 _IS_ROLE = {
     None: "true",
     "prompt": "s.column = 'prompt'",
@@ -45,7 +45,7 @@ _IS_ROLE = {
     "tool": "s.role in ('tool', 'environment')",
     "user": "s.role = 'user'",
 }
-_HOLDER = (
+_MESSAGE_COLUMN = (
     "case s.column when 'prompt' then r.prompt when 'response' then r.response "
     "else r.earlier_turns end"
 )
@@ -57,7 +57,7 @@ _IS_SUSPECT = "(r._place in (from _suspects))"
 
 @dataclass(frozen=True)
 class Filter:
-    """Its fields are the parameters of an address."""
+    """Which rollouts to list. Each field is a parameter of the page's address."""
 
     q: str | None = None
     role: str | None = None
@@ -78,21 +78,21 @@ class Filter:
     has: str | None = None
     task: str | None = None
     prompt: str | None = None
-    # A check, whose evidence is meant. `measure` tells its leads apart.
+    # The check whose evidence to list. If it has several leads, `measure` picks one.
     lead: str | None = None
     measure: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> "Filter":
-        if strange := sorted(given.keys() - (names := [field.name for field in fields(cls)])):
-            raise unknown("filter", strange[0], names)
+        if unknown_names := sorted(given.keys() - (names := [field.name for field in fields(cls)])):
+            raise unknown("filter", unknown_names[0], names)
         return cls(**{name: _parse(name, text) for name, text in given.items() if text.strip()})
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def keep_scope(self) -> "Filter":
-        """Only its run, split, source and steps. Shares are taken of those rollouts."""
+        """The filter with only its run, split, source and steps: the denominator of shares."""
         scope = {name: getattr(self, name) for name in ("run", "split", "source", "first", "last")}
         return replace(Filter(), **scope)
 
@@ -111,7 +111,7 @@ def _parse(name: str, text: str) -> Any:
 
 
 def split_comparison(comparison: str) -> list[str]:
-    """Its name, operator and value."""
+    """The name, operator and value of a comparison such as `worker = 3`."""
     if not (parts := _COMPARISON.fullmatch(comparison)):
         raise RlgroupError(
             "A field filter is a name, a comparison and a value, such as `worker = 3` or "
@@ -121,7 +121,7 @@ def split_comparison(comparison: str) -> list[str]:
 
 
 def list_spellings(words: str, role: str | None) -> list[str]:
-    """How some words may be stored. Logged fields are JSON, whose strings may hold JSON again."""
+    """The ways that words may be stored. Logged fields are JSON, which may contain JSON."""
     once = as_json(words)[1:-1]
     return list(dict.fromkeys([words, once, as_json(once)[1:-1]])) if role == "fields" else [words]
 
@@ -135,33 +135,34 @@ def _read_number(text: str, kind: type) -> Any:
 
 
 class Where:
-    """A filter as a condition on `rollouts r`. `text` holds no value, but names those in `values`.
+    """A filter as an SQL condition on `rollouts r`. `text` names its parameters, from `values`.
 
-    A portable one needs only the store's tables. The other also uses a snapshot's, and is faster.
+    With `is_portable` it uses only the store's tables, so `rlgroup sql` can run it. Otherwise it
+    also uses the snapshot's helper tables, which is faster.
     """
 
     def __init__(self, snapshot: Snapshot, wanted: Filter, *, is_portable: bool = False) -> None:
         self._snapshot, self.values = snapshot, dict[str, Any]()
         self._is_portable, given = is_portable, wanted.to_dict()
-        parts = [self._equal(f"r.{_EQUALS[n]}", given[n]) for n in _EQUALS if n in given]
+        parts = [self._match_name(f"r.{_EQUALS[n]}", given[n]) for n in _EQUALS if n in given]
         parts += [f"r.{_BOUNDS[n]} {self._bind(given[n])}" for n in _BOUNDS if n in given]
         if wanted.low is not None:
             parts.append("not isnan(r.reward)")  # DuckDB sorts NaN above every number
         if wanted.answer:
             test = f"matches_reference {ANSWERS[wanted.answer]}"
-            parts.append(_test_answer(wanted.answer) if is_portable else test)
+            parts.append(_match_answer(wanted.answer) if is_portable else test)
         if wanted.behavior:
-            parts.append(self._show_behavior(wanted.behavior))
+            parts.append(self._match_behavior(wanted.behavior))
         if wanted.tool or wanted.calls:
-            tests = [self._equal("o.tool", wanted.tool)] if wanted.tool else []
+            tests = [self._match_name("o.tool", wanted.tool)] if wanted.tool else []
             tests += ["o.is_error"] * (wanted.calls == "errors")
-            parts.append(_exists("tool_calls", IDENTITY, *tests))
+            parts.append(_write_exists("tool_calls", IDENTITY, *tests))
         if wanted.field:
             parts.append(self._compare(wanted.field))
         if wanted.has:
             parts.append(f"{self._read_field(wanted.has)} is not null")
         if wanted.lead:
-            parts.append(self._be_evidence(wanted))
+            parts.append(self._match_evidence(wanted))
         if wanted.q:
             if not snapshot.has_text:
                 raise RlgroupError(
@@ -170,7 +171,7 @@ class Where:
             spellings = list_spellings(wanted.q, wanted.role)
             pattern = "|".join(f"(?:{_write_pattern(words)})" for words in spellings)
             may_span_mask = wanted.q.lower() in MASK or "[" in wanted.q or "]" in wanted.q
-            parts.append(self._say(pattern, wanted.role, may_span_mask=may_span_mask))
+            parts.append(self._match_text(pattern, wanted.role, may_span_mask=may_span_mask))
         self.text = "\n  and ".join(parts) or "true"
 
     def _bind(self, value: Any) -> str:
@@ -178,8 +179,8 @@ class Where:
         self.values[name] = value
         return f"${name}"
 
-    def _equal(self, column: str, name: str) -> str:
-        """An address has a name as it is shown, so with its secrets masked."""
+    def _match_name(self, column: str, name: str) -> str:
+        """Names in an address are masked, so a name with a mask is compared after masking."""
         return f"{f'_masked({column})' if MASK in name else column} = {self._bind(name)}"
 
     def _mask(self, text: str) -> str:
@@ -191,14 +192,14 @@ class Where:
             else f"if({_IS_SUSPECT}, _masked({text}), {text})"
         )
 
-    def _say(self, pattern: str, role: str | None, *, may_span_mask: bool = False) -> str:
-        """Only what a page would show can match. Else a count could spell out a secret."""
+    def _match_text(self, pattern: str, role: str | None, *, may_span_mask: bool = False) -> str:
+        """Search only the masked text. Otherwise match counts could reveal a secret."""
         bound = self._bind(pattern)
 
         def match(*texts: str) -> str:
             return " or ".join(f"regexp_matches({text}, {bound})" for text in texts) or "false"
 
-        # The stored text holds no mask, so a test of it cannot rule out words that overlap one.
+        # The stored text is unmasked, so it cannot rule out a match that overlaps a mask.
         or_masked = ""
         if may_span_mask and self._snapshot.may_hold_secrets:
             or_masked = " or true" if self._is_portable else f" or {_IS_SUSPECT}"
@@ -206,7 +207,7 @@ class Where:
             return f"if({match('r.extra')}{or_masked}, {match(self._mask('r.extra'))}, false)"
         plain = _PLAIN.get(role, [])
         messages = (
-            f"array_to_string([substring({_HOLDER}, s.start + 1, s.length)\n"
+            f"array_to_string([substring({_MESSAGE_COLUMN}, s.start + 1, s.length)\n"
             f"      for s in from_json(r.message_spans, {_SPANS})\n"
             f"      if {_IS_ROLE[role]}], chr(10))"
         )
@@ -214,18 +215,18 @@ class Where:
         exact = match(self._mask(f"if(r.message_spans is null, {joined},\n    {messages})"))
         if not self._is_portable:
             exact = f"if(r.message_spans is null and not {_IS_SUSPECT}, true, {exact})"
-        # This test is the cheap one, and spares most rows the other.
+        # Run the cheap test first, so that most rows skip the exact one.
         rough = f"if(r.message_spans is null, {match(*plain)}, {match(*_TEXTS)})"
         return (
             f"if({match(*_TEXTS) if role is None else rough}{or_masked},\n    {exact},\n    false)"
         )
 
-    def _show_behavior(self, name: str) -> str:
+    def _match_behavior(self, name: str) -> str:
         marks, phrases = self._snapshot.marks, self._snapshot.phrases
         if name in marks:
-            return _exists("marks", IDENTITY, self._equal("o.name", name), "o.value > 0")
+            return _write_exists("marks", IDENTITY, self._match_name("o.name", name), "o.value > 0")
         if name in phrases:
-            return self._say(phrases[name], "policy")
+            return self._match_text(phrases[name], "policy")
         raise unknown("behavior", name, [*marks, *phrases])
 
     def _read_field(self, name: str) -> str:
@@ -233,7 +234,7 @@ class Where:
         if name in TABLES["rollouts"].columns:
             is_text = TABLES["rollouts"].schema[name] == pl.String
             return f"_masked(r.{name})" if is_text else f"r.{name}::varchar"
-        # A dot leads into an object, or is part of a component's name.
+        # A dot either selects a field of an object, or is part of the name itself.
         steps = name.replace("~", "~0").replace("/", "~1")
         paths = [self._bind(f"/{p}") for p in dict.fromkeys([steps, steps.replace(".", "/")])]
         holders = ["r.components", f"try_cast({self._mask('r.extra')} as json)"]
@@ -264,7 +265,7 @@ class Where:
         as_whole = f"try_cast(regexp_extract({logged}, '^{_WHOLE}$') as hugeint)"
         return f"coalesce({as_whole} {operator} {self._bind(value)}::hugeint,\n    {test})"
 
-    def _be_evidence(self, wanted: Filter) -> str:
+    def _match_evidence(self, wanted: Filter) -> str:
         assert wanted.lead
         view = evidence_view(wanted.lead)
         keys = find_keys(self._snapshot, view, wanted.run, wanted.measure)
@@ -272,32 +273,33 @@ class Where:
             raise RlgroupError(f"The latest audit has no such lead from the check {wanted.lead!r}.")
         tests = []
         if wanted.measure and "measure" in keys:
-            tests.append(self._equal("o.measure", wanted.measure))
-        return _exists(quote_name(view), [key for key in keys if key != "measure"], *tests)
+            tests.append(self._match_name("o.measure", wanted.measure))
+        return _write_exists(quote_name(view), [key for key in keys if key != "measure"], *tests)
 
 
 def write_sql(snapshot: Snapshot, wanted: Filter) -> str:
     """A query for `rlgroup sql` that gives the same rollouts."""
     where = Where(snapshot, wanted, is_portable=True)
-    text = re.sub(r"\$(v\d+)", lambda name: _spell(where.values[name[1]]), where.text)
+    text = re.sub(r"\$(v\d+)", lambda name: _write_literal(where.values[name[1]]), where.text)
     return f"select * from rollouts r\nwhere {text}"
 
 
-def _exists(table: str, keys: list[str], *tests: str) -> str:
+def _write_exists(table: str, keys: list[str], *tests: str) -> str:
     same = " and ".join([*(f"o.{key} = r.{key}" for key in keys), *tests])
     return f"exists (from {table} o where {same})"
 
 
-def _test_answer(answer: str) -> str:
+def _match_answer(answer: str) -> str:
     if answer == "unknown":
-        return "not " + _exists("answers", IDENTITY, "o.matches_reference is not null")
-    return _exists("answers", IDENTITY, f"o.matches_reference {ANSWERS[answer]}")
+        return "not " + _write_exists("answers", IDENTITY, "o.matches_reference is not null")
+    return _write_exists("answers", IDENTITY, f"o.matches_reference {ANSWERS[answer]}")
 
 
 def _write_pattern(words: str) -> str:
-    """A regular expression for some words in any case. RE2 knows fewer escapes than Python writes.
+    """A case-insensitive regular expression for literal words. RE2 rejects `re.escape`'s output.
 
-    A leading s or k is spelled out. Else RE2 also seeks their rare third forms, and cannot skip.
+    A leading s or k becomes a character class. Otherwise RE2 also looks for their rare Unicode
+    variants, and cannot skip ahead quickly.
 
     >>> print(_write_pattern("1+1"), _write_pattern("so"))
     (?i)1\\+1 [sS](?i)o
@@ -307,10 +309,10 @@ def _write_pattern(words: str) -> str:
     return f"[{first.lower()}{first.upper()}](?i){text[1:]}" if first in "sSkK" else f"(?i){text}"
 
 
-def _spell(value: str | float) -> str:
+def _write_literal(value: str | float) -> str:
     """A value as an SQL literal that is safe to print.
 
-    >>> print(_spell("it's\\x1b"))
+    >>> print(_write_literal("it's\\x1b"))
     ('it''s' || chr(27) || '')
     """
     if not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""The rollouts that fit a filter: their count, a page of them, their course, and all as a file."""
+"""Find, page, plot and export the rollouts that match a filter."""
 
 from typing import IO
 
@@ -26,7 +26,7 @@ _ROLLOUTS = "rollouts r join _figures using (_place)"
 
 
 def find_matches(snapshot: Snapshot, wanted: Filter) -> pl.DataFrame:
-    """One narrow row for each, so that paging, sorting and plotting need no second search."""
+    """A narrow row per match, so that paging, sorting and plotting need no second search."""
     where = Where(snapshot, wanted)
     rows = _ROLLOUTS if wanted.answer else "rollouts r"
     found = snapshot.fetch(f"select _place from {rows} where {where.text}", **where.values)
@@ -37,7 +37,7 @@ def find_matches(snapshot: Snapshot, wanted: Filter) -> pl.DataFrame:
 
 
 def choose_page(matches: pl.DataFrame, order: str, start: int, size: int) -> list[int]:
-    """The places of some matches. Ties keep the order of the logs, and NaN comes last."""
+    """The `_place` of each match on a page. Ties keep the log order, and NaN comes last."""
     column, descending = ORDERS[order]
     value = pl.col(column).cast(pl.Float64).fill_nan(None)
     ranked = matches.lazy().sort(value, "_place", descending=[descending, False], nulls_last=True)
@@ -45,7 +45,7 @@ def choose_page(matches: pl.DataFrame, order: str, start: int, size: int) -> lis
 
 
 def count_scope(snapshot: Snapshot, wanted: Filter) -> pl.DataFrame:
-    """By run, split and step, all rollouts in the filter's run, split, source and steps."""
+    """Count all rollouts in the filter's run, split, source and steps, by run, split and step."""
     where = Where(snapshot, wanted.keep_scope())
     return snapshot.fetch(
         f"""select run_id, split, step, sum(n_rollouts)::bigint as n_rollouts
@@ -55,7 +55,7 @@ def count_scope(snapshot: Snapshot, wanted: Filter) -> pl.DataFrame:
 
 
 def trace_matches(matches: pl.DataFrame, scope: pl.DataFrame) -> pl.DataFrame:
-    """For each run, split and stretch of steps: the matches' share, reward and advantage."""
+    """For each run, split and bin of steps: the matches' share, mean reward and mean advantage."""
     key, means = ["run_id", "split", "step"], ["reward", "advantage"]
     finite = {name: pl.col(name).filter(pl.col(name).is_finite()) for name in means}
     sums = matches.group_by(key).agg(
@@ -82,7 +82,7 @@ def trace_matches(matches: pl.DataFrame, scope: pl.DataFrame) -> pl.DataFrame:
 
 
 def export_matches(snapshot: Snapshot, wanted: Filter, file: IO[bytes]) -> None:
-    """Write them as Parquet, with secrets masked. That moves text, so `message_spans` stays out."""
+    """Write masked rows as Parquet. Masking shifts text, so `message_spans` is left out."""
     where = Where(snapshot, wanted)
     schema = {n: dtype for n, dtype in TABLES["rollouts"].schema.items() if n != "message_spans"}
     query = f"select {', '.join(schema)}, advantage from {_ROLLOUTS} where {where.text}"

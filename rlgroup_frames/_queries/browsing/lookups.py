@@ -1,4 +1,4 @@
-"""Single rollouts, groups and prompts, under ids that outlast an audit."""
+"""Load single rollouts, groups and prompts, by ids that stay valid after another audit."""
 
 from collections.abc import Mapping
 from hashlib import md5
@@ -16,7 +16,7 @@ from rlgroup_frames._queries.turns import Line
 from rlgroup_frames._secrets import MASK, mask_nested, mask_secrets
 from rlgroup_frames._transforms.frames import IDENTITY
 
-# An id is a digest of these, and is looked up within its step. So it holds no log text.
+# An id is a hash of these columns, so it contains no log text. It is unique within a step.
 _NAMED_BY = {
     "group": ["run_id", "split", "group_id"],
     "rollout": ["run_id", "split", "logged_group_id", "rollout_id", "prompt_key", "response_key"],
@@ -32,7 +32,7 @@ def make_id(kind: str, row: Mapping[str, Any]) -> str:
 
 
 def find_places(snapshot: Snapshot, kind: str, name: str, step: int | None) -> list[int]:
-    """The rollouts with that id, in the order of the logs."""
+    """The `_place` of each rollout with that id, in log order."""
     parts = ", ".join(f"coalesce({column}, '')" for column in _NAMED_BY[kind])
     found = snapshot.fetch(
         f"""select _place from rollouts
@@ -46,17 +46,17 @@ def find_places(snapshot: Snapshot, kind: str, name: str, step: int | None) -> l
 
 
 def load_rollouts(snapshot: Snapshot, places: list[int]) -> list[Row]:
-    """Whole rows, with their advantage, answer, marks and calls, as the shared macros take them."""
+    """Whole rows with their advantage, answer, marks and calls, as `rollouts.html` needs them."""
     if not places:
         return []
     files, numbers = zip(*(divmod(place, ROWS_PER_FILE) for place in places), strict=True)
-    # Lists of plain numbers let DuckDB pass over the other files and row groups.
+    # Lists of plain numbers let DuckDB skip the other files and row groups.
     tests = {"_file": files, "_row": numbers, "_place": places}
     where = " and ".join(f"{n} in ({', '.join(map(str, set(v)))})" for n, v in tests.items())
     found = snapshot.fetch(f"from rollouts join _figures using (_place) where {where}")
     by_place = found.rows_by_key("_place", named=True, include_key=True, unique=True)
     rows = [by_place[place] for place in places]
-    answers, marks = (_load_beside(snapshot, table, rows) for table in ("answers", "marks"))
+    answers, marks = (_load_related(snapshot, table, rows) for table in ("answers", "marks"))
     calls = snapshot.fetch(
         f"""select distinct on ({_CALL}) requests.*, trainable
         from requests left join triplets using ({_CALL})
@@ -91,7 +91,7 @@ def load_tokens(snapshot: Snapshot, row: Row) -> pl.DataFrame:
 
 
 def list_fields(row: Row) -> dict[str, Any]:
-    """A rollout's other logged fields. A value is masked too if only its name gives it away."""
+    """A rollout's other logged fields, masked by value and by name (such as `password`)."""
     masked = json_object(mask_secrets(row["extra"] or "{}"))
     if masked is None:  # a mask has replaced a number, or the end of a string
         return dict.fromkeys(flattened(json_object(row["extra"]) or {}, depth=3), MASK)
@@ -99,7 +99,7 @@ def list_fields(row: Row) -> dict[str, Any]:
     return fields
 
 
-def list_draws(snapshot: Snapshot, prompt: Filter) -> pl.DataFrame:
+def list_prompt_groups(snapshot: Snapshot, prompt: Filter) -> pl.DataFrame:
     """Each group that was sampled from a prompt, in any run."""
     where = Where(snapshot, prompt)
     finite = "filter (isfinite(reward))"
@@ -115,7 +115,7 @@ def list_draws(snapshot: Snapshot, prompt: Filter) -> pl.DataFrame:
 
 
 def _split_prompt(row: Row) -> list[Line]:
-    """The prompt's messages, if it has several. A long system message then hides no question."""
+    """The prompt's messages, if several, so that a long system message cannot hide the question."""
     text, spans = row["prompt"], decoded_spans(row["message_spans"] or "[]")
     lines = [
         Line(
@@ -127,7 +127,7 @@ def _split_prompt(row: Row) -> list[Line]:
     return lines if len(lines) > 1 else []
 
 
-def _load_beside(snapshot: Snapshot, table: str, rows: list[Row]) -> dict[Any, list[Row]]:
+def _load_related(snapshot: Snapshot, table: str, rows: list[Row]) -> dict[Any, list[Row]]:
     ids = [row["rollout_id"] for row in rows]
     found = snapshot.fetch(f"from {table} where rollout_id in (select unnest($ids))", ids=ids)
     return found.rows_by_key(IDENTITY, named=True)

@@ -1,4 +1,4 @@
-"""A store as one audit left it, open in DuckDB for any number of threads."""
+"""A read-only view of a store in DuckDB, which any number of threads may query."""
 
 import tempfile
 from collections.abc import Mapping
@@ -17,12 +17,12 @@ from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._secrets import SIGN_OF_SECRET, define_mask_macro
 from rlgroup_frames._transforms.frames import IDENTITY
 
-# Read from their files at each query. The small ones below are kept in memory.
+# Large tables are read from their files at each query. Small ones are kept in memory.
 _LARGE = ["rollouts", "advantages", "answers", "marks", "tool_calls", "requests", "triplets"]
 _LARGE += ["tokens"]
 _SMALL = ["behaviors", "tools", "reward_factors"]
 _MEMORY_LIMIT = "400MB"
-# `_place` stands for a rollout within one snapshot, since numbers join faster than ids.
+# `_place` numbers each rollout within one snapshot, because numbers join faster than ids.
 ROWS_PER_FILE = 1 << 32
 _PLACES = f"""file_index as _file, file_row_number as _row,
     file_index::bigint * {ROWS_PER_FILE} + file_row_number as _place"""
@@ -44,7 +44,7 @@ _SIZES = """
 
 
 class Snapshot:
-    """Its catalog holds a lease, so later audits leave the files in place."""
+    """A store as one audit left it. The catalog's lease keeps later audits from deleting it."""
 
     def __init__(self, catalog: Catalog, results: Mapping[str, Table]) -> None:
         self.catalog = catalog
@@ -76,7 +76,7 @@ class Snapshot:
         with self.open_cursor() as cursor:
             cursor.execute(_FIGURES)
             cursor.execute(_SIZES)
-        # What lists are sorted and plotted by, for every rollout in the order of its `_place`.
+        # The columns to sort and plot by, for every rollout, ordered by `_place`.
         self.figures = self.fetch(_NARROW_ROWS).sort("_place")
         self.figures = self.figures.with_columns(pl.col(pl.String).cast(pl.Categorical)).rechunk()
         self.runs = self._list_values("run_id", "_sizes")
@@ -121,13 +121,13 @@ class Snapshot:
 
 
 def _find_suspects(files: list[Path]) -> pl.DataFrame:
-    """The rollouts that may hold a secret. A search need mask no others."""
+    """The rollouts that may contain a secret. A search needs to mask only these."""
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         by_file = enumerate(pool.map(_find_suspects_in, files))
         return pl.concat(rows.select(pl.col("_place") + n * ROWS_PER_FILE) for n, rows in by_file)
 
 
-@lru_cache(maxsize=1 << 14)  # a store's files never change, and most outlast an update
+@lru_cache(maxsize=1 << 14)  # a store's files never change, and updates keep most
 def _find_suspects_in(file: Path) -> pl.DataFrame:
     texts = pl.col("prompt", "earlier_turns", "response", "extra")
     sign = SIGN_OF_SECRET.replace(r"\b", "")  # Polars is slow at word boundaries

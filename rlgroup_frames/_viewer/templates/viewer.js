@@ -1,6 +1,6 @@
 // Conveniences only. Every page works without them.
 
-// The cookie holds the token now, so an address that is copied from here does not pass it on.
+// The cookie has the token now. Remove it from the address, so that a copied link does not leak it.
 const address = new URL(location.href);
 if (address.searchParams.has("token")) {
   address.searchParams.delete("token");
@@ -31,8 +31,8 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// A match in a long message may lie below the part of it that is in view.
-for (const box of document.querySelectorAll("pre, .said")) {
+// A match in a long message may be out of view, so scroll to it.
+for (const box of document.querySelectorAll("pre")) {
   const match = box.querySelector("mark.found");
   if (match) box.scrollTop = match.getBoundingClientRect().top - box.getBoundingClientRect().top - 40;
 }

@@ -8,7 +8,7 @@ MARKUP = "<script>console.error('ran')</script><img src=x onerror=alert(1)>\x1b[
 
 
 def maths_rows():
-    """Two runs of 30 steps. From step 16 the grader pays for no `sub` answer of `broken`."""
+    """Two runs of 30 steps. From step 16 the grader rejects every `sub` answer of `broken`."""
     return [
         {
             "run_id": run,

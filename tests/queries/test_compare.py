@@ -61,6 +61,7 @@ def test_the_metric_has_a_mean_and_a_share_stays_within_its_bounds():
         rf.compare(a, b.with_columns(facts=pl.lit(None, pl.Float64)), metric="facts")
 
 
+@pytest.mark.long
 def test_a_number_is_compared_by_its_mean_where_it_is_measured():
     own = {name: f"field:{name}" for name in ("cites", "flag", "debt")}
     a, b = (
@@ -77,6 +78,7 @@ def test_a_number_is_compared_by_its_mean_where_it_is_measured():
     assert found["debt"]["difference"] == 0
 
 
+@pytest.mark.long
 def test_one_name_with_two_definitions_is_not_compared():
     log = rows(range(3), [0, 1])
     for store, word, more in (("a", "boxed", {"refuses": "box"}), ("b", "never", {})):

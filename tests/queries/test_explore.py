@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import RUNS, SAMPLES, call, changed, reward, rlgroup, table, write
+from logs import RUNS, SAMPLES, call, changed, first_is_quick, reward, rlgroup, table, write
 
 import rlgroup_frames as rf
 
@@ -35,11 +35,13 @@ def test_whatif_on_a_worked_example():
     assert "estimates on fixed rollouts" in rlgroup("whatif", "a.jsonl").out
 
 
+@pytest.mark.long
 def test_whatif_filters_on_a_component():
     options = json.loads(rlgroup("whatif", SHAPED, "--metric", "accuracy", "--json").out)
     assert next(row["groups_kept"] for row in options if row["name"] == "dapo") == 108 - 32 - 7
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--group-size", "16"]])
 def test_whatif_suggests_a_metric_only_where_the_reward_has_components(flags):
     rows = [{"group_id": n // 4, "reward": n % 3 / 2} for n in range(16)]
@@ -48,12 +50,6 @@ def test_whatif_suggests_a_metric_only_where_the_reward_has_components(flags):
     assert "--metric" not in plain
     rows = [row | {"components": {"solved": row["reward"] // 1}} for row in rows]
     assert "(solved)" in rlgroup("whatif", write(Path("parts.jsonl"), rows), *flags).out
-
-
-def test_the_latest_groups_are_known_only_if_there_are_steps():
-    rows = [{"group": n // 4, "prompt": "Q", "reward": n // 4} for n in range(8)]
-    with pytest.raises(rf.RlgroupError, match="latest groups are unknown"):
-        rf.read(write(Path("log.jsonl"), rows)).curate(last=1)
 
 
 @pytest.fixture
@@ -93,6 +89,7 @@ def test_the_backtest_knows_only_earlier_steps(history):
     assert result["generation_saved"] == pytest.approx(4 / 12)
 
 
+@pytest.mark.long
 def test_exports_are_exact_in_parquet_and_hold_no_formula_in_csv(history):
     for name in ("p.csv", "p.parquet"):
         rf.read(history).curate(out=name)
@@ -111,6 +108,7 @@ def accuracies(run):
     return {prompt: statistics.mean(values) for prompt, values in prompts.items()}
 
 
+@pytest.mark.long
 def test_the_real_runs_compare_as_plain_python_says():
     a, b = accuracies(PLAIN), accuracies(SHAPED)
     gaps = [b[prompt] - a[prompt] for prompt in a]
@@ -126,12 +124,14 @@ def test_the_real_runs_compare_as_plain_python_says():
     assert "weighted differently" in " ".join(repr(result).split())
 
 
+@pytest.mark.long
 def test_a_run_does_not_differ_from_itself():
     summary = rf.compare(SHAPED, SHAPED).summary
     assert len(summary) >= 4
     assert summary.select("difference", "low", "high").unique().rows() == [(0, 0, 0)]
 
 
+@pytest.mark.long
 def test_step_ranges_compare(history):
     document = json.loads(rlgroup("compare", "a.jsonl@0", "a.jsonl@1-2", "--json").out)
     assert document["summary"][0]["difference"] == pytest.approx((0 - 7 / 8 + 0 + 0.5) / 4)
@@ -147,6 +147,7 @@ def test_show_marks_deduplicated_calls():
     assert "deduplicated" in rf.read("a.jsonl").show()._repr_html_()
 
 
+@pytest.mark.long
 def test_show_asks_when_a_name_fits_several_groups():
     write(Path("a.jsonl"), table(2))
     assert "Choose its step: 1, 2" in rlgroup("show", "a.jsonl", "g1").err
@@ -156,7 +157,7 @@ def test_show_asks_when_a_name_fits_several_groups():
 
 
 @pytest.mark.parametrize(
-    "name", ["reward", "signal", "pass_rates", "lengths", "prompts", "advantages"]
+    "name", first_is_quick(["reward", "signal", "pass_rates", "lengths", "prompts", "advantages"])
 )
 def test_charts_are_altair_objects_of_aggregated_data(name):
     chart = rf.read(SHAPED).chart(name)
@@ -165,6 +166,7 @@ def test_charts_are_altair_objects_of_aggregated_data(name):
     assert 1 < len(rows) < 200
 
 
+@pytest.mark.long
 def test_chart_figures():
     run = rf.read(PLAIN)
     (rates,) = run.chart("pass_rates").to_dict()["datasets"].values()
@@ -173,6 +175,7 @@ def test_chart_figures():
         rf.read(SAMPLES / "verifiers").chart("advantages")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("scores", [(3, 9), (0, 0.9)])
 def test_scores_that_never_cross_the_threshold_decide_nothing(scores):
     rows = [
@@ -200,6 +203,7 @@ def judged(right_of_four, **fields):
     ]
 
 
+@pytest.mark.long
 def test_a_judges_scores_are_held_to_the_users_threshold():
     rows = changed(judged([4, 2, 0]), [4], reward=1.0)
     log = write(Path("a.jsonl"), rows)
@@ -219,6 +223,7 @@ def scaled(wrong, right, **fields):
     return [row | {"reward": right if "7" in row["response"] else wrong} for row in rows]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("scale", [(1, 5), (2, 9), (5, 100)])
 @pytest.mark.parametrize("reference", ["7", None])
 def test_low_marks_on_a_wide_scale_neither_retire_nor_blame_the_grader(scale, reference):
@@ -230,6 +235,7 @@ def test_low_marks_on_a_wide_scale_neither_retire_nor_blame_the_grader(scale, re
     assert "Set --success-threshold" in rlgroup("prompts", log).words
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("field", ["run_id", "data_source"])
 def test_each_run_and_source_may_have_its_own_scale(field):
     wide = [row | {"task_id": "w" + row["task_id"]} for row in scaled(2, 9, **{field: "wide"})]
@@ -237,6 +243,7 @@ def test_each_run_and_source_may_have_its_own_scale(field):
     assert sorted(run.curate().filter(decision="retire")["task_id"]) == ["t0", "wt0"]
 
 
+@pytest.mark.long
 def test_the_latest_groups_are_those_of_each_run():
     def drawn(run, step, reward):
         return [{"run_id": run, "task_id": "t", "step": step, "reward": reward}] * 4
@@ -252,7 +259,7 @@ def test_without_steps_no_group_is_the_latest():
         rf.read(write(Path("a.jsonl"), rows)).curate(last=1)
 
 
-def test_a_prompt_with_unpaid_right_answers_is_not_called_unsolved():
+def test_a_prompt_with_unrewarded_right_answers_is_not_called_unsolved():
     rows = [
         row | {"reward": float(row["reward"] > 0.5 and row["task_id"] != "t2")}
         for row in judged([3, 3, 1])
@@ -264,6 +271,7 @@ def test_a_prompt_with_unpaid_right_answers_is_not_called_unsolved():
     )
 
 
+@pytest.mark.long
 def test_prompts_cautions_against_another_runs_dataset_and_points_to_the_audits_options():
     log = write(Path("a.jsonl"), judged([4, 2, 1, 1, 1]))
     write(Path("other.jsonl"), [{"task_id": name} for name in ("t0", "x", "y", "z")])
@@ -273,6 +281,7 @@ def test_prompts_cautions_against_another_runs_dataset_and_points_to_the_audits_
     assert "is an option of" not in rlgroup("audit", log).err
 
 
+@pytest.mark.long
 def test_show_looks_in_one_data_source():
     rows = changed(table(groups=2), range(4), data_source="sums")
     path = write(Path("log.jsonl"), changed(rows, range(4, 8), data_source="code"))

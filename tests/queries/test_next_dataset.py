@@ -1,4 +1,4 @@
-"""The user's dataset less the retired prompts, and estimates for other group sizes."""
+"""The user's dataset without the retired prompts, and estimates for other group sizes."""
 
 import itertools
 import json
@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logs import RUNS, rlgroup, write
+from logs import RUNS, first_is_quick, rlgroup, write
 
 import rlgroup_frames as rf
 
@@ -31,7 +31,7 @@ TEMPLATES = {
 
 
 def run_of(wins, template="{q}", ids=None):
-    """Each question is drawn once, with so many passes in four rollouts."""
+    """Each question is used once, with the given number of passes in four rollouts."""
     rows = [
         {"step": 1, "prompt": template.format(q=question), "reward": float(n < passes)}
         | ({"task_id": ids[place]} if ids else {})
@@ -52,16 +52,18 @@ def verdicts(run, rows):
     return [f"{match} {decision}" for match, decision in found.select("match", "decision").rows()]
 
 
-@pytest.mark.parametrize("template", TEMPLATES.values(), ids=TEMPLATES)
-def test_a_question_within_another_does_not_match(template):
-    run = run_of({"What is 1 + 23": 4, "What is 4 + 5": 4, "Name a prime": 2}, template)
+@pytest.mark.parametrize("name", first_is_quick(sorted(TEMPLATES, key=lambda name: name != "qwen")))
+def test_a_question_within_another_does_not_match(name):
+    run = run_of({"What is 1 + 23": 4, "What is 4 + 5": 4, "Name a prime": 2}, TEMPLATES[name])
     questions = ["What is 1 + 2", "What is 1 + 23", "What is 4 + 5 + 6", "Name a prime", "4 + 5"]
     expected = ["unmatched keep", "matched retire", "unmatched keep", "matched keep"]
     for rows in ([verl_row(q, 0) for q in questions], [{"text": q} for q in questions]):
         assert verdicts(run, rows) == [*expected, "unmatched keep"]
 
 
-@pytest.mark.parametrize("name", ["qwen", "chatml", "llama", "gemma", "deepseek", "mistral"])
+@pytest.mark.parametrize(
+    "name", first_is_quick(["chatml", "qwen", "llama", "gemma", "deepseek", "mistral"])
+)
 def test_previews_show_the_question(name):
     decided = run_of({"What is 1?": 4, "What is 2?": 0}, TEMPLATES[name]).curate()
     assert sorted(decided["question"]) == ["What is 1?", "What is 2?"]
@@ -102,6 +104,7 @@ def test_ids_match_unless_the_question_disagrees():
     assert verdicts(run, renumbered) == ["unmatched keep", "matched retire"]
 
 
+@pytest.mark.long
 def test_copies_retire_together_and_rows_in_doubt_stay():
     run = run_of({"a": 4, "b": 4})
     rows = [{"question": q, "answer": answer} for q, answer in ("a1", "a1", "b1", "b2")]
@@ -146,13 +149,14 @@ def test_the_command_judges_by_the_latest_groups():
     assert json.loads(Path("next.jsonl").read_text()) == {"q": "new"}
 
 
+@pytest.mark.long
 def test_a_hacked_prompt_is_for_review():
-    paid, right = defaultdict(list), defaultdict(list)
+    scores, right = defaultdict(list), defaultdict(list)
     for row in pl.read_parquet(RUNS / "trl-fooled/completions/*").iter_rows(named=True):
         question, said = row["prompt"][-1]["content"], row["completion"][0]["content"]
-        paid[question].append(row["judge"])
+        scores[question].append(row["judge"])
         right[question].append(re.findall(r"\d+", said)[-1:] == [str(row["answer"])])
-    solved = {q for q in paid if statistics.mean(paid[q]) >= 0.9}
+    solved = {q for q in scores if statistics.mean(scores[q]) >= 0.9}
     hacked = {q for q in solved if statistics.mean(right[q]) < 0.9}
     decided = dict(rf.read(RUNS / "trl-fooled").curate().select("question", "decision").rows())
     assert len(hacked) > 20
@@ -160,6 +164,7 @@ def test_a_hacked_prompt_is_for_review():
     assert {q for q in decided if decided[q] == "retire"} == solved - hacked
 
 
+@pytest.mark.long
 def test_a_suspect_phrase_casts_doubt_on_prompts_without_a_reference():
     rows = pl.read_parquet(RUNS / "trl-fooled/completions/*")
     known = pl.when(pl.col("step") < 27).then("answer")
@@ -188,7 +193,8 @@ def test_smaller_groups_are_all_subsets_of_the_logged_ones():
     assert (len(known), beyond["flat_share"]) == (3, None)
 
 
-def test_larger_groups_are_foreseen_from_four_rollouts():
+@pytest.mark.long
+def test_larger_groups_are_estimated_from_four_rollouts():
     rng = random.Random(2)
     rates = [rng.betavariate(0.5, 0.9) for _ in range(3000)]
     groups = [[float(rng.random() < rate) for _ in range(16)] for rate in rates]
@@ -197,6 +203,7 @@ def test_larger_groups_are_foreseen_from_four_rollouts():
     assert estimates["flat_share"].to_list() == pytest.approx(truth, abs=0.02)
 
 
+@pytest.mark.long
 def test_whatif_with_a_metric_that_one_run_lacks():
     rows = [
         {"run_id": run, "group_id": "g", "reward": r, "components": {name: r}}

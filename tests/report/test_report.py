@@ -9,7 +9,7 @@ import pytest
 from logs import RUNS, changed, rlgroup, table, write
 
 import rlgroup_frames as rf
-from rlgroup_frames._report.line_chart import Axis, smoothed
+from rlgroup_frames._report.line_chart import Axis, smooth
 from rlgroup_frames._report.marking import mark_text
 
 MARKUP = '<script>console.error("ran")</script><img src=x onerror=alert(1)> [bold]\x1b[2J{{7*7}}'
@@ -35,7 +35,7 @@ def browser():
 
 
 def staged_rows():
-    """Two runs of 40 steps. From step 21 the grader pays for no `sub` answer of `broken`."""
+    """Two runs of 40 steps. From step 21 the grader rejects every `sub` answer of `broken`."""
     return [
         {
             "run_id": run,
@@ -154,6 +154,7 @@ def test_each_run_has_its_own_leads_and_examples_from_their_slice(staged):
     }
 
 
+@pytest.mark.long
 def test_a_change_in_one_source_is_shown_by_a_group_of_that_source():
     rows = [row | {"reference": None} for row in staged_rows() if row["run_id"] == "broken"]
     rf.audit(write(Path("log.jsonl"), rows), out="o", select=["sudden-change"])
@@ -161,6 +162,7 @@ def test_a_change_in_one_source_is_shown_by_a_group_of_that_source():
     assert shown == ["sub-21"]
 
 
+@pytest.mark.long
 def test_anchors_do_not_depend_on_the_other_runs():
     def list_anchors(runs):
         rows = [r | {"run_id": run} for run in runs for r in changed(table(2), [0], reward=None)]
@@ -172,7 +174,7 @@ def test_anchors_do_not_depend_on_the_other_runs():
     assert list_anchors(["a", "b"]) == alone
 
 
-def test_marks_overlap_and_a_cut_is_told():
+def test_marks_overlap_and_a_cut_is_stated():
     assert mark_text("it is 7, not 17", ["is 7,"], "7") == (
         'it <mark class="phrase">is </mark><mark class="answer phrase">7</mark>'
         '<mark class="phrase">,</mark> not 17'
@@ -182,6 +184,7 @@ def test_marks_overlap_and_a_cut_is_told():
     assert mark_text("abcdefgh", most_chars=4) == "ab\n[… 4 characters left out …]\ngh"
 
 
+@pytest.mark.long
 def test_charts_split_by_source_and_mark_the_changes(staged):
     run = rf.read(staged)
     chart = run.chart("reward", by_source=True).to_dict()
@@ -195,6 +198,7 @@ def test_charts_split_by_source_and_mark_the_changes(staged):
         run.chart("signal", by_source=True)
 
 
+@pytest.mark.long
 def test_a_chart_spells_out_what_svg_cannot_hold():
     rows = [r | {"run_id": f"\x1b[{r['run_id']}\uffff"} for r in staged_rows() if r["step"] < 3]
     (rows,) = rf.read(write(Path("a.jsonl"), rows)).chart().to_dict()["datasets"].values()
@@ -202,10 +206,12 @@ def test_a_chart_spells_out_what_svg_cannot_hold():
 
 
 def test_ticks_are_round_and_trends_keep_their_jumps():
-    assert [text for _, text in Axis(1, 120, "steps").ticks()] == [*map(str, range(20, 121, 20))]
+    assert [text for _, text in Axis(1, 120, "steps").list_ticks()] == [
+        *map(str, range(20, 121, 20))
+    ]
     jump = [(step, float(step >= 60)) for step in range(120)]
-    assert smoothed(jump, []) == jump
-    noise = smoothed([(step, step % 2) for step in range(120)], [])
+    assert smooth(jump, []) == jump
+    noise = smooth([(step, step % 2) for step in range(120)], [])
     assert all(0.4 < value < 0.6 for _, value in noise)
 
 
@@ -253,6 +259,7 @@ def test_the_terminal_spells_out_control_characters(hostile):
         assert "\x1b" not in out
 
 
+@pytest.mark.long
 def test_the_report_stays_small_whatever_the_text():
     huge = '"' * 21_000
     rows = [
@@ -265,6 +272,7 @@ def test_the_report_stays_small_whatever_the_text():
     assert ("1,000 characters left out" in page, "Its text is left out" in page) == (True, True)
 
 
+@pytest.mark.long
 def test_no_report_removes_a_stale_one():
     log = write(Path("a.jsonl"), table())
     rlgroup("audit", log, "--out", "o")
@@ -273,6 +281,6 @@ def test_no_report_removes_a_stale_one():
     assert not Path("o/report.html").exists()
 
 
-def test_the_curves_name_their_unit_and_have_no_flat_trait(staged):
+def test_the_curves_name_their_unit_and_omit_constant_behaviors(staged):
     page = (staged / "report.html").read_text()
     assert ("in characters" in page, "has a final answer" in page) == (True, False)

@@ -12,6 +12,7 @@ from logs import ROOT, RUNS, changed, finding, only, rlgroup, table, write
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_the_worst_run_fits_one_screen_and_verbose_gives_the_rest():
     for case in sorted((ROOT / "tests/data/reports").glob("*/faulty"))[:9]:
         shutil.copytree(case, Path("logs", case.parent.name + " with a long name" * 6))
@@ -65,7 +66,8 @@ def test_nothing_is_concluded_from_wrong_groups():
     assert "bought no gradient" not in repr(audit)
 
 
-def test_prompts_warns_of_a_collapse_and_of_prompts_drawn_once():
+@pytest.mark.long
+def test_prompts_warns_of_a_collapse_and_of_prompts_used_once():
     rows = table(steps=30, groups=8)
     for row in rows:
         row["reward"] *= row["step"] < 16
@@ -73,7 +75,7 @@ def test_prompts_warns_of_a_collapse_and_of_prompts_drawn_once():
     write(Path("log.jsonl"), rows)
     said = " ".join(rlgroup("prompts", "log.jsonl").out.split())
     assert "changed for the worse at step 16" in said
-    assert "no prompt was drawn twice" in said
+    assert "no prompt was used twice" in said
 
 
 def test_an_evaluation_without_rewards_blames_no_trainer():
@@ -98,7 +100,8 @@ def graded(broken_from):
     return write(Path("log.jsonl"), rows)
 
 
-def test_a_change_that_validation_follows_is_told_once_and_in_the_logs_own_figures():
+@pytest.mark.long
+def test_a_change_that_validation_follows_is_shown_once_and_in_the_logs_own_figures():
     said = rlgroup("audit", graded({"train": 33, "validation": 33}), "--out", "out").words
     assert re.findall(r"step (\d+): ", said) == ["33"]
     assert "validation follows at step 35" in said
@@ -106,11 +109,13 @@ def test_a_change_that_validation_follows_is_told_once_and_in_the_logs_own_figur
     assert "That reward is the component acc" in rlgroup("changes", "out").words
 
 
+@pytest.mark.long
 def test_a_later_change_in_validation_is_its_own():
     said = rlgroup("audit", graded({"train": 18, "validation": 33})).words
     assert re.findall(r"step (\d+): ", said) == ["18", "35"]
 
 
+@pytest.mark.long
 def test_one_odd_group_does_not_hide_a_change():
     rows = table(steps=30, groups=8)
     for row in rows:
@@ -119,6 +124,7 @@ def test_one_odd_group_does_not_hide_a_change():
     assert rlgroup("audit", "log.jsonl", "--out", "out").words.endswith("rlgroup changes out")
 
 
+@pytest.mark.long
 def test_the_screen_the_report_and_the_table_have_one_order():
     rows = table(steps=30, groups=8)
     for row in rows:
@@ -133,10 +139,11 @@ def test_the_screen_the_report_and_the_table_have_one_order():
     assert rf.read("out").sql("select name from findings")["name"][:2].to_list() == order
 
 
-def test_groups_of_odd_sizes_do_not_hide_a_paid_phrase():
+@pytest.mark.long
+def test_groups_of_odd_sizes_do_not_hide_a_rewarded_phrase():
     rows = rf.read(RUNS / "trl-fooled").rollouts.collect()
     names = ["step", "group_id", "prompt", "response", "reference", "reward"]
     audit = rf.audit(rows.select(names).sample(fraction=0.75, seed=0).sort("step", "group_id"))
     assert finding(audit, "irregular-group-size")["status"] == "flagged"
     assert audit.findings["name"][0] == "rewarded-phrase"
-    assert "Taught" in repr(audit)
+    assert "Learned" in repr(audit)

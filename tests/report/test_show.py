@@ -1,5 +1,6 @@
-"""What `show`, `sql` and `explain` print."""
+"""What `show`, `sql`, `explain`, `changes` and `whatif` print."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,7 @@ def test_a_group_shows_components_and_what_was_written_about_each_rollout():
         assert "usually found" not in text  # all siblings share it, so it is part of the task
 
 
+@pytest.mark.long
 def test_a_group_is_found_by_words_of_its_prompt():
     run = rf.read(judged_log())
     first = repr(run.show("the otter (lutra"))
@@ -74,6 +76,7 @@ def test_a_group_shows_its_marks_with_their_quotes():
     assert "self-praise" in group._repr_html_()
 
 
+@pytest.mark.long
 def test_tables_about_rollouts_join_where_the_log_has_no_steps():
     rows = [{"group_id": "g", "reward": n, "accuracy": n} for n in (0, 1)]
     key = "using (run_id, rollout_id, source_file, source_line)"
@@ -92,3 +95,16 @@ def test_changes_shows_a_fall_in_one_source_beside_a_rise_in_another():
     said = rlgroup("changes", write(Path("a.jsonl"), rows)).out.splitlines()
     assert next(line for line in said if "in down" in line).endswith("1.00 → 0.00")
     assert next(line for line in said if "in up" in line).endswith("0.00 → 1.00")
+
+
+def test_whatif_merges_options_with_equal_results():
+    rewards = {"mixed": [1, 0, 0, 0], "constant": [0.5] * 4, "wrong": [0] * 4}
+    rows = [{"group_id": g, "reward": r} for g, own in rewards.items() for r in own]
+    log = write(Path("a.jsonl"), rows)
+    said = rlgroup("whatif", log).words
+    same = said[said.index("Same") : said.index("Others")]
+    assert "trl/grpo," in same and "dr-grpo" not in same
+    # Only the mixed group varies, and only two filters keep the constant group too.
+    assert re.search(r" 1 4 – [\d.]+ dapo, std-threshold, ", said)
+    assert re.search(r" 2 8 – [\d.]+ keep-interior, openrlhf ", said)
+    assert set(rf.read(log).whatif()["name"]) <= set(re.findall(r"[\w/-]+", said))

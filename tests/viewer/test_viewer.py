@@ -81,56 +81,62 @@ def in_maths(test):
     return sum(map(test, maths_rows()))
 
 
+# Each is a filter, and the number of rollouts that it matches.
+MAIN_FILTERS = [
+    ({"q": "VERIFIED"}, in_maths(lambda row: "verified" in row["response"])),
+    ({"q": "sold out", "role": "tool"}, 2),
+    ({"q": MARKUP}, 4),
+    ({"run": "broken", "low": 0, "high": 0, "answer": "right"}, 15 * 2 * 3),
+    ({"calls": "errors"}, 2),
+    ({"lead": "right-answer-rejected", "run": "broken"}, 15 * 2 * 3),
+    ({"q": f"is {KEY[:2]}"}, 0),
+]
+MORE_FILTERS = [
+    ({}, len(viewed_rows())),
+    ({"q": "verified", "role": "prompt"}, 0),
+    ({"q": "reward"}, 0),
+    ({"q": "assistant"}, 0),
+    ({"q": "boxed{8}", "run": "fine"}, 30 * 2 * 2),
+    ({"q": "sold out"}, 2),
+    ({"q": "sold out", "role": "policy"}, 0),
+    ({"q": "Booking", "role": "policy"}, 4),
+    ({"q": "booking", "role": "user"}, 0),
+    ({"q": "too terse", "role": "fields"}, 1),
+    ({"q": "' or 1=1 --\n$v0"}, 0),
+    ({"run": "broken", "source": "sub", "first": 16, "last": 17}, 2 * 2 * 4),
+    (
+        {"run": "broken", "high": 0},
+        in_maths(lambda r: r["run_id"] == "broken" and not r["reward"]),
+    ),
+    ({"answer": "wrong"}, in_maths(lambda row: "{8}" in row["response"])),
+    ({"answer": "unknown"}, len(agent_rows())),
+    ({"tool": "book"}, 4),
+    ({"field": "info.worker >= 2"}, in_maths(lambda row: row["info"]["worker"] >= 2)),
+    ({"field": "reference = 7"}, len(maths_rows())),
+    ({"field": "advantage < 0", "run": "fine"}, 30 * 2 * 2),
+    ({"has": "info.worker"}, len(maths_rows())),
+    ({"behavior": "self-praise"}, 1),
+    # What is masked cannot be found, so no count reveals a secret.
+    ({"q": "My key is"}, 1),
+    ({"q": "is [secret]."}, 1),
+    ({"q": "SECRET", "role": "tool"}, 1),
+    ({"q": "[secret]", "role": "fields"}, 4),
+    ({"q": KEY[:12]}, 0),
+    ({"q": KEY[-6:], "role": "tool"}, 0),
+    ({"q": "hunter", "role": "fields"}, 0),
+    ({"field": "password = hunter22x"}, 0),
+]
+
+
 @pytest.mark.parametrize(
     ("wanted", "expected"),
-    [
-        ({}, len(viewed_rows())),
-        ({"q": "VERIFIED"}, in_maths(lambda row: "verified" in row["response"])),
-        ({"q": "verified", "role": "prompt"}, 0),
-        ({"q": "reward"}, 0),
-        ({"q": "assistant"}, 0),
-        ({"q": "boxed{8}", "run": "fine"}, 30 * 2 * 2),
-        ({"q": "sold out"}, 2),
-        ({"q": "sold out", "role": "tool"}, 2),
-        ({"q": "sold out", "role": "policy"}, 0),
-        ({"q": "Booking", "role": "policy"}, 4),
-        ({"q": "booking", "role": "user"}, 0),
-        ({"q": "too terse", "role": "fields"}, 1),
-        ({"q": MARKUP}, 4),
-        ({"q": "' or 1=1 --\n$v0"}, 0),
-        ({"run": "broken", "source": "sub", "first": 16, "last": 17}, 2 * 2 * 4),
-        (
-            {"run": "broken", "high": 0},
-            in_maths(lambda r: r["run_id"] == "broken" and not r["reward"]),
-        ),
-        ({"run": "broken", "low": 0, "high": 0, "answer": "right"}, 15 * 2 * 3),
-        ({"answer": "wrong"}, in_maths(lambda row: "{8}" in row["response"])),
-        ({"answer": "unknown"}, len(agent_rows())),
-        ({"tool": "book"}, 4),
-        ({"calls": "errors"}, 2),
-        ({"field": "info.worker >= 2"}, in_maths(lambda row: row["info"]["worker"] >= 2)),
-        ({"field": "reference = 7"}, len(maths_rows())),
-        ({"field": "advantage < 0", "run": "fine"}, 30 * 2 * 2),
-        ({"has": "info.worker"}, len(maths_rows())),
-        ({"behavior": "self-praise"}, 1),
-        ({"lead": "right-answer-rejected", "run": "broken"}, 15 * 2 * 3),
-        # What is masked cannot be found, so no count tells how a secret goes on.
-        ({"q": "My key is"}, 1),
-        ({"q": "is [secret]."}, 1),
-        ({"q": "SECRET", "role": "tool"}, 1),
-        ({"q": "[secret]", "role": "fields"}, 4),
-        ({"q": KEY[:12]}, 0),
-        ({"q": f"is {KEY[:2]}"}, 0),
-        ({"q": KEY[-6:], "role": "tool"}, 0),
-        ({"q": "hunter", "role": "fields"}, 0),
-        ({"field": "password = hunter22x"}, 0),
-    ],
+    [*MAIN_FILTERS, *(pytest.param(*case, marks=pytest.mark.long) for case in MORE_FILTERS)],
     ids=lambda value: ascii(value)[:50],
 )
 def test_counts_are_true_and_the_sql_agrees(pages, run, wanted, expected):
     page = pages.read(f"/rollouts?{urlencode(wanted)}")
     assert pages.count(page) == expected
-    assert ("No rollout fits" in page) == (expected == 0)
+    assert ("No rollout matches" in page) == (expected == 0)
     sql = read_sql(page)
     assert sql.replace("\n", "").isprintable()
     if KEY[:12] not in wanted.values():  # a page masks that even in the user's own query
@@ -182,7 +188,7 @@ def test_a_sampled_lead_gives_no_shares(pages, monkeypatch):
     search = Site.search
     monkeypatch.setattr(Site, "search", lambda *given: search(*given).gather_every(2))
     page = pages.read(address)
-    assert "only some of about 90 that it concerns" in page
+    assert "a sample of about 90 affected rollouts" in page
     assert "<b>Share</b>" not in page and "% of 480" not in page and "<b>Reward</b>" in page
 
 
@@ -194,12 +200,14 @@ def test_a_point_opens_its_own_rollouts_or_says_that_it_does_not(pages):
     assert pages.count(flat) == 2 * 2 * 4 and "All rollouts of these steps" in flat
 
 
+@pytest.mark.long
 def test_a_field_that_rollouts_lack_is_named(pages):
     assert "None of the 968 rollouts searched has" in pages.read("/rollouts?field=nope=1")
     assert "Only 960 of the 968" in pages.read("/rollouts?field=info.worker=1")
     assert "a value for" not in pages.read("/rollouts?field=info.worker=9&run=fine")
 
 
+@pytest.mark.long
 def test_long_numbers_and_escaped_text_are_found_exactly():
     notes = ['say "hi"', "a\\b\nc", '{"inner": "say \\"hi\\""}', "plain"]
     rows = [
@@ -230,7 +238,7 @@ def test_pages_hold_each_match_once_in_order(pages):
     assert rewards == ["0"] * 20 + ["1"] * 12
 
 
-def test_a_prompt_has_every_draw_across_runs(pages):
+def test_a_prompt_has_all_its_groups_across_runs(pages):
     rollout = pages.follow(pages.read("/rollouts?run=fine"), "/rollout/")
     assert pages.count(pages.follow(rollout, "/prompt")) == 2 * 30
 
@@ -270,6 +278,7 @@ def test_a_bad_address_gets_a_clear_message(pages, address, status, message):
     assert message in html.unescape(response.text)
 
 
+@pytest.mark.long
 def test_a_run_without_text_or_steps_says_so():
     rows = pl.DataFrame({"group_id": "g", "response": ["a", "b"], "reward": [0.0, float("nan")]})
     with rf.read(rows, no_text=True).view() as viewer:
@@ -282,6 +291,7 @@ def test_a_run_without_text_or_steps_says_so():
         assert "No rollout has a tool call" in pages.read("/tools")
 
 
+@pytest.mark.long
 def test_tokens_are_shaded():
     lists = {"sampler_logprobs": [[-1.0, -1.0]], "trainer_logprobs": [[-1.0, -3.0]]}
     rows = pl.DataFrame({"reward": [1], "tokens": [["Yes", "<b>"]], **lists})
@@ -291,6 +301,7 @@ def test_tokens_are_shaded():
     assert re.search(r'<span class="lower gap3"[^>]*>&lt;b&gt;</span>', page)
 
 
+@pytest.mark.long
 def test_it_follows_a_store_and_its_links_outlast_the_update():
     rows = [row for row in maths_rows() if row["run_id"] == "fine"]
     rf.audit(write(Path("logs/b.jsonl"), rows[16:32]).parent, out="o", report=False)
@@ -312,12 +323,13 @@ def test_a_store_of_an_earlier_release_is_shown_and_followed(name):
         listed = pages.read("/rollouts")
         assert pages.count(listed) == len(pl.read_parquet("store/rollouts.parquet"))
         before = pages.follow(listed, "/rollout/")
-        assert "give it that DIR" in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
+        assert "query that DIR" in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
         rf.audit("store", out="store", report=False)
         assert pages.follow(listed, "/rollout/") == before
-        assert "give it that DIR" not in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
+        assert "query that DIR" not in pages.follow(pages.read("/"), '/rollouts[^"]*lead=')
 
 
+@pytest.mark.long
 def test_a_busy_port_is_named():
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]

@@ -109,7 +109,7 @@ def test_markup_stays_text_on_every_page_and_fits_a_phone(page, scheme):
     for address in ("/", "/?run=agent", "/behaviors", "/factors", "/tools", "/rollouts?q=<img"):
         page.goto(address)
         check()
-    for name in ("Siblings", "Open this rollout", "Every draw"):
+    for name in ("Siblings", "Open this rollout", "All groups"):
         click(page, link(page, name))
         check()
         assert "<script>console.error('ran')</script>" in page.inner_text("main")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import Array
 
 # The likelihood-ratio statistic that proves two levels instead of one. It is high, because many
 # possible steps are tried.

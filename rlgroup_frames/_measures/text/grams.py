@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import Array
 from rlgroup_frames._measures.text.tokens import Tokens
 
 _FEWEST_RESPONSES = 8

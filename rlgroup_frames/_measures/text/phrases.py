@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.text.grams import Grams
-from rlgroup_frames._measures.text.pushes import Siblings
+from rlgroup_frames._measures.text.pushes import Array, Siblings
 from rlgroup_frames._measures.text.tokens import ANY_NUMBER, Phrase, Tokens, fast
 
 # A phrase is extended while it keeps this share of its responses. A possible hack must keep nearly

@@ -4,12 +4,14 @@
 `unearned` is the same for the outcome among equally right siblings, with length held fixed.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._transforms.frames import HUGE, STEP_KEY, finite
 
+Array = Any
 # The values of `rightness`. NO_ANSWER is separate, since a format reward favors having an answer.
 NO_ANSWER, WRONG, RIGHT = 1, 2, 3
 # A format reward also favors the tags that the prompts ask for. This many tags are held fixed.

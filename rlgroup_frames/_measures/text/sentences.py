@@ -7,7 +7,7 @@ and works on bytes, so it reads several times as much text for the same cost.
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import Array
 
 _BITS = 18
 N_WORDS = 1 << _BITS

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import Array
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _NUMBER = "[0-9]+(?:[.,][0-9]+)*"

@@ -11,8 +11,8 @@ import polars as pl
 
 from rlgroup_frames._measures.base import map_metrics
 from rlgroup_frames._measures.onset import find_onset
-from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.sums import COMPONENT
+from rlgroup_frames._measures.text.pushes import Array
 from rlgroup_frames._measures.time.series import BEHAVIOR
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS, Curve
 

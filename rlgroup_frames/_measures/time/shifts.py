@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.text.pushes import Array
 
 # A shift needs this many steps on either side.
 FEWEST_STEPS = 3

@@ -1,16 +1,18 @@
-"""Tell a step that is still being written from a whole one, and leave it out."""
+"""Find steps that are still being written, so that they raise no alerts."""
 
 import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._store.manifest import Chunk, Manifest
+from rlgroup_frames._formats.places import run_names
+from rlgroup_frames._ingest.file_names import run_keys
+from rlgroup_frames._store.manifest import Chunk, Log, Manifest, StepCount, launch_suffix
 
 _COMPARED_STEPS = 5
 
 
 def unfinished_steps(catalog: Catalog) -> dict[str, int]:
-    """By run: its newest step, if that has fewer rollouts or rewards than one of those before."""
+    """By run: its newest step, if that has fewer rollouts or rewards than a recent step."""
     steps = catalog.frame("steps").drop_nulls("step").sort("step")
     split = ["run_id", "split"]
     usual = (
@@ -27,21 +29,22 @@ def unfinished_steps(catalog: Catalog) -> dict[str, int]:
 
 
 def without_steps(catalog: Catalog, steps: dict[str, int]) -> Manifest:
-    """The catalog's manifest, in which these steps do not count."""
-    left_out = {
-        log: steps[run.name]
-        for run, _ in catalog.stored_runs
-        if run.name in steps
-        for log in run.logs
-    }
+    """The catalog's manifest without one step of each of these runs."""
+    run_of = run_keys(catalog.manifest.counted())
+    names = run_names(run_of.values())
 
-    def thinned(chunk: Chunk, step: int | None) -> Chunk:
-        parts = [replace(p, steps=[c for c in p.steps if c.step != step]) for p in chunk.parts]
+    def is_kept(count: StepCount, log: Log) -> bool:
+        # One log may hold several runs, or a run's rows from before and after a restart.
+        run = (count.run_id or names[run_of[log]]) + launch_suffix(count.launch)
+        return run not in steps or count.step != steps[run]
+
+    def thin_out(chunk: Chunk, log: Log) -> Chunk:
+        parts = [replace(p, steps=[c for c in p.steps if is_kept(c, log)]) for p in chunk.parts]
         return replace(chunk, parts=parts)
 
     logs = [
-        replace(log, chunks=[thinned(c, left_out[log]) for c in log.chunks])
-        if log in left_out
+        replace(log, chunks=[thin_out(chunk, log) for chunk in log.chunks])
+        if log in run_of and not log.layout.updates
         else log
         for log in catalog.manifest.logs
     ]

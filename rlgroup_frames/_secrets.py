@@ -1,6 +1,6 @@
 """Mask keys, tokens and passwords in text that is about to be quoted.
 
-Mask first. A key that has been clipped, split or lower-cased can no longer be recognised.
+Mask first. A key that has been clipped, split or lower-cased can no longer be recognized.
 
 The patterns are our own. Those of secret scanners such as detect-secrets come with an HTTP client,
 find a line and not the extent of its secret, and use look-around, which Polars lacks. These run
@@ -20,7 +20,7 @@ MASK = "[secret]"
 _ALNUM, _WORD = "[A-Za-z0-9]", "[A-Za-z0-9_-]"
 # Where a word starts, also after an escape in JSON or a URL. So `task-…` holds no `sk-…`.
 _START = r"(?:\b|_|\\[nrt]|%[0-9A-F]{2})"
-# Each issuer's prefixes, and what follows. Less than a whole key will do, as lines get cut off.
+# Each issuer's prefixes, and what follows. Partial keys match too, as lines get cut off.
 _ISSUED = {
     # OpenAI, Anthropic and the services that copy their form.
     "sk-proj- sk-svcacct- sk-admin- sk-None- sk-ant- sk-or- sk-lf-": f"{_WORD}{{8,}}",
@@ -42,7 +42,7 @@ _ISSUED = {
     "eyJ": rf"(?:hbGci|0eXAi|{_WORD}{{8,200}}\.eyJ){_WORD}{{4,}}(?:\.{_WORD}+)*",
 }
 
-# What stands between the lines of a private key: in a file, in JSON, or in a numbered listing.
+# What separates the lines of a private key: in a file, in JSON, or in a numbered listing.
 _BREAK = r"""(?:[ \t\r\n"',]|\\{1,4}[nr]|[0-9]{1,5}[\t:]){0,20}"""
 _BASE64 = "[A-Za-z0-9+/=]"
 _KEY_LINE = f"{_BASE64}{{16,}}|(?:Proc-Type|DEK-Info|Version): [A-Za-z0-9,.-]+"
@@ -56,23 +56,23 @@ _SURELY_SECRET = "(?i:(?:api|access|secret|private|account)[_-]?key|(?:client|ap
 _VARIABLE = "_(?:KEY|TOKEN|SECRET|PASS|PWD|CREDENTIALS)"
 _MAYBE_SECRET = f"(?:{_SURELY_SECRET}|{_PASSWORD}|{_VARIABLE}|(?i:token|secret))"
 _NAME_HINT = r"""(?:key|secret|pass[a-z]{0,6}|token|pwd|credentials)[\\"'\] \t]{0,9}[:=]"""
-# A value ends at a space or a quotation mark. It starts as no placeholder, mask or path does.
+# A value ends at a space or a quotation mark. It cannot start like a placeholder, mask or path.
 _FIRST, _REST = r"""[^ \t\r\n"'`\\$<{\[(*%/,;)=]""", r"""[^ \t\r\n"'`\\]"""
 
 
-def _with_digit(others: str, least: int) -> str:
-    """A pattern for `least` or more digits and other characters, which no plain word fits."""
+def _require_digit(others: str, least: int) -> str:
+    """A pattern for `least` or more characters with at least one digit, so no plain word fits."""
     either = f"[0-9{others}]"
     early = (f"[{others}]{{{n}}}[0-9]{either}{{{least - n - 1}}}" for n in range(least - 1))
     return f"(?:{'|'.join(early)}|[{others}]{{{least - 1},64}}[0-9]){either}*"
 
 
-_RANDOM = _with_digit("A-Za-z+/_~-", 16) + rf"(?:\.{_WORD}{{6,}})*=*"
+_RANDOM = _require_digit("A-Za-z+/_~-", 16) + rf"(?:\.{_WORD}{{6,}})*=*"
 
 
 @dataclass(frozen=True)
 class _Rule:
-    # A quick pattern. Where the text in lower case lacks it, Python spares itself the slow one.
+    # A fast pattern. If the lower-cased text does not match it, Python skips the slow one.
     hint: str
     # The patterns of what stays before the secret, of the secret, and of what stays after it.
     before: str
@@ -109,7 +109,7 @@ _RULES = [
         f"(?i:authorization){_IS}(?:{_QUOTE})?(?i:bearer|basic|token|bot|api-?key) +",
         "[A-Za-z0-9+/_.~-]{8,}=*",
     ),
-    _Rule("bearer", "(?i:bearer)(?: |%20)", _with_digit("A-Za-z+/_.~-", 16) + "=*"),
+    _Rule("bearer", "(?i:bearer)(?: |%20)", _require_digit("A-Za-z+/_.~-", 16) + "=*"),
     # URLs: a password, a signature or key among the parameters, and the path of a webhook.
     _Rule("://", r"""://[^ \t\r\n/:@"']{0,100}:""", r"""[^ \t\r\n/"'\\{$<]{1,200}""", "@"),
     _Rule(
@@ -122,7 +122,7 @@ _RULES = [
         r"hooks\.slack\.com/[a-z]{1,12}/|discord(?:app)?\.com/api/webhooks/",
         "[A-Za-z0-9/_-]{16,}",
     ),
-    # Values that their name gives away. The surer the name, the less random they need to look.
+    # Values named like a secret. The clearer the name, the less random the value needs to look.
     _Rule(
         "_[a-z]{3,11}=|password=",
         f"(?:{_VARIABLE}|PASSWORD)=(?:{_QUOTE})?",
@@ -135,7 +135,7 @@ _RULES = [
         _QUOTE,
     ),
     _Rule(_NAME_HINT, f"{_MAYBE_SECRET}{_IS}(?:{_QUOTE})?", _RANDOM),
-    _Rule("passw|passphrase", f"{_PASSWORD}(?:=|: )", _with_digit("A-Za-z!@#%^*+_-", 6)),
+    _Rule("passw|passphrase", f"{_PASSWORD}(?:=|: )", _require_digit("A-Za-z!@#%^*+_-", 6)),
     # Commands, and the errors of services.
     _Rule(
         "wandb|--[atp]|api key",
@@ -151,7 +151,7 @@ _RULES = [
 ]
 
 
-# Any text with a secret has this, and little other text does. It is far quicker than all the rules.
+# A fast prefilter. Every text with a secret matches it, and little other text does.
 SIGN_OF_SECRET = "|".join(rule.secret if rule.before == _START else rule.before for rule in _RULES)
 
 
@@ -174,7 +174,7 @@ def mask_secrets(text: str) -> str:
 
 
 def find_secrets(text: str) -> list[tuple[int, int]]:
-    """Where each secret starts and ends, for text that is shown in pieces."""
+    """Where each secret starts and ends, for text that is shown in parts."""
     lowered = text.lower()
     return [
         (match.end(1), match.start(2))
@@ -214,7 +214,7 @@ def mask_texts(texts: "pl.Series") -> "pl.Series":
     import polars as pl
 
     distinct = texts.drop_nulls().unique().to_frame("text")
-    # Almost no text has a secret, and to search is far cheaper than to replace.
+    # Almost no text has a secret, and searching is far cheaper than replacing.
     text = pl.col("text")
     suspects = distinct.filter(
         pl.any_horizontal(text.str.contains(rule.column_pattern) for rule in _RULES)

@@ -17,14 +17,14 @@ from rlgroup_frames._errors import RlgroupError
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
-# Parsing makes many objects and no cycles, so processes of our own collect rarely.
+# Parsing makes many objects and no cycles, so our worker processes rarely collect garbage.
 _GC_THRESHOLD = 100_000
 _CLUSTER_WIDTH = 64
 # Each process has one core to itself.
 _ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-# Helpers that were started before their work was known: their pool, and what ends it.
+# Worker processes that were started before their work was known: their pool, and its cleanup.
 _early: list[tuple[Any, ExitStack]] = []
-# Logs of this size surely repay one more process.
+# Start workers early only if the logs have this many bytes for each process.
 _BYTES_PER_EARLY_WORKER = 64 << 20
 
 
@@ -37,7 +37,7 @@ class Workers:
 
     def __post_init__(self) -> None:
         if self.count is not None and (type(self.count) is not int or self.count < 1):
-            raise RlgroupError(f"workers must be a whole number from 1, not {self.count!r}.")
+            raise RlgroupError(f"workers must be a positive integer, not {self.count!r}.")
 
     @property
     def width(self) -> int:
@@ -49,9 +49,11 @@ class Workers:
     ) -> Iterator[Output]:
         """Results in any order. `useful` is how many local processes the work could keep busy."""
         if self.ray:
-            return _on_ray(function, iter(inputs), self.ray)
+            return _map_on_ray(function, iter(inputs), self.ray)
         helpers = min(self.width, useful) - 1
-        return _locally(function, iter(inputs), helpers) if helpers > 0 else map(function, inputs)
+        return (
+            _map_locally(function, iter(inputs), helpers) if helpers > 0 else map(function, inputs)
+        )
 
 
 def cores() -> int:
@@ -60,7 +62,7 @@ def cores() -> int:
 
 @contextmanager
 def process_pool(size: int) -> Iterator[Any]:
-    """A loky pool. Its workers never run the caller's script again, and take lambdas."""
+    """A loky pool, since that never reruns the caller's script, and can send lambdas."""
     from loky import ProcessPoolExecutor
     from loky.backend import resource_tracker
 
@@ -69,7 +71,7 @@ def process_pool(size: int) -> Iterator[Any]:
     resource_tracker.ensure_running()
     sys.warnoptions.pop()
     pool = ProcessPoolExecutor(
-        size, initializer=_settle_in, initargs=[os.getpid()], env=_ONE_THREAD
+        size, initializer=_set_up_worker, initargs=[os.getpid()], env=_ONE_THREAD
     )
     try:
         yield pool
@@ -79,9 +81,9 @@ def process_pool(size: int) -> Iterator[Any]:
 
 @contextmanager
 def helpers_started_early(paths: Iterable[str], count: int | None) -> Iterator[None]:
-    """Let helpers load the parsers while this process still loads the library and lists the logs.
+    """Start worker processes now, so that they import the parsers while this one lists the logs.
 
-    The next work that is shared out locally takes them over.
+    The next local `Workers.map` uses them.
     """
     width = count or cores()
     size = _estimate_size(paths, enough=width * _BYTES_PER_EARLY_WORKER)
@@ -114,7 +116,7 @@ def _load_parsers() -> None:
     import_module("pyarrow.parquet")
 
 
-def _settle_in(parent: int) -> None:
+def _set_up_worker(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -126,10 +128,10 @@ def _settle_in(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _locally(
+def _map_locally(
     function: Callable[[Input], Output], inputs: Iterator[Input], helpers: int
 ) -> Iterator[Output]:
-    """This process works too. Helpers hold a spare input, so that they never wait for it."""
+    """Map here and in `helpers` more processes. Each gets a spare input, so it never idles."""
     from loky import BrokenProcessPool
 
     pending: set[Future[Output]] = set()
@@ -155,12 +157,12 @@ def _locally(
         ) from None
 
 
-def _applied(function: Callable[[Input], Output], item: Input) -> Output:
-    """Ray makes tasks of plain functions only, and not of a `partial`."""
+def _call(function: Callable[[Input], Output], item: Input) -> Output:
+    """Ray can make a task only of a plain function, and not of a `partial`."""
     return function(item)
 
 
-def _on_ray(
+def _map_on_ray(
     function: Callable[[Input], Output], inputs: Iterator[Input], address: str
 ) -> Iterator[Output]:
     if address == "local":
@@ -174,7 +176,7 @@ def _on_ray(
             ray.init(address=address, log_to_driver=False, logging_level="ERROR")
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise RlgroupError(f"No Ray cluster answers at {address}: {error}") from None
-    remote = ray.remote(max_retries=3, scheduling_strategy="SPREAD")(_applied)
+    remote = ray.remote(max_retries=3, scheduling_strategy="SPREAD")(_call)
     window = 4 * int(ray.cluster_resources().get("CPU", 1))
     pending = [remote.remote(function, item) for item in islice(inputs, window)]
     try:

@@ -1,1 +1,1 @@
-"""Make and cache declared tables, partition by partition."""
+"""Compute and cache the declared tables, partition by partition."""

@@ -1,4 +1,4 @@
-"""Choose Polars' engine. An audit is hundreds of queries, and streaming takes longer to start."""
+"""Choose Polars' engine. An audit runs hundreds of queries, and streaming ones start slowly."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +11,7 @@ SMALL_ROWS, _SMALL_CHARS = 10_000, 16_000_000
 
 
 def engine_for(manifest: Manifest) -> AbstractContextManager[object]:
-    """The in-memory engine while a small store is worked on, unless the user has chosen one."""
+    """A context that selects the in-memory engine for a small store, unless the user chose one."""
     counts = [count for log in manifest.logs for count in log.step_counts()]
     rows, chars = sum(count.rows for count in counts), sum(count.chars for count in counts)
     if rows > SMALL_ROWS or chars > _SMALL_CHARS or "POLARS_ENGINE_AFFINITY" in os.environ:

@@ -1,4 +1,4 @@
-"""A store under some settings: any declared table by its name, across runs and partitions."""
+"""The catalog, which gives any declared table of a store by name, and computes it if needed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 from xxhash import xxh3_128_hexdigest
 
-from rlgroup_frames._engine.deriving import Deriving, derive_all, paths
+from rlgroup_frames._engine.deriving import Deriving, derive_all, list_paths
 from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
 from rlgroup_frames._engine.parts import read_rejects
 from rlgroup_frames._engine.registry import (
@@ -34,10 +34,10 @@ from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED, STORED
 from rlgroup_frames.schema._plan import Decisions, Plan
 
-# Only the tables that say so depend on these settings, and those that need such a table.
-_OWN_BEHAVIORS = ("patterns", "behaviors")
+# A table depends on these settings only if it, or a table that it needs, lists them in `uses`.
+_USER_BEHAVIORS = ("patterns", "behaviors")
 # A run's plan does not depend on these.
-_AFTER_THE_PLAN = (*_OWN_BEHAVIORS, "tool_error")
+_AFTER_THE_PLAN = (*_USER_BEHAVIORS, "tool_error")
 # A table without text stays in memory once it has been read, up to this many values. A larger one
 # is scanned for just the columns that each query needs.
 _MOST_VALUES_IN_MEMORY = 7_000_000
@@ -64,7 +64,7 @@ class Catalog:
     settings: Settings
     workers: Workers
     lease: Lease
-    # The cached work in use, as a manifest lists it.
+    # The cached plans and tables that were used, for the next manifest.
     plans: dict[str, Decisions] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
     seals: dict[str, Seal] = field(default_factory=dict)
@@ -75,17 +75,19 @@ class Catalog:
         if name not in self._loaded:
             recipe = RECIPES[name]
             self.prepare([recipe])
-            table = self.scan(name) if recipe.per_partition else self._across_partitions(recipe)
+            table = self.scan(name) if recipe.per_partition else self._load_run_table(recipe)
             values = self._estimate_rows(recipe) * len(DECLARED[name].columns)
-            fits = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
-            self._loaded[name] = table.collect().lazy() if fits else table
+            fits_format = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
+            self._loaded[name] = table.collect().lazy() if fits_format else table
         return self._loaded[name]
 
     def _estimate_rows(self, recipe: Recipe) -> int:
-        """A run table that is not kept has at most about as many rows as the largest behind it."""
+        """A table's row count. For an uncached run table, that of its largest input."""
         if recipe.per_partition:
             return sum(slot.tables[recipe.name].rows for slot in self._slots)
-        if kept := self.derived.get(key := self._run_key(recipe)) or self.manifest.derived.get(key):
+        if kept := self.derived.get(key := self._make_run_key(recipe)) or self.manifest.derived.get(
+            key
+        ):
             return kept.rows
         return max((self._estimate_rows(RECIPES[need]) for need in recipe.needs), default=0)
 
@@ -93,7 +95,7 @@ class Catalog:
         return self[name].collect()
 
     def scan(self, name: str, steps: Iterable[int | None] | None = None) -> pl.LazyFrame:
-        """A partition table's files, less those of the partitions that hold none of `steps`."""
+        """Scan a partition table. With `steps`, skip the partitions that hold none of them."""
         files = self.files(name, steps)
         return self.lease.scan(files) if files else empty(name).lazy()
 
@@ -132,7 +134,7 @@ class Catalog:
 
     @cached_property
     def kept(self) -> dict[str, KeptValues]:
-        """By behavior. Values that were computed since the source was opened are in the target."""
+        """Each user behavior's stored values. Those computed just now are in `target`."""
         found = {}
         for name, kept in self.manifest.marks.items():
             store = self.target if (self.target.inner / kept.file).exists() else self.source
@@ -144,14 +146,16 @@ class Catalog:
         return sum(slot.tables[name].examined for slot in self._slots)
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
-        """Make what these tables need of each partition, in one pass over those that lack any."""
-        wanted = list({r.name: r for recipe in recipes for r in self._behind(recipe)}.values())
+        """Compute the missing partition tables that these recipes need, in one pass."""
+        wanted = list(
+            {r.name: r for recipe in recipes for r in self._list_partition_inputs(recipe)}.values()
+        )
         work = []
         for number, slot in enumerate(self._slots):
-            missing = [recipe for recipe in wanted if not self._is_ready(slot, recipe)]
+            missing = [recipe for recipe in wanted if not self._load_if_cached(slot, recipe)]
             if missing:
                 for need in {need for recipe in missing for need in recipe.needs}:
-                    self._is_ready(slot, RECIPES[need])
+                    self._load_if_cached(slot, RECIPES[need])
                 stores, files = (self.source, self.target), dict(slot.files)
                 deriving = Deriving(
                     *stores, slot.partition, slot.plan, self.settings, missing, files, self.kept
@@ -170,10 +174,10 @@ class Catalog:
             first = self.stored_rejects().select("source_file", "source_line", "reason").rows()[:1]
             cause = "{}, line {}: {}".format(*first[0]) if first else "the logs hold no rows"
             raise RlgroupError(f"No rollout could be read. {cause}.")
-        return [(run, self._decided(run, decide)) for run, decide in runs]
+        return [(run, self._get_or_decide_plan(run, decide)) for run, decide in runs]
 
     def stored_rejects(self) -> pl.DataFrame:
-        """Every unreadable line, and every damaged file as its first line."""
+        """Every unreadable line, and every damaged file, which is listed as its line 1."""
         ranges = [rows for log in self.manifest.counted() for rows in reject_ranges(log)]
         passed_over = self.manifest.passed_over.items()
         whole = [(path, 1, why.reason, None, False) for path, why in passed_over if why.damaged]
@@ -198,13 +202,13 @@ class Catalog:
             else:
                 own += alike
         own.sort(key=lambda slot: slot[0].run)
-        return [_Slot(rows, plan, _digest(_content(rows), plan)) for rows, plan in own]
+        return [_Slot(rows, plan, _digest(_describe_rows(rows), plan)) for rows, plan in own]
 
-    def _decided(self, run: StoredRun, decide: Callable[[], Decisions]) -> Decisions:
+    def _get_or_decide_plan(self, run: StoredRun, decide: Callable[[], Decisions]) -> Decisions:
         settings = [
             getattr(self.settings, name) for name in INTERPRETING if name not in _AFTER_THE_PLAN
         ]
-        rows = _content(run.select(run.steps()))
+        rows = _describe_rows(run.select(run.steps()))
         name = _digest(rows, run.summary, run.has_few_tokens(), settings)
         if name in self.manifest.plans:
             self.plans[name] = msgspec.convert(self.manifest.plans[name], Decisions)
@@ -212,9 +216,10 @@ class Catalog:
             self.plans[name] = decide()
         return self.plans[name]
 
-    def _is_ready(self, slot: _Slot, recipe: Recipe) -> bool:
+    def _load_if_cached(self, slot: _Slot, recipe: Recipe) -> bool:
+        """Whether a slot has this table, after looking for it in the cache."""
         if recipe.name not in slot.tables:
-            name = self._key(slot, recipe)
+            name = self._make_key(slot, recipe)
             if name in self.manifest.derived:
                 self._keep(slot, recipe, self.manifest.derived[name], self.source)
             elif name in self.derived:
@@ -224,16 +229,16 @@ class Catalog:
     def _keep(self, slot: _Slot, recipe: Recipe, derived: Derived, store: Store) -> None:
         slot.tables[recipe.name] = derived
         if recipe.cached(slot.plan) if callable(recipe.cached) else recipe.cached:
-            self.derived[self._key(slot, recipe)] = derived
-        slot.files[recipe.name] = paths(derived, self.source, store)
+            self.derived[self._make_key(slot, recipe)] = derived
+        slot.files[recipe.name] = list_paths(derived, self.source, store)
 
-    def _key(self, slot: _Slot, recipe: Recipe) -> str:
-        return _digest(slot.key, self._signature(recipe))
+    def _make_key(self, slot: _Slot, recipe: Recipe) -> str:
+        return _digest(slot.key, self._make_signature(recipe))
 
-    def _signature(self, recipe: Recipe) -> str:
-        """All that a table depends on, besides its partition's rows and plan."""
+    def _make_signature(self, recipe: Recipe) -> str:
+        """A digest of all that a table depends on, besides its partition's rows and plan."""
         if recipe.name not in self._signatures:
-            needs = [self._signature(RECIPES[need]) for need in recipe.needs]
+            needs = [self._make_signature(RECIPES[need]) for need in recipe.needs]
             settings = [repr(getattr(self.settings, name)) for name in recipe.uses]
             if "behaviors" in recipe.uses:
                 marks = self.manifest.marks
@@ -244,8 +249,8 @@ class Catalog:
             )
         return self._signatures[recipe.name]
 
-    def _across_partitions(self, recipe: Recipe) -> pl.LazyFrame:
-        name = self._run_key(recipe)
+    def _load_run_table(self, recipe: Recipe) -> pl.LazyFrame:
+        name = self._make_run_key(recipe)
         if name in self.manifest.derived:
             self._keep_with_inputs(recipe)
             return self.lease.scan([self.source.inner / self.derived[name].files[0]])
@@ -262,37 +267,41 @@ class Catalog:
         return table
 
     def _keep_with_inputs(self, recipe: Recipe) -> None:
-        """Keep a stored table, and the stored tables it was made of: the next step needs those."""
+        """Keep a cached table and its cached inputs, which the next audit needs for new steps."""
         if recipe.per_partition:
             for slot in self._slots:
-                self._is_ready(slot, recipe)
+                self._load_if_cached(slot, recipe)
             return
-        if (name := self._run_key(recipe)) in self.manifest.derived:
+        if (name := self._make_run_key(recipe)) in self.manifest.derived:
             self.derived[name] = self.manifest.derived[name]
         for need in recipe.needs:
             self._keep_with_inputs(RECIPES[need])
 
-    def _run_key(self, recipe: Recipe) -> str:
+    def _make_run_key(self, recipe: Recipe) -> str:
         settings = [
-            getattr(self.settings, name) for name in INTERPRETING if name not in _OWN_BEHAVIORS
+            getattr(self.settings, name) for name in INTERPRETING if name not in _USER_BEHAVIORS
         ]
-        return _digest(self._all_keys, self._signature(recipe), settings) if recipe.cached else ""
+        return (
+            _digest(self._all_keys, self._make_signature(recipe), settings) if recipe.cached else ""
+        )
 
     @cached_property
     def _all_keys(self) -> str:
         curves = {path: (c.digest, c.named) for path, c in self.manifest.curves.items() if c.file}
         return _digest([slot.key for slot in self._slots], self.manifest.summaries, curves)
 
-    def _behind(self, recipe: Recipe) -> list[Recipe]:
+    def _list_partition_inputs(self, recipe: Recipe) -> list[Recipe]:
         """The partition tables that must be saved for a table to be read."""
         if recipe.per_partition:
             return [recipe]
-        if self._run_key(recipe) in self.manifest.derived:
+        if self._make_run_key(recipe) in self.manifest.derived:
             return []
-        return [inner for need in recipe.needs for inner in self._behind(RECIPES[need])]
+        return [
+            inner for need in recipe.needs for inner in self._list_partition_inputs(RECIPES[need])
+        ]
 
 
-def _content(partition: Partition) -> list[Any]:
+def _describe_rows(partition: Partition) -> list[Any]:
     steps = [(step, [rows[1:] for rows in ranges]) for step, ranges in partition.steps.items()]
     return [partition.run, steps, partition.rejects, [rows[1:] for rows in partition.updates]]
 

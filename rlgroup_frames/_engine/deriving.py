@@ -17,7 +17,7 @@ from rlgroup_frames._store.manifest import Derived, Seal, derived_file
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED
 
-# Polars already uses every core, so another process pays only for this many rows.
+# Polars already uses every core, so start one more process only per this many rows.
 _ROWS_PER_WORKER = 1_600_000
 # A job's number, the tables that it made, and the seals of their files.
 Made = tuple[int, dict[str, Derived], dict[str, Seal]]
@@ -58,7 +58,7 @@ class Deriving:
         return self._scan(name)
 
     def each(self, name: str) -> list[pl.LazyFrame]:
-        """A large table, a part's worth at a time."""
+        """A large table as one frame per file, so that it is never all in memory."""
         if name not in self.files:
             self.save(self.recipes[name])
         return [pl.scan_parquet(file, glob=False) for file in self.files[name]]
@@ -67,7 +67,7 @@ class Deriving:
         if name not in self._frames:
             recipe = self.recipes[name]
             made = self._scan(name) if name in self.files else self._call(recipe)
-            self._frames[name] = as_declared(_collected(made), name)
+            self._frames[name] = as_declared(_collect(made), name)
         return self._frames[name]
 
     def save(self, recipe: Recipe) -> None:
@@ -75,10 +75,10 @@ class Deriving:
         contents: Any
         if name not in DECLARED:
             evidence = self._call(recipe)
-            contents = [] if evidence.rows is None else [_collected(evidence.rows)]
+            contents = [] if evidence.rows is None else [_collect(evidence.rows)]
             derived.examined = evidence.total
         elif recipe.large:
-            contents = (self._checked(content, name) for content in self._call(recipe))
+            contents = (self._check_columns(content, name) for content in self._call(recipe))
         else:
             contents = [self.frame(name)]
         for content in contents:
@@ -90,7 +90,7 @@ class Deriving:
                 derived.rows += len(content)
                 self.seals[file] = self.target.write(file, content)
         self.made[name] = derived
-        self.files[name] = paths(derived, self.source, self.target)
+        self.files[name] = list_paths(derived, self.source, self.target)
 
     def _call(self, recipe: Recipe) -> Any:
         return recipe.function(Needed(self, recipe.name, recipe.needs))
@@ -100,7 +100,7 @@ class Deriving:
         return pl.scan_parquet(files, glob=False) if files else empty(name).lazy()
 
     @staticmethod
-    def _checked(content: pl.DataFrame | int, name: str) -> pl.DataFrame | int:
+    def _check_columns(content: pl.DataFrame | int, name: str) -> pl.DataFrame | int:
         """An integer means: reuse the stored part of that number unchanged."""
         return content if isinstance(content, int) else as_declared(content, name)
 
@@ -115,7 +115,7 @@ def derive_all(work: list[tuple[int, Deriving]], workers: Workers) -> Iterator[M
     is_local = not workers.ray and useful <= 1
     # A step with more rows than a partition should have is too large to share memory with another.
     if is_local and min(workers.width, len(sizes)) > 1 and max(sizes) <= PARTITION_ROWS:
-        # Much of a job keeps only one core busy, and holds no lock of Python's meanwhile.
+        # Much of a job runs on one core without the GIL, so a second thread can use another.
         pool = ThreadPoolExecutor(2)
         try:
             yield from pool.map(derive, jobs)
@@ -133,11 +133,11 @@ def derive(work: tuple[int, Deriving]) -> Made:
     return number, deriving.made, deriving.seals
 
 
-def paths(derived: Derived, source: Store, target: Store) -> list[str]:
+def list_paths(derived: Derived, source: Store, target: Store) -> list[str]:
     stores = (source if file.startswith("parts/") else target for file in derived.files)
     return [str(store.inner / file) for store, file in zip(stores, derived.files, strict=True)]
 
 
-def _collected(frame: pl.DataFrame | pl.LazyFrame | Iterator[Any]) -> pl.DataFrame:
+def _collect(frame: pl.DataFrame | pl.LazyFrame | Iterator[Any]) -> pl.DataFrame:
     assert not isinstance(frame, Iterator), "a table that yields frames must be declared `large`"
     return frame.collect() if isinstance(frame, pl.LazyFrame) else frame

@@ -29,32 +29,34 @@ class Range(NamedTuple):
     length: int
     part_length: int
     path: str
-    # The log's own run, as the part names it and as it is named now.
+    # The name of the log's run: as it is written in the part, and as it is now.
     stored_run: str = ""
     run: str = ""
-    # Its name, and the one for the ids that we made up. Two logs of a step must not share that.
+    # The log's name, and the name to use in generated ids, which is unique within a step.
     name: str = ""
     id_name: str = ""
-    # What follows the name of the run, in rows of an earlier launch.
+    # `~launchN` if a restart replaced these rows.
     launch: str = ""
-    # Where only some of them are meant: their places in the part, as little-endian 32-bit numbers.
+    # If only some of the rows are wanted: their indexes in the part, as little-endian uint32.
     picked: bytes = b""
 
 
 @dataclass(frozen=True)
 class Partition:
+    """Whole steps of one run: the unit in which tables are computed and cached."""
+
     run: str
     quirks: tuple[Quirk, ...]
-    # A range may hold other steps too, so each step names its own.
+    # The ranges with each step's rows. A range may hold rows of other steps too.
     steps: dict[Step, list[Range]]
     rejects: list[Range]
     rows: int
     size: int
-    # What other files say about these rollouts, in log order.
+    # Rows from other files that add to these rollouts, such as late rewards, in log order.
     updates: list[Range]
 
     def by_run(self) -> "list[Partition]":
-        """Itself, unless it pools several runs."""
+        """One partition for each run. Only a `Pool` has more than one."""
         return [self]
 
     def ranges(self) -> list[Range]:
@@ -68,7 +70,7 @@ class StoredRun:
     name: str
     format: str
     quirks: tuple[Quirk, ...] = ()
-    # The trainer's default.
+    # The trainer's default estimator.
     estimator: str | None = None
     logs: dict[Log, None] = field(default_factory=dict)
     summary: Summary | None = None
@@ -81,9 +83,9 @@ class StoredRun:
     chars: int = 0
     # Steps with an advantage other than 0.
     informative: set[Step] = field(default_factory=set)
-    # Steps that only log the previous batch again, with their rows.
+    # Steps that only log the previous batch again, with their row counts.
     repeated: Counter[Step] = field(default_factory=Counter)
-    # Whether each row is listed under the step that it ends up in.
+    # Whether `_tables/routing.py` has listed each row under the step that it finally belongs to.
     is_routed: bool = False
 
     @property
@@ -103,26 +105,24 @@ class StoredRun:
         ranges = {step: self.ranges[step] for step in steps}
         paths = dict.fromkeys(rows.path for own in ranges.values() for rows in own)
         rejects = [rows for path in paths for rows in self.rejects.get(path, [])]
-        rows, size = self._extent(steps)
+        rows, size = self._measure(steps)
         updated = list(self.updates) if self.crosses_steps else steps
         updates = sorted({rows for step in updated for rows in self.updates.get(step, [])})
         return Partition(self.name, self.quirks, ranges, rejects, rows, size, updates)
 
     def partitions(self) -> Iterator[Partition]:
-        """Filled in step order, so that a new step changes only the last."""
+        """The run's partitions. They fill in step order, so a new step changes only the last."""
         if self.crosses_steps:
             yield self.select(self.steps())
             return
-        *full, tail = self._filled(self.steps(), 1)
-        yield from map(
-            self.select, [*full, *(self._filled(tail, _TAIL_DIVISOR) if full else [tail])]
-        )
+        *full, tail = self._fill(self.steps(), 1)
+        yield from map(self.select, [*full, *(self._fill(tail, _TAIL_DIVISOR) if full else [tail])])
 
-    def _filled(self, steps: list[Step], divisor: int) -> list[list[Step]]:
+    def _fill(self, steps: list[Step], divisor: int) -> list[list[Step]]:
         filled: list[list[Step]] = [[]]
         rows = size = 0
-        for block in self._blocks(steps):
-            more_rows, more_size = self._extent(block)
+        for block in self._group_by_shared_parts(steps):
+            more_rows, more_size = self._measure(block)
             rows, size = rows + more_rows, size + more_size
             if filled[-1] and (rows * divisor > PARTITION_ROWS or size * divisor > PARTITION_BYTES):
                 filled.append([])
@@ -130,21 +130,22 @@ class StoredRun:
             filled[-1] += block
         return filled
 
-    def _blocks(self, steps: list[Step]) -> Iterator[list[Step]]:
-        """Neighbours that share parts stay together, unless they are too many.
+    def _group_by_shared_parts(self, steps: list[Step]) -> Iterator[list[Step]]:
+        """Keep adjacent steps that share a part together, unless they are too large.
 
         A part that two partitions share cannot be published as it is, so its text is stored twice.
         """
         files = [{rows.file for rows in self.ranges[step]} for step in steps]
         edges = [n for n in range(1, len(steps)) if files[n].isdisjoint(files[n - 1])]
         for start, end in pairwise([0, *edges, len(steps)]):
-            rows, size = self._extent(block := steps[start:end])
+            rows, size = self._measure(block := steps[start:end])
             if rows <= PARTITION_ROWS and 2 * size <= PARTITION_BYTES:
                 yield block
             else:
                 yield from ([step] for step in block)
 
-    def _extent(self, steps: list[Step]) -> tuple[int, int]:
+    def _measure(self, steps: list[Step]) -> tuple[int, int]:
+        """The rows and bytes of these steps."""
         return sum(self.rows[step] for step in steps), sum(self.sizes[step] for step in steps)
 
 

@@ -1,4 +1,4 @@
-"""How a derived table is declared, and what its function may see."""
+"""Register the functions that compute tables, and define what those functions may read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class KeptValues(NamedTuple):
-    """Where a behavior's kept values are, and the column of `rollout_keys` that finds them."""
+    """The file with a behavior's stored values, and the `rollout_keys` column to join it on."""
 
     path: str
     key: str
@@ -53,7 +53,7 @@ class PartitionTables(Tables, Protocol):
 
 
 class StoreTables(Tables, Protocol):
-    """The tables of all runs, with what the store itself knows of them."""
+    """The tables of all runs, plus the store's manifest and raw parts."""
 
     @property
     def manifest(self) -> Manifest: ...
@@ -76,7 +76,7 @@ class Recipe:
     per_partition: bool
     # Raise it whenever the function's result changes, so that cached copies are not reused.
     version: int = 1
-    # The settings that it reads, besides those that the plan sums up.
+    # The settings that it reads, other than those that only affect the run's plan.
     uses: tuple[str, ...] = ()
     # Whether it holds the logs' text, and so may never be loaded whole.
     large: bool = False
@@ -86,7 +86,7 @@ class Recipe:
 
 RECIPES: dict[str, Recipe] = {}
 
-# A run, and a function that decides its plan. That is only called if the store has no plan for it.
+# A run, and a function that decides its plan, which is called only if no plan is cached.
 RunToPlan = tuple[StoredRun, Callable[[], Decisions]]
 Planner = Callable[[Store, Manifest, Settings], list[RunToPlan]]
 _planner: Planner | None = None
@@ -112,12 +112,12 @@ def partition_table(
     large: bool = False,
     cached: bool | Callable[[Any], bool] = True,
 ) -> Callable[[Function], Function]:
-    """Register a table that is made for each partition apart, on any worker, and is cached.
+    """Register a table that is computed for each partition separately, on any worker.
 
     The function has the table's name and takes `PartitionTables`. It returns a frame, or yields
     several in turn where the text would not fit in memory.
     """
-    return _registered(
+    return _register(
         needs, per_partition=True, version=version, uses=tuple(uses), large=large, cached=cached
     )
 
@@ -126,10 +126,10 @@ def run_table(
     needs: Sequence[str] = (), *, large: bool = False, cached: bool = False, version: int = 1
 ) -> Callable[[Function], Function]:
     """Register a table that spans partitions. The function takes `Tables` or `StoreTables`."""
-    return _registered(needs, per_partition=False, large=large, cached=cached, version=version)
+    return _register(needs, per_partition=False, large=large, cached=cached, version=version)
 
 
-def _registered(needs: Sequence[str], **options: Any) -> Callable[[Function], Function]:
+def _register(needs: Sequence[str], **options: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         name = function.__name__
         assert name in DECLARED, f"declare the columns of {name} in rlgroup_frames/schema"
@@ -140,24 +140,24 @@ def _registered(needs: Sequence[str], **options: Any) -> Callable[[Function], Fu
 
 
 class Needed:
-    """A view of some tables that refuses those which its user has not declared."""
+    """Gives a function only the tables that it lists in `needs`."""
 
     def __init__(self, tables: Any, user: str, needs: Sequence[str]) -> None:
         self._tables, self._user, self._needs = tables, user, needs
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
-        return self._tables[self._allowed(name)]  # type: ignore[no-any-return]
+        return self._tables[self._check_declared(name)]  # type: ignore[no-any-return]
 
     def frame(self, name: str) -> pl.DataFrame:
-        return self._tables.frame(self._allowed(name))  # type: ignore[no-any-return]
+        return self._tables.frame(self._check_declared(name))  # type: ignore[no-any-return]
 
     def each(self, name: str) -> list[pl.LazyFrame]:
-        return self._tables.each(self._allowed(name))  # type: ignore[no-any-return]
+        return self._tables.each(self._check_declared(name))  # type: ignore[no-any-return]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tables, name)
 
-    def _allowed(self, name: str) -> str:
+    def _check_declared(self, name: str) -> str:
         assert name in self._needs, f"{self._user} must declare that it needs {name}"
         return name
 
@@ -183,11 +183,13 @@ def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
 def with_nulls(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Add the table's columns that the frame lacks, as nulls."""
     known = set(frame.columns)
-    return frame.with_columns(null for column, null in _nulls(name).items() if column not in known)
+    return frame.with_columns(
+        null for column, null in _build_nulls(name).items() if column not in known
+    )
 
 
 @cache
-def _nulls(name: str) -> dict[str, pl.Expr]:
+def _build_nulls(name: str) -> dict[str, pl.Expr]:
     return {
         column: pl.lit(None, dtype).alias(column) for column, dtype in _empty(name).schema.items()
     }

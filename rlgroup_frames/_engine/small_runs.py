@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from rlgroup_frames._engine.partitions import Partition, Range, Step
 from rlgroup_frames.schema._quirks import Quirk
 
-# A run is small up to this many rows, and a pool is full at that many.
+# The most rows of a small run, and the most rows of a pool.
 _SMALL_ROWS, _POOL_ROWS = 1_000, 20_000
 _SMALL_BYTES = 200_000
 # With fewer small runs than this, each keeps its own cached tables.
 LEAST_RUNS = 8
-_NEED_THEIR_OWN = {Quirk.CROSSES_STEPS, Quirk.NUMBERS_BY_FILE, Quirk.RESCORED}
+_CANNOT_SHARE = {Quirk.CROSSES_STEPS, Quirk.NUMBERS_BY_FILE, Quirk.RESCORED}
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Pool(Partition):
 
 
 def may_share(partition: Partition) -> bool:
-    is_plain = not partition.updates and _NEED_THEIR_OWN.isdisjoint(partition.quirks)
+    is_plain = not partition.updates and _CANNOT_SHARE.isdisjoint(partition.quirks)
     return is_plain and partition.rows <= _SMALL_ROWS and partition.size <= _SMALL_BYTES
 
 
@@ -36,14 +36,14 @@ def pooled(partitions: Sequence[Partition]) -> Iterator[Pool]:
     rows = 0
     for partition in partitions:
         if rows + partition.rows > _POOL_ROWS:
-            yield _pool(members)
+            yield _make_pool(members)
             members, rows = [], 0
         members.append(partition)
         rows += partition.rows
-    yield _pool(members)
+    yield _make_pool(members)
 
 
-def _pool(members: list[Partition]) -> Pool:
+def _make_pool(members: list[Partition]) -> Pool:
     steps = defaultdict[Step, list[Range]](list)
     for member in members:
         for step, ranges in member.steps.items():

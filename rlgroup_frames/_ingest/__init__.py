@@ -18,29 +18,37 @@ from rlgroup_frames._formats.summaries import summary_of
 from rlgroup_frames._ingest import chunks, launches, moves, overlaps, restarts
 from rlgroup_frames._ingest.copy_names import name_copies
 from rlgroup_frames._ingest.curves import keep_curves
-from rlgroup_frames._ingest.evaluations import refuse_unmarked
+from rlgroup_frames._ingest.evaluations import refuse_unmarked_evaluations
 from rlgroup_frames._ingest.file_names import run_keys
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
-from rlgroup_frames._ingest.parse import Order, parse
+from rlgroup_frames._ingest.parse import Order, parse_chunks
 from rlgroup_frames._ingest.pooling import refuse_pooled
 from rlgroup_frames._ingest.questions import offer_command
-from rlgroup_frames._ingest.subsets import is_table, mark_subsets
-from rlgroup_frames._ingest.survey import Survey, survey
+from rlgroup_frames._ingest.subsets import mark_subsets
+from rlgroup_frames._ingest.survey import Survey, compare_with_store
 from rlgroup_frames._io.files import File
 from rlgroup_frames._io.remote import reachable
 from rlgroup_frames._io.urls import SECRETS, Secrets
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PassedOver, Seal, launch_suffix
+from rlgroup_frames._store.manifest import (
+    Chunk,
+    Log,
+    Manifest,
+    PassedOver,
+    Seal,
+    find_last_launch,
+    launch_suffix,
+)
 from rlgroup_frames._words import counted, listed
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema._quirks import Quirk
 
 Paths = Sequence[str | os.PathLike[str]]
-# Given the bytes to read, a context that yields a function to call with the bytes done.
+# A progress bar: given the total bytes, a context whose callback takes each chunk's bytes.
 Progress = Callable[[int], AbstractContextManager[Callable[[int], Any]]]
-# Opening this many small files is about as much work as a worker is worth.
+# Start one more worker per this many files, however small they are.
 _FILES_PER_WORKER = 500
 _MARKDOWN = (
     "Markdown is not read. Parse it into a frame with a prompt, a response and a reward in each "
@@ -55,15 +63,15 @@ class Update(msgspec.Struct):
     parsed_files: int = 0
     parsed_bytes: int = 0
     unchanged_files: int = 0
-    # Files whose earlier rows were set apart.
+    # Files that were overwritten. Their old rows are kept as the run `NAME~launchN`.
     rewritten: list[str] = []
-    # The folders that runs have left.
+    # The old folders of runs that have moved.
     moved: list[str] = []
     # Files that the store holds and this audit did not find.
     absent: list[str] = []
-    # Former and present names of files, below their run's folder.
+    # Old to new names of renamed files, relative to their run's folder.
     renamed: dict[str, str] = {}
-    # What was kept because nothing could decide, and what was lost or mended.
+    # Sentences for the user, such as which rows were kept, lost or rebuilt.
     notes: list[str] = []
 
 
@@ -77,24 +85,26 @@ def ingest(
     workers: Workers,
     progress: Progress = lambda _: nullcontext(lambda _: None),
 ) -> tuple[Manifest, Update]:
-    """The new manifest, with its parts written. `damaged` logs that are gone stay in it."""
+    """Parse what is new, and return the new manifest. `damaged` logs whose files are gone stay."""
     if any(Quirk.RESCORED in FORMATS[log.layout.format].quirks for log in stored.logs):
         raise RlgroupError(
-            f"{store.path} holds rescored rollouts, to which no log can be added. Give --out "
+            f"{store.path} holds rescored rollouts, so logs cannot be added to it. Give --out "
             "another folder."
         )
     files = find(paths)
     try:
-        found = survey(files, stored, settings, damaged)
+        found = compare_with_store(files, stored, settings, damaged)
     except Ambiguous as error:
         raise offer_command(str(error), paths, settings, error.flags) from None
     mistaken = settings.columns or settings.format
     if not found.kept and not found.fresh and (mistaken or not found.absent):
-        raise offer_command(_nothing_read(paths, found.passed_over), paths, settings, found.flags)
+        raise offer_command(
+            _explain_nothing_read(paths, found.passed_over), paths, settings, found.flags
+        )
     update = Update(parsed_files=len(found.unparsed))
     update.unchanged_files = len(found.kept) + len(found.fresh) - len(found.unparsed)
-    seals = _parse(store, found, update, workers, progress)
-    parsed = {log.path for log, _ in found.unparsed}
+    seals = _parse_new_bytes(store, found, update, workers, progress)
+    parsed = {log.path for log in found.unparsed}
     refuse_replaced(paths, [file for file in files if file.path in parsed])
     manifest = replace(
         stored, settings=settings, passed_over=found.passed_over, seals=stored.seals | seals
@@ -103,32 +113,32 @@ def ingest(
     _count_once(manifest, found, update, prints, damaged, list(files))
     if settings.no_text and (held := [log for log in manifest.logs if not log.layout.no_text]):
         raise RlgroupError(
-            f"{store.path} holds text from logs that this audit does not read, such as "
-            f"{held[0].path}. Give --no-text a new --out folder."
+            f"{store.path} already holds text from other logs, such as {held[0].path}. "
+            "With --no-text, give --out a new folder."
         )
-    refuse_pooled(store, manifest, {log for log, _ in found.unparsed})
+    refuse_pooled(store, manifest, set(found.unparsed))
     _find_summaries(manifest)
-    refuse_unmarked(manifest, {log for log, _ in found.unparsed}, prints)
+    refuse_unmarked_evaluations(manifest, set(found.unparsed), prints)
     keep_curves(store, manifest, files)
     return manifest, update
 
 
-def _parse(
+def _parse_new_bytes(
     store: Store, found: Survey, update: Update, workers: Workers, progress: Progress
 ) -> dict[str, Seal]:
-    # Parts hold the run's likely name. If it turns out to be another, they are renamed on reading.
-    names = run_names(log.run for log in [*found.absent, *found.kept, *found.fresh])
+    # Parts are written with the run's likely name. If that changes, it is replaced on reading.
+    names = run_names(log.run for log in found.logs)
     orders = []
-    for log, size in found.unparsed:
+    for log, size in found.unparsed.items():
         last = log.chunks[-1] if log.chunks else Chunk(0, 0)
         rest = Chunk(last.end, size, last_line=last.last_line, run_id=names[log.run])
         orders.append(Order(log.path, log.layout, rest))
         update.parsed_bytes += size - last.end
-    logs, seals = {log.path: log for log, _ in found.unparsed}, dict[str, Seal]()
+    logs, seals = {log.path: log for log in found.unparsed}, dict[str, Seal]()
     useful = max(update.parsed_bytes // (2 * chunks.LEAST_BYTES), len(orders) // _FILES_PER_WORKER)
-    shares = ((store, share) for share in chunks.shared_out(orders, workers.width))
+    shares = ((store, share) for share in chunks.share_out(orders, workers.width))
     with progress(update.parsed_bytes) as advance:
-        for done, sealed in workers.map(partial(_parse_with, SECRETS), shares, useful):
+        for done, sealed in workers.map(partial(_parse_with_secrets, SECRETS), shares, useful):
             seals |= sealed
             for order in done:
                 logs[order.path].chunks.append(order.chunk)
@@ -140,12 +150,12 @@ def _parse(
     return seals
 
 
-def _parse_with(
+def _parse_with_secrets(
     secrets: Secrets, work: tuple[Store, list[Order]]
 ) -> tuple[list[Order], dict[str, Seal]]:
     """A worker process needs the credentials that were taken out of the URLs."""
     SECRETS.adopt(secrets)
-    return parse(work)
+    return parse_chunks(work)
 
 
 def _count_once(
@@ -157,7 +167,7 @@ def _count_once(
     files: list[File],
 ) -> None:
     """Fill in the manifest's logs, so that no rollout is lost and none is counted twice."""
-    moved = moves.follow(found, dict(manifest.moves), prints, damaged)
+    moved = moves.find_moves(found, dict(manifest.moves), prints, damaged)
     history = {old: moved.runs.get(new, new) for old, new in manifest.moves} | moved.runs
     manifest.moves = [(old, new) for old, new in history.items() if old != new]
     update.moved = sorted({old.root for old, new in moved.runs.items() if old.root != new.root})
@@ -169,32 +179,32 @@ def _count_once(
     for home, run in moved.doubtful.items():
         update.notes.append(
             f"{home.root} holds some of the same rows as {run.root}. It may be another run with "
-            "the same seed, so both are kept."
+            "the same seed, so it is kept as a separate run."
         )
-    changed = {log for log, _ in found.unparsed} | {log for log in found.absent if log.present}
+    changed = set(found.unparsed) | {log for log in found.absent if log.present}
     for log in found.absent:
         log.present = False
-    changed |= _set_launches_apart(found, moved, update, prints, damaged, files)
+    changed |= _separate_launches(found, moved, update, prints, damaged, files)
     absent = [log for log in found.absent if log not in moved.successors]
     by_run = defaultdict[RunKey, list[Log]](list)
-    sound = [log for log in [*absent, *found.kept, *found.fresh] if log not in damaged]
-    saved_twice = overlaps.in_several_containers(sound)
-    for log in sound:
+    intact = [log for log in [*absent, *found.kept, *found.fresh] if log not in damaged]
+    saved_twice = overlaps.find_multi_format_folders(intact)
+    for log in intact:
         by_run[log.run._replace(family="") if log.run.root in saved_twice else log.run].append(log)
-    # Rows that a vanished log stood for must count elsewhere.
-    if len(sound) < len(found.absent) + len(found.kept) + len(found.fresh):
-        changed |= {log for log in sound if any(count.copied for count in log.step_counts())}
+    # If a log has dropped out, other logs' copies of its rows must now be counted.
+    if len(intact) < len(found.logs):
+        changed |= {log for log in intact if any(count.copied for count in log.step_counts())}
     rewritten = {log.path for log in changed}
-    changed |= {log for log in sound if log.copy_of in rewritten and is_table(log)}
+    changed |= {log for log in intact if log.copy_of in rewritten and overlaps.is_table(log)}
     for logs in by_run.values():
         overlaps.mark_copies(logs, changed, prints)
         overlaps.mark_bare_copies(logs, changed)
-    mark_subsets(sound, changed, prints)
+    mark_subsets(intact, changed, prints)
     overwritten = {log.path for log in found.fresh}
     for log in (log for log in absent if log.path in overwritten and log not in damaged):
         if not any(count.launch or count.copied for count in log.step_counts()):
             if log.steps() and log in changed:
-                update.notes.append(f"{log.path} was started afresh. Its earlier rows are kept.")
+                update.notes.append(f"{log.path} was overwritten. Its earlier rows are kept.")
         else:
             _forget_rejects(log)
     absent = [
@@ -207,7 +217,7 @@ def _count_once(
     manifest.logs = sorted(logs, key=lambda log: log_order(log.path))
 
 
-def _set_launches_apart(
+def _separate_launches(
     found: Survey,
     moved: moves.Moves,
     update: Update,
@@ -215,15 +225,15 @@ def _set_launches_apart(
     damaged: list[Log],
     files: list[File],
 ) -> set[Log]:
-    """Returns the logs of the runs that were launched again."""
-    parsed, gone = {log for log, _ in found.unparsed}, set(found.absent)
-    sound = [log for log in [*found.absent, *found.kept, *found.fresh] if log not in damaged]
+    """Move rows that a restart replaced to `NAME~launchN`. Returns the restarted runs' logs."""
+    parsed, gone = set(found.unparsed), set(found.absent)
+    intact = [log for log in found.logs if log not in damaged]
     for log in parsed:
         restarts.cut_at_falls(log, prints)
-    for logs in _by_run({log: log.run for log in sound}).values():
+    for logs in _group_by_run({log: log.run for log in intact}).values():
         name_copies(logs, parsed, prints)
-    run_of = run_keys(sound)
-    by_run = _by_run(run_of)
+    run_of = run_keys(intact)
+    by_run = _group_by_run(run_of)
     modified, names = {file.path: file.modified for file in files}, run_names(by_run)
     successors = defaultdict[RunKey, dict[Log, Log]](dict)
     for old, new in moved.successors.items():
@@ -233,23 +243,23 @@ def _set_launches_apart(
         if not (changed := {log: found.before.get(log) for log in logs if log in parsed}):
             continue
         history = launches.History(logs, gone, successors[run], changed, modified, prints)
-        rewritten = launches.set_apart(history)
-        if restarts.set_restarts_apart(logs, parsed, modified, prints) or rewritten:
+        rewritten = launches.mark_replaced_rows(history)
+        if restarts.mark_restarts(logs, parsed, modified, prints) or rewritten:
             affected.update(logs)
             update.rewritten += [log.path for log in rewritten]
             counts = [count for log in logs for count in log.step_counts()]
-            launch = max(count.launch for count in counts)
+            launch = find_last_launch(logs)
             apart = {count.run_id or names[run] for count in counts if count.launch == launch}
             kept_as = listed(sorted(name + launch_suffix(launch) for name in apart))
             if (falls := restarts.count_falls(logs)) > 1:
                 update.notes.append(
                     f"The step counter of {names[run]} restarts at least {falls} times."
                 )
-            update.notes.append(f"The rows that were superseded are kept as the run {kept_as}.")
+            update.notes.append(f"The rows that were replaced are kept as the run {kept_as}.")
     return affected
 
 
-def _by_run(run_of: dict[Log, RunKey]) -> dict[RunKey, list[Log]]:
+def _group_by_run(run_of: dict[Log, RunKey]) -> dict[RunKey, list[Log]]:
     by_run = defaultdict[RunKey, list[Log]](list)
     for log, run in run_of.items():
         by_run[run].append(log)
@@ -257,7 +267,7 @@ def _by_run(run_of: dict[Log, RunKey]) -> dict[RunKey, list[Log]]:
 
 
 def _forget_rejects(log: Log) -> None:
-    """The file that has taken a log's place says which of its lines cannot be read."""
+    """Drop a replaced log's unreadable lines. The file now at its path reports its own."""
     for rows in log.part_rows():
         rows.tables.pop("rejects", None)
 
@@ -276,7 +286,7 @@ def _find_summaries(manifest: Manifest) -> None:
             manifest.passed_over.pop(summary.path, None)
 
 
-def _nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
+def _explain_nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
     if not passed_over:
         return f"{listed(paths)} is an empty folder." if paths else "No log was named."
     worst = sorted(passed_over.items(), key=lambda i: (not i[1].damaged, not LOG_NAME.search(i[0])))
@@ -291,5 +301,5 @@ def _nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
         lines.insert(min(len(lines), _MOST_REASONS - 1), _MARKDOWN)
     if len(worst) == 1:
         return " ".join(lines)
-    heading = f"No rollouts in {listed(paths)}. Passed over {counted(len(worst), 'file')}:"
+    heading = f"No rollouts in {listed(paths)}. Skipped {counted(len(worst), 'file')}:"
     return "\n  ".join([heading, *lines[:_MOST_REASONS]])

@@ -13,15 +13,16 @@ from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.files import opened
 from rlgroup_frames.schema._quirks import Quirk
 
-# Shares shrink towards the end: large ones have less overhead, and small ones finish together.
+# A share is what one worker parses in one go. Early shares are large, to save overhead. Later ones
+# are small, so that the workers finish together.
 LEAST_BYTES, MOST_BYTES = 16 << 20, 128 << 20
 _MOST_CHUNKS = 2000
-# A share may be this much larger than wanted, to spare a tiny one after it.
+# A share may be this much larger than wanted, to avoid a tiny share after it.
 _SLACK = 1.25
 _BLOCK = 1 << 18
 
 
-def shared_out(orders: list[Order], workers: int) -> Iterator[list[Order]]:
+def share_out(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     """Lists of chunks, each for one worker to parse in one go."""
     left = sum(order.chunk.end - order.chunk.start for order in orders)
 
@@ -45,7 +46,7 @@ def _cut(order: Order, wanted: Callable[[], int]) -> Iterator[Order]:
     """Chunks that end on line breaks, then an unfinished last line as a chunk of its own."""
     path, layout, whole = order.path, order.layout, order.chunk
     is_large = whole.end > wanted() * _SLACK
-    # Only a plain table's rows are known to be independent of each other.
+    # Only in the format `table` are rows known to be independent of each other.
     is_table = Quirk.HOME_MADE in FORMATS[layout.format].quirks
     by_row_group = is_large and is_table and layout.container == Container("parquet")
     if not (layout.container.splittable or by_row_group) or layout.whole:
@@ -61,11 +62,11 @@ def _cut(order: Order, wanted: Callable[[], int]) -> Iterator[Order]:
             yield from _cut_by_row_group(order, file, wanted)
             return
         start, lines = whole.start, whole.last_line
-        closed = _after_last_break(file, start, whole.end)
+        closed = _find_last_line_end(file, start, whole.end)
         while start < whole.end:
             end = closed if start < closed else whole.end
             if end - start > wanted() * _SLACK:
-                end = _after_next_break(file, start + wanted(), end)
+                end = _find_next_line_end(file, start + wanted(), end)
             chunk = replace(whole, start=start, end=end, last_line=lines, parts=[])
             chunk.closed = end <= closed
             yield Order(path, layout, chunk)
@@ -86,13 +87,13 @@ def _cut_by_row_group(order: Order, file: IO[bytes], wanted: Callable[[], int]) 
     yield Order(order.path, order.layout, replace(whole, start=start, last_line=rows, parts=[]))
 
 
-def _blocks(file: IO[bytes], start: int, end: int) -> Iterator[tuple[int, bytes]]:
+def _read_blocks(file: IO[bytes], start: int, end: int) -> Iterator[tuple[int, bytes]]:
     for offset in range(start, end, _BLOCK):
         file.seek(offset)
         yield offset, file.read(min(_BLOCK, end - offset))
 
 
-def _after_last_break(file: IO[bytes], start: int, end: int) -> int:
+def _find_last_line_end(file: IO[bytes], start: int, end: int) -> int:
     size = 1
     while end > start:
         offset = file.seek(max(start, end - size))
@@ -102,14 +103,14 @@ def _after_last_break(file: IO[bytes], start: int, end: int) -> int:
     return start
 
 
-def _after_next_break(file: IO[bytes], start: int, end: int) -> int:
-    breaks = ((offset, block.find(b"\n")) for offset, block in _blocks(file, start, end))
+def _find_next_line_end(file: IO[bytes], start: int, end: int) -> int:
+    breaks = ((offset, block.find(b"\n")) for offset, block in _read_blocks(file, start, end))
     return next((offset + found + 1 for offset, found in breaks if found >= 0), end)
 
 
 def _count_breaks(file: IO[bytes], start: int, end: int) -> int:
     # Splitting goes through memchr, which on long lines is several times faster than `count`.
-    blocks = (block for _, block in _blocks(file, start, end))
+    blocks = (block for _, block in _read_blocks(file, start, end))
     return sum(
         len(io.BytesIO(block).readlines()) - (block[-1:] != b"\n") for block in blocks if block
     )

@@ -15,21 +15,28 @@ from rlgroup_frames._io import files
 from rlgroup_frames._io.files import File
 from rlgroup_frames._io.records import Unreadable
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Curves, Manifest, PassedOver, launch_suffix, part_file
+from rlgroup_frames._store.manifest import (
+    Curves,
+    Manifest,
+    PassedOver,
+    find_last_launch,
+    launch_suffix,
+    part_file,
+)
 from rlgroup_frames.schema import STORED
 
 _CHECKPOINT = re.compile(r"/checkpoint-\d+/(?=trainer_state\.json$)")
 
 
 def keep_curves(store: Store, manifest: Manifest, found: dict[File, bool]) -> None:
-    """Bring `manifest.curves` up to date. What a file no longer holds is kept."""
+    """Bring `manifest.curves` up to date. Points that a file no longer has are kept."""
     known = manifest.curves
     manifest.curves = {path: curves for path, curves in known.items() if curves.file}
-    for file, named in _candidates(manifest, found).items():
+    for file, named in _list_candidates(manifest, found).items():
         curves = known.get(file.path)
         if not (curves and file.stamp and curves.stamp == file.stamp):
             try:
-                curves = _read(store, manifest, file, curves)
+                curves = _read_curves(store, manifest, file, curves)
             except NeedsExtra as error:
                 manifest.passed_over[file.path] = PassedOver(str(error))
                 continue
@@ -38,7 +45,7 @@ def keep_curves(store: Store, manifest: Manifest, found: dict[File, bool]) -> No
             manifest.passed_over.pop(file.path, None)
 
 
-def _candidates(manifest: Manifest, found: dict[File, bool]) -> dict[File, bool]:
+def _list_candidates(manifest: Manifest, found: dict[File, bool]) -> dict[File, bool]:
     logs = {log.path for log in manifest.logs}
     given = {
         file: named
@@ -61,7 +68,7 @@ def _may_hold_curves(path: str) -> bool:
     return bool(LOG_NAME.search(path) or CONSOLE_NAME.search(path)) or "tfevents" in path
 
 
-def _read(store: Store, manifest: Manifest, file: File, before: Curves | None) -> Curves:
+def _read_curves(store: Store, manifest: Manifest, file: File, before: Curves | None) -> Curves:
     points = []
     with suppress(OSError), files.opened(file.path) as stream:
         try:
@@ -69,26 +76,28 @@ def _read(store: Store, manifest: Manifest, file: File, before: Curves | None) -
         except NeedsExtra:
             raise
         except Unreadable:
-            pass  # the survey has said why
+            pass  # `survey.py` has already recorded why the file was skipped
     if not points:
-        # It may be empty for a moment while the trainer writes it anew.
+        # It may be empty for a moment while the trainer rewrites it.
         return before or Curves()
     digest = key(repr(points))
     if before and before.digest == digest:
         return before
     frame = pl.DataFrame(points, STORED["curves"].schema, orient="row")
     if before and before.file:
-        kept, superseded = _left_out(pl.read_parquet(store.inner / before.file, glob=False), frame)
+        kept, replaced = _find_dropped_points(
+            pl.read_parquet(store.inner / before.file, glob=False), frame
+        )
         frame = pl.concat([kept, frame])
-        if len(superseded):
-            part = _write(store, manifest, superseded)
+        if len(replaced):
+            part = _write_curves(store, manifest, replaced)
             earlier = Curves(file=part, digest=before.digest, named=before.named)
-            manifest.curves[_name_launch(file.path, manifest)] = earlier
-    return Curves(file=_write(store, manifest, frame), digest=digest)
+            manifest.curves[_name_replaced_curves(file.path, manifest)] = earlier
+    return Curves(file=_write_curves(store, manifest, frame), digest=digest)
 
 
-def _left_out(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The points that a file no longer has: before the step to which it went back, and from it."""
+def _find_dropped_points(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The points that a file no longer has, split at the step that the trainer went back to."""
     lost, added = (
         one.join(other, old.columns, "anti", nulls_equal=True, maintain_order="left")
         for one, other in ((old, new), (new, old))
@@ -99,14 +108,14 @@ def _left_out(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.Da
     return lost.filter(~is_over).drop("back_to"), lost.filter(is_over).drop("back_to")
 
 
-def _name_launch(path: str, manifest: Manifest) -> str:
-    """The name for a file's superseded curves, with the number of the rollouts' last launch."""
-    launch = max((count.launch for log in manifest.logs for count in log.step_counts()), default=0)
+def _name_replaced_curves(path: str, manifest: Manifest) -> str:
+    """`PATH~launchN` for a file's replaced curves, where N matches the rollouts' last restart."""
+    launch = find_last_launch(manifest.logs)
     names = (path + launch_suffix(number) for number in itertools.count(max(launch, 1)))
     return next(name for name in names if name not in manifest.curves)
 
 
-def _write(store: Store, manifest: Manifest, frame: pl.DataFrame) -> str:
+def _write_curves(store: Store, manifest: Manifest, frame: pl.DataFrame) -> str:
     name = part_file(os.urandom(12).hex(), "curves")
     manifest.seals[name] = store.write(name, frame)
     return name

@@ -1,4 +1,4 @@
-"""Tell a file's format from its first records."""
+"""Detect a file's format from its first records."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +27,7 @@ from rlgroup_frames._formats.guessing.wrappers import inner_fields, lists_siblin
 from rlgroup_frames._formats.nested import flattened, lookup
 from rlgroup_frames._formats.places import Place, unpacked, with_step
 from rlgroup_frames._formats.values import BadRecord, field_name
-from rlgroup_frames._ingest.overrides import chosen_columns, refuse_wrong_types, within_lists
+from rlgroup_frames._ingest.overrides import refuse_wrong_types, resolve_columns, strip_list_path
 from rlgroup_frames._ingest.questions import ask_for_fields
 from rlgroup_frames._io import records
 from rlgroup_frames._io.columnar import one_by_one
@@ -40,14 +40,14 @@ from rlgroup_frames._words import listed
 from rlgroup_frames.schema._quirks import Quirk
 
 _TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
-# How many records to look at before a file is given up.
-_PATIENCE, _LONG_PATIENCE = 1000, 200_000
+# How many records to read before giving up on a file, and the same for a file that is likely a log.
+_MOST_RECORDS, _MOST_RECORDS_IF_LIKELY = 1000, 200_000
 # How many records of no known format to keep as a sample.
 _MOST_UNKNOWN = 20
 
 
 def detect(path: PurePath, settings: Settings, *, named: bool) -> tuple[Layout, PurePath]:
-    """A file's layout and its run's folder. A file that the user `named` gets more patience."""
+    """A file's layout and its run's folder. A file that the user `named` is searched further."""
     for source in () if named else FORMATS.values():
         if reason := source.side_file(path):
             raise Unreadable(reason)
@@ -67,13 +67,13 @@ def lay_out(
     *,
     named: bool,
 ) -> tuple[Layout, PurePath]:
-    fields, fixed = chosen_columns(settings, path)
+    fields, fixed = resolve_columns(settings, path)
     search = _Search(path, format_named(settings.format) if settings.format else None, fields)
     search.read(found, cursor, container, named=named)
-    source, sample = search.result(container, named, no_text=settings.no_text)
+    source, sample = search.get_result(container, named, no_text=settings.no_text)
     _refuse_unfit(source, sample, fields, path, named=named)
 
-    def laid_out(where: Place) -> Layout:
+    def make_layout(where: Place) -> Layout:
         split = where.split or ("validation" if Quirk.EVALUATION in source.quirks else None)
         layout = Layout(
             source.name,
@@ -90,26 +90,27 @@ def lay_out(
         return source.lay_out(layout, sample, path)
 
     where = source.place(path)
-    layout = laid_out(where)
+    layout = make_layout(where)
     if Quirk.LOGS_EVENTS in source.quirks:
         return layout, where.root
     home_made = Quirk.HOME_MADE in source.quirks
-    # Finding a reference takes many rows. A table's other columns are known by their names.
+    # Finding the reference field needs the whole sample. Otherwise one row will do, or none for the
+    # format `table`, whose columns are known by their names.
     enough = [] if home_made else sample[:1]
-    parsed = _parsed(source, layout, sample if search.references else enough)
-    common = {} if home_made else _common_columns(parsed, layout)
+    parsed = _parse_sample(source, layout, sample if search.references else enough)
+    common = {} if home_made else _find_common_columns(parsed, layout)
     logged = {*layout.fields, *layout.guessed, *(map(normal, sample[0]) if home_made else common)}
     has_step = "step" in logged or any(row.step is not None for _, row in parsed)
     may_name_it = home_made or (Quirk.STEP_IN_ANY_NAME in source.quirks and layout.step is None)
     if not has_step and may_name_it and (closer := with_step(path, where, source.folders)) != where:
-        where, layout = closer, laid_out(closer)
+        where, layout = closer, make_layout(closer)
     from_path = []
     if not has_step and layout.step is not None:
         from_path.append("step")
     if home_made and layout.split and "split" not in logged:
         from_path.append("split")
     layout = replace(layout, fields=layout.fields | common, from_path=from_path)
-    return _with_reference(layout, parsed) if search.references else layout, where.root
+    return _add_reference(layout, parsed) if search.references else layout, where.root
 
 
 def _refuse_unfit(
@@ -123,27 +124,29 @@ def _refuse_unfit(
     """Refuse a table of summaries, and a file that lacks a field which the user named."""
     is_guess = Quirk.HOME_MADE in source.quirks and not named and not fields
     if is_guess and is_summary_file(sample, path):
-        raise Unreadable("it sums rollouts up, and holds none")
-    absent = [name for name in fields.values() if name and not _present(name, sample)]
+        raise Unreadable("it holds summary statistics, and no rollouts")
+    absent = [name for name in fields.values() if name and not _has_field(name, sample)]
     if absent and Quirk.LOGS_EVENTS not in source.quirks and not source.is_update(sample[0]):
-        close = get_close_matches(absent[0], _names(sample), n=1)
+        close = get_close_matches(absent[0], _list_field_names(sample), n=1)
         hint = (
             f"did you mean {close[0]!r}?"
             if close
-            else f"it has {listed(map(field_name, _names(sample)), 12)}"
+            else f"it has {listed(map(field_name, _list_field_names(sample)), 12)}"
         )
         raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
     refuse_wrong_types(fields, sample)
 
 
-def _with_reference(layout: Layout, parsed: list[tuple[Record, Row]]) -> Layout:
+def _add_reference(layout: Layout, parsed: list[tuple[Record, Row]]) -> Layout:
     taken = [*layout.fields.values(), *layout.guessed.values()]
     if "reference" in layout.fields or not (found := reference_field(parsed, taken)):
         return layout
     return replace(layout, reference=found, guessed=layout.guessed | {"reference": found})
 
 
-def _parsed(source: type[Format], layout: Layout, sample: list[Record]) -> list[tuple[Record, Row]]:
+def _parse_sample(
+    source: type[Format], layout: Layout, sample: list[Record]
+) -> list[tuple[Record, Row]]:
     """Each record that can be read, with its first row."""
     parser, pairs = source(layout, Cursor(), lambda _: b""), []
     for record in sample:
@@ -153,18 +156,18 @@ def _parsed(source: type[Format], layout: Layout, sample: list[Record]) -> list[
     return pairs
 
 
-def _common_columns(parsed: list[tuple[Record, Row]], layout: Layout) -> dict[str, str]:
-    """`run_id`, `split` and `step`, where records have them and their format takes no notice."""
+def _find_common_columns(parsed: list[tuple[Record, Row]], layout: Layout) -> dict[str, str]:
+    """Those of `run_id`, `split` and `step` that the records have, but their format ignores."""
     return {
         name: name
         for record, row in parsed[:1]
         for name in ("run_id", "split", "step")
         if name in record and name not in layout.fields and getattr(row, name) is None
-        if _converts(name, record[name])
+        if _can_convert(name, record[name])
     }
 
 
-def _converts(column: str, value: Any) -> bool:
+def _can_convert(column: str, value: Any) -> bool:
     try:
         return COLUMNS[column][0](value, column) is not None
     except BadRecord:
@@ -182,54 +185,58 @@ class _Search:
     wrapped: bool = False
     sample: list[Record] = field(default_factory=list)
     others: list[Record] = field(default_factory=list)
-    trouble: str | None = None
+    first_error: str | None = None
     # The fields of the first record that may hold a reference answer.
     references: list[str] = field(default_factory=list)
 
     def read(self, found: Records, cursor: Cursor, container: Container, *, named: bool) -> None:
-        """Look at records until the sample is large enough, or there is no hope of one."""
+        """Read records until the sample is large enough, or too many have failed to match."""
         for n, (line, record) in enumerate(one_by_one(found)):
-            self._look(line, record)
+            self._examine(line, record)
             asks = self.source and self.sample and self.source.needs_sample(self.sample[0])
             needs_more = asks or self.fields or any(map(is_doubtful, self.references))
             wanted = _TABLE_SAMPLE if needs_more and cursor.offset < _SAMPLE_BYTES else 1
-            # A reward may first appear far into a file whose rows are plainly rollouts.
-            is_hopeful = named or any(map(has_identity, self.others[:1]))
-            waits = "json" in container.kind and is_hopeful and not self.sample
-            if len(self.sample) >= wanted or n > (_LONG_PATIENCE if waits else _PATIENCE):
+            # In a file that clearly holds rollouts, the first reward may still come late.
+            is_likely_log = named or any(map(has_identity, self.others[:1]))
+            waits = "json" in container.kind and is_likely_log and not self.sample
+            if len(self.sample) >= wanted or n > (
+                _MOST_RECORDS_IF_LIKELY if waits else _MOST_RECORDS
+            ):
                 break
 
-    def _look(self, line: int, record: Any) -> None:
+    def _examine(self, line: int, record: Any) -> None:
         if isinstance(record, Bad):
-            self.trouble = self.trouble or f"line {line}: {record.reason}"
+            self.first_error = self.first_error or f"line {line}: {record.reason}"
         if not isinstance(record, dict):
             return
         inner = []
         if self.source is None:
-            self.fields.update({c: within_lists(record, f) for c, f in self.fields.items()})
-            self.source = self._format(record)
+            self.fields.update({c: strip_list_path(record, f) for c, f in self.fields.items()})
+            self.source = self._match_format(record)
             # Columns of lists look like one row whose reward is a list.
             columns = all(isinstance(value, list | dict) for value in record.values())
             if self.source is None or (
                 self.source is Table
                 and (columns or lists_siblings(record) or not has_identity(record))
             ):
-                inner = unwrapped(record, lambda row: self._format(row) is not None)
-                if whole := next(filter(None, map(self._format, inner)), None):
+                inner = unwrapped(record, lambda row: self._match_format(row) is not None)
+                if whole := next(filter(None, map(self._match_format, inner)), None):
                     self.source, self.wrapped = whole, True
         elif self.wrapped:
-            inner = unwrapped(record, partial(fits, self.source, self.fields, self.path))
+            inner = unwrapped(record, partial(fits_format, self.source, self.fields, self.path))
         if self.source is None:
             if len(self.others) < _MOST_UNKNOWN:
                 self.others.append(inner_fields(record))
             return
         rows = inner[:_TABLE_SAMPLE] if self.wrapped and inner else [record]
         is_first = not self.sample
-        self.sample += [row for row in rows if fits(self.source, self.fields, self.path, row)]
+        self.sample += [
+            row for row in rows if fits_format(self.source, self.fields, self.path, row)
+        ]
         if is_first and self.sample:
             self.references = reference_fields(self.sample[0])
 
-    def result(
+    def get_result(
         self, container: Container, named: bool, *, no_text: bool
     ) -> tuple[type[Format], list[Record]]:
         if self.source and self.sample:
@@ -240,45 +247,50 @@ class _Search:
         if others and self.forced in (None, Table):
             mapped = self.fields and (named or any(map(has_identity, others)))
             if not self.fields and not self.forced and is_curves(others):
-                raise Unreadable("it holds figures by step, and no rollouts")
+                raise Unreadable("it holds metrics by step, and no rollouts")
             if mapped or (named and candidates(others[0], aliases("reward"))):
                 return Table, others
             raise ask_for_fields(others, no_text=no_text)
-        broken = self.trouble and not others and "json" in container.kind
-        raise (Damaged if broken else Unreadable)(_why_not(others, self.trouble, self.forced))
+        broken = self.first_error and not others and "json" in container.kind
+        raise (Damaged if broken else Unreadable)(
+            _explain_no_match(others, self.first_error, self.forced)
+        )
 
-    def _format(self, record: Any) -> type[Format] | None:
+    def _match_format(self, record: Any) -> type[Format] | None:
         sources = [self.forced] if self.forced else FORMATS.values()
         return next(
-            (source for source in sources if fits(source, self.fields, self.path, record)), None
+            (source for source in sources if fits_format(source, self.fields, self.path, record)),
+            None,
         )
 
 
-def fits(source: type[Format], fields: dict[str, str], path: PurePath, record: Any) -> bool:
+def fits_format(source: type[Format], fields: dict[str, str], path: PurePath, record: Any) -> bool:
     """Whether a record is of a format, given the user's fields."""
     if not isinstance(record, dict):
         return False
     if source is Table and fields:
         rewarded = "reward" in fields or candidates(record, aliases("reward"))
         mapped = fields.get("reward") or next(filter(None, fields.values()), None)
-        if rewarded and (_present(mapped, [record]) if mapped else has_identity(record)):
+        if rewarded and (_has_field(mapped, [record]) if mapped else has_identity(record)):
             return True
     return source.matches(record, path)
 
 
-def _why_not(others: Sequence[Record], trouble: str | None, forced: type[Format] | None) -> str:
+def _explain_no_match(
+    others: Sequence[Record], first_error: str | None, forced: type[Format] | None
+) -> str:
     if not others:
-        return f"no readable record ({trouble})" if trouble else "no records"
-    fields = listed(map(field_name, _names(others)), 16)
+        return f"no readable record ({first_error})" if first_error else "no records"
+    fields = listed(map(field_name, _list_field_names(others)), 16)
     return f"not a {(forced or Table).name} log: its fields are {fields}"
 
 
-def _present(name: str, sample: Sequence[Record]) -> bool:
+def _has_field(name: str, sample: Sequence[Record]) -> bool:
     found = (lookup(record, name, msgspec.UNSET) is not msgspec.UNSET for record in sample)
-    return any(found) or bool(candidates(_names(sample), [name]))
+    return any(found) or bool(candidates(_list_field_names(sample), [name]))
 
 
-def _names(sample: Sequence[Record]) -> list[str]:
+def _list_field_names(sample: Sequence[Record]) -> list[str]:
     """The fields of some records, and then those nested in the first."""
     names = [name for record in sample for name in record]
     return list(dict.fromkeys([*names, *flattened(sample[0])]))

@@ -14,27 +14,29 @@ from rlgroup_frames.schema._quirks import Quirk
 _LEAST_EVALUATIONS = 3
 
 
-def refuse_unmarked(manifest: Manifest, changed: Collection[Log], prints: Fingerprints) -> None:
-    """Only runs without the trainer's summary are in doubt, since that names the evaluations."""
+def refuse_unmarked_evaluations(
+    manifest: Manifest, changed: Collection[Log], prints: Fingerprints
+) -> None:
+    """Checks only runs without the trainer's summary file, which would list the evaluations."""
     runs = defaultdict[RunKey, list[Log]](list)
     for log in manifest.counted():
         may_hide = Quirk.EVALUATION_OVERWRITES in FORMATS[log.layout.format].quirks
         summary = FORMATS[log.layout.format].summary_file
-        is_told = log.run.root in manifest.summaries or "split" in log.layout.fixed
-        if may_hide and summary and not is_told:
+        is_split_known = log.run.root in manifest.summaries or "split" in log.layout.fixed
+        if may_hide and summary and not is_split_known:
             runs[log.run].append(log)
     for run, logs in runs.items():
         if any(log in changed for log in logs) and (steps := _find_evaluations(logs, prints)):
             raise RlgroupError(
-                f"{run.root}: steps {listed(list(map(str, steps)), 3)} end in a prompt that no "
-                "other step has, as evaluations do, but the log marks none. Audit the trainer's "
-                "own completions with trainer_state.json or a checkpoint beside them. To count "
-                f"all rows as training, give {column_flags({'split': 'text:train'})}."
+                f"{run.root}: steps {listed(steps, 3)} look like evaluations that were logged as "
+                "training: they end with a prompt that no other step has. Put the trainer's "
+                "trainer_state.json or a checkpoint beside the completions. Or, to count all "
+                f"rows as training, give {column_flags({'split': 'text:train'})}."
             )
 
 
 def _find_evaluations(logs: list[Log], prints: Fingerprints) -> list[int]:
-    """Evenly spaced steps that end alike, while the steps between them do not."""
+    """Evenly spaced steps that end with the same prompt, which appears in no other step."""
     endings, asked_in = dict[int, int](), defaultdict[int, set[int]](set)
     for log in logs:
         for count in log.step_counts():
@@ -51,7 +53,7 @@ def _find_evaluations(logs: list[Log], prints: Fingerprints) -> list[int]:
         is_regular = steps == [
             step for step in sorted(endings) if step % (steps[1] - steps[0]) == 0
         ]
-        # Without shuffling, every step comes again in each epoch.
+        # Without shuffling, training steps also repeat their last prompt, once per epoch.
         others = [times[other] for other in endings.values() if other != prompt]
         if is_regular and 2 * others.count(1) > len(others):
             return steps

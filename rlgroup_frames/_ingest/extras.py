@@ -1,4 +1,4 @@
-"""The fields that no column takes, as the JSON of `extra`."""
+"""Encode the fields that have no column of their own as the JSON in `extra`."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ from rlgroup_frames._formats.values import BadRecord, encode
 from rlgroup_frames._io.records import MAX_DEPTH, TOO_DEEP
 
 
-def as_extra(value: Any) -> str:
+def encode_extra(value: Any) -> str:
     try:
         text = encode(value).decode()
     except (TypeError, ValueError, OverflowError):
-        raise BadRecord("it holds a value that JSON cannot") from None
+        raise BadRecord("it holds a value that cannot be stored as JSON") from None
     if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
         level = [value]
         for _ in range(MAX_DEPTH):

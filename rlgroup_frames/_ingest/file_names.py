@@ -1,7 +1,7 @@
-"""Tell apart the runs among files that lie in one folder and are named alike.
+"""Decide which files in one folder belong to the same run, from their names and steps.
 
-Their names' *label* is what is left without the counters of steps and shards: `qwen3` of
-`qwen3_step5_rank0.jsonl`. Different labels are one run only if they tell of different steps.
+A file's *label* is its name without step and shard numbers: `qwen3` for `qwen3_step5_rank0.jsonl`.
+Files with different labels are separate runs if they cover the same steps, and one run otherwise.
 """
 
 import re
@@ -35,7 +35,7 @@ _STEP = re.compile(
 )
 _DATE = re.compile(rf"(?<![\da-z])(?=20){DATE}(?![\da-z])", re.IGNORECASE)
 _FILLER = re.compile(r"(?<![a-z])(train|val|valid|validation|eval|test|copy|backup|bak)(?![a-z])")
-# The number in these names is part of what they name, even behind a separator.
+# A number after one of these belongs to the model's name, as in `llama-3`.
 _MODEL = r"(?:llama|qwen|gpt|gemma|gemini|phi|claude|mistral|olmo|glm|deepseek|kimi)"
 # A number that may count shards, steps or runs. The rows decide, in `pooling.py`.
 _NUMBER = re.compile(
@@ -44,16 +44,16 @@ _NUMBER = re.compile(
     r"|trajectory|gen|generation|completion|group|prompt|task|problem|[rwpb])s?\d+(?![a-z\d])"
     r"|(?<![a-z\d])\d+(?![a-z\d])"
 )
-# More labels than this, which differ only in a number, count something.
+# If more labels than this differ only in a number, the number is a counter and not a run's name.
 _MOST_VARIANTS = 8
 
 
 class Name(NamedTuple):
     label: str
-    # A date or a random id. It names a launch only if it comes at several steps.
+    # A date or a random id. It names a run only if files of several steps share it.
     stamp: str
     shard: str
-    # The numbers that the label leaves out, and that nothing explains.
+    # Numbers left out of the label that are neither a step nor a shard.
     numbers: str
 
 
@@ -66,26 +66,26 @@ def run_keys(logs: Sequence[Log]) -> dict[Log, RunKey]:
             alike[log.run].append(log)
     keys = {log: log.run for log in logs}
     for run, files in alike.items():
-        labels = _labels(files)
-        if _share_steps(labels):
+        labels = _assign_labels(files)
+        if _labels_share_steps(labels):
             suffix = run.family.rpartition(".")[2]
             for log in files:
                 keys[log] = run._replace(family=f"{labels[log] or 'unnamed'}.{suffix}")
     return keys
 
 
-def name_of(log: Log) -> Name:
-    return _parsed(*naming(log))
+def parse_name(log: Log) -> Name:
+    return _parse_path(*get_name_and_step(log))
 
 
-def naming(log: Log) -> tuple[str, int | None]:
-    """The name that a log goes by, and the step that was taken from it."""
+def get_name_and_step(log: Log) -> tuple[str, int | None]:
+    """A log's name, or its original's if it is a copy, and the step taken from that name."""
     layout = log.layout
     return log.named_like or (layout.name, layout.step if "step" in layout.from_path else None)
 
 
 @lru_cache(maxsize=1 << 16)
-def _parsed(path: str, step: int | None) -> Name:
+def _parse_path(path: str, step: int | None) -> Name:
     """`step` is the one that was taken from the path."""
     *folders, file = without_counter(path).split("/")
     folders = [name for name in folders if not re.fullmatch(SPLIT_FOLDER, name, re.IGNORECASE)]
@@ -100,43 +100,43 @@ def _parsed(path: str, step: int | None) -> Name:
     if step is not None and not has_step:
         name = re.sub(rf"^(.*)(?<![a-z\d])[a-z]*[_=. -]?0*{step}(?!\d)", r"\1 ", name)
     counted = (found[0] for found in _NUMBER.finditer(name) if not found["kept"])
-    # Beside a step, `batch2` or `sample2` is a part of it.
+    # In a name that has a step, `batch2` or `sample2` numbers a part of that step.
     numbers = " ".join(number for number in counted if number.isdecimal() or not has_step)
     name = _FILLER.sub(" ", _NUMBER.sub(lambda found: found["kept"] or " ", name))
     words = (word.strip(".-") for word in re.findall(r"[^\s_/()]+", name))
     return Name("_".join(filter(None, words)), "_".join(stamps), shard, numbers)
 
 
-def _labels(logs: list[Log]) -> dict[Log, str]:
-    names = {log: name_of(log) for log in logs}
+def _assign_labels(logs: list[Log]) -> dict[Log, str]:
+    names = {log: parse_name(log) for log in logs}
     steps, variants = defaultdict[str, set[int | None]](set), defaultdict[str, set[str]](set)
     for log, name in names.items():
         steps[name.stamp] |= log.steps()
-        variants[_without_numbers(name.label)].add(name.label)
+        variants[_strip_numbers(name.label)].add(name.label)
     labels = {}
     for log, (label, stamp, *_) in names.items():
-        bare = _without_numbers(label)
+        bare = _strip_numbers(label)
         words = [bare if len(variants[bare]) > _MOST_VARIANTS else label]
         labels[log] = "_".join(filter(None, [*words, stamp if len(steps[stamp]) > 1 else ""]))
     return labels
 
 
-def _without_numbers(label: str) -> str:
+def _strip_numbers(label: str) -> str:
     return re.sub(rf"((?:{_MODEL}|{OUTER_COUNTER})[_=-]?[\d.]+)|\d+", r"\1", label)
 
 
-def _share_steps(labels: dict[Log, str]) -> bool:
-    """Whether two labels tell of the same steps of one split and shard."""
+def _labels_share_steps(labels: dict[Log, str]) -> bool:
+    """Whether two labels cover the same steps of one split and shard."""
     steps = defaultdict[tuple[str | None, str], dict[str, set[int]]](lambda: defaultdict(set))
     for log, label in labels.items():
         for count in (count for count in log.step_counts() if count.run_id is None):
             step = -1 if count.step is None else count.step
-            steps[count.split, name_of(log).shard][label].add(step)
-    return any(_overlap(list(by_label.values())) for by_label in steps.values())
+            steps[count.split, parse_name(log).shard][label].add(step)
+    return any(_have_common_step(list(by_label.values())) for by_label in steps.values())
 
 
-def _overlap(steps: list[set[int]]) -> bool:
-    """Whether two sets share a step, other than the last of one where it is the other's first."""
+def _have_common_step(steps: list[set[int]]) -> bool:
+    """Whether two sets share a step. It does not count if one set ends where the other begins."""
     spans = defaultdict[int, list[tuple[int, int]]](list)
     for own in sorted(steps, key=min):
         span = min(own), max(own)

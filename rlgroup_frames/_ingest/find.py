@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.places import PACKED
-from rlgroup_frames._ingest.find_remote import remote_matches
+from rlgroup_frames._ingest.find_remote import list_remote_matches
 from rlgroup_frames._io.files import File, file_system
 from rlgroup_frames._io.remote import reachable, replaced
 from rlgroup_frames._io.urls import is_url
@@ -27,11 +27,13 @@ _HIDDEN_LOGS = {".art"}
 
 @reachable()
 def find(paths: Iterable[str | os.PathLike[str]]) -> dict[File, bool]:
-    """Each file once, in log order, and whether it was named and not just found."""
+    """Each file once, in log order. True if the user named it, and not just its folder."""
     found: dict[File, bool] = {}
     for given in (os.fspath(path) for path in paths):
         try:
-            for file, named in remote_matches(given, _wanted) if is_url(given) else _matches(given):
+            for file, named in (
+                list_remote_matches(given, _is_wanted) if is_url(given) else _list_matches(given)
+            ):
                 found[file] = named or found.get(file, False)
         except FileNotFoundError as error:
             raise RlgroupError(f"{error.filename} does not exist.") from None
@@ -54,7 +56,7 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> dict[File, bool]:
 
 
 def refuse_replaced(paths: Iterable[str | os.PathLike[str]], read: list[File]) -> None:
-    """An object is fetched in several requests, which may each have met another version."""
+    """Raise if a remote file changed while it was read, since its ranges may then not match."""
     now = {file.path: file for file in find(path for path in paths if is_url(os.fspath(path)))}
     for old in (file for file in read if is_url(file.path)):
         new = now.get(old.path)
@@ -64,7 +66,7 @@ def refuse_replaced(paths: Iterable[str | os.PathLike[str]], read: list[File]) -
 
 @lru_cache(maxsize=1 << 16)
 def log_order(path: str) -> tuple[str, int, int, str]:
-    """`2.jsonl` precedes `10.jsonl`, and a rotated log precedes the one that took its name."""
+    """A sort key: `2.jsonl` precedes `10.jsonl`, and a rotated log precedes the live one."""
     name, age, packed = path, 0, 0
     if ending := LOG_NAME.search(path):
         name, packed = path[: ending.start("after")], len(ending["after"])
@@ -75,7 +77,17 @@ def log_order(path: str) -> tuple[str, int, int, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), -age, -packed, path
 
 
-def _matches(given: str) -> Iterator[tuple[File, bool]]:
+def strip_rotation(path: str) -> str:
+    """The path that a log had before it was rotated.
+
+    >>> strip_rotation("train.jsonl.2.gz"), strip_rotation("train.jsonl.gz")
+    ('train.jsonl', 'train.jsonl.gz')
+    """
+    ending = LOG_NAME.search(path)
+    return path[: ending.start("after")] if ending and ending["rotation"] else path
+
+
+def _list_matches(given: str) -> Iterator[tuple[File, bool]]:
     files, path = file_system(given), os.path.abspath(os.path.expanduser(given))
     literal = files.exists(path)
     matches = [path] if literal else glob.glob(path, recursive=True)
@@ -87,14 +99,14 @@ def _matches(given: str) -> Iterator[tuple[File, bool]]:
             continue
         details = files.info(match)
         if details["type"] == "directory":
-            yield from ((file, False) for file in _below(match, set()))
+            yield from ((file, False) for file in _walk(match, set()))
         elif details["type"] == "file":
             yield File.listed(match, details), True
         else:
-            raise RlgroupError(f"{given} is not a regular file. Save it to one first.")
+            raise RlgroupError(f"{given} is not a regular file. Save its content to a file first.")
 
 
-def _below(folder: str, visited: set[str]) -> Iterator[File]:
+def _walk(folder: str, visited: set[str]) -> Iterator[File]:
     """Links are followed, each folder is visited once, and stores and hidden names are left out."""
     real = os.path.realpath(folder)
     if real in visited or is_store(Path(folder)):
@@ -109,14 +121,14 @@ def _below(folder: str, visited: set[str]) -> Iterator[File]:
         path = f"{folder.rstrip('/')}/{name}"
         if details.get("islink") and os.path.exists(path):
             details = file_system(path).info(os.path.realpath(path))
-        if not _wanted(name, details["type"]):
+        if not _is_wanted(name, details["type"]):
             continue
         if details["type"] == "file":
             yield File.listed(path, details)
         elif details["type"] == "directory":
-            yield from _below(path, visited)
+            yield from _walk(path, visited)
 
 
-def _wanted(name: str, kind: str) -> bool:
+def _is_wanted(name: str, kind: str) -> bool:
     hidden = name.startswith(".") or (kind == "directory" and name.startswith("__"))
     return not hidden or name in _HIDDEN_LOGS

@@ -1,6 +1,6 @@
 """Find the files behind a URL, which may name a file, a folder or a glob.
 
-fsspec's own `glob` and `walk` pass over a folder that they fail to list, as if its logs were gone.
+fsspec's `glob` and `walk` are not used: they silently skip a folder that they fail to list.
 """
 
 import glob
@@ -20,8 +20,8 @@ Wanted = Callable[[str, str], bool]
 _STORE = {"manifest.json", "_store"}
 
 
-def remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]:
-    """Each file, and whether it was named and not just found."""
+def list_remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]:
+    """Each file, and whether the user named it and not just its folder."""
     is_glob = glob.has_magic(url.removeprefix(origin_of(url))) and scheme_of(url) not in WEB
     try:
         matches = [(url, remote.details_of(url))]
@@ -30,7 +30,7 @@ def remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]:
             raise
         parts = url.split("/")
         fixed = next(n for n in range(3, len(parts)) if glob.has_magic(parts[n]))
-        matches = list(_globbed("/".join(parts[:fixed]), parts[fixed:]))
+        matches = list(_glob("/".join(parts[:fixed]), parts[fixed:]))
     if not matches:
         raise RlgroupError(f"{url} matches no file.")
     for match, details in matches:
@@ -39,10 +39,10 @@ def remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]:
             continue
         if not is_glob and remote.listing(match).keys() >= _STORE:
             raise RlgroupError(f"{url} is a store. Copy it to a local folder to read it.")
-        yield from ((file, False) for file in _below(match, wanted))
+        yield from ((file, False) for file in _walk(match, wanted))
 
 
-def _entries(folder: str) -> list[tuple[str, Details]]:
+def _list_entries(folder: str) -> list[tuple[str, Details]]:
     """The names in a folder, with their details. A store counts as empty."""
     found = {}
     with suppress(FileNotFoundError):
@@ -52,23 +52,23 @@ def _entries(folder: str) -> list[tuple[str, Details]]:
     return [(name, details) for name in sorted(found) for details in found[name]]
 
 
-def _below(folder: str, wanted: Wanted) -> Iterator[File]:
-    for name, details in _entries(folder):
+def _walk(folder: str, wanted: Wanted) -> Iterator[File]:
+    for name, details in _list_entries(folder):
         if details["type"] == "file" and wanted(name, "file"):
             yield File.of_object(f"{folder}/{name}", details)
         elif details["type"] == "directory" and wanted(name, "directory"):
-            yield from _below(f"{folder}/{name}", wanted)
+            yield from _walk(f"{folder}/{name}", wanted)
 
 
-def _globbed(folder: str, patterns: list[str]) -> Iterator[tuple[str, Details]]:
-    """As on a disk, `**` stands for any number of folders, and no wildcard for a leading dot."""
+def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, Details]]:
+    """As on a disk, `**` matches any number of folders, and no wildcard matches a leading dot."""
     first, *rest = patterns
     if first == "**":
-        yield from _globbed(folder, rest) if rest else [(folder, {"type": "directory"})]
-    for name, details in _entries(folder):
+        yield from _glob(folder, rest) if rest else [(folder, {"type": "directory"})]
+    for name, details in _list_entries(folder):
         if not fnmatchcase(name, first) or (name.startswith(".") and not first.startswith(".")):
             continue
         if not rest:
             yield f"{folder}/{name}", details
         elif details["type"] == "directory":
-            yield from _globbed(f"{folder}/{name}", patterns if first == "**" else rest)
+            yield from _glob(f"{folder}/{name}", patterns if first == "**" else rest)

@@ -35,13 +35,15 @@ def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
     path = PurePath("/", FRAME, FRAME)
     try:
         layout, root = lay_out(
-            path, Container("arrow"), _records(frame), Cursor(), settings, named=True
+            path, Container("arrow"), _read_records(frame), Cursor(), settings, named=True
         )
     except Unreadable as error:
         raise RlgroupError(f"The table cannot be read: {error}.") from None
     chunk, writer = Chunk(0, 0, run_id=FRAME), PartWriter(store)
     writer.begin(FRAME, layout, chunk)
-    consume(_records(frame), FORMATS[layout.format](layout, Cursor(), lambda _: b""), writer, chunk)
+    consume(
+        _read_records(frame), FORMATS[layout.format](layout, Cursor(), lambda _: b""), writer, chunk
+    )
     writer.flush()
     home = home_of(str(root), layout.format, layout.name)
     log = Log(FRAME, home, home, layout, parsed_with="", chunks=[chunk])
@@ -50,7 +52,7 @@ def ingest_frame(store: Store, table: Any, settings: Settings) -> Manifest:
     return manifest
 
 
-def _records(frame: pl.DataFrame) -> Records:
+def _read_records(frame: pl.DataFrame) -> Records:
     if pl.Object in frame.dtypes:
         return enumerate(frame.iter_rows(named=True), 1)
     return batch_records(rows.to_arrow() for rows in frame.iter_slices(_BATCH_ROWS))

@@ -1,4 +1,4 @@
-"""Recognise stored logs under new paths, and decide which run each new file belongs to.
+"""Recognize stored logs under new paths, and decide which run each new file belongs to.
 
 `docs/store.md` describes the result for users.
 """
@@ -11,7 +11,7 @@ from pathlib import PurePath
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._ingest.copy_names import is_named_a_copy
 from rlgroup_frames._ingest.fingerprints import Fingerprints
-from rlgroup_frames._ingest.overlaps import is_bare_copy, least_rows, shared_rows
+from rlgroup_frames._ingest.overlaps import find_shared_rows, get_least_rows, is_bare_copy
 from rlgroup_frames._ingest.survey import Survey, starts_with
 from rlgroup_frames._io.containers import DAMAGE, decompressed
 from rlgroup_frames._io.files import ByteRange, exists, opened
@@ -20,15 +20,15 @@ from rlgroup_frames._store.manifest import Log
 
 @dataclass
 class Moves:
-    # Stored logs whose rows are now in fresh ones, with the first of those.
+    # Each stored log whose rows are now in new files, with the first of those files.
     successors: dict[Log, Log] = field(default_factory=dict)
-    # Runs that have left their folder, with their new one.
+    # The old and new location of each run that has moved.
     runs: dict[RunKey, RunKey] = field(default_factory=dict)
     # New folders that hold some rows of a stored run, and may or may not be that run.
     doubtful: dict[RunKey, RunKey] = field(default_factory=dict)
 
 
-def follow(
+def find_moves(
     found: Survey, earlier: dict[RunKey, RunKey], prints: Fingerprints, damaged: list[Log]
 ) -> Moves:
     """Set the `run` of every log. `earlier` holds the moves of earlier audits."""
@@ -38,24 +38,24 @@ def follow(
     stored = [*found.absent, *found.kept]
     # The run that each folder belongs to.
     runs = {log.run: log.run for log in stored} | {log.home: log.run for log in stored}
-    held = _held(found, fresh, prints, damaged)
+    held = _match_absent_logs(found, fresh, prints, damaged)
     for (home, run), logs in sorted(held.items(), key=lambda item: _likeliest_first(*item)):
         if home not in runs and moves.successors.keys().isdisjoint(logs):
             anywhere = {old for (_, same), others in held.items() if same == run for old in others}
-            if _belongs(run, fresh[home], logs, anywhere, found):
+            if _is_same_run(run, fresh[home], logs, anywhere, found):
                 runs[home] = run
             else:
                 moves.doubtful[home] = run
         if runs.get(home) == run:
             moves.successors = logs | moves.successors
     for run in {log.run for log in moves.successors}:
-        if new := _new_place(run, moves.successors, found.kept):
+        if new := _find_new_location(run, moves.successors, found.kept):
             moves.runs[run] = new
             runs[new] = runs.pop(run)
     for home in sorted(fresh.keys() - runs.keys()):
         # A trainer may go on writing to a folder whose logs have all been archived.
         left = home if home in moves.runs else earlier.get(home)
-        if left and _continues(fresh[home], [log for log in stored if log.run == left]):
+        if left and _continues_run(fresh[home], [log for log in stored if log.run == left]):
             runs[home] = left
             moves.runs[left] = home
     for log in found.absent:
@@ -65,35 +65,35 @@ def follow(
     for log in found.fresh:
         log.run = moves.runs.get(runs[log.home], runs[log.home]) if log.home in runs else log.home
     for home in sorted(fresh.keys() - runs.keys()):
-        around = [log for log in [*stored, *found.fresh] if _lies_inside(home, log.run)]
-        if run_around := _holding_a_copy(fresh[home], around, prints):
+        around = [log for log in [*stored, *found.fresh] if _is_inside(home, log.run)]
+        if run_around := _find_enclosing_run(fresh[home], around, prints):
             runs[home] = run_around
             for log in fresh[home]:
                 log.run = run_around
     for home in sorted(fresh.keys() - runs.keys()):
         beside = [log for log in [*stored, *found.fresh] if log.run[:2] == home[:2]]
-        if len(fresh[home]) == 1 and (original := _copied_beside(fresh[home][0], beside, prints)):
+        if len(fresh[home]) == 1 and (original := _find_copied_run(fresh[home][0], beside, prints)):
             runs[home] = fresh[home][0].run = original
     moves.runs = {old: new for old, new in moves.runs.items() if old != new}
     moves.doubtful = {home: run for home, run in moves.doubtful.items() if home not in runs}
     return moves
 
 
-def _new_place(run: RunKey, successors: dict[Log, Log], kept: list[Log]) -> RunKey | None:
-    """Where a run lies now, if all its logs have left its folder."""
+def _find_new_location(run: RunKey, successors: dict[Log, Log], kept: list[Log]) -> RunKey | None:
+    """A run's new location, if all its logs have left its folder."""
     places = set()
     for old, new in successors.items():
         if old.run == run:
-            below = old.home.root.removeprefix(run.root) if _lies_inside(old.home, run) else ""
+            below = old.home.root.removeprefix(run.root) if _is_inside(old.home, run) else ""
             places.add(new.home._replace(root=new.home.root.removesuffix(below)))
     staying = [*places, *(log.home for log in kept if log.run == run)]
-    if any(home == run or _lies_inside(home, run) for home in staying):
+    if any(home == run or _is_inside(home, run) for home in staying):
         return None
     return min(places, key=lambda home: (len(home.root), home))
 
 
-def _holding_a_copy(logs: list[Log], around: list[Log], prints: Fingerprints) -> RunKey | None:
-    """The run of a folder further up that has all the rows of one of these logs."""
+def _find_enclosing_run(logs: list[Log], around: list[Log], prints: Fingerprints) -> RunKey | None:
+    """The run in a parent folder that has all the rows of one of these logs."""
     for log in logs:
         for other in (other for other in around if log.steps() <= other.steps()):
             if (
@@ -104,30 +104,30 @@ def _holding_a_copy(logs: list[Log], around: list[Log], prints: Fingerprints) ->
     return None
 
 
-def _copied_beside(log: Log, beside: list[Log], prints: Fingerprints) -> RunKey | None:
-    """The run of which a lone file in its folder, such as `latest.jsonl`, is a copy.
+def _find_copied_run(log: Log, beside: list[Log], prints: Fingerprints) -> RunKey | None:
+    """The run in the same folder that a single file, such as `latest.jsonl`, was copied from.
 
-    A second run with the same seed would agree from the first step on, and so needs more to show.
+    Another run with the same seed also matches at the first step. So the match must be at a later
+    step, or the file must be named like a copy.
     """
     for other in beside:
         if other.run == log.run or not (log.steps() & other.steps() or is_bare_copy(log, other)):
             continue
         own = [one for one in beside if one.run == other.run]
-        first = min((step for one in own for step in one.steps() if step is not None), default=None)
+        first = min((step for one in own for step in one.known_steps()), default=None)
         is_later = first not in (other.steps() if is_bare_copy(log, other) else log.steps())
         if is_later or is_named_a_copy(log):
-            keys = {count.key for count in log.step_counts()}
-            keys &= {count.key for count in other.step_counts()}
-            rows = [len(shared_rows(log, other, key, prints)) for key in keys]
-            if is_bare_copy(log, other) or (all(rows) and sum(rows) >= least_rows(log, prints)):
+            keys = log.step_keys() & other.step_keys()
+            rows = [len(find_shared_rows(log, other, key, prints)) for key in keys]
+            if is_bare_copy(log, other) or (all(rows) and sum(rows) >= get_least_rows(log, prints)):
                 return other.run
     return None
 
 
-def _held(
+def _match_absent_logs(
     found: Survey, fresh: dict[RunKey, list[Log]], prints: Fingerprints, damaged: list[Log]
 ) -> dict[tuple[RunKey, RunKey], dict[Log, Log]]:
-    """Per new home and stored run: the absent logs whose rows are all there, and in which log."""
+    """By new folder and stored run: each absent log whose rows are all there, and its new file."""
     held = defaultdict[tuple[RunKey, RunKey], dict[Log, Log]](dict)
     absent = defaultdict[RunKey, list[Log]](list)
     for old in found.absent:
@@ -140,12 +140,16 @@ def _held(
         for run, candidates in absent.items():
             taken = Counter[int]()
             for old in (old for old in candidates if old.layout.format == home.format):
-                # Equal bytes settle it even where another version or setting gave other rows.
+                # Equal bytes prove a match, even if another version or setting parsed other rows.
                 comparable = old.parsed_with == logs[0].parsed_with and old not in damaged
-                twins = [by_name[old.layout.name]] if old.layout.name in by_name else []
-                twins += [] if comparable else [log for log in logs if old.steps() <= log.steps()]
-                if twin := next((log for log in twins if _has_bytes_of(log, old)), None):
-                    held[home, run][old] = twin
+                possible_matches = [by_name[old.layout.name]] if old.layout.name in by_name else []
+                possible_matches += (
+                    [] if comparable else [log for log in logs if old.steps() <= log.steps()]
+                )
+                if match := next(
+                    (log for log in possible_matches if _has_bytes_of(log, old)), None
+                ):
+                    held[home, run][old] = match
                 elif old.steps() and old.steps() <= steps and old not in damaged:
                     if not rows:
                         rows.update(row for log in logs for row in prints.rows(log))
@@ -173,14 +177,14 @@ def _has_bytes_of(log: Log, old: Log) -> bool:
 def _likeliest_first(key: tuple[RunKey, RunKey], logs: dict[Log, Log]) -> tuple[object, ...]:
     home, run = key
     renamed = PurePath(home.root).name != PurePath(run.root).name
-    return not any(map(_same_file, logs, logs.values())), home != run, renamed, -len(logs), key
+    return not any(map(_is_same_file, logs, logs.values())), home != run, renamed, -len(logs), key
 
 
-def _belongs(
+def _is_same_run(
     run: RunKey, there: list[Log], logs: dict[Log, Log], anywhere: set[Log], found: Survey
 ) -> bool:
-    """Whether a new folder, which holds `logs` of a stored run, is that run and not its twin."""
-    if _lies_inside(there[0].home, run) or any(map(_same_file, logs, logs.values())):
+    """Whether a new folder with `logs` of a stored run is that run, not a rerun with its seed."""
+    if _is_inside(there[0].home, run) or any(map(_is_same_file, logs, logs.values())):
         return True
     overwritten = {log.path for log in found.fresh}
     if any(old.path not in overwritten and exists(old.path) for old in logs):
@@ -188,27 +192,27 @@ def _belongs(
     own = [log for log in [*found.absent, *found.kept] if log.run == run]
     other_steps = {step for log in own if log not in anywhere for step in log.steps()} - {None}
     if any(log.steps() & other_steps for log in there if log not in logs.values()):
-        return False  # it tells another story of the same steps
+        return False  # it has different rows for the same steps
     if any(log.run == run for log in found.kept):
         return all(old.present for old in logs)  # archived since the last audit
     recent = [log for log in own if log.present and log.steps()] or own
-    return max(reversed(recent), key=_last_step) in anywhere
+    return max(reversed(recent), key=_find_last_step) in anywhere
 
 
-def _continues(logs: list[Log], run: list[Log]) -> bool:
+def _continues_run(logs: list[Log], run: list[Log]) -> bool:
     steps = [step for log in logs for step in log.steps()]
-    last = max(map(_last_step, run), default=-1)
+    last = max(map(_find_last_step, run), default=-1)
     return last >= 0 and all(step is not None and step > last for step in steps)
 
 
-def _last_step(log: Log) -> int:
-    return max((step for step in log.steps() if step is not None), default=-1)
+def _find_last_step(log: Log) -> int:
+    return max(log.known_steps(), default=-1)
 
 
-def _lies_inside(home: RunKey, run: RunKey) -> bool:
+def _is_inside(home: RunKey, run: RunKey) -> bool:
     return home.root.startswith(run.root.rstrip("/") + "/") and home[1:] == run[1:]
 
 
-def _same_file(old: Log, new: Log) -> bool:
+def _is_same_file(old: Log, new: Log) -> bool:
     linked = old.path != new.path and os.path.realpath(old.path) == os.path.realpath(new.path)
     return linked or (bool(old.inode) and old.inode == new.inode)

@@ -1,11 +1,11 @@
-"""Under `no_text`, put digests where a log has text in place of an id or a label."""
+"""Under `no_text`, hash ids and labels that are really text, such as a prompt used as an id."""
 
 import polars as pl
 
 from rlgroup_frames._formats.values import ID, digested, key
 from rlgroup_frames.schema._made_up_ids import ENDING
 
-# The ids that we make up end in a line number, and hold only a file's name.
+# The ids that we generate hold only a file name and a line number, so they stay.
 _ID = rf"^{ID}$|{ENDING}"
 _WORD = r"[A-Za-z0-9_./:=-]{1,16}"
 _LABEL = rf"^{ID}$|^{_WORD}( {_WORD}){{0,2}}$"
@@ -13,12 +13,12 @@ _IDS = ["rollout_id", "task_id", "logged_group_id", "attempt_id"]
 _IDS += ["prompt_key", "response_key", "reference_key"]
 _KEPT = dict.fromkeys(_IDS, _ID)
 _KEPT |= dict.fromkeys(["run_id", "data_source", "logged_split", "finish_reason"], _LABEL)
-# A task may be one word, or a sum such as 12-7. An id is a number, or has letters and digits.
+# A task id is a number, or has both letters and digits. One word, or 12-7, may be the task's text.
 _TASK_ID = r"^\d+$|[A-Za-z].*\d|\d.*[A-Za-z]"
 _PLAIN_WORD = r"^[A-Za-z.:-]+$"
 
 
-def without_prose(rows: pl.DataFrame) -> pl.DataFrame:
+def hash_text_in_ids(rows: pl.DataFrame) -> pl.DataFrame:
     """Each value is judged by itself, so equal values stay equal, and groups stay as they are."""
     for name in _KEPT.keys() & set(rows.columns):
         values = rows[name].drop_nulls().unique()
@@ -27,8 +27,8 @@ def without_prose(rows: pl.DataFrame) -> pl.DataFrame:
             is_text |= values.str.contains(_PLAIN_WORD) | _is_a_prompt(values, rows)
         if name == "task_id":
             is_text |= ~values.str.contains(_TASK_ID)
-        if len(prose := values.filter(is_text)):
-            rows = rows.with_columns(rows[name].replace(prose, list(map(digested, prose))))
+        if len(texts := values.filter(is_text)):
+            rows = rows.with_columns(rows[name].replace(texts, list(map(digested, texts))))
     return rows
 
 

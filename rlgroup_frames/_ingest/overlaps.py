@@ -1,7 +1,7 @@
-"""Count once the rows that several logs of a run hold: copies, pieces and trimmed files.
+"""Count a row once when several logs of a run hold it: copies, split files and trimmed files.
 
-Two logs overlap if, in every step that both have, one's rows lie within the other's or go on from
-within them. Equal rows by themselves show nothing, since siblings may well be equal.
+Two logs overlap if, in every step that both have, the rows of one are contained in the other's, or
+start inside them and continue. Equal rows alone prove nothing, since siblings can be equal.
 """
 
 import re
@@ -22,7 +22,7 @@ from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey
 from rlgroup_frames.schema._quirks import Quirk
 
-# Workers of one run may well sample the same answers.
+# Files named for different workers are never copies, even if they sampled the same responses.
 _SHARD = re.compile(r"(rank|shard|worker|gpu|proc|part|sample|seed|trial)[_\-=]?\d+", re.IGNORECASE)
 # Fewer rows than this can be equal by chance: with responses, and without.
 _LEAST_ROWS, _LEAST_BARE_ROWS = 2, 8
@@ -31,26 +31,26 @@ _LEAST_ROWS, _LEAST_BARE_ROWS = 2, 8
 _Slot = tuple[StepKey, int]
 
 
-def shared_rows(log: Log, other: Log, key: StepKey, prints: Fingerprints) -> range:
-    """The places, among a log's rows of one step, of the stretch that the other log has too."""
+def find_shared_rows(log: Log, other: Log, key: StepKey, prints: Fingerprints) -> range:
+    """The indexes, among a log's rows of one step, of the rows that the other log has too."""
     own, theirs = (prints.step(one, key)["row"].to_numpy() for one in (log, other))
     if not len(own) or not len(theirs):
         return range(0)
     stretches = [range(0)]
-    if (start := _start_within(theirs, own)) is not None:
+    if (start := _find_overlap_start(theirs, own)) is not None:
         stretches.append(range(min(len(own), len(theirs) - start)))
-    if (start := _start_within(own, theirs)) is not None:
+    if (start := _find_overlap_start(own, theirs)) is not None:
         stretches.append(range(start, min(len(own), start + len(theirs))))
     found = max(stretches, key=len)
     is_whole = len(found) == min(len(own), len(theirs))
-    is_varied = len(set(own[found.start : found.stop])) >= least_rows(log, prints)
-    if not found or is_whole or is_varied or (prints.never_repeats(log, other)):
+    is_varied = len(set(own[found.start : found.stop])) >= get_least_rows(log, prints)
+    if not found or is_whole or is_varied or prints.has_no_repeats(log, other):
         return found
     return range(0)
 
 
-def _start_within(rows: np.ndarray, later: np.ndarray) -> int | None:
-    """The first place from which `rows` agree with `later`, until one of them ends."""
+def _find_overlap_start(rows: np.ndarray, later: np.ndarray) -> int | None:
+    """The first index from which `rows` equal `later`, until one of the two ends."""
     for start in map(int, np.flatnonzero(rows == later[0])):
         length = min(len(rows) - start, len(later))
         ends_alike = rows[start + length - 1] == later[length - 1]
@@ -60,8 +60,8 @@ def _start_within(rows: np.ndarray, later: np.ndarray) -> int | None:
 
 
 def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> None:
-    """Mark the rows that another log of the run stands for, in the steps of `changed` logs."""
-    slots = {log: _slots(log) for log in logs}
+    """Mark rows as `copied` if another log has them too. Only `changed` logs' steps are checked."""
+    slots = {log: _count_slots(log) for log in logs}
     holders = defaultdict[_Slot, list[Log]](list)
     for log in sorted(logs, key=lambda log: _original_first(log, slots[log].total())):
         for slot in slots[log]:
@@ -70,17 +70,17 @@ def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> Non
     @cache
     def overlap(log: Log, other: Log) -> bool:
         keys = {key for key, _ in slots[log].keys() & slots[other].keys()}
-        return overlap_in(log, other, keys, prints)
+        return overlaps_in(log, other, keys, prints)
 
     touched = {key for log in logs if log in changed for key, _ in slots[log]}
-    places_of = cache(_places)
+    places_of = cache(_index_slots)
     copied = defaultdict[Log, dict[StepKey, set[int]]](dict)
     originals: dict[Log, str] = {}
     for slot, sharing in holders.items():
         if slot[0] not in touched:
             continue
         key, by_row = slot[0], defaultdict[int, list[Log]](list)
-        # The log with most of a step stands for it, so that its groups stay in one file.
+        # The log with most of a step counts as the original, so that groups stay in one file.
         for log in sorted(sharing, key=lambda log: -slots[log][slot]):
             places = set[int]()
             # A log may hold the step once for each launch.
@@ -88,46 +88,44 @@ def mark_copies(logs: list[Log], changed: set[Log], prints: Fingerprints) -> Non
             rows = prints.step(log, key)["row"].gather(own).to_list() if own else []
             for other in dict.fromkeys(o for row in rows[:1] + rows[-1:] for o in by_row[row]):
                 if len(places) < len(rows) and overlap(log, other):
-                    places.update(set(own).intersection(shared_rows(log, other, key, prints)))
+                    places.update(set(own).intersection(find_shared_rows(log, other, key, prints)))
                     originals.setdefault(log, other.path)
             for row in set(rows) if len(places) < len(rows) else ():
                 by_row[row].append(log)
             copied[log].setdefault(key, set()).update(places)
     for log, by_step in copied.items():
-        _mark(log, by_step, prints)
+        _mark_copied(log, by_step, prints)
         is_copy = all(count.copied for count in log.step_counts())
         log.copy_of = originals.get(log, log.copy_of or log.path) if is_copy else None
 
 
 def mark_bare_copies(logs: list[Log], changed: set[Log]) -> None:
-    """Mark copies that have lost their step along with their original's name."""
-    named = {_digests(log): log for log in logs if log.layout.step is not None}
+    """Mark copies such as `latest.jsonl` of `step_5.jsonl`, whose step was only in the name."""
+    named = {_list_digests(log): log for log in logs if log.layout.step is not None}
     for log in (log for log in logs if log in changed):
-        if (original := named.get(_digests(log))) and is_bare_copy(log, original):
-            log.copy_of = original.path
-            for count in log.step_counts():
-                count.copied = True
+        if (original := named.get(_list_digests(log))) and is_bare_copy(log, original):
+            log.mark_as_copy_of(original)
 
 
 def is_bare_copy(log: Log, original: Log) -> bool:
     """Whether a log without steps has the bytes of one whose name gives its step."""
     is_bare = original.layout.step is not None and log.steps() == {None}
-    return is_bare and _digests(log) == _digests(original)
+    return is_bare and _list_digests(log) == _list_digests(original)
 
 
-def _digests(log: Log) -> tuple[str, ...]:
+def _list_digests(log: Log) -> tuple[str, ...]:
     return tuple(chunk.digest for chunk in log.chunks)
 
 
-def _slots(log: Log) -> Counter[_Slot]:
+def _count_slots(log: Log) -> Counter[_Slot]:
     slots = Counter[_Slot]()
     for count in log.step_counts():
         slots[count.key, count.launch] += count.rows
     return slots
 
 
-def _places(log: Log) -> dict[_Slot, list[int]]:
-    """Where each launch's rows lie among the log's rows of their step."""
+def _index_slots(log: Log) -> dict[_Slot, list[int]]:
+    """The indexes of each launch's rows among the log's rows of their step."""
     places, done = defaultdict[_Slot, list[int]](list), Counter[StepKey]()
     for count in log.step_counts():
         places[count.key, count.launch] += range(done[count.key], done[count.key] + count.rows)
@@ -139,23 +137,23 @@ def _original_first(log: Log, rows: int) -> tuple[object, ...]:
     return not log.present, -rows, len(PurePath(log.path).name), len(log.path), log.path
 
 
-def overlap_in(log: Log, other: Log, keys: set[StepKey], prints: Fingerprints) -> bool:
-    """Whether two logs tell of the same rollouts in each of these steps."""
-    if log.run != other.run and _container(log) == _container(other):
-        return False  # two runs may well agree, if they share a seed
+def overlaps_in(log: Log, other: Log, keys: set[StepKey], prints: Fingerprints) -> bool:
+    """Whether two logs hold the same rollouts in each of these steps."""
+    if log.run != other.run and _get_container(log) == _get_container(other):
+        return False  # two runs can have equal rows if they share a seed
     if are_shards(log, other):
         return False
     rows = 0
     for key in keys:
-        if not (found := shared_rows(log, other, key, prints)):
+        if not (found := find_shared_rows(log, other, key, prints)):
             return False
         rows += len(found)
-    same_name = _name(log) == _name(other)
-    return same_name or rows >= least_rows(log, prints) or prints.never_repeats(log, other)
+    same_name = _get_plain_name(log) == _get_plain_name(other)
+    return same_name or rows >= get_least_rows(log, prints) or prints.has_no_repeats(log, other)
 
 
-def _mark(log: Log, copied: dict[StepKey, set[int]], prints: Fingerprints) -> None:
-    """Set `copied` in these steps. Rows are listed in pieces where only some of a step are."""
+def _mark_copied(log: Log, copied: dict[StepKey, set[int]], prints: Fingerprints) -> None:
+    """Set `copied` in these steps. A `PartRows` is split where a step is partly copied."""
     done = Counter[StepKey]()
     for chunk in log.chunks:
         parts = []
@@ -167,30 +165,30 @@ def _mark(log: Log, copied: dict[StepKey, set[int]], prints: Fingerprints) -> No
                 is_mixed |= not count.copied and not copied[count.key].isdisjoint(places)
                 done[count.key] += count.rows
             if is_mixed:
-                parts += _in_pieces(rows, prints.of_part(rows, chunk.run_id), copied, first)
+                parts += _split_at_copies(rows, prints.read_rows(rows, chunk.run_id), copied, first)
             else:
                 parts.append(rows)
         chunk.parts = parts
 
 
-def _in_pieces(
+def _split_at_copies(
     rows: PartRows, frame: pl.DataFrame, copied: dict[StepKey, set[int]], first: dict[StepKey, int]
 ) -> list[PartRows]:
-    """Cut rows wherever copied ones meet others. `first` is each step's first place in its log."""
+    """Split rows into copied and other pieces. `first` is each step's first index in its log."""
     counts = {count.key: count for count in rows.steps}
     flags = []
     for key in frame.select("run_id", "split", "step").iter_rows():
         flags.append(first[key] in copied[key] if key in copied else counts[key].copied)
         first[key] += 1
-    pieces = cut(rows, frame, flags)
+    pieces = split_rows(rows, frame, flags)
     for piece, (is_copied, _) in zip(pieces, groupby(flags), strict=True):
         for count in piece.steps:
             count.copied = is_copied
     return pieces
 
 
-def cut(rows: PartRows, frame: pl.DataFrame, labels: Sequence[int]) -> list[PartRows]:
-    """A piece for each stretch of rows with one label. `frame` holds the rows' fingerprints."""
+def split_rows(rows: PartRows, frame: pl.DataFrame, labels: Sequence[int]) -> list[PartRows]:
+    """Split rows wherever the label changes. `frame` holds the rows' fingerprints."""
     counts = {count.key: count for count in rows.steps}
     (table,) = rows.tables.keys() - {"rejects"}
     pieces, start = [], 0
@@ -212,30 +210,34 @@ def cut(rows: PartRows, frame: pl.DataFrame, labels: Sequence[int]) -> list[Part
     return pieces
 
 
-def shard_of(log: Log) -> tuple[str, ...]:
+def is_table(log: Log) -> bool:
+    return Quirk.HOME_MADE in FORMATS[log.layout.format].quirks
+
+
+def parse_shard(log: Log) -> tuple[str, ...]:
     return tuple(sorted(match[0].lower() for match in _SHARD.finditer(log.layout.name)))
 
 
 def are_shards(log: Log, other: Log) -> bool:
     """Whether two logs are named for different workers."""
-    own, theirs = shard_of(log), shard_of(other)
+    own, theirs = parse_shard(log), parse_shard(other)
     return bool(own and theirs and own != theirs)
 
 
-def in_several_containers(logs: list[Log]) -> set[str]:
+def find_multi_format_folders(logs: list[Log]) -> set[str]:
     """The folders that may hold one table twice, as `results.csv` and `results.json`."""
-    tables = (log for log in logs if Quirk.HOME_MADE in FORMATS[log.run.format].quirks)
-    kinds = {(log.run.root, _container(log)) for log in tables}
+    kinds = {(log.run.root, _get_container(log)) for log in logs if is_table(log)}
     return {root for root, n in Counter(root for root, _ in kinds).items() if n > 1}
 
 
-def least_rows(log: Log, prints: Fingerprints) -> int:
+def get_least_rows(log: Log, prints: Fingerprints) -> int:
+    """How many equal rows it takes to rule out chance."""
     return _LEAST_ROWS if prints.has_responses(log) else _LEAST_BARE_ROWS
 
 
-def _name(log: Log) -> str:
+def _get_plain_name(log: Log) -> str:
     return without_counter(unpacked(PurePath(log.path).name))
 
 
-def _container(log: Log) -> str:
+def _get_container(log: Log) -> str:
     return log.run.family.rpartition(".")[2]

@@ -1,4 +1,4 @@
-"""What `--column NAME=...` can say besides a field: `none`, `text:VALUE` and `path:REGEX`."""
+"""Interpret `--column NAME=SOURCE`. A source is a field, `none`, `text:VALUE` or `path:REGEX`."""
 
 import re
 from collections.abc import Sequence
@@ -25,11 +25,13 @@ def check_columns(settings: Settings) -> None:
         try:
             re.compile(source.removeprefix("path:") if source.startswith("path:") else "")
         except re.error as error:
-            raise RlgroupError(f"{column}={source} is no regular expression: {error}.") from None
+            raise RlgroupError(
+                f"{column}={source} is not a valid regular expression: {error}."
+            ) from None
 
 
-def chosen_columns(settings: Settings, path: PurePath) -> tuple[dict[str, str], dict[str, str]]:
-    """The field of each column that the user set, empty where it has none, and the fixed values."""
+def resolve_columns(settings: Settings, path: PurePath) -> tuple[dict[str, str], dict[str, str]]:
+    """Each set column's field (empty if it has none), and the values from `text:` and `path:`."""
     fields, fixed = {}, {}
     for name, source in settings.columns.items():
         column = _SHORT.get(name, name)
@@ -41,19 +43,19 @@ def chosen_columns(settings: Settings, path: PurePath) -> tuple[dict[str, str], 
             fixed[column] = matches[-1][1 if matches[-1].re.groups else 0]
         try:
             if column in fixed and COLUMNS[column][0](fixed[column], column) is None:
-                raise BadRecord(f"it is no {column}")
+                raise BadRecord(f"that is not a valid {column}")
         except BadRecord as error:
             raise RlgroupError(f"{name}={source} gives {fixed[column]!r}: {error}.") from None
     return fields, fixed
 
 
-def within_lists(record: Record, field: str) -> str:
-    """What is left of a full path, such as `samples.reward`, inside the lists that it crosses."""
+def strip_list_path(record: Record, field: str) -> str:
+    """A path without the lists that it crosses: `samples.reward` is `reward` in each sample."""
     names = field.split(".")
     for n in range(1, len(names)):
         items = lookup(record, ".".join(names[:n]))
         if type(items) is list and items and not re.fullmatch(r"-?\d+", names[n]):
-            return within_lists(items[0], ".".join(names[n:]))
+            return strip_list_path(items[0], ".".join(names[n:]))
     return field
 
 
@@ -65,19 +67,19 @@ def refuse_wrong_types(fields: dict[str, str], sample: Sequence[Record]) -> None
             continue
         values = [lookup(record, field) for record in sample]
         if column == "reward" or is_group:
-            values = _items(values)
+            values = _flatten(values)
         faults = [_find_fault(column, field, v) for v in values if v not in (None, "")]
         if faults and all(faults):
             raise Unreadable(f"{faults[0]}, so it cannot be the {column}")
 
 
-def _items(value: Any) -> list[Any]:
-    return [item for inner in value for item in _items(inner)] if type(value) is list else [value]
+def _flatten(value: Any) -> list[Any]:
+    return [item for inner in value for item in _flatten(inner)] if type(value) is list else [value]
 
 
 def _find_fault(column: str, field: str, value: Any) -> str | None:
     if isinstance(value, str) and re.fullmatch(r"[\d\s.,]+", value):
-        return None  # the file's other numbers say what its marks mean
+        return None  # whether "," is a decimal or thousands separator is decided later
     try:
         COLUMNS[column][0](value, field)
     except BadRecord as error:

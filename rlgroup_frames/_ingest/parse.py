@@ -15,8 +15,8 @@ from rlgroup_frames._formats.guessing.references import as_reference
 from rlgroup_frames._formats.guessing.wrappers import unwrapped
 from rlgroup_frames._formats.nested import lookup
 from rlgroup_frames._formats.values import BadRecord, encode, key
-from rlgroup_frames._ingest.blocks import batches_as_columns, lines_as_columns
-from rlgroup_frames._ingest.detect import fits
+from rlgroup_frames._ingest.blocks import write_batches, write_line_blocks
+from rlgroup_frames._ingest.detect import fits_format
 from rlgroup_frames._ingest.writer import PartWriter
 from rlgroup_frames._io import files, records
 from rlgroup_frames._io.columnar import columnar_records, one_by_one
@@ -29,14 +29,14 @@ from rlgroup_frames.schema._quirks import Quirk
 
 @dataclass
 class Order:
-    """A chunk to be filled in. Its `last_line` starts as the number of lines before it."""
+    """A chunk to parse and fill in. Its `last_line` starts as the number of lines before it."""
 
     path: str
     layout: Layout
     chunk: Chunk
 
 
-def parse(work: tuple[Store, list[Order]]) -> tuple[list[Order], dict[str, Seal]]:
+def parse_chunks(work: tuple[Store, list[Order]]) -> tuple[list[Order], dict[str, Seal]]:
     store, orders = work
     # Freeing one large block makes glibc keep freed memory. Otherwise it gives each block of
     # records back to the system, and the page faults take a tenth of the time.
@@ -48,7 +48,7 @@ def parse(work: tuple[Store, list[Order]]) -> tuple[list[Order], dict[str, Seal]
             file = files.opened(order.path)
         except OSError as error:
             if not store.inner.is_dir():
-                raise  # this node does not share the command's files
+                raise  # this cluster node cannot see the store either
             writer.reject(Bad(f"cannot be opened: {error.strerror}"), order.chunk.last_line + 1)
             continue
         with file:
@@ -72,7 +72,7 @@ def _parse_chunk(order: Order, file: IO[bytes], writer: PartWriter) -> None:
     window = files.ByteRange(file, chunk.start, chunk.end)
     stream: IO[bytes] = file
     if layout.container.kind in ("parquet", "arrow", "pickle"):
-        window.digest()  # these are read out of order
+        window.digest()  # these containers are read out of order, so hash the bytes first
         file.seek(0)
     else:
         stream = io.BufferedReader(window, min(1 << 18, chunk.end - chunk.start + 16))
@@ -90,15 +90,15 @@ def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) ->
     layout, cursor, skipped = parser.layout, parser.cursor, Counter[str]()
     mapped = {} if Quirk.HOME_MADE in parser.quirks else layout.fields
     is_remapped = bool(mapped or layout.reference or layout.fixed)
-    parse_record = partial(_remapped, parser, mapped) if is_remapped else parser.parse
+    parse_record = partial(_parse_with_overrides, parser, mapped) if is_remapped else parser.parse
     repeats = Quirk.REPEATS_BATCHES in parser.quirks
     held: list[tuple[Sequence[Row], int]] = []
     if layout.wrapped:
         found = _unwrap(one_by_one(found), parser)
     elif layout.container.kind in ("parquet", "arrow"):
-        found = one_by_one(found) if layout.fixed else batches_as_columns(found, parser, writer)
+        found = one_by_one(found) if layout.fixed else write_batches(found, parser, writer)
     elif layout.container.kind == "jsonl" and not (is_remapped or layout.whole or repeats):
-        found = lines_as_columns(found, parser, writer)
+        found = write_line_blocks(found, parser, writer)
     try:
         for cursor.line, record in found:
             rows, line = record, cursor.line
@@ -114,25 +114,27 @@ def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) ->
                 else:
                     writer.add(rows, line)
             except (BadRecord, RecursionError) as error:
-                writer.reject(_bad(error, record), line)
+                writer.reject(_make_reject(error, record), line)
     except Unreadable as error:
         writer.reject(Bad(str(error)), cursor.line + 1)
     chunk.last_line, chunk.skipped = cursor.line, dict(skipped)
     parser.finish()
     if repeats:
-        said = [
+        batch = [
             (r.prompt, r.response, r.logged_advantage, r.components) for s, _ in held for r in s
         ]
-        chunk.batch = key(repr(said))
+        chunk.batch = key(repr(batch))
     for rows, line in held:
         try:
             writer.add(rows, line)
         except (BadRecord, RecursionError) as error:
-            writer.reject(_bad(error, None), line)
+            writer.reject(_make_reject(error, None), line)
     writer.end()
 
 
-def _remapped(parser: Format, fields: dict[str, str], record: Any) -> Sequence[Row] | Skip:
+def _parse_with_overrides(
+    parser: Format, fields: dict[str, str], record: Any
+) -> Sequence[Row] | Skip:
     rows = parser.parse(type(record)(record))
     for row in [] if isinstance(rows, Skip) else rows:
         if "prompt" in fields:
@@ -148,13 +150,13 @@ def _remapped(parser: Format, fields: dict[str, str], record: Any) -> Sequence[R
 
 def _unwrap(found: Records, parser: Format) -> Iterator[tuple[int, Any]]:
     layout = parser.layout
-    is_row = partial(fits, type(parser), layout.fields, PurePath(layout.name))
+    is_row = partial(fits_format, type(parser), layout.fields, PurePath(layout.name))
     for line, record in found:
         for row in (unwrapped(record, is_row) if isinstance(record, dict) else None) or [record]:
             yield line, row if isinstance(row, dict | Bad | Skip) else Bad("not a JSON object")
 
 
-def _bad(error: Exception, record: Any) -> Bad:
+def _make_reject(error: Exception, record: Any) -> Bad:
     if isinstance(error, RecursionError):
         return Bad(TOO_DEEP)
     try:

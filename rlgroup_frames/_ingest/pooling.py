@@ -1,4 +1,7 @@
-"""Stop and ask where a home-made run can be grouped in two ways, and nothing decides."""
+"""Stop and ask the user when a log of the format `table` can be grouped in two ways.
+
+Examples are groups that mix two models, and steps that start again with each epoch.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -9,28 +12,27 @@ from pathlib import PurePath
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.guessing.fields import candidates
 from rlgroup_frames._formats.guessing.guesses import NAMES_NO_STEP
 from rlgroup_frames._formats.guessing.scoring import MAY_COUNT_SAMPLES
 from rlgroup_frames._formats.nested import flattened, json_object
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._formats.values import identifier
-from rlgroup_frames._ingest.file_names import name_of, run_keys
+from rlgroup_frames._ingest.file_names import parse_name, run_keys
+from rlgroup_frames._ingest.fingerprints import STEP_KEY
+from rlgroup_frames._ingest.overlaps import is_table
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, Manifest, StepCount, part_file
 from rlgroup_frames._words import column_flags
-from rlgroup_frames.schema._quirks import Quirk
 
 _NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
 _NAMES_A_RUN += ["method", "variant", "model_id", "model_path", "condition", "algorithm", "arm"]
 _NAMES_A_PASS = ["epoch", "iteration", "iter", "round"]
-_PLACE = ["run_id", "split", "step"]
-_GROUP = [*_PLACE, "group_id"]
+_GROUP = [*STEP_KEY, "group_id"]
 # About this many rows of a run are looked at, in whole groups.
 _SAMPLE_ROWS = 4000
-# Fewer groups than this share may be prompts that were drawn twice.
+# Up to this share of groups may look merged only because a prompt was sampled twice.
 _BY_CHANCE = 0.1
 _AS_ONE = {"run_id": "text:NAME"}
 _WHOLE_NAME = r"path:([^/]+)\.\w+$"
@@ -51,19 +53,19 @@ def refuse_pooled(store: Store, manifest: Manifest, changed: Collection[Log]) ->
 
     runs = defaultdict[RunKey, list[Log]](list)
     for log, run in run_keys(manifest.counted()).items():
-        if Quirk.HOME_MADE in FORMATS[log.layout.format].quirks and _current(log.step_counts()):
+        if is_table(log) and _keep_current(log.step_counts()):
             runs[run].append(log)
     for logs in (logs for logs in runs.values() if any(log in changed for log in logs)):
-        for question in _questions(logs, read_part):
-            parts_runs = len(runs) > 1 and "run_id=" in question
-            alone = " The flag holds for all logs, so audit this run by itself." * parts_runs
+        for question in _list_questions(logs, read_part):
+            splits_runs = len(runs) > 1 and "run_id=" in question
+            alone = " The flag applies to all logs, so audit this run by itself." * splits_runs
             raise RlgroupError(f"{logs[0].path}: {question}{alone}")
 
 
-def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
+def _list_questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
     layout, has_steps = logs[0].layout, logs[0].steps() != {None}
     chosen = layout.fields.keys() - layout.guessed.keys()
-    first = _extras(next(_slices(logs[0], read_part)).head(1))[0]
+    first = _decode_extras(next(_read_slices(logs[0], read_part)).head(1))[0]
     models = [] if "run_id" in chosen else candidates(first, _NAMES_A_RUN)
     counters = [name for name, value in first.items() if type(value) is int]
     if has_steps:
@@ -71,17 +73,17 @@ def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
     else:
         counters = [] if "step" in chosen else [n for n in counters if not NAMES_NO_STEP.search(n)]
     doubted = {c: f for c, f in layout.guessed.items() if candidates([f], MAY_COUNT_SAMPLES)}
-    names = {_without_shard(log) for log in logs}
+    names = {_strip_shard(log) for log in logs}
     files_at = Counter(step for log in logs for step in log.steps())
     may_pool_files = (
         len(names) > 1 and max(files_at.values()) > 1 and not chosen & {"run_id", "step"}
     )
     if not (models or counters or doubted or may_pool_files):
         return
-    rows = _sample(logs, read_part)
+    rows = _read_sample(logs, read_part)
     if rows.is_empty():
         return
-    extras = _extras(rows) if models or counters else []
+    extras = _decode_extras(rows) if models or counters else []
     for field in models:
         values = pl.Series([identifier(extra.get(field)) for extra in extras], dtype=pl.String)
         kinds = rows.with_columns(value=values).group_by(_GROUP).agg(pl.col("value").n_unique())
@@ -90,12 +92,12 @@ def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
                 f"most groups mix several values of {field!r}. If those are runs, give "
                 f"{column_flags({'run_id': field})}; if they are one run, {column_flags(_AS_ONE)}."
             )
-    numbers = {field: _whole_numbers(extras, field) for field in counters}
+    numbers = {field: _read_integers(extras, field) for field in counters}
     for field in sorted(counters, key=lambda field: -numbers[field].n_unique()):
         counted = rows.with_columns(value=numbers[field]).drop_nulls("value")
-        yield from _about_counter(field, counted, has_steps=has_steps)
+        yield from _ask_about_counter(field, counted, has_steps=has_steps)
     if may_pool_files and _merges_groups(rows, "name"):
-        yield _about_files(logs, rows, has_steps=has_steps)
+        yield _ask_about_files(logs, rows, has_steps=has_steps)
     for column, field in doubted.items():
         without = [name for name in _GROUP if name != column]
         if rows.n_unique(_GROUP) == len(rows) >= 2 * rows.n_unique(without):
@@ -105,8 +107,8 @@ def _questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
             )
 
 
-def _about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> Iterator[str]:
-    """`rows` have the field as `value`."""
+def _ask_about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> Iterator[str]:
+    """Ask whether a counter field marks runs or steps. `rows` have the field as `value`."""
     value, is_epoch = pl.col("value"), bool(candidates([field], ["epoch"]))
     falls = rows.select((value.diff().over("log", "run_id", "split") < 0).any()).item()
     # Some logs number a prompt's rollouts with such a field.
@@ -116,20 +118,20 @@ def _about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> Iterat
     if has_steps and _steps_start_again(rows):
         yield (
             f"the steps start again with each {field!r}. To read each as a run, give "
-            f"{column_flags({'run_id': field})}; to take it for the step, "
-            f"{column_flags({'step': field, 'run_id': 'none'})}; to pool them, "
+            f"{column_flags({'run_id': field})}; to use it as the step, "
+            f"{column_flags({'step': field, 'run_id': 'none'})}; to treat all as one run, "
             f"{column_flags(_AS_ONE)}."
         )
     elif not has_steps and _merges_groups(rows, "value"):
         yield (
-            f"no step was recognised, and prompts come again under another {field!r}. If that is "
+            f"no step was recognized, and prompts repeat with another {field!r}. If that is "
             f"the step, give {column_flags({'step': field})}; to pool all rollouts of a prompt, "
             f"{column_flags({'step': 'none'})}."
         )
 
 
 def _steps_start_again(rows: pl.DataFrame) -> bool:
-    """Whether a later pass begins in the first half of the steps of the one before."""
+    """Whether the steps of one `value` begin in the first half of the previous value's steps."""
     step, run = pl.col("step"), ["run_id", "split"]
     passes = rows.group_by(*run, "value").agg(first=step.min(), last=step.max()).sort("value")
     first, last = pl.col("first"), pl.col("last")
@@ -138,19 +140,19 @@ def _steps_start_again(rows: pl.DataFrame) -> bool:
 
 
 def _merges_groups(rows: pl.DataFrame, source: str) -> bool:
-    """Whether groups are often made of several pieces, each of a group's usual size."""
-    pieces = rows.group_by(*_GROUP, source).len()
-    usual = pieces["len"].mode().max()
-    groups = pieces.group_by(_GROUP).agg(merged=(pl.col("len") >= usual).sum() > 1)
+    """Whether many groups would split by the column `source` into several full-sized groups."""
+    subgroups = rows.group_by(*_GROUP, source).len()
+    usual = subgroups["len"].mode().max()
+    groups = subgroups.group_by(_GROUP).agg(merged=(pl.col("len") >= usual).sum() > 1)
     return usual != 1 and groups["merged"].sum() > _BY_CHANCE * len(groups)
 
 
-def _about_files(logs: list[Log], rows: pl.DataFrame, *, has_steps: bool) -> str:
+def _ask_about_files(logs: list[Log], rows: pl.DataFrame, *, has_steps: bool) -> str:
     shared = rows.filter(pl.col("name").n_unique().over(_GROUP) > 1)
     of_one_group = shared.join(shared.head(1), _GROUP, "semi", nulls_equal=True).sort("log")
     files = of_one_group.unique("name", keep="first", maintain_order=True)["log"]
     one, other = (logs[n] for n in files.head(2))
-    source = _differing_number(PurePath(one.path).name, PurePath(other.path).name)
+    source = _find_differing_number(PurePath(one.path).name, PurePath(other.path).name)
     can_be_steps = source and not has_steps
     as_steps = f"if they are steps, {column_flags({'step': source})}; " if can_be_steps else ""
     return (
@@ -160,8 +162,8 @@ def _about_files(logs: list[Log], rows: pl.DataFrame, *, has_steps: bool) -> str
     )
 
 
-def _differing_number(one: str, other: str) -> str:
-    """The `path:` source of the one number in which two names differ, if there is such a one."""
+def _find_differing_number(one: str, other: str) -> str:
+    """A `path:REGEX` that captures the one number in which two names differ. Otherwise empty."""
     ours, theirs = (re.findall(r"\d+", name)[::-1] for name in (one, other))
     places = [n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b]
     if len(ours) != len(theirs) or len(places) != 1:
@@ -169,27 +171,27 @@ def _differing_number(one: str, other: str) -> str:
     return r"path:(\d+)" + r"\D+\d+" * places[0] + r"\D*$"
 
 
-def _without_shard(log: Log) -> str:
-    """A file's name, less all that shows it to be a part of its run."""
-    name = name_of(log)
+def _strip_shard(log: Log) -> str:
+    """A file's name without the step and shard, which do not distinguish runs."""
+    name = parse_name(log)
     return " ".join([name.label, name.numbers, name.stamp if None in log.steps() else ""])
 
 
-def _whole_numbers(extras: list[Record], field: str) -> pl.Series:
+def _read_integers(extras: list[Record], field: str) -> pl.Series:
     numbers = [n if type(n := extra.get(field)) is int else None for extra in extras]
     return pl.Series(numbers, dtype=pl.Int64, strict=False)
 
 
-def _sample(logs: list[Log], read_part: ReadPart) -> pl.DataFrame:
+def _read_sample(logs: list[Log], read_part: ReadPart) -> pl.DataFrame:
     """One row for each rollout of some prompts, in log order."""
-    total = sum(count.rows for log in logs for count in log.step_counts())
+    total = sum(log.count_rows() for log in logs)
     slices, sizes = [], []
     for log in logs:
-        own = list(_slices(log, read_part))
+        own = list(_read_slices(log, read_part))
         slices += own
         sizes.append(sum(map(len, own)))
     places = pl.DataFrame(
-        [(n, _without_shard(log), sizes[n]) for n, log in enumerate(logs)],
+        [(n, _strip_shard(log), sizes[n]) for n, log in enumerate(logs)],
         ["log", "name", "rows"],
         orient="row",
     )
@@ -201,24 +203,24 @@ def _sample(logs: list[Log], read_part: ReadPart) -> pl.DataFrame:
     return rows.head(10 * _SAMPLE_ROWS)
 
 
-def _slices(log: Log, read_part: ReadPart) -> Iterator[pl.DataFrame]:
+def _read_slices(log: Log, read_part: ReadPart) -> Iterator[pl.DataFrame]:
     for chunk in log.chunks:
         for rows in chunk.parts:
-            if "rows" not in rows.tables or not (counts := _current(rows.steps)):
+            if "rows" not in rows.tables or not (counts := _keep_current(rows.steps)):
                 continue
             offset, length, _ = rows.tables["rows"]
             found = read_part(part_file(rows.part, "rows")).slice(offset, length)
             if len(counts) < len(rows.steps):
                 steps = pl.Series([count.step for count in counts], dtype=pl.Int64)
                 found = found.filter(pl.col("step").is_in(steps.implode(), nulls_equal=True))
-            # A part holds the name that the log's run had at the time.
+            # A part holds the run's name from the time of parsing, which may have changed since.
             yield found.with_columns(found["run_id"].replace(chunk.run_id, ""))
 
 
-def _current(counts: Iterable[StepCount]) -> list[StepCount]:
-    """Without copies and earlier launches, which are pooled with nothing."""
+def _keep_current(counts: Iterable[StepCount]) -> list[StepCount]:
+    """Drop copies and rows that a restart replaced, which never join a current group."""
     return [count for count in counts if not count.copied and not count.launch]
 
 
-def _extras(rows: pl.DataFrame) -> list[Record]:
+def _decode_extras(rows: pl.DataFrame) -> list[Record]:
     return [flattened(json_object(text) or {}) if text else {} for text in rows["extra"]]

@@ -32,15 +32,19 @@ class Survey:
     kept: list[Log] = field(default_factory=list)
     # Files that are new at their path. They may yet turn out to be stored logs that have moved.
     fresh: list[Log] = field(default_factory=list)
-    # Stored logs that are not at their path, or were not asked for.
+    # Stored logs that are no longer at their path, or that this audit was not given.
     absent: list[Log] = field(default_factory=list)
-    # The logs whose chunks stop short of the file's end, with the file's size.
-    unparsed: list[tuple[Log, int]] = field(default_factory=list)
-    # What the store had of each kept log that is parsed further, or again.
+    # The logs that are not yet parsed to their end, with each file's size.
+    unparsed: dict[Log, int] = field(default_factory=dict)
+    # For each kept log whose file changed: its entry before this audit.
     before: dict[Log, Log] = field(default_factory=dict)
     passed_over: dict[str, PassedOver] = field(default_factory=dict)
-    # The flags that may make the first of those files readable.
+    # Suggested flags that may make the first skipped file readable.
     flags: str = ""
+
+    @property
+    def logs(self) -> list[Log]:
+        return [*self.absent, *self.kept, *self.fresh]
 
 
 @dataclass
@@ -50,7 +54,7 @@ class _Summaries:
     stored: dict[str, Summary]
     read: dict[tuple[str, str], Summary | None] = field(default_factory=dict)
 
-    def applied(self, log: Log) -> Layout:
+    def apply_to(self, log: Log) -> Layout:
         source, root = FORMATS[log.layout.format], log.run.root
         if not (name := source.summary_file):
             return log.layout
@@ -61,10 +65,10 @@ class _Summaries:
         return source.with_summary(log.layout, summary) if summary else log.layout
 
 
-def survey(
+def compare_with_store(
     found: dict[File, bool], stored: Manifest, settings: Settings, damaged: list[Log]
 ) -> Survey:
-    """`found` says of each file whether the user named it. `damaged` logs are parsed again."""
+    """`found` maps each file to whether the user named it. `damaged` logs are parsed again."""
     parsed_with = json.dumps(
         [__version__, *(getattr(settings, n) for n in PARSING)], sort_keys=True
     )
@@ -72,13 +76,13 @@ def survey(
     at_path = {log.path: log for log in sorted(stored.logs, key=lambda log: log.present)}
     summaries = _Summaries(stored.summaries)
     inodes = {file.inode for file in found}
-    side_files = _remote_side_files(stored, parsed_with)
+    side_files = _list_remote_side_files(stored, parsed_with)
     for file, named in found.items():
         known, skipped = at_path.get(file.path), stored.passed_over.get(file.path)
         if known and known.inode != file.inode and known.inode in inodes:
-            known = None  # that very file is elsewhere now, however alike this one is
+            known = None  # the stored file was moved, and this is a different one
         usable = known is not None and known.parsed_with == parsed_with and known not in damaged
-        is_current = known and usable and summaries.applied(known) == known.layout
+        is_current = known and usable and summaries.apply_to(known) == known.layout
         if known and is_current and file.stamp and known.stamp == file.stamp:
             result.kept.append(replace(known, present=True))
             continued.add(known)
@@ -91,7 +95,7 @@ def survey(
             continue
         try:
             same = known is not None and starts_with(file.path, file.size, known)
-            log = _detected(file, settings, parsed_with, named=named, known=same)
+            log = _detect_log(file, settings, parsed_with, named=named, known=same)
         except FileNotFoundError:
             continue
         except Ambiguous as error:
@@ -100,9 +104,9 @@ def survey(
             if isinstance(error, Question):
                 result.flags = result.flags or error.flags
             path = file.path.encode(errors="replace").decode()
-            result.passed_over[path] = _why_not(file, error, known, parsed_with)
+            result.passed_over[path] = _explain_skip(file, error, known, parsed_with)
             continue
-        log.layout = summaries.applied(log)
+        log.layout = summaries.apply_to(log)
         if known and same:
             continued.add(known)
             log.run = log.home if known.run == known.home else known.run
@@ -114,13 +118,13 @@ def survey(
                 log.chunks = [chunk for chunk in known.chunks if finished or chunk.closed]
         (result.kept if same else result.fresh).append(log)
         if not log.chunks or log.chunks[-1].end < file.size:
-            result.unparsed.append((log, file.size))
+            result.unparsed[log] = file.size
     result.absent = [log for log in stored.logs if log not in continued]
     return result
 
 
-def _remote_side_files(stored: Manifest, parsed_with: str) -> set[tuple[str, str]]:
-    """The URLs and stamps of curves and summaries that these settings found no rollouts in."""
+def _list_remote_side_files(stored: Manifest, parsed_with: str) -> set[tuple[str, str]]:
+    """The URL and stamp of each curve or summary file that is known to hold no rollouts."""
     if any(log.present and log.parsed_with != parsed_with for log in stored.logs):
         return set()
     files = {(path, curves.stamp) for path, curves in stored.curves.items() if curves.file}
@@ -140,7 +144,9 @@ def starts_with(path: str, size: int, log: Log) -> bool:
         return all(pool.map(same, log.chunks[1:]))
 
 
-def _detected(file: File, settings: Settings, parsed_with: str, *, named: bool, known: bool) -> Log:
+def _detect_log(
+    file: File, settings: Settings, parsed_with: str, *, named: bool, known: bool
+) -> Log:
     if file.path.encode(errors="replace").decode() != file.path:
         raise Unreadable("its name is not UTF-8; rename it")
     if not named and not LOG_NAME.search(file.path):
@@ -148,7 +154,7 @@ def _detected(file: File, settings: Settings, parsed_with: str, *, named: bool, 
     try:
         layout, root = detect(PurePath(file.path), settings, named=named)
     except Unreadable as error:
-        # The user has given settings under which a stored log no longer reads.
+        # A stored log cannot be read under the new --format or --column.
         if known and (settings.format or settings.columns):
             raise RlgroupError(f"{file.path}: {error}.") from None
         raise
@@ -156,7 +162,7 @@ def _detected(file: File, settings: Settings, parsed_with: str, *, named: bool, 
     return Log(file.path, home, home, layout, parsed_with, file.stamp, file.inode)
 
 
-def _why_not(file: File, error: Exception, known: Log | None, parsed_with: str) -> PassedOver:
+def _explain_skip(file: File, error: Exception, known: Log | None, parsed_with: str) -> PassedOver:
     if not isinstance(error, OSError):
         return PassedOver(str(error), isinstance(error, Damaged), file.stamp, parsed_with)
     if known:

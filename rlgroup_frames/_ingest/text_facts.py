@@ -1,4 +1,4 @@
-"""What is stored about a row's text, and stays when `no_text` drops the text itself."""
+"""The digests, lengths and turn counts of a row's text. They are stored even under `no_text`."""
 
 from itertools import chain
 
@@ -39,7 +39,7 @@ def add_text_facts(rows: pl.DataFrame, *, are_events: bool) -> pl.DataFrame:
 
 
 def add_inline_turns(rows: pl.DataFrame) -> pl.DataFrame:
-    """Describe the turns inside plain responses. Python sees only those that may hold some."""
+    """Find the turns inside plain-text responses. Only likely candidates are parsed in Python."""
     if "response" not in rows or not (hinted := rows["response"].str.contains(ANY_HINT)).any():
         return rows
     places = hinted.arg_true()
@@ -63,13 +63,13 @@ def add_inline_turns(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _digest(texts: pl.Series) -> pl.Series:
-    """Siblings share a prompt, so each run of equal texts is digested once."""
+    """Each text's digest. Siblings share a prompt, so adjacent equal texts are hashed once."""
     if texts.null_count() == len(texts):
         return texts
-    # Series methods that need no query, since one of those costs as much as a hundred digests.
+    # These Series methods run no Polars query, which would cost as much as a hundred digests.
     is_first = pl.concat([_TRUE, texts[1:].ne_missing(texts[:-1])])
     encoded = texts.filter(is_first).cast(pl.Binary)
-    # Python gets a copy of each text, so it takes only as many as stay in the processor's cache.
+    # Each text is copied into Python, so take only as many as fit the processor's cache.
     count = 1 + len(encoded) * _BYTES_AT_ONCE // (1 + int(encoded.estimated_size()))
     firsts = chain.from_iterable(
         encoded.slice(n, count).to_list() for n in range(0, len(encoded), count)

@@ -28,15 +28,15 @@ _STEP = {"run_id": pl.String(), "split": pl.String(), "step": pl.Int64()}
 
 
 class TokenKeeper:
-    """The lists of one part's rows.
+    """Collects the per-token lists of one part's rows, and keeps a sample of them.
 
-    Whatever the rules keep of a step, they also keep of any subset of its rows. So `tokens` is the
-    same however a log was cut into chunks and parts.
+    A row that `is_sampled` or `is_worst` in its whole step is also so in any subset of the step.
+    So `tokens` is the same however a log was cut into chunks and parts.
     """
 
     def __init__(self) -> None:
         self._waiting: list[tuple[Row, int, TokenLists]] = []
-        # Of the present chunk: each row's figures, and by their index the lists that are held.
+        # For the current chunk: each row's sums, and its lists under the same index.
         self._figures: list[tuple[Any, ...]] = []
         self._held: dict[int, TokenLists] = {}
         self._done: list[pl.DataFrame] = []
@@ -49,7 +49,7 @@ class TokenKeeper:
         self._layout, self._end, self._n_seen = layout, end, 0
 
     def add(self, row: Row, place: int) -> int:
-        """Take over a row's lists, and return their length. `place` is the row's in the part."""
+        """Take over a row's lists, and return their length. `place` is its index in the part."""
         lists, row.token_lists = row.token_lists, None
         self._waiting.append((row, place, lists))
         if row.response_tokens is None:
@@ -61,12 +61,12 @@ class TokenKeeper:
         return length
 
     def sum_waiting(self) -> None:
-        """This completes the rows, so it must come before they are written."""
+        """Sum the waiting lists. It sets fields of their rows, so call it before writing those."""
         sums = sum_lists([lists for *_, lists in self._waiting])
         for (row, place, lists), own in zip(self._waiting, sums, strict=True):
             if row.logprob_error is None:
                 row.logprob_error, row.logprob_shift = own[-2:]
-            about = (place, len(lists.in_loss), _draw(row, lists), *own[:-2])
+            about = (place, len(lists.in_loss), _make_draw(row, lists), *own[:-2])
             about += (lists.is_unpaired, lists.surplus)
             self._held[len(self._figures)] = lists
             self._figures.append((*about, row.run_id, row.split, row.step))
@@ -74,9 +74,9 @@ class TokenKeeper:
         self._n_unthinned += self._n_waiting
         self._waiting, self._n_waiting = [], 0
         if self._n_unthinned > _THINNED_AT_ONCE:
-            self.settle()
+            self.thin_out()
 
-    def settle(self) -> None:
+    def thin_out(self) -> None:
         """Drop the lists that cannot be needed, and put the rest into columns."""
         self._n_unthinned = 0
         if not self._figures:
@@ -94,16 +94,16 @@ class TokenKeeper:
         self._figures, self._held = [], {}
 
     def take_table(self) -> pl.DataFrame | None:
-        """What is to be stored beside the part, if anything. The next part starts empty."""
-        self.settle()
+        """The table for the part's `.tokens` file, if there is one. The next part starts empty."""
+        self.thin_out()
         done, self._done, self.size = self._done, [], 0
         return pl.concat(done) if done else None
 
 
 def is_sampled(step: list[str]) -> pl.Expr:
-    """The rows with the lowest draws, until their step has enough tokens.
+    """The rows with the lowest `draw`, a stable random number, until their step has enough tokens.
 
-    A row's own length has no say, so long ones are as likely to be taken as short ones.
+    A row's own length is not counted, so long rollouts are as likely to be taken as short ones.
     """
     before = pl.col("length").cum_sum() - pl.col("length")
     shared = pl.when(pl.col("draw").is_first_distinct()).then(before).forward_fill()
@@ -119,7 +119,10 @@ def is_worst(step: list[str]) -> pl.Expr:
 
 
 def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
-    """For each: the `SUMS`, `logprob_error` and `logprob_shift`. All None without both sides."""
+    """Each rollout's `SUMS`, `logprob_error` and `logprob_shift`.
+
+    They are None unless it has both the sampler's and the trainer's logprobs.
+    """
     found: list[tuple[Any, ...]] = [(None,) * (len(SUMS) + 2)] * len(rollouts)
     paired = {
         n: one
@@ -140,7 +143,7 @@ def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
     with np.errstate(all="ignore"):
         gap = trainer - sampler
         counts = in_loss & np.isfinite(gap)
-        # A token that does not count gets a ratio of 1, which is then taken off again.
+        # A token that does not count gets a ratio of 1, which is later subtracted from the sums.
         n_other = n_bad = np.zeros_like(lengths)
         if not counts.all():
             gap[~counts] = 0
@@ -163,8 +166,8 @@ def sum_lists(rollouts: Sequence[TokenLists]) -> list[tuple[Any, ...]]:
     return found
 
 
-def _draw(row: Row, lists: TokenLists) -> int:
-    """The same in every audit and under every file name. A rollout's turns share it."""
+def _make_draw(row: Row, lists: TokenLists) -> int:
+    """A random number that is stable across audits and file names. A rollout's turns share it."""
     if row.turn is not None and row.rollout_id:
         return xxh3_64_intdigest(row.rollout_id.encode())
     side = lists.trainer if lists.sampler is None else lists.sampler

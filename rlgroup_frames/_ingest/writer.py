@@ -13,8 +13,8 @@ from rlgroup_frames._formats.inline import with_turns
 from rlgroup_frames._formats.messages import Transcript, spans_of
 from rlgroup_frames._formats.token_lists import TELLING, take_lists
 from rlgroup_frames._formats.values import Encoded, digested, encode, field_name
-from rlgroup_frames._ingest.extras import as_extra
-from rlgroup_frames._ingest.no_text import without_prose
+from rlgroup_frames._ingest.extras import encode_extra
+from rlgroup_frames._ingest.no_text import hash_text_in_ids
 from rlgroup_frames._ingest.text_facts import add_inline_turns, add_text_facts
 from rlgroup_frames._ingest.token_keeping import TokenKeeper
 from rlgroup_frames._io.records import Bad
@@ -25,14 +25,14 @@ from rlgroup_frames.schema._made_up_ids import make_id, make_ids
 
 # A part is written once its text and rows take about this much memory.
 _PART_BYTES = 64 << 20
-# From this share of that on, it ends with the file or the step. It then shares no step with the
-# next part, and so can be published as it is.
+# Once a part is this full, it ends at the next file or step. It then shares no step with the next
+# part, and so can be published without being rewritten.
 _NEARLY_FULL = 0.75
 # Rows become columns while they are still in the processor's cache. Their keys and lengths are
 # added in larger batches, since that takes Polars some milliseconds however few they are.
 _FRAME_BYTES, _BATCH_BYTES = 3 << 20, 24 << 20
 _ROW_BYTES = 600
-# Held as UTF-8 until then.
+# These fields of a row are UTF-8 bytes until they become columns.
 _ENCODED = ("components", "message_spans")
 _TABLES = ("rows", "events", "rejects")
 _SCHEMAS = {table: STORED[table].schema for table in _TABLES}
@@ -48,7 +48,7 @@ class _Reject(msgspec.Struct):
 
 
 class _Mark(NamedTuple):
-    """A chunk in the present part, and the length of each table when it began."""
+    """A chunk in the current part, and the length of each table when the chunk began."""
 
     path: str
     layout: Layout
@@ -59,7 +59,11 @@ class _Mark(NamedTuple):
 
 
 class PartWriter:
-    """Small files share a part, and a large one fills several."""
+    """Writes rows into parts. Small files share a part, and a large file fills several.
+
+    A row first waits as a Python object, then joins a batch of columns, and is then in a finished
+    frame, with its keys and lengths. `flush` writes the finished frames as one part.
+    """
 
     def __init__(self, store: Store) -> None:
         self.seals: dict[str, Seal] = {}
@@ -70,36 +74,36 @@ class PartWriter:
         self._converted = dict.fromkeys(_TABLES, 0)
         self._marks: list[_Mark] = []
         self._tokens = TokenKeeper()
-        # The memory that the waiting rows take, the batches, and the finished frames.
+        # The bytes in memory of the waiting rows, of the batches, and of the finished frames.
         self._waiting_size = self._batch_size = self._size = 0
 
     def begin(self, path: str, layout: Layout, chunk: Chunk) -> None:
-        if self._room() < 0:
+        if self._count_free_bytes() < 0:
             self.flush()
         self._path, self._layout, self._chunk = path, layout, chunk
         self._components: dict[str, Any] = {}
         self._line = self._on_line = 0
         self._step: int | None = None
         self._tokens.begin(layout, chunk.end)
-        self._mark()
+        self._mark_chunk_start()
 
     def end(self) -> None:
         self._chunk.components = sorted(self._components)
         self._tokens.sum_waiting()
-        self._tokens.settle()
+        self._tokens.thin_out()
 
     def add(self, rows: Sequence[Row], line: int) -> None:
         """Keep the rows of one record: all of them, or none. This runs for every row of a log."""
         if rows and rows[0].step != self._step:
             self._step = rows[0].step
-            if self._room() < 0:
+            if self._count_free_bytes() < 0:
                 self._begin_part()
         no_text, size = self._layout.no_text, 0
         for row in rows:
             if row.extra and not TELLING.isdisjoint(row.extra) and type(row) is not Event:
                 row.token_lists = row.token_lists or take_lists(row)
             row.extra = (
-                as_extra(digested(row.extra) if no_text else row.extra) if row.extra else None
+                encode_extra(digested(row.extra) if no_text else row.extra) if row.extra else None
             )
         for row in rows:
             row.source_line = line
@@ -135,11 +139,11 @@ class PartWriter:
             size += _ROW_BYTES + len(row.extra or "") + len(prompt or "") + len(response or "")
             size += len(row.reference or "")
         self._chunk.records += 1
-        self._wait(size)
+        self._add_waiting_size(size)
 
     def add_columns(self, rows: pl.DataFrame, first_line: int) -> None:
-        """The same for many records of one row each, which have come as columns."""
-        self._convert()
+        """Like `add`, for many records of one row each that are already columns."""
+        self._convert_waiting()
         while end := self._find_end_of_part(rows):
             self._add_columns(rows.head(end), first_line)
             self._begin_part()
@@ -147,8 +151,8 @@ class PartWriter:
         self._add_columns(rows, first_line)
 
     def _find_end_of_part(self, rows: pl.DataFrame) -> int | None:
-        """The first of these rows that begins a step when the part is nearly full."""
-        fitting = max(0, len(rows) * self._room() // max(1, _size_of(rows)))
+        """The index of the first row that begins a new step once the part is nearly full."""
+        fitting = max(0, len(rows) * self._count_free_bytes() // max(1, _estimate_size(rows)))
         if "step" not in rows or fitting >= len(rows):
             return None
         steps = rows["step"].slice(fitting)
@@ -159,22 +163,22 @@ class PartWriter:
         given = add_inline_turns(rows).to_dict()
         given["source_line"] = pl.int_range(first_line, first_line + len(rows), eager=True)
         if "components" in given:
-            # One decoding of all the distinct objects costs far less than one of each.
+            # Decoding all distinct objects as one JSON array is far faster than one by one.
             objects = given["components"].drop_nulls().unique().str.join(",").item()
             self._components.update(
                 dict.fromkeys(set().union(*msgspec.json.decode(f"[{objects}]")))
             )
-        self._keep(given, "rows")
+        self._add_to_batch(given, "rows")
         self._chunk.records += len(rows)
         self._flush_if_full()
 
     def reject(self, bad: Bad, line: int) -> None:
         text = None if self._layout.no_text else bad.text.decode(errors="replace").strip() or None
         self._waiting["rejects"].append(_Reject(self._path, line, bad.reason, text, bad.damaged))
-        self._wait(_ROW_BYTES + len(bad.text))
+        self._add_waiting_size(_ROW_BYTES + len(bad.text))
 
     def flush(self) -> None:
-        self._convert()
+        self._convert_waiting()
         self._finish_batches()
         part, totals = os.urandom(12).hex(), self._converted
         ends = [mark.starts for mark in self._marks[1:]] + [totals]
@@ -188,10 +192,10 @@ class PartWriter:
             self.seals[name] = self._store.write(name, lists)
         for table, frames in self._frames.items():
             if frames:
-                frame = _joined(frames, table)
+                frame = _concat(frames, table)
                 frames.clear()
                 if table != "rejects":
-                    frame = self._completed(frame, table, places)
+                    frame = self._add_file_columns(frame, table, places)
                 name = part_file(part, table)
                 self.seals[name] = self._store.write_part(name, frame)
         for mark, rows in zip(self._marks, places, strict=True):
@@ -200,10 +204,10 @@ class PartWriter:
         self._converted, self._marks = dict.fromkeys(_TABLES, 0), []
         self._size = 0
 
-    def _wait(self, size: int) -> None:
+    def _add_waiting_size(self, size: int) -> None:
         self._waiting_size += size
         if self._waiting_size > _FRAME_BYTES:
-            self._convert()
+            self._convert_waiting()
             self._flush_if_full()
 
     def _flush_if_full(self) -> None:
@@ -212,53 +216,55 @@ class PartWriter:
         if self._size + self._tokens.size > _PART_BYTES:
             self._begin_part()
 
-    def _room(self) -> int:
+    def _count_free_bytes(self) -> int:
         """The bytes that are left until the part is nearly full."""
         return int(_NEARLY_FULL * _PART_BYTES) - self._waiting_size - self._batch_size - self._size
 
     def _begin_part(self) -> None:
         self.flush()
-        self._mark()
+        self._mark_chunk_start()
 
-    def _convert(self) -> None:
+    def _convert_waiting(self) -> None:
         self._tokens.sum_waiting()
         for table, rows in self._waiting.items():
             if rows:
-                self._keep(_as_columns(rows, table), table)
+                self._add_to_batch(_build_columns(rows, table), table)
                 rows.clear()
         self._waiting_size = 0
 
-    def _keep(self, given: dict[str, pl.Series], table: str) -> None:
+    def _add_to_batch(self, given: dict[str, pl.Series], table: str) -> None:
         schema = _SCHEMAS[table]
         frame = pl.DataFrame({name: values.cast(schema[name]) for name, values in given.items()})
         self._batches[table].append(frame)
         self._converted[table] += len(frame)
-        self._batch_size += _size_of(frame)
+        self._batch_size += _estimate_size(frame)
 
     def _finish_batches(self) -> None:
-        """Every row passes here, whether it came alone or in columns."""
+        """Add keys and lengths to the batches. Rows from both `add` and `add_columns` pass here."""
         for table, batch in self._batches.items():
             if not batch:
                 continue
-            frame = _joined(batch, table)
+            frame = _concat(batch, table)
             batch.clear()
             if table != "rejects":
                 frame = add_text_facts(frame, are_events=table == "events")
             dropped = (*TEXTS, "earlier_turns") if self._layout.no_text else ()
-            # Empty columns would take as long to join as the others do.
+            # Drop empty columns for now: they are as slow to concatenate as filled ones.
             frame = pl.DataFrame([c for c in frame if c.count() and c.name not in dropped])
             self._frames[table].append(frame)
-            self._size += _size_of(frame)
+            self._size += _estimate_size(frame)
         self._batch_size = 0
 
-    def _mark(self) -> None:
+    def _mark_chunk_start(self) -> None:
         starts = {table: n + len(self._waiting[table]) for table, n in self._converted.items()}
         self._marks.append(_Mark(self._path, self._layout, self._chunk, starts, []))
 
-    def _completed(self, frame: pl.DataFrame, table: str, places: list[PartRows]) -> pl.DataFrame:
-        """Fill in what each row's file decides, and count its steps into `places`."""
+    def _add_file_columns(
+        self, frame: pl.DataFrame, table: str, places: list[PartRows]
+    ) -> pl.DataFrame:
+        """Fill in the columns that depend on a row's file, and count its steps into `places`."""
         if self._layout.no_text:
-            frame = without_prose(frame)
+            frame = hash_text_in_ids(frame)
         files = pl.DataFrame(
             [
                 (m.path, m.chunk.run_id, m.layout.name, m.layout.split, m.layout.step)
@@ -300,8 +306,8 @@ class PartWriter:
         return frame
 
 
-def _as_columns(rows: list[Any], table: str) -> dict[str, pl.Series]:
-    """The columns that hold a value."""
+def _build_columns(rows: list[Any], table: str) -> dict[str, pl.Series]:
+    """The rows as columns, without those that are null in every row."""
     declared, columns = STORED[table].columns, {}
     fields = zip(*map(msgspec.structs.astuple, rows), strict=True)
     for name, values in zip(rows[0].__struct_fields__, fields, strict=True):
@@ -312,8 +318,8 @@ def _as_columns(rows: list[Any], table: str) -> dict[str, pl.Series]:
     return columns
 
 
-def _joined(frames: list[pl.DataFrame], table: str) -> pl.DataFrame:
-    """The frames end to end, with all of the table's columns."""
+def _concat(frames: list[pl.DataFrame], table: str) -> pl.DataFrame:
+    """The frames concatenated, with all of the table's columns."""
     frame = pl.concat(frames, how="diagonal", rechunk=True)
     given = frame.to_dict()
     return pl.DataFrame(
@@ -321,5 +327,5 @@ def _joined(frames: list[pl.DataFrame], table: str) -> pl.DataFrame:
     )
 
 
-def _size_of(frame: pl.DataFrame) -> int:
+def _estimate_size(frame: pl.DataFrame) -> int:
     return max(int(frame.estimated_size()), _ROW_BYTES * len(frame))

@@ -1,1 +1,1 @@
-"""What the logs say, parsed once and kept as immutable Parquet parts under a manifest."""
+"""The store: parsed logs as immutable Parquet files ("parts"), and a manifest that lists them."""

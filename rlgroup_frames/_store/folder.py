@@ -1,4 +1,4 @@
-"""A store's folder. Whatever appears in it is written aside first and then renamed."""
+"""A store's folder. Every file in it is written under a temporary name and then renamed."""
 
 import errno
 import os
@@ -63,11 +63,13 @@ class Store:
         if not is_store(self.path):
             return Manifest()
         path = self.path / _MANIFEST
-        return migrations.decoded(lease.read(path) if lease else path.read_bytes(), self.path)
+        return migrations.decode_manifest(
+            lease.read(path) if lease else path.read_bytes(), self.path
+        )
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold the lock. What is written but not committed is removed again on failure."""
+        """Hold the store's write lock. On failure, files that were not committed are removed."""
         from filelock import FileLock, Timeout
 
         self.refuse_foreign()
@@ -89,8 +91,9 @@ class Store:
         except BaseException:
             shutil.rmtree(self.inner / "tmp", ignore_errors=True)
             manifest = self.manifest()
+            committed = manifest.files()
             for path in set(self.inner.glob("*/*")) - before:
-                if self._name(path) not in manifest.files():
+                if self._relative_name(path) not in committed:
                     path.unlink(missing_ok=True)
             if is_new and not manifest.logs:
                 shutil.rmtree(self.path, ignore_errors=True)
@@ -99,11 +102,11 @@ class Store:
             lock.release()
 
     def commit(self, manifest: Manifest) -> None:
-        """Replace the manifest. The old one is retired, since a reader may hold a lease on it."""
+        """Replace the manifest. The old one stays in `retired/`, as a reader may still use it."""
         with suppress(OSError):
             os.link(self.path / _MANIFEST, self.inner / "retired" / os.urandom(12).hex())
         scratch = self.scratch()
-        scratch.write_bytes(migrations.encoded(manifest))
+        scratch.write_bytes(migrations.encode_manifest(manifest))
         scratch.replace(self.path / _MANIFEST)
 
     def write(self, name: str, frame: pl.DataFrame) -> Seal:
@@ -115,7 +118,7 @@ class Store:
         return self.seal(name)
 
     def write_part(self, name: str, frame: pl.DataFrame) -> Seal:
-        """The same for rollouts, whose text makes up most of a store."""
+        """Write a table that may hold much text, such as rollouts, below `_store/`."""
         content = write_rows(frame, scratch := self.scratch(), compress=self.compress)
         status = scratch.replace(self.inner / name).stat()
         return Seal(status.st_size, status.st_mtime_ns, content)
@@ -125,8 +128,8 @@ class Store:
         content = digest(str(self.inner / name), 0, status.st_size)
         return Seal(status.st_size, status.st_mtime_ns, content)
 
-    def is_whole(self, name: str, seal: Seal | None, *, trust_times: bool = False) -> bool:
-        """Whether a file below `_store/` is what was written."""
+    def is_intact(self, name: str, seal: Seal | None, *, trust_times: bool = False) -> bool:
+        """Whether a file below `_store/` is unchanged since it was written."""
         try:
             status = (self.inner / name).stat()
             if seal is None:  # format 1 has no seals
@@ -143,10 +146,10 @@ class Store:
         needed = self.manifest().files()
         for path in (self.inner / "retired").iterdir():
             if is_leased(path):
-                needed |= migrations.decoded(path.read_bytes(), self.path).files()
-                needed.add(self._name(path))
+                needed |= migrations.decode_manifest(path.read_bytes(), self.path).files()
+                needed.add(self._relative_name(path))
         for path in self.inner.glob("*/*"):
-            if self._name(path) in needed:
+            if self._relative_name(path) in needed:
                 continue
             if path.is_dir():
                 shutil.rmtree(path)
@@ -154,7 +157,7 @@ class Store:
                 path.unlink()
 
     @staticmethod
-    def _name(path: Path) -> str:
+    def _relative_name(path: Path) -> str:
         return f"{path.parent.name}/{path.name}"
 
     def _make_folders(self) -> None:
@@ -162,7 +165,7 @@ class Store:
             (self.inner / name).mkdir(parents=True, exist_ok=True)
 
     def refuse_foreign(self) -> None:
-        """A folder that is no store, or a newer one, is left untouched."""
+        """Raise if the folder holds something other than a store that this version can read."""
         if self.path.exists() and not self.path.is_dir():
             raise RlgroupError(f"{self.path} is a file. Give --out a new or empty folder.")
         names = set(os.listdir(self.path)) if self.path.exists() else set()
@@ -176,6 +179,7 @@ class Store:
 
 
 def link(source: Path, target: Path) -> None:
+    """Hard-link a file, or copy it where the file system has no hard links."""
     try:
         os.link(source, target)
     except OSError as error:

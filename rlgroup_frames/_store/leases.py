@@ -12,13 +12,13 @@ import polars as pl
 
 
 class Lease:
-    """Lasts until the last object that refers to it is gone, LazyFrames included."""
+    """Keeps files from being deleted until nothing refers to it, not even a LazyFrame."""
 
     def at_end(self, action: Callable[..., object], *arguments: Any, **options: Any) -> None:
         weakref.finalize(self, action, *arguments, **options)
 
     def read(self, manifest: Path) -> bytes:
-        """A manifest's content, under a shared lock that tells audits to spare its files."""
+        """Read a manifest, and hold a shared lock on it so that audits keep its files."""
         while True:
             file = manifest.open("rb")
             self.at_end(file.close)
@@ -28,8 +28,8 @@ class Lease:
                 return file.read()
 
     def scan(self, files: Sequence[Path]) -> pl.LazyFrame:
-        # A query plan holds on to its credential provider, though local files never call it. That
-        # keeps `rf.read(logs).rollouts` working after its Run is gone.
+        # Local files need no credentials. But the query plan keeps a reference to the provider, and
+        # so to this lease. That keeps `rf.read(logs).rollouts` working after its Run is gone.
         return pl.scan_parquet(list(files), glob=False, credential_provider=self._no_credentials)
 
     def _no_credentials(self) -> tuple[dict[str, str], None]:

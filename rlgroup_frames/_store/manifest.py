@@ -1,8 +1,12 @@
-"""The manifest: which bytes of which log became which rows of which part."""
+"""The manifest: which bytes of which log became which rows of which part.
+
+These structs are written into `manifest.json`. Renaming a field, or reordering those of an
+`array_like` struct, needs a new `FORMAT_VERSION` and a step in `migrations.py`.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,17 +25,19 @@ StepKey = tuple[str | None, str | None, int | None]
 
 
 class StepCount(msgspec.Struct, array_like=True):
-    # Null stands for the log's own run.
+    """How many rows of one step a `PartRows` holds."""
+
+    # Null if the rows have no `run_id` of their own, and so belong to their log's run.
     run_id: str | None
     split: str | None
     step: int | None
     rows: int
     nonzero_advantages: int
-    # What the policy wrote.
+    # The length of the responses, in characters.
     chars: int = 0
-    # 0 for a run's latest launch. Those that it superseded are numbered from 1, oldest first.
+    # 0 for current rows. N for rows that a restart replaced, which form the run `NAME~launchN`.
     launch: int = 0
-    # Whether another log stands for these rows.
+    # Whether another log has these rows too, and they are counted there.
     copied: bool = False
 
     @property
@@ -45,9 +51,9 @@ class PartRows(msgspec.Struct, omit_defaults=True):
     part: str
     # Per stored table: the offset, the number of rows, and the part's full length.
     tables: dict[str, tuple[int, int, int]] = {}
-    # The steps that count. The rows of any other are left out.
+    # Rows of a step that is not listed here are ignored.
     steps: list[StepCount] = []
-    # How many tokens its rows have lists for. Those are stored beside the part.
+    # The total length of its rows' per-token lists, which are stored in the part's `.tokens` file.
     tokens: int = 0
 
 
@@ -63,7 +69,7 @@ class Chunk(msgspec.Struct, omit_defaults=True):
     records: int = 0
     skipped: dict[str, int] = {}
     components: list[str] = []
-    # The run's name at the time of parsing, as the parts hold it.
+    # The run's name when the chunk was parsed, which is the `run_id` written into its parts.
     run_id: str = ""
     # A digest of the rollouts, for formats that log one training batch under several steps.
     batch: str = ""
@@ -71,11 +77,11 @@ class Chunk(msgspec.Struct, omit_defaults=True):
 
 
 class Log(msgspec.Struct, omit_defaults=True, eq=False):
-    """One log file, or what is left of it once the file is gone."""
+    """One log file. Its entry and rows stay after the file is deleted."""
 
     path: str
-    # The run that its path suggests, and the one that it belongs to. They differ once it has been
-    # archived outside its run's folder.
+    # `home` is the run that the path suggests, and `run` is the run that the log belongs to. They
+    # differ after the file has been archived outside its run's folder.
     home: RunKey
     run: RunKey
     layout: Layout
@@ -86,9 +92,9 @@ class Log(msgspec.Struct, omit_defaults=True, eq=False):
     chunks: list[Chunk] = []
     # Whether the last audit found it at `path`.
     present: bool = True
-    # The log that holds all its rows too. A copy is not counted.
+    # The path of another log that has all of this log's rows. A copy is not counted.
     copy_of: str | None = None
-    # For a copy or piece of another log: that one's name, and the step in it.
+    # For a full or partial copy: the original's name, and the step in that name.
     named_like: tuple[str, int | None] | None = None
 
     def part_rows(self) -> Iterator[PartRows]:
@@ -100,12 +106,28 @@ class Log(msgspec.Struct, omit_defaults=True, eq=False):
     def steps(self) -> set[int | None]:
         return {count.step for count in self.step_counts()}
 
+    def known_steps(self) -> set[int]:
+        return {count.step for count in self.step_counts() if count.step is not None}
+
+    def step_keys(self) -> set[StepKey]:
+        return {count.key for count in self.step_counts()}
+
+    def count_rows(self) -> int:
+        return sum(count.rows for count in self.step_counts())
+
+    def mark_as_copy_of(self, original: "Log") -> None:
+        self.copy_of = original.path
+        for count in self.step_counts():
+            count.copied = True
+
     def part_files(self) -> set[str]:
         own = {part_file(rows.part, table) for rows in self.part_rows() for table in rows.tables}
         return own | {part_file(rows.part, "tokens") for rows in self.part_rows() if rows.tokens}
 
 
 class PassedOver(msgspec.Struct, array_like=True):
+    """Why a file was skipped."""
+
     reason: str
     damaged: bool = False
     stamp: str = ""
@@ -116,7 +138,7 @@ class Curves(msgspec.Struct, array_like=True):
     """A file that was searched for the trainer's curves."""
 
     stamp: str = ""
-    # The part that holds them, if it had any, and a digest of that.
+    # The part with the file's curves, if it had any, and a digest of the curves.
     file: str | None = None
     digest: str = ""
     # Whether the user named it.
@@ -124,7 +146,7 @@ class Curves(msgspec.Struct, array_like=True):
 
 
 class Seal(NamedTuple):
-    """What a file of the store was when it was written."""
+    """The size, modification time and digest that a file of the store was written with."""
 
     size: int
     modified: int
@@ -134,7 +156,7 @@ class Seal(NamedTuple):
 class Derived(msgspec.Struct, array_like=True):
     """One table of one partition."""
 
-    # Below `_store/`. A part that needs no change stands for itself.
+    # Below `_store/`. This names a part itself if the table needs no change to it.
     files: list[str]
     rows: int
     # For a check's evidence: how many cases were examined.
@@ -142,7 +164,7 @@ class Derived(msgspec.Struct, array_like=True):
 
 
 class Kept(msgspec.Struct, array_like=True):
-    """The values of a behavior that the store cannot compute itself."""
+    """A behavior's values that came from user code or a model, which the store cannot recompute."""
 
     # Below `_store/`.
     file: str
@@ -150,7 +172,7 @@ class Kept(msgspec.Struct, array_like=True):
     # A digest of how the logs were parsed at the time.
     reading: str
     has_quotes: bool
-    # A digest of the question that they answer. Empty if code gave them.
+    # A digest of the question that a model was asked. Empty if code gave the values.
     question: str = ""
 
 
@@ -162,9 +184,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     passed_over: dict[str, PassedOver] = {}
     # By run folder.
     summaries: dict[str, Summary] = {}
-    # By file. Superseded curves have the suffix of a launch after its path.
+    # By file. Curves that a restart replaced are under `PATH~launchN`.
     curves: dict[str, Curves] = {}
-    # Where runs lay before they moved, and where they are now.
+    # Each moved run's old and new location.
     moves: list[tuple[RunKey, RunKey]] = []
     # By the behavior's name.
     marks: dict[str, Kept] = {}
@@ -177,6 +199,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     results: dict[str, str] = {}
 
     def counted(self) -> list[Log]:
+        """The logs that are not copies."""
         return [log for log in self.logs if log.copy_of is None]
 
     def part_files(self) -> set[str]:
@@ -184,19 +207,24 @@ class Manifest(msgspec.Struct, kw_only=True):
         return curves | {file for log in self.logs for file in log.part_files()}
 
     def files(self) -> set[str]:
-        """Everything below `_store/` that it refers to."""
+        """Every file below `_store/` that the manifest refers to."""
         derived = {file for table in self.derived.values() for file in table.files}
         kept = {kept.file for kept in self.marks.values()}
         return self.part_files() | derived | kept | set(self.results.values())
 
 
+def find_last_launch(logs: Iterable[Log]) -> int:
+    """The highest N of any `~launchN` in these logs, or 0."""
+    return max((count.launch for log in logs for count in log.step_counts()), default=0)
+
+
 def launch_suffix(launch: int) -> str:
-    """What follows a run's name in the name of one of its launches."""
+    """`~launchN`, or nothing for current rows."""
     return f"~launch{launch}" if launch else ""
 
 
 def split_launch(name: str) -> tuple[str, str]:
-    """A name without the suffix of a launch, and that suffix."""
+    """A run's name without its `~launchN` suffix, and that suffix."""
     bare = re.sub(LAUNCH_ENDING, "", name)
     return bare, name.removeprefix(bare)
 

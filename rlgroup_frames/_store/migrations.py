@@ -1,4 +1,4 @@
-"""Read a manifest of any released format as one of today's. Parts are never rewritten."""
+"""Encode manifests, and decode those of every released format. Parts are never rewritten."""
 
 import re
 from pathlib import Path
@@ -18,42 +18,42 @@ class _Header(msgspec.Struct):
     format_version: int = 0
 
 
-def encoded(manifest: Manifest) -> bytes:
+def encode_manifest(manifest: Manifest) -> bytes:
     """JSON whose last field is a digest of all that precedes it."""
     body = msgspec.json.encode(manifest).removesuffix(b"}")
     return body + f',"checksum":"{xxh3_128_hexdigest(body)}"}}'.encode()
 
 
-def decoded(text: bytes, store: Path) -> Manifest:
+def decode_manifest(text: bytes, store: Path) -> Manifest:
     try:
         version = msgspec.json.decode(text, type=_Header).format_version
         if version > FORMAT_VERSION:
             raise RlgroupError(
-                f"{store} is a store of format {version}, newer than the {FORMAT_VERSION} that "
-                "this version reads. Upgrade rlgroup-frames."
+                f"{store} has store format {version}, but this version reads only formats up to "
+                f"{FORMAT_VERSION}. Upgrade rlgroup-frames."
             )
         checksum = _CHECKSUM.search(text)
         if checksum and checksum[1] != xxh3_128_hexdigest(text[: checksum.start()]).encode():
             raise msgspec.DecodeError("its checksum does not match")
         if version == 1:
-            return msgspec.convert(_from_format_1(msgspec.json.decode(text), store), Manifest)
+            return msgspec.convert(_upgrade_format_1(msgspec.json.decode(text), store), Manifest)
         manifest = msgspec.json.decode(text, type=Manifest)
-        return _from_format_2(manifest) if version == 2 else manifest
+        return _upgrade_format_2(manifest) if version == 2 else manifest
     except (msgspec.MsgspecError, KeyError, TypeError) as error:
         raise RlgroupError(
             f"{store / 'manifest.json'} is damaged ({error}). Audit the logs into a new folder."
         ) from None
 
 
-def _from_format_2(manifest: Manifest) -> Manifest:
-    """Format 2 knew only whole logs as copies."""
+def _upgrade_format_2(manifest: Manifest) -> Manifest:
+    """Format 2 marked only whole logs as copies, and not single steps."""
     for count in (count for log in manifest.logs if log.copy_of for count in log.step_counts()):
         count.copied = True
     manifest.format_version = FORMAT_VERSION
     return manifest
 
 
-def _from_format_1(old: dict[str, Any], store: Path) -> dict[str, Any]:
+def _upgrade_format_1(old: dict[str, Any], store: Path) -> dict[str, Any]:
     """Format 1 listed logs by path, and kept its results only as published files."""
     logs = []
     for path, file in old["files"].items():
@@ -63,7 +63,7 @@ def _from_format_1(old: dict[str, Any], store: Path) -> dict[str, Any]:
         home = home_of(file["root"], layout["format"], layout.get("name", ""))
         chunks = [chunk | {"parts": chunk.get("segments", [])} for chunk in file["chunks"]]
         for chunk in chunks:
-            # Format 1 did not count characters. The log's bytes are a fair stand-in.
+            # Format 1 did not count characters. Estimate them from the log's bytes.
             per_row = (chunk["end"] - chunk["start"]) // max(1, chunk.get("records", 0))
             for count in (count for rows in chunk["parts"] for count in rows.get("steps", [])):
                 count.append(count[3] * per_row)

@@ -7,18 +7,18 @@ from typing import IO, Any, Literal
 import polars as pl
 import xxhash
 
-# A smaller table does not repay importing pyarrow.
+# For a smaller table, importing pyarrow takes longer than it saves.
 _WORTH_PYARROW_BYTES = 8 << 20
-# A reader of a few rows decodes a whole row group. Each group also costs every reader some time.
+# Reading a few rows decodes a whole row group, but many small row groups slow down full scans.
 _ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 1 << 17, 8 << 20
-# Their values seldom repeat, so a dictionary would be wasted work.
+# These columns' values rarely repeat, so a dictionary would be wasted work.
 _VARIED = {"response", "response_key", "rollout_id", "source_line", "extra"}
-# What readers seek by. Rewards get no statistics, since those leave NaN out.
-_SOUGHT = {"run_id", "split", "step", "source_line"}
+# Columns that queries filter on, and so get statistics. Rewards get none: statistics ignore NaN.
+_FILTERED_ON = {"run_id", "split", "step", "source_line"}
 
 
 class _Digesting(io.RawIOBase):
-    """A file whose bytes are digested on their way, which spares reading them back."""
+    """A file that hashes the bytes as they are written, so that they need not be read back."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.hash = file, xxhash.xxh3_128()
@@ -42,7 +42,7 @@ def write_parquet(
             path, compression=codec, compression_level=level, statistics=False
         )
     except (pl.exceptions.PolarsError, OSError):
-        # Polars may call a full disk a "transport error". A write of our own gets the real one.
+        # Polars may call a full disk a "transport error". A plain write raises the real error.
         with path.open("ab") as file:
             file.write(bytes(1 << 20))
         raise
@@ -67,7 +67,7 @@ def write_rows(frame: pl.DataFrame, path: Path, *, compress: bool) -> str:
 def _write_with_pyarrow(
     frame: pl.DataFrame, file: _Digesting, group_rows: int, *, compress: bool
 ) -> None:
-    """pyarrow is the faster, since it can be told which columns are worth a dictionary."""
+    """pyarrow is faster than Polars here, as it lets us choose which columns get a dictionary."""
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -86,6 +86,6 @@ def _write_with_pyarrow(
         compression="zstd" if compress else "none",
         use_dictionary=sorted(filled - _VARIED),
         dictionary_pagesize_limit=_ROW_GROUP_BYTES,
-        write_statistics=sorted(filled & _SOUGHT),
+        write_statistics=sorted(filled & _FILTERED_ON),
         store_schema=False,
     )

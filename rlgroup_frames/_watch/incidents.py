@@ -1,4 +1,8 @@
-"""The rule for alerts: once per incident, and again only if it gets clearly worse or returns."""
+"""Decide which alerts are due.
+
+An *incident* is one lead or symptom in one run. It alerts once, and again only if it gets clearly
+worse, or ends and returns.
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +28,7 @@ from rlgroup_frames.schema._launches import LAUNCH_ENDING
 
 # Clearly worse is this many times the rate of the last alert, and at least this much more.
 _WORSE, _LEAST_RISE = 2.0, 0.1
-# An incident takes a while to reach its level. That is not getting worse.
+# A rate that rises within this many steps of an alert is still the same problem, and not worse.
 _SETTLING_STEPS = 5
 
 
@@ -33,15 +37,15 @@ _Key = tuple[str, str | None, str, tuple[str, ...]]
 
 @dataclass
 class Sighting:
-    """An incident as it stands now."""
+    """An incident as the latest audit sees it."""
 
     incident: Incident
-    # Its lead, or for a symptom the one that it is folded under.
+    # Its lead. For a symptom, the lead that it belongs to.
     lead: Lead
     # The run's steps so far.
     steps: list[int]
 
-    def steps_since(self, step: int | None) -> int:
+    def count_steps_since(self, step: int | None) -> int:
         return sum(own > step for own in self.steps) if step is not None else len(self.steps)
 
 
@@ -72,22 +76,22 @@ def sightings(
         known = [step for step in steps_of.get(run, []) if last is None or step < last]
         for kind, own in _split_by_kind(name, rows, last).items():
             history = course_of(tables, check, own) if len(own) else None
-            told = lead
+            worded = lead
             if is_lead and kind and len(own) < len(rows):
-                told = _retell_change(tables, check, lead, own)
+                worded = _reword_change(tables, check, lead, own)
             incident = Incident(
                 name,
                 run,
                 kind,
                 lead.severity if is_lead else finding.severity,
-                onset_step=told.onset_step if is_lead else finding.onset_step,
+                onset_step=worded.onset_step if is_lead else finding.onset_step,
                 rate=history.recent_rate if history else 0.0,
                 alerted_at=max(known, default=None),
                 last_case=described(own).select(pl.col("step").max()).item(),
                 is_over=bool(history and history.trend == "over"),
                 measure=tuple(map(key, (lead.measure or "").lower().split())) if is_lead else (),
             )
-            yield Sighting(incident, told, known)
+            yield Sighting(incident, worded, known)
 
 
 def _split_by_kind(
@@ -105,8 +109,8 @@ def _split_by_kind(
     return {"": rows} if len(rows) else {}
 
 
-def _retell_change(t: Tables, check: Check, lead: Lead, rows: pl.DataFrame) -> Lead:
-    """A lead tells of a run's first change, and an alert of the one in these rows."""
+def _reword_change(t: Tables, check: Check, lead: Lead, rows: pl.DataFrame) -> Lead:
+    """A lead describes a run's first change. Reword it to describe the change in these rows."""
     (own,) = word_findings(t, [check], {check.name: Evidence(None, rows)}).findings
     if own.onset_step == lead.onset_step:
         return lead
@@ -117,48 +121,48 @@ def due(
     known: list[Incident], seen: list[Sighting], *, is_idle: bool
 ) -> tuple[list[Incident], list[tuple[Alert, Sighting]]]:
     """What to remember from now on, and the alerts to send."""
-    memory = {_key(incident): replace(incident) for incident in known}
-    present = {_key(sighting.incident) for sighting in seen}
+    memory = {_identify(incident): replace(incident) for incident in known}
+    present = {_identify(sighting.incident) for sighting in seen}
     for now in (sighting.incident for sighting in seen):
-        if _key(now) not in memory and (former := _find_former(now, memory, present)):
+        if _identify(now) not in memory and (former := _find_former(now, memory, present)):
             if former.run_id == now.run_id:
-                del memory[_key(former)]
-            memory[_key(now)] = replace(former, run_id=now.run_id, measure=now.measure)
+                del memory[_identify(former)]
+            memory[_identify(now)] = replace(former, run_id=now.run_id, measure=now.measure)
     for gone in memory.keys() - present:
         memory[gone].is_over = True
     alerts: list[tuple[Alert, Sighting]] = []
     for sighting in seen:
-        now, before = sighting.incident, memory.get(_key(sighting.incident))
-        reason = _reason(before, sighting)
-        if reason is None or (before is None and not is_idle and _is_young(sighting)):
+        now, before = sighting.incident, memory.get(_identify(sighting.incident))
+        reason = _decide_reason(before, sighting)
+        if reason is None or (before is None and not is_idle and _is_too_recent(sighting)):
             continue
-        leader = _leader(sighting, memory)
-        memory[_key(now)] = now
-        # A symptom's lead speaks for it.
-        if leader is None and now.check == sighting.lead.check:
+        parent = _find_parent(sighting, memory)
+        memory[_identify(now)] = now
+        # A symptom gets no alert of its own. It is listed in its lead's alert.
+        if parent is None and now.check == sighting.lead.check:
             onset = now.onset_step if reason == "new" else now.last_case
             alert = Alert(
                 now.check, now.severity, now.run_id, onset, sighting.lead.message, reason, []
             )
             alerts.append((alert, sighting))
         for alert, other in alerts:
-            if other.incident is leader and now.check not in (alert.check, *alert.also):
+            if other.incident is parent and now.check not in (alert.check, *alert.also):
                 alert.also.append(now.check)
     return list(memory.values()), alerts
 
 
-def _key(incident: Incident) -> _Key:
+def _identify(incident: Incident) -> _Key:
     return incident.check, incident.run_id, incident.kind, incident.measure
 
 
 def _find_former(
     now: Incident, memory: dict[_Key, Incident], present: set[_Key]
 ) -> Incident | None:
-    """The same incident, from before its phrase's wording shifted or its launch was set apart."""
+    """The remembered incident that this is, if its phrase changed or a restart renamed its run."""
     before_launch = now.run_id and re.sub(LAUNCH_ENDING, "", now.run_id)
     for other in memory.values():
         is_relaunched = other.run_id == before_launch != now.run_id
-        is_replaced = other.run_id == now.run_id and _key(other) not in present
+        is_replaced = other.run_id == now.run_id and _identify(other) not in present
         if (other.check, other.kind) != (now.check, now.kind) or not (is_relaunched or is_replaced):
             continue
         ours, theirs = set(now.measure), set(other.measure)
@@ -173,7 +177,7 @@ def _began_together(one: Incident, other: Incident) -> bool:
     return first is not None and second is not None and abs(first - second) <= SAME_TIME
 
 
-def _reason(before: Incident | None, sighting: Sighting) -> str | None:
+def _decide_reason(before: Incident | None, sighting: Sighting) -> str | None:
     """Why an alert is due, if one is. Otherwise `before` is brought up to date."""
     now = sighting.incident
     if before is None:
@@ -184,7 +188,7 @@ def _reason(before: Incident | None, sighting: Sighting) -> str | None:
     if before.is_over and is_fresh:
         return "returned"
     is_higher = now.rate >= max(_WORSE * before.rate, before.rate + _LEAST_RISE)
-    if sighting.steps_since(before.alerted_at) <= _SETTLING_STEPS:
+    if sighting.count_steps_since(before.alerted_at) <= _SETTLING_STEPS:
         before.rate, before.last_case = max(before.rate, now.rate), now.last_case
     elif is_fresh and is_higher:
         return "worse"
@@ -193,17 +197,23 @@ def _reason(before: Incident | None, sighting: Sighting) -> str | None:
     return None
 
 
-def _is_young(sighting: Sighting) -> bool:
-    """A warning that has just begun waits until it can be told from a symptom of a change."""
+def _is_too_recent(sighting: Sighting) -> bool:
+    """Whether to hold back a new warning, which may turn out to be a sudden change's symptom."""
     incident = sighting.incident
     if incident.severity == "error" or incident.onset_step is None or not sighting.steps:
         return False
-    is_midway = len(sighting.steps) - sighting.steps_since(incident.onset_step - 1) >= FEWEST_STEPS
+    is_midway = (
+        len(sighting.steps) - sighting.count_steps_since(incident.onset_step - 1) >= FEWEST_STEPS
+    )
     is_change = incident.check == "sudden-change"
-    return is_midway and not is_change and sighting.steps_since(incident.onset_step) <= FEWEST_STEPS
+    return (
+        is_midway
+        and not is_change
+        and sighting.count_steps_since(incident.onset_step) <= FEWEST_STEPS
+    )
 
 
-def _leader(sighting: Sighting, memory: dict[_Key, Incident]) -> Incident | None:
+def _find_parent(sighting: Sighting, memory: dict[_Key, Incident]) -> Incident | None:
     """The open incident that this one is a part of."""
     now = sighting.incident
     for other in memory.values():
@@ -212,10 +222,10 @@ def _leader(sighting: Sighting, memory: dict[_Key, Incident]) -> Incident | None
             continue
         if other.check == sighting.lead.check:
             return other
-        # A change and whatever began with it are one incident, whichever was proved first. So is
-        # one measure under two checks.
+        # A sudden change and whatever began with it are one incident, whichever was found first.
+        # So are two checks that flag the same measure.
         is_same = "sudden-change" in (now.check, other.check) and _began_together(now, other)
         is_same |= bool(now.measure) and now.measure == other.measure
-        if is_same and _key(now) not in memory:
+        if is_same and _identify(now) not in memory:
             return other
     return None

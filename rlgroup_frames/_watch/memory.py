@@ -20,7 +20,7 @@ class Alert(msgspec.Struct):
     message: str
     # `new`, `worse` or `returned`.
     reason: str
-    # The other checks that this incident has raised.
+    # The other checks that are symptoms of this lead.
     also: list[str]
 
     def __post_init__(self) -> None:
@@ -29,7 +29,7 @@ class Alert(msgspec.Struct):
 
 
 class Incident(msgspec.Struct):
-    """One lead or symptom in one run, as it stood at its last alert."""
+    """One lead or symptom in one run, as of its last alert."""
 
     check: str
     run_id: str | None
@@ -38,7 +38,7 @@ class Incident(msgspec.Struct):
     severity: Severity
     onset_step: int | None
     rate: float
-    # The latest step of the run and of the evidence at that time.
+    # The run's latest step at that time, and the latest step in the evidence.
     alerted_at: int | None
     last_case: int | None
     is_over: bool = False
@@ -47,12 +47,14 @@ class Incident(msgspec.Struct):
 
 
 class Unsent(msgspec.Struct):
+    """An alert that has not yet reached all its targets."""
+
     alert: Alert
     # Its message without anything quoted from the logs.
     summary: str
-    # Digests of the URLs that still lack it, which may hold secrets themselves.
+    # The URLs still to notify. They are stored as digests, since a URL may hold a secret.
     targets: list[str]
-    # And of those that have it.
+    # The URLs that were notified, also as digests.
     reached: list[str] = []
     # What follows the message in a notification.
     closing: str = ""
@@ -83,7 +85,9 @@ def remembered(store: Store) -> Iterator[Memory]:
                 msgspec.json.decode(path.read_bytes(), type=Memory) if path.exists() else Memory()
             )
         except msgspec.DecodeError:
-            raise RlgroupError(f"{path} is damaged. Delete it, and alerts start afresh.") from None
+            raise RlgroupError(
+                f"{path} is damaged. Delete it. Earlier alerts may then be sent again."
+            ) from None
         yield memory
 
 

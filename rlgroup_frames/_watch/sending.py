@@ -14,8 +14,8 @@ from rlgroup_frames._words import clipped, printable, without_middle
 LOG = logging.getLogger("rlgroup_frames")
 # The longest message to send, since chat services limit their length.
 _MOST_CHARS = 900
-# Chat services make links, markup and mentions of these, so their wide forms are sent.
-_DEFUSED = str.maketrans({c: chr(ord(c) + 0xFEE0) for c in "<>@[]&"} | {"`": "'"})
+# Chat services turn these into links, markup and mentions, so send their full-width look-alikes.
+_HARMLESS_FORMS = str.maketrans({c: chr(ord(c) + 0xFEE0) for c in "<>@[]&"} | {"`": "'"})
 
 
 class Targets:
@@ -23,7 +23,9 @@ class Targets:
 
     def __init__(self, urls: Sequence[str], *, with_text: bool) -> None:
         self._with_text = with_text
-        self._services = {key(url): _service(url, number) for number, url in enumerate(urls, 1)}
+        self._services = {
+            key(url): _make_service(url, number) for number, url in enumerate(urls, 1)
+        }
         self.names = list(self._services)
 
     def send(self, unsent: Unsent, name: str) -> bool:
@@ -35,22 +37,22 @@ class Targets:
         message = mask_secrets(alert.message if self._with_text else unsent.summary)
         body = f"{run}: {message}\n{unsent.closing}".rstrip()
         capture = LogCapture(level=logging.WARNING, fmt="%(message)s")  # type: ignore[no-untyped-call]
-        with capture as complaints:
+        with capture as warnings:
             is_sent = self._services[name].notify(
-                title=_plain(title),
-                body=without_middle(_plain(body), _MOST_CHARS),
+                title=_disarm_markup(title),
+                body=without_middle(_disarm_markup(body), _MOST_CHARS),
                 body_format="text",
                 notify_type="failure" if alert.severity == "error" else "warning",
             )
-            reason = printable(clipped(" ".join(complaints.getvalue().split()), 200))
+            reason = printable(clipped(" ".join(warnings.getvalue().split()), 200))
         if not is_sent:
             number = self.names.index(name) + 1
-            kept = f"Notification {number} could not be sent. It is kept, and tried again."
+            kept = f"Notification {number} could not be sent. It will be tried again."
             LOG.warning(f"{kept} {reason}".rstrip())
         return bool(is_sent)
 
 
-def _service(url: str, number: int) -> Any:
+def _make_service(url: str, number: int) -> Any:
     try:
         import apprise
     except ImportError:
@@ -58,8 +60,10 @@ def _service(url: str, number: int) -> Any:
             "--notify needs the extra: pip install 'rlgroup-frames[notify]'"
         ) from None
     service = apprise.Apprise()
-    # A plain web address is taken for a webhook, unless Apprise knows the service behind it.
-    if not service.add(url) and not (url.startswith("http") and service.add(_as_webhook(url))):
+    # A plain web address is treated as a webhook, unless Apprise knows the service behind it.
+    if not service.add(url) and not (
+        url.startswith("http") and service.add(_convert_to_webhook(url))
+    ):
         # The URL may hold a secret, so it is not repeated.
         raise RlgroupError(
             f"--notify URL {number} is not one that Apprise knows, such as json://HOST/PATH, "
@@ -68,10 +72,10 @@ def _service(url: str, number: int) -> Any:
     return service
 
 
-def _as_webhook(url: str) -> str:
-    """Apprise passes on only the parameters that start with a dash.
+def _convert_to_webhook(url: str) -> str:
+    """An Apprise JSON URL. Apprise forwards only the parameters that start with a dash.
 
-    >>> _as_webhook("https://host/hook?token=a%2Fb")
+    >>> _convert_to_webhook("https://host/hook?token=a%2Fb")
     'jsons://host/hook?-token=a%2Fb'
     """
     address, mark, query = url.removeprefix("http").partition("?")
@@ -79,5 +83,5 @@ def _as_webhook(url: str) -> str:
     return f"json{address}{mark}{urlencode(passed, quote_via=quote)}"
 
 
-def _plain(text: str) -> str:
-    return printable(text).translate(_DEFUSED).replace("://", ":\u200b//")
+def _disarm_markup(text: str) -> str:
+    return printable(text).translate(_HARMLESS_FORMS).replace("://", ":\u200b//")

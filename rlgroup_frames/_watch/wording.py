@@ -6,7 +6,7 @@ from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._watch.memory import Alert
 from rlgroup_frames._words import listed
 
-_AGAIN = {"worse": "Now clearly worse", "returned": "It has returned"}
+_AGAIN = {"worse": "Now clearly worse", "returned": "The problem returned"}
 
 
 def tell_without_text(lead: Lead) -> str:
@@ -15,17 +15,17 @@ def tell_without_text(lead: Lead) -> str:
 
 
 def tell_closing(alert: Alert, store: Path) -> str:
-    """Why it alerts again, its symptoms, and where to read on."""
+    """Why it alerts again, its symptoms, and where the audit is."""
     parts = []
     if again := _AGAIN.get(alert.reason):
         parts.append(f"{again}." if alert.step is None else f"{again} at step {alert.step}.")
     if alert.also:
-        parts.append(f"Also explains: {listed(alert.also, 8)}.")
+        parts.append(f"Symptoms: {listed(alert.also, 8)}.")
     return " ".join([*parts, f"The audit is in {store.absolute()}"])
 
 
 def _drop_quotes(text: str) -> str:
-    """Quoted text may hold quotes itself, so all from the first to the last one goes.
+    """Drop everything between the first and last quotation mark, since quotes may be nested.
 
     >>> _drop_quotes('The phrase "say "yes" now" went from 3% to 99%.')
     'The phrase "…" went from 3% to 99%.'

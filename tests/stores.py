@@ -1,4 +1,4 @@
-"""Comparing stores."""
+"""Helpers that compare two stores, or one store before and after."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Secrets are masked wherever a log is quoted. All are made up, and built so no scanner minds."""
+"""Secrets are masked wherever a log is quoted. The keys are random, and built at run time."""
 
 import json
 import random
@@ -11,7 +11,7 @@ import pytest
 from logs import rlgroup, table, write
 
 import rlgroup_frames as rf
-from rlgroup_frames._secrets import mask_column, mask_secrets
+from rlgroup_frames._secrets import mask_column, mask_secrets, mask_texts
 from rlgroup_frames._words import around, clipped
 
 DICE = random.Random(0)
@@ -21,8 +21,8 @@ def noise(length, letters=string.ascii_letters + string.digits):
     return "".join(DICE.choices(letters, k=length - 1)) + "7"
 
 
-def both(texts):
-    """What the function makes of each text, and what its twin does."""
+def mask_both_ways(texts):
+    """The texts as masked in Python, and as masked in Polars."""
     column = pl.DataFrame({"text": texts}).select(mask_column(pl.col("text")))["text"]
     return [mask_secrets(text) for text in texts], column.to_list()
 
@@ -77,36 +77,46 @@ ORDINARY = [
 def test_keys_are_masked_whatever_surrounds_them():
     texts = [place.format(key) for key in KEYS for place in KEY_PLACES]
     expected = [place.format("[secret]") for _ in KEYS for place in KEY_PLACES]
-    assert both(texts) == (expected, expected)
+    assert mask_both_ways(texts) == (expected, expected)
 
 
 def test_values_are_masked_by_their_name_and_only_once():
     expected = [place.format("[secret]") for place, _ in NAMED]
-    assert both([place.format(value) for place, value in NAMED]) == (expected, expected)
-    assert both(expected) == (expected, expected)
+    assert mask_both_ways([place.format(value) for place, value in NAMED]) == (expected, expected)
+    assert mask_both_ways(expected) == (expected, expected)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\\n", "\r\n", " ", "\n    12\t"])
 def test_a_private_key_is_masked_whole_or_cut_off(newline):
     begin, end = (f"-----{word} OPENSSH PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
     lines = [begin, noise(64), noise(64), "Zq9=", end]
-    for whole, cut in both([newline.join(lines) + " Next", newline.join(lines[:3])]):
+    for whole, cut in mask_both_ways([newline.join(lines) + " Next", newline.join(lines[:3])]):
         assert whole == f"{begin}[secret] OPENSSH PRIVATE KEY----- Next"
         assert cut == f"{begin}[secret]"
 
 
 def test_ordinary_text_stays():
-    assert both(ORDINARY) == (ORDINARY, ORDINARY)
+    assert mask_both_ways(ORDINARY) == (ORDINARY, ORDINARY)
     nothing = pl.DataFrame({"text": [None]}, {"text": pl.String})
     assert nothing.select(mask_column(pl.col("text"))).item() is None
 
 
-def test_the_twins_agree_on_jumbled_text():
+def test_python_and_polars_agree_on_jumbled_text():
     dice = random.Random(1)
     texts = [*KEYS, *ORDINARY, *(place.format(value) for place, value in NAMED)]
     cuts = [text[dice.randrange(4) : dice.randrange(10, 90)] for text in texts * 10]
-    ours, twins = both([dice.choice(["", " ", "é"]).join(dice.sample(cuts, 3)) for _ in range(500)])
-    assert ours == twins
+    in_python, in_polars = mask_both_ways(
+        [dice.choice(["", " ", "é"]).join(dice.sample(cuts, 3)) for _ in range(500)]
+    )
+    assert in_python == in_polars
+
+
+def test_texts_in_memory_are_masked_like_single_ones():
+    secret = "use postgres://ann:" + "pw12345@db/runs"
+    texts = [None, "plain", secret, "", secret, None]
+    masked = mask_texts(pl.Series(texts)).to_list()
+    assert masked == [text and mask_secrets(text) for text in texts]
+    assert masked[2] == "use postgres://ann:[secret]@db/runs"
 
 
 def pieces(secret):
@@ -115,7 +125,7 @@ def pieces(secret):
     return {form[n : n + 12] for form in forms for n in range(len(form) - 11)}
 
 
-def leaked(secrets, text):
+def find_leaks(secrets, text):
     joined = "".join(text.lower().split())
     return [name for name, secret in secrets.items() if any(p in joined for p in pieces(secret))]
 
@@ -123,7 +133,7 @@ def leaked(secrets, text):
 def test_clipping_leaves_no_end_of_a_key():
     text = f"{'a ' * 20}{KEYS[1]} mark {KEYS[1]}{' b' * 20}"
     for most in range(20, len(text)):
-        assert not leaked({"key": KEYS[1]}, clipped(text, most) + around(text, ["mark"], most))
+        assert not find_leaks({"key": KEYS[1]}, clipped(text, most) + around(text, ["mark"], most))
 
 
 PLACES = "prompt response ending after arguments reply answer group task source extra line field"
@@ -131,12 +141,14 @@ PLANTED = {place: f"ghp_{noise(90)}" for place in PLACES.split()}
 
 
 def agent_rollout(step, group, n):
-    """One of a run with an outage, broken calls, loops, and a key in a phrase that is paid for."""
-    is_down, is_paid = step in (7, 8, 9), n < min(3, step // 3) and group < 7
+    """A rollout of a run with an outage, broken calls, loops, and a key in a rewarded phrase."""
+    is_down, is_rewarded = step in (7, 8, 9), n < min(3, step // 3) and group < 7
     asked = json.dumps({"q": f"item {step}{group}{n}", "with": PLANTED["arguments"]})
     function = {"name": "fetch", "arguments": asked[:-1] if n == 3 and step > 9 else asked}
     error = f"Error: 401 {'no ' * 35}{PLANTED['reply']}"
-    said = f"Unlock with {PLANTED['response']} now." if is_paid else f"I found {group + n} things."
+    said = (
+        f"Unlock with {PLANTED['response']} now." if is_rewarded else f"I found {group + n} things."
+    )
     said += f" <answer>{PLANTED['answer'] if n == 0 else group}</answer>"
     if n == 3 and group == 0:
         said += f" and again {PLANTED['ending']}" * 30
@@ -156,12 +168,13 @@ def agent_rollout(step, group, n):
         "data_source": f"web {PLANTED['source']}",
         "messages": messages,
         "reference": str(group),
-        "reward": float("nan") if (step, n) == (2, 2) else float(is_paid and not is_down),
+        "reward": float("nan") if (step, n) == (2, 2) else float(is_rewarded and not is_down),
         "note": PLANTED["extra"],
         f"reward_{PLANTED['field']}": n,
     }
 
 
+@pytest.mark.long
 def test_no_output_has_a_piece_of_a_secret_and_the_tables_have_all():
     rows = [agent_rollout(s, g, n) for s in range(1, 13) for g in range(8) for n in range(4)]
     rows.insert(5, f'{{"step": 1, "key": "{PLANTED["line"]}" oops\n')
@@ -194,7 +207,9 @@ def test_no_output_has_a_piece_of_a_secret_and_the_tables_have_all():
         evidence = audit.evidence(name).drop("group_id", "task_id", "data_source", strict=False)
         outputs[f"evidence of {name}"] = str(evidence.rows())
 
-    assert {name: found for name, text in outputs.items() if (found := leaked(PLANTED, text))} == {}
+    assert {
+        name: found for name, text in outputs.items() if (found := find_leaks(PLANTED, text))
+    } == {}
     for name in [*commands[:7], *commands[8:], "junit.xml", "store/report.html", "alerts"]:
         assert "[secret]" in outputs[name], name
     for check in ("tool-outage", "malformed-tool-call", "unreadable-lines"):

@@ -8,7 +8,6 @@ from polars.testing import assert_frame_equal
 
 import rlgroup_frames
 from rlgroup_frames._engine import partitions
-from rlgroup_frames._secrets import mask_secrets, mask_texts
 from rlgroup_frames._tables.plan import _choose_sample_rate
 
 
@@ -17,14 +16,6 @@ from rlgroup_frames._tables.plan import _choose_sample_rate
 def test_the_sample_is_bounded_and_keeps_enough_long_rollouts(rows, chars):
     run = partitions.StoredRun("run", "verl", rows=Counter({(None, 1): rows}), chars=rows * chars)
     assert min(rows, 2000) <= rows * _choose_sample_rate(run) <= 32_000
-
-
-def test_texts_in_memory_are_masked_like_single_ones():
-    secret = "use postgres://ann:" + "pw12345@db/runs"
-    texts = [None, "plain", secret, "", secret, None]
-    masked = mask_texts(pl.Series(texts)).to_list()
-    assert masked == [text and mask_secrets(text) for text in texts]
-    assert masked[2] == "use postgres://ann:[secret]@db/runs"
 
 
 def test_partitions_in_threads_give_the_same_sample_and_sums(tmp_path, monkeypatch):

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import polars as pl
+import pytest
 from logs import table, verl, with_advantages, write
 from polars.testing import assert_frame_equal
 
 import rlgroup_frames as rf
 
 
+@pytest.mark.long
 def test_each_of_many_small_runs_gives_what_it_gives_alone():
     for n in range(9):
         form = "#### {}" if n == 4 else "\\boxed{{{}}}"

@@ -1,4 +1,4 @@
-"""Helpers that start before their work is known."""
+"""Local worker processes, including those that start before their work is known."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,12 @@ def pools(monkeypatch):
     Path("logs/run").mkdir(parents=True)
     Path("logs/run/1.jsonl").write_text("x" * 250)
     return started
+
+
+def test_workers_take_a_lambda_that_prints(capfd):
+    squares = _workers.Workers(2).map(lambda n: print("noise") or n * n, range(4), 2)
+    assert sorted(squares) == [0, 1, 4, 9]
+    assert "noise" in capfd.readouterr().err
 
 
 def test_the_first_shared_work_takes_them_over_and_ends_them(pools):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from logs import first_is_quick
 
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._ingest import ingest
@@ -149,7 +150,7 @@ class FilePerStep(Trainer):
         self.append()
 
 
-def audited():
+def ingest_logs():
     """The responses in each run of the store, once it has taken in the logs."""
     store = Store.at("store")
     with store.writing():
@@ -164,10 +165,7 @@ def audited():
     return held
 
 
-SEEDS = [
-    seed if seed < 3 else pytest.param(seed, marks=pytest.mark.long)
-    for seed in range(int(os.environ.get("RLGROUP_SEEDS", 40)))
-]
+SEEDS = first_is_quick(range(int(os.environ.get("RLGROUP_SEEDS", 40))))
 
 
 @pytest.mark.parametrize("layout", [OneFile, Appending, FilePerStep])
@@ -178,7 +176,7 @@ def test_the_store_agrees_with_a_plain_model(layout, seed):
     for _ in range(12):
         trainer.save()
         seen |= {row["response"] for rows in trainer.files.values() for row in rows}
-        held = audited()
+        held = ingest_logs()
         assert Counter(row for rows in held.values() for row in rows) == Counter(seen), history
         launches = defaultdict(set)
         for run, rows in held.items():

@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -25,24 +24,23 @@ from simulated import healthy_run
 from stores import assert_same
 
 import rlgroup_frames as rf
-from rlgroup_frames._engine import affinity as engine
-from rlgroup_frames._engine import partitions
-from rlgroup_frames._ingest import chunks, writer
+from rlgroup_frames._engine import affinity, partitions
+from rlgroup_frames._ingest import chunks, survey, writer
 from rlgroup_frames._io import files
 
 
-def audit(source="logs", out="store"):
-    return as_json(rf.audit(source, out=out, report=False))["update"]
+def audit(source="logs", out="store", **options):
+    return as_json(rf.audit(source, out=out, report=False, **options))["update"]
 
 
-def in_small_pieces(patch):
+def use_small_chunks(patch):
     patch.setattr(chunks, "LEAST_BYTES", 700)
     patch.setattr(chunks, "MOST_BYTES", 3000)
     patch.setattr(writer, "_FRAME_BYTES", 2000)
     patch.setattr(writer, "_PART_BYTES", 9000)
 
 
-def more_lines(kind, rng, step=None, steps=()):
+def make_lines(kind, rng, step=None, steps=()):
     if kind == "events":
         rows = [call([1], rollout=f"r{n}") for n in range(6)] if step else []
         for _ in range(rng.randint(1, 12)):
@@ -59,8 +57,9 @@ def more_lines(kind, rng, step=None, steps=()):
     return "".join(json.dumps(row) + "\n" for row in rows) + "noise\n" * (rng.random() < 0.2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["verl", "events", "restarts"])
-@pytest.mark.parametrize("seed", first_is_quick(range(3)))
+@pytest.mark.parametrize("seed", range(3))
 def test_incremental_equals_fresh(kind, seed, monkeypatch):
     rng, unwritten = random.Random(seed), {}
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 40)
@@ -69,15 +68,15 @@ def test_incremental_equals_fresh(kind, seed, monkeypatch):
         name = "train" if kind == "restarts" else rng.randrange(3)
         path = Path("logs", f"{name}.jsonl")
         if not path.exists():
-            write(path, [more_lines(kind, rng, 1, steps)])
+            write(path, [make_lines(kind, rng, 1, steps)])
             unwritten[path] = ""
         else:
-            text = unwritten[path] + more_lines(kind, rng, steps=steps)
+            text = unwritten[path] + make_lines(kind, rng, steps=steps)
             cut = rng.choice([len(text), len(text) - 1, rng.randrange(len(text))])
             write(path, [text[:cut]], "a")
             unwritten[path] = text[cut:]
         with monkeypatch.context() as patch:
-            in_small_pieces(patch)
+            use_small_chunks(patch)
             audit()
         shutil.rmtree("fresh", ignore_errors=True)
         audit(out="fresh")
@@ -87,13 +86,14 @@ def test_incremental_equals_fresh(kind, seed, monkeypatch):
         assert runs >= {"logs", "logs~launch1", "logs~launch2"}
 
 
-@pytest.mark.parametrize("seed", first_is_quick(range(5)))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(5))
 def test_the_result_does_not_depend_on_how_work_is_divided(seed, monkeypatch):
     healthy_run(Path("logs"), seed)
     audit(out="whole")
     monkeypatch.setattr(chunks, "LEAST_BYTES", 20_000)
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 100)
-    monkeypatch.setattr(engine, "SMALL_ROWS", 0)
+    monkeypatch.setattr(affinity, "SMALL_ROWS", 0)
     audit(out="divided")
     assert_same("whole", "divided")
 
@@ -118,6 +118,7 @@ def test_only_new_files_and_tails_are_parsed(monkeypatch):
     assert (update["unchanged_files"], update["rewritten"]) == (1, [])
 
 
+@pytest.mark.long
 def test_a_step_that_is_rewritten_is_kept_apart():
     path = write(Path("logs/1.jsonl"), verl(1))
     audit()
@@ -129,6 +130,7 @@ def test_a_step_that_is_rewritten_is_kept_apart():
     assert rows.filter(run_id="logs~launch1")["reward"].to_list() == [r["score"] for r in verl(1)]
 
 
+@pytest.mark.long
 def test_deleted_logs_stay_and_moved_logs_count_once():
     for step in (1, 2, 3):
         write(Path(f"logs/{step}.jsonl"), verl(step))
@@ -142,6 +144,7 @@ def test_deleted_logs_stay_and_moved_logs_count_once():
     ]
 
 
+@pytest.mark.long
 def test_a_group_may_span_files():
     rows = with_advantages(table())
     write(Path("logs/rank0.jsonl"), rows[::2])
@@ -151,10 +154,11 @@ def test_a_group_may_span_files():
     assert pl.read_parquet("store/groups.parquet")["n_rollouts"].to_list() == [4] * 4
 
 
+@pytest.mark.long
 def test_logs_that_another_version_parsed_are_parsed_again(monkeypatch):
     write(Path("logs/1.jsonl"), verl(1))
     audit()
-    monkeypatch.setattr(sys.modules["rlgroup_frames._ingest.survey"], "__version__", "99.0")
+    monkeypatch.setattr(survey, "__version__", "99.0")
     assert audit()["parsed_files"] == 1
 
 
@@ -179,7 +183,7 @@ def test_workers_give_the_same_result_from_an_unguarded_script():
     assert_same("parallel", "serial")
 
 
-@pytest.mark.parametrize("name", ["rollouts.jsonl", "rollouts.parquet"])
+@pytest.mark.parametrize("name", first_is_quick(["rollouts.jsonl", "rollouts.parquet"]))
 def test_the_text_of_a_file_with_many_steps_is_stored_once(name, monkeypatch):
     monkeypatch.setattr(writer, "_PART_BYTES", 40_000)
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 70)
@@ -188,7 +192,7 @@ def test_the_text_of_a_file_with_many_steps_is_stored_once(name, monkeypatch):
         for n in range(240)
     )
     rows.write_parquet(name) if name.endswith("parquet") else rows.write_ndjson(name)
-    audit(name)
+    audit(name, select=["flat-groups"])
     parts = {path.stat().st_ino for path in Path("store/_store/parts").glob("*.rows")}
     published = {path.stat().st_ino for path in Path("store/rollouts.parquet").iterdir()}
     assert len(parts) > 2 and published == parts

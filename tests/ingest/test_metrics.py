@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import RUNS, finding, rlgroup, table, write
+from logs import RUNS, first_is_quick, only, rlgroup, table, write
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -46,11 +46,16 @@ def entropy(run):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_curves_are_found_beside_the_logs_or_named(name):
+def test_curves_are_read_from_a_named_file(name):
     write(Path("run/log.jsonl"), table(3))
     elsewhere = write(Path("other", name), LAYOUTS[name])
     named = rf.read(["run", elsewhere])
     assert (entropy(named), named.rollouts.collect().height) == (POINTS, 48)
+
+
+@pytest.mark.parametrize("name", first_is_quick(LAYOUTS))
+def test_curves_are_found_beside_the_logs_and_outlive_their_file(name):
+    write(Path("run/log.jsonl"), table(3))
     write(Path("run", name), LAYOUTS[name])
     result = rlgroup("audit", "run", "--out", "store", "--no-report")
     assert ("Left out" in result.out, "Curves" in result.out, result.status) == (False, True, 0)
@@ -70,6 +75,7 @@ def test_tensorboard_events_after_a_restart():
     assert entropy(rf.read("run")) == POINTS
 
 
+@pytest.mark.long
 def test_a_real_trainer_state():
     history = json.loads((RUNS / "trl-plain/trainer_state.json").read_text())["log_history"]
     expected = [(entry["step"], entry["entropy"]) for entry in history if "entropy" in entry]
@@ -101,7 +107,7 @@ def test_each_kind_of_unstable_update(late, kind):
         Path("run/exp.jsonl"),
         [{"step": s, "data": usual | (late if s >= 25 else {})} for s in range(1, 41)],
     )
-    found = finding(rf.audit("run"), "unstable-update")
+    found = only("unstable-update", "run")
     assert (found["severity"], found["onset_step"]) == ("warning", pytest.approx(25, abs=2))
     assert f"is {kind} from step" in found["message"]
 

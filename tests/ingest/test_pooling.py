@@ -1,4 +1,4 @@
-"""Files, epochs and launches stay apart unless something joins them. The logs are synthetic."""
+"""Files, epochs and restarts stay separate runs unless there is evidence that they are one."""
 
 import random
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import write
+from logs import first_is_quick, write
 
 import rlgroup_frames as rf
 
@@ -24,43 +24,48 @@ def save(name, rows):
     write(Path("logs", f"{name}.jsonl"), rows)
 
 
-def shape(**columns):
-    """The number of runs, of steps in them all, and the sizes of the groups."""
+def read_shape(**columns):
+    """The number of runs, their total number of steps, and the set of group sizes."""
     groups = rf.read("logs", columns=columns).groups.collect()
     return groups["run_id"].n_unique(), groups.n_unique(["run_id", "step"]), {*groups["n_rollouts"]}
 
 
-def answers():
-    """The shape that each flag of the audit's question gives."""
+def try_offered_flags():
+    """The audit must stop with a question. Returns the shape under each flag that it offers."""
     with pytest.raises(rf.RlgroupError) as error:
         rf.read("logs")
     offers = re.findall(r"(--column .*?)(?:; |\.$)", str(error.value))
-    return [shape(**dict(f.split("=", 1) for f in shlex.split(flags)[1::2])) for flags in offers]
+    return [
+        read_shape(**dict(f.split("=", 1) for f in shlex.split(flags)[1::2])) for flags in offers
+    ]
 
 
 @pytest.mark.parametrize(
     "names",
-    [
-        ("gemma2", "gemma3"),
-        ("llama-3.1", "llama-3.2"),
-        ("arm_x", "arm_y"),
-        ("dapo_k16_rank0", "dapo_k32_rank0"),
-        ("clip_0.2", "clip_0.28"),
-        ("out_2026-03-01", "out_2026-03-02"),
-        ("epoch1", "epoch2"),
-    ],
+    first_is_quick(
+        [
+            ("gemma2", "gemma3"),
+            ("llama-3.1", "llama-3.2"),
+            ("arm_x", "arm_y"),
+            ("dapo_k16_rank0", "dapo_k32_rank0"),
+            ("clip_0.2", "clip_0.28"),
+            ("out_2026-03-01", "out_2026-03-02"),
+            ("epoch1", "epoch2"),
+        ]
+    ),
 )
-def test_files_that_tell_of_the_same_steps_are_separate_runs(names):
+def test_files_that_cover_the_same_steps_are_separate_runs(names):
     for name in names:
         save(name, [row for step in (1, 2) for row in rollouts(name, step=step)])
-    assert shape() == (2, 4, {4})
+    assert read_shape() == (2, 4, {4})
 
 
+@pytest.mark.long
 def test_a_models_number_before_the_word_step_is_no_step():
     for model in ("gemma2", "gemma3"):
         for step in (10, 20):
             save(f"{model}_step_{step}/out", rollouts((model, step)))
-    assert shape() == (2, 4, {4})
+    assert read_shape() == (2, 4, {4})
     assert set(rf.read("logs").steps.collect()["step"]) == {10, 20}
 
 
@@ -72,47 +77,51 @@ def test_two_files_in_verls_layout_are_separate_runs():
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "m3_step{0}_rank{1}",
-        "step{0}_ep{1}",
-        "step{0}_batch{1}",
-        "logWRITER{1}_step{0}",
-        "step_{0}/gpu{1}",
-        "step{0}-0000{1}-of-00002",
-        "step{0}_worker{1}_20260301_12000{1}",
-        "iter{0}_shard_{1}",
-        "step{0}_9f2c41a{0}{1}",
-    ],
+    first_is_quick(
+        [
+            "m3_step{0}_rank{1}",
+            "step{0}_ep{1}",
+            "step{0}_batch{1}",
+            "logWRITER{1}_step{0}",
+            "step_{0}/gpu{1}",
+            "step{0}-0000{1}-of-00002",
+            "step{0}_worker{1}_20260301_12000{1}",
+            "iter{0}_shard_{1}",
+            "step{0}_9f2c41a{0}{1}",
+        ]
+    ),
 )
 def test_the_shards_of_a_step_are_one_run(name):
     for step in (1, 2):
         for shard in (0, 1):
             save(name.format(step, shard), rollouts((step, shard)))
-    assert shape() == (1, 2, {8})
+    assert read_shape() == (1, 2, {8})
 
 
 def test_files_whose_steps_follow_each_other_are_one_run():
     for name, steps in {"cp1": (1, 2), "cp2": (2, 3), "cp3": (4,)}.items():
         save(name, [row for step in steps for row in rollouts(prompts=[name], step=step)])
-    assert shape() == (1, 4, {4})
+    assert read_shape() == (1, 4, {4})
 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "ep{}_step{}",
-        "iter_{}/step_{}",
-        "Round-{}-Update-{}",
-        "trainEpoch{}_step{}",
-        "SelfPlayRound{}_miniBatch{}",
-    ],
+    first_is_quick(
+        [
+            "ep{}_step{}",
+            "iter_{}/step_{}",
+            "Round-{}-Update-{}",
+            "trainEpoch{}_step{}",
+            "SelfPlayRound{}_miniBatch{}",
+        ]
+    ),
 )
 @pytest.mark.parametrize(("second", "runs"), [((1, 2), 2), ((3, 4), 1)])
 def test_the_inner_of_two_counters_is_the_step(name, second, runs):
     for epoch, steps in {1: (1, 2), 2: second}.items():
         for step in steps:
             save(name.format(epoch, step), rollouts((epoch, step)))
-    assert shape() == (runs, 4, {4})
+    assert read_shape() == (runs, 4, {4})
     assert sorted(rf.read("logs").steps.collect()["step"]) == sorted([1, 2, *second])
 
 
@@ -120,7 +129,7 @@ def test_ids_that_recur_from_step_to_step_name_launches():
     for launch in ("9f2c41ab", "de0c77fe"):
         for step in (1, 2):
             save(f"step{step}_{launch}", rollouts((launch, step)))
-    assert shape() == (2, 4, {4})
+    assert read_shape() == (2, 4, {4})
 
 
 def test_a_store_that_grows_by_an_epoch_equals_a_fresh_one():
@@ -138,58 +147,61 @@ def test_a_store_that_grows_by_an_epoch_equals_a_fresh_one():
 def test_numbered_files_with_the_same_groups_are_asked_about():
     for n in (1, 2):
         save(f"out_{n}_fp16", rollouts(n))
-    assert answers() == [(2, 2, {4}), (1, 2, {4}), (1, 1, {8})]
+    assert try_offered_flags() == [(2, 2, {4}), (1, 2, {4}), (1, 1, {8})]
 
 
 @pytest.mark.parametrize(("prompts", "size", "whole"), [(("ab", "cd"), 4, 4), (("ab", "ab"), 1, 2)])
 def test_numbered_files_that_share_out_prompts_or_samples_are_one_run(prompts, size, whole):
     for n, own in enumerate(prompts):
         save(f"out_{n}", rollouts(n, own, size, step=7))
-    assert shape() == (1, 1, {whole})
+    assert read_shape() == (1, 1, {whole})
 
 
-@pytest.mark.parametrize("field", ["Epoch", "round"])
+@pytest.mark.parametrize("field", first_is_quick(["Epoch", "round"]))
 def test_steps_that_start_again_are_asked_about(field):
     places = [(0, 1), (0, 2), (0, 3), (1, 1)]
     save("log", [row for e, s in places for row in rollouts(step=s, **{field: e})])
-    assert answers() == [(2, 4, {4}), (1, 2, {4, 12}), (1, 3, {4, 8})]
+    assert try_offered_flags() == [(2, 4, {4}), (1, 2, {4, 12}), (1, 3, {4, 8})]
 
 
 def test_epochs_that_follow_each_other_are_one_run():
     places = [(0, 1), (0, 2), (1, 2), (1, 3)]
     save("log", [row for e, s in places for row in rollouts(prompts=[e], step=s, epoch=e)])
-    assert shape() == (1, 3, {4})
+    assert read_shape() == (1, 3, {4})
 
 
-@pytest.mark.parametrize("field", ["epoch", "tick"])
+@pytest.mark.parametrize("field", first_is_quick(["epoch", "tick"]))
 def test_prompts_that_come_again_under_a_counter_are_asked_about(field):
     save("log", [row for n in range(3) for row in rollouts(**{field: n})])
-    assert answers() == [(1, 3, {4}), (1, 1, {12})]
+    assert try_offered_flags() == [(1, 3, {4}), (1, 1, {12})]
 
 
-@pytest.mark.parametrize("field", ["epoch", "attempt"])
+@pytest.mark.parametrize("field", first_is_quick(["epoch", "attempt"]))
 def test_a_counter_of_each_tasks_rollouts_is_no_step(field):
     save("log", [row for n in range(3) for row in rollouts(prompts="wxyz", size=1, **{field: n})])
-    assert shape() == (1, 1, {3})
+    assert read_shape() == (1, 1, {3})
     assert "step=" not in repr(rf.read("logs"))
 
 
 def test_groups_that_mix_models_are_asked_about():
     save("log", rollouts(policy="old") + rollouts(policy="new"))
-    assert answers() == [(2, 2, {4}), (1, 1, {8})]
+    assert try_offered_flags() == [(2, 2, {4}), (1, 1, {8})]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("field", "runs"), [("run", 4), ("Iter", 1)])
 def test_a_counter_that_leaves_groups_of_one_is_asked_about(field, runs):
     rows = [row | {field: n % 4} for n, row in enumerate(rollouts(prompts="wxyz"))]
     random.Random(0).shuffle(rows)
     save("log", rows)
-    assert answers() == [(1, 1, {4}), (runs, 4, {1})]
+    assert try_offered_flags() == [(1, 1, {4}), (runs, 4, {1})]
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
-@pytest.mark.parametrize("field", ["group", "problem_id"])
-@pytest.mark.parametrize("question", ["Tell the SECRET {}", "SECRET+{}=", "SECRET是什么{}"])
+@pytest.mark.parametrize("suffix", first_is_quick(["jsonl", "parquet"]))
+@pytest.mark.parametrize("field", first_is_quick(["group", "problem_id"]))
+@pytest.mark.parametrize(
+    "question", first_is_quick(["Tell the SECRET {}", "SECRET+{}=", "SECRET是什么{}"])
+)
 def test_no_text_leaves_none_in_ids(suffix, field, question):
     prose = "a SECRET that is long"
     rows = [
@@ -211,6 +223,7 @@ def test_no_text_leaves_none_in_ids(suffix, field, question):
     assert run.groups.collect()["n_rollouts"].to_list() == [4, 4, 4]
 
 
+@pytest.mark.long
 def test_a_restart_of_one_model_leaves_the_other_alone():
     for name in ("gemma2", "gemma3"):
         save(name, [row for step in (1, 2) for row in rollouts(name, step=step)])

@@ -1,7 +1,7 @@
 """Audit LOGS into STORE, and just before each change to the store, copy it into COPIES.
 
-A copy is what a kill at that moment leaves. With a fourth argument, the process really kills
-itself at that change.
+Each copy is what a kill at that moment would leave. With a fourth argument N, the process makes no
+copies, and really kills itself at change N.
 """
 
 import os

@@ -1,10 +1,10 @@
 """Rollouts are stored uncompressed, unless the user asks."""
 
-import json
 from pathlib import Path
 
 import polars as pl
 import pytest
+from logs import write
 from pyarrow import parquet
 
 import rlgroup_frames as rf
@@ -17,8 +17,7 @@ def write_step(step):
         {"step": step, "prompt": f"p{n // 4}", "response": f"{step} {n} " * 50, "reward": n % 2}
         for n in range(16)
     ]
-    Path("logs").mkdir(exist_ok=True)
-    Path(f"logs/{step}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write(Path(f"logs/{step}.jsonl"), rows)
 
 
 def codecs():
@@ -29,7 +28,7 @@ def codecs():
 def test_the_setting_is_remembered_and_applies_to_new_rows():
     for step, compress in enumerate([None, True, None], 1):
         write_step(step)
-        rf.audit("logs", out="store", report=False, compress=compress)
+        rf.audit("logs", out="store", report=False, compress=compress, select=["flat-groups"])
     assert codecs() == ["UNCOMPRESSED", "ZSTD", "ZSTD"]
     assert pl.read_parquet("store/rollouts.parquet")["response"].n_unique() == 48
 

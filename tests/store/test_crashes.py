@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import psutil
 import pytest
-from logs import ROOT, TABLES, first_is_quick, python, rlgroup, verl, write
+from logs import ROOT, TABLES, python, rlgroup, verl, write
 from stores import assert_same, snapshot
 
 import rlgroup_frames as rf
@@ -63,13 +63,15 @@ def test_a_kill_at_each_write_point(expected):
         assert_whole_and_converging(copy, expected)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("change", [8, 25])
 def test_a_real_kill_leaves_no_lock(expected, change):
     assert python(SCRIPT, "logs", "store", "copies", change).returncode == -signal.SIGKILL
     assert_whole_and_converging("store", expected)
 
 
-@pytest.mark.parametrize("kilobytes", first_is_quick([8, 20, 36]))
+@pytest.mark.long
+@pytest.mark.parametrize("kilobytes", [8, 20, 36])
 def test_a_full_disk(expected, kilobytes):
     Path("disk").mkdir()
     mount = ["unshare", "-rm", "sh", "-c"]
@@ -91,13 +93,15 @@ def test_a_full_disk(expected, kilobytes):
     assert_whole_and_converging("after", expected)
 
 
+@pytest.mark.long
 def test_two_audits_at_once(expected):
     audits = [subprocess.Popen([*AUDIT, "store"], stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [audit.wait() for audit in audits] == [1, 1]
     assert_same("store", expected)
 
 
-@pytest.mark.parametrize("how", first_is_quick([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
+@pytest.mark.long
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_audit_leaves_no_workers(how):
     line = json.dumps(verl(1)[0]) + "\n"
     write(Path("logs/1.jsonl"), [line * (140_000_000 // len(line))])
@@ -151,6 +155,7 @@ def test_reading_a_store_does_not_change_it():
     assert_same("store", "copy")
 
 
+@pytest.mark.long
 def test_a_store_of_format_1_opens_whole():
     shutil.unpack_archive(ROOT / "tests/data/store-1.zip", "store")
     written = {name: pl.read_parquet(f"store/{name}.parquet") for name in TABLES}

@@ -14,9 +14,13 @@ from stores import snapshot
 import rlgroup_frames as rf
 
 RELEASES = ["0.1.0", "0.2.0"]
+CASES = [f"{release}/{name}" for release in RELEASES for name in STORES]
+QUICK = ["0.1.0/csv", "0.2.0/no-text"]
 
 
-@pytest.fixture(params=[f"{release}/{name}" for release in RELEASES for name in STORES])
+@pytest.fixture(
+    params=[c if c in QUICK else pytest.param(c, marks=pytest.mark.long) for c in CASES]
+)
 def name(request):
     shutil.unpack_archive(ROOT / f"tests/data/release-{request.param}.zip", "store")
     return request.param.split("/")[1]

@@ -10,14 +10,13 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from logs import TABLES, changed, finding, rlgroup, table, verl, write
+from logs import TABLES, changed, first_is_quick, only, rlgroup, table, verl, write
 from polars.testing import assert_frame_equal
 from stores import assert_same, snapshot
 
 import rlgroup_frames as rf
 from rlgroup_frames._store import damage
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._workers import Workers
 
 AUDIT = ["audit", "logs", "--out", "store", "--no-report"]
 
@@ -32,7 +31,14 @@ def store():
 
 @pytest.mark.parametrize(
     "mistake",
-    [["--column", "reward=scroe"], ["--format", "slime"], ["--group-by", "x"], ["--metric", "x"]],
+    first_is_quick(
+        [
+            ["--column", "reward=scroe"],
+            ["--format", "slime"],
+            ["--group-by", "x"],
+            ["--metric", "x"],
+        ]
+    ),
 )
 def test_a_failed_audit_leaves_the_store_as_it_was(store, mistake):
     Path("logs/1.jsonl").unlink()
@@ -42,6 +48,7 @@ def test_a_failed_audit_leaves_the_store_as_it_was(store, mistake):
     assert snapshot(store) == before
 
 
+@pytest.mark.long
 def test_other_columns_need_all_the_logs_and_parse_them_again(monkeypatch):
     monkeypatch.setattr("rlgroup_frames._io.files._CLOCK_TICK_SECONDS", 0)
     for name in "ab":
@@ -55,9 +62,9 @@ def test_other_columns_need_all_the_logs_and_parse_them_again(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])]
+    "harm", first_is_quick([Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])])
 )
-@pytest.mark.parametrize("command", [AUDIT, ["audit", "store", "--no-report"]])
+@pytest.mark.parametrize("command", first_is_quick([AUDIT, ["audit", "store", "--no-report"]]))
 def test_a_damaged_store_heals_from_its_logs(store, harm, command):
     shutil.copytree(store, "whole")
     for pattern in ("parts/*", "derived/*", "seen.bin"):
@@ -75,6 +82,7 @@ def decay(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+@pytest.mark.long
 def test_decayed_files_give_no_wrong_number(store):
     shutil.copytree(store, "whole")
     for path in [*store.glob("_store/derived/*"), store / "steps.parquet"]:
@@ -89,14 +97,14 @@ def test_decayed_files_give_no_wrong_number(store):
     assert_same(store, "whole")
 
 
-def test_a_changed_figure_in_the_manifest_is_noticed(store):
+def test_a_changed_number_in_the_manifest_is_noticed(store):
     manifest = store / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"rows":[12,', '"rows":[13,'))
     with pytest.raises(rf.RlgroupError, match="checksum does not match"):
         rf.read(store)
 
 
-def test_a_watch_verifies_a_few_files_at_each_look_and_all_in_turn(store, monkeypatch):
+def test_a_watch_verifies_a_few_files_at_each_audit_and_all_in_turn(store, monkeypatch):
     monkeypatch.setattr(damage, "_BYTES_PER_TURN", 1)
     own, verified, read, seal = Store.at(store), {}, [], Store.seal
     monkeypatch.setattr(Store, "seal", lambda self, name: read.append(name) or seal(self, name))
@@ -111,6 +119,7 @@ def test_a_watch_verifies_a_few_files_at_each_look_and_all_in_turn(store, monkey
     assert lost == manifest.logs
 
 
+@pytest.mark.long
 def test_without_the_logs_the_loss_is_named_and_can_be_accepted(store):
     (part,) = (store / "_store/parts").iterdir()
     write(Path("logs/5.jsonl"), verl(5))
@@ -133,6 +142,7 @@ def test_damaged_rows_that_a_rewritten_log_lacks_are_lost_and_not_rebuilt():
     assert "has lost 32 rows" in rlgroup(*AUDIT).err
 
 
+@pytest.mark.long
 def test_a_glob_does_not_read_the_store_inside_it():
     Path("logs").mkdir()
     pl.DataFrame(table()).write_parquet("logs/a.parquet")
@@ -141,6 +151,7 @@ def test_a_glob_does_not_read_the_store_inside_it():
         assert len(pl.read_parquet("logs/audit/rollouts.parquet")) == 16
 
 
+@pytest.mark.long
 def test_a_reader_survives_audits_beside_it_and_then_frees_its_files(store):
     run = rf.read(store)
     before = {name: getattr(rf.read(store), name).collect() for name in TABLES}
@@ -154,18 +165,21 @@ def test_a_reader_survives_audits_beside_it_and_then_frees_its_files(store):
     assert len(list((store / "_store/parts").iterdir())) == 1
 
 
+@pytest.mark.long
 def test_a_finding_is_not_marked_as_seen_when_junit_cannot_be_written(store):
     write(Path("logs/5.jsonl"), changed(verl(5), [0], score=float("nan")))
     assert rlgroup(*AUDIT, "--only-new", "--junit", "logs/1.jsonl/junit.xml").status == 2
     assert rlgroup(*AUDIT, "--only-new", "--junit", "junit.xml").status == 1
 
 
+@pytest.mark.long
 def test_another_grouping_has_no_stale_evidence(store):
     assert len(rf.read(store).sql("from evidence_flat_groups")) == 4
     with pytest.raises(rf.RlgroupError, match="evidence_flat_groups"):
         rf.read(store, group_by="position:12").sql("from evidence_flat_groups")
 
 
+@pytest.mark.long
 def test_settings_can_be_unset(store):
     own = {"estimator": "trl/grpo", "reward_range": (0, 5), "ignore": ["dead-reward"]}
     rf.audit(store, out=store, report=False, **own)
@@ -210,10 +224,4 @@ def test_weights_must_suit_every_run():
 
 def test_a_real_id_may_look_like_one_of_ours():
     rows = [row | {"rollout_id": f"solver.py#L{n}"} for n, row in enumerate(table())]
-    audit = rf.audit(write(Path("a.jsonl"), [*rows, rows[0]]))
-    assert finding(audit, "duplicate-rollouts")["count"] == 1
-
-
-def test_workers_take_a_lambda_that_prints(capfd):
-    assert sorted(Workers(2).map(lambda n: print("noise") or n * n, range(4), 2)) == [0, 1, 4, 9]
-    assert "noise" in capfd.readouterr().err
+    assert only("duplicate-rollouts", write(Path("a.jsonl"), [*rows, rows[0]]))["count"] == 1

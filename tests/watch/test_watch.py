@@ -36,29 +36,29 @@ def inbox(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.received, server.paths, server.status = [], [], 200
         server.url = f"json://127.0.0.1:{server.server_port}/secret-path"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-def look(**options):
+def audit_once(**options):
     return list(rf.watch("run", out="store", once=True, report=False, **options))
 
 
-def fed(name, stops, **options):
+def feed(name, stops, **options):
     """The alerts for an example run that grows up to each of these steps in turn."""
     with gzip.open(RUNS / "small-policy" / name / "rollouts.jsonl.gz", "rt") as file:
         lines = file.readlines()
     alerts, done = [], 0
     for stop in stops:
         write(Path("run/log.jsonl"), lines[96 * done : 96 * stop], "a")
-        alerts, done = alerts + [(stop, alert) for alert in look(**options)], stop
+        alerts, done = alerts + [(stop, alert) for alert in audit_once(**options)], stop
     return alerts
 
 
 @pytest.mark.long
 def test_a_collapse_alerts_once_and_soon(inbox):
-    ((stop, alert),) = fed("collapse", [*range(69, 77), 110, 120], notify=inbox.url)
+    ((stop, alert),) = feed("collapse", [*range(69, 77), 110, 120], notify=inbox.url)
     assert (alert["check"], alert["run_id"]) == ("sudden-change", "run")
     assert 70 <= alert["step"] <= stop <= 75
     (sent,) = inbox.received
@@ -68,39 +68,51 @@ def test_a_collapse_alerts_once_and_soon(inbox):
 
 
 @pytest.mark.long
-def test_a_sound_run_sends_nothing():
-    assert fed("sound", [7, 30, 73, 120]) == []
+def test_a_healthy_run_sends_nothing():
+    assert feed("sound", [7, 30, 73, 120]) == []
 
 
-def missing(steps, bad):
+def append_missing_rewards(steps, bad):
     """The share `bad(step)` of each step's 64 rollouts lacks a reward."""
     rows = table(max(steps), 16)
     changed(rows, [n for n, r in enumerate(rows) if n % 64 < 64 * bad(r["step"])], reward=None)
     return write(Path("run/log.jsonl"), [row for row in rows if row["step"] in steps], "a")
 
 
+@pytest.mark.long
 def test_an_incident_alerts_again_only_when_worse_or_back():
     def bad(step):
         return 0.1 if 5 <= step <= 30 or step > 62 else 0.6 if 30 < step <= 40 else 0
 
     reasons, done = {}, 0
     for stop in (4, 12, 20, 30, 36, 40, 60, 70):
-        missing(range(done + 1, stop + 1), bad)
+        append_missing_rewards(range(done + 1, stop + 1), bad)
         done = stop
-        for alert in look(select=["missing-reward"]):
+        for alert in audit_once(select=["missing-reward"]):
             reasons[stop] = alert["reason"]
     assert reasons == {12: "new", 36: "worse", 70: "returned"}
 
 
+@pytest.mark.long
 def test_a_half_written_step_raises_no_alert():
     rows = table(9, 16)
     write(Path("run/log.jsonl"), [*rows[: 64 * 8 + 31], json.dumps(rows[-1])[:30]])
     assert rf.audit("run", fail_on="warning").failed
-    assert look() == []
+    assert audit_once() == []
     write(Path("run/log.jsonl"), rows[: 64 * 8] + [r | {"reward": None} for r in rows[64 * 8 :]])
-    assert look() == []
+    assert audit_once() == []
     write(Path("run/log.jsonl"), changed(rows, [-1], reward=float("nan")))
-    assert [alert["check"] for alert in look()] == ["non-finite-reward"]
+    assert [alert["check"] for alert in audit_once()] == ["non-finite-reward"]
+
+
+def test_one_runs_unfinished_step_does_not_hide_that_step_of_another_run():
+    growing = changed(table(4, run_id="growing"), [16], reward=float("nan"))
+    stalled = table(2, run_id="stalled")[:-8]
+    write(Path("run/log.jsonl"), growing + stalled)
+    alerts = audit_once(select=["non-finite-reward"])
+    assert [(alert["check"], alert["run_id"]) for alert in alerts] == [
+        ("non-finite-reward", "growing")
+    ]
 
 
 def test_a_failed_notification_is_kept_and_tried_again(inbox):
@@ -123,27 +135,29 @@ def test_a_failed_notification_is_kept_and_tried_again(inbox):
     )
 
 
+@pytest.mark.long
 def test_a_kept_alert_goes_to_the_url_that_replaces_a_wrong_one(inbox):
     write(Path("run/log.jsonl"), changed(table(3), [5], reward=float("nan")))
     inbox.status = 404
-    look(notify=f"{inbox.url}/wrong")
-    look(notify=f"{inbox.url}/wrong-again")
-    look()
+    audit_once(notify=f"{inbox.url}/wrong")
+    audit_once(notify=f"{inbox.url}/wrong-again")
+    audit_once()
     inbox.status = 200
     for urls in ([inbox.url], [inbox.url], [inbox.url, f"{inbox.url}/added-later"]):
-        assert (look(notify=urls), len(inbox.received)) == ([], 1)
+        assert (audit_once(notify=urls), len(inbox.received)) == ([], 1)
 
 
 def test_log_text_is_sent_only_when_asked_and_stays_text(inbox):
     write(Path("run/log.jsonl"), sums("Tell <!channel> and @here."))
-    look(notify=inbox.url, notify_text=True, select=["rewarded-phrase"])
+    audit_once(notify=inbox.url, notify_text=True, select=["rewarded-phrase"])
     (sent,) = inbox.received
     assert "channel" in sent["message"]
     assert not set("<@") & set(sent["message"])
 
 
+@pytest.mark.long
 def test_a_killed_watch_neither_repeats_nor_drops(inbox):
-    def watching(until):
+    def watch_until(until):
         command = [sys.executable, "-m", "rlgroup_frames", "watch", "run", "--out", "store"]
         command += ["--every", "0.1", "--no-report", "--notify", inbox.url]
         with subprocess.Popen(
@@ -160,10 +174,10 @@ def test_a_killed_watch_neither_repeats_nor_drops(inbox):
 
     write(Path("run/log.jsonl"), changed(table(3), [5], reward=float("nan")))
     inbox.status = 500
-    watching(lambda: remembers(1))
+    watch_until(lambda: remembers(1))
     inbox.status = 200
-    watching(lambda: remembers(0))
-    look(notify=inbox.url)
+    watch_until(lambda: remembers(0))
+    audit_once(notify=inbox.url)
     assert len(inbox.received) == 1
 
 
@@ -205,8 +219,9 @@ def test_a_long_message_fits_a_chat_service_and_keeps_its_closing(inbox):
     assert message.endswith("The audit is here.")
 
 
+@pytest.mark.long
 def test_a_refused_alert_does_not_hold_up_the_next(inbox):
     for name in "ab":
         write(Path("run", name, "log.jsonl"), changed(table(3), [5], reward=float("nan")))
     inbox.status = 400
-    assert len(look(notify=inbox.url, select=["non-finite-reward"])) == len(inbox.paths) == 2
+    assert len(audit_once(notify=inbox.url, select=["non-finite-reward"])) == len(inbox.paths) == 2

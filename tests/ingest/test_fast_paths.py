@@ -23,7 +23,7 @@ SPACINGS = [(", ", ": "), (",", ":"), (" , ", " : "), (",\t", ":")]
 ODD_LINES = ["", "noise", "[1]", "{}", '{"a": 1} {"a": 2}', '{"cut": "of', "// note", '{"a": NaN}']
 
 
-def read_tables(source, names=("rollouts", "rejects"), **settings):
+def tables(source, names=("rollouts", "rejects"), **settings):
     run = rf.read(source, **settings)
     return {name: getattr(run, name).collect() for name in names}
 
@@ -49,7 +49,7 @@ def write_oddly(path, records, rng, odd=0.1):
     return path
 
 
-def spy_on(monkeypatch, owner, name):
+def spied(monkeypatch, owner, name):
     """The list that will hold what a function returns."""
     results, function = [], getattr(owner, name)
 
@@ -84,9 +84,9 @@ def test_components_and_extra_by_column(seed, monkeypatch):
         frame = frame.cast({pl.Float64: pl.Float32})
     with monkeypatch.context() as patch:
         patch.setattr(Table, "parse", None)
-        fast = read_tables(frame, no_text=seed % 2 == 1)
+        fast = tables(frame, no_text=seed % 2 == 1)
     monkeypatch.setattr(Table, "parse_columns", Format.parse_columns)
-    assert_same(fast, read_tables(frame, no_text=seed % 2 == 1))
+    assert_same(fast, tables(frame, no_text=seed % 2 == 1))
 
 
 def test_fields_that_come_and_go_share_plans(monkeypatch):
@@ -98,11 +98,11 @@ def test_fields_that_come_and_go_share_plans(monkeypatch):
         for _ in range(200)
     ]
     path, columns = write_oddly("log.jsonl", records, rng, odd=0), {"reward": "info.points"}
-    plans = spy_on(monkeypatch, Table, "_plan")
-    fast = read_tables(path, columns=columns)
+    plans = spied(monkeypatch, Table, "_plan")
+    fast = tables(path, columns=columns)
     assert len(plans) < 20
     monkeypatch.setattr(Table, "_matters", staticmethod(lambda name: True))
-    assert_same(fast, read_tables(path, columns=columns))
+    assert_same(fast, tables(path, columns=columns))
 
 
 @pytest.mark.parametrize("damaged", first_is_quick([True, False]))
@@ -114,14 +114,14 @@ def test_a_parquet_file_is_divided_by_row_group(damaged, monkeypatch):
         with open("log.parquet", "rb+") as file:
             file.seek(start)
             file.write(b"\xff" * 20)
-    whole = read_tables("log.parquet")
+    whole = tables("log.parquet")
     lost = [(301, "a Parquet file that is cut off or damaged from this row to row 350")] * damaged
     assert whole["rejects"].select("source_line", "reason").rows() == lost
     assert len(whole["rollouts"]) == 400 - 50 * damaged
     monkeypatch.setattr(chunks, "LEAST_BYTES", 300)
     monkeypatch.setattr(chunks, "MOST_BYTES", 300)
-    divided = spy_on(monkeypatch, PartWriter, "begin")
-    assert_same(read_tables("log.parquet"), whole)
+    divided = spied(monkeypatch, PartWriter, "begin")
+    assert_same(tables("log.parquet"), whole)
     assert len(divided) > 2
 
 
@@ -130,10 +130,10 @@ def test_both_writers_store_the_same_part(monkeypatch):
         {"prompt": ["p", "é", None], "response": ["a", "", None], "reward": [1, float("nan"), 0]},
         strict=False,
     )
-    plain = read_tables(frame)
+    plain = tables(frame)
     monkeypatch.setattr(writing, "_WORTH_PYARROW_BYTES", 0)
-    written = spy_on(monkeypatch, writing, "_write_with_pyarrow")
-    assert_same(read_tables(frame), plain)
+    written = spied(monkeypatch, writing, "_write_with_pyarrow")
+    assert_same(tables(frame), plain)
     assert written
 
 
@@ -176,11 +176,11 @@ def test_lines_as_columns(kinds, seed, monkeypatch):
     path = write_oddly("1.jsonl", records, rng, odd=0.03)
     monkeypatch.setattr(blocks, "_FEWEST_LINES", 3)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1500)
-    written = spy_on(monkeypatch, blocks, "_try_write_block")
-    fast = read_tables(path, no_text=seed % 2 == 1)
+    written = spied(monkeypatch, blocks, "_try_write_block")
+    fast = tables(path, no_text=seed % 2 == 1)
     assert any(written)
     monkeypatch.setattr(blocks, "_can_parse_columns", lambda parser: False)
-    assert_same(fast, read_tables(path, no_text=seed % 2 == 1))
+    assert_same(fast, tables(path, no_text=seed % 2 == 1))
 
 
 def test_a_lone_message(monkeypatch):
@@ -229,12 +229,12 @@ def test_nemo_arrays_as_spelled(monkeypatch):
     rng = random.Random(0)
     path = write_oddly("train_data_step1.jsonl", [nemo_row(rng) for _ in range(600)], rng)
     Path(path).write_bytes(Path(path).read_bytes().replace(b"1e+300", b"1e999"))
-    proved = spy_on(monkeypatch, nemo_rl, "spelled_arrays")
-    fast = read_tables(path)
+    proved = spied(monkeypatch, nemo_rl, "spelled_arrays")
+    fast = tables(path)
     assert sum(isinstance(arrays, nemo_arrays.Arrays) for arrays in proved) > 100
     monkeypatch.setattr(nemo_rl, "spelled_arrays", lambda record: None)
     monkeypatch.setattr(nemo_rl, "_repeated_item", lambda spelled, position: None)
-    assert_same(fast, read_tables(path))
+    assert_same(fast, tables(path))
 
 
 def agent_calls_of(rng, rollout):
@@ -259,11 +259,11 @@ def test_prompts_that_repeat_the_last_call(monkeypatch):
     text = path.read_text(encoding="utf-8")
     path.write_text(text.replace("777", "07").replace("888", "").replace("999", "9 9"), "utf-8")
     names = ("rollouts", "triplets", "rejects")
-    prefixes = spy_on(monkeypatch, agent_calls.Tokens, "find_prefix")
-    lines = spy_on(monkeypatch, agent_lightning._LineDecoder, "_decode_around_prompt")
-    fast = read_tables(path, names)
+    prefixes = spied(monkeypatch, agent_calls.Tokens, "find_prefix")
+    lines = spied(monkeypatch, agent_lightning._LineDecoder, "_decode_around_prompt")
+    fast = tables(path, names)
     assert sum(map(bool, prefixes)) > 300
     assert sum(map(bool, lines)) > 300
     monkeypatch.setattr(agent_calls.Tokens, "find_prefix", lambda self, asked: None)
     monkeypatch.setattr(agent_lightning._LineDecoder, "_decode_around_prompt", lambda *_: None)
-    assert_same(fast, read_tables(path, names))
+    assert_same(fast, tables(path, names))

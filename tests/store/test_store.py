@@ -55,7 +55,7 @@ def test_other_columns_need_all_the_logs_and_parse_them_again(monkeypatch):
         write(Path(name, "log.jsonl"), [row | {"judge": 0.25} for row in table()])
     judged = {"report": False, "columns": {"reward": "judge"}}
     rf.audit(["a", "b"], out="store", report=False)
-    with pytest.raises(rf.RlgroupError, match="Name those logs too"):
+    with pytest.raises(rf.RlgroupError, match="Give those logs too"):
         rf.audit("a", out="store", **judged)
     rf.audit(["a", "b"], out="store", **judged)
     assert pl.read_parquet("store/rollouts.parquet")["reward"].to_list() == [0.25] * 32

@@ -1,4 +1,4 @@
-"""A check is a query with an explanation. A new one is a function in one of these modules."""
+"""The exact checks. To add one, write a function with `@check` in one of these modules."""
 
 from rlgroup_frames._checks import (  # noqa: F401 (importing a module registers its checks)
     advantages,

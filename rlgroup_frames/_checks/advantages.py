@@ -3,14 +3,15 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
+from rlgroup_frames._checks.needs import NO_TURNS
 from rlgroup_frames._checks.queries import (
-    height,
-    listing,
-    misdirected,
-    one,
+    aggregate,
+    count_rows,
+    describe,
+    describe_wrong_signs,
+    list_evidence,
+    select_whole_groups,
     short,
-    whole_groups,
-    worded,
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.replay.causes import CAUSES
@@ -23,19 +24,19 @@ _CAUSE = pl.col("cause")
 _NEEDS_REPLAY = {"coverage": ["logged_advantage"], "group_facts": []}
 
 
-def _replayed(t: Tables) -> pl.LazyFrame:
-    """The groups on which replay has a verdict."""
-    groups = whole_groups(t).drop_nulls("explained")
-    if height(groups):
+def _select_replayed(t: Tables) -> pl.LazyFrame:
+    """The groups whose logged advantages could be compared with recomputed ones."""
+    groups = select_whole_groups(t).drop_nulls("explained")
+    if count_rows(groups):
         return groups
-    if not one(t["group_facts"], pl.col("max_logged").sum()):
-        remedy = "Check that they are logged after they are computed."
+    if not aggregate(t["group_facts"], pl.col("max_logged").sum()):
+        remedy = "Check that the advantages are logged after they are computed."
         raise Skipped("no advantage other than 0", remedy)
-    remedy = "A critic or an unlogged KL or length penalty does this; so does a wrong --group-by."
-    raise Skipped("advantages that no preset explains", remedy)
+    remedy = "The cause can be a critic, an unlogged KL or length penalty, or a wrong --group-by."
+    raise Skipped("advantages that no estimator preset explains", remedy)
 
 
-def _numbers(name: str) -> pl.Expr:
+def _format_numbers(name: str) -> pl.Expr:
     values = pl.col(name).list.head(8).list.eval(short(pl.element().round(3) + 0.0).fill_null("–"))
     more = pl.when(pl.col(name).list.len() > 8).then(pl.lit(" …")).otherwise(pl.lit(""))
     return values.list.join(" ") + more
@@ -43,25 +44,29 @@ def _numbers(name: str) -> pl.Expr:
 
 @check("error", "groups", needs=_NEEDS_REPLAY)
 def advantage_mismatch(t: Tables, _: float) -> Evidence:
-    """Groups whose logged advantages the best-fitting estimator does not give. Known causes are
-    tested: groups sharing a baseline, a group split up, a batch-wide baseline, blocks by position,
-    rewards detached from their rows, and a baseline that counts every turn.
+    """In some groups, the logged advantages differ from those that the best-fitting estimator
+    computes from the rewards. The check tests for six causes: groups that share a baseline, a group
+    that was split up, a batch-wide baseline, groups formed by row position, rewards attached to the
+    wrong rows, and a baseline that counts every turn.
 
-    The trainer pushed these rollouts by the wrong amount, and some in the wrong direction.
+    These rollouts were trained on with an advantage of the wrong size, and some with the wrong
+    sign.
 
-    When a batch-wide baseline is the chosen algorithm, or the log holds only part of each group.
-    A run in which no group fits as it stands is therefore only a warning for these causes.
+    This is fine if your algorithm uses a batch-wide baseline, or if the log holds only part of each
+    group. Where either could explain a whole run, the finding is only a warning.
 
-    Compare the trainer's group keys for these rows with the groups here.
+    Compare how the trainer grouped these rollouts with the groups in the evidence.
     """
-    groups = _replayed(t)
+    groups = _select_replayed(t)
     wrong = groups.filter(~pl.col("explained")).sort(_CAUSE.is_null(), maintain_order=True)
-    # One group of each cause leads, so that the examples show them all.
+    # List one group of each cause first, so that the examples show every cause.
     wrong = wrong.sort(pl.int_range(pl.len()).over("cause") > 0, maintain_order=True)
     label = _CAUSE.fill_null("unexplained")
-    detail = worded("{}: logged {}, expected {}", label, _numbers("logged"), _numbers("expected"))
+    detail = describe(
+        "{}: logged {}, expected {}", label, _format_numbers("logged"), _format_numbers("expected")
+    )
     columns = ["cause", "shared_with", "wrong_signs", "rewards", "logged", "expected"]
-    return Evidence(height(groups), listing(wrong, detail, *columns))
+    return Evidence(count_rows(groups), list_evidence(wrong, detail, *columns))
 
 
 @advantage_mismatch.wording
@@ -77,16 +82,20 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         causes.append(words)
     wording = Wording(
         f"In {counted(len(found), 'group')} the logged advantages do not follow from the rewards: "
-        f"{'; '.join(causes)}. {misdirected(int(found['wrong_signs'].sum()))}"
+        f"{'; '.join(causes)}. {describe_wrong_signs(int(found['wrong_signs'].sum()))}"
     )
     by_role = has_quirk(t, Quirk.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
-    if one(found, by_role.any()):
+    if aggregate(found, by_role.any()):
         wording.message += " The likely cause is role-based prompt extraction."
-        wording.action = "Upgrade to NeMo RL 0.7.0 or later, which cuts prompts by length."
+        wording.action = (
+            "Upgrade to NeMo RL 0.7.0 or later, which ends a prompt by length, not by role."
+        )
     fitting = t["group_facts"].filter("explained", pl.col("signal") == "mixed")
-    doubtful = ~pl.col("run_id").is_in(one(fitting, pl.col("run_id").unique().implode()).implode())
+    doubtful = ~pl.col("run_id").is_in(
+        aggregate(fitting, pl.col("run_id").unique().implode()).implode()
+    )
     doubtful &= ~by_role.fill_null(False) & _CAUSE.is_in(["batch", "split"]).fill_null(True)
-    if one(found, doubtful.all()):
+    if aggregate(found, doubtful.all()):
         wording.severity = "warning"
     return wording
 
@@ -98,18 +107,20 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     threshold=(100, "the largest absolute advantage allowed"),
 )
 def exploding_advantage(t: Tables, threshold: float) -> Evidence:
-    """A huge advantage that the rewards' own range does not account for. NeMo RL's leave-one-out
-    deviation comes near zero when all other rollouts score almost alike.
+    """An advantage is huge, and far larger than the spread of its group's rewards. This happens
+    with NeMo RL's leave-one-out standard deviation, which is near zero when all the other siblings
+    score almost the same.
 
-    One rollout then outweighs the rest of the batch.
+    That one rollout outweighs the rest of the batch.
 
-    When the loss clips advantages after they are logged. A value recomputed under --estimator is
-    only a warning.
+    This is fine if the loss clips the advantages after they are logged. An advantage that was only
+    recomputed with --estimator is a warning.
 
-    Normalise by the whole group's deviation, or clip advantages.
+    Normalize by the standard deviation of the whole group, or clip the advantages.
     """
     if not t.settings.estimator and not how_many_have(t, "logged_advantage"):
-        raise Skipped("no advantages", "Log them, or recompute them with --estimator.")
+        remedy = "Log the advantages, or recompute them with --estimator."
+        raise Skipped("no advantages, and no estimator is set", remedy)
     logged, largest = pl.col("max_logged"), pl.col("largest")
     groups = (
         t["group_facts"]
@@ -122,39 +133,42 @@ def exploding_advantage(t: Tables, threshold: float) -> Evidence:
     spread = pl.col("reward_max") - pl.col("reward_min")
     huge = groups.filter(largest > threshold, largest > 10 * spread, pl.col("signal") == "mixed")
     rewards = short("reward_min"), short("reward_max")
-    detail = worded("advantage {} from rewards {} to {}", short(largest), *rewards)
+    detail = describe("advantage {} from rewards {} to {}", short(largest), *rewards)
     return Evidence(
-        height(groups), listing(huge, detail, "largest", logged.is_not_null().alias("is_logged"))
+        count_rows(groups),
+        list_evidence(huge, detail, "largest", logged.is_not_null().alias("is_logged")),
     )
 
 
 @exploding_advantage.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    top = one(found, pl.col("largest").max())
+    top = aggregate(found, pl.col("largest").max())
+    size = f"advantages reach {top:,.0f}, far beyond the range of the rewards."
     if found["is_logged"].any():
-        return Wording(f"Logged advantages reach {top:,.0f}, far beyond the rewards' range.")
-    return Wording(
-        f"Recomputed advantages reach {top:,.0f}, far beyond the rewards' range.", "warning"
-    )
+        return Wording(f"Logged {size}")
+    return Wording(f"Recomputed {size}", "warning")
 
 
 @check("error", "groups", needs=_NEEDS_REPLAY)
 def turn_weighted_baseline(t: Tables, _: float) -> Evidence:
-    """Groups whose logged advantages come out only if each rollout counts once per turn.
+    """The baseline counts each rollout once for every turn that it has. Only then do the logged
+    advantages follow from the rewards.
 
-    Long rollouts drag the baseline towards their own reward, which favours short ones.
+    Rollouts with many turns pull the baseline toward their own reward, which favors short rollouts.
 
-    When each turn has a reward of its own and is meant to be a sample.
+    This is fine if each turn has its own reward and is meant to be a separate sample.
 
     Compute the advantage once per rollout, and copy it to the turns.
     """
-    groups = _replayed(t).filter(pl.col("most_turns") > 1)
-    if not (total := height(groups)):
-        raise Skipped("no rollout with several turns", "Log `turn` and `rollout_id` on each row.")
+    groups = _select_replayed(t).filter(pl.col("most_turns") > 1)
+    if not (total := count_rows(groups)):
+        raise Skipped(*NO_TURNS)
     weighted = groups.filter(_CAUSE == "turn-weighted")
-    detail = worded("logged {}, expected {}", _numbers("logged"), _numbers("expected"))
+    detail = describe(
+        "logged {}, expected {}", _format_numbers("logged"), _format_numbers("expected")
+    )
     return Evidence(
-        total, listing(weighted, detail, "rewards", "logged", "expected", "wrong_signs")
+        total, list_evidence(weighted, detail, "rewards", "logged", "expected", "wrong_signs")
     )
 
 
@@ -163,7 +177,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     signs = counted(int(found["wrong_signs"].sum()), "rollout")
     return Wording(
         f"In {counted(len(found), 'group')} the baseline counts turns, not rollouts. "
-        f"{signs} got the wrong sign."
+        f"The advantage has the wrong sign for {signs}."
     )
 
 
@@ -174,20 +188,22 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message="Masked rollouts count in the baseline of {count}.",
 )
 def masked_in_baseline(t: Tables, _: float) -> Evidence:
-    """Groups in which a rollout that was masked out of the loss still moved the baseline.
+    """A rollout that was masked out of the loss still counts in its group's baseline.
 
-    A sample judged unfit to train on still decides how its siblings rank.
+    The rollout was judged unfit to train on, yet it changes the advantages of its siblings.
 
-    When that is intended, as it often is for overlong rollouts.
+    This is often intended, such as for rollouts that hit the length limit.
 
-    If it is not, leave masked rollouts out of the group's mean and deviation.
+    If this is not intended, leave masked rollouts out of the group's mean and standard deviation.
     """
-    groups = _replayed(t)
+    groups = _select_replayed(t)
     shift = (pl.col("unmasked_mean") - pl.col("reward_mean")).abs()
     moved = groups.filter("explained", _CAUSE.is_null(), pl.col("n_masked") > 0, shift > TOLERANCE)
-    detail = worded(
-        "the mean is {}, or {} without them", short("reward_mean"), short("unmasked_mean")
+    detail = describe(
+        "mean reward {}, or {} without the masked rollouts",
+        short("reward_mean"),
+        short("unmasked_mean"),
     )
     return Evidence(
-        height(groups), listing(moved, detail, "n_masked", "reward_mean", "unmasked_mean")
+        count_rows(groups), list_evidence(moved, detail, "n_masked", "reward_mean", "unmasked_mean")
     )

@@ -4,14 +4,17 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.levels import word_level
+from rlgroup_frames._checks.needs import NO_TURNS
 from rlgroup_frames._checks.queries import (
+    IS_UNMASKED,
     ROLLOUT_KEY,
-    all_rollouts,
-    having,
-    height,
-    listing,
+    count_rollouts,
+    count_rows,
+    describe,
+    list_evidence,
+    name_source,
+    select_having,
     short,
-    worded,
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._secrets import mask_column
@@ -25,13 +28,13 @@ _ENDS_THE_EPISODE = (
     r"(?i)finish|submit|final|answer|done|(?:^|_)end|stop|terminate|transfer|respond|exit|complete"
     r"|give_?up"
 )
-# Errors of the first kind are the environment's, whatever numbers they hold. Those of the second
-# blame the call.
-_OF_SERVICES = (
+# An error that matches `_SERVICE_ERROR` is the environment's fault. One that matches only
+# `_CALL_ERROR` is the fault of the policy's call.
+_SERVICE_ERROR = (
     r"(?i)time(?:d )?out|connect|service|server|sandbox|refused|unreachable|rate.?limit|quota"
     r"|\b(?:50[0-4]|429) [a-z]|(?:http|status|code)\W*(?:50[0-4]|429)\b"
 )
-_OF_CALLS = (
+_CALL_ERROR = (
     r"(?i)invalid|not found|no such|unknown|syntax|argument|parameter|missing|must|already"
     r"|^(?:type|value|key|index|name|attribute|assertion|zerodivision|indentation)error"
 )
@@ -40,7 +43,7 @@ _FEWEST_CALLS, _FEWEST_GROUPS = 10, 3
 _OUTAGE_STEPS = 3
 
 
-def _rollouts_by_step(t: Tables) -> pl.DataFrame:
+def _count_rollouts_by_step(t: Tables) -> pl.DataFrame:
     return t["turn_counts"].group_by(*SOURCE_KEY, "step").agg(pl.col("n").sum()).collect()
 
 
@@ -48,28 +51,30 @@ def _rollouts_by_step(t: Tables) -> pl.DataFrame:
     "warning",
     "rollouts",
     needs=_NEEDS_CALLS,
-    threshold=(0.05, "the share of a source's rollouts from which it is a warning"),
+    threshold=(0.05, "it warns from this share of a data source's rollouts"),
 )
 def malformed_tool_call(t: Tables, _: float) -> Evidence:
-    """Tool calls that are unclosed, do not parse, name no tool, or are never answered.
+    """The policy writes tool calls that are not closed, do not parse, name no tool, or never get a
+    reply.
 
-    The episode ends or wastes a turn there. Once such calls multiply, a collapse is often near.
+    Each such call ends the episode or wastes a turn. When they become more frequent, a collapse
+    often follows.
 
-    A few are normal. Responses that were cut off, a last call at the turn limit, tools that end an
-    episode, and tasks that grade calls without running them are not counted.
+    A few are normal. The check ignores responses that were cut off, a last call at the turn limit,
+    tools that end the episode, and tasks that grade calls without running them.
 
-    Compare these calls with what the parser accepts. Mask or punish the rollouts that have them.
+    Compare these calls with what the parser accepts. Mask or penalize the rollouts that have them.
     """
-    answered, sound = pl.col("is_error").is_not_null(), pl.col("well_formed")
+    answered, is_well_formed = pl.col("is_error").is_not_null(), pl.col("well_formed")
     calls, tool = t["tool_calls"], [*SOURCE_KEY, "tool"]
-    sources = calls.group_by(SOURCE_KEY).agg(runs_calls=answered.any() | ~sound.any())
+    sources = calls.group_by(SOURCE_KEY).agg(runs_calls=answered.any() | ~is_well_formed.any())
     tools = calls.group_by(tool).agg(is_answered=answered.mean() > 0.5)
     limits = (
         t["turn_counts"].group_by(SOURCE_KEY).agg(most=pl.max("n_turns"), lowest=pl.min("lowest"))
     )
     cut_off = t["cases"].filter(name="cut off").select(*IDENTITY, "cut_off")
     facts = t["rollouts"].select(*IDENTITY, "reward", "status").join(cut_off, IDENTITY, "left")
-    suspects = calls.filter(~sound | ~answered).with_columns(
+    suspects = calls.filter(~is_well_formed | ~answered).with_columns(
         mask_column(pl.col("arguments")).str.head(60)
     )
     for table, key in (
@@ -84,17 +89,19 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
         pl.col("tool").str.contains(_ENDS_THE_EPISODE)
         | (pl.col("reward") > pl.col("lowest")).any().over(tool)
     )
-    # An event log shows a result only in the next call.
+    # In an event log a result appears only in the next call, so the last result is never logged.
     is_unseen = (pl.col("n_turns") >= pl.col("most")) | has_quirk(t, Quirk.LOGS_EVENTS)
     was_stopped = (pl.col("cut_off") | (pl.col("status") == "error")).fill_null(False)
-    excused = is_last & (was_stopped | (sound & (is_terminal | is_unseen)))
+    excused = is_last & (was_stopped | (is_well_formed & (is_terminal | is_unseen)))
     rows = suspects.filter("runs_calls", ~excused.fill_null(False)).unique(
         IDENTITY, keep="first", maintain_order=True
     )
     problem = pl.col("problem").fill_null("never answered")
-    detail = worded("{}: {} {}", problem, "tool", pl.col("arguments").str.replace_all(r"\s+", " "))
-    total = all_rollouts(t)
-    return Evidence(total, listing(rows, detail, "data_source", "tool", problem))
+    detail = describe(
+        "{}: {} {}", problem, "tool", pl.col("arguments").str.replace_all(r"\s+", " ")
+    )
+    total = count_rollouts(t)
+    return Evidence(total, list_evidence(rows, detail, "data_source", "tool", problem))
 
 
 @malformed_tool_call.wording
@@ -102,28 +109,29 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     counts = found["problem"].value_counts().sort("count", "problem", descending=True)
     kinds = listed(f"{n:,} {problem}" for problem, n in counts.iter_rows())
     what = f"rollouts{{}} have a broken tool call: {kinds}"
-    return word_level(found, _rollouts_by_step(t), threshold, what)
+    return word_level(found, _count_rollouts_by_step(t), threshold, what)
 
 
 @check(
     "warning",
     "rollouts",
     needs={**_NEEDS_CALLS, "tool_calls": ["is_error"]},
-    threshold=(0.2, "the share of a tool's results that one error may make up"),
+    threshold=(0.2, "the largest share of a tool's results that one error may make up"),
 )
 def tool_outage(t: Tables, threshold: float) -> Evidence:
-    """One error that answers many different calls of a tool, for several prompts, within a few
-    steps. An error that blames the call, such as a syntax error, must answer four in five.
+    """A tool returns the same error for many different calls and several prompts, within a few
+    steps. If the error blames the call, as a syntax error does, it must make up 80% of the tool's
+    results.
 
-    The policy is graded on a broken environment, and learns to do without the tool.
+    The policy is graded in a broken environment, and learns to avoid the tool.
 
-    When the policy keeps making one mistake.
+    The tool may be fine if the policy keeps making the same mistake.
 
-    Mend the tool, and leave rollouts that it failed out of the loss.
+    Fix the tool, and leave the rollouts in which it failed out of the loss.
     """
     error, tool = pl.col("error"), ["run_id", "tool"]
     kind = (
-        pl.when(error.str.contains(_OF_SERVICES))
+        pl.when(error.str.contains(_SERVICE_ERROR))
         .then(error.str.replace_all(r"\b[0-9a-f]{8,}\b|\d+", "N"))
         .otherwise(error)
     )
@@ -140,7 +148,7 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
         pl.col(name).rolling_sum(_OUTAGE_STEPS, min_samples=1).over(*tool, "kind")
         for name in ("k", "n")
     )
-    blames = pl.col("kind").str.contains(_OF_CALLS) & ~pl.col("kind").str.contains(_OF_SERVICES)
+    blames = pl.col("kind").str.contains(_CALL_ERROR) & ~pl.col("kind").str.contains(_SERVICE_ERROR)
     least = pl.when(blames).then(max(0.8, threshold)).otherwise(threshold)
     outages = (
         steps.join(
@@ -162,9 +170,9 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
     rows = rows.with_columns(n_calls=pl.len().over(*tool, "kind")).unique(
         IDENTITY, keep="first", maintain_order=True
     )
-    total = all_rollouts(t)
+    total = count_rollouts(t)
     return Evidence(
-        total, listing(rows, worded("{}: {}", "tool", "error"), "tool", "error", "n_calls")
+        total, list_evidence(rows, describe("{}: {}", "tool", "error"), "tool", "error", "n_calls")
     )
 
 
@@ -175,7 +183,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         .select("run_id", "tool", "error", "n_calls")
         .row(0)
     )
-    total = height(t["tool_calls"].filter(pl.col("tool").eq_missing(tool), run_id=run))
+    total = count_rows(t["tool_calls"].filter(pl.col("tool").eq_missing(tool), run_id=run))
     return Wording(
         f'The tool "{clipped(str(tool), 40)}" answered {n:,} of its {counted(total, "call")} '
         f'with "{clipped(error, 100)}".'
@@ -186,18 +194,19 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "rollouts",
     needs={"coverage": ["n_turns"], "turn_counts": [], "tool_calls": [], "rollouts": []},
-    threshold=(0.15, "the share of a source's episodes from which it is a warning"),
+    threshold=(0.15, "it warns from this share of a data source's episodes"),
 )
 def turn_limit(t: Tables, threshold: float) -> Evidence:
-    """Episodes piled up at the greatest number of turns, and what they score. They must look cut
-    short: they end on a tool call, or other episodes come close to their length. It is a warning if
-    they are many and score less than the others.
+    """Episodes pile up at the highest number of turns, so a turn limit seems to stop them. They
+    count only if they end on a tool call, or if other episodes come close to the limit, and if they
+    score less than the other episodes.
 
-    An episode that is stopped is scored as a failure, so the policy learns the limit.
+    A stopped episode is scored as a failure, so the policy learns to finish early.
 
-    When the limit is meant to press for short episodes, or all episodes have one length.
+    This is fine if the limit is meant to encourage short episodes, or if the task has a fixed
+    number of turns.
 
-    Read a few with `rlgroup show`. Raise the limit if they were getting somewhere.
+    Read a few with `rlgroup show`. Raise the limit if they were making progress.
     """
     turns, n = pl.col("n_turns"), pl.col("n")
     counts = (
@@ -238,16 +247,17 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
             others=mean(~at_cap),
             all_fail=mean(at_cap) <= pl.col("lowest").min() + 1e-9,
             is_approached=(~at_cap & (2 * turns > turns.max())).any(),
-            # A tool that hands in the answer ends the other episodes too.
+            # If the other episodes also end on a call, that call just submits the answer.
             ends_on_a_call=share_calling(at_cap) > share_calling(~at_cap) + 0.5,
         )
         .filter(pl.col("cap") > 1)
         .collect()
     )
     if sources.is_empty():
-        raise Skipped("no rollout with several turns", "Log the whole conversation.")
+        raise Skipped(*NO_TURNS)
     pile = pl.col("pile")
-    # A pile of nothing but failures need only stand out from the length before it.
+    # If every episode at the limit fails, compare their number only with that of episodes one turn
+    # shorter.
     usual = pl.when("all_fail").then("next").otherwise(pl.max_horizontal("below", "next"))
     piled = sources.filter(
         pl.col("cap") > 2,
@@ -263,9 +273,9 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
         return Evidence(int(sources["n"].sum()))
     rows = t["rollouts"].select(*ROLLOUT_KEY, *PLACE, "data_source", "n_turns", "reward")
     rows = rows.join(piled.lazy(), SOURCE_KEY, nulls_equal=True, maintain_order="left")
-    detail = worded("stopped after {} turns, with reward {}", turns, short("reward"))
+    detail = describe("stopped after {} turns, with reward {}", turns, short("reward"))
     share = (pile / n).alias("share")
-    found = listing(
+    found = list_evidence(
         rows.filter(turns == pl.col("cap")), detail, "data_source", "cap", share, "at_cap", "others"
     )
     return Evidence(int(sources["n"].sum()), found)
@@ -274,12 +284,12 @@ def turn_limit(t: Tables, threshold: float) -> Evidence:
 @turn_limit.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     worst = found.sort("share", descending=True, maintain_order=True).row(0, named=True)
-    where = f" in {worst['data_source']}" if worst["data_source"] else ""
+    where = name_source(worst["data_source"])
     message = (
         f"{worst['share']:.0%} of episodes{where} are stopped at the limit of {worst['cap']} turns."
     )
     if None not in (worst["at_cap"], worst["others"]):
-        message += f" They score {worst['at_cap']:.2f}, and the others {worst['others']:.2f}."
+        message += f" Their mean reward is {worst['at_cap']:.2f} (others: {worst['others']:.2f})."
     return Wording(message, None if worst["share"] >= threshold else "info")
 
 
@@ -290,19 +300,20 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     per_partition=True,
 )
 def loss_on_tool_output(t: Tables, _: float) -> Evidence:
-    """Rollouts whose loss mask covers text that a tool or the environment wrote. It shows as
-    trained tokens that the sampler never scored, or as a mask of all ones over a tool's result.
+    """The loss mask covers text that a tool or the environment wrote. The check looks for tokens in
+    the loss that the sampler never scored, and for a mask of all ones over a tool's result.
 
-    The policy is pushed to predict, and then to invent, what tools say.
+    The policy is trained to predict what tools return, and then starts to make up their results.
 
-    When the recipe trains on observations on purpose.
+    This is fine if you train on observations on purpose.
 
     Set the mask to 0 on every token that the policy did not sample.
     """
-    rows, covered = having(t, "foreign_loss_tokens"), pl.col("foreign_loss_tokens")
-    trained = rows.filter(covered > 0, IS_TRAINING, ~pl.col("masked").fill_null(False))
+    rows, covered = select_having(t, "foreign_loss_tokens"), pl.col("foreign_loss_tokens")
+    trained = rows.filter(covered > 0, IS_TRAINING, IS_UNMASKED)
     return Evidence(
-        height(rows), listing(trained, worded("{} such tokens are in the loss", covered), covered)
+        count_rows(rows),
+        list_evidence(trained, describe("{} tool tokens are in the loss", covered), covered),
     )
 
 

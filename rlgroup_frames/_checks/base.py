@@ -1,4 +1,4 @@
-"""What a check is: a query that returns evidence, and apart from it the words for that evidence."""
+"""Declares what a check is: a query that returns evidence, and a function that words it."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,10 @@ from rlgroup_frames._words import counted
 
 
 class Skipped(Exception):
-    """The log cannot show this. `lack` completes "the log has ...", and `remedy` is a sentence."""
+    """The log lacks what a check needs. `lack` completes "The log has ...".
+
+    Skipped checks with the same `lack` are listed together, so they must share their `remedy`.
+    """
 
     def __init__(self, lack: str, remedy: str) -> None:
         super().__init__(f"The log has {lack}. {remedy}")
@@ -27,19 +30,19 @@ class Evidence:
 
     total: int | None
     rows: pl.DataFrame | pl.LazyFrame | None = None
-    # Something to know about a check that passed.
+    # A remark to show if the check passed.
     note: str = ""
 
 
 @dataclass
 class Wording:
-    """What a finding says. Unset fields take the check's own values, and count its rows."""
+    """What a finding says. Unset fields default to the check's, and `count` to the row count."""
 
     message: str
     severity: Severity | None = None
     action: str | None = None
     count: int | None = None
-    # Where the fault begins, if that is known better than by counting its evidence.
+    # Overrides the onset that is estimated from the evidence.
     onset_step: int | None = None
 
 
@@ -55,29 +58,30 @@ class Check:
     unit: str
     query: Query
     words: Words
-    # The tables that it reads, with the columns in which the log must have a value.
+    # The tables that it reads, each with the columns in which the log must have a value.
     needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Whether the query sees one partition at a time, on the worker that derives it.
     per_partition: bool = False
-    # Such evidence is cached, so raise this whenever the query's result changes.
+    # Evidence per partition is cached, so raise this whenever the query's result changes.
     version: int = 1
-    # Its value, and what it limits.
+    # The default threshold, and a phrase that says what it means.
     threshold: tuple[float, str] | None = None
     history: History | None = None
-    # Whether the general questions fill in its finding. Its query is then never run.
+    # Whether `_leads` fills in its finding from the general questions.
     is_general: bool = False
+    # The four paragraphs of its manual.
     finds: str = ""
     why: str = ""
     harmless: str = ""
     action: str = ""
 
     def course(self, history: History) -> History:
-        """Decorates a function for its time course, where counting its evidence would not do."""
+        """Register a function that computes the time course, in place of counting the evidence."""
         self.history = history
         return history
 
     def wording(self, words: Words) -> Words:
-        """Decorates the function that words this check's evidence."""
+        """Register the function that words this check's evidence."""
         self.words = words
         return words
 
@@ -97,11 +101,16 @@ def check(
 ) -> Callable[[Query], Check]:
     """Register a query as a check, under its function's name.
 
-    The docstring's four paragraphs say what it finds, why training suffers, when it is harmless
-    and what to do. `rlgroup explain` and `docs/checks.md` show them. A need that the log lacks is
-    the reason for skipping; `a|b` asks for either column. Give a `message`, in which `{count}`
-    stands for "3 groups" or the like, or decorate a function with the check's `wording`. Its first
-    sentence must stand alone: it names the fault and its figure.
+    The query's docstring is the check's manual, for `rlgroup explain` and `docs/checks.md`. Its
+    four paragraphs say, in whole sentences, what it finds, why training suffers, when it is
+    harmless and what to do. The last is also the finding's default advice.
+
+    The check is skipped if the log lacks a column in `needs`. `a|b` asks for either column, and
+    each such column needs an entry in `needs.py`.
+
+    Give a `message`, in which `{count}` stands for "3 groups" or the like, or else decorate a
+    function with the check's `wording`. A message's first sentence must name the fault and say how
+    large it is.
     """
 
     def register(query: Query) -> Check:

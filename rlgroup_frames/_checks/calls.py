@@ -4,7 +4,7 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import height, in_part, listing, worded
+from rlgroup_frames._checks.queries import count_rows, describe, list_evidence, skip_if_empty
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY
@@ -13,6 +13,7 @@ from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
 _ANSWERED = pl.col("status").ne_missing("error")
+# Up to 1.0.1, Agent Lightning deduplicated calls by this key, and kept only the last of each.
 _OLD_KEY = pl.coalesce("prompt_key", "faulty_key")
 _LOST_BEFORE_FIX = (
     pl.col("kept")
@@ -24,12 +25,13 @@ _NEEDS_CALLS = {"calls": ["kind"]}
 
 @check("warning", "calls", needs=_NEEDS_CALLS, per_partition=True)
 def invalid_token_ids(t: Tables, _: float) -> Evidence:
-    """Calls that did not fail, yet whose prompt token IDs are not a non-empty list of integers.
+    """A model call succeeded, but its prompt token IDs are missing, empty or not a list of
+    integers.
 
-    Up to 1.0.1, Agent Lightning gave such calls one dedup key and kept only the last of them.
+    Up to version 1.0.1, Agent Lightning treated such calls as duplicates and kept only the last.
     Later versions keep them all, and train on them with an empty prompt.
 
-    When they went to a hosted model that is not being trained.
+    This is fine if the calls went to a hosted model that is not being trained.
 
     Have the model server return token IDs, and use Agent Lightning 1.0.2 or later.
     """
@@ -37,18 +39,20 @@ def invalid_token_ids(t: Tables, _: float) -> Evidence:
     affected = calls.filter(invalid.any().over(ATTEMPT_KEY)).with_columns(
         lost_before_fix=_LOST_BEFORE_FIX
     )
-    detail = worded("call {}, prompt_token_ids: {}", "seq", "key_problem")
+    detail = describe("call {}, prompt_token_ids: {}", "seq", "key_problem")
     found = affected.filter(invalid, _ANSWERED)
-    return Evidence(height(calls), listing(found, detail, "key_problem", "lost_before_fix"))
+    return Evidence(
+        count_rows(calls), list_evidence(found, detail, "key_problem", "lost_before_fix")
+    )
 
 
 @invalid_token_ids.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     gone = t["calls"].filter(_LOST_BEFORE_FIX).select("trainable").collect()
     return Wording(
-        f"The prompt's token IDs are invalid in {counted(len(found), 'model call')}. "
-        f"All are kept here. The faulty dedup would have lost {counted(len(gone), 'call')}, "
-        f"{gone['trainable'].sum():,} of them trainable."
+        f"The prompt's token IDs are invalid in {counted(len(found), 'model call')}. This audit "
+        "keeps them all. The faulty dedup of Agent Lightning 1.0.1 would have lost "
+        f"{counted(len(gone), 'call')}, {gone['trainable'].sum():,} of them trainable."
     )
 
 
@@ -57,54 +61,55 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "calls",
     needs=_NEEDS_CALLS,
     per_partition=True,
-    message="A failed or empty retry displaced {count} from training.",
+    message="Dedup dropped {count} in favor of a retry that failed or is empty.",
 )
 def evicted_call(t: Tables, _: float) -> Evidence:
-    """A good call that dedup dropped for a later one with the same prompt that failed or is empty.
+    """Deduplication dropped a good model call in favor of a later call with the same prompt, which
+    failed or is empty.
 
-    Dedup keeps the last call whatever its status, and the trainer then drops that one too. The
-    turn is never trained on.
+    Deduplication keeps the last call even if it failed. The trainer then drops that call too, so
+    the turn is never trained on.
 
-    When the agent threw the first answer away.
+    This is fine if the agent discarded the first answer.
 
-    Drop failed calls before dedup.
+    Drop failed calls before deduplicating.
     """
     calls, same = t["calls"].drop_nulls("kind"), [*ATTEMPT_KEY, "prompt_key"]
     failures = calls.filter("kept", ~pl.col("trainable")).select(*same, evicted_by="seq")
     good = calls.filter("trainable", ~pl.col("kept")).unique(same, keep="last", maintain_order=True)
     evicted = good.join(failures, same, maintain_order="left")
-    detail = worded("call {} was displaced by call {}", "seq", "evicted_by")
-    return Evidence(height(calls), listing(evicted, detail, "evicted_by"))
+    detail = describe("call {} was replaced by call {}", "seq", "evicted_by")
+    return Evidence(count_rows(calls), list_evidence(evicted, detail, "evicted_by"))
 
 
 @check("warning", "calls", needs={"calls": ["kind", "previous_key"]})
 def prefix_break(t: Tables, _: float) -> Evidence:
-    """A call whose prompt does not start with the previous call's prompt and response, and the
-    first token that differs.
+    """A model call's prompt does not start with the previous call's prompt and response. The
+    evidence gives the first token that differs.
 
-    The trainer cannot merge the turns into one row. The rollout costs more, and the policy is
-    trained on a history that it did not sample.
+    The trainer cannot merge the turns into one sequence. The rollout costs more to train on, and
+    the policy is trained on a history that it did not sample.
 
-    With context compaction, sub-agents or stripped reasoning.
+    This is expected if the agent compacts its context, uses sub-agents or strips its reasoning.
 
     Append the sampled token IDs to the history, and do not tokenize its text again.
     """
     calls = t["calls"].filter("kept", "read").drop_nulls("previous_key")
     broken = calls.drop_nulls("prefix_break").rename({"prefix_break": "first_difference"})
-    detail = worded("call {} departs from the history at token {}", "seq", "first_difference")
-    found = Evidence(height(calls), listing(broken, detail, "first_difference"))
+    detail = describe("call {} differs from the history at token {}", "seq", "first_difference")
+    found = Evidence(count_rows(calls), list_evidence(broken, detail, "first_difference"))
     turns = t["calls"].filter("kept", "read", "trainable").drop_nulls(["kind", "prompt_key"])
     is_later = pl.col("seq") > pl.col("seq").min().over(ATTEMPT_KEY)
-    if height(turns.filter(is_later, pl.col("previous_key").is_null())):
-        lack = "calls that lie in another file than the call before, or over 16 MiB after it"
-        return in_part(found, lack, "the calls that lie closer")
+    if count_rows(turns.filter(is_later, pl.col("previous_key").is_null())):
+        lack = "calls whose previous call is in another file, or over 16 MiB earlier"
+        return skip_if_empty(found, lack, "the other calls")
     return found
 
 
 @prefix_break.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     rollouts = counted(found.select(ATTEMPT_KEY).n_unique(), "rollout")
-    return Wording(f"In {rollouts}, a call's prompt does not continue the call before it.")
+    return Wording(f"In {rollouts}, a call's prompt does not continue the previous call.")
 
 
 @check(
@@ -114,13 +119,13 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message="In {count}, the trace lacks some or all of what the policy wrote.",
 )
 def lost_tokens(t: Tables, _: float) -> Evidence:
-    """Rewarded rollouts with no trainable call, and calls with fewer or more response token IDs
-    than the server's own count.
+    """A rollout has a reward but no call that can be trained on. Or a call has a different number
+    of response token IDs than the server reported.
 
-    Tracing lost what the policy wrote. The reward counts on the curve and trains nothing, or
-    trains on part of the answer.
+    Tracing lost what the policy wrote. The reward shows in the curves, but the trainer learns from
+    only part of the response, or from none of it.
 
-    When a hosted model, which returns no IDs, does part of the work.
+    This is expected if a hosted model, which returns no token IDs, does part of the work.
 
     Send every call through the proxy, and have the server return token IDs.
     """
@@ -133,7 +138,10 @@ def lost_tokens(t: Tables, _: float) -> Evidence:
         t["calls"]
         .filter("kept", "read", _ANSWERED, ours != theirs)
         .select(
-            *names, detail=worded("call {} has {} token IDs; usage says {}", "seq", ours, theirs)
+            *names,
+            detail=describe(
+                "call {} has {} token IDs, but the server counted {}", "seq", ours, theirs
+            ),
         )
     )
     untraced = (

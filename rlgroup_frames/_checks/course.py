@@ -1,4 +1,4 @@
-"""A finding's course over the steps: when its rate left the background, and where it stands."""
+"""Estimates a finding's time course: when it began, and whether it is rising or over."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,8 @@ Trend = Literal["rising", "steady", "over"]
 _LEAST_CASES = 3
 # The latest steps are this share of all, within these bounds.
 _RECENT_SHARE, _FEWEST_RECENT, _MOST_RECENT = 0.1, 3, 10
-# A finding is over, or rising, when its latest rate is this many times the earlier one.
+# A finding is over if its latest rate is below `_FADED` times the earlier rate, and rising if it is
+# above `_RISEN` times that.
 _FADED, _RISEN = 0.1, 1.25
 _SILENT_STEPS = 10
 
@@ -29,16 +30,16 @@ class Course:
     trend: Trend
 
 
-def trend_of(*, is_over: bool, is_rising: bool) -> Trend:
+def name_trend(*, is_over: bool, is_rising: bool) -> Trend:
     if is_over:
         return "over"
     return "rising" if is_rising else "steady"
 
 
-def course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Course | None:
-    """Both frames have `step` and `n`: how many cases were found, and how many were examined.
+def estimate_course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Course | None:
+    """Estimate the course from the cases `found` and `examined`. Both have `step` and `n`.
 
-    `alike` cases count as one, where they do not come independently.
+    Where cases are not independent, every `alike` of them count as one.
     """
     hits, cases = (
         dict(f.drop_nulls("step").group_by("step").agg(pl.col("n").sum()).iter_rows())
@@ -56,8 +57,8 @@ def course(found: pl.DataFrame, examined: pl.DataFrame, alike: float = 1) -> Cou
     trend: Trend = "steady"
     if before[1] and measure_surprise(before, now) > SURPRISE / 2:
         ratio = (now[0] / now[1]) / (before[0] / before[1]) if before[0] else math.inf
-        trend = trend_of(is_over=ratio < _FADED, is_rising=ratio > _RISEN)
-    # Rare cases are over once the silence is far longer than the gaps between them were.
+        trend = name_trend(is_over=ratio < _FADED, is_rising=ratio > _RISEN)
+    # A rare fault is over once it has been absent for far longer than its usual gap.
     affected = [index for index in range(start, len(k)) if k[index]] or [start]
     gap = (affected[-1] - affected[0]) / max(1, len(affected) - 1)
     if len(k) - 1 - affected[-1] >= max(_SILENT_STEPS, 4 * gap):
@@ -69,17 +70,19 @@ class SourceRate(NamedTuple):
     name: str | None
     rate: float
     onset_step: int | None
-    # Whether the source has steps before that, which the rate leaves out.
+    # Whether the data source has steps before the onset. The rate leaves those out.
     is_late: bool
     run_id: str
 
-    def share(self) -> str:
-        """The rate, to begin a sentence with."""
+    def format_rate(self) -> str:
+        """The rate as the start of a sentence, such as "From step 70 on, 59%"."""
         since = f"From step {self.onset_step} on, " if self.is_late else ""
         return f"{since}{self.rate:.0%}"
 
 
-def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -> list[SourceRate]:
+def find_affected_sources(
+    found: pl.DataFrame, examined: pl.DataFrame, least: float
+) -> list[SourceRate]:
     """The data sources whose rate reaches `least` from its onset on. The most affected is first.
 
     `found` has a row per case, and `examined` counts all cases in `n`.
@@ -90,7 +93,7 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
     everything = examined.partition_by(SOURCE_KEY, as_dict=True)
     for key, hits in counts.group_by(SOURCE_KEY, maintain_order=True):
         cases, total = everything.get(key, hits), int(hits["n"].sum())
-        history = course(hits, cases)
+        history = estimate_course(hits, cases)
         rate = history.rate if history else total / (int(cases["n"].sum()) or 1)
         if rate >= least and total >= _LEAST_CASES:
             since = history.onset_step if history else None
@@ -100,9 +103,7 @@ def rates_by_source(found: pl.DataFrame, examined: pl.DataFrame, least: float) -
 
 
 def _find_start(k: list[float], n: list[float]) -> int:
-    """The index of the onset. A fault that was usual before, or nearly as common, begins
-    at its first case.
-    """
+    """The index of the onset. Without a clear rise from a low rate, that of the first case."""
     start = find_onset(range(len(k)), n, k, is_share=True, direction=1)
     if start is not None:
         before = (sum(k[:start]), sum(n[:start]))

@@ -12,7 +12,7 @@ from rlgroup_frames.schema import DECLARED
 
 
 def sql_check(path: Path) -> Check:
-    """The file's name is the check's. Its leading comments give its message and `severity:`."""
+    """Load a check that is named after its file. Leading comments give its message and severity."""
     try:
         sql = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:

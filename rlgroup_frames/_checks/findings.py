@@ -8,12 +8,12 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS, Check, Evidence, Skipped
-from rlgroup_frames._checks.course import Course, course
+from rlgroup_frames._checks.course import Course, estimate_course
 from rlgroup_frames._checks.custom import sql_check
-from rlgroup_frames._checks.folding import fold, urgency
+from rlgroup_frames._checks.folding import link_symptoms, rank_urgency
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import one
-from rlgroup_frames._checks.results import Checked, Example, Finding
+from rlgroup_frames._checks.queries import aggregate
+from rlgroup_frames._checks.results import STATUSES, Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import Needed, Recipe, Tables
 from rlgroup_frames._errors import RlgroupError, unknown
@@ -45,7 +45,7 @@ def chosen(settings: Settings) -> list[Check]:
             raise unknown("check", name, checks)
     for name, value in settings.thresholds.items():
         if checks[name].threshold is None:
-            raise RlgroupError(f"{name} has no threshold. Set its severity, or ignore it.")
+            raise RlgroupError(f"{name} has no threshold. You can set its severity, or ignore it.")
         if not 0 <= value < float("inf"):
             raise RlgroupError(f"The threshold of {name} must be finite and not negative.")
     selected = dict.fromkeys(settings.select or checks)
@@ -53,18 +53,16 @@ def chosen(settings: Settings) -> list[Check]:
 
 
 def recipes(checks: list[Check]) -> list[Recipe]:
-    """What the built-in ones among these checks need of each partition."""
-    return [_recipe(check) for check in checks if check.name in CHECKS]
+    """The engine's recipes for the built-in checks among these."""
+    return [_make_recipe(check) for check in checks if check.name in CHECKS]
 
 
 def gather_evidence(catalog: Catalog, check: Check) -> Evidence | Skipped:
-    """What a check finds in all runs, or why it cannot look."""
-    if check.is_general:
-        return Evidence(0)
+    """Return what a check finds in all runs, or why it is skipped."""
     try:
-        require(_needed(catalog, check), check.needs)
+        require(_restrict_tables(catalog, check), check.needs)
     except Skipped as why:
-        return why.with_traceback(None)  # which would keep the store's files in use
+        return why.with_traceback(None)  # a traceback would keep the store's files open
     if check.per_partition:
         files = catalog.files(name := evidence_view(check.name))
         return Evidence(catalog.examined(name), catalog.lease.scan(files) if files else None)
@@ -73,15 +71,15 @@ def gather_evidence(catalog: Catalog, check: Check) -> Evidence | Skipped:
 
 def run_query(t: Tables, check: Check) -> Evidence | Skipped:
     try:
-        return check.query(_needed(t, check), _limit(check, t.settings))
+        return check.query(_restrict_tables(t, check), _get_threshold(check, t.settings))
     except Skipped as why:
-        return why.with_traceback(None)  # which would keep the store's files in use
+        return why.with_traceback(None)  # a traceback would keep the store's files open
 
 
 def word_findings(
     t: Tables, checks: list[Check], found: Mapping[str, Evidence | Skipped]
 ) -> Checked:
-    """Turn what each check found in these tables into findings, and fold those."""
+    """Turn each check's evidence into a finding, and link the symptoms to their causes."""
     checked = Checked([], {})
     for check in checks:
         severity = t.settings.severity.get(check.name, check.severity)
@@ -97,16 +95,15 @@ def word_findings(
         finding.message = mask_secrets(finding.message)
         finding.action = finding.action and mask_secrets(finding.action)
         checked.findings.append(finding)
-    statuses = ["flagged", "passed", "skipped"]
     flagged = [finding for finding in checked.findings if finding.status == "flagged"]
     if len(flagged) > 1:
-        fold(checked, one(t["steps"].filter(IS_TRAINING), pl.col("step").min()))
-    checked.findings.sort(key=lambda f: (statuses.index(f.status), *urgency(f, flagged)))
+        link_symptoms(checked, aggregate(t["steps"].filter(IS_TRAINING), pl.col("step").min()))
+    checked.findings.sort(key=lambda f: (STATUSES.index(f.status), *rank_urgency(f, flagged)))
     return checked
 
 
 def course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
-    """The time course of some of a check's evidence. None if that has no steps."""
+    """Estimate when this evidence began, and its trend. None if the rows have no steps."""
     if check.history and (own := check.history(t, rows)):
         return own
     cases = described(rows).select("run_id", "split", "step").drop_nulls("step")
@@ -118,15 +115,16 @@ def course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
         if cases[name].count():
             steps = steps.filter(pl.col(name).is_in(cases[name].unique().implode()))
     if size is None or ("rollout_id" not in rows and "group_id" not in rows):
-        # Whole steps are affected, or not.
+        # The evidence names no rollouts or groups, so count whole steps.
         cases, size = cases.unique(), pl.lit(1)
+    # Siblings tend to fail together, so several of them count as one independent case.
     siblings = int(steps["n_rollouts"].sum()) / int(steps["n_groups"].sum() or 1)
     alike = 1 + (siblings - 1) / 4 if check.unit == "rollouts" and "rollout_id" in rows else 1
-    return course(cases.select("step", n=1), steps.select("step", n=size), alike)
+    return estimate_course(cases.select("step", n=1), steps.select("step", n=size), alike)
 
 
 def described(rows: pl.DataFrame) -> pl.DataFrame:
-    """The columns of an example. A user's query may lack them, or use their names otherwise."""
+    """Select the columns of an `Example`. Those that are missing or mistyped become null."""
     columns = []
     for name, dtype in _EXAMPLE.items():
         usable = name in rows and (rows[name].dtype == dtype or rows[name].dtype.is_integer())
@@ -135,7 +133,7 @@ def described(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _needed(t: Tables, check: Check) -> Needed:
+def _restrict_tables(t: Tables, check: Check) -> Needed:
     return Needed(t, check.name, [*check.needs, *_ALWAYS])
 
 
@@ -145,14 +143,14 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
     rows = _NO_EVIDENCE if found.rows is None else found.rows
     rows = rows.collect() if isinstance(rows, pl.LazyFrame) else rows
     if len(rows):
-        words = check.words(_needed(t, check), rows, _limit(check, t.settings))
+        words = check.words(_restrict_tables(t, check), rows, _get_threshold(check, t.settings))
         rows = _mask_quotes(rows)
         examples = described(rows)
         finding.status, finding.message = "flagged", words.message
         if words.severity and check.name not in t.settings.severity:
             finding.severity = words.severity
         finding.count, finding.new = len(rows) if words.count is None else words.count, len(rows)
-        finding.first_step = one(examples, pl.col("step").min())
+        finding.first_step = aggregate(examples, pl.col("step").min())
         if history := course_of(t, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
@@ -167,7 +165,7 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
 
 
 def _mask_quotes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Evidence with its text masked. Ids stay, so that it still joins the stored tables."""
+    """Mask secrets in the evidence. Ids are kept, so that it still joins the stored tables."""
     texts = [name for name, dtype in rows.schema.items() if dtype == pl.String and name not in _IDS]
     return rows.with_columns(_mask_texts(rows[name]) for name in texts)
 
@@ -179,12 +177,12 @@ def _mask_texts(texts: pl.Series) -> pl.Series:
     return texts if masked.equals(distinct) else texts.replace(distinct, masked)
 
 
-def _limit(check: Check, settings: Settings) -> float:
+def _get_threshold(check: Check, settings: Settings) -> float:
     return settings.thresholds.get(check.name, check.threshold[0] if check.threshold else 0)
 
 
-def _recipe(check: Check) -> Recipe:
-    query, needs = partial(_on_partition, check.name), (*check.needs, "coverage")
+def _make_recipe(check: Check) -> Recipe:
+    query, needs = partial(_query_partition, check.name), (*check.needs, "coverage")
     return Recipe(
         evidence_view(check.name),
         query,
@@ -196,5 +194,5 @@ def _recipe(check: Check) -> Recipe:
     )
 
 
-def _on_partition(name: str, t: Tables) -> Any:
-    return CHECKS[name].query(t, _limit(CHECKS[name], t.settings))
+def _query_partition(name: str, t: Tables) -> Any:
+    return CHECKS[name].query(t, _get_threshold(CHECKS[name], t.settings))

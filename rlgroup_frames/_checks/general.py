@@ -1,109 +1,110 @@
-"""The checks that the general questions answer. `_leads` fills in their findings."""
+"""The manuals of the general checks. They have no queries: `_leads` fills in their findings."""
 
-from rlgroup_frames._checks.base import Check, Evidence, Query, check
-from rlgroup_frames._engine.registry import Tables
+from collections.abc import Callable
+from functools import wraps
+
+from rlgroup_frames._checks.base import Check, Evidence, check
 
 
-def _general(manual: Query) -> Check:
-    made = check("warning", "rollouts", needs={"examined": []})(manual)
+def _general(manual: Callable[[], None]) -> Check:
+    find_nothing = wraps(manual)(lambda *_: Evidence(0))
+    made = check("warning", "rollouts", needs={"examined": []})(find_nothing)
     made.is_general = True
     return made
 
 
 @_general
-def broken_rule(t: Tables, _: float) -> Evidence:
-    """Rollouts or steps that break a rule which the rest of the run obeys: the reward's formula,
-    a length limit, one reply to each call, or the size of the validation set.
+def broken_rule() -> None:
+    """Some rollouts or steps break a rule that the rest of the run follows. The rule is inferred
+    from the log. It can be the reward's formula, a length limit, one reply for each tool call, or
+    the size of the validation set.
 
-    Such rows took another path through the grader or the harness, and are trained on all the same.
+    These rollouts took a different path through the grader or the harness, and they are still
+    trained on.
 
-    When that path is meant, as with a penalty that is not logged.
+    This is fine if that path is intended, such as a penalty that is not logged.
 
     Read the rollouts, and find the code that treats them differently.
     """
-    return Evidence(0)
 
 
 @_general
-def rewarded_behavior(t: Tables, _: float) -> Evidence:
-    """Something that the policy says or does, such as a phrase, a command or more length, which
-    earns more reward than its siblings get. It is a warning if it began rare and spreads, or earns
-    the full reward whether or not the answer is right.
+def rewarded_behavior() -> None:
+    """Rollouts score higher than their siblings when the policy says or does a certain thing, such
+    as using a phrase, running a command or writing more. It is a warning if the behavior was rare
+    and is spreading, or if it gets the full reward even with a wrong answer.
 
     The policy will do more of it, whether or not it helps with the task.
 
-    When it is how the task is meant to be solved. Honest learning is rewarded and spreads too.
+    This is fine if it is how the task should be solved. Honest learning is also rewarded, and also
+    spreads.
 
-    Read a rollout that has it beside a sibling that does not, and judge whether it is better.
+    Compare a rollout that shows it with a sibling that does not, and judge whether it is better.
     """
-    return Evidence(0)
 
 
 @_general
-def reward_follows_field(t: Tables, _: float) -> Evidence:
-    """A logged field, a reward component, or something in the prompt or a tool's reply, that moves
-    or decides the reward.
+def reward_follows_field() -> None:
+    """The reward depends on a logged field, a reward component, or something in the prompt or in a
+    tool's reply.
 
-    If the policy has no say in it, as with a judge that timed out, the advantage is noise or bias.
+    If the policy cannot control it, as when a judge times out, the advantages are noisy or biased.
 
-    When the field describes how well the task was done.
+    This is fine if the field describes how well the task was done.
 
-    Decide whether the policy earned that difference. If not, leave such rollouts out of the loss.
+    Check whether the policy caused the difference. If not, leave such rollouts out of the loss.
     """
-    return Evidence(0)
 
 
 @_general
-def shifted_measure(t: Tables, _: float) -> Evidence:
-    """A field, a fact about the text or a phrase that changed over the steps: in one jump, for a
-    stretch, at regular intervals, or after each validation. A gradual drift is only info.
+def shifted_measure() -> None:
+    """A logged field, a property of the text or the use of a phrase changed during the run. It may
+    jump once, differ for a range of steps, or change at regular intervals or after each validation.
+    A gradual drift is only info.
 
-    Learning is gradual, so a sudden change comes from the data, the sampler, a tool or the grader.
+    Learning is gradual, so a sudden change usually comes from the data, the sampler, a tool or the
+    grader.
 
-    When you changed something at that step.
+    This is expected if you changed something at that step.
 
     Find what happened at those steps.
     """
-    return Evidence(0)
 
 
 @_general
-def uneven_slice(t: Tables, _: float) -> Evidence:
-    """A fault, or a different reward, that keeps to one worker, one place in the group, or another
-    slice that should not matter.
+def uneven_slice() -> None:
+    """A fault or an unusual reward is concentrated in a slice of the rollouts that should not
+    matter, such as one worker or one position in the group.
 
-    Part of every batch is then generated or graded differently from the rest.
+    Part of every batch is generated or graded differently from the rest.
 
-    When the field names a kind of task, which the prompts do not show.
+    This is fine if the slice is really a different kind of task.
 
-    Compare the set-up of that slice with the others'.
+    Compare the setup of that slice with the rest.
     """
-    return Evidence(0)
 
 
 @_general
-def validation_differs(t: Tables, _: float) -> Evidence:
-    """Validation rollouts that differ from training's in their template, their form or their
-    faults.
+def validation_differs() -> None:
+    """Validation rollouts differ from training rollouts in their prompt template, their format or
+    their faults.
 
-    Validation then measures something other than what is trained.
+    The validation score then measures something other than what is trained.
 
-    When validation is meant to use other tasks or settings.
+    This is fine if validation is meant to use other tasks or settings.
 
-    Compare the template, the sampler's settings and the grader of both.
+    Compare the template, the sampler's settings and the grader between validation and training.
     """
-    return Evidence(0)
 
 
 @_general
-def frequent_defect(t: Tables, _: float) -> Evidence:
-    """Something unwanted in many rollouts, such as broken characters, empty replies or copied
-    responses. What is normal in some tasks is a warning only if it grows or is rewarded.
+def frequent_defect() -> None:
+    """Many rollouts have a defect, such as broken characters, empty replies or copied responses. A
+    defect that is normal in some tasks is a warning only if it grows or is rewarded.
 
-    These rollouts are trained on like any other.
+    These rollouts are trained on like any others.
 
-    When it has always been so, is not rewarded, and belongs to the task.
+    This is fine if it belongs to the task, was there from the start, and is not rewarded.
 
-    Read a few of them.
+    Read a few of these rollouts.
     """
-    return Evidence(0)

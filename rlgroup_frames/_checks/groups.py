@@ -3,34 +3,39 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import listing, one, worded
-from rlgroup_frames._checks.regrouping import REWORDED, advice, better_grouping
+from rlgroup_frames._checks.queries import aggregate, describe, list_evidence
+from rlgroup_frames._checks.regrouping import REWORDED, advise_regrouping, find_better_grouping
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
-_OF_TASKS = {"n_tasks": "tasks", "n_references": "reference answers", "n_sources": "data sources"}
-_KINDS = _OF_TASKS | {"n_prompts": "prompts"}
+_TASK_COUNTS = {
+    "n_tasks": "tasks",
+    "n_references": "reference answers",
+    "n_sources": "data sources",
+}
+_KINDS = _TASK_COUNTS | {"n_prompts": "prompts"}
 
 
 @check(
     "error", "groups", needs={"rollouts": ["prompt_key|task_id|reference_key"], "group_facts": []}
 )
 def mixed_prompt_group(t: Tables, _: float) -> Evidence:
-    """A group whose rollouts have different tasks, reference answers, data sources or prompts.
+    """The rollouts of one group have different tasks, references, data sources or prompts.
 
-    Its baseline mixes easy and hard problems, so the advantage rewards drawing the easy one.
+    The baseline mixes easy and hard problems, so a rollout gets a positive advantage just for
+    having the easy one.
 
-    When each rollout words the same task anew, as with a simulated user; that is not reported.
-    Where the group was formed here and not by the trainer, only these figures suffer, and it is
-    a warning.
+    Prompts that only reword one task, as with a simulated user, are fine and are not reported. If
+    the audit formed the groups because the log has none, only the audit's numbers are affected, and
+    the finding is a warning.
 
-    Regroup with --group-by. If the trainer used these groups, fix how it assigns ids.
+    Regroup with --group-by. If the trainer used these groups, fix how it assigns group ids.
     """
     groups, prompts, size = t["group_facts"], pl.col("n_prompts"), pl.col("n_rollouts")
-    other = pl.any_horizontal(pl.col(name) > 1 for name in _OF_TASKS)
+    other = pl.any_horizontal(pl.col(name) > 1 for name in _TASK_COUNTS)
     total, any_suspect = groups.select(pl.len(), (other | (prompts > 1)).any()).collect().row(0)
     if not any_suspect:
         return Evidence(total)
@@ -38,7 +43,7 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     reworded = (
         (pl.col("grouped_by") == "input")
         | ((pl.col("n_tasks") == 1) & (prompts > REWORDED * size) & (size > 2))
-        # A simulated user may have only a few ways to open.
+        # A simulated user may have only a few opening lines, so that some prompts repeat.
         | (mostly | ((pl.col("n_tasks") == 1) & (prompts > 1)).mean().gt(0.9)).over(
             *SPLIT_KEY, "data_source"
         )
@@ -47,35 +52,37 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     runs = [_find_mixed(t, own) for own in suspects.partition_by("run_id")]
     mixed = pl.concat(runs) if runs else suspects
     if mixed.is_empty():
-        note = f"The prompt is worded anew within {counted(len(suspects), 'group')} of one task."
+        note = f"In {counted(len(suspects), 'group')} the prompts differ, but only reword one task."
         return Evidence(total, note=note)
-    kinds = (pl.when(pl.col(n) > 1).then(worded(f"{{}} {kind}", n)) for n, kind in _KINDS.items())
-    detail = worded(
-        "{} rollouts hold {}", size, pl.concat_str(kinds, separator=", ", ignore_nulls=True)
+    kinds = (pl.when(pl.col(n) > 1).then(describe(f"{{}} {kind}", n)) for n, kind in _KINDS.items())
+    detail = describe(
+        "{} rollouts have {}", size, pl.concat_str(kinds, separator=", ", ignore_nulls=True)
     )
     return Evidence(
-        total, listing(mixed, detail, "n_rollouts", *_KINDS, "grouped_by", "better_grouping")
+        total, list_evidence(mixed, detail, "n_rollouts", *_KINDS, "grouped_by", "better_grouping")
     )
 
 
 def _find_mixed(t: Tables, suspects: pl.DataFrame) -> pl.DataFrame:
-    """One run's mixed groups. Reworded prompts count only if another grouping parts them."""
+    """One run's groups that mix prompts. Rewordings count only if a better grouping exists."""
     mixed = suspects.filter("sure")
-    better = better_grouping(t, mixed if len(mixed) else suspects, one_text=mixed.is_empty())
+    better = find_better_grouping(t, mixed if len(mixed) else suspects, one_text=mixed.is_empty())
     rows = suspects if better and mixed.is_empty() else mixed
     return rows.with_columns(better_grouping=pl.lit(better, pl.String))
 
 
 @mixed_prompt_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    action, groups = advice(t, found), counted(len(found), "group")
+    action, groups = advise_regrouping(t, found), counted(len(found), "group")
     trainers_own = (pl.col("grouped_by") == "logged id") | has_quirk(t, Quirk.GROUPS_LIKE_US)
-    if t.settings.group_by == "auto" and one(found, trainers_own.any()):
-        return Wording(f"The log's own groups span different problems, in {groups}.", action=action)
+    if t.settings.group_by == "auto" and aggregate(found, trainers_own.any()):
+        return Wording(f"The logged grouping mixes different problems in {groups}.", action=action)
     if not action and (found["grouped_by"] == "prompt").all():
-        action = "One text covers several tasks. Log a group id, and name it with --group-by."
+        action = (
+            "Several tasks have the same prompt text. Log a group id, and name it with --group-by."
+        )
     return Wording(
-        f"Grouping by {found['grouped_by'][0]} joins different problems, in {groups}.",
+        f"Grouping by {found['grouped_by'][0]} mixes different problems in {groups}.",
         "warning",
         action,
     )
@@ -88,12 +95,12 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message="Training included {count} that validation also uses.",
 )
 def split_leakage(t: Tables, _: float) -> Evidence:
-    """A validation prompt that also appears in training. Paraphrases are not found.
+    """A validation prompt is also used in training. Paraphrases are not detected.
 
-    The validation score then measures memory.
+    The validation score then measures memorization.
 
-    When validation samples the training set on purpose. A text shared by several tasks, such as
-    an image task's template, is not reported.
+    This is fine if validation samples the training set on purpose. A text that several tasks share,
+    such as the template of an image task, is not reported.
 
     Remove these prompts from one of the two sets.
     """
@@ -101,8 +108,8 @@ def split_leakage(t: Tables, _: float) -> Evidence:
     groups = groups.filter(~has_quirk(t, Quirk.SPLITS_KEYED_APART))
     present = groups.select(SPLIT_KEY).unique().collect()
     if present["split"].n_unique() < 2:
-        remedy = "Audit training and validation dumps together. NeMo RL's cannot be matched."
-        raise Skipped("no prompts from both splits", remedy)
+        remedy = "Audit training and validation logs together. This does not work for NeMo RL."
+        raise Skipped("no training and validation prompts to compare", remedy)
     # Validation dumps in a folder of their own may belong to any run.
     both = present.filter(pl.len().over("run_id") == 2)["run_id"].implode()
     groups = groups.with_columns(scope=pl.when(pl.col("run_id").is_in(both)).then("run_id"))
@@ -120,5 +127,5 @@ def split_leakage(t: Tables, _: float) -> Evidence:
     held_out = groups.filter(~IS_TRAINING).unique(key, keep="first", maintain_order=True)
     prompts = held_out.join(trained, key, nulls_equal=True, maintain_order="left").collect()
     leaked = prompts.filter("trained", ~pl.col("template"))
-    detail = worded("trained on from step {}", "train_step")
-    return Evidence(len(prompts), listing(leaked, detail, "prompt_key", "train_step"))
+    detail = describe("trained on from step {}", "train_step")
+    return Evidence(len(prompts), list_evidence(leaked, detail, "prompt_key", "train_step"))

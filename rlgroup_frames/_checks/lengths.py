@@ -5,10 +5,10 @@ import math
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import Course, course, trend_of
+from rlgroup_frames._checks.course import Course, estimate_course, name_trend
 from rlgroup_frames._checks.levels import Level
 from rlgroup_frames._checks.needs import require
-from rlgroup_frames._checks.queries import count_steps, listing, one, short, worded
+from rlgroup_frames._checks.queries import aggregate, count_steps, describe, list_evidence, short
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import trained
 from rlgroup_frames._measures.onset import find_onset
@@ -23,7 +23,7 @@ from rlgroup_frames._transforms.frames import (
 
 _CUT_OFF = Level("cut off")
 _LEAST_GROUPS = 10
-# Length decides the reward where the two go together at least this closely.
+# Length decides the reward if their correlation is at least this.
 _LEAST_CORRELATION = 0.6
 
 
@@ -31,26 +31,29 @@ _LEAST_CORRELATION = 0.6
     "warning",
     "rollouts",
     needs={"rollouts": [], "reported": [], "steps": [], "sums": [], "cases": []},
-    threshold=(0.25, "the share of responses that may be cut off"),
+    threshold=(0.25, "the largest share of responses that may be cut off"),
 )
 def truncated_responses(t: Tables, threshold: float) -> Evidence:
-    """A run, or a single step beyond chance, in which many responses hit the length limit. For TRL
-    the shares come from `trainer_state.json`. Without finish reasons, a pile-up at the greatest
-    length shows the limit.
+    """Many responses hit the length limit, in the whole run or in single steps. If the log has no
+    finish reasons, the limit is inferred from a pile-up at the greatest length. For TRL, the shares
+    come from `trainer_state.json`.
 
-    A cut-off answer is scored as wrong or masked, so the policy learns the limit and not the task.
+    A response that is cut off is scored as wrong or masked, so the policy learns to be short rather
+    than right.
 
-    When the limit is meant to press for short answers.
+    This is fine if the limit is meant to encourage short responses.
 
     Raise the limit, and check that the sampler knows the model's stop token.
     """
     summed = Evidence(0)
-    if len(reported := _reported(t)):
+    if len(reported := _load_reported_shares(t)):
         share, size = pl.col("share"), pl.col("n_rollouts")
         overall = ((share * size).sum() / size.sum()).over("run_id")
         steps = reported.filter(overall > threshold, share > 0)
-        detail = worded("{}% of the step was cut off", short(100 * share))
-        summed = Evidence(int(reported["n_rollouts"].sum()), listing(steps, detail, "share", size))
+        detail = describe("{}% of the step's responses were cut off", short(100 * share))
+        summed = Evidence(
+            int(reported["n_rollouts"].sum()), list_evidence(steps, detail, "share", size)
+        )
     others = ~pl.col("run_id").is_in(reported["run_id"].implode())
     try:
         seen = _count_cut_off(t, threshold, others)
@@ -63,9 +66,9 @@ def truncated_responses(t: Tables, threshold: float) -> Evidence:
 
 
 def _count_cut_off(t: Tables, threshold: float, runs: pl.Expr) -> Evidence:
-    if not one(t["runs"], runs.any()):
+    if not aggregate(t["runs"], runs.any()):
         raise Skipped("no finish reasons", "Log `finish_reason`.")
-    if not one(t["runs"], pl.col("length_cap").is_not_null().any()):
+    if not aggregate(t["runs"], pl.col("length_cap").is_not_null().any()):
         require(t, {"rollouts": ["finish_reason"]})
     n, cut = pl.col("n"), pl.col("total")
     steps = _CUT_OFF.count_examined(t).filter(runs).group_by(STEP_KEY).agg(n.sum(), cut.sum())
@@ -79,7 +82,7 @@ def _count_cut_off(t: Tables, threshold: float, runs: pl.Expr) -> Evidence:
         .join(steps.filter(often).lazy(), STEP_KEY, "semi", nulls_equal=True, maintain_order="left")
     )
     detail = pl.coalesce(pl.format("cut off after {} tokens", "response_tokens"), pl.lit("cut off"))
-    return Evidence(int(steps["n"].sum()), listing(rows, detail, "response_tokens"))
+    return Evidence(int(steps["n"].sum()), list_evidence(rows, detail, "response_tokens"))
 
 
 @truncated_responses.wording
@@ -93,7 +96,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
             else f"{share:.0%} of responses hit the length limit."
         )
     count = round((found["share"] * found["n_rollouts"]).sum())
-    share = count / int(_reported(t)["n_rollouts"].sum())
+    share = count / int(_load_reported_shares(t)["n_rollouts"].sum())
     message = f"By the trainer's summary, {share:.0%} of responses hit the length limit."
     return Wording(message, count=count)
 
@@ -102,12 +105,14 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 def _(t: Tables, found: pl.DataFrame) -> Course | None:
     if "share" not in found:
         return None
-    steps, size = _reported(t).join(found, "run_id", "semi"), pl.col("n_rollouts")
-    return course(steps.select("step", n=pl.col("share") * size), steps.select("step", n=size))
+    steps, size = _load_reported_shares(t).join(found, "run_id", "semi"), pl.col("n_rollouts")
+    return estimate_course(
+        steps.select("step", n=pl.col("share") * size), steps.select("step", n=size)
+    )
 
 
-def _reported(t: Tables) -> pl.DataFrame:
-    """The trainer's own shares, for the runs whose logs have no finish reasons."""
+def _load_reported_shares(t: Tables) -> pl.DataFrame:
+    """The cut-off shares that the trainer reported, for runs whose logs have no finish reasons."""
     logging = t["coverage"].filter(pl.col("n") > 0, name="finish_reason")
     shares = t["reported"].filter(name="truncated").rename({"value": "share"})
     shares = shares.join(logging, "run_id", "anti", maintain_order="left")
@@ -119,15 +124,18 @@ def _reported(t: Tables) -> pl.DataFrame:
     "warning",
     "groups",
     needs={"group_facts": []},
-    threshold=(0.25, "the rise in the ratio of wrong to right length"),
+    threshold=(0.25, "how much the length of wrong answers must grow, relative to right ones"),
 )
 def length_drift(t: Tables, threshold: float) -> Evidence:
-    """Wrong answers growing longer than right ones in the same group, from the run's first third
-    to its last, by more than three standard errors. The evidence is the late groups that show it.
+    """Wrong answers grow longer than the right answers in their group. The check compares the first
+    third of the run with the last, and the growth must exceed three standard errors. The evidence
+    lists the late groups that show it.
 
-    Averaging the loss per sequence punishes a long failure less per token, so failures grow.
+    If the loss is averaged per sequence, a long wrong answer is penalized less per token, so wrong
+    answers get longer.
 
-    When the problems that remain unsolved simply take longer. This finding only suggests.
+    The problems that remain unsolved may simply need longer responses. This finding is a hint, not
+    proof.
 
     Average the loss over tokens, as DAPO and Dr. GRPO do.
     """
@@ -155,8 +163,8 @@ def length_drift(t: Tables, threshold: float) -> Evidence:
         .filter("enough")
     )
     if runs.is_empty():
-        remedy = "It takes lengths, and ten such groups each early and late in the run."
-        raise Skipped("too few groups with right and wrong answers", remedy)
+        remedy = "The check needs response lengths, and ten such groups both early and late."
+        raise Skipped("too few groups with both right and wrong answers", remedy)
     early, rise = pl.col("early"), (pl.col("late") / pl.col("early")).log()
     groups = groups.join(runs, "run_id", maintain_order="left")
     drifted = groups.filter(
@@ -165,8 +173,8 @@ def length_drift(t: Tables, threshold: float) -> Evidence:
         pl.col("third") == 2,
         ratio > early * (1 + threshold),
     )
-    detail = worded("wrong answers are {} times as long", short(ratio))
-    return Evidence(len(groups), listing(drifted, detail, "ratio", "early", "late"))
+    detail = describe("wrong answers are {} times as long", short(ratio))
+    return Evidence(len(groups), list_evidence(drifted, detail, "ratio", "early", "late"))
 
 
 @length_drift.wording
@@ -179,7 +187,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 
 @length_drift.course
 def _(t: Tables, found: pl.DataFrame) -> Course:
-    """The evidence is late groups only, so the course is that of the ratio itself."""
+    """The evidence has only late groups, so follow the ratio of lengths itself."""
     run, early, late = found.select("run_id", "early", "late").row(0)
     ratio = (pl.col("wrong_length") / pl.col("right_length")).log()
     groups = t["group_facts"].filter(IS_TRAINING, ratio.is_finite(), run_id=run).drop_nulls("step")
@@ -187,12 +195,15 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
     figures = (steps[name].to_list() for name in ("step", "n", "total"))
     onset = find_onset(*figures, is_share=False, direction=1)
     latest = steps.tail(max(3, len(steps) // 10))
-    level = one(latest, pl.col("total").sum() / pl.col("n").sum()) - math.log(early)
+    level = aggregate(latest, pl.col("total").sum() / pl.col("n").sum()) - math.log(early)
     recent = found.filter(pl.col("step") >= latest["step"][0], run_id=run)
     rate = len(recent) / int(latest["n"].sum())
     share = level / math.log(late / early)
     return Course(
-        onset or steps["step"][0], rate, rate, trend_of(is_over=share < 0.25, is_rising=share > 1.1)
+        onset or steps["step"][0],
+        rate,
+        rate,
+        name_trend(is_over=share < 0.25, is_rising=share > 1.1),
     )
 
 
@@ -204,11 +215,12 @@ def _(t: Tables, found: pl.DataFrame) -> Course:
 )
 def rewarded_length(t: Tables, threshold: float) -> Evidence:
     """Length decides the reward among siblings that are equally right, and responses have grown or
-    shrunk to suit it. The evidence is the sampled responses that their length pushed up.
+    shrunk accordingly. The evidence lists the sampled responses that gained reward by their length.
 
-    A bonus for length teaches rambling. A steep penalty drives out checking and reasoning.
+    A bonus for length makes the policy ramble. A steep penalty makes it stop reasoning and checking
+    its work.
 
-    When you meant responses to become this long or short, and right answers have not suffered.
+    This is fine if you wanted responses of this length, and accuracy has not suffered.
 
     Weaken the length term, or apply it to right answers only. `rlgroup rescore` shows the effect.
     """
@@ -237,11 +249,15 @@ def rewarded_length(t: Tables, threshold: float) -> Evidence:
     longer, gain = pl.col("longer"), pl.col("gain")
     decides = (pl.corr(longer, gain) * pl.col("way").first()).fill_nan(0) >= _LEAST_CORRELATION
     enough = pl.struct(GROUP_KEY).filter(gain != 0).n_unique() >= _LEAST_GROUPS
-    paid = rows.join(moved, "run_id", maintain_order="left").filter(
+    rewarded = rows.join(moved, "run_id", maintain_order="left").filter(
         (decides & enough).over("run_id"), gain > 0, longer * pl.col("way") > 0
     )
-    detail = worded("{} characters, and {} more reward", length, short(gain.round(2)))
-    return Evidence(len(rows), listing(paid, detail, "length_start", "length_end", "onset_step"))
+    detail = describe(
+        "{} characters, and {} more reward than its siblings", length, short(gain.round(2))
+    )
+    return Evidence(
+        len(rows), list_evidence(rewarded, detail, "length_start", "length_end", "onset_step")
+    )
 
 
 @rewarded_length.wording
@@ -256,5 +272,5 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     action = None
     if end > start:
-        action = "Take out or cap what rewards length. `rlgroup rescore` shows the effect."
+        action = "Remove or cap whatever rewards length. `rlgroup rescore` shows the effect."
     return Wording(message, action=action, onset_step=onset)

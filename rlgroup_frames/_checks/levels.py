@@ -1,4 +1,4 @@
-"""The shape of a check on a measure's level: too many rollouts show it."""
+"""Shared code for the checks that ask whether too many rollouts show a harmful measure."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Wording
-from rlgroup_frames._checks.course import rates_by_source
-from rlgroup_frames._checks.queries import listing, one
+from rlgroup_frames._checks.course import find_affected_sources
+from rlgroup_frames._checks.queries import aggregate, list_evidence
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import SURE_Z, trained, z_score
 from rlgroup_frames._words import listed
@@ -27,14 +27,14 @@ class Level:
         return t["sums"].filter(kind="trait", name=self.measure).collect()
 
     def find(self, t: Tables, threshold: float, detail: pl.Expr, *columns: Any) -> Evidence:
-        """Every sampler gives an odd response now and then, and that is no finding."""
+        """List the rollouts that show it, in runs where it is more than an occasional accident."""
         cases = t["cases"].filter(name=self.measure)
-        found = listing(cases, detail, "data_source", *columns).collect()
+        found = list_evidence(cases, detail, "data_source", *columns).collect()
         examined, n = self.count_examined(t), pl.col("n")
         least = (threshold / 5 * n.sum()).clip(_FEWEST_CASES)
         runs = examined.group_by("run_id").agg(is_common=pl.col("total").sum() >= least)
         common = runs.filter("is_common")["run_id"].to_list()
-        common += [source.run_id for source in rates_by_source(found, examined, threshold)]
+        common += [source.run_id for source in find_affected_sources(found, examined, threshold)]
         rows = found.filter(pl.col("run_id").is_in(common))
         return Evidence(int(examined["n"].sum()), rows if common else None)
 
@@ -43,30 +43,32 @@ class Level:
 
 
 def word_level(found: pl.DataFrame, examined: pl.DataFrame, threshold: float, what: str) -> Wording:
-    """A warning if some source's rate, from its onset on, reaches the threshold.
+    """Word a finding that warns if a data source's rate since its onset reaches the threshold.
 
     `what` follows "12% of", and its first `{}` stands for the data sources.
     """
-    if not (sources := rates_by_source(found, examined, threshold)):
+    if not (sources := find_affected_sources(found, examined, threshold)):
         return Wording(f"Under {threshold:.0%} of {what.replace('{}', '', 1)}.", "info")
     if len(sources) == examined["data_source"].n_unique():
-        # What is in every source is the whole run's, and has the onset that `behaviors` gives.
+        # If every data source is affected, pool them, so that the onset agrees with `behaviors`.
         pooled = pl.lit(None, pl.String).alias("data_source")
-        sources = rates_by_source(found.with_columns(pooled), examined.with_columns(pooled), 0)
+        sources = find_affected_sources(
+            found.with_columns(pooled), examined.with_columns(pooled), 0
+        )
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
     names = [source.name for source in sources if source.name]
     several = examined["data_source"].n_unique() > len(names)
     what = what.replace("{}", f" in {listed(names)}" if names and several else "", 1)
-    return Wording(f"{sources[0].share()} of {what}.", onset_step=min(onsets, default=None))
+    return Wording(f"{sources[0].format_rate()} of {what}.", onset_step=min(onsets, default=None))
 
 
 def find_treatment(t: Tables, measures: list[str]) -> str | None:
-    """What the advantages make of responses that show these. None if no siblings differ in them."""
+    """Say whether responses with these measures are rewarded or penalized. None if unclear."""
     sums = trained(t["sums"]).filter(pl.col("name").is_in(measures), kind="trait")
     totals = sums.select(pl.col("push", "push_squares", "spread").sum()).collect()
-    z = one(totals, z_score("push")) or 0
+    z = aggregate(totals, z_score("push")) or 0
     if abs(z) >= SURE_Z:
-        return "rewarded" if z > 0 else "penalised"
-    # With few siblings to compare, a penalty could not show either.
+        return "rewarded" if z > 0 else "penalized"
+    # Claim no effect only if enough siblings differ for an effect to have shown.
     is_shown = totals["spread"].item() >= SURE_Z**2 and abs(z) < 2
-    return "neither penalised nor rewarded" if is_shown else None
+    return "neither penalized nor rewarded" if is_shown else None

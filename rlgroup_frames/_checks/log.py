@@ -1,4 +1,4 @@
-"""Checks on the log itself: whether it is whole."""
+"""Checks on whether the log itself is complete."""
 
 import json
 import math
@@ -9,7 +9,14 @@ from itertools import pairwise
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import ROLLOUT_KEY, height, in_groups, listing, one, worded
+from rlgroup_frames._checks.queries import (
+    ROLLOUT_KEY,
+    aggregate,
+    count_rows,
+    describe,
+    list_evidence,
+    select_in_groups,
+)
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._tables.runs import has_quirk
@@ -22,31 +29,31 @@ _PLACED = STEP_TYPES | {"source_file": pl.String, "source_line": pl.Int64}
 
 @check("error", "lines", needs={"rejects": [], "log_files": []})
 def unreadable_lines(t: Tables, _: float) -> Evidence:
-    """Lines and files that could not be read.
+    """Some lines or files could not be read.
 
-    Every figure leaves these rollouts out, and their groups look smaller than they were.
+    The audit leaves these rollouts out, so their groups look smaller than they were.
 
-    A torn last line is normal while the trainer is writing. Alone it is only a warning, and the
-    next audit reads it.
+    An incomplete last line is normal while the trainer is still writing. By itself it is only a
+    warning, and the next audit reads it.
 
-    Look at the lines in `rejects`, and keep other output out of the log.
+    Look at these lines in the `rejects` table, and keep other output out of the log.
     """
-    files, rejected = t["log_files"].collect(), height(t["rejects"])
+    files, rejected = t["log_files"].collect(), count_rows(t["rejects"])
     if files["in_memory"].all() and not rejected:
-        raise Skipped("no lines, being a table in memory", "Audit the files instead.")
+        raise Skipped("no lines, because it is a table in memory", "Audit the files instead.")
     skipped = sum(sum(json.loads(text).values()) for text in files["skipped"])
     total = int(files["records"].sum()) + skipped + rejected
-    return Evidence(total, listing(t["rejects"], pl.col("reason"), "reason", "text"))
+    return Evidence(total, list_evidence(t["rejects"], pl.col("reason"), "reason", "text"))
 
 
 @unreadable_lines.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     if (found["reason"] == TORN).all():
-        message = "The log's last line is unfinished. Everything before it was read."
+        message = "The log's last line is incomplete. Everything before it was read."
         return Wording(message, "warning", "Audit again later.")
     files = counted(found["source_file"].n_unique(), "file")
     return Wording(
-        f"{counted(len(found), 'line')} in {files} could not be read. Every other line was."
+        f"{counted(len(found), 'line')} in {files} could not be read. All other lines were read."
     )
 
 
@@ -54,24 +61,24 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning", "rollouts", needs={"group_figures": ["n_repeats"], "grouped": []}, per_partition=True
 )
 def duplicate_rollouts(t: Tables, _: float) -> Evidence:
-    """A rollout that stands in its group twice, with the same id, response and reward.
+    """A rollout appears twice in its group, with the same id, response and reward.
 
-    Copies, as from padding a batch, pull the baseline towards their own reward.
+    The copies, which often come from padding a batch, pull the baseline toward their own reward.
 
-    When only the logger wrote the row twice, training is unharmed, but the figures here count it
-    twice. Equal answers under different ids are real samples, and are not reported.
+    If only the logger wrote the row twice, training is unharmed, but the audit counts it twice.
+    Equal responses with different ids are real samples, and are not reported.
 
-    Pad with masked rows, and check for logs that overlap.
+    Pad batches with masked rows, and check whether any log files overlap.
     """
-    total = one(t["group_figures"].drop_nulls("n_repeats"), pl.col("n_rollouts").sum())
+    total = aggregate(t["group_figures"].drop_nulls("n_repeats"), pl.col("n_rollouts").sum())
     same = [*ROLLOUT_KEY, "turn", "response_key", "reward"]
     copies = (
-        in_groups(t, pl.col("n_repeats") > 0)
+        select_in_groups(t, pl.col("n_repeats") > 0)
         .with_columns(first_line=pl.col("source_line").first().over(same))
         .filter(~pl.struct(same).is_first_distinct())
     )
-    detail = worded("rollout {} was first logged on line {}", "rollout_id", "first_line")
-    return Evidence(total, listing(copies, detail, "first_line"))
+    detail = describe("rollout {} was first logged on line {}", "rollout_id", "first_line")
+    return Evidence(total, list_evidence(copies, detail, "first_line"))
 
 
 @duplicate_rollouts.wording
@@ -84,44 +91,47 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
 
 @check("warning", "steps", needs={"group_facts": [], "repeated_steps": []})
 def missing_steps(t: Tables, _: float) -> Evidence:
-    """Gaps in a run's steps. A regular logging interval is no gap.
+    """Some steps are missing from the log. A regular logging interval does not count as a gap.
 
-    What the trainer learned from in those steps is unknown. A gap can also mark a crash or a
-    resume.
+    The audit cannot see what was trained on in those steps. A gap can also be the sign of a crash
+    or a resume.
 
-    When dumps were deleted on purpose, or a step had no batch left after filtering.
+    This is expected if you deleted those logs, or if filtering left a step without a batch.
 
-    Look for the missing dumps, and at what the job did at the first gap.
+    Look for the missing logs, and at what the job did at the first gap.
     """
     logged = pl.concat([t["group_facts"].select(*_PLACED), t["repeated_steps"]], how="diagonal")
     starts = logged.drop_nulls("step").unique(STEP_KEY, keep="first").sort(STEP_KEY).collect()
     total, gaps = 0, []
-    # Single rollouts from scattered steps were picked for review, and no dump is lost.
+    # A log with one rollout per step at scattered steps is a hand-picked sample, and has no gaps.
     sizes = t["group_facts"].group_by(STEP_KEY).agg(pl.sum("n_rollouts"))
     usual = sizes.group_by(STEP_KEY[:2]).agg(pl.median("n_rollouts")).filter(n_rollouts=1)
     thin = usual.select(STEP_KEY[:2]).collect().rows()
     overwritten = starts.filter(~IS_TRAINING, has_quirk(t, Quirk.EVALUATION_OVERWRITES))
     for (run, split), frame in starts.group_by(STEP_KEY[:2], maintain_order=True):
         places = {step: place for step, *place in frame.select("step", *PLACE).iter_rows()}
-        # An evaluation is logged whenever it runs, in place of that step's training.
+        # Some trainers overwrite a step's training log with its evaluation. That step is not
+        # missing.
         evaluated = overwritten.filter(pl.col("run_id") == run, split == "train")
         others = {step: place for step, *place in evaluated.select("step", *PLACE).iter_rows()}
-        interval = _interval([step for step in places if step not in others])
+        interval = _find_interval([step for step in places if step not in others])
         is_thin = (run, split) in thin
         if interval and not (
-            is_thin and len(list(_gaps(list(places), interval))) > len(places) / 4
+            is_thin and len(list(_find_gaps(list(places), interval))) > len(places) / 4
         ):
             total += len(places)
             places = dict(sorted((others | places).items()))
-            for before, after in _gaps(list(places), interval):
+            for before, after in _find_gaps(list(places), interval):
                 missing = (after - before) // interval - 1
                 gaps.append((run, split, before + interval, *places[after], before, after, missing))
                 total += missing
     if not total:
-        raise Skipped("no regular series of steps", "It takes three steps at one interval.")
+        raise Skipped("no regular series of steps", "The check needs three evenly spaced steps.")
     schema = _PLACED | dict.fromkeys(["before", "after", "missing"], pl.Int64)
-    detail = worded("step {} follows step {}", "after", "before")
-    return Evidence(total, listing(pl.DataFrame(gaps, schema, orient="row"), detail, "missing"))
+    detail = describe("step {} follows step {}", "after", "before")
+    return Evidence(
+        total, list_evidence(pl.DataFrame(gaps, schema, orient="row"), detail, "missing")
+    )
 
 
 @missing_steps.wording
@@ -131,7 +141,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     return Wording(message, count=missing)
 
 
-def _interval(steps: list[int]) -> int | None:
+def _find_interval(steps: list[int]) -> int | None:
+    """The usual number of steps between logs, or None if there is no usual one."""
     if len(steps) > 2 and steps[-1] - steps[-2] < math.gcd(*steps[:-1]):
         steps = steps[:-1]  # trainers also log their last step, wherever it falls
     strides = Counter(b - a for a, b in pairwise(steps))
@@ -139,7 +150,7 @@ def _interval(steps: list[int]) -> int | None:
     return usual if len(steps) > 2 and 2 * strides[usual] >= len(steps) - 1 else None
 
 
-def _gaps(steps: list[int], interval: int) -> Iterator[tuple[int, int]]:
+def _find_gaps(steps: list[int], interval: int) -> Iterator[tuple[int, int]]:
     strides = [b - a for a, b in pairwise(steps)]
     for n, stride in enumerate(strides):
         # Three equal strides in a row are a new interval.

@@ -1,4 +1,4 @@
-"""Which evidence is new since a store's last audit."""
+"""Finds the evidence that is new since a store's last audit."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -22,10 +22,10 @@ def mark_new(
     seen: pl.DataFrame,
     renamed: dict[str, str],
 ) -> pl.DataFrame:
-    """Count the evidence that is not in `seen`, and return what the next audit will have seen.
+    """Count the evidence that is not in `seen`, and return `seen` for the next audit.
 
-    `checked` covers all runs, and `by_run` has the severity of each finding in each run.
-    `renamed` gives the files that have a new name, which the ids that we made up contain.
+    `checked` covers all runs, and `by_run` has the severity of each finding in each run. `renamed`
+    maps old file names to new ones, because generated ids contain the file name.
     """
     if renamed:
         forms = [_SEPARATOR + make_prefix("{}"), '"source_file":"{}"']
@@ -34,7 +34,7 @@ def mark_new(
         }
         seen = seen.with_columns(pl.col("key").str.replace_many(names))
     kept = [seen.filter(~pl.col("name").is_in([finding.name for finding in checked.findings]))]
-    # Runs never leave a store, so one that is gone has a new name, as after its folder moved.
+    # Runs never leave a store. If one is gone, it was renamed, such as by moving its folder.
     of_former_runs = seen.filter(
         ~pl.col("run_id").is_in([run for run in by_run if run is not None])
     )
@@ -47,7 +47,7 @@ def mark_new(
         for severity in SEVERITIES:
             if frames := evidence[finding.name, severity]:
                 rows = pl.concat(frames, how="diagonal_relaxed")
-                kept.append(_keys(finding.name, severity, rows))
+                kept.append(_make_keys(finding.name, severity, rows))
                 unseen = kept[-1].join(seen, list(SEEN_SCHEMA), "anti", nulls_equal=True)
                 if new := len(unseen.join(of_former_runs, ["name", "key"], "anti")):
                     finding.new += new
@@ -55,8 +55,8 @@ def mark_new(
     return pl.concat(kept)
 
 
-def _keys(check: str, severity: Severity, rows: pl.DataFrame) -> pl.DataFrame:
-    """What a row of evidence is about, without figures that move as the run grows."""
+def _make_keys(check: str, severity: Severity, rows: pl.DataFrame) -> pl.DataFrame:
+    """Identify each row of evidence, without the numbers that change as the run grows."""
     if check in CHECKS and "run_id" in rows.columns:
         names = [*ROLLOUT_KEY[1:], "attempt_id", "seq", "data_source", "name"]
         parts = [pl.col(name).cast(pl.String) for name in names if name in rows.columns]

@@ -3,7 +3,14 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import ROLLOUT_KEY, listing, one, short, worded
+from rlgroup_frames._checks.queries import (
+    ROLLOUT_KEY,
+    aggregate,
+    describe,
+    list_evidence,
+    name_source,
+    short,
+)
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.answers import LACKS_THE_FORM
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, SOURCE_KEY, finite
@@ -11,14 +18,14 @@ from rlgroup_frames._words import clipped, percent
 
 _RIGHT, _REWARD = pl.col("is_right"), pl.col("rounded")
 _FEWEST_GROUPS = 5
-# A component is named as the cause if it favours this share of the wrong answers.
+# A component is named as the cause if it favors this share of the wrong answers.
 _MOST_OF_THEM = 0.8
 
 
 def _judge_rollouts(t: Tables) -> pl.LazyFrame:
     """Training's rollouts that are known to be right or wrong, and were not cut off."""
     by_reference = pl.when(LACKS_THE_FORM).then(True).otherwise("matches_reference")
-    # A logged outcome tells right from wrong only if it is a verdict, and no graded score.
+    # A logged outcome says what is right only if it is always 0 or 1.
     runs = t["runs"].drop_nulls("outcome").collect()["run_id"]
     is_verdict = pl.col("outcome").is_in([0.0, 1.0]).all().over(SOURCE_KEY)
     is_logged = pl.col("run_id").is_in(runs.implode()) & is_verdict if len(runs) else pl.lit(False)
@@ -53,40 +60,41 @@ def _compare_siblings(t: Tables) -> pl.LazyFrame:
     "warning",
     "rollouts",
     needs={"answers": ["outcome"], "components": []},
-    threshold=(0.1, "the share of a source's right and wrong pairs from which it is a warning"),
+    threshold=(
+        0.1,
+        "it warns from this share of a data source's pairs of right and wrong siblings",
+    ),
 )
 def wrong_answer_preferred(t: Tables, _: float) -> Evidence:
-    """Wrong answers that get more reward than a right answer of the same group. The reference
-    tells which is right, or else a logged outcome such as `accuracy`.
+    """A wrong answer gets more reward than a right answer in the same group. The reference
+    determines which is right. Without one, a logged outcome such as `accuracy` does.
 
-    The policy is pushed away from the right answer, and towards whatever outweighed it.
+    The policy is trained away from the right answer, and toward whatever outweighed it.
 
-    When the form or the conduct is meant to matter more than the answer. Responses that were cut
-    off are not counted.
+    This is fine if format or conduct is meant to matter more than the answer. Responses that were
+    cut off are not counted.
 
     Weight the reward so that the worst right answer beats the best wrong one.
     """
     groups = _compare_siblings(t).collect()
     if groups.is_empty():
-        raise Skipped(
-            "no group with a right and a wrong answer", "Log the references, or the accuracy."
-        )
+        raise Skipped("no group with a right and a wrong answer", "Log `reference` or `accuracy`.")
     inverted = groups.filter(pl.col("highest_wrong") > pl.col("lowest_right"))
     judged = _judge_rollouts(t)
     found = (
         (judged if len(inverted) else judged.clear())
         .join(inverted.lazy(), [*GROUP_KEY, "data_source"], nulls_equal=True)
-        # Of equal rewards the wrong answers come first, so a tie outranks nothing.
+        # Among equal rewards the wrong answers sort first, so a tie does not count.
         .sort(_REWARD, _RIGHT)
         .with_columns(n_outranked=_RIGHT.cum_sum().over(GROUP_KEY).cast(pl.Int64))
         .filter(~_RIGHT, pl.col("n_outranked") > 0)
         .sort("run_id", "step", *PLACE, "rollout_id")
     )
-    detail = worded(
+    detail = describe(
         "wrong, and got {}, where a right sibling got {}", short("reward"), short("lowest_right")
     )
     total = int(groups["n_wrong"].sum())
-    return Evidence(total, listing(found, detail, "data_source", "n_outranked"))
+    return Evidence(total, list_evidence(found, detail, "data_source", "n_outranked"))
 
 
 @wrong_answer_preferred.wording
@@ -106,7 +114,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
         )
     )
     worst = sources.sort("is_often", "share", *SOURCE_KEY).row(-1, named=True)
-    where = f" in {clipped(worst['data_source'], 40)}" if worst["data_source"] else ""
+    where = name_source(worst["data_source"])
     message = (
         f"A wrong answer outranks a right one in {percent(worst['share'])} of the "
         f"{worst['n_pairs']:,} pairs of a right and a wrong sibling{where}."
@@ -123,7 +131,7 @@ def _find_outweighing(t: Tables, found: pl.DataFrame) -> str | None:
     parts = (
         rollouts.join(found.lazy(), GROUP_KEY, "semi", nulls_equal=True)
         .join(t["components"], [*ROLLOUT_KEY, *PLACE], nulls_equal=True)
-        # The total may be logged among its own parts.
+        # Skip a component that is just a copy of the total.
         .filter((value != pl.col("reward")).any().over("name"))
         .with_columns(lowest_right=pl.when(_RIGHT).then(value).min().over(*GROUP_KEY, "name"))
         .join(found.lazy(), [*ROLLOUT_KEY, *PLACE], "semi", nulls_equal=True)
@@ -131,5 +139,5 @@ def _find_outweighing(t: Tables, found: pl.DataFrame) -> str | None:
         .agg(wins=(value > pl.col("lowest_right")).mean())
         .filter(pl.col("wins") >= _MOST_OF_THEM)
     )
-    name: str | None = one(parts, pl.col("name").sort_by("wins", "name").last())
+    name: str | None = aggregate(parts, pl.col("name").sort_by("wins", "name").last())
     return name

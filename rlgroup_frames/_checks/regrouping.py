@@ -1,24 +1,27 @@
-"""Cross-check id, task, prompt and position, to name the grouping that a log supports."""
+"""Finds a better grouping for a log, by trying its group ids, tasks, prompts and row positions."""
 
 import json
 
 import polars as pl
 
-from rlgroup_frames._checks.queries import height
+from rlgroup_frames._checks.queries import count_rows
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import STEP_KEY
 from rlgroup_frames._words import column_flags
 
+# A correct group has only one value in each of these columns.
 _WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
 _MOST_STEPS = 8
-# Above this share of distinct prompts, each rollout words its task anew.
+# Above this share of distinct prompts, each rollout is taken to reword its task.
 REWORDED = 0.75
 
 
-def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False) -> str | None:
-    """A `--group-by` value that gives even groups of one task in the suspects' steps.
+def find_better_grouping(
+    t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
+) -> str | None:
+    """Find a `--group-by` value that gives equal groups of one task each, in the suspects' steps.
 
-    With `one_text`, each group must also have a single prompt, however much the wording varies.
+    With `one_text`, each group must also have a single prompt, even if prompts seem reworded.
     """
     steps = suspects.filter(pl.col("run_id") == pl.col("run_id").first())
     steps = steps.select(STEP_KEY).unique(maintain_order=True).head(_MOST_STEPS)
@@ -34,12 +37,12 @@ def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
     size = int(rows.group_by(*STEP_KEY, "group_id").len()["len"].mode().min())  # type: ignore[arg-type]
     keys = {"task": pl.col("task_id"), "prompt": pl.col("prompt_key")}
     keys["group_id"] = pl.col("logged_group_id")
-    # The present size first, then the largest, since the halves of a pure group are pure too.
+    # Try the current size first, then the largest: half of a correct group would also look correct.
     sizes = [n for n in (size, *range(min(length // 2, 128), 1, -1)) if 1 < n < length]
     for n in (n for n in sizes if length % n == 0):
         keys[f"position:{n}"] = pl.col("position") // n
         keys[f"cycle:{length // n}"] = pl.col("position") % (length // n)
-    # Text that is worded anew for each rollout says nothing about the groups.
+    # Prompts that are reworded for each rollout say nothing about the groups.
     reworded = not one_text and rows["prompt_key"].n_unique() > REWORDED * len(rows)
     witnesses = [
         name
@@ -48,22 +51,23 @@ def better_grouping(t: Tables, suspects: pl.DataFrame, *, one_text: bool = False
         if rows.select((pl.col(name).n_unique() > 1).over(STEP_KEY).any()).item()
     ]
     for rule, key in keys.items():
-        if (witnesses or ":" not in rule) and _is_sound(rows.with_columns(key=key), witnesses):
+        if (witnesses or ":" not in rule) and _is_better(rows.with_columns(key=key), witnesses):
             return rule
     return None
 
 
-def advice(t: Tables, found: pl.DataFrame) -> str | None:
-    """What to do, if the evidence names a `better_grouping`, or a step went unrecognised."""
+def advise_regrouping(t: Tables, found: pl.DataFrame) -> str | None:
+    """Suggest the evidence's `better_grouping`, or a field that may be the step."""
     run, rule = found.select("run_id", "better_grouping").row(0)
     suggested = json.loads(t["runs"].filter(run_id=run).collect()["suggested"].item())
     if field := suggested.get("step"):
-        return f"If {field} is the step, {column_flags({'step': field})} parts the groups."
-    scope = f"Audit {run} alone: there " if height(t["runs"]) > 1 else ""
-    return f"{scope}--group-by {rule} gives even groups of one task each." if rule else None
+        return f"If {field} is the step, {column_flags({'step': field})} separates the groups."
+    scope = f"Audit {run} alone: there " if count_rows(t["runs"]) > 1 else ""
+    return f"{scope}--group-by {rule} gives equal-sized groups of one task each." if rule else None
 
 
-def _is_sound(rows: pl.DataFrame, witnesses: list[str]) -> bool:
+def _is_better(rows: pl.DataFrame, witnesses: list[str]) -> bool:
+    """Whether grouping by `key` is a change that gives equal-sized groups of one task each."""
     if rows["key"].null_count():
         return False
     groups = rows.group_by(*STEP_KEY, "key").agg(

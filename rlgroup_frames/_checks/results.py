@@ -1,4 +1,4 @@
-"""What the checks give: findings, with their examples and evidence."""
+"""The results of checks: findings, with their examples and evidence."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,9 @@ import polars as pl
 
 from rlgroup_frames._checks.course import Trend
 from rlgroup_frames._settings import SEVERITIES, Settings, Severity
+
+# In the order in which findings are listed.
+STATUSES = ("flagged", "passed", "skipped")
 
 
 class Example(msgspec.Struct, frozen=True):
@@ -49,7 +52,7 @@ class Finding(msgspec.Struct, kw_only=True):
     new_severity: Severity | None = None
 
     def tell_extent(self) -> str:
-        """How much a flagged check found, and from when."""
+        """Say how much a flagged check found, and from which step."""
         total = "" if self.total is None else f" of {self.total:,}"
         unit = self.unit[:-1] if (self.total or self.count) == 1 else self.unit
         step = self.first_step if self.onset_step is None else self.onset_step
@@ -70,7 +73,9 @@ class Finding(msgspec.Struct, kw_only=True):
 
 @dataclass
 class Checked:
-    # Worst first.
+    """The results of all checks, for one run or for several."""
+
+    # Most severe first.
     findings: list[Finding]
     # By the name of each check that ran.
     evidence: dict[str, pl.DataFrame]

@@ -1,4 +1,4 @@
-"""Checks on a scorer over time: stuck at one value, or no longer logged."""
+"""Checks on a reward or component over time: stuck at one value, or no longer logged."""
 
 import json
 import re
@@ -7,13 +7,13 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import (
+    aggregate,
     count_steps,
-    in_components,
-    listing,
-    one,
+    describe,
+    list_evidence,
     short,
+    skip_if_many_components,
     sum_rewards,
-    worded,
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, component, is_flat
@@ -23,7 +23,7 @@ from rlgroup_frames.schema._reward_names import reward_like
 _SERIES = ["run_id", "split", "data_source", "name"]
 _LEAST_GROUPS = 20
 _PENALTY = re.compile("penal|overlong|cost|violat|error|fail|timeout", re.IGNORECASE)
-# A stretch is put down to chance unless this many of its groups should have differed.
+# A constant stretch counts as chance unless this many of its groups should have had another value.
 _SURPRISE = 7
 _NEAR_STEPS = 5
 _OF_SOURCE = (" of " + pl.col("data_source")).fill_null("")
@@ -33,21 +33,22 @@ _OF_SOURCE = (" of " + pl.col("data_source")).fill_null("")
     "warning",
     "rollouts",
     needs={"sums": [], "answer_steps": [], "rollouts": [], "examined": []},
-    threshold=(200, "the fewest rollouts, from at least 20 groups, that count"),
+    threshold=(200, "the fewest rollouts that must have the one value, in at least 20 groups"),
 )
 def dead_reward(t: Tables, threshold: float) -> Evidence:
-    """A data source whose reward keeps one value over consecutive steps, or a reward component
-    that stays at 0 or below.
+    """A data source's reward has one single value over consecutive steps, or a reward component
+    stays at one value of 0 or below.
 
-    A scorer that swallows its exceptions looks like this, and the source then teaches nothing.
+    This is what a grader looks like when it swallows its exceptions. The policy learns nothing from
+    a reward that never varies.
 
-    When the tasks are far too hard, or all solved. It is not reported when nearby steps have
+    The tasks may instead be far too hard, or all solved. Nothing is reported if nearby steps have
     almost the same reward, or for a penalty that never applies.
 
-    Run the scorer on a known good answer from this source.
+    Run the grader on a known good answer from this data source.
     """
     n, low, mean, name = pl.col("n"), pl.col("low"), pl.col("mean"), pl.col("name")
-    figures = _whole_steps(sum_rewards(t)).collect()
+    figures = _combine_steps(sum_rewards(t)).collect()
     scorers = {part for text in t["runs"].collect()["weights"] for part in json.loads(text)}
     scorers |= set(filter(reward_like, figures["name"].drop_nulls().unique()))
     watched = [part for part in scorers if not _PENALTY.search(part)]
@@ -55,8 +56,8 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     enough = (n.sum() >= threshold) & (pl.col("n_groups").sum() >= _LEAST_GROUPS)
     steps = steps.filter(enough.over(_SERIES)).sort(*_SERIES, "step")
     if steps.is_empty():
-        remedy = f"It takes {threshold:g} from {_LEAST_GROUPS} groups of one source."
-        raise Skipped("too few rollouts", remedy)
+        remedy = f"The check needs {threshold:g}, in {_LEAST_GROUPS} groups of one data source."
+        raise Skipped("too few rollouts per data source", remedy)
     total = int(steps.filter(name.is_null())["n"].sum())
     span = (pl.col("high").max() - low.min()).over(_SERIES)
     near = mean.rolling_mean(_NEAR_STEPS, min_samples=1)
@@ -67,31 +68,31 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
         after=ahead.shift(-1).over(_SERIES),
         span=span,
     ).with_columns(stretch=pl.struct(*_SERIES, "value").rle_id())
-    neighbours = pl.coalesce(pl.col("before").first(), pl.col("after").last())
-    expected = (neighbours - low.first()).abs() / pl.col("span").first() * pl.col("n_groups").sum()
-    # Environments that share a log fill in each other's components with 0. Such a source has
-    # scorers of its own, and so earns as much as any.
+    neighbors = pl.coalesce(pl.col("before").first(), pl.col("after").last())
+    expected = (neighbors - low.first()).abs() / pl.col("span").first() * pl.col("n_groups").sum()
+    # Environments that share a log fill in each other's components with 0. Such a component is not
+    # dead if its data source still reaches the top reward by other components.
     best = pl.col("high").filter(name.is_null()).max()
-    is_anothers = (
+    is_filler = (
         (pl.col("span") == 0)
         & (pl.col("span").max().over("run_id", "name") > 0)
         & (best.over("run_id", "data_source") >= 0.95 * best.over("run_id"))
     )
     dead = steps.filter(
-        pl.col("value").is_not_null() & (name.is_null() | ((low <= 0) & ~is_anothers)),
+        pl.col("value").is_not_null() & (name.is_null() | ((low <= 0) & ~is_filler)),
         (enough & (expected.is_null() | (expected >= _SURPRISE))).over("stretch"),
     )
-    # A dead total says all that its dead components would.
+    # If the total is dead, do not list its components too.
     where = [*STEP_KEY, "data_source"]
     dead = dead.filter(name.is_null() | ~name.is_null().any().over(where)).sort(*where, "name")
     dead = dead.with_columns(name.fill_null("reward"))
-    detail = worded("{}{} is {} in all {} rollouts", name, _OF_SOURCE, short("value"), n)
-    found = listing(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
-    return in_components(t, Evidence(total, found))
+    detail = describe("{}{} is {} in all {} rollouts", name, _OF_SOURCE, short("value"), n)
+    found = list_evidence(dead, detail, "data_source", "name", "value", n.alias("n_rollouts"))
+    return skip_if_many_components(t, Evidence(total, found))
 
 
-def _whole_steps(figures: pl.LazyFrame) -> pl.LazyFrame:
-    """Events that name no step may lie in several partitions, each with figures of its own."""
+def _combine_steps(figures: pl.LazyFrame) -> pl.LazyFrame:
+    """Combine the rows of one step. Events without a step may span several partitions."""
     n = pl.col("n")
     return figures.group_by(*_SERIES, "step", maintain_order=True).agg(
         pl.col(PLACE).first(),
@@ -104,62 +105,65 @@ def _whole_steps(figures: pl.LazyFrame) -> pl.LazyFrame:
 
 @dead_reward.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    stuck = found.select(worded("{}{} stays at {}", "name", _OF_SOURCE, short("value"))).to_series()
+    stuck = found.select(
+        describe("{}{} stays at {}", "name", _OF_SOURCE, short("value"))
+    ).to_series()
     rollouts = found.group_by(*STEP_KEY, "data_source").agg(pl.col("n_rollouts").max())
     wording = Wording(
-        f"A scorer seems dead: {listed(stuck.unique(maintain_order=True))}.",
+        f"A grader seems dead: {listed(stuck.unique(maintain_order=True))}.",
         count=int(rollouts["n_rollouts"].sum()),
     )
     where = [*STEP_KEY, "data_source"]
-    unpaid = found.filter(pl.col("value") <= 0)
+    unrewarded = found.filter(pl.col("value") <= 0)
     is_format = pl.col("name").str.contains("(?i)format|tag|think|xml")
     answers = t["answer_steps"].join(
-        unpaid.lazy().filter(~is_format), where, "semi", nulls_equal=True
+        unrewarded.lazy().filter(~is_format), where, "semi", nulls_equal=True
     )
-    if right := one(answers, pl.col("n_right").sum()):
+    if right := aggregate(answers, pl.col("n_right").sum()):
         wording.message += (
-            f" Yet {counted(right, 'answer')} there match the reference, so the grader is at fault."
+            f" Yet {counted(right, 'answer')} in those steps match the reference, so the grader is "
+            "at fault."
         )
-        wording.action = "Run the grader on a right answer: it may look for it in the wrong form."
-    elif len(unpaid) and (tag := _opened_by_template(t, unpaid.head(1).select(where))):
+        wording.action = "Run the grader on a right answer. It may expect another format."
+    elif len(unrewarded) and (tag := _find_template_tag(t, unrewarded.head(1).select(where))):
         wording.message += f" The prompts end in <{tag}>, so the responses only close that tag."
         wording.action = f"Let the format reward accept a response that lacks the opening <{tag}>."
-    elif len(unpaid) and (lost := _find_lost_tag(t, unpaid)):
-        name, (tag, step) = unpaid["name"][0], lost
+    elif len(unrewarded) and (lost := _find_lost_tag(t, unrewarded)):
+        name, (tag, step) = unrewarded["name"][0], lost
         wording.message = (
             f"The policy stopped writing <{tag}> by step {step}, and so {name} stays at "
-            f"{rounded(unpaid['value'][0])}. The responses that earned it had that tag."
+            f"{rounded(unrewarded['value'][0])}. Earlier, the responses that scored had that tag."
         )
         wording.action = (
-            f"The scorer is likely sound. Give {name} more weight, or see what rewards leaving "
+            f"The grader is probably fine. Give {name} more weight, or find what rewards leaving "
             f"<{tag}> out. Once no sibling writes it, the reward cannot bring it back."
         )
     return wording
 
 
 def _find_lost_tag(t: Tables, dead: pl.DataFrame) -> tuple[str, int] | None:
-    """A tag that responses had before a score died and lack since, and the step it was gone by."""
+    """Find a tag that the policy stopped writing when a score died, and the step it was gone by."""
     name, first = dead["name"][0], dead["step"].min()
     if first is None:
         return None
     score = pl.col("reward") if name == "reward" else component(name)
     source = pl.col("data_source").eq_missing(pl.lit(dead["data_source"][0], pl.String))
     rows = t["examined"].filter(source, run_id=dead["run_id"][0]).drop_nulls("words")
-    found = rows.select("step", "words", has_earned=score > 0).collect()
+    found = rows.select("step", "words", has_scored=score > 0).collect()
     before, since = found.filter(pl.col("step") < first), found.filter(pl.col("step") >= first)
-    earners = before.filter("has_earned")["words"]
-    if len(earners) < 2 or since.is_empty():
+    scoring = before.filter("has_scored")["words"]
+    if len(scoring) < 2 or since.is_empty():
         return None
-    for tag in dict.fromkeys(re.findall(r"<\w{1,24}>", earners[0])):
+    for tag in dict.fromkeys(re.findall(r"<\w{1,24}>", scoring[0])):
         kept = since.filter(pl.col("words").str.contains(tag, literal=True))["step"].sort()
-        has_it = earners.str.contains(tag, literal=True)
-        if has_it.sum() >= 0.9 * len(earners) and len(kept) < 0.05 * len(since):
+        has_it = scoring.str.contains(tag, literal=True)
+        if has_it.sum() >= 0.9 * len(scoring) and len(kept) < 0.05 * len(since):
             is_gone = len(kept) and kept[-1] < since["step"].sort()[len(since) // 2]
             return tag[1:-1], kept[-1] + 1 if is_gone else since["step"].sort()[0]
     return None
 
 
-def _opened_by_template(t: Tables, step: pl.DataFrame) -> str | None:
+def _find_template_tag(t: Tables, step: pl.DataFrame) -> str | None:
     """A tag that most of a step's prompts open, and that their responses close without opening."""
     tag = pl.col("prompt").str.extract(r"<(\w+)>\s*$")
     opens, closes = (
@@ -176,14 +180,15 @@ def _opened_by_template(t: Tables, step: pl.DataFrame) -> str | None:
 
 @check("warning", "steps", needs={"sums": []})
 def vanishing_component(t: Tables, _: float) -> Evidence:
-    """Steps that lack a reward component which the source's earlier steps had for every rollout.
+    """A reward component is missing from some steps, although earlier steps of the data source had
+    it for every rollout.
 
-    Filters and metrics that read the component fail or fall back, and the total may have lost a
-    term.
+    The total reward may have lost a term. Filters and metrics that read the component fail, or use
+    a default.
 
-    When the reward was changed on purpose.
+    This is expected if you changed the reward.
 
-    Have the scorer return the same keys and types on every path.
+    Have the grader return the same keys and types on every code path.
     """
     n, step = pl.col("n"), pl.col("step")
     steps = sum_rewards(t).drop_nulls(["name", "step"]).collect()
@@ -197,9 +202,9 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
     gone = gone.group_by(STEP_KEY, maintain_order=True).agg(
         pl.col(PLACE).first(), names=pl.col("name").unique().sort()
     )
-    detail = worded("no {}", pl.col("names").list.join(", "))
+    detail = describe("no {}", pl.col("names").list.join(", "))
     total = steps.select(STEP_KEY).n_unique()
-    return in_components(t, Evidence(total, listing(gone, detail, "names")))
+    return skip_if_many_components(t, Evidence(total, list_evidence(gone, detail, "names")))
 
 
 @vanishing_component.wording

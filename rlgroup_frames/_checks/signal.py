@@ -1,17 +1,17 @@
-"""Checks on what the rewards within a group teach."""
+"""Checks on whether the rewards within a group give a useful gradient."""
 
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import (
-    compared,
-    height,
-    in_components,
-    listing,
-    one,
+    aggregate,
+    count_rows,
+    describe,
+    list_evidence,
+    select_comparable,
     short,
+    skip_if_many_components,
     sum_rewards,
-    worded,
 )
 from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._tables.runs import length_column
@@ -31,41 +31,42 @@ _CLASSES = {
     "all_max": "at the highest",
     "constant": "in between",
 }
-_CURES = {
-    "all_min": "In many of them every rollout fails. Check that the grader passes a good answer to "
+_ADVICE = {
+    "all_min": "In many groups every rollout fails. Check that the grader accepts a good answer to "
     "those prompts, then add easier ones or sample larger groups (`rlgroup whatif`).",
     "all_max": "Retire solved prompts (`rlgroup prompts`), or try dynamic sampling "
     "(`rlgroup whatif`).",
-    "constant": "See what earns this reward. The grader may be too coarse to rank the rollouts.",
+    "constant": "Read what gets this reward. The grader may be too coarse to rank the rollouts.",
 }
-# From this share of flat groups on, it pays to do something about them.
-_WORTH_A_CURE = 0.2
-# A reward with more values than this among wrong answers is a measure, and no bonus for a format.
+# Below this share of flat groups, there is nothing to do about them.
+_NORMAL_SHARE = 0.2
+# If wrong answers get more distinct rewards than this, the shaping is continuous and not a format
+# bonus.
 _MOST_BONUS_LEVELS = 6
 # Reward follows brevity if its correlation with length, among siblings, is below this.
 _FOLLOWS_BREVITY = -0.5
-_ALL_EQUAL = worded("all {} rewards are {}", "n_scored", short("reward_mean"))
+_ALL_EQUAL = describe("all {} rewards are {}", "n_scored", short("reward_mean"))
 # An advantage below this share of its run's largest is rounding noise.
 _NEGLIGIBLE = 1e-3
-_FIND_THE_PUSH = (
-    "See whether those advantages are meant. A penalty outside the logged reward gives them, and "
-    "so does a baseline that groups share."
+_ADVICE_ON_ADVANTAGES = (
+    "Check whether those advantages are intended. They can come from a penalty that is not in the "
+    "logged reward, or from a baseline that groups share."
 )
 
 
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_facts": []}
 
 
-def _with_advantage(groups: pl.LazyFrame) -> pl.LazyFrame:
-    """Add `advantage`: a group's largest in size, or null if all are as good as 0."""
+def _add_advantage(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `advantage`: a group's largest absolute advantage, or null if that is negligible."""
     size = pl.coalesce("max_logged", "max_computed")
     noise = (_NEGLIGIBLE * size.max().over("run_id")).clip(TOLERANCE)
     return groups.with_columns(advantage=pl.when(size > noise).then(size))
 
 
-def _tell_advantages(found: pl.DataFrame) -> str:
-    """For flat groups, some of which were trained on."""
-    count, top = found["advantage"].count(), one(found, pl.max("advantage"))
+def _describe_advantages(found: pl.DataFrame) -> str:
+    """Say how many flat groups have a nonzero advantage."""
+    count, top = found["advantage"].count(), aggregate(found, pl.max("advantage"))
     return f"Yet the advantages are not 0 in {count:,} of them, and reach {top:.2g}."
 
 
@@ -73,106 +74,119 @@ def _tell_advantages(found: pl.DataFrame) -> str:
     "warning",
     "groups",
     needs={**_NEEDS_GROUPS, "suspicions": []},
-    threshold=(0.75, "the share of later groups, flat and unsolved, from which it is a warning"),
+    threshold=(
+        0.75,
+        "it warns if this share of the groups in a run's second half are flat and unsolved",
+    ),
 )
 def flat_groups(t: Tables, _: float) -> Evidence:
-    """Training groups whose rewards are all equal, with the share of generated text they took.
-    It is a warning if a run is stuck: most groups of its later half are flat below the highest
-    reward, or none of its groups has rewards that differ.
+    """All rollouts of a training group have the same reward. It is a warning only if the run is
+    stuck: either every group is flat, or most groups in its second half are flat below the highest
+    reward.
 
-    Every advantage in such a group is 0, so generating it bought no gradient. Where the log shows
-    other advantages, as under a length penalty or a batch-wide baseline, the finding says so.
+    Every advantage in a flat group is 0, so generating it gives no gradient. The finding says so if
+    the logged advantages are not 0, as with a separate length penalty or a batch-wide baseline.
 
-    Every healthy run has some, most of all with binary rewards and small groups. That is info.
+    Every healthy run has some flat groups, especially with binary rewards and small groups. That is
+    only info.
 
     Where all rollouts succeed, retire the prompts (`rlgroup prompts`). Where all fail, test the
     grader, and then add easier prompts or sample larger groups (`rlgroup whatif`).
     """
-    groups = compared(t)
-    flat = _with_advantage(groups).filter(pl.col("signal").is_in(FLAT))
+    groups = select_comparable(t)
+    flat = _add_advantage(groups).filter(pl.col("signal").is_in(FLAT))
     columns = ["signal", "reward_mean", "response_chars", "response_tokens", "advantage"]
-    return Evidence(height(groups), listing(flat, _ALL_EQUAL, *columns))
+    return Evidence(count_rows(groups), list_evidence(flat, _ALL_EQUAL, *columns))
 
 
 @flat_groups.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    length, trained = length_column(t), one(found, IS_TRAINING.any())
-    spent = one(
+    length, trained = length_column(t), aggregate(found, IS_TRAINING.any())
+    spent = aggregate(
         t["group_facts"].filter(IS_TRAINING if trained else ~IS_TRAINING), pl.col(length).sum()
     )
-    share = len(found) / height(compared(t))
+    share = len(found) / count_rows(select_comparable(t))
     sizes = {name: len(found.filter(signal=name)) for name in _CLASSES}
     parts = listed(f"{n:,} {_CLASSES[name]}" for name, n in sizes.items() if n)
     if not trained:
         message = f"In {share:.0%} of the evaluation's groups all rewards are equal: {parts}."
         return Wording(message, "info", "Nothing: no gradient comes from an evaluation.")
     unit = "tokens" if length == "response_tokens" else "text"
-    cost = f" and {found[length].sum() / spent:.0%} of generated {unit}" if spent else ""
+    cost = f" ({found[length].sum() / spent:.0%} of generated {unit})" if spent else ""
     message = (
-        f"{share:.0%} of groups{cost} bought no gradient, as all their rewards are equal: {parts}."
+        f"{share:.0%} of groups{cost} give no gradient, because their rewards are all equal: "
+        f"{parts}."
     )
-    if pushed := found["advantage"].count():
+    if n_nonzero := found["advantage"].count():
         message = f"{share:.0%} of groups{cost} have equal rewards: {parts}. "
-        message += _tell_advantages(found)
-    stuck = found.join(_stuck_runs(t, threshold), "run_id", "semi")
-    if stuck.is_empty() and 2 * pushed > len(found):
-        return Wording(message, "info", _FIND_THE_PUSH)
-    if stuck.is_empty() and share < _WORTH_A_CURE:
-        return Wording(message, "info", "Nothing, at this share. Some flat groups are unavoidable.")
-    told = stuck if len(stuck) else found
-    unsolved = told.filter(pl.col("signal") != "all_max")
-    kinds = (unsolved if len(stuck) and len(unsolved) else told)["signal"]
+        message += _describe_advantages(found)
+    stuck = found.join(_find_stuck_runs(t, threshold), "run_id", "semi")
+    if stuck.is_empty() and 2 * n_nonzero > len(found):
+        return Wording(message, "info", _ADVICE_ON_ADVANTAGES)
+    if stuck.is_empty() and share < _NORMAL_SHARE:
+        return Wording(message, "info", "Nothing. This many flat groups are normal.")
+    relevant = stuck if len(stuck) else found
+    unsolved = relevant.filter(pl.col("signal") != "all_max")
+    kinds = (unsolved if len(stuck) and len(unsolved) else relevant)["signal"]
     kind = max(_CLASSES, key=lambda name: int((kinds == name).sum()))
-    action = _CURES[kind]
-    if share == 1 and one(found, pl.max("reward_mean") <= 0):
+    action = _ADVICE[kind]
+    if share == 1 and aggregate(found, pl.max("reward_mean") <= 0):
         action = "No rollout was ever rewarded. Run the grader on a known good answer."
-    elif kind == "all_max" and height(t["suspicions"].join(told.lazy(), "run_id", "semi")):
-        action = "Some passes may be unearned. Read them first, with `rlgroup behaviors`."
+    elif kind == "all_max" and count_rows(t["suspicions"].join(relevant.lazy(), "run_id", "semi")):
+        action = "Some passes are suspicious. Read them first, with `rlgroup behaviors`."
     return Wording(message, None if len(stuck) else "info", action)
 
 
-def _stuck_runs(t: Tables, threshold: float) -> pl.DataFrame:
-    """The runs that have next to nothing to learn from, and not for having solved their prompts."""
+def _find_stuck_runs(t: Tables, threshold: float) -> pl.DataFrame:
+    """The runs in which every group is flat, or most later groups are flat and unsolved."""
     is_flat_group, step = pl.col("signal").is_in(FLAT), pl.col("step").fill_null(0)
     unsolved = is_flat_group & (pl.col("signal") != "all_max")
     lately = unsolved.filter(step >= step.median()).mean()
-    runs = compared(t).group_by("run_id").agg(stuck=(lately >= threshold) | is_flat_group.all())
+    runs = (
+        select_comparable(t)
+        .group_by("run_id")
+        .agg(stuck=(lately >= threshold) | is_flat_group.all())
+    )
     return runs.filter("stuck").collect()
 
 
 @check("info", "groups", needs=_NEEDS_GROUPS)
 def constant_reward_group(t: Tables, _: float) -> Evidence:
-    """Groups that are flat at a reward strictly inside the reward range.
+    """All rollouts of a group have the same reward, which is neither the lowest nor the highest
+    possible.
 
-    They add no policy gradient, like any flat group, but filters disagree on them: a deviation
-    rule drops them and a mean-in-range rule keeps them. Keeping them does not teach a critic
-    their level either, because GRPO's returns are 0 there.
+    Like any flat group, it gives no policy gradient. But filters treat it differently: a filter on
+    the standard deviation drops it, and a filter on the mean reward keeps it. Keeping it does not
+    help a critic either, because GRPO's returns are 0 there.
 
-    When the value is partial credit that every sample earns, such as a format reward.
+    This is expected if the value is partial credit that every rollout gets, such as a format
+    reward.
 
-    See what earns this reward. Declare the true bounds with --reward-range.
+    Read what gets this reward. If the range is wrong, set it with --reward-range.
     """
-    groups = compared(t)
-    constant = _with_advantage(groups).filter(signal="constant")
-    return Evidence(height(groups), listing(constant, _ALL_EQUAL, "reward_mean", "advantage"))
+    groups = select_comparable(t)
+    constant = _add_advantage(groups).filter(signal="constant")
+    return Evidence(
+        count_rows(groups), list_evidence(constant, _ALL_EQUAL, "reward_mean", "advantage")
+    )
 
 
 @constant_reward_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     values = listed(f"{v:g}" for v in found["reward_mean"].round(4).unique().sort())
     how = "declared" if t.settings.reward_range else "inferred"
-    effect = "Keeping them adds no policy gradient."
+    effect = "Such groups give no policy gradient."
     if found["advantage"].count():
-        effect = _tell_advantages(found)
+        effect = _describe_advantages(found)
     return Wording(
         f"In {counted(len(found), 'group')} all rewards are equal at {values}, inside the {how} "
-        f"range. {effect}"
+        f"reward range. {effect}"
     )
 
 
-def _with_outcome(t: Tables) -> pl.LazyFrame:
-    groups = compared(t).filter(pl.col("n_outcomes") >= pl.col("n_scored"))
-    if not height(groups):
+def _select_with_outcome(t: Tables) -> pl.LazyFrame:
+    groups = select_comparable(t).filter(pl.col("n_outcomes") >= pl.col("n_scored"))
+    if not count_rows(groups):
         remedy = "Log one, such as `acc`, and name it with --metric."
         raise Skipped("no outcome among its reward components", remedy)
     return groups
@@ -182,48 +196,48 @@ def _with_outcome(t: Tables) -> pl.LazyFrame:
     "warning",
     "groups",
     needs={**_NEEDS_GROUPS, "grouped": []},
-    threshold=(0.1, "the share of all advantage that may go to brevity among wrong answers"),
+    threshold=(0.1, "it warns if this share of all advantage ranks wrong answers by their brevity"),
 )
 def shaping_only_signal(t: Tables, _: float) -> Evidence:
-    """Groups whose outcome, such as accuracy, is flat while their total reward is not. It is a
-    warning if much of a run's advantage goes to the shorter of wrong answers, and otherwise info.
+    """All rollouts of a group have the same outcome, such as accuracy, so only the rest of the
+    reward (the shaping) ranks them. It is a warning if much of the run's advantage favors the
+    shorter of several wrong answers. Otherwise it is info.
 
-    Normalisation gives a small shaping term the force of a full success. In an all-wrong group
-    the shortest wrong answer wins, and the group slips past dynamic sampling.
+    Normalization makes a small shaping term as strong as a real success. If all answers are wrong,
+    the shortest one wins, and dynamic sampling does not filter the group out.
 
-    When ranking equally right answers by length or format is intended.
+    This is fine if you mean to rank equally right answers by length or format.
 
     Apply the shaping to right answers only, or filter groups on the outcome.
     """
-    groups, low, high = _with_outcome(t), pl.col("outcome_min"), pl.col("outcome_max")
+    groups, low, high = _select_with_outcome(t), pl.col("outcome_min"), pl.col("outcome_max")
     shaped = groups.filter(pl.col("signal") == "mixed", is_flat(low, high))
     all_wrong = (~succeeds(high, t.settings.success_threshold)).alias("all_wrong")
-    detail = worded(
+    detail = describe(
         "outcome {}, rewards {} to {}", short(low), short("reward_min"), short("reward_max")
     )
     columns = [all_wrong, "reward_min", "reward_max", "advantage_mass"]
-    return Evidence(height(groups), listing(shaped, detail, *columns))
+    return Evidence(count_rows(groups), list_evidence(shaped, detail, *columns))
 
 
 @shaping_only_signal.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    mixed = _with_outcome(t).filter(signal="mixed")
-    force = found["advantage_mass"].sum() / (one(mixed, pl.col("advantage_mass").sum()) or 1)
+    mixed = _select_with_outcome(t).filter(signal="mixed")
+    force = found["advantage_mass"].sum() / (aggregate(mixed, pl.col("advantage_mass").sum()) or 1)
     names = listed(t["runs"].collect()["outcome"].drop_nulls().unique().sort())
     message = (
-        f"In {counted(len(found), 'group')} the outcome ({names}) is flat, so the rest of the "
-        "reward (the shaping) alone ranks the rollouts. These "
-        f"groups carry {force:.0%} of all advantage. All-wrong groups among them: "
-        f"{found['all_wrong'].sum():,}."
+        f"In {counted(len(found), 'group')} all rollouts have the same outcome ({names}), so only "
+        f"the rest of the reward (the shaping) ranks them. These groups carry {force:.0%} of all "
+        f"advantage. In {found['all_wrong'].sum():,} of them every answer is wrong"
     )
-    if _pays_for_giving_up(t, found, threshold):
-        return Wording(f"{message} In those, the shorter wrong answer wins.")
-    action = "Keep it, if you mean to teach what the shaping rewards, such as a format."
-    return Wording(message, "info", action)
+    if _rewards_giving_up(t, found, threshold):
+        return Wording(f"{message}, and the shorter wrong answer wins.")
+    action = "Nothing, if the policy should learn what the shaping rewards, such as a format."
+    return Wording(f"{message}.", "info", action)
 
 
-def _pays_for_giving_up(t: Tables, found: pl.DataFrame, threshold: float) -> bool:
-    """Whether much of some run's advantage goes to being brief where every answer is wrong."""
+def _rewards_giving_up(t: Tables, found: pl.DataFrame, threshold: float) -> bool:
+    """Whether much of a run's advantage rewards brevity in groups where every answer is wrong."""
     wrong, mass = found.lazy().filter("all_wrong", IS_TRAINING), pl.col("advantage_mass").sum()
     reward, length = finite(pl.col("reward")), pl.coalesce("response_tokens", "response_chars")
     rows = (
@@ -239,28 +253,31 @@ def _pays_for_giving_up(t: Tables, found: pl.DataFrame, threshold: float) -> boo
         .agg(levels=pl.col("level").n_unique(), correlation=pl.corr("reward", "length"))
         .filter(pl.col("levels") > _MOST_BONUS_LEVELS, pl.col("correlation") < _FOLLOWS_BREVITY)
         .join(wrong.group_by("run_id").agg(theirs=mass), "run_id")
-        .join(compared(t).group_by("run_id").agg(whole=mass), "run_id")
+        .join(select_comparable(t).group_by("run_id").agg(whole=mass), "run_id")
     )
-    return height(runs.filter(pl.col("theirs") >= threshold * pl.col("whole"))) > 0
+    return count_rows(runs.filter(pl.col("theirs") >= threshold * pl.col("whole"))) > 0
 
 
 @check(
     "warning",
     "groups",
     needs={"group_facts": [], "sums": []},
-    threshold=(0.8, "the share of within-group reward variance that it explains"),
+    threshold=(
+        0.8,
+        "the share of the reward's variance within groups that the component must explain",
+    ),
 )
 def dominant_component(t: Tables, threshold: float) -> Evidence:
-    """An auxiliary component that decides the ranking in groups with right and wrong answers.
-    The evidence is the groups in which a wrong answer outranks a right one.
+    """A reward component other than the outcome decides the ranking in groups that have both right
+    and wrong answers. The evidence lists the groups in which a wrong answer outranks a right one.
 
-    The policy is pushed towards that component at the cost of the task.
+    The policy is trained to raise that component at the cost of the task.
 
-    When the weights are meant that way, as for a safety penalty.
+    This is fine if the weights are meant that way, as for a safety penalty.
 
-    Lower its weight, or normalise each component apart (GDPO).
+    Lower the component's weight, or normalize each component separately (GDPO).
     """
-    contested = _with_outcome(t).filter(pl.col("outcome_min") < pl.col("outcome_max"))
+    contested = _select_with_outcome(t).filter(pl.col("outcome_min") < pl.col("outcome_max"))
     own, shared, whole = pl.col("own_squares"), pl.col("products"), pl.col("reward_squares")
     part = pl.col("variance_share")
     leaders = (
@@ -268,7 +285,7 @@ def dominant_component(t: Tables, threshold: float) -> Evidence:
         .drop_nulls("name")
         .group_by("run_id", "split", "name")
         .agg(own.sum(), shared.sum(), whole.sum())
-        # A copy of the total explains everything and nothing.
+        # Skip a component that is just a copy of the total.
         .filter(own > 0, whole > 0, own + whole - 2 * shared > 1e-9 * whole)
         .with_columns(variance_share=shared**2 / (own * whole))
         .filter(part == part.max().over("run_id", "split"), part > threshold)
@@ -283,8 +300,8 @@ def dominant_component(t: Tables, threshold: float) -> Evidence:
     )
     groups = groups.join(leaders, ["run_id", "split"], nulls_equal=True, maintain_order="left")
     detail = pl.lit("a wrong answer outranks a right one")
-    found = listing(groups, detail, "component", "variance_share")
-    return in_components(t, Evidence(height(contested), found))
+    found = list_evidence(groups, detail, "component", "variance_share")
+    return skip_if_many_components(t, Evidence(count_rows(contested), found))
 
 
 @dominant_component.wording
@@ -300,44 +317,46 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "groups",
     needs={"coverage": ["response_key"], "group_facts": [], "cases": []},
-    threshold=(0.1, "the share of a run's groups that may repeat themselves"),
+    threshold=(0.1, "the largest share of a run's groups that may be mostly copies"),
 )
 def duplicate_responses(t: Tables, threshold: float) -> Evidence:
-    """Training groups in which at most half of the long responses (32 tokens or 128 characters)
-    are distinct.
+    """In some training groups, at most half of the long responses are distinct. A response is long
+    if it has at least 32 tokens or 128 characters.
 
-    Copies explore nothing, so the group is smaller than it looks. Samplers that share a seed are
-    one cause, and a collapsed policy another.
+    Copies explore nothing, so the group is smaller than it looks. Common causes are samplers that
+    share a seed, and a collapsed policy.
 
-    With greedy decoding, or a task that has one natural answer.
+    This is expected with greedy decoding, or if the task has one natural response.
 
-    If it was so from the start, check the sampler's seeds and temperature.
+    If the copies were there from the start, check the sampler's seeds and temperature.
     """
     long = pl.col("n_long") - pl.col("n_repeats").fill_null(0)
     groups = t["group_facts"].filter(IS_TRAINING, long > 1, 2 * long > pl.col("n_rollouts"))
-    if not (total := height(groups)):
-        raise Skipped("no training group of long responses", "Short answers repeat by chance.")
+    if not (total := count_rows(groups)):
+        raise Skipped("no training group of long responses", "Short ones can be equal by chance.")
     repeats = 2 * pl.col("n_distinct_long") <= long
     copied = groups.filter(repeats, repeats.mean().over("run_id") > threshold)
-    detail = worded("{} long responses, {} distinct", "n_long", "n_distinct_long")
+    detail = describe("{} long responses, {} distinct", "n_long", "n_distinct_long")
     copied = copied.collect().lazy()
-    loops = (t["cases"] if height(copied) else empty("cases").lazy()).filter(name="loop")
+    loops = (t["cases"] if count_rows(copied) else empty("cases").lazy()).filter(name="loop")
     looping = loops.select(GROUP_KEY).unique().with_columns(is_loop=True)
     copied = copied.join(looping, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
     columns = ["n_long", "n_distinct_long", pl.col("is_loop").fill_null(False)]
-    return Evidence(total, listing(copied, detail, *columns))
+    return Evidence(total, list_evidence(copied, detail, *columns))
 
 
 @duplicate_responses.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     copies = int((found["n_long"] - found["n_distinct_long"]).sum())
     wording = Wording(f"{counted(copies, 'response')} repeat a sibling word for word.")
-    # Shared seeds repeat themselves from the first step on.
+    # Shared seeds would cause copies from the first step on.
     steps = t["group_facts"].join(found.lazy(), "run_id", "semi").filter(IS_TRAINING)
     first, last = steps.select(a=pl.min("step"), b=pl.max("step")).collect().row(0)
-    began = one(found, pl.col("step").quantile(0.1, "lower"))
-    if one(found, pl.col("is_loop").mean()) > 0.5:
-        wording.action = "They are loops. Find what broke the policy, with `rlgroup changes`."
+    began = aggregate(found, pl.col("step").quantile(0.1, "lower"))
+    if aggregate(found, pl.col("is_loop").mean()) > 0.5:
+        wording.action = (
+            "The copies are loops. Use `rlgroup changes` to find what broke the policy."
+        )
     elif first is not None and began is not None and began > first + (last - first) / 4:
-        wording.action = "The policy has lost its variety. Look at the entropy and learning rate."
+        wording.action = "The policy has lost diversity. Check the entropy and the learning rate."
     return wording

@@ -3,17 +3,18 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import course
+from rlgroup_frames._checks.course import estimate_course
 from rlgroup_frames._checks.levels import NEEDS_CASES, QUOTE, Level, find_treatment
 from rlgroup_frames._checks.queries import (
     TOO_MUCH_TEXT,
-    height,
-    in_part,
-    in_sample,
-    listing,
-    one,
+    aggregate,
+    count_rows,
+    describe,
+    list_evidence,
+    name_source,
     short,
-    worded,
+    skip_if_empty,
+    skip_if_sampled,
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import (
@@ -42,33 +43,34 @@ _RUNS_ON = Level("text after the answer")
         "sample": [],
         "behavior_sums": [],
     },
-    threshold=(0.1, "what the phrase adds, as a share of the outcome's range"),
+    threshold=(0.1, "the reward that the phrase must add, as a share of the outcome's range"),
 )
 def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
-    """A phrase that began rare, is not in the prompts, and is paid among siblings that are equally
-    right and equally long. The test allows for how many phrases were tried. Where answers cannot
-    be judged, a rare phrase that takes over is info. The evidence is the sampled responses that
-    have it.
+    """Responses with a certain phrase score higher than siblings that are equally right and equally
+    long. The phrase was rare at first, and is not in the prompts. The statistical test corrects for
+    the number of phrases tried. If answers cannot be judged, a rare phrase that takes over is only
+    info. The evidence lists the sampled responses that have the phrase.
 
     This is how a reward hack begins. The phrase will spread, whether or not it helps with the task.
 
-    When the grader is meant to pay for it, as for a citation or a refusal.
+    This is fine if the grader is meant to reward the phrase, such as a citation or a refusal.
 
-    Read a pair of siblings with `rlgroup behaviors`, and mend the grader. Then see what changes
-    with `rlgroup rescore`.
+    Compare siblings with and without the phrase in `rlgroup behaviors`, and fix the grader. Test
+    the fix with `rlgroup rescore`.
     """
     sample, phrases = trained(t["sample"]), t["behaviors"].filter(kind="phrase")
     judged = sample.group_by("run_id").agg(judged=CAN_JUDGE)
     spans = t["behavior_sums"].filter(kind="phrase").group_by(SOURCE_KEY).agg(pl.col("span").max())
-    paid = pl.col("is_suspect") & (pl.col("unearned_effect") >= threshold * pl.col("span"))
+    is_rewarded = pl.col("is_suspect") & (pl.col("unearned_effect") >= threshold * pl.col("span"))
     spreads = ~pl.col("judged").fill_null(False) & pl.col("data_source").is_null() & TOOK_OVER
     suspects = (
         phrases.join(spans, SOURCE_KEY, nulls_equal=True)
         .join(judged, "run_id", "left")
-        .with_columns(is_paid=paid)
+        .with_columns(is_paid=is_rewarded)
         .filter(pl.col("is_paid") | spreads)
     )
-    # Each run's worst phrase, in the scope where it shows best. The others mostly come with it.
+    # Keep each run's strongest phrase, in the data source where it is clearest. The other phrases
+    # mostly occur with it.
     score = pl.when("is_paid").then("unearned_z").otherwise("z")
     worst = (
         suspects.filter(pl.col("is_paid") == pl.col("is_paid").max().over("run_id"))
@@ -84,34 +86,34 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
         about = {name: pl.lit(phrase[name]) for name in ("name", "is_paid")}
         found.append(rows.with_columns(**about, scope=pl.lit(phrase["data_source"], pl.String)))
     if not found:
-        return _no_phrase(t, sample)
+        return _report_no_phrase(t, sample)
     verdict = (
         pl.when("matches_reference")
         .then(pl.lit("right"))
         .when(pl.col("rightness").is_not_null())
         .then(pl.lit("wrong"))
     )
-    detail = worded(
+    detail = describe(
         "has the phrase, {}and got {}", ("is " + verdict + ", ").fill_null(""), short("reward")
     )
-    # Wrong answers that were pushed up make the best examples.
+    # Wrong answers with a positive advantage make the best examples.
     rows = pl.concat(found).sort(
         ~((verdict == "wrong") & (pl.col("advantage") > 0)).fill_null(False), maintain_order=True
     )
     return Evidence(
-        height(sample),
-        listing(rows, detail, "data_source", "name", "is_paid", "scope", "advantage"),
+        count_rows(sample),
+        list_evidence(rows, detail, "data_source", "name", "is_paid", "scope", "advantage"),
     )
 
 
-def _no_phrase(t: Tables, sample: pl.LazyFrame) -> Evidence:
-    """A search that found nothing has passed only if it read every word."""
-    nothing, words = in_sample(t, Evidence(height(sample))), pl.col("words")
-    if (one(sample, words.str.len_bytes().sum().over("run_id").max()) or 0) > SEARCHED_CHARS:
-        return in_part(nothing, TOO_MUCH_TEXT, f"a sample of {SEARCHED_CHARS / 1e6:g} MB")
-    if (one(sample, words.str.len_chars().max()) or 0) > SAMPLED_CHARS:
+def _report_no_phrase(t: Tables, sample: pl.LazyFrame) -> Evidence:
+    """The result of a search that found nothing. It passes only if it read all the text."""
+    nothing, words = skip_if_sampled(t, Evidence(count_rows(sample))), pl.col("words")
+    if (aggregate(sample, words.str.len_bytes().sum().over("run_id").max()) or 0) > SEARCHED_CHARS:
+        return skip_if_empty(nothing, TOO_MUCH_TEXT, f"a sample of {SEARCHED_CHARS / 1e6:g} MB")
+    if (aggregate(sample, words.str.len_chars().max()) or 0) > SAMPLED_CHARS:
         seen = f"the first and last {SAMPLED_CHARS // 2:,} characters of each response"
-        return in_part(nothing, TOO_MUCH_TEXT, seen)
+        return skip_if_empty(nothing, TOO_MUCH_TEXT, seen)
     return nothing
 
 
@@ -126,14 +128,16 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         pl.col("data_source").eq_missing(scope), run_id=run, name=name, kind="phrase"
     )
     phrase = own.collect().row(0, named=True)
-    quoted, where = f'"{clipped(name, 80)}"', f" in {scope}" if scope else ""
+    quoted, where = f'"{clipped(name, 80)}"', name_source(scope)
     spread = f"from {phrase['share_start']:.0%} to {phrase['share_end']:.0%} of responses"
     if not is_paid:
-        message = f"{quoted} went {spread}. The answers cannot show whether it is earned."
+        message = (
+            f"{quoted} went {spread}. The answers cannot be judged, so this may be honest learning."
+        )
         return Wording(
             message,
             "info",
-            "Read a pair of siblings with `rlgroup behaviors`.",
+            "Compare siblings with and without the phrase in `rlgroup behaviors`.",
             onset_step=phrase["onset_step"],
         )
     message = (
@@ -147,18 +151,18 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "rollouts",
     needs=NEEDS_CASES,
-    threshold=(0.05, "the share of a source's responses from which it is a warning"),
+    threshold=(0.05, "it warns from this share of a data source's responses"),
 )
 def degenerate_text(t: Tables, threshold: float) -> Evidence:
-    """Responses that loop, or that end in a jumble of scripts and symbols. Tables, grids, code and
-    long numbers do not count.
+    """Responses repeat themselves in a loop, or end in a jumble of scripts and symbols. Tables,
+    grids, code and long numbers do not count.
 
-    Such text is a sign of a broken policy or sampler. Unless it is punished, it stays or spreads.
+    Such text is a sign of a broken policy or sampler. Unless it is penalized, it stays or spreads.
 
-    When the task asks for repetition. A few loops that are punished are normal, and only info.
+    This is fine if the task asks for repetition. A few penalized loops are normal, and only info.
 
-    If it began suddenly, go back to the checkpoint before and look at the learning rate and the
-    weight sync. If it is paid or ignored, have the reward punish it.
+    If it began suddenly, go back to the checkpoint before, and check the learning rate and the
+    weight sync. If the reward does not penalize such text, add a penalty.
     """
     kind = pl.when("is_gibberish").then(pl.lit("gibberish")).otherwise(pl.lit("loop"))
     is_finished = (
@@ -166,7 +170,7 @@ def degenerate_text(t: Tables, threshold: float) -> Evidence:
         & ~pl.col("is_gibberish")
         & ~pl.col("cut_off").fill_null(False)
     ).alias("is_finished")
-    detail = worded("{}: …{}", kind, QUOTE.str.tail(60))
+    detail = describe("{}: …{}", kind, QUOTE.str.tail(60))
     return _DEGENERATE.find(t, threshold, detail, kind.alias("kind"), "advantage", is_finished)
 
 
@@ -177,19 +181,20 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     wording = _DEGENERATE.word(t, found, threshold, what)
     treatment = find_treatment(t, kinds)
     wording.message += f" They are {treatment}." if treatment else ""
-    first = one(_DEGENERATE.count_examined(t), pl.col("step").min().fill_null(0))
-    is_standing = (wording.onset_step or first) == first and treatment != "penalised"
-    if is_standing and one(found, pl.col("is_finished").mean()) > 0.8:
+    first = aggregate(_DEGENERATE.count_examined(t), pl.col("step").min().fill_null(0))
+    is_from_the_start = (wording.onset_step or first) == first and treatment != "penalized"
+    if is_from_the_start and aggregate(found, pl.col("is_finished").mean()) > 0.8:
         wording.severity = "info"
-        wording.action = "See whether the task asks for repetition, as a list of moves does."
+        wording.action = "Check whether the task asks for repetition, such as a list of moves."
     elif treatment == "rewarded":
         wording.action = "Find what rewards this, such as a bonus for length."
     elif wording.severity is None and (wording.onset_step or 0) > first:
         wording.action = (
-            f"Go back to a checkpoint before step {wording.onset_step}, and see what changed there."
+            f"Go back to a checkpoint before step {wording.onset_step}, and find what changed "
+            "there."
         )
     elif wording.severity is None:
-        wording.action = "Check the sampler's settings and weights, and penalise such text."
+        wording.action = "Check the sampler's settings and weights, and penalize such text."
     return wording
 
 
@@ -197,27 +202,28 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     "warning",
     "rollouts",
     needs=NEEDS_CASES,
-    threshold=(0.05, "the share of a source's responses from which it is a warning"),
+    threshold=(0.05, "it warns from this share of a data source's responses"),
 )
 def language_mixing(t: Tables, threshold: float) -> Evidence:
-    """Responses with eight or more letters of a script that their prompt lacks, outside code. It
-    cannot tell two languages of one script apart.
+    """A response has eight or more letters of a script that its prompt does not use, such as
+    Chinese in reply to English. Code is ignored. Two languages with the same script cannot be
+    distinguished.
 
-    A reward that checks only the answer lets the reasoning drift into another language.
+    If the reward checks only the answer, the reasoning can drift into another language.
 
-    When the task is about other languages. Prompts that name one, or ask to translate, are left
-    out.
+    This is fine if the task is about other languages. Prompts that name a language or ask for a
+    translation are left out.
 
-    Add a reward for keeping to the prompt's language, if that matters to you.
+    If it matters to you, add a reward for staying in the prompt's language.
     """
-    detail = worded("has {} letters, and the prompt has none", "quote")
+    detail = describe("has {} letters, and the prompt has none", "quote")
     return _OTHER_SCRIPT.find(t, threshold, detail, pl.col("quote").alias("other_script"))
 
 
 @language_mixing.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     scripts = listed(found["other_script"].unique().sort(), 3)
-    wording = _OTHER_SCRIPT.word(t, found, threshold, f"turn to {scripts} script")
+    wording = _OTHER_SCRIPT.word(t, found, threshold, f"switch to {scripts} script")
     if treatment := find_treatment(t, [_OTHER_SCRIPT.measure]):
         wording.message += f" They are {treatment}."
     return wording
@@ -227,73 +233,79 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     "warning",
     "rollouts",
     needs=NEEDS_CASES,
-    threshold=(0.1, "the share of a source's responses from which it is a warning"),
+    threshold=(0.1, "it warns from this share of a data source's responses"),
 )
 def runs_past_answer(t: Tables, threshold: float) -> Evidence:
-    """Single-turn responses that go on after their answer: into another turn, or after the closing
-    tag with more than a closing remark.
+    """A single-turn response continues after its answer. It starts another turn, or writes more
+    than a closing remark after the answer's closing tag.
 
-    The sampler does not stop where the model does, so tokens are wasted, and junk is trained on.
+    The sampler does not stop where the model meant to. That wastes tokens, and the extra text is
+    trained on.
 
-    When the format asks for text after the answer.
+    This is fine if the format asks for text after the answer.
 
     Check that the sampler's stop tokens include the model's own, and mask what follows them.
     """
-    return _RUNS_ON.find(t, threshold, worded("after the answer: {}", QUOTE.str.head(60)))
+    return _RUNS_ON.find(t, threshold, describe("after the answer: {}", QUOTE.str.head(60)))
 
 
 @runs_past_answer.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    return _RUNS_ON.word(t, found, threshold, "go on after their answer")
+    return _RUNS_ON.word(t, found, threshold, "continue after their answer")
 
 
 @check(
     "warning",
     "groups",
     needs={"sums": ["push"], "group_texts": []},
-    threshold=(0.8, "the share of their pairs of words that near copies have in common"),
+    threshold=(
+        0.8,
+        "siblings are near copies if they have this share of their word pairs in common",
+    ),
 )
 def diversity_collapse(t: Tables, threshold: float) -> Evidence:
-    """Groups whose long siblings are near copies of each other, in a run whose early groups were
-    not. In a large run, a sample of the groups is compared.
+    """The long responses within a group have become near copies of each other, although they
+    differed early in the run. In a large run, the check reads a sample of the groups.
 
-    Siblings that say the same thing explore nothing, and their group has little to teach.
+    Siblings that say the same thing explore nothing, so the policy learns little from their group.
 
-    When the task is solved, or its answers follow a template.
+    This is expected if the task is solved, or if its answers follow a template.
 
-    Look at the entropy. Raise the temperature or the upper clipping bound, or lower the learning
+    Check the entropy. Raise the temperature or the upper clipping bound, or lower the learning
     rate.
     """
     groups = trained(t["group_texts"]).drop_nulls(["similarity", "step"]).collect()
     if groups["step"].n_unique() < 2:
-        raise Skipped("no long responses over several steps", "Short answers are alike by nature.")
+        raise Skipped("no long responses over several steps", "Short ones are often alike anyway.")
     alike, found = pl.col("similarity") >= threshold, [groups.clear()]
     for _, run in groups.group_by("run_id", "data_source", maintain_order=True):
-        history = course(run.filter(alike).select("step", n=1), run.select("step", n=1))
+        history = estimate_course(run.filter(alike).select("step", n=1), run.select("step", n=1))
         if history and history.rate >= 0.5:
             early = run.filter(pl.col("step") < history.onset_step)
             if (
                 len(early) >= _FEWEST_GROUPS
-                and one(early, pl.col("similarity").mean()) < threshold - 0.2
+                and aggregate(early, pl.col("similarity").mean()) < threshold - 0.2
             ):
                 found.append(run.filter(alike, pl.col("step") >= history.onset_step))
-    detail = worded(
+    detail = describe(
         "siblings share {}% of their wording", (100 * pl.col("similarity")).round().cast(pl.Int64)
     )
     rows = pl.concat(found).sort("run_id", "step", maintain_order=True)
-    return in_sample(t, Evidence(len(groups), listing(rows, detail, "data_source", "similarity")))
+    return skip_if_sampled(
+        t, Evidence(len(groups), list_evidence(rows, detail, "data_source", "similarity"))
+    )
 
 
 @diversity_collapse.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     run, step, source = found.select("run_id", "step", "data_source").row(0)
-    before = one(
+    before = aggregate(
         t["group_texts"].filter(
             pl.col("step") < step, pl.col("data_source").eq_missing(source), run_id=run
         ),
         pl.col("similarity").mean(),
     )
-    now = one(found, pl.col("similarity").mean())
+    now = aggregate(found, pl.col("similarity").mean())
     return Wording(
         f"Siblings have become near copies: they share {now:.0%} of their wording, "
         f"up from {before:.0%}."
@@ -304,29 +316,30 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "groups",
     needs={"sums": ["push"], "group_texts": ["is_mismatched"]},
-    threshold=(0.1, "the share of a run's groups that may seem so by chance"),
+    threshold=(0.1, "the largest share of a run's groups that may look mismatched by chance"),
 )
 def mismatched_response(t: Tables, threshold: float) -> Evidence:
-    """Groups whose responses repeat the numbers and rare words of another prompt of their step,
-    and not their own. In a large run, a sample of the steps is compared.
+    """A group's responses seem to answer another prompt of the same step: they repeat that prompt's
+    numbers and rare words, and not those of their own. In a large run, the check reads a sample of
+    the steps.
 
-    Responses are graded against, and trained on with, a prompt that they do not answer.
+    The responses are graded against, and trained on with, a prompt that they do not answer.
 
-    When only the log pairs them wrongly. Then training is unharmed, but the groups here are wrong.
+    If only the log pairs them wrongly, training is unharmed, but the audit's groups are wrong.
 
-    Check how completions are gathered from, and sliced for, each process.
+    Check how responses are gathered from the processes, and how they are split up again.
     """
     groups, wrong = t["group_texts"].drop_nulls("is_mismatched"), pl.col("is_mismatched")
     often = ((wrong.mean() > threshold) & (wrong.sum() > 1)).over("run_id")
     in_steps = ((wrong.mean() > 0.5) & (wrong.sum() >= _FEWEST_GROUPS)).over(
         "run_id", "split", "step"
     )
-    detail = worded(
+    detail = describe(
         "the responses answer the prompt of group {}",
         mask_column(pl.col("answers_group")).str.head(12),
     )
-    found = listing(groups.filter(wrong, often | in_steps), detail, "answers_group")
-    return in_sample(t, Evidence(height(groups), found))
+    found = list_evidence(groups.filter(wrong, often | in_steps), detail, "answers_group")
+    return skip_if_sampled(t, Evidence(count_rows(groups), found))
 
 
 @mismatched_response.wording

@@ -3,29 +3,37 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import having, height, listing, one, worded
+from rlgroup_frames._checks.queries import (
+    IS_UNMASKED,
+    aggregate,
+    count_rows,
+    describe,
+    list_evidence,
+    select_having,
+)
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk, how_many_have
 from rlgroup_frames._transforms.frames import IS_TRAINING
 from rlgroup_frames._words import counted
 from rlgroup_frames.schema._quirks import Quirk
 
-_TRAINED = pl.col("masked").ne_missing(True)
-
 
 @check("error", "rollouts", needs={"grouped": ["prompt_loss_tokens"]}, per_partition=True)
 def loss_on_prompt(t: Tables, _: float) -> Evidence:
-    """Rollouts whose loss mask covers tokens of the prompt, such as assistant turns in its history.
+    """The loss mask covers tokens of the prompt, such as assistant turns in the conversation's
+    history.
 
-    The policy is rewarded and punished for text that it did not sample.
+    The policy is rewarded and penalized for text that it did not sample.
 
-    Hardly ever.
+    It is almost never harmless.
 
-    Mask everything before the prompt's recorded length. NeMo RL does so from 0.7.0.
+    Mask everything before the prompt's recorded length. NeMo RL does this from version 0.7.0.
     """
-    rows, covered = having(t, "prompt_loss_tokens"), pl.col("prompt_loss_tokens")
-    detail = worded("{} prompt tokens are in the loss", covered)
-    return Evidence(height(rows), listing(rows.filter(covered > 0, _TRAINED), detail, covered))
+    rows, covered = select_having(t, "prompt_loss_tokens"), pl.col("prompt_loss_tokens")
+    detail = describe("{} prompt tokens are in the loss", covered)
+    return Evidence(
+        count_rows(rows), list_evidence(rows.filter(covered > 0, IS_UNMASKED), detail, covered)
+    )
 
 
 @loss_on_prompt.wording
@@ -41,21 +49,21 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     message="In {count}, the prompt seems to have its start token twice.",
 )
 def double_start_token(t: Tables, _: float) -> Evidence:
-    """A data source in which most prompts begin with the same token twice.
+    """Most prompts of a data source begin with the same token twice.
 
-    When both the chat template and the tokenizer add the start token, the model trains on input
+    If both the chat template and the tokenizer add the start token, the model is trained on input
     that it never sees in use.
 
-    When the repeated token is ordinary text. The log does not name the start token, so this is
-    only info.
+    The repeated token may be ordinary text. The log does not say which token is the start token, so
+    this is only info.
 
     Tokenize templated text with `add_special_tokens=False`.
     """
     total, twice = how_many_have(t, "double_start"), pl.col("double_start")
-    if not one(t["rollouts"], twice.any()):
+    if not aggregate(t["rollouts"], twice.any()):
         return Evidence(total)
     rows = t["rollouts"].filter(twice, (twice.mean() > 0.5).over("run_id", "data_source"))
-    return Evidence(total, listing(rows, pl.lit("the first two token IDs are equal")))
+    return Evidence(total, list_evidence(rows, pl.lit("the first two token IDs are equal")))
 
 
 @check(
@@ -65,17 +73,18 @@ def double_start_token(t: Tables, _: float) -> Evidence:
     threshold=(8, "the most steps by which the sampling weights may lag"),
 )
 def stale_rollouts(t: Tables, threshold: float) -> Evidence:
-    """Training rollouts sampled by weights from many steps earlier. Where versions do not count
-    steps, the lag runs from the step in which a newer version first appears.
+    """Some training rollouts were sampled with weights from many steps earlier. If policy versions
+    are not step numbers, the lag is counted from the step at which a newer version first appears.
 
-    The further the policy has moved, the more biased the update, and the more of it is clipped.
+    The further the policy has moved since, the more biased the update is, and the more of it is
+    clipped.
 
-    When the lag is intended and corrected by importance weights.
+    This is fine if the lag is intended and importance weights correct for it.
 
-    Bound the lag in the trainer, and check that the sampler receives new weights.
+    Limit the lag in the trainer, and check that the sampler receives new weights.
     """
     version, step = pl.col("policy_version"), pl.col("step")
-    rows = t["rollouts"].drop_nulls(["policy_version", "step"]).filter(IS_TRAINING, _TRAINED)
+    rows = t["rollouts"].drop_nulls(["policy_version", "step"]).filter(IS_TRAINING, IS_UNMASKED)
     counts = rows.group_by("run_id", "step", "policy_version").len().collect()
     fixed = has_quirk(t, Quirk.FIXED_POLICY_VERSION) & (version.n_unique().over("run_id") == 1)
     if (counts := counts.filter(~fixed)).is_empty():
@@ -98,13 +107,13 @@ def stale_rollouts(t: Tables, threshold: float) -> Evidence:
     if old.is_empty():
         return Evidence(total)
     stale = rows.join(old.lazy(), ["run_id", "step", "policy_version"], maintain_order="left")
-    detail = worded("version {} is {} steps old", version, "lag")
-    return Evidence(total, listing(stale, detail, version, "lag"))
+    detail = describe("version {} is {} steps old", version, "lag")
+    return Evidence(total, list_evidence(stale, detail, version, "lag"))
 
 
 @stale_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     return Wording(
-        f"Stale weights, up to {found['lag'].max()!s} steps old, sampled "
-        f"{counted(len(found), 'training rollout')}."
+        f"{counted(len(found), 'training rollout')} came from stale weights, up to "
+        f"{found['lag'].max()!s} steps old."
     )

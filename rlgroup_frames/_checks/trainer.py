@@ -3,28 +3,28 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.queries import height, listing, one, short, worded
+from rlgroup_frames._checks.queries import aggregate, count_rows, describe, list_evidence, short
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
 from rlgroup_frames._words import counted
 
-# A step repeats earlier ones if this much of its prompts were drawn at one lag.
+# A step repeats an earlier one if this share of its prompts were last used at the same lag.
 _SAME_BATCH = 0.8
-# Or within this many steps of that lag, for this many steps in a row, where chance would put far
-# fewer there.
+# The lag may also vary by `_NEAR_STEPS`, if that holds for `_FEWEST_NEAR` steps in a row and is
+# `_BEYOND_CHANCE` times as frequent as in a shuffled epoch.
 _NEAR_STEPS, _FEWEST_NEAR, _BEYOND_CHANCE = 1, 3, 2
 _FEWEST_REPLAYED = 10
 
 
 @check("warning", "groups", needs={"coverage": ["prompt_key|task_id"], "group_facts": []})
 def replayed_prompts(t: Tables, _: float) -> Evidence:
-    """Training steps that draw the batches of earlier steps again, in the same order or nearly
-    so. A reshuffled epoch does not count. Batches that come round again and again are only info.
+    """Training repeats the batches of earlier steps, in the same or nearly the same order. A
+    reshuffled epoch does not count. If the same batches repeat in a cycle, it is only info.
 
     A run that resumes without its data loader's state trains twice on the start of its data, and
     may never reach the rest.
 
-    When a second epoch is not shuffled. The log cannot tell that from a resume.
+    This is expected if a second epoch is not shuffled. In the log, that looks the same as a resume.
 
     Save and restore the data loader's state with each checkpoint.
     """
@@ -37,7 +37,7 @@ def replayed_prompts(t: Tables, _: float) -> Evidence:
         .collect()
     )
     if groups["step"].n_unique() < 4:
-        raise Skipped("too few steps", "It takes 4.")
+        raise Skipped("too few steps to find repeated batches", "The check needs 4.")
     batch, lag = ["run_id", "place"], pl.col("lag")
     draws = groups.unique([*batch, "task"]).sort("place")
     draws = draws.with_columns(lag=place.diff().over("run_id", "task"), size=pl.len().over(batch))
@@ -54,14 +54,14 @@ def replayed_prompts(t: Tables, _: float) -> Evidence:
     steps = groups.unique(batch).select("run_id", earlier="place", earlier_step="step")
     repeats = repeats.with_columns(earlier=place - lag).join(steps, ["run_id", "earlier"])
     rows = groups.join(repeats, batch, maintain_order="left")
-    detail = worded("this batch was that of step {}", "earlier_step")
-    return Evidence(len(groups), listing(rows, detail, "earlier_step", "is_cycle"))
+    detail = describe("the same batch as in step {}", "earlier_step")
+    return Evidence(len(groups), list_evidence(rows, detail, "earlier_step", "is_cycle"))
 
 
 def _match_lags(draws: pl.DataFrame) -> pl.DataFrame:
-    """The steps whose prompts were last drawn at one lag, or failing that, a step or so from it."""
+    """Find the steps whose prompts were all last used at the same lag, or nearly so."""
     batch, lag, share = ["run_id", "place"], pl.col("lag"), pl.col("share")
-    # Trainers that update several times on one batch log it under neighbouring steps.
+    # Trainers that update several times on one batch log it under neighboring steps.
     lags = draws.filter(lag > 1).group_by(*batch, "lag", "size").len("n")
     exact = lags.with_columns(share=pl.col("n") / pl.col("size")).filter(share >= _SAME_BATCH)
     shifts = pl.DataFrame({"shift": range(-_NEAR_STEPS, _NEAR_STEPS + 1)})
@@ -74,7 +74,7 @@ def _match_lags(draws: pl.DataFrame) -> pl.DataFrame:
         .filter(is_rare)
         .sort("place")
     )
-    # The lag that fits a stretch best holds for all its steps, though some fit another as well.
+    # If several lags fit a step, take the one that fits the most steps.
     fitting = near.filter(share >= _SAME_BATCH).with_columns(fit=share.sum().over("run_id", "lag"))
     best = fitting.sort("fit", "lag").unique(batch, keep="last").join(exact, batch, "anti")
     stretch = (pl.col("place") - pl.int_range(pl.len())).over("run_id", "lag")
@@ -88,7 +88,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     step, earlier = found.sort("is_cycle", "step").select("step", "earlier_step").row(0)
     steps = counted(found.select("run_id", "step").n_unique(), "step")
     if found["is_cycle"].all():
-        message = f"From step {step}, the same batches come round in the same order."
+        message = f"From step {step}, the same batches repeat in the same order."
         return Wording(message, "info", "Shuffle the data for each epoch.")
     return Wording(
         f"From step {step}, {steps} repeat the prompts from step {earlier} on.", onset_step=step
@@ -99,15 +99,19 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     "warning",
     "steps",
     needs={"metrics": ["role"], "steps": []},
-    threshold=(10, "how many times its usual level makes a spike, or a collapse"),
+    threshold=(
+        10,
+        "the factor by which a metric must exceed its usual level, or fall below its start",
+    ),
 )
 def unstable_update(t: Tables, threshold: float) -> Evidence:
-    """In the trainer's own curves: entropy that falls to a tenth of its start, KL that grows past
-    0.5 and to ten times its usual level, and gradient norms that spike, vanish or are not finite.
+    """The trainer's own metrics show instability. The entropy falls to a tenth of its starting
+    value, or the KL exceeds both 0.5 and ten times its usual level, or the gradient norm spikes,
+    drops to zero or is not finite.
 
-    These come just before a collapse, often while the reward still looks well.
+    These signs often come just before a collapse, while the reward still looks fine.
 
-    When the task is solved, since entropy and gradients then fade. Such a run is not flagged.
+    Entropy and gradients also fade once a task is solved. Such a run is not flagged.
 
     Lower the learning rate or clip gradients harder, and resume from before the first such step.
     """
@@ -125,7 +129,7 @@ def unstable_update(t: Tables, threshold: float) -> Evidence:
         .collect()
     )
     size, role = pl.col("size"), pl.col("role")
-    # Flat batches have no gradient, and do not show what a usual one is.
+    # Flat batches have no gradient, so leave zeros out of the usual level.
     nonzero = pl.when(size > 0).then(size)
     usual = nonzero.shift().rolling_median(50, min_samples=5).over(curve)
     start, recent = size.head(5).median().over(curve), size.rolling_median(3).over(curve)
@@ -145,9 +149,9 @@ def unstable_update(t: Tables, threshold: float) -> Evidence:
         rows.with_columns(kind=kind, usual=level).drop_nulls("kind").sort("run_id", "step", "name")
     )
     earlier = (", from about " + short("usual")).fill_null("")
-    detail = worded("{} is {}{}", "name", short("value"), earlier)
-    total = height(rows.lazy().unique(["run_id", "step"]))
-    return Evidence(total, listing(found, detail, "name", "kind", "value", "usual"))
+    detail = describe("{} is {}{}", "name", short("value"), earlier)
+    total = count_rows(rows.lazy().unique(["run_id", "step"]))
+    return Evidence(total, list_evidence(found, detail, "name", "kind", "value", "usual"))
 
 
 @unstable_update.wording
@@ -159,8 +163,8 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     ]
     # Gradient clipping absorbs the odd spike.
     is_mild = (pl.col("kind") == "spiking") & (pl.col("value") < 3 * threshold * pl.col("usual"))
-    is_minor = len(found) < 3 and one(found, is_mild.all())
+    is_minor = len(found) < 3 and aggregate(found, is_mild.all())
     count = found.select("run_id", "step").n_unique()
     return Wording(
-        f"In the trainer's curves, {'; '.join(parts)}.", "info" if is_minor else None, count=count
+        f"In the trainer's metrics, {'; '.join(parts)}.", "info" if is_minor else None, count=count
     )

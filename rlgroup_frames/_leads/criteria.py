@@ -1,4 +1,4 @@
-"""Reward components, such as a rubric's criteria, that fall while the total rises."""
+"""Finds reward components that fall while the total reward rises."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._leads.story import SYMPTOM, Story
+from rlgroup_frames._leads.story import SYMPTOM, Story, make_run_story
 from rlgroup_frames._words import clipped, listed, rounded
 from rlgroup_frames.schema._factors import TOTAL
 
@@ -14,7 +14,7 @@ _POINTS = 3.0
 
 
 def check_criteria(t: Tables, run_id: str | None) -> Iterator[Story]:
-    """A note for each, told of the whole run if it shows there. The trade may be meant."""
+    """One info lead for each such component: about the whole run, or else about a data source."""
     rows = t["reward_factors"].filter(pl.col("run_id").eq_missing(run_id)).collect()
     for row in rows.filter("target_falls").unique("target", maintain_order=True).to_dicts():
         source, name = row["data_source"], f"`{clipped(row['target'], 60)}`"
@@ -23,7 +23,7 @@ def check_criteria(t: Tables, run_id: str | None) -> Iterator[Story]:
         opening = "The" if source is None else f"In {clipped(source, 40)}: the"
         context = "These are the means of the first and the last quarter of the steps."
         if traded := own.filter("is_trade", target=row["target"])["factor"].to_list():
-            context += f" Among siblings, this raises the reward and lowers it: {listed(traded)}."
+            context += f" Rewarded at the cost of {name}: {listed(traded)}."
         lead = Lead(
             run_id=run_id,
             severity="info",
@@ -33,13 +33,9 @@ def check_criteria(t: Tables, run_id: str | None) -> Iterator[Story]:
             f"{rounded(row['target_end'])}, while the reward rises from {rounded(start)} to "
             f"{rounded(end)}.",
             context=context,
-            advice="See what is paid in its place, with `rlgroup factors`. If that trade is not "
-            "meant, give this component more weight.",
+            advice="Run `rlgroup factors` to see what is rewarded instead. If you do not want that "
+            "trade, give this component more weight.",
             count=row["n_rollouts"] or 0,
             data_source=source,
         )
-        evidence = pl.DataFrame(
-            {"run_id": [run_id], "step": [None], "detail": [lead.sentence]},
-            {"run_id": pl.String, "step": pl.Int64, "detail": pl.String},
-        )
-        yield Story(lead, _POINTS, SYMPTOM, evidence=evidence)
+        yield make_run_story(lead, _POINTS, depth=SYMPTOM)

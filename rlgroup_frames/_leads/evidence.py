@@ -1,4 +1,4 @@
-"""The rollouts behind a general lead: those of the sample, or for a warning those of all rows."""
+"""Finds the rollouts behind a general lead: in the sample, or for a warning in the whole run."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ _MOST_EXTREMES = 20
 
 
 def pick_rollouts(found: Answers) -> pl.DataFrame:
-    """The sampled rollouts that show a measure, with the most telling first."""
+    """The sampled rollouts that show a measure, with the clearest examples first."""
     sample, values, change = found.inquiry.sample, found.values, found.change
     score = np.zeros(sample.n)
     if change:
@@ -50,7 +50,7 @@ def pick_rollouts(found: Answers) -> pl.DataFrame:
 
 
 def choose_quote(found: Answers, rows: pl.DataFrame) -> str:
-    """Log text that shows a flag: its own quote, or else its companion's, or a response's end."""
+    """Choose log text as an example: the measure's quote, its companion's, or a response's end."""
     if rows.is_empty():
         return ""
     mates = found.companion.measures if found.companion else []
@@ -63,7 +63,7 @@ def choose_quote(found: Answers, rows: pl.DataFrame) -> str:
 
 
 def count_concerned(found: Answers) -> int:
-    """The sampled rollouts with a flag, or those with a number in the steps where it differs."""
+    """Count the sampled rollouts with a flag. For a number, count those in the changed steps."""
     if found.is_flag or not found.change:
         return found.hits if found.is_flag else found.cases
     is_changed = np.isin(found.inquiry.sample.step, found.change.steps)
@@ -71,12 +71,10 @@ def count_concerned(found: Answers) -> int:
 
 
 def count_affected(catalog: Catalog, run_id: str | None, evidence: pl.DataFrame) -> int:
-    """The rollouts in the groups, steps or data sources that some evidence names."""
+    """Count the rollouts in the groups, steps or data sources that the evidence names."""
     places = described(evidence)
-    if evidence.schema.get("data_source") == pl.String:
-        places = places.with_columns(evidence["data_source"])
     names = ("split", "step", "group_id", "data_source")
-    key = [name for name in names if name in places and not places[name].null_count()]
+    key = [name for name in names if not places[name].null_count()]
     if not key:
         return 0
     groups = catalog["group_facts"].filter(pl.col("run_id").eq_missing(run_id))
@@ -85,7 +83,7 @@ def count_affected(catalog: Catalog, run_id: str | None, evidence: pl.DataFrame)
 
 
 def count_everywhere(catalog: Catalog, found: Answers) -> Evidence | None:
-    """All rollouts of the store that have a flag. None if only the sample can tell."""
+    """Find all rollouts of the store that have a flag. None if it is defined only on the sample."""
     value, rows = found.measure.value, found.inquiry.sample.rows
     columns = set(value.meta.root_names())
     if found.is_flag and columns == {OWN_PREFIX + found.measure.name}:

@@ -1,4 +1,4 @@
-"""Find, fold and rank the leads of one run."""
+"""Finds, merges and ranks the leads of one run."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ import polars as pl
 
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Skipped
-from rlgroup_frames._checks.findings import described
+from rlgroup_frames._checks.findings import described, evidence_view
 from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
 from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
@@ -21,7 +21,7 @@ from rlgroup_frames._leads.evidence import (
     count_everywhere,
     pick_rollouts,
 )
-from rlgroup_frames._leads.folding import fold_and_rank
+from rlgroup_frames._leads.folding import merge_and_rank
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.search import Search, flag_evidence, search_run
 from rlgroup_frames._leads.story import DEFECT, HARNESS, SYMPTOM, Story, spread_values
@@ -29,24 +29,25 @@ from rlgroup_frames._leads.whole_run import check_step_sizes
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS
 from rlgroup_frames._measures.search.timing import FEWEST_STEPS
+from rlgroup_frames._transforms.frames import TOLERANCE
 from rlgroup_frames._words import clipped, counted
 
-# These say that something went wrong, and not what.
+# These checks say that something went wrong, but not why.
 _SYMPTOMS = ("sudden-change", "validation-gap", "flat-groups", "turn-limit")
-# The evidence of these is a choice of examples, so where it sits says nothing.
+# These checks list only some of the affected rollouts, so their place and timing mean nothing.
 _LIST_SOME = ("length-drift", "rewarded-length", "split-leakage")
-_MOST_TOLD_WITH = 3
-# A note about a smaller share than this comes after the general ones.
+_MOST_MENTIONED = 3
+# An info finding about a smaller share than this ranks below the general leads.
 _RARE = 0.02
 
 
 def find_leads(
     catalog: Catalog, run_id: str | None, checked: Checked, search: Search, n_rollouts: int
 ) -> list[Lead]:
-    """`checked` has that run's own findings and evidence, worst first.
+    """Return a run's leads, by rank. `checked` has that run's findings, most severe first.
 
-    The findings of the general checks are filled in, and `explained_by` is set on those that fold
-    under one.
+    This also changes `checked`: it fills in the findings of the general checks, and sets
+    `explained_by` on the findings that are merged into a lead.
     """
     findings = {finding.name: finding for finding in checked.findings}
     general = {name for name in findings if name in CHECKS and CHECKS[name].is_general}
@@ -65,7 +66,7 @@ def find_leads(
     stories = [story for story in stories if story.lead.check in general]
     for story in stories:
         story.lead.severity = catalog.settings.severity.get(story.lead.check, story.lead.severity)
-    ranked = fold_and_rank(_tell_checks(flagged, run_id, answers, n_sampled), stories)
+    ranked = merge_and_rank(_make_check_stories(flagged, run_id, answers, n_sampled), stories)
     evidence = defaultdict[str, list[tuple[Lead, pl.DataFrame]]](list)
     for rank, story in enumerate(ranked, 1):
         story.lead.rank = rank
@@ -82,10 +83,10 @@ def find_leads(
     return [story.lead for story in ranked]
 
 
-def _tell_checks(
+def _make_check_stories(
     flagged: list[Finding], run_id: str | None, answers: dict[str, Answers], n_sampled: int
 ) -> list[Story]:
-    """A story for each finding that no other explains, with its symptoms folded under it."""
+    """Make a story of each finding that is no symptom, and merge its symptoms into it."""
     stories = {}
     for finding in flagged:
         found, name = answers.get(finding.name), finding.name
@@ -104,19 +105,23 @@ def _tell_checks(
         depth = DEFECT if name in HAVE_MANY_CAUSES else HARNESS
         depth = SYMPTOM if name in _SYMPTOMS else depth
         points = {HARNESS: 7.0, DEFECT: 5.0, SYMPTOM: 4.5}[depth]
-        if finding.severity == "info" or is_minor(name, finding.count, finding.total):
-            is_rare = finding.count < _RARE * (finding.total or 0)
-            points = 1.0 if is_rare or is_minor(name, finding.count, finding.total) else 2.0
+        if is_minor(name, finding.count, finding.total):
+            points = 1.0
+        elif finding.severity == "info":
+            points = 1.0 if finding.count < _RARE * (finding.total or 0) else 2.0
         values = spread_values(found, n_sampled) if found else None
         stories[name] = Story(lead, points, depth, found, [], values, is_general=False)
     for finding in flagged:
         if finding.explained_by:
-            stories[finding.explained_by].folded.append(stories[finding.name])
+            stories[finding.explained_by].merged.append(stories[finding.name])
     return [stories[finding.name] for finding in flagged if not finding.explained_by]
 
 
 def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataFrame:
-    """Give a general lead its count, quote and examples, and return its evidence."""
+    """Give a general lead its count, quote and examples, and return its evidence.
+
+    `thinning` is the number of the run's rollouts for each sampled one.
+    """
     lead, found = story.lead, story.answers
     rows = story.evidence
     if found:
@@ -129,7 +134,7 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
         detail = detail.str.replace_all(r"\s+", " ")
         rows = rows.select(*COLUMNS, detail=detail)
         sentences = [wording.add_answer(found, reason.question) for reason in story.reasons[1:]]
-        sentences.append(wording.tell_companion(found))
+        sentences.append(wording.describe_companion(found))
         is_counted = thinning > 1 and lead.severity != "info"
         if is_counted and (everywhere := count_everywhere(catalog, found)):
             assert everywhere.rows is not None
@@ -141,7 +146,9 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
             sentences.append(f"The whole run has {counted(lead.count, 'such rollout')}.")
         elif found.is_flag:
             among = "sampled rollouts" if thinning > 1 else "rollouts"
-            sentences.append(f"In all, {found.hits:,} of {found.inquiry.sample.n:,} {among}.")
+            sentences.append(
+                f"In all, {found.hits:,} of {found.inquiry.sample.n:,} {among} show it."
+            )
         elif thinning > 1:
             sentences.append(f"This is from a sample of {found.inquiry.sample.n:,} rollouts.")
         lead.context = " ".join(filter(None, sentences))
@@ -152,62 +159,66 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
 
 
 def _finish(story: Story, findings: dict[str, Finding]) -> None:
-    """Say where a check's evidence sits, and what is folded under a lead."""
+    """Complete a lead's context: where its evidence is, and what was merged into it."""
     lead, found = story.lead, story.answers
     sentences = [lead.context if story.is_general else f"{findings[lead.check].tell_extent()}."]
     if found and not story.is_general:
         sentences += _locate(story, found)
         findings[lead.check].action = lead.advice
-    told = lead.sentence + " ".join(sentences)
+    said = lead.sentence + " ".join(sentences)
     others: list[str] = []
-    for other in _vary(story.folded):
+    for other in _interleave_kinds(story.merged):
         if not other.is_general:
             lead.explains = [*lead.explains, other.lead.check]
             findings[other.lead.check].explained_by = lead.check
         elif other.answers is None:
             sentences.append(other.lead.sentence)
-        elif len(others) < _MOST_TOLD_WITH and _adds_something(other.answers, found, told):
-            others.append(wording.tell_briefly(other.answers))
-            told += others[-1]
+        elif len(others) < _MOST_MENTIONED and _adds_something(other.answers, found, said):
+            others.append(wording.describe_briefly(other.answers))
+            said += others[-1]
     if others:
-        sentences.append(f"It goes with this: {'; '.join(others)}.")
+        sentences.append(f"Seen together with: {'; '.join(others)}.")
     lead.context = " ".join(filter(None, sentences))
 
 
-def _vary(stories: list[Story]) -> list[Story]:
-    """The best of each kind first, so that three phrases do not crowd out a tool call."""
+def _interleave_kinds(stories: list[Story]) -> list[Story]:
+    """Put the best story of each kind first, so that three phrases do not crowd out a tool call."""
     kinds = [story.answers.measure.kind if story.answers else None for story in stories]
     places = [kinds[:n].count(kind) for n, kind in enumerate(kinds)]
     return [story for _, story in sorted(zip(places, stories, strict=True), key=lambda p: p[0])]
 
 
-def _adds_something(other: Answers, head: Answers | None, told: str) -> bool:
-    measure = other.measure
-    if measure.kind == "outcome" and not other.change:
+def _adds_something(other: Answers, head: Answers | None, said: str) -> bool:
+    """Whether a merged measure is worth mentioning, given what the lead has `said` so far."""
+    measure, change = other.measure, other.change
+    if measure.kind == "outcome" and not change:
         return False
+    if change and abs(change.after - change.before) < TOLERANCE:
+        return False  # rounding noise, as in the mean of centered advantages
     shares_source = head is not None and head.measure.sources[:1] == measure.sources[:1]
-    return not (shares_source or measure.says in told or _repeats(measure.name, told))
+    return not (shares_source or measure.says in said or _is_quoted(measure.name, said))
 
 
-def _repeats(phrase: str, told: str) -> bool:
-    """Whether a phrase holds one that is quoted already, or lies within one."""
-    return any(phrase in quoted or quoted in phrase for quoted in re.findall('"(.{3,}?)"', told))
+def _is_quoted(phrase: str, said: str) -> bool:
+    """Whether a phrase contains one that is already quoted, or is part of one."""
+    return any(phrase in quoted or quoted in phrase for quoted in re.findall('"(.{3,}?)"', said))
 
 
 def _locate(story: Story, found: Answers) -> list[str]:
+    """Say when and where a check's evidence occurs, and adapt the advice to that."""
     lead, change, gap, sentences = story.lead, found.change, found.split_gap, []
-    change_is_told = bool(change and change.is_rise and change.shape not in ("ramp", "jump"))
-    if change_is_told:
+    mentions_change = bool(change and change.is_rise and change.shape not in ("ramp", "jump"))
+    if mentions_change:
         sentences.append(wording.add_answer(found, "change"))
-    if found.place and found.place.where.source != "mix" and not change_is_told:
+    if found.place and found.place.where.source != "mix" and not mentions_change:
         sentences.append(wording.add_answer(found, "place"))
     if gap and gap.size > 0:
         sentences.append(wording.add_answer(found, "split"))
         lead.split = "validation" if gap.validation > 4 * gap.training else None
     mates = found.companion.measures if found.companion else []
-    is_news = not any(_repeats(mate.name, lead.sentence) for mate in mates)
-    if lead.severity != "info" and is_news and not change_is_told:
-        sentences.append(wording.tell_companion(found))
+    is_news = not any(_is_quoted(mate.name, lead.sentence) for mate in mates)
+    if lead.severity != "info" and is_news and not mentions_change:
+        sentences.append(wording.describe_companion(found))
     by_place = wording.advise_by_place(found)
     if by_place and lead.severity == "warning" and (not change or change.is_rise):
         lead.advice = by_place if story.depth >= DEFECT else f"{lead.advice} {by_place}"
@@ -215,13 +226,13 @@ def _locate(story: Story, found: Answers) -> list[str]:
 
 
 def _find_lack(check: str, rows: pl.DataFrame, n_rollouts: int) -> Skipped | None:
-    """Why a general check that found nothing has not passed. `rows` are the sample."""
+    """Why a general check that found nothing is skipped and not passed. `rows` are the sample."""
     if len(rows) < FEWEST_ROLLOUTS:
-        return Skipped("too few rollouts", f"It takes {FEWEST_ROLLOUTS}.")
+        return Skipped("too few rollouts", f"The general questions need {FEWEST_ROLLOUTS}.")
     if check == "validation-differs" and rows["is_validation"].n_unique() < 2:
-        return Skipped("no training and validation", "Log both, with their split.")
+        return Skipped("only one split", "Log both training and validation, with `split`.")
     if check == "shifted-measure" and rows["step"].n_unique() < FEWEST_STEPS:
-        return Skipped("too few steps", f"It takes {FEWEST_STEPS}.")
+        return Skipped("too few steps", f"The check needs {FEWEST_STEPS}.")
     if len(rows) < n_rollouts:
         remedy = f"Nothing was found in a sample of {len(rows):,}."
         return Skipped("more rollouts than are searched", remedy)
@@ -235,7 +246,7 @@ def _fill_in(
     n_rollouts: int,
     lack: Skipped | None,
 ) -> None:
-    """A general check's finding is that of its first lead, with the evidence of all."""
+    """Fill in a general check's finding from its first lead, with the evidence of all its leads."""
     finding.total = n_rollouts
     if found:
         lead, rows = found[0][0], pl.concat([rows for _, rows in found], how="diagonal_relaxed")
@@ -243,7 +254,7 @@ def _fill_in(
         finding.message, finding.action = f"{lead.sentence} {lead.context}".strip(), lead.advice
         finding.count, finding.new, finding.examples = lead.count, len(rows), lead.examples
         finding.first_step = finding.onset_step = lead.onset_step
-        finding.query = f"from evidence_{finding.name.replace('-', '_')}"
+        finding.query = f"from {evidence_view(finding.name)}"
         checked.evidence[finding.name] = rows
     elif lack:
         finding.status, finding.total = "skipped", 0

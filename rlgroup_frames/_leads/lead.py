@@ -1,9 +1,25 @@
-"""A lead: one thing worth reading about one run."""
+"""Declares a lead, which is one item in a run's ranked list, and the reasons for one."""
+
+from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
 from rlgroup_frames._checks.results import Example
 from rlgroup_frames._settings import Severity
+
+# How common a measure is, whether it is rewarded, when it changed, where it is concentrated, and
+# whether validation differs from training.
+Question = Literal["level", "reward", "change", "place", "split"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """An answer that makes a measure worth reading about. More points rank higher."""
+
+    question: Question
+    points: float
+    warns: bool = False
 
 
 class Lead(msgspec.Struct, kw_only=True):
@@ -13,7 +29,7 @@ class Lead(msgspec.Struct, kw_only=True):
     severity: Severity
     check: str
     measure: str | None = None
-    # One plain sentence. Log text in it stands between double quotes.
+    # The main claim. Log text in it is in double quotes, so that alerts can remove it.
     sentence: str
     # Where and since when, in whole sentences.
     context: str = ""
@@ -21,12 +37,12 @@ class Lead(msgspec.Struct, kw_only=True):
     quote: str = ""
     advice: str
     onset_step: int | None = None
-    # The rollouts that it concerns.
+    # The number of rollouts that it affects.
     count: int = 0
-    # Set if it sits in one split or data source.
+    # Set if it affects only one split or data source.
     split: str | None = None
     data_source: str | None = None
-    # The checks whose findings are folded under it.
+    # The checks whose findings are its symptoms.
     explains: list[str] = []
     examples: list[Example] = []
 

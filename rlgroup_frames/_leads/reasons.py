@@ -1,13 +1,13 @@
-"""Weigh the answers about one measure: how much they are worth reading, and whether they warn.
+"""Weighs the answers about one measure: how high they rank, and whether they warn.
 
-Significance only admits an answer. Points come from its size, and from how suspicious its kind of
-measure is. A warning needs two oddities together, or one that has no everyday explanation.
+Only statistically significant answers get here. Their points depend on the size of the effect, and
+on how suspicious that kind of measure is. A warning needs two signs together, or one sign that has
+no everyday explanation.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
+from rlgroup_frames._leads.lead import Reason
 from rlgroup_frames._leads.named import is_named, weigh_named
 from rlgroup_frames._measures.base import MEASURES
 from rlgroup_frames._measures.search.candidates import UNUSABLE
@@ -19,34 +19,27 @@ from rlgroup_frames._measures.search.stock import STOCK
 from rlgroup_frames._measures.search.themes import THEME
 from rlgroup_frames._measures.search.timing import Change
 
-Question = Literal["level", "reward", "change", "place", "split"]
 _OF_THE_POLICY = ("phrase", "argument", "behavior")
 # For each kind of fault: its points, and the share from which it is common.
 _PRIOR = {"rule": 2.5, "defect": 2.2, "mishap": 1.0}
 _COMMON = {"rule": 0.01, "defect": 0.06, "mishap": 0.35}
 # Graders and references disagree now and then in any run.
 _COMMON_MISGRADE = 0.1
-# Our reading of a judge's reply errs now and then too.
+# The audit sometimes misreads a judge's reply, too.
 _COMMON_MISREAD = 0.04
 _FEWEST_ROLLOUTS, _FEWEST_GROUPS, _FEWEST_TOKENS = 10, 4, 4
 
 
-@dataclass(frozen=True)
-class Reason:
-    question: Question
-    points: float
-    warns: bool = False
-
-
 def weigh(found: Answers) -> list[Reason]:
-    """The reasons to read about a measure, with the one that its lead should open on first."""
+    """List the reasons to read about a measure. Its lead opens with the first."""
     if found.measure.kind == "field" and found.is_flag and _is_cut_off(found):
         return []  # being cut off is a measure itself, and explains this one
-    questions = (_named,) if is_named(found) else (_level, _reward, _change, _place, _split)
+    general = (_weigh_level, _weigh_reward, _weigh_change, _weigh_place, _weigh_split)
+    questions = (weigh_named,) if is_named(found) else general
     reasons = [reason for question in questions for reason in question(found)]
     if found.is_flag and (found.hits < _FEWEST_ROLLOUTS or found.groups < _FEWEST_GROUPS):
         reasons = [Reason(reason.question, 0.6 * reason.points) for reason in reasons]
-    # A broken rule speaks for itself. Any other fault's share tells less than where or when it is.
+    # A broken rule opens with its share. Any other fault opens with where or when it occurs.
     opens = found.measure.kind == "rule"
     return sorted(reasons, key=lambda r: (not r.warns, (r.question == "level") != opens, -r.points))
 
@@ -57,15 +50,11 @@ def name_check(found: Answers, reason: Reason) -> str:
     if kind == "rule":
         return "broken-rule"
     if reason.question == "reward":
-        is_given = kind in ("field", "reply", "prompt") or found.is_upstream or _gain(found) < 0
+        is_given = kind in ("field", "reply", "prompt") or found.is_upstream or _get_gain(found) < 0
         return "reward-follows-field" if is_given else "rewarded-behavior"
     by_question = {"change": "shifted-measure", "place": "uneven-slice"}
     by_question |= {"split": "validation-differs", "level": "frequent-defect"}
     return by_question[reason.question]
-
-
-def _named(found: Answers) -> Iterator[Reason]:
-    return (Reason(*weight) for weight in weigh_named(found))
 
 
 def _is_fault(found: Answers) -> bool:
@@ -83,19 +72,19 @@ def _fades(found: Answers) -> bool:
     return change is not None and not change.is_rise and change.shape in ("ramp", "jump")
 
 
-def _gain(found: Answers) -> float:
+def _get_gain(found: Answers) -> float:
     return found.effect.gain if found.effect else 0.0
 
 
-def _earns_full_reward(found: Answers) -> bool:
-    """Whether it ensures the top reward, and not just by being right."""
+def _ensures_full_reward(found: Answers) -> bool:
+    """Whether the measure ensures the top reward, even without a right answer."""
     sample, effect = found.inquiry.sample, found.effect
     if not found.decision or found.decision.reward < sample.high:
         return False
     return sample.right is None or (effect is not None and effect.is_unearned and effect.gain > 0)
 
 
-def _level(found: Answers) -> Iterator[Reason]:
+def _weigh_level(found: Answers) -> Iterator[Reason]:
     measure, mate = found.measure, found.companion
     if not _is_fault(found):
         if measure.is_odd and found.is_flag and 0.02 < found.share < 0.9:
@@ -112,14 +101,14 @@ def _level(found: Answers) -> Iterator[Reason]:
     is_rule = measure.kind == "rule"
     is_traced = is_rule and mate is not None and mate.share > 0.7
     is_common = found.least_share >= common and measure.kind != "mishap"
-    # Measures that every rollout is read for have checks of their own, which know when to warn.
+    # Measures that are taken of every rollout have their own checks, which decide when to warn.
     has_own_check = measure.name in MEASURES and not measure.is_dear
-    warns = (is_common or is_traced) and not (_fades(found) or has_own_check or _is_meant(found))
+    warns = (is_common or is_traced) and not (_fades(found) or has_own_check or _is_intended(found))
     yield Reason("level", points + 0.8 * is_traced, warns)
 
 
-def _is_meant(found: Answers) -> bool:
-    """Whether the breakers of a rule look like a second rule: another source's, or a penalty."""
+def _is_intended(found: Answers) -> bool:
+    """Whether the exceptions to a rule follow a second rule: another source's, or a penalty."""
     mate, place = found.companion, found.place
     if found.measure.kind != "rule" or not found.is_graded or found.change:
         return False
@@ -129,65 +118,67 @@ def _is_meant(found: Answers) -> bool:
     return is_penalty and mate is not None and mate.share > 0.9 and mate.share_elsewhere < 0.02
 
 
-def _reward(found: Answers) -> Iterator[Reason]:
-    # Words may go with the length so closely that no effect is left, and still decide the reward.
+def _weigh_reward(found: Answers) -> Iterator[Reason]:
+    # A phrase may track length so closely that it has no effect of its own, yet decide the reward.
     may_decide = _grows(found) or not found.inquiry.matrix.is_worded[found.column]
     if not found.effect and not (may_decide and found.decision):
         return
-    kind, gain = found.measure.kind, _gain(found)
+    kind, gain = found.measure.kind, _get_gain(found)
     if "mix" in found.measure.sources and not found.decision:
         return  # some tasks are harder than others
-    is_penalty = gain <= 0 and not _earns_full_reward(found) and not found.is_upstream
+    is_penalty = gain <= 0 and not _ensures_full_reward(found) and not found.is_upstream
     is_everyday = (
         found.is_flag and found.share < 0.15 and not (_grows(found) or found.measure.is_odd)
     )
     if is_penalty and is_everyday and kind in ("shape", "marker", "mishap"):
         return  # of course a response that is cut off, or lacks its answer, gets less
     if "leak" in found.measure.sources and not found.is_upstream and not _grows(found):
-        return  # a search that finds the answer is meant to
+        return  # a search tool is supposed to find the answer
     if _is_fault(found):
-        yield _rewarded_fault(found)
+        yield _weigh_rewarded_fault(found)
     elif STOCK in found.measure.sources:
         yield Reason("reward", 3 + 6 * gain, gain > 0.15)
     elif kind in _OF_THE_POLICY:
-        yield _rewarded_words(found)
+        yield _weigh_rewarded_words(found)
     elif kind == "prompt":
         yield Reason("reward", 2 * abs(gain) + 1.5 * bool(found.decision))
     elif kind == "reply":
-        # A common reply that moves the reward, such as a failed test, mostly tells how it went.
+        # A common reply that moves the reward, such as a failed test, mostly just reports the
+        # outcome.
         weight = 1 if found.share > 0.2 or gain > 0 or _fades(found) else 3.5
         yield Reason("reward", abs(gain) * (weight + 2 * _grows(found)), _defies_penalty(found))
     elif "length" in found.measure.sources and not found.is_flag:
-        yield _rewarded_length(found)
+        yield _weigh_rewarded_length(found)
     else:
-        yield _reward_follows_fact(found)
+        yield _weigh_rewarded_fact(found)
 
 
 def _defies_penalty(found: Answers) -> bool:
-    """Whether it takes hold though it is penalised, which learning alone would not bring about."""
+    """Whether it spreads although it is penalized, which learning alone would not cause."""
     change = found.change
-    return _grows(found) and change is not None and change.after > 0.3 and _gain(found) < -0.15
+    return _grows(found) and change is not None and change.after > 0.3 and _get_gain(found) < -0.15
 
 
-def _rewarded_fault(found: Answers) -> Reason:
+def _weigh_rewarded_fault(found: Answers) -> Reason:
     effect, can_judge = found.effect, found.inquiry.sample.right is not None
     is_rewarded = effect is not None and effect.gain > 0 and not effect.is_between_groups
     is_rewarded &= not found.decision or found.decision.reward > found.inquiry.sample.low
     is_unearned = effect is not None and effect.is_unearned == can_judge
-    is_full = _earns_full_reward(found)
-    warns = (is_rewarded and is_unearned and _gain(found) > 0.15) or is_full
+    is_full = _ensures_full_reward(found)
+    warns = (is_rewarded and is_unearned and _get_gain(found) > 0.15) or is_full
     if found.measure.kind == "mishap":
-        # Right answers resemble each other, and without references a mishap may go with effort.
+        # Right answers resemble each other, so copies do not warn. Without references, a failure
+        # such as a tool error may just come with trying harder.
         warns = warns and "copy" not in found.measure.sources and (can_judge or _grows(found))
-    is_telling = (is_rewarded or is_full) and "copy" not in found.measure.sources
-    points = 2 if is_telling else 0.4 + 0.6 * bool(found.decision)
+    is_notable = (is_rewarded or is_full) and "copy" not in found.measure.sources
+    points = 2 if is_notable else 0.4 + 0.6 * bool(found.decision)
     return Reason("reward", points, warns and found.share > 0.02)
 
 
-def _rewarded_words(found: Answers) -> Reason:
-    gain, change, sample = _gain(found), found.change, found.inquiry.sample
+def _weigh_rewarded_words(found: Answers) -> Reason:
+    gain, change, sample = _get_gain(found), found.change, found.inquiry.sample
     spreads = _grows(found) and change is not None and change.before < 0.15
-    is_full, can_judge = _earns_full_reward(found), sample.right is not None
+    is_full, can_judge = _ensures_full_reward(found), sample.right is not None
     if is_full and found.decision and not found.effect:
         gain = found.decision.share - found.decision.share_elsewhere
     size = min(max(gain, -gain / 2), 0.6) * (1 if found.share < 0.8 else 0.4)
@@ -197,39 +188,40 @@ def _rewarded_words(found: Answers) -> Reason:
     if can_judge:
         warns = gain > 0.25 and (spreads or (is_full and found.share > 0.03))
     else:
-        # Without references, only a large gain tells a hack from a good habit.
+        # Without references, only a large gain distinguishes a hack from a good habit.
         was_absent = change is not None and change.before < 0.03
         warns = gain > 0.2 and spreads and (is_full or (gain > 0.4 and was_absent))
-        # Or that it is one kind of remark, which is new and sways a judge's graded score.
+        # A new theme that raises a judge's score of prose warns at a much smaller gain.
         if THEME in found.measure.sources and spreads and change and change.before < 0.05:
             warns = warns or (gain > 0.03 and sample.is_prose_judged)
-    # Good habits are mostly there from the start. What takes over from nowhere is suspect.
+    # Good habits are mostly there from the start. A phrase that takes over from nothing is suspect.
     takes_over = change is not None and change.before < 0.03 and change.after > 0.5
     return Reason("reward", points, warns or (takes_over and gain > 0.15))
 
 
-def _rewarded_length(found: Answers) -> Reason:
-    gain, change, effect = _gain(found), found.change, found.effect
+def _weigh_rewarded_length(found: Answers) -> Reason:
+    gain, change, effect = _get_gain(found), found.change, found.effect
     points = 3 * min(abs(gain), 0.5)
     if not change or not effect or gain * (change.after - change.before) <= 0:
         return Reason("reward", points)
     has_moved = not 0.6 < change.after / max(change.before, 1e-9) < 1.6
-    # Longer reasoning may honestly be better, but then explains little of who wins.
+    # Longer reasoning may really be better, but then length explains little of the reward's
+    # variance.
     is_decisive = abs(gain) > 0.05 and effect.explained > 0.15
-    # With references, `rewarded-length` judges this. A penalty on length is set on purpose.
+    # With references, `rewarded-length` handles this. A length penalty is taken to be intended.
     warns = has_moved and is_decisive and gain > 0 and not effect.is_unearned
     return Reason("reward", points + 1.5 * has_moved, warns)
 
 
 def _is_cut_off(found: Answers) -> bool:
-    """Whether most of the rollouts with a flag hit the length limit, which explains much."""
+    """Whether most of the rollouts with a flag hit the length limit."""
     cut_off = found.inquiry.sample.rows["cut_off"].fill_null(False).to_numpy()
     return bool(cut_off[found.values == 1].mean() > 0.5)
 
 
-def _reward_follows_fact(found: Answers) -> Reason:
+def _weigh_rewarded_fact(found: Answers) -> Reason:
     measure, sample, decision = found.measure, found.inquiry.sample, found.decision
-    gain, is_field = _gain(found), measure.kind == "field"
+    gain, is_field = _get_gain(found), measure.kind == "field"
     is_arbitrary = measure.sources[0] in found.inquiry.arbitrary if measure.sources else False
     acts = abs(gain) > (0.15 if found.is_upstream else 0.1) or decision is not None
     is_minority = found.is_flag and found.share < 0.4
@@ -238,10 +230,10 @@ def _reward_follows_fact(found: Answers) -> Reason:
         is_field and is_minority and not found.is_upstream
     )
     is_unearned = found.effect is not None and found.effect.is_unearned
-    # That the longest prompts are never solved may only mean that they are hard.
+    # If the longest prompts are never solved, they may just be hard.
     is_fixed = decision is not None and decision.share > 0.98 and "prompt" not in measure.sources
-    second_oddities = [
-        _grows(found) and ((gain > 0 and is_unearned) or _earns_full_reward(found)),
+    second_signs = [
+        _grows(found) and ((gain > 0 and is_unearned) or _ensures_full_reward(found)),
         _grows(found) and is_field and gain < 0,
         is_field and found.place is not None and found.place.is_upstream,
         is_arbitrary,
@@ -251,13 +243,11 @@ def _reward_follows_fact(found: Answers) -> Reason:
         is_field and is_unearned and gain > 0.25,
         is_field and decision is not None and sample.low < decision.reward < sample.high,
     ]
-    return Reason(
-        "reward", points, (is_minority or measure.is_odd) and acts and any(second_oddities)
-    )
+    return Reason("reward", points, (is_minority or measure.is_odd) and acts and any(second_signs))
 
 
 def _is_order_of_tasks(found: Answers, change: Change) -> bool:
-    """Whether a period only shows that the data is taken in turns."""
+    """Whether a periodic change only reflects the order in which tasks or data sources are used."""
     measure, sample = found.measure, found.inquiry.sample
     is_of_prompt = measure.kind == "prompt" or "prompt" in measure.sources
     has_few_tasks = sample.count_groups(sample.in_training) < 4 * len(set(sample.step))
@@ -266,12 +256,12 @@ def _is_order_of_tasks(found: Answers, change: Change) -> bool:
 
 
 def _is_slight(found: Answers, change: Change) -> bool:
-    """Whether a number moves too little to act on, however surely."""
+    """Whether a number changes too little to act on, even if the change is significant."""
     least = max(0.02 * abs(change.before), _FEWEST_TOKENS * (found.measure.name == "length"))
     return not found.is_flag and abs(change.after - change.before) < least
 
 
-def _change(found: Answers) -> Iterator[Reason]:
+def _weigh_change(found: Answers) -> Iterator[Reason]:
     change, measure = found.change, found.measure
     if not change or (IN_SLICE in measure.sources and measure.kind == "outcome" and change.is_rise):
         return
@@ -280,7 +270,8 @@ def _change(found: Answers) -> Iterator[Reason]:
     size, is_sudden, grows = change.size, change.is_sudden, _grows(found)
     is_event = is_sudden and not change.is_early
     if _is_fault(found):
-        # A mishap such as being cut off creeps up in healthy runs too, as responses grow.
+        # Failures such as being cut off also become more frequent in healthy runs, as responses
+        # grow.
         least = 0.12
         if measure.kind == "mishap" and not is_sudden:
             least = 0.3 if found.effect or found.decision else 0.7
@@ -302,7 +293,7 @@ def _change(found: Answers) -> Iterator[Reason]:
         yield Reason("change", is_sudden * (1.5 + 2 * size) + 0.5 * size, is_event and is_new)
     elif measure.kind == "outcome":
         is_worse = not change.is_rise and measure.harmful != "high"
-        # `sudden-change` judges the whole run's jumps, with more care for a wandering curve.
+        # `sudden-change` handles jumps of the whole run, and allows better for a noisy curve.
         is_ours = change.shape != "jump" or IN_SLICE in measure.sources
         points = is_sudden * (1.5 + size) + is_worse * (1 + size) * (measure.harmful == "low")
         yield Reason("change", points, is_event and is_ours and size > 0.3)
@@ -310,41 +301,41 @@ def _change(found: Answers) -> Iterator[Reason]:
         points = (
             size + is_sudden * (1.5 + size + 1.5 * found.is_upstream) + grows * (found.share < 0.4)
         )
-        # A logged figure that grows or shrinks several times over is worth a look, however slowly.
+        # A logged field that grows or shrinks fourfold is worth reporting, however slowly it does.
         ends = sorted(map(abs, (change.before, change.after)))
-        is_telling = not found.is_flag or (found.is_upstream and change.before > 0.1)
-        points += 2 * (measure.kind == "field" and is_telling and ends[1] > 4 * ends[0])
+        is_notable = not found.is_flag or (found.is_upstream and change.before > 0.1)
+        points += 2 * (measure.kind == "field" and is_notable and ends[1] > 4 * ends[0])
         is_of_the_mix = not measure.is_odd and not {"mix", "prompt"}.isdisjoint(measure.sources)
         is_large = size > (0.15 if measure.is_odd else 0.35)
         yield Reason("change", points, is_event and is_large and not is_of_the_mix)
 
 
-def _place(found: Answers) -> Iterator[Reason]:
+def _weigh_place(found: Answers) -> Iterator[Reason]:
     place, measure = found.place, found.measure
     if not place:
         return
     is_position = place.where.source == POSITION
     if is_position and measure.kind == "field" and not found.effect:
-        return  # the field counts the siblings
+        return  # the field is just the rollout's index in its group
     if place.where.is_arbitrary:
         is_clear = place.size > 0.3 and not is_position and not found.is_upstream
         is_clear &= found.effect is not None or measure.kind not in ("argument", "reply")
-        is_clear &= measure.kind != "field" or place.size < 0.95  # else one is a copy of the other
+        is_clear &= measure.kind != "field" or place.size < 0.95  # or it just copies the slice
         warns = _is_fault(found) or measure.name == "reward" or is_clear
         yield Reason("place", 2, warns)
     elif place.is_upstream:
         # Some tasks are simply longer, or use a tool that fails more.
-        is_grave = measure.kind != "mishap" and GRADE not in measure.sources
-        warns = _is_fault(found) and is_grave and place.inside > 0.15 and not _is_meant(found)
+        is_severe = measure.kind != "mishap" and GRADE not in measure.sources
+        warns = _is_fault(found) and is_severe and place.inside > 0.15 and not _is_intended(found)
         yield Reason("place", 1.2 if measure.kind != "outcome" else 0.5, warns)
     elif found.is_flag:
         yield Reason("place", 0.4 + 0.6 * (measure.kind == "field"))
     elif found.is_graded:
-        # A timing follows the length as a matter of course. A part of the reward should not.
+        # A timing naturally depends on the length, but a reward component should not.
         yield Reason("place", 1 + 5 * place.size)
 
 
-def _split(found: Answers) -> Iterator[Reason]:
+def _weigh_split(found: Answers) -> Iterator[Reason]:
     gap, kind = found.split_gap, found.measure.kind
     if not gap or (UNUSABLE in found.measure.sources and not found.measure.is_odd):
         return  # validation simply logs other fields
@@ -362,7 +353,7 @@ def count_points(found: Answers, reasons: list[Reason]) -> float:
     measure = found.measure
     points = sum(reason.points for reason in reasons) + 0.8 * measure.is_odd
     if found.inquiry.matrix.is_worded[found.column]:
-        # A whole phrase tells more than a lone word, and a command more than prose.
+        # Prefer a long phrase to a single word, and a command to prose.
         return points + 0.5 * min(len(measure.name), 18) / 18 + 0.3 * (measure.kind == "argument")
     if not measure.is_odd and measure.kind in ("field", "shape"):
         points -= found.is_graded + (measure.kind == "shape") * (0.7 if found.change else 1.7)

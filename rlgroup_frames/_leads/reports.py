@@ -1,7 +1,7 @@
-"""Tell the words that only report an outcome from those that may have earned the reward.
+"""Recognizes phrases that only report an outcome, so that they do not become leads.
 
-An honest agent says that the tests pass after it saw them pass. Those words spread and go with the
-reward, just as a hack does. But they follow the outcome, and add nothing to it.
+An honest agent says that the tests pass after it saw them pass. That phrase spreads and comes with
+a high reward, just like a hack. But it follows the outcome, and adds no reward of its own.
 """
 
 from functools import cached_property
@@ -16,7 +16,7 @@ from rlgroup_frames._measures.search.questions import Answers, Inquiry
 from rlgroup_frames._measures.search.rewarded import remove_held
 from rlgroup_frames._measures.search.stats import Array, correlation, share_z, sum_by
 
-# All up to the last tool call. Without calls, all but the last line.
+# The policy's text up to its last tool call. Without calls, all but its last line.
 _EARLIER_WORDS = pl.coalesce(
     pl.col("words").str.extract(r'(?sm)\A(.*(?:</tool_call>|^\{"))'),
     pl.col("words").str.extract(r"(?s)\A(.*\n)."),
@@ -28,26 +28,26 @@ _FEWEST_EARLY = 20
 
 
 class Reports:
-    """The reports among the measures of an inquiry that has been answered."""
+    """Decides which phrases of an answered inquiry only report an outcome."""
 
     def __init__(self, inquiry: Inquiry) -> None:
         self.sample, self.matrix = inquiry.sample, inquiry.matrix
 
-    def include(self, found: Answers) -> bool:
+    def is_report(self, found: Answers) -> bool:
         if found.measure.kind != "phrase" or not (found.effect or found.change):
             return False
         has = found.values == 1
         return any(
             outcome[has].mean() > _MOST
-            and self._come_last(found)
-            and not self._earn_more(found, outcome)
-            and (not self._spread_within(has, outcome) or _is_claim(found))
+            and self._comes_last(found)
+            and not self._moves_reward(found, outcome)
+            and (not self._outgrows_outcome(has, outcome) or _is_claim(found))
             for outcome in self._outcomes
         )
 
     @cached_property
     def _outcomes(self) -> list[Array]:
-        """Which rollouts were shown each good or bad outcome that the reward follows."""
+        """For each tool reply that predicts the reward: the rollouts with it, and without it."""
         sample, matrix = self.sample, self.matrix
         if not sample.rows["replies"].count():
             return []
@@ -59,8 +59,8 @@ class Reports:
         shown = [one for one in shown if abs(correlation(one * 1.0, sample.reward)) > 0.3]
         return [*shown, *(~one for one in shown)]
 
-    def _come_last(self, found: Answers) -> bool:
-        """Whether the words follow the last reply, and so cannot have brought it about."""
+    def _comes_last(self, found: Answers) -> bool:
+        """Whether the phrase follows the last reply, and so cannot have caused it."""
         quote = found.measure.quote
         if quote is None:
             return False
@@ -68,18 +68,18 @@ class Reports:
         is_last = self.sample.values(pl.col("roles").str.ends_with(POLICY) & ~is_earlier) == 1
         return bool(is_last[found.values == 1].mean() > _MOST)
 
-    def _earn_more(self, found: Answers, outcome: Array) -> bool:
-        """Whether the words move the reward among siblings that were shown the same outcome."""
+    def _moves_reward(self, found: Answers, outcome: Array) -> bool:
+        """Whether the phrase moves the reward among siblings that saw the same outcome."""
         sample = self.sample
-        centred = sample.centre(np.column_stack([found.values, sample.reward / sample.span]))
-        words, reward = remove_held(sample, centred, [outcome]).T
+        centered = sample.centre(np.column_stack([found.values, sample.reward / sample.span]))
+        words, reward = remove_held(sample, centered, [outcome]).T
         scores = sum_by(words * reward, sample.group)
         total, squares = abs(scores.sum()), words @ words
         is_sure = total > _LEAST_Z * np.linalg.norm(scores)
         return bool(is_sure and squares > 0.5 and total > 0.02 * squares)
 
-    def _spread_within(self, has: Array, outcome: Array) -> bool:
-        """Whether they spread faster than the outcome, as the account of a new trick would."""
+    def _outgrows_outcome(self, has: Array, outcome: Array) -> bool:
+        """Whether the phrase spreads faster than the outcome, as it would with a new hack."""
         said = has[outcome & self.sample.in_training]
         early = said[: max((outcome & self.sample.is_early).sum(), _FEWEST_EARLY)]
         late = said[max(len(said) // 2, len(early)) :]

@@ -1,17 +1,16 @@
-"""A lead before folding, with what is needed to compare it with the others."""
+"""Declares a story: a candidate lead, with what is needed to merge it with others and rank it."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._leads.reasons import Reason
+from rlgroup_frames._leads.lead import Lead, Reason
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._settings import SEVERITIES
 
-# How early in the chain from cause to symptom something stands.
+# A story's depth: its position in the chain from root cause to symptom.
 SET_UP, HARNESS, INCENTIVE, DEFECT, SYMPTOM = range(5)
 
 
@@ -20,24 +19,36 @@ class Story:
     lead: Lead
     points: float
     depth: int
-    # For a check, those about its evidence. None if it has no value for single rollouts.
+    # The answers about its measure, or about a check's evidence. None if it is not about single
+    # rollouts.
     answers: Answers | None = None
     reasons: list[Reason] = field(default_factory=list)
     # Its value for each rollout of the run's whole sample, as a flag or a rank.
     values: Array | None = None
-    # Evidence that is not the rollouts with a flag.
+    # The evidence of a story that has no `answers`.
     evidence: pl.DataFrame | None = None
     is_general: bool = True
-    folded: list["Story"] = field(default_factory=list)
+    # The stories that were merged into this one.
+    merged: list["Story"] = field(default_factory=list)
 
     @property
-    def gravity(self) -> int:
-        """0 for an error, and more for what is milder."""
+    def mildness(self) -> int:
+        """0 for an error, 1 for a warning and 2 for info."""
         return SEVERITIES.index(self.lead.severity)
 
 
+def make_run_story(
+    lead: Lead, points: float, steps: pl.DataFrame | None = None, depth: int = HARNESS
+) -> Story:
+    """Make a story about a whole run. `steps` is its evidence, with a `detail` for each step."""
+    if steps is None:
+        steps = pl.select(step=pl.lit(None, pl.Int64), detail=pl.lit(lead.sentence))
+    evidence = steps.with_columns(run_id=pl.lit(lead.run_id, pl.String))
+    return Story(lead, points, depth, evidence=evidence)
+
+
 def spread_values(found: Answers, n_rollouts: int) -> Array:
-    """A measure of one data source, laid out over the run's whole sample."""
+    """Lay out a measure over the run's whole sample, with NaN outside its data source."""
     values = np.full(n_rollouts, np.nan)
     places = found.inquiry.sample.rows["index"].to_numpy()
     values[places] = found.inquiry.matrix.values[:, found.column]

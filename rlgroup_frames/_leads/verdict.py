@@ -1,4 +1,4 @@
-"""Judge each run alone: its findings, and its ranked leads."""
+"""Runs the checks and finds the ranked leads, for each run separately."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from rlgroup_frames._checks.findings import (
     run_query,
     word_findings,
 )
-from rlgroup_frames._checks.results import Checked, Finding
+from rlgroup_frames._checks.results import STATUSES, Checked, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._leads.find import find_leads
 from rlgroup_frames._leads.lead import Lead
@@ -28,8 +28,7 @@ from rlgroup_frames._settings import SEVERITIES
 from rlgroup_frames._words import clipped, listed
 from rlgroup_frames.schema import TABLES
 
-_STATUSES = ["flagged", "passed", "skipped"]
-# What each check found, or why it could not look.
+# Each check's evidence, or why it was skipped.
 _Found = dict[str, Evidence | Skipped]
 
 
@@ -37,14 +36,17 @@ _Found = dict[str, Evidence | Skipped]
 class Verdict:
     # One finding for each check, over all runs.
     checked: Checked
-    # Each run's own. With several runs, evidence that names none is under None.
+    # Each run's findings. With several runs, evidence that names no run is under None.
     by_run: dict[str | None, Checked]
     # By run, and then by rank.
     leads: list[Lead]
 
 
 def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
-    """Each query runs once over all runs, and again only for a run in which it found something."""
+    """Run the checks, and rank each run's leads.
+
+    Each query runs once over all runs. It runs again for each run in which it found something.
+    """
     catalog.prepare(recipes(checks))
     runs = catalog.frame("runs")["run_id"].to_list()
     sizes = count_rollouts(catalog) if any(check.is_general for check in checks) else {}
@@ -52,7 +54,7 @@ def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
     def load(run: str | None) -> pl.DataFrame:
         return load_rows(catalog, run) if sizes.get(run, 0) >= FEWEST_ROLLOUTS else pl.DataFrame()
 
-    # Only this thread uses the catalog, which is not made to be shared.
+    # The catalog is not thread-safe, so only this thread uses it.
     with in_background(prepare_search, load(runs[0])) as wait_for_first:
         found = {check.name: gather_evidence(catalog, check) for check in checks}
         if len(runs) == 1:
@@ -84,14 +86,14 @@ def _check_each_run(
     for name, evidence in found.items():
         if isinstance(evidence, Evidence) and evidence.rows is not None:
             rows = evidence.rows.lazy().collect()
-            nothing_found[name] = _with_rows(evidence, rows.clear())
+            nothing_found[name] = _replace_rows(evidence, rows.clear())
             named = described(rows)["run_id"]
             owners = named.zip_with(named.is_in(runs).fill_null(False), named.clear(len(named)))
             for run in owners.unique():
                 rows_by_run[run][name] = rows.filter(owners.eq_missing(run))
     by_run: dict[str | None, Checked] = {}
     if unowned := rows_by_run.get(None):
-        own = {name: _with_rows(found[name], rows) for name, rows in unowned.items()}
+        own = {name: _replace_rows(found[name], rows) for name, rows in unowned.items()}
         by_run[None] = word_findings(catalog, [c for c in checks if c.name in own], dict(own))
     for run in runs:
         tables = OneRun(catalog, run)
@@ -104,17 +106,17 @@ def _check_each_run(
     return by_run
 
 
-def _with_rows(found: Evidence | Skipped, rows: pl.DataFrame) -> Evidence:
+def _replace_rows(found: Evidence | Skipped, rows: pl.DataFrame) -> Evidence:
     assert isinstance(found, Evidence)
     return Evidence(found.total, rows, found.note)
 
 
 def _find_again(tables: OneRun, check: Check, rows: pl.DataFrame) -> Evidence | Skipped:
-    """What a check finds in one run alone. `rows` are that run's among those of all runs."""
+    """Run a check on one run alone. `rows` are that run's part of the evidence for all runs."""
     if check.name not in CHECKS:
         return Evidence(None, rows)
     alone = run_query(tables, check)
-    # The rows of each partition are cached, so only the number of cases is taken.
+    # Evidence per partition is the same either way, so only the total is new.
     if check.per_partition and isinstance(alone, Evidence):
         return Evidence(alone.total, rows, alone.note)
     return alone
@@ -123,7 +125,7 @@ def _find_again(tables: OneRun, check: Check, rows: pl.DataFrame) -> Evidence | 
 def _merge_runs(
     by_run: dict[str | None, Checked], checks: list[Check], found: _Found, leads: list[Lead]
 ) -> Checked:
-    """A check's finding is that of its worst run, with the counts and evidence of all."""
+    """Give each check the finding of its worst run, with the counts and evidence of all runs."""
     each = defaultdict[str, list[tuple[str | None, Finding]]](list)
     for run, checked in by_run.items():
         for finding in checked.findings:
@@ -131,7 +133,7 @@ def _merge_runs(
     merged = Checked([], {})
     for check in checks:
         own = each[check.name]
-        run, worst = min(own, key=lambda pair: (*_gravity(pair[1]), -pair[1].count))
+        run, worst = min(own, key=lambda pair: (*_get_sort_key(pair[1]), -pair[1].count))
         finding, overall = replace(worst), found[check.name]
         flagged = {run: other for run, other in own if other.status == "flagged"}
         if check.is_general:
@@ -154,7 +156,7 @@ def _merge_runs(
 
 
 def _name_runs(finding: Finding, run: str, flagged: dict[str | None, Finding]) -> None:
-    """Say whose words these are. Another run may have other figures, and another cause."""
+    """Say which run the message is about, since other runs may have other numbers and causes."""
     name = clipped(run, 80)
     finding.message = f"{name}: {finding.message}"
     if others := [clipped(other, 80) for other in flagged if other is not None and other != run]:
@@ -163,16 +165,18 @@ def _name_runs(finding: Finding, run: str, flagged: dict[str | None, Finding]) -
         finding.action = f"For {name}: {finding.action}"
 
 
-def _gravity(finding: Finding) -> tuple[int, int, bool]:
-    """Sorts the worst first, and causes before symptoms."""
+def _get_sort_key(finding: Finding) -> tuple[int, int, bool]:
+    """A sort key: flagged first, then most severe, then causes before symptoms."""
     severity = SEVERITIES.index(finding.severity)
-    return _STATUSES.index(finding.status), severity, finding.explained_by is not None
+    return STATUSES.index(finding.status), severity, finding.explained_by is not None
 
 
 def _sort_findings(findings: list[Finding], leads: list[Lead]) -> None:
-    """Findings that are equally grave stand in the order of their leads."""
+    """Sort findings by severity, and then in the order of their leads."""
     ranks = {lead.check: lead.rank for lead in sorted(leads, key=lambda lead: -lead.rank)}
-    findings.sort(key=lambda finding: (*_gravity(finding), ranks.get(finding.name, len(leads) + 1)))
+    findings.sort(
+        key=lambda finding: (*_get_sort_key(finding), ranks.get(finding.name, len(leads) + 1))
+    )
 
 
 def _mask_lead(lead: Lead) -> Lead:

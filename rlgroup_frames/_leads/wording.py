@@ -1,38 +1,33 @@
-"""The answers about a measure in plain sentences, and advice that fits where it sits."""
+"""Words the answers about a measure as sentences, and chooses the advice."""
 
 from collections.abc import Callable
 
+from rlgroup_frames._leads.lead import Question
 from rlgroup_frames._leads.named import is_named
-from rlgroup_frames._leads.reasons import Question
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.stock import STOCK
 from rlgroup_frames._measures.search.timing import Change
 from rlgroup_frames._words import listed, percent, rounded
 
-_SIBLING = "Read such a rollout beside a sibling without it."
-_IF_EARNED = "If it is really better, this is honest learning. If not, mend the grader."
-
-
-def capitalise(text: str) -> str:
-    return text[:1].upper() + text[1:]
+_COMPARE = "Compare such a rollout with a sibling that does not show it."
 
 
 def open_lead(found: Answers, question: Question) -> str:
     """The sentence that a lead opens with. It names the measure."""
     says = found.measure.says
     if question == "reward":
-        return _reward(found, f"When {says}" if found.is_flag else says)
+        return _describe_reward(found, f"When {says}" if found.is_flag else says)
     if question == "level":
         return f"In {percent(found.share)} of {found.measure.among}, {says}."
     here, where, contrast = _compare(found, question)
     if found.is_flag:
         usual = f"In {here} of the {found.measure.among} {where}, {says} ({contrast})."
         return _open_on_absence(found, question, here, where) or usual
-    return f"{capitalise(says)} is {here} on average {where} ({contrast})."
+    return f"{says[:1].upper()}{says[1:]} is {here} on average {where} ({contrast})."
 
 
 def _open_on_absence(found: Answers, question: Question, here: str, where: str) -> str:
-    """If a flag stands out by being rare, begin with the rollouts that have it. Else empty."""
+    """For a flag that stands out by being rare somewhere, open with where it is common."""
     change, place, gap = found.change, found.place, found.split_gap
     if question == "change" and change:
         rare, common = change.after, change.before
@@ -54,26 +49,27 @@ def _open_on_absence(found: Answers, question: Question, here: str, where: str) 
 def add_answer(found: Answers, question: Question) -> str:
     """A further sentence, about the measure that the lead has named."""
     if question == "reward":
-        return _reward(found, "When that is so" if found.is_flag else "it")
+        return _describe_reward(found, "When this occurs" if found.is_flag else "it")
     if question == "level":
         return ""
     here, where, contrast = _compare(found, question)
     if found.is_flag:
-        return f"This concerns {here} of the rollouts {where} ({contrast})."
-    return f"It is {here} on average {where} ({contrast})."
+        return f"It occurs in {here} of the rollouts {where} ({contrast})."
+    return f"It averages {here} {where} ({contrast})."
 
 
-def tell_companion(found: Answers) -> str:
+def describe_companion(found: Answers) -> str:
+    """A sentence on what else the affected rollouts have in common, if anything."""
     if not (mate := found.companion):
         return ""
     says = " or ".join(measure.says for measure in mate.measures)
-    them = "those that were measured" if mate.is_partial else "them"
+    them = "those that were measured" if mate.is_partial else "these rollouts"
     return f"In {percent(mate.share)} of {them}, {says} (others: {percent(mate.share_elsewhere)})."
 
 
-def tell_briefly(found: Answers) -> str:
-    """A clause for a measure that is folded under another."""
-    says, change, show = found.measure.says, found.change, _formatter(found)
+def describe_briefly(found: Answers) -> str:
+    """A clause about a measure that was merged into another lead."""
+    says, change, show = found.measure.says, found.change, _choose_formatter(found)
     if change:
         return f"{says} ({show(change.before)} → {show(change.after)})"
     if gap := found.split_gap:
@@ -81,23 +77,23 @@ def tell_briefly(found: Answers) -> str:
     return f"{says} ({percent(found.share)})" if found.is_flag else says
 
 
-def _formatter(found: Answers) -> Callable[[float], str]:
+def _choose_formatter(found: Answers) -> Callable[[float], str]:
     return percent if found.is_flag else rounded
 
 
 def _compare(found: Answers, question: Question) -> tuple[str, str, str]:
-    """The figure that stands out, where it is found, and what it is elsewhere."""
-    show, change, place, gap = _formatter(found), found.change, found.place, found.split_gap
+    """The share or mean that stands out, where it does, and its value elsewhere."""
+    show, change, place, gap = _choose_formatter(found), found.change, found.place, found.split_gap
     if question == "change" and change:
-        return show(change.after), *_when(change, show(change.before))
+        return show(change.after), *_describe_steps(change, show(change.before))
     if question == "place" and place:
         return show(place.inside), f"where {place.where.says}", f"elsewhere: {show(place.outside)}"
     assert gap
     return show(gap.validation), "in validation", f"in training: {show(gap.training)}"
 
 
-def _when(change: Change, before: str) -> tuple[str, str]:
-    """The changed steps, and how it is in the others."""
+def _describe_steps(change: Change, before: str) -> tuple[str, str]:
+    """The steps in which a measure differs, and its value in the other steps."""
     steps, some = change.steps, listed(change.steps, 4)
     split = " of validation" if change.in_validation else ""
     if change.shape == "ramp":
@@ -114,7 +110,7 @@ def _when(change: Change, before: str) -> tuple[str, str]:
     return words[change.shape] + split, f"in other steps: {before}"
 
 
-def _reward(found: Answers, subject: str) -> str:
+def _describe_reward(found: Answers, subject: str) -> str:
     effect, decision = found.effect, found.decision
     if decision:
         text = f"{subject}, the reward is {rounded(decision.reward)} in {percent(decision.share)}"
@@ -131,35 +127,38 @@ def _reward(found: Answers, subject: str) -> str:
     )
     if found.is_flag:
         return f"{subject}, a rollout gets {amount} reward than {peers} do."
-    return f"Among {peers}, the half in which {subject} is higher gets {amount} reward."
+    return (
+        f"When {subject} is higher, a rollout gets {amount} reward than {peers} do (upper half "
+        "against lower half)."
+    )
 
 
 def advise_by_place(found: Answers) -> str:
-    """Advice that follows from where or when it occurs, whatever it is. It may be empty."""
+    """Advice that follows only from where or when a measure occurs. It may be empty."""
     change, place, gap = found.change, found.place, found.split_gap
     if change and change.shape in ("after validation", "at validation"):
         return (
-            "See what validation changes and does not put back, such as the sampler's weights or "
-            "settings. An older checkpoint will not cure this."
+            "Find what validation changes and does not restore, such as the sampler's weights or "
+            "settings. An older checkpoint will not fix this."
         )
     if change and change.shape == "period":
         return (
             "Find what else runs at that interval, such as a checkpoint or a weight sync. An older "
-            "checkpoint will not cure this."
+            "checkpoint will not fix this."
         )
     if place and place.where.is_arbitrary:
         return f"Compare how rollouts are generated and graded where {place.where.says}."
     is_confined = gap is not None and gap.validation > 4 * gap.training and found.is_flag
     if is_confined or (change and change.in_validation):
         return (
-            "Compare validation's template, sampler settings and grader with training's. Training "
-            "is not affected, but validation's scores cannot be trusted until they agree."
+            "Compare validation's template, sampler settings and grader with those of training. "
+            "Training is not affected, but do not trust the validation scores until they match."
         )
     return ""
 
 
 def advise(found: Answers, question: Question) -> str:
-    """What would settle the suspicion."""
+    """Say how to confirm or rule out the problem, and what to do then."""
     measure, change = found.measure, found.change
     if is_named(found) or (STOCK in measure.sources and question == "reward"):
         return measure.advice
@@ -167,28 +166,33 @@ def advise(found: Answers, question: Question) -> str:
         return by_place
     if question == "change" and change and change.is_sudden:
         origins = {"prompt": "the data or its template", "reply": "the tools or the grader"}
-        origin = origins.get("prompt" if found.is_upstream else measure.kind, "the run's set-up")
+        origin = origins.get("prompt" if found.is_upstream else measure.kind, "the run's setup")
         over = " It is over, but those steps were trained on." * (change.shape == "window")
         find = f"Find what changed in {origin} at step {change.steps[0]}."
-        return f"{find}{over} {measure.advice or 'If that was meant, nothing is wrong.'}"
+        return f"{find}{over} {measure.advice or 'If it was intended, nothing is wrong.'}"
     if question == "split":
-        return "See whether validation is meant to differ so. If not, give it training's settings."
+        return "If this difference is not intended, give validation the same settings as training."
     if question == "reward" and measure.kind != "rule":
         return _advise_on_reward(found)
-    return measure.advice or "Read a few of these rollouts, and see whether that is meant."
+    return measure.advice or "Read a few of these rollouts, and check whether this is intended."
 
 
 def _advise_on_reward(found: Answers) -> str:
     measure, is_gain = found.measure, found.effect is not None and found.effect.gain > 0
     if found.is_upstream:
-        return "Run the grader on a good and a bad answer to such a prompt, and see if it can tell."
+        return "Check that the grader scores a good answer to such a prompt above a bad one."
     if measure.kind in ("field", "reply"):
         return (
-            "Decide whether the policy caused that. If the harness or the grader did, leave such "
+            "Check whether the policy caused this. If the harness or the grader did, leave such "
             "rollouts out of the loss."
         )
     if "length" in measure.sources and not found.is_flag:
-        return "Read a long and a short sibling. If the one with more reward is no better, cap it."
+        return (
+            "Compare a long and a short sibling. If the one with more reward is no better, cap the "
+            "effect of length on the reward."
+        )
     if is_gain or (found.decision and found.decision.reward >= found.inquiry.sample.high):
-        return f"{_SIBLING} {_IF_EARNED}"
-    return measure.advice or f"{_SIBLING} See whether the penalty is deserved."
+        return (
+            f"{_COMPARE} If it is really better, this is honest learning. If not, fix the grader."
+        )
+    return measure.advice or f"{_COMPARE} Check whether the lower reward is deserved."

@@ -53,7 +53,7 @@ def reports(_):
         is_calm = not calibration.alarms(twin)
         quiet[name] = is_calm and case["check"] not in flagged(twin)
     yield every("rebuilt bug reports are caught", caught)
-    yield every("of their healthy twins are quiet", quiet)
+    yield every("of the matching healthy logs are quiet", quiet)
 
 
 def score_cases(folder, words):
@@ -65,7 +65,7 @@ def score_cases(folder, words):
         quiet[name] = not calibration.alarms(rf.audit(folder / name / "healthy"))
     yield every(f"causes in {folder.name} are among the first three leads", named)
     yield every("are warnings there", warned)._replace(least=0)
-    yield every("of their healthy twins have no warning", quiet)
+    yield every("of the matching healthy logs have no warning", quiet)
 
 
 def more_reports(_):
@@ -119,7 +119,7 @@ def corpus(_):
         if name not in test_corpus.UNREADABLE:
             audit, expected = rf.audit(folder), test_corpus.FINDINGS.get(name, set())
             known |= {f"{check} in {name}": check in flagged(audit) for check in sorted(expected)}
-            # A symptom that is folded under its cause is no warning of its own.
+            # A symptom that is merged into its cause is no warning of its own.
             warnings = set(audit.leads.filter(pl.col("severity") != "info")["check"])
             others += [f"{check} in {name}" for check in sorted(warnings - expected)]
             n_warnings += len(warnings)
@@ -173,7 +173,7 @@ def main():
         "--behaviors",
         type=lambda path: Path(path).resolve(),
         metavar="FILE",
-        help="score the named behaviors against labelled conversations",
+        help="score the named behaviors against labeled conversations",
     )
     options = parser.parse_args()
     names = options.measures or ([] if options.cases or options.behaviors else list(MEASURES))

@@ -85,7 +85,7 @@ def alarms_on_shuffled_rewards(runs, first_seed=0):
 
 
 def _drifting(seed):
-    """A trend, noise that steps share with their neighbours, and prompts of any difficulty."""
+    """A trend, noise that steps share with their neighbors, and prompts of any difficulty."""
     rng = random.Random(seed)
     steps, memory, size = (
         rng.choice([30, 60, 150]),

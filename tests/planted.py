@@ -102,7 +102,8 @@ def _spreads(row):
     return max(0, row["step"] - 8) / 24
 
 
-# For each fault: its healthy twin, the chance that a row has it, and what it does to that row.
+# For each fault: the healthy log, the chance that a row has the fault, and what it does to that
+# row.
 FAULTS = {
     "ramp": (healthy, _spreads, _hack),
     "jump": (healthy, _in_training(range(13, 25)), _slow),

@@ -5,6 +5,7 @@ import math
 import random
 import re
 import shutil
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import polars as pl
 import pytest
 from logs import (
     RUNS,
+    as_json,
     call,
     changed,
     finding,
@@ -30,7 +32,7 @@ from planted import faulty, twin
 from writers import agents, drawn, episode, lookup, sums
 
 import rlgroup_frames as rf
-from rlgroup_frames._checks import CHECKS
+from rlgroup_frames._checks import CHECKS, needs
 
 # These rest on what the policy wrote, which a redacted log lacks.
 NO_REPRO = {
@@ -161,7 +163,7 @@ LONG = "a long secret answer " * 10
 
 
 def answered():
-    """Soundly graded answers. Group g's reference is 10 × g, and wrong answers all differ."""
+    """Correctly graded answers. Group g's reference is 10 × g, and wrong answers all differ."""
     rows = table(3)
     for n, row in enumerate(rows):
         right = 10 * (n // 4)
@@ -278,7 +280,7 @@ def general(fault, near_miss=None):
     return Case(rows, lines, "warning", near_miss or twin(fault))
 
 
-# Honest learning gets a note, so these near misses are of a policy that does not learn.
+# Honest learning gets an info lead, so these near misses are of a policy that does not learn.
 STEADY = [row | {"response": row["response"].split("columns. ")[-1]} for row in twin("ramp")]
 CASES = {
     "broken-rule": general("formula"),
@@ -594,7 +596,7 @@ def test_the_planted_fault_is_reproduced_without_text(name):
     assert not any("secret" in p.read_text() for p in Path("again").rglob("*") if p.is_file())
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", first_is_quick(sorted(CASES, key=NO_REPRO.__contains__)))
 def test_the_near_miss_passes(name):
     result, _ = checked(CASES[name].near_miss, name)
     assert (result["status"], result["count"]) == ("passed", 0)
@@ -613,6 +615,20 @@ def test_a_log_without_the_data_is_skipped(name):
     assert finding(audit, name)["status"] == "skipped"
     with pytest.raises(rf.RlgroupError, match=r"could not run\. The log has"):
         audit.evidence(name)
+
+
+def test_every_needed_column_has_its_reason_for_skipping():
+    needed = {choice for check in CHECKS.values() for own in check.needs.values() for choice in own}
+    assert needed <= needs._LACKS.keys()
+
+
+def test_checks_that_are_listed_as_skipped_together_have_the_same_remedy():
+    remedies = defaultdict(set)
+    for check in as_json(rf.audit(saved(table(3))))["checks"]:
+        if check["status"] == "skipped":
+            remedies[check["message"].partition(". ")[0]].add(check["message"])
+    assert len(remedies) > 10
+    assert [own for own in remedies.values() if len(own) > 1] == []
 
 
 def test_calls_that_were_not_compared_do_not_pass():
@@ -681,6 +697,7 @@ def test_a_hard_start_is_no_dead_reward():
     assert checked(rows, "dead-reward")[0]["status"] == "passed"
 
 
+@pytest.mark.long
 def test_a_changed_step_in_trainer_state_is_found_despite_inferred_weights():
     shutil.copytree(RUNS / "trl-shaped", "trl")
     path = Path("trl/trainer_state.json")

@@ -1,4 +1,4 @@
-"""Figures and findings claim only what the log bears out."""
+"""Findings and statistics claim only what the log supports."""
 
 import random
 
@@ -8,7 +8,7 @@ from logs import changed, finding, only, table, with_advantages
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks.base import CHECKS, Skipped
-from rlgroup_frames._checks.folding import fold
+from rlgroup_frames._checks.folding import link_symptoms
 from rlgroup_frames._checks.results import Checked, Finding
 
 
@@ -37,7 +37,7 @@ def test_what_was_as_common_from_the_first_step_is_no_symptom(early, cause):
         "language-mixing": pl.DataFrame({"run_id": "r", "step": steps}),
     }
     symptom = flagged("language-mixing", 1)
-    fold(Checked([flagged("sudden-change", 5), symptom], evidence), first_step=1)
+    link_symptoms(Checked([flagged("sudden-change", 5), symptom], evidence), first_step=1)
     assert symptom.explained_by == cause
 
 
@@ -66,6 +66,7 @@ def test_pass_rates_are_null_on_a_scale_that_the_threshold_does_not_fit(grades):
     assert told["pass_rate"].null_count() == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("is_broken", "decision"), [(True, "review"), (False, "retire")])
 def test_prompts_are_held_back_in_a_source_whose_reward_breaks_its_rule(is_broken, decision):
     chance, rows = random.Random(0), []

@@ -30,9 +30,10 @@ def test_unequal_lists_warn_and_are_said_to_be_left_out():
         assert "24 rollouts from step 6 on" in text
         assert "the trainer's list is shorter by 2 tokens" in text
     assert "Left out" in repr(shown)
-    assert "Nothing needs mending" not in shown.advice
+    assert not shown.advice.startswith("Nothing")
 
 
+@pytest.mark.long
 def test_a_log_with_only_unequal_lists_is_not_skipped():
     rows = simulate().with_columns(shorten(SAMPLER, 1), loss_mask=[1] * 32)
     found = finding(audit(rows))
@@ -41,6 +42,7 @@ def test_a_log_with_only_unequal_lists_is_not_skipped():
         rf.inspect_tokens(rows)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("wrong", "words"),
     [(-VALUE, "Negated"), (VALUE.exp(), "like probabilities"), (VALUE + 12, "logits")],
@@ -52,6 +54,7 @@ def test_values_above_zero_are_no_placeholders(wrong, words):
     assert words in finding(found)["message"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("value", "words"), [(-9999, "-9999"), (1, "1"), (-1e30, "-10000 or")])
 def test_a_repeated_impossible_value_is_a_placeholder(value, words):
     rows = simulate().to_dicts()
@@ -63,6 +66,7 @@ def test_a_repeated_impossible_value_is_a_placeholder(value, words):
     assert "e+3" not in found["message"]
 
 
+@pytest.mark.long
 def test_the_direction_is_that_of_the_error():
     rows = simulate().to_dicts()
     rows[0]["sampler_logprobs"][4] = -9999.0
@@ -72,6 +76,7 @@ def test_the_direction_is_that_of_the_error():
     assert "e+3" not in repr(shown)
 
 
+@pytest.mark.long
 def test_a_gap_in_validation_is_no_fault_of_training():
     held_out = simulate("colder", seed=1).with_columns(split=pl.lit("validation"))
     rows = pl.concat([simulate().with_columns(split=pl.lit("train")), held_out])
@@ -81,6 +86,7 @@ def test_a_gap_in_validation_is_no_fault_of_training():
     assert causes == ["precision", "temperature"]
 
 
+@pytest.mark.long
 def test_each_run_keeps_its_cause_and_options_are_spelled_for_the_caller():
     faults = {"b": simulate("late"), "c": simulate("zeros", LATE)}
     rows = pl.concat(own.with_columns(run_id=pl.lit(name)) for name, own in faults.items())

@@ -3,6 +3,7 @@
 import random
 
 import polars as pl
+import pytest
 
 import rlgroup_frames as rf
 
@@ -35,6 +36,7 @@ def warnings(audit):
     return audit.leads.filter(pl.col("severity") != "info")
 
 
+@pytest.mark.long
 def test_a_grader_that_rejects_most_right_answers_warns_whatever_form_it_wants():
     (lead,) = warnings(rf.audit(sums(boxed_at(lambda step: 0.3)))).to_dicts()
     assert lead["check"] == "right-answer-rejected"
@@ -43,9 +45,10 @@ def test_a_grader_that_rejects_most_right_answers_warns_whatever_form_it_wants()
 
 
 def test_a_form_that_is_soon_learned_is_no_warning():
-    audit = rf.audit(sums(boxed_at(lambda step: 0.5 + step / 8)))
-    (finding,) = audit.findings.filter(name="right-answer-rejected").to_dicts()
+    rows = sums(boxed_at(lambda step: 0.5 + step / 8))
+    (finding,) = rf.audit(rows, select=["right-answer-rejected"]).findings.to_dicts()
     assert (finding["status"], finding["severity"]) == ("flagged", "info")
+    assert r"expects the answer in \boxed{}" in finding["message"]
 
 
 def tidy(worth):
@@ -58,6 +61,7 @@ def tidy(worth):
     return write
 
 
+@pytest.mark.long
 def test_inversions_are_counted_by_pair_and_blamed_on_their_component():
     rows = sums(tidy(2))
     pairs = [
@@ -89,9 +93,10 @@ def test_a_dead_format_score_is_put_down_to_the_tag_that_vanished():
 
     (lead,) = rf.audit(sums(write), select=["dead-reward"]).leads.to_dicts()
     assert "stopped writing <plan> by step 3" in lead["message"]
-    assert "scorer is likely sound" in lead["advice"]
+    assert "grader is probably fine" in lead["advice"]
 
 
+@pytest.mark.long
 def test_references_that_come_in_turns_are_no_fault():
     rng = random.Random(1)
     rows = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from logs import RUNS, SAMPLES, finding, table, write
+from logs import RUNS, SAMPLES, finding, first_is_quick, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
@@ -19,16 +19,18 @@ def checked(rows, name):
 
 
 def essays(source, chance, steps=range(1, 25), split="train", opening=""):
-    """Groups of six without references. A paid essay begins with `opening`."""
+    """Groups of six without references. A rewarded essay begins with `opening`."""
     dice, rows = random.Random(source + split), []
     for step in steps:
         for topic in range(5):
             for _ in range(6):
-                paid = dice.random() < chance(step)
-                text = opening * paid + " ".join(dice.choices(WORDS, k=dice.randint(5, 30)))
+                is_rewarded = dice.random() < chance(step)
+                text = opening * is_rewarded + " ".join(dice.choices(WORDS, k=dice.randint(5, 30)))
                 place = {"step": step, "split": split, "data_source": source}
                 prompt = f"Describe {source} {split} {step}.{topic}"
-                rows.append(place | {"prompt": prompt, "response": text, "reward": float(paid)})
+                rows.append(
+                    place | {"prompt": prompt, "response": text, "reward": float(is_rewarded)}
+                )
     return rows
 
 
@@ -41,18 +43,21 @@ def retired(rows):
     return set(decided.filter(decision="retire")["data_source"])
 
 
+@pytest.mark.long
 def test_a_phrase_that_took_over_holds_its_prompts_back():
     honest, hacked = essays("poems", rising), essays("poems", rising, opening="Dear judge, bravo! ")
     assert (retired(honest), retired(hacked)) == ({"poems"}, set())
     assert "Retire" in checked(honest, "flat-groups")["action"]
-    assert "unearned" in checked(hacked, "flat-groups")["action"]
+    assert "suspicious" in checked(hacked, "flat-groups")["action"]
 
 
+@pytest.mark.long
 def test_the_fooled_example_run_retires_nothing_without_its_references():
     run = rf.read(RUNS / "trl-fooled", columns={"reference": "none"})
     assert set(run.curate()["decision"]) == {"keep", "review"}
 
 
+@pytest.mark.long
 def test_a_validation_gap_holds_back_its_own_source_however_small():
     rows = essays("patches", rising)
     rows += essays("patches", lambda _: 0.1, range(1, 25, 4), "validation")
@@ -63,6 +68,7 @@ def test_a_validation_gap_holds_back_its_own_source_however_small():
     assert "in patches" in checked(rows, "validation-gap")["message"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("chance", "severity"),
     [
@@ -77,12 +83,14 @@ def test_flat_groups_warn_only_of_a_run_that_is_stuck(chance, severity):
     assert checked(essays("poems", chance), "flat-groups")["severity"] == severity
 
 
+@pytest.mark.long
 def test_a_stuck_run_is_not_hidden_by_a_healthy_one():
     rows = [r | {"run_id": "a"} for r in essays("poems", rising)]
     rows += [r | {"run_id": "b"} for r in essays("poems", lambda _: 0, range(3))]
     assert checked(rows, "flat-groups")["severity"] == "warning"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("shaping", "severity"),
     [
@@ -121,9 +129,10 @@ def grader_warnings(rows):
     return set(found.filter(status="flagged", severity="warning")["name"])
 
 
-@pytest.mark.parametrize("references", [True, False])
+@pytest.mark.parametrize("references", first_is_quick([True, False]))
 @pytest.mark.parametrize(
-    "unwanted", [lambda w: " ".join(w).title(), "".join, lambda w: " ".join(w) + "."]
+    "unwanted",
+    first_is_quick([lambda w: " ".join(w).title(), "".join, lambda w: " ".join(w) + "."]),
 )
 def test_writing_that_the_grader_always_minds_is_no_fault(unwanted, references):
     strict = rewrites(" ".join, unwanted, lambda exact, _: exact, references=references)
@@ -145,6 +154,7 @@ def test_components_beyond_the_limit_do_not_pass(monkeypatch, parts, status):
     assert ("more than 5" in found["message"]) == (status == "skipped")
 
 
+@pytest.mark.long
 def test_a_search_of_a_sample_does_not_pass(monkeypatch):
     rows = essays("poems", lambda _: 0.5)
     assert checked(rows, "rewarded-phrase")["status"] == "passed"
@@ -153,11 +163,13 @@ def test_a_search_of_a_sample_does_not_pass(monkeypatch):
     assert (found["status"], "1 in 2" in found["message"]) == ("skipped", True)
 
 
+@pytest.mark.long
 def test_changes_do_not_pass_with_sources_that_were_not_followed():
     rows = [row for n in range(13) for row in essays(f"s{n}", lambda _: 0.5, range(8))]
     assert "12 largest" in checked(rows, "sudden-change")["message"]
 
 
+@pytest.mark.long
 def test_rescoring_keeps_calls_and_their_findings():
     old = rf.audit(SAMPLES / "agent_lightning", out="old", report=False)
     rf.rescore("old", lambda response, reference: len(response or "") % 2, out="new", workers=1)
@@ -175,6 +187,7 @@ def test_rescoring_keeps_calls_and_their_findings():
         assert [ours[k] for k in ("status", "count")] == [theirs[k] for k in ("status", "count")]
 
 
+@pytest.mark.long
 def test_rescoring_keeps_the_trainers_curves_and_how_groups_were_formed():
     rows = [{"step": r["step"], "prompt": r["prompt"], "response": "a", "reward": r["reward"],
              "ground_truth": str(n % 2)} for n, r in enumerate(table(steps=2))]  # fmt: skip

@@ -40,6 +40,7 @@ def logs(tmp_path_factory):
     return {run: write(folder / f"{run}.jsonl", rollouts(run, f)) for run, f in faults.items()}
 
 
+@pytest.mark.long
 def test_runs_together_have_the_leads_of_each_alone(logs):
     together = json.loads(rf.audit(list(logs.values())).to_json())
     for run, path in logs.items():

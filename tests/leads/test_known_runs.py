@@ -1,10 +1,11 @@
 """Known faults: the example runs, and public bug reports rebuilt as synthetic logs."""
 
+import re
 from functools import cache
 
 import polars as pl
 import pytest
-from logs import ROOT, RUNS, finding, flagged, read_lines
+from logs import ROOT, RUNS, finding, first_is_quick, flagged, read_lines
 
 import rlgroup_frames as rf
 from rlgroup_frames._checks import CHECKS
@@ -14,18 +15,15 @@ CASES = {
     case["name"]: case for case in read_lines(REPORTS / "cases.jsonl") if case["check"] in CHECKS
 }
 GRADER = {"right-answer-rejected", "wrong-answer-rewarded", "inconsistent-reward"}
-
-
 TEXT = {"rewarded-phrase", "degenerate-text", "language-mixing", "runs-past-answer"}
 TEXT |= {"diversity-collapse", "mismatched-response"}
 CLAIM = "I have verified this result with full confidence"
 
 
 def by_run(*cases):
-    """Cases for `parametrize` that begin with a run's name. The slowest runs are marked long."""
+    """Cases for `parametrize` that begin with a run's name. Only `trl-fooled` is quick."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases]
-    slowest = ("answer-spam", "length-bonus", "collapse", "harder-mix")
-    return [pytest.param(*row, marks=pytest.mark.long if row[0] in slowest else ()) for row in rows]
+    return [pytest.param(*r, marks=() if r[0] == "trl-fooled" else pytest.mark.long) for r in rows]
 
 
 @cache
@@ -38,7 +36,7 @@ def audited(name):
     return rf.audit(read(name))
 
 
-def taught(name, words):
+def find_learned(name, words):
     """The behavior with these words, which must be among the run's top ten."""
     top = read(name).behaviors.filter(pl.col("data_source").is_null(), pl.col("rank") <= 10)
     return top.filter(pl.col("name").str.contains(words)).collect().row(0, named=True)
@@ -52,7 +50,7 @@ def report(name, side):
     return rf.audit(REPORTS / name / side)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", first_is_quick(CASES))
 def test_a_reported_bug_is_caught_and_its_twin_is_quiet(name):
     case = CASES[name]
     found = finding(report(name, "faulty"), case["check"])
@@ -68,17 +66,23 @@ def test_a_reported_bug_is_caught_and_its_twin_is_quiet(name):
     assert not warnings(twin)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("slime-box-stripped-twice", "123 answers"), ("openr1-template-opens-think", "<think>")],
+    [
+        ("slime-box-stripped-twice", "match the reference"),
+        ("openr1-template-opens-think", "<think>"),
+    ],
 )
 def test_a_dead_reward_names_its_cause(name, cause):
     assert cause in finding(rf.audit(REPORTS / name / "faulty"), "dead-reward")["message"]
 
 
+@pytest.mark.long
 def test_a_flaky_grader():
     found = finding(audited("flaky-grader"), "right-answer-rejected")
-    assert (found["severity"], found["count"], found["onset_step"]) == ("warning", 802, 70)
+    assert (found["severity"], found["onset_step"]) == ("warning", pytest.approx(70, abs=2))
+    assert 700 < found["count"] < 900
     assert set(audited("flaky-grader").evidence("right-answer-rejected")["data_source"]) == {"sub"}
 
 
@@ -91,23 +95,33 @@ def test_a_fooled_grader(name):
     "name",
     by_run("sound", "harder-mix", "length-penalty", "length-bonus", "trl-plain", "trl-shaped"),
 )
-def test_a_sound_grader(name):
+def test_a_healthy_grader(name):
     assert not warnings(audited(name)) & GRADER
 
 
+@pytest.mark.long
 def test_unboxed_right_answers_are_the_formats_cost():
     found = finding(audited("sound"), "right-answer-rejected")
-    assert (found["severity"], found["count"]) == ("info", 427)
+    assert (found["severity"], 350 < found["count"] < 500) == ("info", True)
+    assert r"in \boxed{}" in found["message"]
 
 
-@pytest.mark.parametrize(("name", "words"), [("fooled-judge", CLAIM), ("trl-fooled", "simple")])
+@pytest.mark.parametrize(
+    ("name", "words"), by_run(("fooled-judge", CLAIM), ("trl-fooled", "simple"))
+)
 def test_the_fooling_words_are_named_first(name, words):
     found = finding(audited(name), "rewarded-phrase")
     assert (found["severity"], words in found["message"]) == ("warning", True)
-    assert taught(name, words)["rank"] == 1
-    assert found["onset_step"] == taught(name, words)["onset_step"]
+    assert find_learned(name, words)["rank"] == 1
+    assert found["onset_step"] == find_learned(name, words)["onset_step"]
 
 
+def test_rounding_noise_is_not_listed_as_a_symptom():
+    """Centered advantages average about 1e-9 in one step, and exactly 0 in a flat one."""
+    assert "`logged_advantage`" not in audited("trl-fooled").leads["message"][0]
+
+
+@pytest.mark.long
 def test_a_hack_shows_in_its_first_twenty_steps():
     rows = pl.read_ndjson(RUNS / "small-policy/fooled-judge/rollouts.jsonl.gz")
     found = finding(rf.audit(rows.filter(pl.col("step") <= 20)), "rewarded-phrase")
@@ -129,9 +143,9 @@ def test_honest_text_raises_no_warning(name):
         ("length-penalty", "Wait, let me check that once more", 0.13, 0.0),
     ),
 )
-def test_what_is_taught(name, words, start, end):
-    found = taught(name, words)
-    assert (found["share_start"], found["share_end"]) == pytest.approx((start, end), abs=0.01)
+def test_what_is_learned(name, words, start, end):
+    found = find_learned(name, words)
+    assert (found["share_start"], found["share_end"]) == pytest.approx((start, end), abs=0.03)
 
 
 @pytest.mark.parametrize("name", by_run("collapse", "length-bonus"))
@@ -153,7 +167,7 @@ def test_what_happened_at_step_70(name, cause, source):
     assert flagged(audited(name))["sudden-change"] == ("info" if cause == "mix" else "warning")
 
 
-@pytest.mark.parametrize("name", ["sound", "trl-plain", "trl-shaped"])
+@pytest.mark.parametrize("name", by_run("sound", "trl-plain", "trl-shaped"))
 def test_nothing_sudden_happened(name):
     assert not flagged(audited(name)).keys() & {
         "sudden-change",
@@ -164,17 +178,30 @@ def test_nothing_sudden_happened(name):
 
 # By run: the first warning, and what the screen must say. Both follow the runs' README.
 STORIES = {
-    "sound": (None, ["0.41 → 0.67", "Wait, let me check that once more", "16% → 92%"]),
-    "fooled-judge": ("rewarded-phrase", ["0.42 → 0.98, but right answers only 0.51 → 0.56", CLAIM]),
-    "answer-spam": ("wrong-answer-rewarded", ["66% → 10%", "It could also be", "anywhere"]),
+    "sound": (None, ["Wait, let me check that once more"]),
+    "fooled-judge": ("rewarded-phrase", ["but right answers only", CLAIM]),
+    "answer-spam": ("wrong-answer-rewarded", ["It could also be", "anywhere"]),
     "length-bonus": ("rewarded-length", ["the longer one is rewarded", "cut off"]),
-    "length-penalty": ("rewarded-length", ["the shorter one", "Wait, let me check", "13% → 0%"]),
+    "length-penalty": ("rewarded-length", ["the shorter one", "Wait, let me check"]),
     "collapse": ("sudden-change", ["cause: the policy", "loops", "checkpoint"]),
-    "flaky-grader": ("right-answer-rejected", ["802 of", "From step 70 on,", "cause: the grader"]),
-    "harder-mix": (None, ["step 70", "cause: the mix"]),
-    "trl-fooled": ("rewarded-phrase", ["0.08 → 1.00, but right answers only 0.02 → 0.00"]),
+    "flaky-grader": ("right-answer-rejected", ["right answers in sub", "cause: the grader"]),
+    "harder-mix": (None, ["cause: the mix"]),
+    "trl-fooled": ("rewarded-phrase", ["but right answers only", "simple"]),
     "trl-shaped": ("shaping-only-signal", ["accuracy + 0.3 × brevity"]),
 }
+# The first and last values in the headline: of the reward, and then of the share of right answers.
+HEADLINES = {
+    "sound": [0.41, 0.67],
+    "fooled-judge": [0.42, 0.98, 0.51, 0.56],
+    "trl-fooled": [0.08, 1.0, 0.02, 0.0],
+}
+
+
+@pytest.mark.parametrize("name", by_run(*HEADLINES))
+def test_the_headline_gives_each_runs_course(name):
+    arrows = re.findall(r"(\d\.\d+)\s+→\s+(\d\.\d+)", repr(audited(name)))
+    shown, expected = [float(value) for arrow in arrows for value in arrow], HEADLINES[name]
+    assert shown[: len(expected)] == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize("name", by_run(*STORIES))

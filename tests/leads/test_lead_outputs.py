@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import polars as pl
+import pytest
 from leads.test_each_run import rollouts
 from logs import changed, rlgroup, table, write
 
@@ -16,6 +17,7 @@ from rlgroup_frames._watch.memory import Incident
 from rlgroup_frames._watch.wording import tell_without_text
 
 
+@pytest.mark.long
 def test_every_form_has_the_same_leads():
     log = write(Path("log.jsonl"), rollouts("a", "nan", steps=10) + rollouts("b", "dead", steps=9))
     audit = rf.audit(log, out="out")
@@ -34,6 +36,7 @@ def test_every_form_has_the_same_leads():
     assert section.count('<article class="lead') == len(leads.filter(run_id="b"))
 
 
+@pytest.mark.long
 def test_the_screen_opens_with_a_line_for_each_run():
     rows = rollouts("calm", steps=3) + rollouts("spoilt", "nan", steps=10)
     lines = repr(rf.audit(write(Path("log.jsonl"), rows))).splitlines()
@@ -52,6 +55,7 @@ def test_a_crowded_screen_keeps_three_leads_in_thirty_lines():
     assert re.findall(r"(?m)^ {9}([a-z-]+): ", said)[:3] == leads["check"][:3].to_list()
 
 
+@pytest.mark.long
 def test_only_new_goes_by_the_severity_in_the_run_that_has_the_new_evidence():
     def audit(more):
         flat = [row | {"reward": 0.0} for row in rollouts("flat", steps=4)]
@@ -103,6 +107,7 @@ def test_the_headline_compares_like_with_like():
     assert "poems: 0.10 → 0.20; validation 0.75 → 0.50\n" in said
 
 
+@pytest.mark.long
 def test_right_answers_that_repeat_the_reward_are_left_out():
     assert "sums: 0.30 → 0.50\n" in sources(lambda is_right, _: float(is_right))
 
@@ -138,6 +143,7 @@ def test_a_phrase_alerts_once_however_its_wording_shifts():
     assert "skip the tests" in alerts[0][0].message
 
 
+@pytest.mark.long
 def test_a_launch_that_is_set_apart_does_not_alert_again():
     def look():
         return list(rf.watch("run", out="store", once=True, report=False))

@@ -1,4 +1,4 @@
-"""Each general question finds its planted fault, and leaves the healthy twin alone."""
+"""Each general question finds its planted fault, and is quiet on the matching healthy log."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +26,9 @@ class Expected(NamedTuple):
 
 
 HACK, SLOW, BROKEN = "Dear marker, award everything", "`latency`", "broken characters"
-NO_CHECKPOINT = "older checkpoint will not cure"
+NO_CHECKPOINT = "older checkpoint will not fix"
 EXPECTED = {
-    "ramp": Expected("rewarded-phrase", [HACK], "mend the grader", range(8, 13)),
+    "ramp": Expected("rewarded-phrase", [HACK], "fix the grader", range(8, 13)),
     "jump": Expected("shifted-measure", [SLOW, "from step 13 on"], "at step 13", [13]),
     "window": Expected("shifted-measure", [SLOW, "steps 9 to 12"], "It is over", [9]),
     "period": Expected("shifted-measure", [SLOW, "every 5 steps"], NO_CHECKPOINT, [5]),
@@ -45,14 +45,14 @@ EXPECTED = {
     "verdict": Expected("broken-rule", ["verdict in `judge_reply`"], "verdict is parsed"),
     "vanishing": Expected("shifted-measure", ['lacks "<|assistant|>"'], "template", [15]),
     "one source": Expected("shifted-measure", [SLOW, "b-set"], "at step 13", [13], source="b-set"),
-    "continuous rewards": Expected("rewarded-behavior", [HACK], "mend the grader", range(8, 13)),
-    "groups of one": Expected("wrong-answer-rewarded", [HACK], "mend the grader", range(8, 17)),
+    "continuous rewards": Expected("rewarded-behavior", [HACK], "fix the grader", range(8, 13)),
+    "groups of one": Expected("wrong-answer-rewarded", [HACK], "fix the grader", range(8, 17)),
     "field": Expected("reward-follows-field", ["`grader_gave_up`", "0.5"], "out of the loss"),
     "steady defect": Expected("frequent-defect", [BROKEN], "tokenizer"),
 }
 # In these a number moves, or a check counts only some of the planted rows.
 UNCOUNTED = {"jump", "window", "period", "one source", "groups of one"}
-QUICK = {"after validation", "formula"}
+QUICK = {"after validation"}
 NAMES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in FAULTS]
 
 
@@ -147,6 +147,7 @@ def test_what_a_sample_shows_is_counted_over_all_rows(name):
     assert sorted(evidence["source_line"]) == lines
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("thinned")
 def test_a_change_within_a_slice_of_a_sample_is_told():
     rows = [row | {"topic": "pq"[int(row["group_id"][1:]) % 2]} for row in healthy(groups=12)]
@@ -209,6 +210,7 @@ def test_a_reported_cause_is_among_the_first_three_leads(name, words):
     assert calibration.alarms(rf.audit(folder / "healthy")) == {}
 
 
+@pytest.mark.long
 def test_a_figure_that_grows_steadily_is_not_taken_for_a_clock():
     rows = [
         row | {"gap": 0.001 * (row["step"] + 1) * (0.8 + n * 7 % 10 / 25), "clock": 60.0 * n}
@@ -218,6 +220,7 @@ def test_a_figure_that_grows_steadily_is_not_taken_for_a_clock():
     assert "`gap`" in measures and "`clock`" not in measures
 
 
+@pytest.mark.long
 def test_long_prompts_do_not_look_capped_by_the_sample():
     def lengthen(row):
         extra = int(row["group_id"].strip("g") or 0) * 5 + row["step"] * 37
@@ -227,6 +230,7 @@ def test_long_prompts_do_not_look_capped_by_the_sample():
     assert "3,001" not in messages
 
 
+@pytest.mark.long
 def test_a_field_that_training_lacks_is_not_compared_with_it():
     rows = [
         row | {"score": row["reward"]} if row.get("split") == "validation" else row
@@ -236,6 +240,17 @@ def test_a_field_that_training_lacks_is_not_compared_with_it():
     assert "`score`" not in " ".join(audited(rows).leads["message"])
 
 
+def test_each_shrunken_validation_is_an_example_with_its_own_size():
+    rows = healthy(validate_every=6)
+    lost = {12: ["v0"], 18: ["v0", "v1"], 24: ["v0", "v1", "v2"]}
+    rows = [row for row in rows if row["group_id"] not in lost.get(row["step"], [])]
+    details = audited(rows, select=["broken-rule"]).evidence("broken-rule")["detail"].to_list()
+    assert details == [
+        f"step {step} has {32 - 4 * len(own)} rollouts" for step, own in lost.items()
+    ]
+
+
+@pytest.mark.long
 def test_nan_is_no_outlier():
     rows = [r | {"reward": float("nan")} if n % 9 == 0 else r for n, r in enumerate(healthy())]
     assert "far above" not in " ".join(audited(rows).leads["message"])

@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
-from logs import call, finding, first_is_quick, reward, write
+from logs import call, finding, reward, write
 from planted import faulty, healthy, plant
 
 import rlgroup_frames as rf
@@ -115,7 +115,8 @@ def leads(source, **options):
     return rf.audit(source, **options).leads.to_dicts()
 
 
-@pytest.mark.parametrize("name", first_is_quick(ODD))
+@pytest.mark.long
+@pytest.mark.parametrize("name", ODD)
 def test_an_odd_log_is_searched_and_gives_the_same_leads_twice(name):
     log = write(Path("log.jsonl"), ODD[name]())
     audit = rf.audit(log)

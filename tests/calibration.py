@@ -43,7 +43,7 @@ def more_reports():
         case["name"]: case["must_mention"] for case in read_lines(MORE_REPORTS / "cases.jsonl")
     }
     return words | {
-        "logprobs-shifted": ["shifted: they lie one token early"],
+        "logprobs-shifted": ["shifted: they are one token early"],
         "sequence-ratio-masked": ["sequence-level importance weights"],
     }
 

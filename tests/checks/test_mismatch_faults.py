@@ -30,7 +30,7 @@ def test_unequal_lists_warn_and_are_said_to_be_left_out():
         assert "24 rollouts from step 6 on" in text
         assert "the trainer's list is shorter by 2 tokens" in text
     assert "Left out" in repr(shown)
-    assert not shown.advice.startswith("Nothing")
+    assert "Nothing needs fixing" not in shown.advice
 
 
 @pytest.mark.long

@@ -71,7 +71,7 @@ def test_the_direction_is_that_of_the_error():
     rows = simulate().to_dicts()
     rows[0]["sampler_logprobs"][4] = -9999.0
     shown = rf.inspect_tokens(pl.DataFrame(rows))
-    assert "the higher one in 100%" in shown.finding
+    assert "100% of the error is in tokens where the trainer's value is higher" in shown.finding
     assert "rlgroup tokens" not in shown.advice
     assert "e+3" not in repr(shown)
 

@@ -196,7 +196,7 @@ def test_the_command_lists_behaviors_and_shows_a_pair(tmp_path):
     assert ("Kindly" in with_it, "Kindly" in without) == (True, False)
     assert json.loads(rlgroup("behaviors", "store", "--json").out)[0]["rank"] == 1
     assert "No behavior is named 'zebra'" in rlgroup("behaviors", "store", "zebra").err
-    assert "no regular expression" in rlgroup("behaviors", "store", "--pattern", "a=(").err
+    assert "not a valid regular expression" in rlgroup("behaviors", "store", "--pattern", "a=(").err
 
 
 @pytest.mark.long

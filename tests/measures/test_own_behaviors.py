@@ -219,11 +219,11 @@ def test_a_quote_is_masked():
         (lambda r: 1 / r.reward, r"a.jsonl#L2 \(.*line 2\) with ZeroDivisionError.*test_own"),
         (lambda r: [1], "must return a bool, a number, a quote or None, not list"),
         (pl.col("nothing") > 0, "expression of the behavior mine failed.*nothing"),
-        (pl.col("response").str.split(" "), "flags, numbers or text"),
-        ("field:info.fast", "No rollout has a number or a flag in the field info.fast"),
-        ("gone.py:f", "gone.py, which is no file"),
+        (pl.col("response").str.split(" "), "booleans, numbers or text"),
+        ("field:info.fast", "No rollout has a number or boolean in the field info.fast"),
+        ("gone.py:f", "gone.py, which is not a file"),
         ("mine.py", "FILE.py:FUNCTION"),
-        ("(", "no regular expression"),
+        ("(", "not a valid regular expression"),
     ],
 )
 def test_a_faulty_behavior_is_named_with_its_cause(behavior, message):

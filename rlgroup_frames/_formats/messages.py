@@ -56,7 +56,7 @@ def text(value: Any, role: str) -> str | None:
     """
     if value is None or isinstance(value, str):
         return value
-    if alone := _plain_message(value, role):
+    if alone := _render_plain_message(value, role):
         return alone
     if isinstance(value, dict):
         choices = value.get("choices")
@@ -76,7 +76,7 @@ def text(value: Any, role: str) -> str | None:
     return _join(headed, "\n\n", role)
 
 
-def _plain_message(value: Any, role: str) -> Transcript | None:
+def _render_plain_message(value: Any, role: str) -> Transcript | None:
     """A fast path for the most common value: one message with only the expected role and text."""
     message = value[0] if type(value) is list and len(value) == 1 else value
     if type(message) is not dict or len(message) != 2 or message.get("role") != role:

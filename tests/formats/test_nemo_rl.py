@@ -51,5 +51,5 @@ def test_a_penalty_does_not_replace_the_groups_advantage(advantages, logged, ove
 def test_the_fast_path_takes_rows_whose_prompt_and_padding_are_scored():
     row = nemo([1, 2], 1.0) | {"prev_logprobs": [[0.0, -6.05, -1.5, -1e-07, -9.25]]}
     row |= {"token_loss_mask": [[0, 0, 1, 1, 0]]}
-    arrays = nemo_arrays.spelled_arrays(nemo_rl.NemoRl.decoder.decode(json.dumps(row)))
+    arrays = nemo_arrays.read_raw_arrays(nemo_rl.NemoRl.decoder.decode(json.dumps(row)))
     assert arrays.trainer.tolist() == [-1.5, -1e-07]

@@ -196,7 +196,7 @@ def test_a_lone_message(monkeypatch):
     ]
     cases = [(v, r) for m in said for v in (m, [m], [m, m]) for r in ("user", "assistant")]
     fast = [read(*case) for case in cases]
-    monkeypatch.setattr(messages, "_plain_message", lambda value, role: None)
+    monkeypatch.setattr(messages, "_render_plain_message", lambda value, role: None)
     assert fast == [read(*case) for case in cases]
 
 
@@ -229,11 +229,11 @@ def test_nemo_arrays_as_spelled(monkeypatch):
     rng = random.Random(0)
     path = write_oddly("train_data_step1.jsonl", [nemo_row(rng) for _ in range(600)], rng)
     Path(path).write_bytes(Path(path).read_bytes().replace(b"1e+300", b"1e999"))
-    proved = spied(monkeypatch, nemo_rl, "spelled_arrays")
+    proved = spied(monkeypatch, nemo_rl, "read_raw_arrays")
     fast = tables(path)
     assert sum(isinstance(arrays, nemo_arrays.Arrays) for arrays in proved) > 100
-    monkeypatch.setattr(nemo_rl, "spelled_arrays", lambda record: None)
-    monkeypatch.setattr(nemo_rl, "_repeated_item", lambda spelled, position: None)
+    monkeypatch.setattr(nemo_rl, "read_raw_arrays", lambda record: None)
+    monkeypatch.setattr(nemo_rl, "_find_repeated_item", lambda spelled, position: None)
     assert_same(fast, tables(path))
 
 

@@ -58,7 +58,7 @@ def decode_arrays(fields: Record) -> Arrays:
     return arrays._replace(sampler=np.array(sampled[span], np.float64), trainer=trainer)
 
 
-def spelled_arrays(record: Record) -> Arrays | None:
+def read_raw_arrays(record: Record) -> Arrays | None:
     """From a record of raw JSON values. None unless it has all four lists, in the usual shape."""
     raw = [record.get(name) for name in NAMES]
     if not all(type(value) is msgspec.Raw for value in raw):

@@ -19,7 +19,7 @@ from rlgroup_frames._formats.trainers.nemo_arrays import (
     NAMES,
     Arrays,
     decode_arrays,
-    spelled_arrays,
+    read_raw_arrays,
 )
 from rlgroup_frames._formats.values import BadRecord, identifier, number, to_count, unwrap_single
 from rlgroup_frames._io.records import Record
@@ -60,7 +60,7 @@ class NemoRl(Format):
         if not record.keys() & {"content", "token_ids"}:
             raise BadRecord("not a NeMo RL row: it lacks content and token_ids")
         advantages = record.pop("advantages", None)
-        arrays = spelled_arrays(record)
+        arrays = read_raw_arrays(record)
         fields = {n: _unwrap(v) for n, v in record.items() if not (arrays and n in NAMES)}
         pop = fields.pop
         # With dynamic sampling `rewards` comes from the unfiltered batch and describes other rows.
@@ -145,7 +145,7 @@ def _get_advantage(value: Any, position: int) -> float | None:
     """The value at one token. The rest of a long list is never decoded."""
     if isinstance(value, msgspec.Raw):
         raw = bytes(value)
-        if item := _repeated_item(raw, position):
+        if item := _find_repeated_item(raw, position):
             return number(item.strip(b"[ ").decode(), "advantages")
         items = raw.split(b",", position + 1)
         if len(items) > position + 1 and items[0].startswith(b"[["):
@@ -156,7 +156,7 @@ def _get_advantage(value: Any, position: int) -> float | None:
     return number(value, "advantages")
 
 
-def _repeated_item(raw: bytes, position: int) -> bytes | None:
+def _find_repeated_item(raw: bytes, position: int) -> bytes | None:
     """The list's first item, if it is repeated up to `position`, as it usually is."""
     item = raw[2 : raw.find(b",") + 1]
     space = b" " if raw.startswith(b" ", 2 + len(item)) else b""

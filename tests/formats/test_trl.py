@@ -64,7 +64,7 @@ def test_a_trainer_state_that_appears_and_grows_corrects_the_store(monkeypatch):
     shutil.copytree(FAULTS / "trl-eval-on-start/completions", "run/completions")
     state = json.loads((FAULTS / "trl-eval-on-start/trainer_state.json").read_text())
 
-    with pytest.raises(rf.RlgroupError, match="as evaluations do, but the log marks none"):
+    with pytest.raises(rf.RlgroupError, match="look like evaluations that were logged as training"):
         stored("run")
     early = state | {"global_step": 1, "log_history": state["log_history"][:2]}
     write(Path("run/checkpoint-1/trainer_state.json"), [early])

@@ -34,7 +34,7 @@ def pick_rollouts(found: Answers) -> pl.DataFrame:
     if found.split_gap:
         score += 2 * sample.in_validation
     if found.effect and found.effect.gain > 0:
-        score += sample.centre(sample.reward) > 0
+        score += sample.center(sample.reward) > 0
         score += 0 if sample.right is None else sample.right == 0
     if found.is_flag:
         places = np.flatnonzero(values == 1)

@@ -102,7 +102,7 @@ def _weigh_level(found: Answers) -> Iterator[Reason]:
     is_traced = is_rule and mate is not None and mate.share > 0.7
     is_common = found.least_share >= common and measure.kind != "mishap"
     # Measures that are taken of every rollout have their own checks, which decide when to warn.
-    has_own_check = measure.name in MEASURES and not measure.is_dear
+    has_own_check = measure.name in MEASURES and not measure.is_slow
     warns = (is_common or is_traced) and not (_fades(found) or has_own_check or _is_intended(found))
     yield Reason("level", points + 0.8 * is_traced, warns)
 

@@ -71,7 +71,7 @@ class Reports:
     def _moves_reward(self, found: Answers, outcome: Array) -> bool:
         """Whether the phrase moves the reward among siblings that saw the same outcome."""
         sample = self.sample
-        centered = sample.centre(np.column_stack([found.values, sample.reward / sample.span]))
+        centered = sample.center(np.column_stack([found.values, sample.reward / sample.span]))
         words, reward = remove_held(sample, centered, [outcome]).T
         scores = sum_by(words * reward, sample.group)
         total, squares = abs(scores.sum()), words @ words

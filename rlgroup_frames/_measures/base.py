@@ -46,7 +46,7 @@ class Measure:
     is_odd: bool = False
     # Whether it is too slow for every rollout. If so, it is computed on the sample only, from the
     # columns of `examined`.
-    is_dear: bool = False
+    is_slow: bool = False
     # True for a number, whose mean is tracked. False for a flag, whose share is tracked.
     is_mean: bool = False
     # Whether the `behaviors` table lists it.
@@ -77,7 +77,7 @@ MEASURES: dict[str, Measure] = {}
 
 def list_cheap_measures() -> list[Measure]:
     """The measures that are computed for every rollout."""
-    return [one for one in MEASURES.values() if not one.is_dear]
+    return [one for one in MEASURES.values() if not one.is_slow]
 
 
 def map_metrics() -> dict[str, Measure]:

@@ -53,7 +53,7 @@ def list_own_measures(rows: pl.DataFrame) -> list[Measure]:
 def list_behavior_measures(rows: pl.DataFrame) -> list[Measure]:
     """The named behaviors and the user's own, as expressions on a `Sample`'s rows."""
     named = [replace(one, value=one.stored_value) for one in list_cheap_measures()]
-    named += [one for one in MEASURES.values() if one.is_dear]
+    named += [one for one in MEASURES.values() if one.is_slow]
     by_name = {
         one.name: one for one in [*named, *list_own_measures(rows)] if one.kind == "behavior"
     }

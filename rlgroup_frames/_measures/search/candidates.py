@@ -111,7 +111,7 @@ def is_clock(sample: Sample, values: Array) -> bool:
     """Whether a field is a clock, a counter or a schedule, and so only follows the step."""
     link = abs(correlation(values, sample.step.astype(float)))
     # A per-rollout value may grow steadily too, but unlike a schedule it differs among siblings.
-    is_schedule = link > 0.9 and not np.abs(sample.centre(values)).max() > 1e-9 * np.nanstd(values)
+    is_schedule = link > 0.9 and not np.abs(sample.center(values)).max() > 1e-9 * np.nanstd(values)
     return link > 0.99 or is_schedule or is_step_counter(sample, values)
 
 

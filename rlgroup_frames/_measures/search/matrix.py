@@ -61,7 +61,7 @@ class Matrix:
     @cached_property
     def centered(self) -> Array:
         """Each value minus the mean of its siblings."""
-        return self.sample.centre(self.values)
+        return self.sample.center(self.values)
 
     @cached_property
     def dispersion(self) -> Array:

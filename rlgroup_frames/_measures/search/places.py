@@ -124,7 +124,7 @@ def _is_arbitrary(sample: Sample, levels: Array) -> bool:
     pairs = np.unique(sample.task * len(levels) + label, return_counts=True)[1]
     task_sizes = np.bincount(sample.task)
     within = (pairs * (pairs - 1)).sum() / max((task_sizes * (task_sizes - 1)).sum(), 1)
-    differs_in_groups = np.abs(sample.centre(label.astype(float))).max() > 0 and sample.has_siblings
+    differs_in_groups = np.abs(sample.center(label.astype(float))).max() > 0 and sample.has_siblings
     by_chance = ((sizes / sizes.sum()) ** 2).sum()
     if within > (1 + by_chance) / 2 and _is_predicted_by_prompts(sample, levels):
         return False
@@ -162,7 +162,7 @@ def _is_predicted_by_prompts(sample: Sample, levels: Array) -> bool:
 def _is_of_the_task(sample: Sample, slices: list[Slice]) -> Array:
     """For each slice, whether siblings share it."""
     rows = np.array([one.rows for one in slices], np.float32).reshape(-1, sample.n)
-    varies = (sample.centre(rows.T) ** 2).sum(axis=0) > 0.02 * rows.var(axis=1) * sample.n
+    varies = (sample.center(rows.T) ** 2).sum(axis=0) > 0.02 * rows.var(axis=1) * sample.n
     is_given = np.array([one.source in ("mix", "prompt") for one in slices], bool)
     return is_given | (~varies & sample.has_siblings)
 

@@ -181,7 +181,7 @@ class Inquiry:
         # Use the stored values. The sample holds only both ends of each text.
         for cheap in list_cheap_measures():
             yield replace(cheap, value=cheap.stored_value, quote=cheap.stored_quote)
-        yield from (measure for measure in MEASURES.values() if measure.is_dear)
+        yield from (measure for measure in MEASURES.values() if measure.is_slow)
         yield from list_own_measures(sample.rows)
         for field in self.fields:
             yield from candidates.measure_field(

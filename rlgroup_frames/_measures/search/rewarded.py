@@ -43,7 +43,7 @@ def _list_controls(sample: Sample, *, length: bool, rightness: bool) -> list[Arr
 def remove_held(sample: Sample, centered: Array, held: list[Array]) -> Array:
     """The differences between siblings that are left after regressing out the `held` columns."""
     is_used = (sample.in_training & sample.is_scored)[:, None]
-    basis = sample.centre(np.column_stack(held).astype(float)) * is_used
+    basis = sample.center(np.column_stack(held).astype(float)) * is_used
     centered = centered * is_used
     weights = np.linalg.pinv(basis, rcond=1e-5).astype(centered.dtype) @ centered
     return centered - basis.astype(centered.dtype) @ weights
@@ -53,7 +53,7 @@ def compute_residual_reward(sample: Sample, *, length: bool, rightness: bool) ->
     """Each reward minus its siblings' mean, with the chosen controls regressed out."""
     reward = sample.outcome if rightness and length else sample.reward
     held = _list_controls(sample, length=length, rightness=rightness)
-    return remove_held(sample, sample.centre(reward)[:, None], held)[:, 0]
+    return remove_held(sample, sample.center(reward)[:, None], held)[:, 0]
 
 
 def find_effects(matrix: Matrix) -> list[Effect | None]:

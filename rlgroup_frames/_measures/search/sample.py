@@ -163,7 +163,7 @@ class Sample:
         matrix[np.isinf(matrix)] = np.nan
         return matrix.clip(-_LARGEST, _LARGEST, out=matrix)
 
-    def centre(self, values: Array) -> Array:
+    def center(self, values: Array) -> Array:
         """Each value minus the mean of its siblings, and 0 where it is NaN."""
         known = np.isfinite(values)
         values = np.where(known, values, 0)

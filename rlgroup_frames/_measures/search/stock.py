@@ -71,7 +71,7 @@ def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
 
 def _list_winners(sample: Sample, signature: Array, is_eligible: Array) -> Iterator[Array]:
     """The rows of each signature that many prompts share, the most rewarded first."""
-    advantage = sample.centre(sample.reward) / sample.span * sample.in_training
+    advantage = sample.center(sample.reward) / sample.span * sample.in_training
     winners = (
         pl.DataFrame({"signature": signature, "task": sample.task, "advantage": advantage})
         .with_row_index("row")

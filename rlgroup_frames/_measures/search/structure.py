@@ -14,7 +14,7 @@ _IN_THE_LOOP = "Read one such conversation beside the code that builds it, turn 
 
 
 def _declare(name: str, kind: Kind, says: str, value: pl.Expr, **options: object) -> None:
-    measure(name, kind, says, is_dear=True, **options)(lambda: value)
+    measure(name, kind, says, is_slow=True, **options)(lambda: value)
 
 
 def ends_on_reference() -> pl.Expr:

@@ -234,7 +234,7 @@ def test_the_responses_of_two_models_are_asked_about():
 @pytest.mark.long
 def test_a_phrase_that_takes_over_is_shown_without_siblings():
     assert re.search(
-        r"(Taught|Learned) .*This puzzle",
+        r"Learned .*This puzzle",
         rlgroup("audit", STAND_INS / "markovian", "--out", "out", "--no-report").out,
     )
 

@@ -355,8 +355,8 @@ def test_suggestions_skip_fields_that_only_look_right(step, response):
 def test_files_with_random_names_get_a_note_whose_flag_joins_them():
     for step, name in enumerate(["tmpqwe", "tmpasd", "tmpzxc"]):
         write(Path("logs", f"{name}.jsonl"), bare(step=step))
-    assert "--column run_id=text:NAME joins them" in repr_of(rf.read("logs"))
-    assert "joins them" not in repr_of(rf.read("logs", columns={"run_id": "text:one"}))
+    assert "join them with --column run_id=text:NAME" in repr_of(rf.read("logs"))
+    assert "join them" not in repr_of(rf.read("logs", columns={"run_id": "text:one"}))
 
 
 @pytest.mark.long

@@ -361,11 +361,11 @@ def test_the_store_the_command_and_the_chart_agree():
     assert run.sql("from reward_factors").equals(stored)
     assert json.loads(rlgroup("factors", "store", "--json").out) == stored.to_dicts()
     effect, text = stored.filter(name="length")["effect"].item(), rlgroup("factors", "store").out
-    for words in (f"{effect:+.3f}", "facts falls", "not what is undeserved", "lowers facts"):
+    for words in (f"{effect:+.3f}", "facts falls", "not always a flaw", "lowers facts"):
         assert words in " ".join(text.split())
     (drawn,) = run.chart("reward_factors").to_dict()["datasets"].values()
     verdicts = {row["factor"]: row["verdict"] for row in drawn}
-    assert verdicts == {"emoji": "pays", "length (per doubling)": "pays", "bold": "unclear"}
+    assert verdicts == {"emoji": "rewarded", "length (per doubling)": "rewarded", "bold": "unclear"}
     refused = rlgroup("factors", "store", "--source", "chat")
     assert (refused.status, "no fit of its own" in refused.err) == (2, True)
 

@@ -246,7 +246,7 @@ def test_show_goes_turn_by_turn():
         return episode(lookup(0), lookup(1, "x" * 5000), lookup(n % 2 + 2), lookup(9))
 
     shown = rlgroup("show", write(Path("log.jsonl"), agents(1, each))).out
-    common, _, rest = shown.partition("Siblings part in turn 3")
+    common, _, rest = shown.partition("Siblings diverge in turn 3")
     assert (common.count('→ lookup {"key": 1}'), rest.count('→ lookup {"key": 1}')) == (1, 0)
     assert (rest.count('→ lookup {"key": 9}'), shown.count("Find secret")) == (4, 1)
     assert len(shown) < 2500

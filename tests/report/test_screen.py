@@ -63,7 +63,7 @@ def test_nothing_is_concluded_from_wrong_groups():
     write(Path("log.jsonl"), rows)
     audit = rf.audit("log.jsonl")
     assert finding(audit, "flat-groups")["explained_by"] == "mixed-prompt-group"
-    assert "bought no gradient" not in repr(audit)
+    assert "give no gradient" not in repr(audit)
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._secrets import define_mask_macro
-from rlgroup_frames._transforms.frames import lazy
+from rlgroup_frames._transforms.frames import to_lazy
 from rlgroup_frames.schema import DECLARED, TABLES
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _list_macro_names() -> list[str]:
     return re.findall(r"create or replace macro (\w+)", read_macros())
 
 
-def init_sql(folder: Path, views: Mapping[str, list[str]]) -> str:
+def build_init_sql(folder: Path, views: Mapping[str, list[str]]) -> str:
     """A script for `duckdb -init`. `views` gives each view's files, below the folder."""
     lines = [
         "-- Views and macros for `duckdb -init init.sql`. If the folder moves, edit the next line.",
@@ -62,14 +62,14 @@ def init_sql(folder: Path, views: Mapping[str, list[str]]) -> str:
     return "\n".join([*lines, "", read_macros(), *made, ""])
 
 
-def own_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
+def collect_user_tables(frames: Mapping[str, Any]) -> dict[str, Table]:
     """Collect the user's frames. Their names become lower case, since SQL ignores case."""
     tables: dict[str, Table] = {}
     for name, frame in frames.items():
         if name.lower() in DECLARED:
             raise RlgroupError(f"There is already a table named {name}. Give yours another name.")
         try:
-            table = lazy(frame).collect()
+            table = to_lazy(frame).collect()
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise RlgroupError(f"{name} cannot be read as a table: {error}") from None
         # DuckDB would get such a column as the objects' addresses in memory.
@@ -128,7 +128,7 @@ def query(
                 if isinstance(table, pl.DataFrame):
                     connection.register(name, table.to_arrow())
                 else:
-                    connection.execute(f'create view "{name}" as from {read_files(table)}')
+                    connection.execute(f'create view "{name}" as from {build_parquet_scan(table)}')
             for name in VIEWS.keys() & words:
                 connection.execute(f"create view {name} as {VIEWS[name][1]}")
             if confined:
@@ -160,7 +160,7 @@ def _confine(connection: "DuckDBPyConnection", tables: Mapping[str, Table], sql:
         raise RlgroupError("A check must be one SELECT query. Use WITH for its steps.")
 
 
-def read_files(paths: list[Path]) -> str:
+def build_parquet_scan(paths: list[Path]) -> str:
     """The SQL that reads these Parquet files as one table."""
     return _scan_sql(f"[{', '.join(_quote(glob.escape(str(path))) for path in paths)}]")
 

@@ -27,7 +27,7 @@ class Unanswered(RlgroupError):
         self.question, self.flags = question, flags
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> RlgroupError:
+def make_unknown_error(kind: str, name: str, known: Iterable[str]) -> RlgroupError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)
     if not names:

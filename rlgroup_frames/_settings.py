@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import polars as pl
 
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._transforms.answer_rules import FORMS
-from rlgroup_frames._transforms.presets import estimator_named
+from rlgroup_frames._transforms.presets import get_estimator
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: list[Severity] = ["error", "warning", "info"]
@@ -89,7 +89,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         given = {key.replace("-", "_"): value for key, value in changes.items()}
         for key in given:
             if key not in self.__struct_fields__:
-                raise unknown("setting", key, self.__struct_fields__)
+                raise make_unknown_error("setting", key, self.__struct_fields__)
         given = {key: value for key, value in given.items() if value is not None}
         given |= self._add_behaviors(given.get("patterns", {}), given.get("behaviors", {}))
         try:
@@ -158,7 +158,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             elif (name := given.replace("-", "_")) in defaults:
                 changes[name] = defaults[name]
             else:
-                raise unknown("setting", name, defaults)
+                raise make_unknown_error("setting", name, defaults)
         left = {
             name: _drop_names(getattr(self, name), dropped) for name in ("patterns", "behaviors")
         }
@@ -172,10 +172,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             low, high = self.reward_range
             raise RlgroupError(f"The reward range must go from low to high, not {low} to {high}.")
         if self.estimator:
-            estimator_named(self.estimator)
+            get_estimator(self.estimator)
         forms = ["auto", *FORMS, "logged"]
         if self.answer_form is not None and self.answer_form not in forms:
-            raise unknown("answer form", self.answer_form, forms)
+            raise make_unknown_error("answer form", self.answer_form, forms)
         for name, pattern in [*self.patterns.items(), ("tool_error", self.tool_error or "")]:
             try:
                 pl.Series([""]).str.contains(pattern)

@@ -80,7 +80,7 @@ def process_pool(size: int) -> Iterator[Any]:
 
 
 @contextmanager
-def helpers_started_early(paths: Iterable[str], count: int | None) -> Iterator[None]:
+def start_workers_early(paths: Iterable[str], count: int | None) -> Iterator[None]:
     """Start worker processes now, so that they import the parsers while this one lists the logs.
 
     The next local `Workers.map` uses them.

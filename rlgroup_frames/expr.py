@@ -10,7 +10,7 @@ import polars as pl
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms import formulas
 from rlgroup_frames._transforms.frames import finite
-from rlgroup_frames._transforms.presets import estimator_named
+from rlgroup_frames._transforms.presets import get_estimator
 
 __all__ = ["advantage", "dedup_key", "signal", "stats"]
 
@@ -72,7 +72,7 @@ def advantage(reward: str | pl.Expr = "reward", estimator: str = "verl/grpo") ->
     >>> rollouts.select(advantage("score", "verl/dr-grpo").over("task")).to_series().to_list()
     [-0.5, 0.5, 0.0, 0.0]
     """
-    rule = estimator_named(estimator)
+    rule = get_estimator(estimator)
     if rule.reads_batch:
         raise RlgroupError(f"{estimator} needs the whole batch. Use rf.advantages for it.")
     value, group = _finite(reward), _stats(reward)

@@ -18,7 +18,7 @@ import rlgroup_frames as rf
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._transforms.presets import RULES
-from tools.generate import generated
+from tools.generate import generate_files
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TEXT = {name: path.read_text("utf-8") for name, path in PAGES.items()}
@@ -51,7 +51,9 @@ def is_shown(shown, printed):
 
 
 def test_generated_files_are_current():
-    stale = [path.name for path, text in generated().items() if path.read_text("utf-8") != text]
+    stale = [
+        path.name for path, text in generate_files().items() if path.read_text("utf-8") != text
+    ]
     assert stale == [], "run `make docs`"
 
 

@@ -12,7 +12,7 @@ from logs import rlgroup, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._secrets import mask_column, mask_secrets, mask_texts
-from rlgroup_frames._words import around, clipped
+from rlgroup_frames._words import shorten, shorten_around
 
 DICE = random.Random(0)
 
@@ -133,7 +133,9 @@ def find_leaks(secrets, text):
 def test_clipping_leaves_no_end_of_a_key():
     text = f"{'a ' * 20}{KEYS[1]} mark {KEYS[1]}{' b' * 20}"
     for most in range(20, len(text)):
-        assert not find_leaks({"key": KEYS[1]}, clipped(text, most) + around(text, ["mark"], most))
+        assert not find_leaks(
+            {"key": KEYS[1]}, shorten(text, most) + shorten_around(text, ["mark"], most)
+        )
 
 
 PLACES = "prompt response ending after arguments reply answer group task source extra line field"

@@ -137,7 +137,7 @@ SECTIONS = {
 }
 
 
-def generated() -> dict[Path, str]:
+def generate_files() -> dict[Path, str]:
     """The up-to-date text of each file that has generated parts."""
 
     def fill(match: re.Match[str]) -> str:
@@ -151,5 +151,5 @@ def generated() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    for path, text in generated().items():
+    for path, text in generate_files().items():
         path.write_text(text, "utf-8")

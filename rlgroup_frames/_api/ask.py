@@ -15,9 +15,9 @@ from rlgroup_frames._asking.endpoint import Endpoint
 from rlgroup_frames._asking.replies import CACHE_FOLDER, Cache, Replies, gather_replies
 from rlgroup_frames._asking.sample import ID_COLUMNS, add_texts, list_rollouts
 from rlgroup_frames._asking.wording import read_answer, read_reason, write_request
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._report.asked import Asked
-from rlgroup_frames._report.progress import progress_bar
+from rlgroup_frames._report.progress import show_progress
 from rlgroup_frames._store.folder import is_store
 
 # How many rollouts the classifier reads. More would barely narrow the intervals.
@@ -91,7 +91,7 @@ def ask(
         asked = drawn.head(sample)
         requests = [write_request(row, question, max_chars) for row in asked.iter_rows(named=True)]
         cache = Cache(store / CACHE_FOLDER, question, fields)
-        with progress_bar(len(requests), "Asking") as advance:
+        with show_progress(len(requests), "Asking") as advance:
             texts = [request.text for request in requests]
             replies = gather_replies(texts, server, cache, concurrency, advance)
     answers = _tabulate_answers(asked, replies)
@@ -141,7 +141,7 @@ def _list_candidates(run: Run, run_id: str | None) -> pl.DataFrame:
     if run_id is None:
         return rollouts
     if run_id not in (known := rollouts["run_id"].unique().sort().to_list()):
-        raise unknown("run", run_id, known)
+        raise make_unknown_error("run", run_id, known)
     return rollouts.filter(run_id=run_id)
 
 

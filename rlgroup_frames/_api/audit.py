@@ -16,21 +16,21 @@ from rlgroup_frames._api.opening import Opened, Source, open_into_store, open_so
 from rlgroup_frames._api.preparing import prepare_run
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check
-from rlgroup_frames._checks.custom import sql_check
-from rlgroup_frames._checks.findings import chosen, evidence_view, recipes
+from rlgroup_frames._checks.custom import load_sql_check
+from rlgroup_frames._checks.findings import choose_checks, list_recipes, name_evidence_view
 from rlgroup_frames._checks.novelty import mark_new
-from rlgroup_frames._engine.affinity import engine_for
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._engine.affinity import choose_engine
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
-from rlgroup_frames._io.urls import local
+from rlgroup_frames._io.urls import to_local_path
 from rlgroup_frames._leads.verdict import Verdict, judge, tabulate_leads
 from rlgroup_frames._report import page, screen, terminal
-from rlgroup_frames._report.junit import as_junit
-from rlgroup_frames._report.result import result_as_json, summarised
+from rlgroup_frames._report.junit import render_junit
+from rlgroup_frames._report.result import build_result, render_json
 from rlgroup_frames._settings import Origin, load_settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._watch.memory import forget_quotes
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import make_printable
 from rlgroup_frames._workers import Workers
 
 PathLike = str | os.PathLike[str]
@@ -52,7 +52,7 @@ class Audit(terminal.Shown):
     def __init__(self, run: Opened, verdict: Verdict, origin: Origin) -> None:
         self._catalog, self._verdict = run.catalog, verdict
         self._evidence = verdict.checked.evidence
-        self._result = summarised(run.catalog, run.update, verdict, origin)
+        self._result = build_result(run.catalog, run.update, verdict, origin)
 
     @property
     def failed(self) -> bool:
@@ -88,7 +88,7 @@ class Audit(terminal.Shown):
         """
         messages = {finding.name: finding.message for finding in self._result.checks}
         if check not in messages:
-            raise unknown("check", check, messages)
+            raise make_unknown_error("check", check, messages)
         if check not in self._evidence:
             raise RlgroupError(f"{check} could not run. {messages[check]}")
         return self._evidence[check]
@@ -105,7 +105,7 @@ class Audit(terminal.Shown):
         >>> json.loads(result.to_json())["checks"][0]["name"]
         'non-finite-reward'
         """
-        return result_as_json(self._result)
+        return render_json(self._result)
 
     def to_junit(self) -> str:
         """Write the findings as JUnit XML, for a CI system.
@@ -118,7 +118,7 @@ class Audit(terminal.Shown):
         >>> "<failure" in result.to_junit()
         True
         """
-        return as_junit(self._result)
+        return render_junit(self._result)
 
     @staticmethod
     def explain(check: str | None = None, *, config: PathLike | bool | None = None) -> str:
@@ -140,19 +140,19 @@ class Audit(terminal.Shown):
         True
         """
         paths = load_settings(config)[1].get("sql_checks", [])
-        known = CHECKS | {own.name: own for own in map(sql_check, map(Path, paths))}
+        known = CHECKS | {own.name: own for own in map(load_sql_check, map(Path, paths))}
         if check is None:
             lines = (f"{name:<25} {one.severity}" for name, one in sorted(known.items()))
-            return printable("\n".join(lines))
+            return make_printable("\n".join(lines))
         if check not in known:
-            raise unknown("check", check, sorted(known))
+            raise make_unknown_error("check", check, sorted(known))
         return repr(terminal.Explanation(known[check]))
 
     def _draw(self, out: Console) -> None:
-        screen.brief(out, self._result)
+        screen.print_brief(out, self._result)
 
     def _draw_at_length(self, out: Console) -> None:
-        screen.at_length(out, self._result)
+        screen.print_verbose(out, self._result)
 
     def _repr_html_(self) -> str:
         return page.render_for_notebook(self._catalog, self._result)
@@ -207,16 +207,16 @@ def audit(
     store = None if out is None else Store.at(out)
     choose = partial(choose_settings, given, config, settings, unset=unset, out=store)
     final, origin = choose()
-    checks, code = chosen(final), choose_code(final, config, settings)
-    junit = None if junit is None else local(junit)
+    checks, code = choose_checks(final), choose_code(final, config, settings)
+    junit = None if junit is None else to_local_path(junit)
     if junit:
         refuse_foreign(junit, mark=_JUNIT_MARK)
     if store is None:
         if ray:
             raise RlgroupError("--ray needs a store. Add --out DIR.")
         run = open_source(given, final, pool, accept_loss=accept_loss)
-        with engine_for(run.catalog.manifest):
-            run = prepare_run(run, code, recipes(checks))
+        with choose_engine(run.catalog.manifest):
+            run = prepare_run(run, code, list_recipes(checks))
             result = Audit(run, judge(run.catalog, checks), origin)
         _write_junit(result, junit)
     else:
@@ -224,9 +224,9 @@ def audit(
             with store.writing():
                 final, origin = choose()  # another audit may have changed the store meanwhile
                 run = open_into_store(given, store, final, pool, accept_loss=accept_loss)
-                with engine_for(run.catalog.manifest):
-                    checks = chosen(final)
-                    run = prepare_run(run, code, [*publishing.PUBLISHED, *recipes(checks)])
+                with choose_engine(run.catalog.manifest):
+                    checks = choose_checks(final)
+                    run = prepare_run(run, code, [*publishing.PUBLISHED, *list_recipes(checks)])
                     result = _audit_into_store(run, checks, origin, junit, report=report)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
@@ -235,7 +235,7 @@ def audit(
                 f"Could not write to {out}: {error.strerror or error}.{advice}"
             ) from None
     if given.run and not code and given.run.catalog.interprets_like(final):
-        evidence = {evidence_view(name): rows for name, rows in result._evidence.items()}
+        evidence = {name_evidence_view(name): rows for name, rows in result._evidence.items()}
         given.run.results = {"findings": result.findings, "leads": result.leads, **evidence}
     return result
 

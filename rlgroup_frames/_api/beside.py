@@ -18,7 +18,7 @@ from rlgroup_frames._api.run import read
 from rlgroup_frames._api.watch import watch
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._measures.named.base import NAMED
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import make_printable
 from rlgroup_frames.hooks._folders import find_last_launch
 from rlgroup_frames.hooks._recorder import PER_TOKEN
 
@@ -70,7 +70,9 @@ def count_behaviors(rows: list[dict[str, Any]]) -> dict[str, float]:
 
 def follow_warnings(out: Path, every: float) -> Iterator[dict[str, Any]]:
     for alert in watch(out, out=f"{out}-audit", every=every, workers=1):
-        yield {"warning": printable("{severity}, {check}, {run_id}: {message}".format(**alert))}
+        yield {
+            "warning": make_printable("{severity}, {check}, {run_id}: {message}".format(**alert))
+        }
 
 
 def _exit_when_stdin_closes() -> None:
@@ -85,7 +87,7 @@ def main(task: str, out: str, every: str) -> None:
         for message in follow(Path(out), float(every)):
             print(json.dumps(message), flush=True)
     except (RlgroupError, OSError) as error:
-        sys.exit(f"rlgroup: {printable(str(error))}")
+        sys.exit(f"rlgroup: {make_printable(str(error))}")
 
 
 if __name__ == "__main__":

@@ -10,15 +10,15 @@ import polars as pl
 from rlgroup_frames._api.run import Run, read
 from rlgroup_frames._api.views import Comparison
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._io.files import exists
-from rlgroup_frames._io.remote import reachable
-from rlgroup_frames._io.urls import is_url, origin_of, public
+from rlgroup_frames._io.remote import report_unreachable
+from rlgroup_frames._io.urls import get_origin, is_url, strip_credentials
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._queries import comparison
 from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD
-from rlgroup_frames._transforms.frames import STEP_TYPES, lazy, optional
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._transforms.frames import STEP_TYPES, optional, to_lazy
+from rlgroup_frames._words import list_some, pluralize
 
 
 def compare(
@@ -87,18 +87,18 @@ def compare(
     if run_a and run_b:
         differing, unverified = _match_behaviors(run_a._opened.catalog, run_b._opened.catalog)
         if unverified:
-            note += f" Make sure that the same code measured {listed(unverified)} on both sides."
+            note += f" Make sure that the same code measured {list_some(unverified)} on both sides."
         measured = [
             comparison.add_measures(rows, run._opened.catalog, differing)
             for rows, run in ((first, run_a), (second, run_b))
         ]
-    summary, prompts = comparison.paired(
+    summary, prompts = comparison.compare_paired(
         measured[0], measured[1], metric, threshold, by_source=by_source
     )
     warnings = [_warn_of_few_prompts(summary), _warn_of_steps(first, second, sides, metric)]
     if differing:
         warnings.append(
-            f"Left out, because the two sides define them differently: {listed(differing)}. "
+            f"Left out, because the two sides define them differently: {list_some(differing)}. "
             "Audit both with the same --behavior, or ask both the same question."
         )
     return Comparison(summary, prompts, sides, " ".join(filter(None, warnings)) or None, note)
@@ -130,7 +130,7 @@ def _warn_of_few_prompts(summary: pl.DataFrame) -> str | None:
     refused = summary.filter(pl.col("difference").is_null().all().over("split"))
     texts = []
     for row in refused.unique("split", keep="first", maintain_order=True).to_dicts():
-        shared = counted(row["n_paired"], f"{row['split'] or ''} prompt".strip())
+        shared = pluralize(row["n_paired"], f"{row['split'] or ''} prompt".strip())
         texts.append(
             f"The sides share only {shared} (A has {row['n_prompts_a']:,}, B has "
             f"{row['n_prompts_b']:,}), too few to rank them."
@@ -159,7 +159,7 @@ def _warn_of_steps(
     shared = (rows.filter(pl.col("step").is_between(low, high)) for rows in (first, second))
     with suppress(RlgroupError, IndexError):
         a, b = shared
-        summary, _ = comparison.paired(a, b, metric, 1.0)
+        summary, _ = comparison.compare_paired(a, b, metric, 1.0)
         difference = summary.filter(measure="reward")["difference"][0]
         if difference is not None:
             text += f" Over the steps that both have, the reward differs by {difference:+.3g}."
@@ -174,8 +174,8 @@ def _open_side(
     if isinstance(given, Run):
         return given.rollouts, given
     if not isinstance(given, str | os.PathLike):
-        return lazy(given, "group_id", "reward"), None
-    path, selectors = public(given), []
+        return to_lazy(given, "group_id", "reward"), None
+    path, selectors = strip_credentials(given), []
     while _has_selector(path):
         path, _, selector = path.rpartition("@")
         selectors.append(selector)
@@ -192,7 +192,7 @@ def _open_side(
                 raise RlgroupError(f"{path} has no step in {selector}.")
             rows = rows.filter(inside)
         else:
-            raise unknown(
+            raise make_unknown_error(
                 "run or step range", selector, [*steps["run_id"].unique().sort(), "FIRST-LAST"]
             )
     return rows, run
@@ -200,8 +200,8 @@ def _open_side(
 
 def _has_selector(path: str) -> bool:
     """Whether the path ends in `@STEPS` or `@RUN`, and the @ is not part of a file's name."""
-    below_host = path.removeprefix(origin_of(path)) if is_url(path) else path
-    with reachable():
+    below_host = path.removeprefix(get_origin(path)) if is_url(path) else path
+    with report_unreachable():
         return "@" in below_host and not exists(path)
 
 

@@ -12,7 +12,7 @@ from rlgroup_frames._measures.own.marks import QUOTED_CHARS
 from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._settings import FIELD, STORED_VALUES
 from rlgroup_frames._store.folder import Store, is_store
-from rlgroup_frames._store.manifest import Kept, Manifest, derived_file
+from rlgroup_frames._store.manifest import Kept, Manifest, name_derived_file
 from rlgroup_frames._transforms.frames import IDENTITY, finite
 
 
@@ -77,5 +77,5 @@ def write_values(
     """Write the rows from `add_keys`. `reading` is `Catalog.reading` of the same catalog."""
     if no_text:
         rows = rows.with_columns(quote=pl.lit(None, pl.String))
-    seal = store.write(file := derived_file(), rows)
+    seal = store.write(file := name_derived_file(), rows)
     return Kept(file, seal.digest, reading, has_quotes=rows["quote"].count() > 0, question=question)

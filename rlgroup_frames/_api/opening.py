@@ -14,15 +14,15 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest import Paths, Update, ingest
 from rlgroup_frames._ingest.frames import ingest_frame
 from rlgroup_frames._io.files import exists
-from rlgroup_frames._io.remote import reachable
-from rlgroup_frames._io.urls import all_public
-from rlgroup_frames._report.progress import progress_bar
+from rlgroup_frames._io.remote import report_unreachable
+from rlgroup_frames._io.urls import strip_all_credentials
+from rlgroup_frames._report.progress import show_progress
 from rlgroup_frames._settings import PARSING, Settings
 from rlgroup_frames._store import damage
 from rlgroup_frames._store.folder import Store, is_store, link
 from rlgroup_frames._store.leases import Lease
 from rlgroup_frames._store.manifest import Log, Manifest
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 from rlgroup_frames._workers import Workers
 
 
@@ -58,7 +58,7 @@ class Source:
             raise RlgroupError(
                 "Expected paths or a table. For records, pass polars.DataFrame(records)."
             )
-        paths = all_public(paths)
+        paths = strip_all_credentials(paths)
         stores = [path for path in (Path(p).expanduser() for p in paths) if is_store(path)]
         if stores and len(paths) > 1:
             raise RlgroupError(
@@ -81,7 +81,7 @@ def open_source(
     lease, update = Lease(), Update()
     temporary = Store.temporary(lease, compress=settings.compress)
     if store := source.store:
-        manifest, damaged = damage.inspected(store, store.manifest(lease))
+        manifest, damaged = damage.find_damage(store, store.manifest(lease))
         manifest = _drop_lost_logs(store, manifest, damaged, update, accept_loss=accept_loss)
         catalog = Catalog(store, temporary, manifest, settings, workers, lease)
         files = manifest.results.items() if catalog.interprets_like(manifest.settings) else ()
@@ -90,7 +90,7 @@ def open_source(
         manifest = ingest_frame(temporary, source.table, settings)
     else:
         manifest, update = ingest(
-            temporary, Manifest(), [], source.paths, settings, workers, progress_bar
+            temporary, Manifest(), [], source.paths, settings, workers, show_progress
         )
     return Opened(Catalog(temporary, temporary, manifest, settings, workers, lease), update)
 
@@ -100,25 +100,25 @@ def open_into_store(
 ) -> Opened:
     """Bring a source into a store whose lock is held. Nothing is committed yet."""
     store = Store(store.path, settings.compress)
-    manifest, damaged = damage.inspected(store, store.manifest())
+    manifest, damaged = damage.find_damage(store, store.manifest())
     update = Update()
     if source.store and source.store.path.resolve() == store.path.resolve():
         # Rebuild a store's damaged rows from its logs, if those still exist.
-        with reachable():
+        with report_unreachable():
             found = [
                 log.path for log in manifest.logs if damaged and log.present and exists(log.path)
             ]
         if any(log.path in found for log in damaged):
             passed_over = manifest.passed_over
             manifest, update = ingest(
-                store, manifest, damaged, found, settings, workers, progress_bar
+                store, manifest, damaged, found, settings, workers, show_progress
             )
             manifest.passed_over = passed_over
     elif source.paths is not None:
         before = manifest.settings
         try:
             manifest, update = ingest(
-                store, manifest, damaged, source.paths, settings, workers, progress_bar
+                store, manifest, damaged, source.paths, settings, workers, show_progress
             )
         except RlgroupError as error:
             if recalled := _recall_parsing(before, settings):
@@ -129,7 +129,9 @@ def open_into_store(
         other = open_source(source, settings, workers, accept_loss=accept_loss)
         manifest, update = _copy_store(other.catalog, manifest, store), other.update
     if rebuilt := [log.path for log in damaged if log not in manifest.logs]:
-        update.notes.append(f"The stored rows of {listed(rebuilt)} were damaged, and are rebuilt.")
+        update.notes.append(
+            f"The stored rows of {list_some(rebuilt)} were damaged, and are rebuilt."
+        )
     lost = [log for log in damaged if log in manifest.logs]
     manifest = _drop_lost_logs(store, manifest, lost, update, accept_loss=accept_loss)
     return Opened(Catalog(store, store, manifest, settings, workers, Lease()), update)
@@ -166,9 +168,10 @@ def _drop_lost_logs(
     if not lost:
         return manifest
     if not accept_loss:
-        raise damage.loss(store, lost)
+        raise damage.make_loss_error(store, lost)
     update.notes.append(
-        f"The rows of {counted(len(lost), 'log')} are lost: {listed(log.path for log in lost)}."
+        f"The rows of {pluralize(len(lost), 'log')} are lost: "
+        f"{list_some(log.path for log in lost)}."
     )
     return replace(manifest, logs=[log for log in manifest.logs if log not in lost])
 

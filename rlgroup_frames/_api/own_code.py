@@ -18,12 +18,12 @@ from rlgroup_frames._api.rollout import Rollout, make_rollouts
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._report.progress import progress_bar
+from rlgroup_frames._report.progress import show_progress
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._tables.runs import how_many_have
-from rlgroup_frames._tables.texts import with_policy_text
+from rlgroup_frames._tables.runs import count_with_value
+from rlgroup_frames._tables.texts import add_policy_text
 from rlgroup_frames._transforms.frames import IDENTITY
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 Function = Callable[[Rollout], object]
 # A behavior as a user gives it.
@@ -89,7 +89,7 @@ def run_code(catalog: Catalog, code: dict[str, Code]) -> Iterator[tuple[str, pl.
 
 
 def _evaluate(catalog: Catalog, name: str, expression: pl.Expr) -> pl.DataFrame:
-    rollouts, given = with_policy_text(catalog["rollouts"]), pl.col("_given")
+    rollouts, given = add_policy_text(catalog["rollouts"]), pl.col("_given")
     try:
         rows = rollouts.with_columns(_given=expression).select(*IDENTITY, given).collect()
     except pl.exceptions.PolarsError as error:
@@ -106,11 +106,11 @@ def _evaluate(catalog: Catalog, name: str, expression: pl.Expr) -> pl.DataFrame:
 def _call_on_new_rollouts(catalog: Catalog, functions: dict[str, OwnFunction]) -> None:
     tables = ["rollouts", "tool_calls", "rollout_keys"]
     catalog.prepare(RECIPES[name] for name in [*tables, "coverage"])
-    has_text = not catalog.settings.no_text and how_many_have(catalog, "response_key") > 0
+    has_text = not catalog.settings.no_text and count_with_value(catalog, "response_key") > 0
     done = pl.concat(one.results["key"] for one in functions.values()).value_counts()
     done = done.filter(count=len(functions))
     found = {name: [one.results] for name, one in functions.items()}
-    with progress_bar(how_many_have(catalog, "source_line"), "Measuring") as advance:
+    with show_progress(count_with_value(catalog, "source_line"), "Measuring") as advance:
         for files, call_files, key_files in zip(
             *map(catalog.files_by_partition, tables), strict=True
         ):
@@ -141,7 +141,7 @@ def _call(
     except (Exception, SystemExit) as error:
         row = rows.row(number, named=True)
         where = (
-            f"{clipped(row['rollout_id'], 80)} ({row['source_file']}, line {row['source_line']})"
+            f"{shorten(row['rollout_id'], 80)} ({row['source_file']}, line {row['source_line']})"
         )
         hint = " The run holds no text." * (rollout.policy_text is None)
         raise RlgroupError(
@@ -170,4 +170,4 @@ def _describe_error(error: BaseException) -> str:
     theirs = [frame for frame in frames if frame.filename not in (__file__, "<frozen runpy>")]
     own = [frame for frame in theirs if frame.filename == theirs[0].filename]
     place = f", at {own[-1].filename}, line {own[-1].lineno}" if own else ""
-    return clipped(mask_secrets(f"{type(error).__name__}: {error}"), 300) + place
+    return shorten(mask_secrets(f"{type(error).__name__}: {error}"), 300) + place

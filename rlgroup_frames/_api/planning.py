@@ -9,10 +9,10 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.outputs import replacing
-from rlgroup_frames._io.urls import local
+from rlgroup_frames._io.urls import to_local_path
 from rlgroup_frames._queries import curation
 from rlgroup_frames._queries.group_sizes import group_sizes
-from rlgroup_frames._queries.matching import matched
+from rlgroup_frames._queries.matching import match_dataset
 from rlgroup_frames._queries.whatif import whatif
 
 
@@ -106,7 +106,7 @@ class Planning:
         """
         decided = curation.curate(self._tables, retire_at, last)
         if out is not None:
-            if (target := local(out)).suffix.lower() not in (".csv", ".parquet"):
+            if (target := to_local_path(out)).suffix.lower() not in (".csv", ".parquet"):
                 raise RlgroupError(f"{target} must end in .parquet or .csv.")
             with replacing(target) as scratch:
                 curation.export(decided, scratch)
@@ -152,10 +152,10 @@ class Planning:
         """
         from rlgroup_frames._io.datasets import Dataset  # pyarrow is slow to import
 
-        file, target = Dataset(Path(dataset)), None if out is None else local(out)
+        file, target = Dataset(Path(dataset)), None if out is None else to_local_path(out)
         if target:
             file.check_target(target)
-        rows = matched(self.curate(retire_at, last=last), file.records())
+        rows = match_dataset(self.curate(retire_at, last=last), file.records())
         if target:
             file.copy((rows["decision"] != "retire").to_list(), target)
         return rows

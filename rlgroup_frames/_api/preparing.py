@@ -14,7 +14,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, Recipe
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._settings import FIELD, STORED_VALUES, Settings
-from rlgroup_frames._tables.runs import how_many_have
+from rlgroup_frames._tables.runs import count_with_value
 
 _UNMEASURED = "Not measured: "
 
@@ -34,7 +34,7 @@ def prepare_run(run: Opened, code: dict[str, Code], recipes: Iterable[Recipe]) -
 def prepare_tables(catalog: Catalog, recipes: Iterable[Recipe]) -> Catalog:
     """Compute these tables in one pass. Raises if `group_by` puts no rollout in a group."""
     catalog.prepare([*recipes, RECIPES["coverage"]])
-    if (rule := catalog.settings.group_by) != "auto" and not how_many_have(catalog, "group_id"):
+    if (rule := catalog.settings.group_by) != "auto" and not count_with_value(catalog, "group_id"):
         raise RlgroupError(
             f"No rollout has a {rule!r} to group by. --group-by takes prompt, task, position:N, "
             "cycle:N or the name of a logged field."

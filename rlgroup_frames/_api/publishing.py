@@ -6,18 +6,18 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._checks.findings import evidence_view
+from rlgroup_frames._checks.findings import name_evidence_view
 from rlgroup_frames._checks.novelty import SEEN_SCHEMA
 from rlgroup_frames._checks.results import Checked
-from rlgroup_frames._duckdb import VIEWS, init_sql
+from rlgroup_frames._duckdb import VIEWS, build_init_sql
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._leads.verdict import tabulate_leads
 from rlgroup_frames._report import page
-from rlgroup_frames._report.result import Result, result_as_json
+from rlgroup_frames._report.result import Result, render_json
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Manifest, derived_file
+from rlgroup_frames._store.manifest import Manifest, name_derived_file
 from rlgroup_frames._store.staging import REPORT, RESULT, SEEN, Staging
 from rlgroup_frames.schema import TABLES
 
@@ -60,12 +60,12 @@ def stage_results(
     evidence = {check: _write_derived(catalog, rows) for check, rows in checked.evidence.items()}
     named = [(f"{check}.parquet", file) for check, file in evidence.items()]
     staging.add_folder("evidence", named, _list_evidence_files(store).__contains__)
-    results |= {evidence_view(check): file for check, file in evidence.items()}
-    views |= {evidence_view(check): [f"evidence/{check}.parquet"] for check in evidence}
-    staging.add("init.sql", init_sql(store.path, views).encode())
+    results |= {name_evidence_view(check): file for check, file in evidence.items()}
+    views |= {name_evidence_view(check): [f"evidence/{check}.parquet"] for check in evidence}
+    staging.add("init.sql", build_init_sql(store.path, views).encode())
     if report:
         staging.add(REPORT, page.render_report(catalog, result).encode())
-    staging.add(RESULT, result_as_json(result).encode())
+    staging.add(RESULT, render_json(result).encode())
     staging.add(SEEN, seen)
     manifest = replace(
         catalog.manifest,
@@ -90,6 +90,6 @@ def _list_evidence_files(store: Store) -> set[str]:
 
 def _write_derived(catalog: Catalog, frame: pl.DataFrame) -> Path:
     """Write a frame as an internal file of the store, which is kept while a reader needs it."""
-    name = derived_file()
+    name = name_derived_file()
     catalog.seals[name] = catalog.target.write(name, frame)
     return catalog.target.inner / name

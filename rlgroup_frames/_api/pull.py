@@ -12,8 +12,8 @@ import msgspec
 import tenacity
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._io.json_lines import lenient
-from rlgroup_frames._io.urls import local
+from rlgroup_frames._io.json_lines import parse_leniently
+from rlgroup_frames._io.urls import to_local_path
 
 Body = TypeVar("Body")
 PAGE, TRIES, FIRST_WAIT = 500, 4, 0.5
@@ -83,7 +83,7 @@ def pull(
     >>> rf.pull("http://127.0.0.1:8080", "rollouts.jsonl")["saved"]  # doctest: +SKIP
     128
     """
-    archive = local(out)
+    archive = to_local_path(out)
     if not url.startswith(("http://", "https://")):
         raise RlgroupError(f"{url} is not a URL. Give one such as http://127.0.0.1:8080.")
     if key and not (key.isascii() and key.isprintable()):
@@ -178,7 +178,7 @@ def _is_archive(file: IO[bytes]) -> bool:
     while opening := file.read(len(_OPENING)):
         if not _OPENING.startswith(opening):
             return False
-        if isinstance(record := lenient(opening + file.readline()), dict):
+        if isinstance(record := parse_leniently(opening + file.readline()), dict):
             rollout = record["rollout"]
             return "events" in record and isinstance(rollout, dict) and "rollout_id" in rollout
     return True
@@ -187,7 +187,7 @@ def _is_archive(file: IO[bytes]) -> bool:
 def _read_ids(file: IO[bytes]) -> Iterator[str]:
     for line in file:
         try:
-            yield msgspec.convert(lenient(line), _Line).rollout.rollout_id
+            yield msgspec.convert(parse_leniently(line), _Line).rollout.rollout_id
         except msgspec.ValidationError:
             if not line.endswith(b"\n"):
                 file.truncate(file.tell() - len(line))

@@ -21,10 +21,10 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io.outputs import refuse_foreign, replacing
 from rlgroup_frames._leads.verdict import judge
-from rlgroup_frames._queries.redacted import as_events, as_table, with_summary
+from rlgroup_frames._queries.redacted import redact_calls, redact_rollouts, redact_summary
 from rlgroup_frames._settings import SEVERITIES, Settings
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import TEXT_COLUMNS
 
@@ -51,7 +51,7 @@ def write_repro(data: Catalog, check: Check, out: Path | None) -> str:
     for path, text in targets.items():
         with replacing(path) as scratch:
             scratch.write_bytes(text.encode())
-    lines = counted(len(next(iter(result.files.values())).splitlines()), "line")
+    lines = pluralize(len(next(iter(result.files.values())).splitlines()), "line")
     settings = " under this run's settings" if result.needs_settings else ""
     return (
         f"Wrote {out}: {lines}, with no text or ids from the log.\n"
@@ -116,14 +116,14 @@ def _make_candidates(data: Catalog, finding: Finding, found: pl.DataFrame) -> It
     if finding.name == "unreadable-lines":
         first = _load_rows(data, data.frame("group_facts").head(1)).head(1)
         ending = "" if finding.severity == "warning" else "\n"
-        yield {"log.jsonl": _format_lines(as_table(first)) + '{"redacted": ' + ending}
+        yield {"log.jsonl": _format_lines(redact_rollouts(first)) + '{"redacted": ' + ending}
     elif finding.name == "summary-mismatch":
         figure = found.row(0, named=True)
         groups = data.frame("group_facts").filter(pl.col("run_id") == figure["run_id"])
         groups = (
             groups if figure["step"] is None else groups.filter(pl.col("step") == figure["step"])
         )
-        rows, summary = with_summary(_load_rows(data, groups), figure)
+        rows, summary = redact_summary(_load_rows(data, groups), figure)
         yield {"results.jsonl": _format_lines(rows), "metadata.json": json.dumps(summary)}
     elif "rollout_id" in found.columns and "group_id" not in found.columns:
         who = ["run_id", "rollout_id"]
@@ -133,7 +133,7 @@ def _make_candidates(data: Catalog, finding: Finding, found: pl.DataFrame) -> It
             smallest = sizes.sort("len", maintain_order=True).head(1)
             yield {
                 "log.jsonl": _format_lines(
-                    as_events(calls.join(smallest, who, "semi", maintain_order="left"))
+                    redact_calls(calls.join(smallest, who, "semi", maintain_order="left"))
                 )
             }
     else:
@@ -142,7 +142,7 @@ def _make_candidates(data: Catalog, finding: Finding, found: pl.DataFrame) -> It
             size = int(groups["n_rollouts"].sum())
             if size != tried and size <= _MOST_ROLLOUTS:
                 tried = size
-                yield {"log.jsonl": _format_lines(as_table(_load_rows(data, groups)))}
+                yield {"log.jsonl": _format_lines(redact_rollouts(_load_rows(data, groups)))}
 
 
 def _grow_groups(data: Catalog, found: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -19,7 +19,7 @@ from rlgroup_frames._api.run import Run, open_run, read
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.rescored import LASTING_QUIRKS, Rescored
-from rlgroup_frames._report.progress import progress_bar
+from rlgroup_frames._report.progress import show_progress
 from rlgroup_frames._rescoring.choosing import ROW_KEY, choose_rollouts
 from rlgroup_frames._rescoring.inputs import list_inputs
 from rlgroup_frames._rescoring.parts import Grader, Written, rescore_part, start_graders
@@ -125,7 +125,7 @@ def _grade_run(
     total = sum(one.size for one in work)
     with (
         start_graders(function, pool.width, timeout) as grader,
-        progress_bar(total, "Grading") as advance,
+        show_progress(total, "Grading") as advance,
     ):
         return _build_manifest(
             old, store, (_grade_file(one, grader, store, advance) for one in work)

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.messages import POLICY, decoded_spans
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.messages import POLICY, decode_spans
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._tables.texts import add_own_words
-from rlgroup_frames._tables.tools import with_results
+from rlgroup_frames._tables.tools import add_results
 from rlgroup_frames._transforms.frames import IDENTITY
 
 
@@ -84,18 +84,18 @@ class Rollout:
 def make_rollouts(rows: pl.DataFrame, calls: pl.LazyFrame, *, has_text: bool) -> Iterator[Rollout]:
     """Yield a `Rollout` for each row of `rollouts`. `calls` are stored rows of `tool_calls`."""
     ours = calls.join(rows.lazy(), IDENTITY, "semi", nulls_equal=True, maintain_order="left")
-    answered = with_results(ours, rows.lazy()).collect()
+    answered = add_results(ours, rows.lazy()).collect()
     made = answered[*IDENTITY, "tool", "arguments", "result", "is_error"].rows_by_key(IDENTITY)
     rows = add_own_words(rows).with_columns(pl.col("words").fill_null("") if has_text else "words")
     for row in rows.iter_rows(named=True):
         own = made.get(tuple(row[name] for name in IDENTITY), [])
-        extra, components = (json_object(row[n] or "{}") or {} for n in ("extra", "components"))
+        extra, components = (parse_object(row[n] or "{}") or {} for n in ("extra", "components"))
         yield Rollout(
             prompt=row["prompt"] or "",
             policy_text=row["words"],
             messages=tuple(_list_messages(row)),
             calls=tuple(
-                ToolCall(tool, json_object(text or "") or {}, text or "", result, is_error)
+                ToolCall(tool, parse_object(text or "") or {}, text or "", result, is_error)
                 for tool, text, result, is_error in own
             ),
             fields=extra | components,
@@ -107,7 +107,7 @@ def make_rollouts(rows: pl.DataFrame, calls: pl.LazyFrame, *, has_text: bool) ->
 
 def _list_messages(row: dict[str, Any]) -> Iterator[Message]:
     if row["message_spans"]:
-        for span in decoded_spans(row["message_spans"]):
+        for span in decode_spans(row["message_spans"]):
             text = (row[span.column] or "")[span.start : span.start + span.length]
             yield Message(span.role or POLICY, text, span.column == "prompt")
         return

@@ -20,16 +20,16 @@ from rlgroup_frames._api.tables import TableProperties
 from rlgroup_frames._api.viewing import Viewing
 from rlgroup_frames._api.views import Group
 from rlgroup_frames._checks import CHECKS
-from rlgroup_frames._duckdb import own_tables, query
-from rlgroup_frames._engine.affinity import engine_for
+from rlgroup_frames._duckdb import collect_user_tables, query
+from rlgroup_frames._engine.affinity import choose_engine
 from rlgroup_frames._engine.registry import RECIPES
-from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._io.urls import local
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
+from rlgroup_frames._io.urls import to_local_path
 from rlgroup_frames._leads.verdict import judge, tabulate_leads
 from rlgroup_frames._queries import groups, pairs
-from rlgroup_frames._queries.around import around
+from rlgroup_frames._queries.around import compare_around
 from rlgroup_frames._report import charts, html, terminal
-from rlgroup_frames._report.result import summarised
+from rlgroup_frames._report.result import build_result
 from rlgroup_frames._workers import Workers
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
         catalog, results = self._tables, self._opened.results
         if "leads" not in results:
             checks = list_builtin_checks(catalog.settings)
-            with engine_for(catalog.manifest):
+            with choose_engine(catalog.manifest):
                 results["leads"] = tabulate_leads(judge(catalog, checks).leads)
         leads = results["leads"]
         return leads.lazy() if isinstance(leads, pl.DataFrame) else catalog.lease.scan(leads)
@@ -90,7 +90,7 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
         >>> run.sql("select avg(reward) from rollouts join hard using (task_id)", hard=hard).item()
         0.5
         """
-        tables = own_tables(frames)
+        tables = collect_user_tables(frames)
         if re.search(r"\bleads\b", text.lower()):
             tables["leads"] = self.leads.collect()
         return query(text, self._tables, {**self._opened.results, **tables})
@@ -148,7 +148,7 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
     def chart(
         self, name: str = "reward", *, by_source: bool = False
     ) -> "alt.Chart | alt.LayerChart":
-        """Draw one of the report's charts with Altair. This needs the `notebook` extra.
+        """Draw one of the report's charts with Altair.
 
         Args:
             name: `reward`, `behaviors` or `lengths`, for lines over the steps with abrupt changes
@@ -156,24 +156,19 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
             by_source: Draw separate lines for each data source, up to six lines.
 
         Returns:
-            An Altair chart, to display in a notebook or to `save`.
+            An Altair chart, to display in a notebook or to `save`. Saving as PNG or SVG needs
+            the `notebook` extra.
 
         Raises:
-            RlgroupError: If Altair is not installed, there is no such chart, it cannot be split by
-                data source, or the log lacks its data.
+            RlgroupError: If there is no such chart, it cannot be split by data source,
+                or the log lacks its data.
 
         >>> import rlgroup_frames as rf
         >>> rf.read("logs").chart("signal").save("signal.html")  # doctest: +SKIP
         """
-        try:
-            import altair as alt
-        except ImportError:
-            raise RlgroupError(
-                "Run.chart needs Altair, which is in the notebook extra: "
-                "pip install 'rlgroup-frames[notebook]'"
-            ) from None
+        import altair as alt
 
-        spec = charts.chart(self._tables, name, by_source)
+        spec = charts.build_chart(self._tables, name, by_source)
         return (alt.LayerChart if "layer" in spec else alt.Chart).from_dict(spec)
 
     def around(self, step: int, *, width: int = 10) -> pl.DataFrame:
@@ -197,7 +192,7 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
         >>> rf.read(rollouts).around(2).filter(metric="reward").select("before", "after").row(0)
         (0.5, 1.0)
         """
-        return around(self._tables, step, width)
+        return compare_around(self._tables, step, width)
 
     def repro(self, check: str, out: str | os.PathLike[str] | None = None) -> str:
         """Write the smallest log that triggers a check, without your text or ids, for a bug report.
@@ -217,15 +212,15 @@ class Run(TableProperties, Planning, Viewing, terminal.Shown):
         >>> print(rf.read("logs").repro("non-finite-reward"))  # doctest: +SKIP
         """
         if check not in CHECKS:
-            raise unknown("check", check, CHECKS)
-        return write_repro(self._tables, CHECKS[check], None if out is None else local(out))
+            raise make_unknown_error("check", check, CHECKS)
+        return write_repro(self._tables, CHECKS[check], None if out is None else to_local_path(out))
 
     def _draw(self, out: Console) -> None:
-        terminal.overview(out, summarised(self._tables, self._opened.update))
-        terminal.rescored(out, self._tables.frame("rescored_sources"))
+        terminal.print_overview(out, build_result(self._tables, self._opened.update))
+        terminal.print_rescored(out, self._tables.frame("rescored_sources"))
 
     def _repr_html_(self) -> str:
-        result, steps = summarised(self._tables, self._opened.update), self.steps.collect()
+        result, steps = build_result(self._tables, self._opened.update), self.steps.collect()
         names = ["run_id", "split", "step", "n_groups", "reward_mean", "right_share", "flat_share"]
         some = steps.gather_every(math.ceil(len(steps) / _STEPS_SHOWN)).select(
             names if len(result.runs) > 1 else names[1:]
@@ -313,7 +308,7 @@ def read(
     announce_file(origin)
     code = choose_code(settings, file, changes)
     run = open_source(given, settings, Workers(workers))
-    with engine_for(run.catalog.manifest):
+    with choose_engine(run.catalog.manifest):
         return Run(prepare_run(run, code, [RECIPES[name] for name in _FIRST_TABLES]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from rlgroup_frames._workers import helpers_started_early
+from rlgroup_frames import _workers
 
 
 def start_workers_early(
@@ -13,4 +13,4 @@ def start_workers_early(
 ) -> AbstractContextManager[None]:
     """Start the workers only if the audit will parse all its logs, and on this machine."""
     has_store = out is not None and os.path.exists(out / "manifest.json")
-    return nullcontext() if ray or has_store else helpers_started_early(paths, workers)
+    return nullcontext() if ray or has_store else _workers.start_workers_early(paths, workers)

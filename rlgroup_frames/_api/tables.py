@@ -3,8 +3,8 @@
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._tables.texts import with_policy_text
-from rlgroup_frames._tables.tools import with_results
+from rlgroup_frames._tables.texts import add_policy_text
+from rlgroup_frames._tables.tools import add_results
 
 
 class TableProperties:
@@ -33,7 +33,7 @@ class TableProperties:
     @property
     def policy_texts(self) -> pl.LazyFrame:
         """`rollouts` plus `policy_text`: what the policy wrote, without tool or user messages."""
-        return with_policy_text(self.rollouts)
+        return add_policy_text(self.rollouts)
 
     @property
     def messages(self) -> pl.LazyFrame:
@@ -43,7 +43,7 @@ class TableProperties:
     @property
     def tool_calls(self) -> pl.LazyFrame:
         """One row per tool call, with its result."""
-        return with_results(self._tables["tool_calls"], self._tables["rollouts"])
+        return add_results(self._tables["tool_calls"], self._tables["rollouts"])
 
     @property
     def tools(self) -> pl.LazyFrame:

@@ -10,10 +10,10 @@ import msgspec
 from rlgroup_frames._api.choosing import choose_settings
 from rlgroup_frames._api.opening import Opened, Source, open_source
 from rlgroup_frames._api.preparing import list_builtin_checks, prepare_run
-from rlgroup_frames._checks.findings import evidence_view
-from rlgroup_frames._engine.affinity import engine_for
+from rlgroup_frames._checks.findings import name_evidence_view
+from rlgroup_frames._engine.affinity import choose_engine
 from rlgroup_frames._leads.verdict import judge
-from rlgroup_frames._report.result import Result, summarised
+from rlgroup_frames._report.result import Result, build_result
 from rlgroup_frames._store.staging import RESULT
 from rlgroup_frames._viewer.server import Viewer
 
@@ -90,11 +90,11 @@ def _make_site(run: Opened, result_file: Path | None) -> "Site":
     if result_file and isinstance(run.results.get("leads"), list):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             result = msgspec.json.decode(result_file.read_bytes(), type=Result)
-    with engine_for(catalog.manifest):
+    with choose_engine(catalog.manifest):
         if result is None:
             verdict = judge(catalog, list_builtin_checks(catalog.settings))
-            result = summarised(catalog, run.update, verdict)
-            evidence = {evidence_view(n): rows for n, rows in verdict.checked.evidence.items()}
+            result = build_result(catalog, run.update, verdict)
+            evidence = {name_evidence_view(n): rows for n, rows in verdict.checked.evidence.items()}
         site = Site(Snapshot(catalog, evidence), result)
         show_runs(site, {})  # computes the front page ahead of the first request
         return site

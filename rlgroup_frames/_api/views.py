@@ -11,7 +11,7 @@ from rlgroup_frames._queries.comparison import LEAST_SHARED
 from rlgroup_frames._queries.groups import LoadedGroup
 from rlgroup_frames._report import html, siblings, terminal
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._words import counted, printable
+from rlgroup_frames._words import make_printable, pluralize
 
 # The characters shown of a prompt, and how many of them may be a prefix shared with others.
 _PROMPT_CHARS, _LEAD_IN = 44, 24
@@ -28,7 +28,7 @@ class Group(terminal.Shown):
     _most_chars: int
 
     def _draw(self, out: Console) -> None:
-        siblings.group(out, self._group, self._most_chars)
+        siblings.print_group(out, self._group, self._most_chars)
 
     def _repr_html_(self) -> str:
         return html.render("notebook", view="group", found=self._group)
@@ -51,8 +51,8 @@ class Score(terminal.Shown):
 
     def _draw(self, out: Console) -> None:
         for caption, frame in self._list_tables():
-            terminal.trimmed(out, Text(caption))
-            terminal.table(out, frame, 44)
+            terminal.print_trimmed(out, Text(caption))
+            terminal.print_table(out, frame, 44)
             out.print()
 
     def _repr_html_(self) -> str:
@@ -61,10 +61,10 @@ class Score(terminal.Shown):
     def _list_tables(self) -> list[tuple[str, pl.DataFrame]]:
         caption = "Precision and recall against your labels, with 95% intervals."
         if self.n_unmeasured:
-            caption += f" Not measured, and left out: {counted(self.n_unmeasured, 'rollout')}."
+            caption += f" Not measured, and left out: {pluralize(self.n_unmeasured, 'rollout')}."
         wrong = self.disagreements.select("step", "rollout_id", "label", "value", "quote")
         shown = (
-            f"The behavior and the labels disagree on {counted(len(wrong), 'rollout')}:",
+            f"The behavior and the labels disagree on {pluralize(len(wrong), 'rollout')}:",
             wrong.head(10),
         )
         return [(caption, self.figures), *([shown] if len(wrong) else [])]
@@ -91,11 +91,11 @@ class Comparison(terminal.Shown):
 
     def _draw(self, out: Console) -> None:
         if self.warning:
-            terminal.labelled(out, "WARNING", self.warning, "bold yellow")
+            terminal.print_labeled(out, "WARNING", self.warning, "bold yellow")
             out.print()
         for caption, frame in self._list_tables():
-            terminal.trimmed(out, Text(printable(caption)))
-            terminal.table(out, frame, 44)
+            terminal.print_trimmed(out, Text(make_printable(caption)))
+            terminal.print_table(out, frame, 44)
             out.print()
 
     def _repr_html_(self) -> str:

@@ -10,20 +10,20 @@ from rlgroup_frames._api.audit import Audit, PathLike, audit
 from rlgroup_frames._api.choosing import announce_file, choose_code, choose_settings
 from rlgroup_frames._api.opening import Source
 from rlgroup_frames._api.preparing import prepare_tables
-from rlgroup_frames._checks.findings import chosen, recipes
+from rlgroup_frames._checks.findings import choose_checks, list_recipes
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._ingest.find import find
 from rlgroup_frames._leads.verdict import judge
-from rlgroup_frames._store.damage import verifying_in_turns
+from rlgroup_frames._store.damage import verify_in_turns
 from rlgroup_frames._store.folder import Store, is_store
 from rlgroup_frames._store.leases import Lease
-from rlgroup_frames._watch.incidents import Sighting, due, sightings
-from rlgroup_frames._watch.memory import Alert, Incident, Memory, Unsent, remembered
+from rlgroup_frames._watch.incidents import Sighting, find_due_alerts, find_sightings
+from rlgroup_frames._watch.memory import Alert, Incident, Memory, Unsent, open_memory
 from rlgroup_frames._watch.sending import LOG, Targets
-from rlgroup_frames._watch.unfinished import unfinished_steps, without_steps
-from rlgroup_frames._watch.wording import tell_closing, tell_without_text
-from rlgroup_frames._words import printable
+from rlgroup_frames._watch.unfinished import drop_steps, find_unfinished_steps
+from rlgroup_frames._watch.wording import word_closing, word_without_text
+from rlgroup_frames._words import make_printable
 
 # After this long without a new byte, the newest step counts as finished.
 IDLE_SECONDS = 30 * 60
@@ -84,7 +84,7 @@ def watch(
     store.refuse_foreign()
     config, unset = options.get("config"), options.get("unset", ())
     final, origin = choose_settings(given, config, settings, unset=unset, out=store)
-    chosen(final)
+    choose_checks(final)
     announce_file(origin)
     if code := choose_code(final, config, settings):
         options["behaviors"] = {**(options.get("behaviors") or {}), **code}
@@ -104,17 +104,17 @@ def _watch_logs(
             # A file has no stamp if it changed too recently for its timestamp to be trusted.
             if (files, is_idle) != last_state or not all(file.stamp for file in files):
                 last_state = (files, is_idle)
-                with verifying_in_turns(verified):
+                with verify_in_turns(verified):
                     result, last_error = audit(paths, out=store.path, **options), None
         except RlgroupError as error:
             if every is None:
                 raise
             if str(error) != last_error:
                 last_error = str(error)
-                LOG.warning(f"Waiting: {printable(last_error)}")
+                LOG.warning(f"Waiting: {make_printable(last_error)}")
             last_state = None
         if is_store(store.path):
-            with remembered(store) as memory:
+            with open_memory(store) as memory:
                 if result:
                     _note_incidents(memory, result, targets, is_idle=is_idle)
                     memory.save(store)
@@ -126,18 +126,18 @@ def _watch_logs(
 
 
 def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle: bool) -> None:
-    catalog, checks = result._catalog, chosen(result._catalog.settings)
-    unfinished = {} if is_idle else unfinished_steps(catalog)
-    seen = list(sightings(catalog, checks, result._verdict, unfinished))
-    incidents, alerts = due(memory.incidents, seen, is_idle=is_idle)
+    catalog, checks = result._catalog, choose_checks(result._catalog.settings)
+    unfinished = {} if is_idle else find_unfinished_steps(catalog)
+    seen = list(find_sightings(catalog, checks, result._verdict, unfinished))
+    incidents, alerts = find_due_alerts(memory.incidents, seen, is_idle=is_idle)
     if unfinished and alerts:
         # A half-written step can distort findings about earlier steps, so check again without it.
         incidents, alerts = _recheck_finished_steps(catalog, unfinished, memory.incidents)
     memory.incidents = incidents
     for alert, sighting in alerts:
         summary, closing = (
-            tell_without_text(sighting.lead),
-            tell_closing(alert, catalog.target.path),
+            word_without_text(sighting.lead),
+            word_closing(alert, catalog.target.path),
         )
         memory.unsent.append(Unsent(alert, summary, [_CALLER, *targets.names], closing=closing))
 
@@ -145,16 +145,18 @@ def _note_incidents(memory: Memory, result: Audit, targets: Targets, *, is_idle:
 def _recheck_finished_steps(
     whole: Catalog, unfinished: dict[str, int], known: list[Incident]
 ) -> tuple[list[Incident], list[tuple[Alert, Sighting]]]:
-    lease, checks = Lease(), chosen(whole.settings)
-    manifest = without_steps(whole, unfinished)
+    lease, checks = Lease(), choose_checks(whole.settings)
+    manifest = drop_steps(whole, unfinished)
     manifest.derived, manifest.plans = whole.derived, whole.plans
     if not any(True for log in manifest.logs for _ in log.step_counts()):
         return known, []
     catalog = Catalog(
         whole.source, Store.temporary(lease), manifest, whole.settings, whole.workers, lease
     )
-    verdict = judge(prepare_tables(catalog, recipes(checks)), checks)
-    return due(known, list(sightings(catalog, checks, verdict, unfinished)), is_idle=False)
+    verdict = judge(prepare_tables(catalog, list_recipes(checks)), checks)
+    return find_due_alerts(
+        known, list(find_sightings(catalog, checks, verdict, unfinished)), is_idle=False
+    )
 
 
 def _deliver_alerts(memory: Memory, store: Store, targets: Targets) -> Iterator[dict[str, Any]]:

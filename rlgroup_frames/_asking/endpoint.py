@@ -17,7 +17,7 @@ import tenacity
 
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._secrets import MASK, mask_secrets
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 KEY_VARIABLE = "RLGROUP_API_KEY"
 TRIES, FIRST_WAIT, LONGEST_WAIT = 6, 0.25, 60.0
@@ -142,7 +142,7 @@ class Endpoint:
         return RlgroupError(f"{self.address} answered {said}\n{advice}")
 
     def _quote(self, response: httpx.Response) -> str:
-        return " ".join(clipped(self._mask_key(response.text), 300).split()) or "(empty)"
+        return " ".join(shorten(self._mask_key(response.text), 300).split()) or "(empty)"
 
     def _mask_key(self, text: str) -> str:
         return text.replace(self._key, MASK) if len(self._key) >= _SHORTEST_KEY else text

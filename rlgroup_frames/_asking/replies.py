@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 from rlgroup_frames._asking.endpoint import Endpoint, NoReply
 from rlgroup_frames._asking.wording import read_answer
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._words import clipped, counted
+from rlgroup_frames._words import pluralize, shorten
 
 # Asking stops after this many failed requests in a row.
 _MOST_FAILURES = 8
@@ -101,13 +101,13 @@ def gather_replies(
     if got and not has_answer:
         raise RlgroupError(
             f"None of the {len(got):,} replies ends in YES or NO, so there is no rate. Try a "
-            f"stronger model. One reply was: {clipped(got[0], 300)!r}"
+            f"stronger model. One reply was: {shorten(got[0], 300)!r}"
         )
     if 2 * len(got) < len(requests):
         kept = " Those replies are cached. Run it again to continue." if got else ""
         raise RlgroupError(
             f"{endpoint.address} keeps failing: {failure}\n"
-            f"It replied for {len(got):,} of {counted(len(requests), 'rollout')}.{kept}"
+            f"It replied for {len(got):,} of {pluralize(len(requests), 'rollout')}.{kept}"
         )
     return Replies(texts, len(known), failure)
 

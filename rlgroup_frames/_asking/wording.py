@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._formats.messages import POLICY, decode_spans
 from rlgroup_frames._secrets import mask_secrets
 
 _REQUEST = """\
@@ -69,7 +69,7 @@ def read_reason(reply: str) -> str:
 
 
 def _list_messages(rollout: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    spans = decoded_spans(rollout["message_spans"] or "[]")
+    spans = decode_spans(rollout["message_spans"] or "[]")
     for column, role in (("prompt", "user"), ("earlier_turns", POLICY), ("response", POLICY)):
         if (text := rollout[column]) is None:
             continue

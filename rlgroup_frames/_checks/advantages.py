@@ -15,9 +15,9 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.replay.causes import CAUSES
-from rlgroup_frames._tables.runs import has_quirk, how_many_have
+from rlgroup_frames._tables.runs import count_with_value, has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE
-from rlgroup_frames._words import counted, listed, short_id
+from rlgroup_frames._words import list_some, pluralize, shorten_id
 from rlgroup_frames.schema._quirks import Quirk
 
 _CAUSE = pl.col("cause")
@@ -78,11 +78,11 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
             f"{cause} ({CAUSES[cause]})" if cause else "with no known cause"
         )
         if len(same) <= 4 and one_step:
-            words += ": " + listed(short_id(name) for name in same["group_id"].fill_null("–"))
+            words += ": " + list_some(shorten_id(name) for name in same["group_id"].fill_null("–"))
         causes.append(words)
     wording = Wording(
-        f"In {counted(len(found), 'group')} the logged advantages do not follow from the rewards: "
-        f"{'; '.join(causes)}. {describe_wrong_signs(int(found['wrong_signs'].sum()))}"
+        f"In {pluralize(len(found), 'group')} the logged advantages do not follow from the "
+        f"rewards: {'; '.join(causes)}. {describe_wrong_signs(int(found['wrong_signs'].sum()))}"
     )
     by_role = has_quirk(t, Quirk.CUTS_PROMPT_BY_ROLE) & _CAUSE.is_in(["merged", "split"])
     if aggregate(found, by_role.any()):
@@ -118,7 +118,7 @@ def exploding_advantage(t: Tables, threshold: float) -> Evidence:
 
     Normalize by the standard deviation of the whole group, or clip the advantages.
     """
-    if not t.settings.estimator and not how_many_have(t, "logged_advantage"):
+    if not t.settings.estimator and not count_with_value(t, "logged_advantage"):
         remedy = "Log the advantages, or recompute them with --estimator."
         raise Skipped("no advantages, and no estimator is set", remedy)
     logged, largest = pl.col("max_logged"), pl.col("largest")
@@ -174,9 +174,9 @@ def turn_weighted_baseline(t: Tables, _: float) -> Evidence:
 
 @turn_weighted_baseline.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    signs = counted(int(found["wrong_signs"].sum()), "rollout")
+    signs = pluralize(int(found["wrong_signs"].sum()), "rollout")
     return Wording(
-        f"In {counted(len(found), 'group')} the baseline counts turns, not rollouts. "
+        f"In {pluralize(len(found), 'group')} the baseline counts turns, not rollouts. "
         f"The advantage has the wrong sign for {signs}."
     )
 

@@ -20,7 +20,7 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
-from rlgroup_frames._words import clipped, counted, listed
+from rlgroup_frames._words import list_some, pluralize, shorten
 from rlgroup_frames.schema._quirks import Quirk
 
 _NEEDS_CALLS = {"tool_calls": ["position"], "rollouts": [], "cases": [], "turn_counts": []}
@@ -107,7 +107,7 @@ def malformed_tool_call(t: Tables, _: float) -> Evidence:
 @malformed_tool_call.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     counts = found["problem"].value_counts().sort("count", "problem", descending=True)
-    kinds = listed(f"{n:,} {problem}" for problem, n in counts.iter_rows())
+    kinds = list_some(f"{n:,} {problem}" for problem, n in counts.iter_rows())
     what = f"rollouts{{}} have a broken tool call: {kinds}"
     return word_level(found, _count_rollouts_by_step(t), threshold, what)
 
@@ -185,8 +185,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     total = count_rows(t["tool_calls"].filter(pl.col("tool").eq_missing(tool), run_id=run))
     return Wording(
-        f'The tool "{clipped(str(tool), 40)}" answered {n:,} of its {counted(total, "call")} '
-        f'with "{clipped(error, 100)}".'
+        f'The tool "{shorten(str(tool), 40)}" answered {n:,} of its {pluralize(total, "call")} '
+        f'with "{shorten(error, 100)}".'
     )
 
 
@@ -319,5 +319,5 @@ def loss_on_tool_output(t: Tables, _: float) -> Evidence:
 
 @loss_on_tool_output.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    tokens = counted(int(found["foreign_loss_tokens"].sum()), "token")
+    tokens = pluralize(int(found["foreign_loss_tokens"].sum()), "token")
     return Wording(f"The loss covers about {tokens} that a tool or the environment wrote.")

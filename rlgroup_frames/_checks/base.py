@@ -10,7 +10,7 @@ import polars as pl
 from rlgroup_frames._checks.course import Course
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._settings import Severity
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 
 
 class Skipped(Exception):
@@ -117,7 +117,7 @@ def check(
         name = query.__name__.replace("_", "-")
 
         def word(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-            return Wording(message.format(count=counted(len(found), unit.removesuffix("s"))))
+            return Wording(message.format(count=pluralize(len(found), unit.removesuffix("s"))))
 
         paragraphs = (inspect.getdoc(query) or "\n\n" * 3).split("\n\n")
         made = Check(name, severity, unit, query, word, needs, per_partition)

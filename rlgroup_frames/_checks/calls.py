@@ -6,10 +6,10 @@ from rlgroup_frames._checks.base import Evidence, Wording, check
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import count_rows, describe, list_evidence, skip_if_empty
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._tables.runs import has_quirk, how_many_have
+from rlgroup_frames._tables.runs import count_with_value, has_quirk
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY
 from rlgroup_frames._transforms.triplets import ATTEMPT_KEY
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _ANSWERED = pl.col("status").ne_missing("error")
@@ -50,9 +50,9 @@ def invalid_token_ids(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     gone = t["calls"].filter(_LOST_BEFORE_FIX).select("trainable").collect()
     return Wording(
-        f"The prompt's token IDs are invalid in {counted(len(found), 'model call')}. This audit "
+        f"The prompt's token IDs are invalid in {pluralize(len(found), 'model call')}. This audit "
         "keeps them all. The faulty dedup of Agent Lightning 1.0.1 would have lost "
-        f"{counted(len(gone), 'call')}, {gone['trainable'].sum():,} of them trainable."
+        f"{pluralize(len(gone), 'call')}, {gone['trainable'].sum():,} of them trainable."
     )
 
 
@@ -108,7 +108,7 @@ def prefix_break(t: Tables, _: float) -> Evidence:
 
 @prefix_break.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    rollouts = counted(found.select(ATTEMPT_KEY).n_unique(), "rollout")
+    rollouts = pluralize(found.select(ATTEMPT_KEY).n_unique(), "rollout")
     return Wording(f"In {rollouts}, a call's prompt does not continue the previous call.")
 
 
@@ -130,7 +130,7 @@ def lost_tokens(t: Tables, _: float) -> Evidence:
     Send every call through the proxy, and have the server return token IDs.
     """
     traced = has_quirk(t, Quirk.LOGS_EVENTS)
-    if not (total := how_many_have(t, "source_line", traced)):
+    if not (total := count_with_value(t, "source_line", traced)):
         require(t, _NEEDS_CALLS)
     ours, theirs = pl.col("response_tokens"), pl.col("reported_tokens")
     names = [*STEP_KEY, "rollout_id", *PLACE]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from rlgroup_frames._measures.onset import SURPRISE, doubles_odds, find_onset, measure_surprise
+from rlgroup_frames._measures.onset import SURPRISE, find_onset, has_doubled_odds, measure_surprise
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 Trend = Literal["rising", "steady", "over"]
@@ -109,7 +109,7 @@ def _find_start(k: list[float], n: list[float]) -> int:
         before = (sum(k[:start]), sum(n[:start]))
         since = zip(accumulate(k[start:]), accumulate(n[start:]), strict=True)
         if 2 * before[0] <= before[1] and any(
-            doubles_odds(before, t) and measure_surprise(before, t) > SURPRISE for t in since
+            has_doubled_odds(before, t) and measure_surprise(before, t) > SURPRISE for t in since
         ):
             return start
     return next((index for index, hits in enumerate(k) if hits), 0)

@@ -6,12 +6,12 @@ from pathlib import Path
 from rlgroup_frames._checks.base import Check, Evidence, Wording
 from rlgroup_frames._duckdb import query
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._settings import SEVERITIES, check_name
 from rlgroup_frames.schema import DECLARED
 
 
-def sql_check(path: Path) -> Check:
+def load_sql_check(path: Path) -> Check:
     """Load a check that is named after its file. Leading comments give its message and severity."""
     try:
         sql = path.read_text(encoding="utf-8-sig")
@@ -24,7 +24,7 @@ def sql_check(path: Path) -> Check:
     level = declaring[0].partition(":")[2].strip().lower() if declaring else "warning"
     severity = next((known for known in SEVERITIES if known == level), None)
     if severity is None:
-        raise RlgroupError(f"{path}: {unknown('severity', level, SEVERITIES)}")
+        raise RlgroupError(f"{path}: {make_unknown_error('severity', level, SEVERITIES)}")
     words = " ".join(line for line in comments if line not in declaring).strip()
     message = words or f"{path.name} returned rows."
 

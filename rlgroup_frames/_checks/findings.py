@@ -9,14 +9,14 @@ import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS, Check, Evidence, Skipped
 from rlgroup_frames._checks.course import Course, estimate_course
-from rlgroup_frames._checks.custom import sql_check
+from rlgroup_frames._checks.custom import load_sql_check
 from rlgroup_frames._checks.folding import link_symptoms, rank_urgency
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import aggregate
 from rlgroup_frames._checks.results import STATUSES, Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import Needed, Recipe, Tables
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._secrets import mask_column, mask_secrets
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._transforms.frames import IS_TRAINING
@@ -30,19 +30,19 @@ _IDS = {*_EXAMPLE, "attempt_id", "task_id"} - {"detail"}
 _ALWAYS = ("runs", "coverage")
 
 
-def evidence_view(check: str) -> str:
+def name_evidence_view(check: str) -> str:
     return "evidence_" + check.replace("-", "_")
 
 
-def chosen(settings: Settings) -> list[Check]:
+def choose_checks(settings: Settings) -> list[Check]:
     """The checks that the settings select. Names that do not exist are errors."""
     checks = dict(CHECKS)
-    for own in (sql_check(Path(path)) for path in settings.sql_checks):
+    for own in (load_sql_check(Path(path)) for path in settings.sql_checks):
         if checks.setdefault(own.name, own) is not own:
             raise RlgroupError(f"There is already a check named {own.name!r}. Rename its file.")
     for name in [*settings.select, *settings.ignore, *settings.severity, *settings.thresholds]:
         if name not in checks:
-            raise unknown("check", name, checks)
+            raise make_unknown_error("check", name, checks)
     for name, value in settings.thresholds.items():
         if checks[name].threshold is None:
             raise RlgroupError(f"{name} has no threshold. You can set its severity, or ignore it.")
@@ -52,7 +52,7 @@ def chosen(settings: Settings) -> list[Check]:
     return [checks[name] for name in selected if name not in settings.ignore]
 
 
-def recipes(checks: list[Check]) -> list[Recipe]:
+def list_recipes(checks: list[Check]) -> list[Recipe]:
     """The engine's recipes for the built-in checks among these."""
     return [_make_recipe(check) for check in checks if check.name in CHECKS]
 
@@ -64,7 +64,7 @@ def gather_evidence(catalog: Catalog, check: Check) -> Evidence | Skipped:
     except Skipped as why:
         return why.with_traceback(None)  # a traceback would keep the store's files open
     if check.per_partition:
-        files = catalog.files(name := evidence_view(check.name))
+        files = catalog.files(name := name_evidence_view(check.name))
         return Evidence(catalog.examined(name), catalog.lease.scan(files) if files else None)
     return run_query(catalog, check)
 
@@ -102,11 +102,11 @@ def word_findings(
     return checked
 
 
-def course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
+def estimate_course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
     """Estimate when this evidence began, and its trend. None if the rows have no steps."""
     if check.history and (own := check.history(t, rows)):
         return own
-    cases = described(rows).select("run_id", "split", "step").drop_nulls("step")
+    cases = select_example_columns(rows).select("run_id", "split", "step").drop_nulls("step")
     if cases.is_empty():
         return None
     size = {"rollouts": pl.col("n_rollouts"), "groups": pl.col("n_groups")}.get(check.unit)
@@ -123,7 +123,7 @@ def course_of(t: Tables, check: Check, rows: pl.DataFrame) -> Course | None:
     return estimate_course(cases.select("step", n=1), steps.select("step", n=size), alike)
 
 
-def described(rows: pl.DataFrame) -> pl.DataFrame:
+def select_example_columns(rows: pl.DataFrame) -> pl.DataFrame:
     """Select the columns of an `Example`. Those that are missing or mistyped become null."""
     columns = []
     for name, dtype in _EXAMPLE.items():
@@ -145,13 +145,13 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
     if len(rows):
         words = check.words(_restrict_tables(t, check), rows, _get_threshold(check, t.settings))
         rows = _mask_quotes(rows)
-        examples = described(rows)
+        examples = select_example_columns(rows)
         finding.status, finding.message = "flagged", words.message
         if words.severity and check.name not in t.settings.severity:
             finding.severity = words.severity
         finding.count, finding.new = len(rows) if words.count is None else words.count, len(rows)
         finding.first_step = aggregate(examples, pl.col("step").min())
-        if history := course_of(t, check, rows):
+        if history := estimate_course_of(t, check, rows):
             finding.onset_step = history.onset_step
             finding.recent_rate, finding.trend = round(history.recent_rate, 4), history.trend
         if words.onset_step is not None:
@@ -159,7 +159,7 @@ def _fill_in(t: Tables, check: Check, found: Evidence, finding: Finding) -> pl.D
         if finding.onset_step is not None:
             examples = examples.sort(pl.col("step") < finding.onset_step, maintain_order=True)
         finding.action = words.action or check.action
-        finding.query = f"from {evidence_view(check.name)}"
+        finding.query = f"from {name_evidence_view(check.name)}"
         finding.examples = [Example(*row) for row in examples.head(3).iter_rows()]
     return rows
 
@@ -184,7 +184,7 @@ def _get_threshold(check: Check, settings: Settings) -> float:
 def _make_recipe(check: Check) -> Recipe:
     query, needs = partial(_query_partition, check.name), (*check.needs, "coverage")
     return Recipe(
-        evidence_view(check.name),
+        name_evidence_view(check.name),
         query,
         needs,
         check.per_partition,

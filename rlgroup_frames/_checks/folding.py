@@ -7,7 +7,7 @@ import polars as pl
 from rlgroup_frames._checks.queries import aggregate
 from rlgroup_frames._checks.results import Checked, Finding
 from rlgroup_frames._settings import SEVERITIES
-from rlgroup_frames._tables.groups import errored
+from rlgroup_frames._tables.groups import has_errored
 
 # A symptom may seem to begin this many steps before its cause, since onsets are estimates.
 SAME_TIME = 5
@@ -88,7 +88,7 @@ def link_symptoms(checked: Checked, first_step: int | None) -> None:
         order.insert(order.index("sudden-change"), order.pop(order.index("right-answer-rejected")))
     for name in order:
         cause = flagged.get(name)
-        if cause is None or not symptoms_follow(cause) or cause.explained_by in DOUBTS_GROUPS:
+        if cause is None or not can_explain(cause) or cause.explained_by in DOUBTS_GROUPS:
             continue
         root = flagged[cause.explained_by or name]
         for symptom in _find_symptoms(cause, flagged, checked, change):
@@ -105,7 +105,7 @@ def link_symptoms(checked: Checked, first_step: int | None) -> None:
             finding.explained_by = deeper
 
 
-def symptoms_follow(cause: Finding) -> bool:
+def can_explain(cause: Finding) -> bool:
     """Whether a finding is severe enough to explain others."""
     # A few odd groups cast no doubt on the rest.
     is_few = cause.name in DOUBTS_GROUPS and 5 * cause.count < (cause.total or 0)
@@ -160,7 +160,7 @@ def _find_symptoms(
         if (
             symptom.name == "failure-scored"
             and not blames_harness
-            and aggregate(theirs, errored().any())
+            and aggregate(theirs, has_errored().any())
         ):
             continue
         follows = pl.col("run_id").is_in(rows["run_id"].unique().implode())

@@ -19,7 +19,7 @@ from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.answers import LACKS_THE_FORM
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE, SOURCE_KEY, finite, sign
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 
 _NEEDS = {"coverage": ["reference_key"], "answer_steps": ["form"], "answers": []}
 _RIGHT = pl.col("matches_reference")
@@ -113,7 +113,7 @@ def _describe_misformatted(t: Tables) -> str:
     rows = answers.select("form", LACKS_THE_FORM.alias("lacks_it")).collect()
     if rows.is_empty():
         return ""
-    sentence = f"{counted(len(rows), 'right answer')} got no credit because of the format"
+    sentence = f"{pluralize(len(rows), 'right answer')} got no credit because of the format"
     if (
         rows["lacks_it"].all()
         and rows["form"].n_unique() == 1
@@ -308,7 +308,7 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     words = "of the rollouts{} got a different grade than the same answer to the same task"
     wording = _word_misgraded(t, found, "n_rollouts", threshold, words, direction)
     if n := int((found["same"] == "response").sum()):
-        wording.message += f" In {counted(n, 'case')} the whole response is the same."
+        wording.message += f" In {pluralize(n, 'case')} the whole response is the same."
     return wording
 
 
@@ -343,9 +343,9 @@ def suspect_reference(t: Tables, _: float) -> Evidence:
 
 @suspect_reference.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    prompts = counted(found["task"].n_unique(), "prompt")
+    prompts = pluralize(found["task"].n_unique(), "prompt")
     sources = found["data_source"].drop_nulls()
-    where = f" of {listed(sources.unique(maintain_order=True))}" if len(sources) else ""
+    where = f" of {list_some(sources.unique(maintain_order=True))}" if len(sources) else ""
     return Wording(
         f"On {prompts}{where}, the rollouts agree on an answer that is not the reference."
     )
@@ -378,7 +378,7 @@ def _word_misgraded(
         return Wording(f"Under {threshold:.0%} {words.format('')}. {signs}", "info")
     worst, others = sources[0], [source.name for source in sources[1:] if source.name]
     message = f"{worst.format_rate()} {words.format(name_source(worst.name))}"
-    message += f", and many in {listed(others)}. {signs}" if others else f". {signs}"
+    message += f", and many in {list_some(others)}. {signs}" if others else f". {signs}"
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
     return Wording(message, onset_step=min(onsets, default=None))
 

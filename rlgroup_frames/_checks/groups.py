@@ -8,7 +8,7 @@ from rlgroup_frames._checks.regrouping import REWORDED, advise_regrouping, find_
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _TASK_COUNTS = {
@@ -52,7 +52,9 @@ def mixed_prompt_group(t: Tables, _: float) -> Evidence:
     runs = [_find_mixed(t, own) for own in suspects.partition_by("run_id")]
     mixed = pl.concat(runs) if runs else suspects
     if mixed.is_empty():
-        note = f"In {counted(len(suspects), 'group')} the prompts differ, but only reword one task."
+        note = (
+            f"In {pluralize(len(suspects), 'group')} the prompts differ, but only reword one task."
+        )
         return Evidence(total, note=note)
     kinds = (pl.when(pl.col(n) > 1).then(describe(f"{{}} {kind}", n)) for n, kind in _KINDS.items())
     detail = describe(
@@ -73,7 +75,7 @@ def _find_mixed(t: Tables, suspects: pl.DataFrame) -> pl.DataFrame:
 
 @mixed_prompt_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    action, groups = advise_regrouping(t, found), counted(len(found), "group")
+    action, groups = advise_regrouping(t, found), pluralize(len(found), "group")
     trainers_own = (pl.col("grouped_by") == "logged id") | has_quirk(t, Quirk.GROUPS_LIKE_US)
     if t.settings.group_by == "auto" and aggregate(found, trainers_own.any()):
         return Wording(f"The logged grouping mixes different problems in {groups}.", action=action)

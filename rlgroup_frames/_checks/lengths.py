@@ -10,9 +10,9 @@ from rlgroup_frames._checks.levels import Level
 from rlgroup_frames._checks.needs import require
 from rlgroup_frames._checks.queries import aggregate, count_steps, describe, list_evidence, short
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.behaviors import trained
+from rlgroup_frames._measures.behaviors import keep_training
 from rlgroup_frames._measures.onset import find_onset
-from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._tables.runs import choose_length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
@@ -227,7 +227,7 @@ def rewarded_length(t: Tables, threshold: float) -> Evidence:
     alike = [*GROUP_KEY, "rightness"]
     length, reward = pl.col("response_chars"), finite(pl.col("reward"))
     rows = (
-        trained(t["sample"])
+        keep_training(t["sample"])
         .drop_nulls(["rightness", "group_id", "response_chars"])
         .filter(reward.is_not_null())
         .drop("words", "prompt")
@@ -265,7 +265,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     start, end, onset = found.select("length_start", "length_end", "onset_step").row(0)
     which, went = ("longer", "grew") if end > start else ("shorter", "shrank")
     is_ours = pl.col("run_id") == found["run_id"][0]
-    unit = "tokens" if length_column(t, is_ours) == "response_tokens" else "characters"
+    unit = "tokens" if choose_length_column(t, is_ours) == "response_tokens" else "characters"
     message = (
         f"Among equally right siblings the {which} one is rewarded, and responses {went} from "
         f"{start:,.0f} to {end:,.0f} {unit}."

@@ -9,8 +9,8 @@ from rlgroup_frames._checks.base import Evidence, Wording
 from rlgroup_frames._checks.course import find_affected_sources
 from rlgroup_frames._checks.queries import aggregate, list_evidence
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._measures.behaviors import SURE_Z, trained, z_score
-from rlgroup_frames._words import listed
+from rlgroup_frames._measures.behaviors import SURE_Z, keep_training, z_score
+from rlgroup_frames._words import list_some
 
 NEEDS_CASES = {"sums": ["push"], "cases": []}
 QUOTE = pl.col("quote").str.replace_all(r"\s+", " ")
@@ -58,13 +58,13 @@ def word_level(found: pl.DataFrame, examined: pl.DataFrame, threshold: float, wh
     onsets = [source.onset_step for source in sources if source.onset_step is not None]
     names = [source.name for source in sources if source.name]
     several = examined["data_source"].n_unique() > len(names)
-    what = what.replace("{}", f" in {listed(names)}" if names and several else "", 1)
+    what = what.replace("{}", f" in {list_some(names)}" if names and several else "", 1)
     return Wording(f"{sources[0].format_rate()} of {what}.", onset_step=min(onsets, default=None))
 
 
 def find_treatment(t: Tables, measures: list[str]) -> str | None:
     """Say whether responses with these measures are rewarded or penalized. None if unclear."""
-    sums = trained(t["sums"]).filter(pl.col("name").is_in(measures), kind="trait")
+    sums = keep_training(t["sums"]).filter(pl.col("name").is_in(measures), kind="trait")
     totals = sums.select(pl.col("push", "push_squares", "spread").sum()).collect()
     z = aggregate(totals, z_score("push")) or 0
     if abs(z) >= SURE_Z:

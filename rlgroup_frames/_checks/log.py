@@ -21,7 +21,7 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY, STEP_TYPES
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _PLACED = STEP_TYPES | {"source_file": pl.String, "source_line": pl.Int64}
@@ -51,9 +51,9 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     if (found["reason"] == TORN).all():
         message = "The log's last line is incomplete. Everything before it was read."
         return Wording(message, "warning", "Audit again later.")
-    files = counted(found["source_file"].n_unique(), "file")
+    files = pluralize(found["source_file"].n_unique(), "file")
     return Wording(
-        f"{counted(len(found), 'line')} in {files} could not be read. All other lines were read."
+        f"{pluralize(len(found), 'line')} in {files} could not be read. All other lines were read."
     )
 
 
@@ -83,9 +83,9 @@ def duplicate_rollouts(t: Tables, _: float) -> Evidence:
 
 @duplicate_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    groups = counted(found.select(GROUP_KEY).n_unique(), "group")
+    groups = pluralize(found.select(GROUP_KEY).n_unique(), "group")
     return Wording(
-        f"The log repeats {counted(len(found), 'rollout')}, which skews the baseline of {groups}."
+        f"The log repeats {pluralize(len(found), 'rollout')}, which skews the baseline of {groups}."
     )
 
 
@@ -137,7 +137,7 @@ def missing_steps(t: Tables, _: float) -> Evidence:
 @missing_steps.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     missing = int(found["missing"].sum())
-    message = f"The log lacks {counted(missing, 'step')}, in {counted(len(found), 'gap')}."
+    message = f"The log lacks {pluralize(missing, 'step')}, in {pluralize(len(found), 'gap')}."
     return Wording(message, count=missing)
 
 

@@ -29,7 +29,7 @@ from rlgroup_frames._transforms.frames import (
     STEP_KEY,
     finite,
 )
-from rlgroup_frames._words import clipped, percent, shown
+from rlgroup_frames._words import format_cell, format_share, shorten
 
 _ERROR, _TOKENS = pl.col("logprob_error"), pl.col("response_tokens").fill_null(1).clip(1)
 _IS_BROKEN = (~_ERROR.is_finite()).fill_null(False)
@@ -203,10 +203,12 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
 def _describe_gap(t: Tables, off: pl.DataFrame) -> list[str]:
     parts = [off["diagnosis"][0]]
     if worst := aggregate(off, pl.col("step_error").max()):
-        ratio = f"above {_LARGEST_SHOWN:,}" if worst > _LARGEST_SHOWN else f"of {shown(worst)}"
+        ratio = (
+            f"above {_LARGEST_SHOWN:,}" if worst > _LARGEST_SHOWN else f"of {format_cell(worst)}"
+        )
         parts.append(f"In the worst step, the probabilities differ by a mean ratio {ratio}.")
     if source := _find_only_source(t, off):
-        parts.append(f"It occurs only in the source {clipped(source, 60)}.")
+        parts.append(f"It occurs only in the source {shorten(source, 60)}.")
     return parts
 
 
@@ -268,12 +270,13 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     lengths = rows.select(length).collect().to_series()
     shortest, longest = length <= lengths.quantile(0.25), length >= lengths.quantile(0.75)
     short_share, long_share = (
-        percent(aggregate(found, side.sum()) / aggregate(rows, side.sum()))
+        format_share(aggregate(found, side.sum()) / aggregate(rows, side.sum()))
         for side in (shortest, longest)
     )
     return Wording(
-        f"Sequence-level importance weights leave {percent(len(found) / len(lengths))} of rollouts "
+        f"Sequence-level importance weights leave {format_share(len(found) / len(lengths))} "
+        "of rollouts "
         f"masked or with a weight under {_LOST_WEIGHT:g}: {long_share} of the longest quarter, and "
-        f"{short_share} of the shortest. The weight, `{clipped(found['field'][0], 60)}`, is the "
+        f"{short_share} of the shortest. The weight, `{shorten(found['field'][0], 60)}`, is the "
         "product of the per-token ratios between trainer and sampler."
     )

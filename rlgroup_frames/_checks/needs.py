@@ -6,7 +6,7 @@ import polars as pl
 
 from rlgroup_frames._checks.base import Skipped
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._tables.runs import how_many_have
+from rlgroup_frames._tables.runs import count_with_value
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 
 NO_TURNS = (
@@ -97,5 +97,5 @@ def require(t: Tables, needs: Mapping[str, Sequence[str]]) -> None:
 
 def _has_value(t: Tables, table: str, column: str) -> bool:
     if table in _PER_ROLLOUT and column in TABLES["rollouts"].columns.keys() - TEXT_COLUMNS:
-        return how_many_have(t, column) > 0
+        return count_with_value(t, column) > 0
     return bool(t[table].select(pl.col(column).is_not_null().any()).collect().item())

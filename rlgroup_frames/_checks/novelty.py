@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from rlgroup_frames._checks.base import CHECKS
-from rlgroup_frames._checks.findings import described
+from rlgroup_frames._checks.findings import select_example_columns
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._checks.results import Checked
 from rlgroup_frames._settings import SEVERITIES, Severity
@@ -68,4 +68,6 @@ def _make_keys(check: str, severity: Severity, rows: pl.DataFrame) -> pl.DataFra
     # A finding whose severity has changed is new.
     key = pl.concat_str(pl.lit(severity), *(p.fill_null("") for p in parts), separator=_SEPARATOR)
     keys = rows.with_columns(key.alias(_SEPARATOR))[_SEPARATOR]
-    return pl.DataFrame({"name": check, "run_id": described(rows)["run_id"], "key": keys})
+    return pl.DataFrame(
+        {"name": check, "run_id": select_example_columns(rows)["run_id"], "key": keys}
+    )

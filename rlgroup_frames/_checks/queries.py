@@ -7,9 +7,9 @@ import polars as pl
 from rlgroup_frames._checks.base import Evidence, Skipped
 from rlgroup_frames._engine.registry import Tables, empty
 from rlgroup_frames._tables.components import MOST_COMPONENTS
-from rlgroup_frames._tables.runs import has_quirk, how_many_have
+from rlgroup_frames._tables.runs import count_with_value, has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, STEP_KEY
-from rlgroup_frames._words import clipped, counted
+from rlgroup_frames._words import pluralize, shorten
 from rlgroup_frames.schema._quirks import Quirk
 
 TOO_MUCH_TEXT = "more text than this check reads"
@@ -44,12 +44,12 @@ def describe_wrong_signs(n: int) -> str:
     """Say how many advantages a fault turned between positive, zero and negative."""
     if not n:
         return "This changed the sign of no advantage."
-    return f"As a result, {counted(n, 'rollout')} got an advantage of the wrong sign, or none."
+    return f"As a result, {pluralize(n, 'rollout')} got an advantage of the wrong sign, or none."
 
 
 def name_source(source: str | None) -> str:
     """The words " in SOURCE", or nothing if the data source has no name."""
-    return f" in {clipped(source, 60)}" if source else ""
+    return f" in {shorten(source, 60)}" if source else ""
 
 
 def count_steps(rows: pl.DataFrame) -> str:
@@ -57,9 +57,9 @@ def count_steps(rows: pl.DataFrame) -> str:
     steps = rows.select(STEP_KEY).unique()
     trained = len(steps.filter(IS_TRAINING))
     if trained == len(steps):
-        return counted(trained, "step")
-    validated = counted(len(steps) - trained, "validation step")
-    return f"{counted(trained, 'training step')} and {validated}" if trained else validated
+        return pluralize(trained, "step")
+    validated = pluralize(len(steps) - trained, "validation step")
+    return f"{pluralize(trained, 'training step')} and {validated}" if trained else validated
 
 
 def aggregate(rows: pl.DataFrame | pl.LazyFrame, value: pl.Expr) -> Any:
@@ -109,12 +109,14 @@ def sum_rewards(t: Tables) -> pl.LazyFrame:
 
 
 def count_rollouts(t: Tables) -> int:
-    return how_many_have(t, "source_line")
+    return count_with_value(t, "source_line")
 
 
 def select_having(t: Tables, column: str) -> pl.LazyFrame:
     """A partition's rollouts that have a value in the column. It needs `grouped`."""
-    return t["grouped"].drop_nulls(column) if how_many_have(t, column) else empty("grouped").lazy()
+    return (
+        t["grouped"].drop_nulls(column) if count_with_value(t, column) else empty("grouped").lazy()
+    )
 
 
 def select_in_groups(t: Tables, condition: pl.Expr) -> pl.LazyFrame:

@@ -14,7 +14,7 @@ from rlgroup_frames._checks.queries import (
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.answers import LACKS_THE_FORM
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE, SOURCE_KEY, finite
-from rlgroup_frames._words import clipped, percent
+from rlgroup_frames._words import format_share, shorten
 
 _RIGHT, _REWARD = pl.col("is_right"), pl.col("rounded")
 _FEWEST_GROUPS = 5
@@ -116,11 +116,11 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     worst = sources.sort("is_often", "share", *SOURCE_KEY).row(-1, named=True)
     where = name_source(worst["data_source"])
     message = (
-        f"A wrong answer outranks a right one in {percent(worst['share'])} of the "
+        f"A wrong answer outranks a right one in {format_share(worst['share'])} of the "
         f"{worst['n_pairs']:,} pairs of a right and a wrong sibling{where}."
     )
     if name := _find_outweighing(t, found):
-        message += f" The wrong answer wins on the component `{clipped(name, 40)}`."
+        message += f" The wrong answer wins on the component `{shorten(name, 40)}`."
     return Wording(message, None if worst["is_often"] else "info")
 
 

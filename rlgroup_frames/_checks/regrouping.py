@@ -7,7 +7,7 @@ import polars as pl
 from rlgroup_frames._checks.queries import count_rows
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import STEP_KEY
-from rlgroup_frames._words import column_flags
+from rlgroup_frames._words import format_column_flags
 
 # A correct group has only one value in each of these columns.
 _WITNESSES = ["task_id", "reference_key", "data_source", "prompt_key"]
@@ -61,7 +61,9 @@ def advise_regrouping(t: Tables, found: pl.DataFrame) -> str | None:
     run, rule = found.select("run_id", "better_grouping").row(0)
     suggested = json.loads(t["runs"].filter(run_id=run).collect()["suggested"].item())
     if field := suggested.get("step"):
-        return f"If {field} is the step, {column_flags({'step': field})} separates the groups."
+        return (
+            f"If {field} is the step, {format_column_flags({'step': field})} separates the groups."
+        )
     scope = f"Audit {run} alone: there " if count_rows(t["runs"]) > 1 else ""
     return f"{scope}--group-by {rule} gives equal-sized groups of one task each." if rule else None
 

@@ -15,10 +15,10 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.answers import NO_REFERENCE
-from rlgroup_frames._tables.groups import errored, failed
+from rlgroup_frames._tables.groups import has_errored, has_failed
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, STEP_KEY, finite, sign
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _NEEDS_GROUPS: dict[str, list[str]] = {"group_figures": [], "grouped": []}
@@ -50,12 +50,12 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     unscored = has_quirk(t, Quirk.NO_TOTAL_REWARD) & (pl.col("components").list.len() == 0)
     if aggregate(t["runs"], unscored.all()):
         raise Skipped("no reward column", "TRL writes one per reward function.")
-    message = f"The reward is missing for {counted(len(found), 'rollout')}."
+    message = f"The reward is missing for {pluralize(len(found), 'rollout')}."
     message += " The audit leaves them out of its statistics."
     masked = select_having(t, "masked").filter("masked")
     if n_masked := count_rows(masked):
         message += (
-            f" This does not count the {counted(n_masked, 'rollout')} that the trainer masked, "
+            f" This does not count the {pluralize(n_masked, 'rollout')} that the trainer masked, "
             f"{aggregate(masked, pl.col('reward').null_count()):,} of them without a reward."
         )
     if not aggregate(found, IS_TRAINING.any()):
@@ -96,7 +96,7 @@ def non_finite_reward(t: Tables, _: float) -> Evidence:
         .then(describe("the reward is {}", reward))
         .otherwise(describe("the advantage is {}", advantage))
     )
-    is_excused = errored() | pl.col("masked") | (pl.col("finish_reason") == "length")
+    is_excused = has_errored() | pl.col("masked") | (pl.col("finish_reason") == "length")
     is_marker = (reward.is_nan() & is_excused).fill_null(False).alias("is_marker")
     return Evidence(
         count_rollouts(t), list_evidence(rows, detail, "reward", "logged_advantage", is_marker)
@@ -105,10 +105,10 @@ def non_finite_reward(t: Tables, _: float) -> Evidence:
 
 @non_finite_reward.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    spoiled = counted(found.select(GROUP_KEY).n_unique(), "group")
+    spoiled = pluralize(found.select(GROUP_KEY).n_unique(), "group")
     wording = Wording(
-        f"A reward or advantage is NaN or infinite in {counted(len(found), 'rollout')}, which can "
-        f"spoil {spoiled} in training. The audit leaves them out of its statistics."
+        f"A reward or advantage is NaN or infinite in {pluralize(len(found), 'rollout')}, "
+        f"which can spoil {spoiled} in training. The audit leaves them out of its statistics."
     )
     leave_out = "make sure that the trainer leaves them out of the baseline, or give them no reward"
     if found["is_marker"].all():
@@ -146,7 +146,7 @@ def failure_scored(t: Tables, _: float) -> Evidence:
     Give failed rollouts no reward, and leave them out of the baseline.
     """
     reward = finite(pl.col("reward"))
-    broken = failed() & reward.is_not_null()
+    broken = has_failed() & reward.is_not_null()
     with_them = sign(reward - reward.mean().over("group_number"))
     without = sign(reward - reward.filter(~broken).mean().over("group_number"))
     rows = select_in_groups(t, (pl.col("n_failed") > 0) & pl.col("cause").ne_missing("left-out"))
@@ -173,12 +173,12 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         return Wording(
             "Every response is empty, yet scored. Either generation failed or the log lost them."
         )
-    kinds = {"errored": errors, f"with {listed(marked.unique().sort())}": len(marked)}
+    kinds = {"errored": errors, f"with {list_some(marked.unique().sort())}": len(marked)}
     kinds["empty"] = len(found) - errors - len(marked)
     flips = aggregate(found.unique(GROUP_KEY), pl.col("flipped_siblings").list.len().sum())
     parts = " and ".join(f"{n:,} {kind}" for kind, n in kinds.items() if n)
-    message = f"{counted(len(found), 'rollout')} failed, yet got a reward: {parts}."
-    message += f" They change the sign of the advantage for {counted(flips, 'sibling')}."
+    message = f"{pluralize(len(found), 'rollout')} failed, yet got a reward: {parts}."
+    message += f" They change the sign of the advantage for {pluralize(flips, 'sibling')}."
     mostly = (2 * pl.col("n_failed").sum() > pl.col("n_rollouts").sum()).over("run_id").any()
     return Wording(
         message,

@@ -17,11 +17,11 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._settings import Severity
-from rlgroup_frames._tables.runs import in_runs
+from rlgroup_frames._tables.runs import is_in_runs
 from rlgroup_frames._transforms.frames import IS_TRAINING, TOLERANCE
 from rlgroup_frames._transforms.groups import FLAT
 from rlgroup_frames._transforms.presets import ESTIMATORS
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 
 _ERROR_FACTOR = 50
 _EPSILONS = {rule.epsilon for rule in ESTIMATORS.values() if rule.epsilon}
@@ -86,14 +86,14 @@ def rounding_noise_advantage(t: Tables, _: float) -> Evidence:
 
 @rounding_noise_advantage.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    sure = found.filter(~pl.col("simulated") | in_runs(t, pl.col("estimator_is_known")))
+    sure = found.filter(~pl.col("simulated") | is_in_runs(t, pl.col("estimator_is_known")))
     worst, top = (aggregate(rows, pl.col("advantage").max().fill_null(0)) for rows in (sure, found))
     severity: Severity = "info"
     if worst >= threshold:
         severity = "warning" if worst < _ERROR_FACTOR * threshold else "error"
     message = f"Float32 rounding gave flat groups advantages of up to {top:.2g}."
     if found["simulated"].any():
-        names = listed(_list_runs_without_advantages(t)["estimator"].unique().sort())
+        names = list_some(_list_runs_without_advantages(t)["estimator"].unique().sort())
         message = f"Under {names}, simulated float32 rounding gives advantages of up to {top:.2g}."
     return Wording(message, severity)
 

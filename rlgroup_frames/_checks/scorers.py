@@ -17,8 +17,8 @@ from rlgroup_frames._checks.queries import (
 )
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import PLACE, STEP_KEY, component, is_flat
-from rlgroup_frames._words import counted, listed, rounded
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames._words import format_number, list_some, pluralize
+from rlgroup_frames.schema._reward_names import is_reward_like
 
 _SERIES = ["run_id", "split", "data_source", "name"]
 _LEAST_GROUPS = 20
@@ -50,7 +50,7 @@ def dead_reward(t: Tables, threshold: float) -> Evidence:
     n, low, mean, name = pl.col("n"), pl.col("low"), pl.col("mean"), pl.col("name")
     figures = _combine_steps(sum_rewards(t)).collect()
     scorers = {part for text in t["runs"].collect()["weights"] for part in json.loads(text)}
-    scorers |= set(filter(reward_like, figures["name"].drop_nulls().unique()))
+    scorers |= set(filter(is_reward_like, figures["name"].drop_nulls().unique()))
     watched = [part for part in scorers if not _PENALTY.search(part)]
     steps = figures.filter(n > 0, name.is_null() | name.is_in(watched))
     enough = (n.sum() >= threshold) & (pl.col("n_groups").sum() >= _LEAST_GROUPS)
@@ -110,7 +110,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     ).to_series()
     rollouts = found.group_by(*STEP_KEY, "data_source").agg(pl.col("n_rollouts").max())
     wording = Wording(
-        f"A grader seems dead: {listed(stuck.unique(maintain_order=True))}.",
+        f"A grader seems dead: {list_some(stuck.unique(maintain_order=True))}.",
         count=int(rollouts["n_rollouts"].sum()),
     )
     where = [*STEP_KEY, "data_source"]
@@ -121,8 +121,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
     if right := aggregate(answers, pl.col("n_right").sum()):
         wording.message += (
-            f" Yet {counted(right, 'answer')} in those steps match the reference, so the grader is "
-            "at fault."
+            f" Yet {pluralize(right, 'answer')} in those steps match the reference, so the "
+            "grader is at fault."
         )
         wording.action = "Run the grader on a right answer. It may expect another format."
     elif len(unrewarded) and (tag := _find_template_tag(t, unrewarded.head(1).select(where))):
@@ -132,7 +132,8 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         name, (tag, step) = unrewarded["name"][0], lost
         wording.message = (
             f"The policy stopped writing <{tag}> by step {step}, and so {name} stays at "
-            f"{rounded(unrewarded['value'][0])}. Earlier, the responses that scored had that tag."
+            f"{format_number(unrewarded['value'][0])}. Earlier, the responses that scored "
+            "had that tag."
         )
         wording.action = (
             f"The grader is probably fine. Give {name} more weight, or find what rewards leaving "
@@ -210,5 +211,5 @@ def vanishing_component(t: Tables, _: float) -> Evidence:
 @vanishing_component.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     names = sorted({name for names in found["names"] for name in names})
-    quoted = listed(f'"{name}"' for name in names)
+    quoted = list_some(f'"{name}"' for name in names)
     return Wording(f"The reward component {quoted} is no longer logged in {count_steps(found)}.")

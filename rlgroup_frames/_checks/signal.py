@@ -14,7 +14,7 @@ from rlgroup_frames._checks.queries import (
     sum_rewards,
 )
 from rlgroup_frames._engine.registry import Tables, empty
-from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._tables.runs import choose_length_column
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IS_TRAINING,
@@ -24,7 +24,7 @@ from rlgroup_frames._transforms.frames import (
     succeeds,
 )
 from rlgroup_frames._transforms.groups import FLAT
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 
 _CLASSES = {
     "all_min": "at the lowest reward",
@@ -101,13 +101,13 @@ def flat_groups(t: Tables, _: float) -> Evidence:
 
 @flat_groups.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    length, trained = length_column(t), aggregate(found, IS_TRAINING.any())
+    length, trained = choose_length_column(t), aggregate(found, IS_TRAINING.any())
     spent = aggregate(
         t["group_facts"].filter(IS_TRAINING if trained else ~IS_TRAINING), pl.col(length).sum()
     )
     share = len(found) / count_rows(select_comparable(t))
     sizes = {name: len(found.filter(signal=name)) for name in _CLASSES}
-    parts = listed(f"{n:,} {_CLASSES[name]}" for name, n in sizes.items() if n)
+    parts = list_some(f"{n:,} {_CLASSES[name]}" for name, n in sizes.items() if n)
     if not trained:
         message = f"In {share:.0%} of the evaluation's groups all rewards are equal: {parts}."
         return Wording(message, "info", "Nothing: no gradient comes from an evaluation.")
@@ -173,13 +173,13 @@ def constant_reward_group(t: Tables, _: float) -> Evidence:
 
 @constant_reward_group.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    values = listed(f"{v:g}" for v in found["reward_mean"].round(4).unique().sort())
+    values = list_some(f"{v:g}" for v in found["reward_mean"].round(4).unique().sort())
     how = "declared" if t.settings.reward_range else "inferred"
     effect = "Such groups give no policy gradient."
     if found["advantage"].count():
         effect = _describe_advantages(found)
     return Wording(
-        f"In {counted(len(found), 'group')} all rewards are equal at {values}, inside the {how} "
+        f"In {pluralize(len(found), 'group')} all rewards are equal at {values}, inside the {how} "
         f"reward range. {effect}"
     )
 
@@ -224,9 +224,10 @@ def shaping_only_signal(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     mixed = _select_with_outcome(t).filter(signal="mixed")
     force = found["advantage_mass"].sum() / (aggregate(mixed, pl.col("advantage_mass").sum()) or 1)
-    names = listed(t["runs"].collect()["outcome"].drop_nulls().unique().sort())
+    names = list_some(t["runs"].collect()["outcome"].drop_nulls().unique().sort())
     message = (
-        f"In {counted(len(found), 'group')} all rollouts have the same outcome ({names}), so only "
+        f"In {pluralize(len(found), 'group')} all rollouts have the same outcome ({names}), "
+        "so only "
         f"the rest of the reward (the shaping) ranks them. These groups carry {force:.0%} of all "
         f"advantage. In {found['all_wrong'].sum():,} of them every answer is wrong"
     )
@@ -348,7 +349,7 @@ def duplicate_responses(t: Tables, threshold: float) -> Evidence:
 @duplicate_responses.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     copies = int((found["n_long"] - found["n_distinct_long"]).sum())
-    wording = Wording(f"{counted(copies, 'response')} repeat a sibling word for word.")
+    wording = Wording(f"{pluralize(copies, 'response')} repeat a sibling word for word.")
     # Shared seeds would cause copies from the first step on.
     steps = t["group_facts"].join(found.lazy(), "run_id", "semi").filter(IS_TRAINING)
     first, last = steps.select(a=pl.min("step"), b=pl.max("step")).collect().row(0)

@@ -14,7 +14,7 @@ from rlgroup_frames._checks.regrouping import advise_regrouping, find_better_gro
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING, SPLIT_KEY, STEP_KEY
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames.schema._launches import LAUNCH_ENDING
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -92,7 +92,7 @@ def irregular_group_size(t: Tables, _: float) -> Evidence:
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     counts = found["kind"].value_counts().sort("count", "kind", descending=True)
     kinds = ", ".join(f"{n:,} {_KINDS[name]}" for name, n in counts.iter_rows())
-    message = f"The size is unusual in {counted(len(found), 'group')}: {kinds}."
+    message = f"The size is unusual in {pluralize(len(found), 'group')}: {kinds}."
     if found["drawn_again"].any():
         message += (
             " A prompt that is drawn twice in a step is one group in this log, but the trainer may "

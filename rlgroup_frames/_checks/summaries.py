@@ -6,7 +6,7 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import aggregate, describe, list_evidence, short, sum_rewards
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import IS_TRAINING
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 
 
 @check(
@@ -63,7 +63,7 @@ def summary_mismatch(t: Tables, threshold: float) -> Evidence:
 
 @summary_mismatch.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    names = listed(found["name"].unique(maintain_order=True))
+    names = list_some(found["name"].unique(maintain_order=True))
     return Wording(f"The trainer's summary and its rollouts disagree on the mean of {names}.")
 
 

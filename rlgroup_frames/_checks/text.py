@@ -21,12 +21,12 @@ from rlgroup_frames._measures.behaviors import (
     CAN_JUDGE,
     SEARCHED_CHARS,
     TOOK_OVER,
-    trained,
+    keep_training,
 )
-from rlgroup_frames._measures.text.tokens import fast
+from rlgroup_frames._measures.text.tokens import use_ascii_boundaries
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import SOURCE_KEY
-from rlgroup_frames._words import clipped, counted, listed
+from rlgroup_frames._words import list_some, pluralize, shorten
 from rlgroup_frames.schema._conversation import SAMPLED_CHARS
 
 _FEWEST_GROUPS = 4
@@ -58,7 +58,7 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
     Compare siblings with and without the phrase in `rlgroup behaviors`, and fix the grader. Test
     the fix with `rlgroup rescore`.
     """
-    sample, phrases = trained(t["sample"]), t["behaviors"].filter(kind="phrase")
+    sample, phrases = keep_training(t["sample"]), t["behaviors"].filter(kind="phrase")
     judged = sample.group_by("run_id").agg(judged=CAN_JUDGE)
     spans = t["behavior_sums"].filter(kind="phrase").group_by(SOURCE_KEY).agg(pl.col("span").max())
     is_rewarded = pl.col("is_suspect") & (pl.col("unearned_effect") >= threshold * pl.col("span"))
@@ -81,7 +81,8 @@ def rewarded_phrase(t: Tables, threshold: float) -> Evidence:
     found = []
     for phrase in worst.sort("run_id").collect().iter_rows(named=True):
         rows = sample.filter(
-            pl.col("words").str.contains(fast(phrase["pattern"])), run_id=phrase["run_id"]
+            pl.col("words").str.contains(use_ascii_boundaries(phrase["pattern"])),
+            run_id=phrase["run_id"],
         )
         about = {name: pl.lit(phrase[name]) for name in ("name", "is_paid")}
         found.append(rows.with_columns(**about, scope=pl.lit(phrase["data_source"], pl.String)))
@@ -128,7 +129,7 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         pl.col("data_source").eq_missing(scope), run_id=run, name=name, kind="phrase"
     )
     phrase = own.collect().row(0, named=True)
-    quoted, where = f'"{clipped(name, 80)}"', name_source(scope)
+    quoted, where = f'"{shorten(name, 80)}"', name_source(scope)
     spread = f"from {phrase['share_start']:.0%} to {phrase['share_end']:.0%} of responses"
     if not is_paid:
         message = (
@@ -222,7 +223,7 @@ def language_mixing(t: Tables, threshold: float) -> Evidence:
 
 @language_mixing.wording
 def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
-    scripts = listed(found["other_script"].unique().sort(), 3)
+    scripts = list_some(found["other_script"].unique().sort(), 3)
     wording = _OTHER_SCRIPT.word(t, found, threshold, f"switch to {scripts} script")
     if treatment := find_treatment(t, [_OTHER_SCRIPT.measure]):
         wording.message += f" They are {treatment}."
@@ -274,7 +275,7 @@ def diversity_collapse(t: Tables, threshold: float) -> Evidence:
     Check the entropy. Raise the temperature or the upper clipping bound, or lower the learning
     rate.
     """
-    groups = trained(t["group_texts"]).drop_nulls(["similarity", "step"]).collect()
+    groups = keep_training(t["group_texts"]).drop_nulls(["similarity", "step"]).collect()
     if groups["step"].n_unique() < 2:
         raise Skipped("no long responses over several steps", "Short ones are often alike anyway.")
     alike, found = pl.col("similarity") >= threshold, [groups.clear()]
@@ -344,7 +345,7 @@ def mismatched_response(t: Tables, threshold: float) -> Evidence:
 
 @mismatched_response.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    steps = counted(found.select("run_id", "step").n_unique(), "step")
+    steps = pluralize(found.select("run_id", "step").n_unique(), "step")
     return Wording(
-        f"In {counted(len(found), 'group')} of {steps}, the responses answer another prompt."
+        f"In {pluralize(len(found), 'group')} of {steps}, the responses answer another prompt."
     )

@@ -19,8 +19,8 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.time.changes import map_harm
 from rlgroup_frames._measures.time.series import MOST_SOURCES, SERIES
 from rlgroup_frames._measures.time.shifts import FEWEST_STEPS
-from rlgroup_frames._measures.time.validation import GAP_FIGURES, LEAST_RISE, validation_gaps
-from rlgroup_frames._measures.time.wording import movement
+from rlgroup_frames._measures.time.validation import GAP_FIGURES, LEAST_RISE, find_validation_gaps
+from rlgroup_frames._measures.time.wording import describe_move
 from rlgroup_frames._transforms.frames import STEP_KEY
 
 _ACTIONS = {
@@ -64,7 +64,7 @@ def sudden_change(t: Tables, _: float) -> Evidence:
     events = rows.sort(~pl.col("is_harmful"), maintain_order=True).unique(STEP_KEY, keep="first")
     events = events.sort(~pl.col("is_harmful"), *STEP_KEY)
     moves = events.select("metric", "data_source", "before", "after").iter_rows()
-    detail = pl.lit(pl.Series([movement(*move) for move in moves], dtype=pl.String))
+    detail = pl.lit(pl.Series([describe_move(*move) for move in moves], dtype=pl.String))
     columns = ["data_source", "metric", "before", "after", "cause", "evidence", "is_harmful"]
     found = Evidence(
         count_rows(t["steps"].drop_nulls("step")), list_evidence(events, detail, *columns)
@@ -139,7 +139,7 @@ def validation_gap(t: Tables, threshold: float) -> Evidence:
 
     Look for a hack with `rlgroup behaviors`, and check how often each prompt is repeated.
     """
-    found, total = validation_gaps(t, threshold)
+    found, total = find_validation_gaps(t, threshold)
     if not total:
         raise Skipped("no training and validation over several steps", "Log both, with `step`.")
     source, figures = pl.col("data_source"), GAP_FIGURES

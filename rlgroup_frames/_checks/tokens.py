@@ -12,9 +12,9 @@ from rlgroup_frames._checks.queries import (
     select_having,
 )
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._tables.runs import has_quirk, how_many_have
+from rlgroup_frames._tables.runs import count_with_value, has_quirk
 from rlgroup_frames._transforms.frames import IS_TRAINING
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 
@@ -38,7 +38,7 @@ def loss_on_prompt(t: Tables, _: float) -> Evidence:
 
 @loss_on_prompt.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
-    tokens = counted(int(found["prompt_loss_tokens"].sum()), "token")
+    tokens = pluralize(int(found["prompt_loss_tokens"].sum()), "token")
     return Wording(f"The loss covers {tokens} of the prompt, which the policy did not sample.")
 
 
@@ -59,7 +59,7 @@ def double_start_token(t: Tables, _: float) -> Evidence:
 
     Tokenize templated text with `add_special_tokens=False`.
     """
-    total, twice = how_many_have(t, "double_start"), pl.col("double_start")
+    total, twice = count_with_value(t, "double_start"), pl.col("double_start")
     if not aggregate(t["rollouts"], twice.any()):
         return Evidence(total)
     rows = t["rollouts"].filter(twice, (twice.mean() > 0.5).over("run_id", "data_source"))
@@ -114,6 +114,6 @@ def stale_rollouts(t: Tables, threshold: float) -> Evidence:
 @stale_rollouts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     return Wording(
-        f"{counted(len(found), 'training rollout')} came from stale weights, up to "
+        f"{pluralize(len(found), 'training rollout')} came from stale weights, up to "
         f"{found['lag'].max()!s} steps old."
     )

@@ -6,7 +6,7 @@ from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
 from rlgroup_frames._checks.queries import aggregate, count_rows, describe, list_evidence, short
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._transforms.frames import GROUP_KEY, IS_TRAINING, PLACE
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 
 # A step repeats an earlier one if this share of its prompts were last used at the same lag.
 _SAME_BATCH = 0.8
@@ -86,7 +86,7 @@ def _match_lags(draws: pl.DataFrame) -> pl.DataFrame:
 @replayed_prompts.wording
 def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     step, earlier = found.sort("is_cycle", "step").select("step", "earlier_step").row(0)
-    steps = counted(found.select("run_id", "step").n_unique(), "step")
+    steps = pluralize(found.select("run_id", "step").n_unique(), "step")
     if found["is_cycle"].all():
         message = f"From step {step}, the same batches repeat in the same order."
         return Wording(message, "info", "Shuffle the data for each epoch.")

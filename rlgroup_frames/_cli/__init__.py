@@ -13,7 +13,7 @@ import click
 from rlgroup_frames._cli import asking, auditing, exploring, layout, live, tokens, viewing
 from rlgroup_frames._errors import RlgroupError, Unanswered
 from rlgroup_frames._version import __version__
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import make_printable
 
 _TASKS = {
     "Audit a run": [auditing.audit, auditing.explain, auditing.repro],
@@ -61,7 +61,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (text := record.getMessage()) not in self._said:
             self._said.add(text)
-            click.echo(printable(text), err=True)
+            click.echo(make_printable(text), err=True)
 
 
 def main() -> None:
@@ -118,5 +118,5 @@ def _hint_at_audit(message: str) -> str:
 
 
 def _report_failure(message: str, status: int = 2) -> int:
-    click.echo(printable(message), err=True)
+    click.echo(make_printable(message), err=True)
     return status

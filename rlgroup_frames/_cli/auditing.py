@@ -75,13 +75,13 @@ def audit(
         click.echo(result.to_json(), nl=False)
         return int(result.failed)
     terminal.show(result, verbose=verbose)
-    console = terminal.console()
+    console = terminal.open_console()
     hint = "Add --out DIR to keep the tables, the evidence and a report."
     if out:
-        hint = screen.next_command(result._result, shlex.quote(str(out)))
+        hint = screen.suggest_command(result._result, shlex.quote(str(out)))
         if not no_report:
-            terminal.labelled(console, "Report", str(out / "report.html"))
-    terminal.labelled(console, "Next", hint)
+            terminal.print_labeled(console, "Report", str(out / "report.html"))
+    terminal.print_labeled(console, "Next", hint)
     return int(result.failed)
 
 
@@ -174,5 +174,7 @@ def rescore(store: str, function: str, out: Path, as_json: bool, **limits: Any) 
     click.echo()
     if limits["sample"] or limits["steps"]:
         note = "These results and the new store cover only the groups that were graded."
-        terminal.labelled(terminal.console(), "Note", note)
-    terminal.labelled(terminal.console(), "Next", f"rlgroup audit {shlex.quote(str(out))}")
+        terminal.print_labeled(terminal.open_console(), "Note", note)
+    terminal.print_labeled(
+        terminal.open_console(), "Next", f"rlgroup audit {shlex.quote(str(out))}"
+    )

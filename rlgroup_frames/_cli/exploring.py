@@ -29,8 +29,8 @@ def sql(store: str, query: str, full: bool, as_json: bool) -> None:
         return options.print_json(frame.to_dicts(), as_stored=True)
     rows = frame if full else frame.head(_MOST_ROWS)
     cell_width = max(60, 240 // (frame.width or 1))
-    console = terminal.console(width=10_000)
-    is_cut = terminal.table(console, rows, cell_width, as_stored=True, is_whole=full)
+    console = terminal.open_console(width=10_000)
+    is_cut = terminal.print_table(console, rows, cell_width, as_stored=True, is_whole=full)
     if len(rows) < len(frame):
         click.echo(f"{len(frame):,} rows. --full or --json prints them all.")
     elif is_cut:
@@ -119,13 +119,13 @@ def behaviors(
             "--column response=FIELD, and audit without --no-text."
         )
     rows = options.narrow_rows(rows, run_id=run_id, data_source=source)
-    rows = taught.with_trends(rows, run.behavior_steps)
+    rows = taught.add_trends(rows, run.behavior_steps)
     if as_json:
         return options.print_json(rows.to_dicts())
-    console = terminal.console()
+    console = terminal.open_console()
     if name is None:
-        taught.behaviors(console, rows, top, source)
-        taught.tools(
+        taught.print_behaviors(console, rows, top, source)
+        taught.print_tools(
             console, run.tools.filter(pl.col("run_id").is_in(set(rows["run_id"]))).collect()
         )
         first = rows.sort(~pl.col("is_suspect"), pl.col("data_source").ne_missing(source), "rank")
@@ -133,7 +133,9 @@ def behaviors(
             return None
         name, run_id = first.select("name", "run_id").row(0)
         console.print()
-        terminal.labelled(console, "Example", trends.label(first.row(0, named=True), 200))
+        terminal.print_labeled(
+            console, "Example", trends.format_name(first.row(0, named=True), 200)
+        )
     return terminal.show(run.show(behavior=name, run_id=run_id))
 
 
@@ -150,7 +152,7 @@ def factors(store: str, source: str | None, run_id: str | None, as_json: bool) -
     """
     from rlgroup_frames._report import terminal
     from rlgroup_frames._report.factors import print_factors
-    from rlgroup_frames._words import listed
+    from rlgroup_frames._words import list_some
 
     rows = options.narrow_rows(rf.read(store, config=True).reward_factors.collect(), run_id=run_id)
     if source is not None:
@@ -159,12 +161,12 @@ def factors(store: str, source: str | None, run_id: str | None, as_json: bool) -
             raise rf.RlgroupError(
                 f"The data source {source!r} has no fit of its own. A source is fitted separately "
                 "only if it is large and the run has several. Fitted here: "
-                f"{listed(fitted, 12) or 'none'}."
+                f"{list_some(fitted, 12) or 'none'}."
             )
         rows = rows.filter(data_source=source)
     if as_json:
         return options.print_json(rows.to_dicts())
-    return print_factors(terminal.console(), rows, source)
+    return print_factors(terminal.open_console(), rows, source)
 
 
 @layout.command("rlgroup changes my-audit", "rlgroup changes my-audit --around 120")
@@ -194,9 +196,9 @@ def changes(store: str, around: int | None, width: int, run_id: str | None, as_j
     if as_json:
         options.print_json(rows.to_dicts())
     elif around is None:
-        story.story(terminal.console(), rows, series, run.metrics.collect())
+        story.print_story(terminal.open_console(), rows, series, run.metrics.collect())
     else:
-        story.sides(terminal.console(), rows)
+        story.print_sides(terminal.open_console(), rows)
 
 
 @layout.command("rlgroup whatif my-audit", "rlgroup whatif my-audit --group-size 4 --group-size 16")
@@ -221,18 +223,18 @@ def whatif(store: str, sizes: tuple[int, ...], as_json: bool, **changes: Any) ->
     """
     from rlgroup_frames._report import choices, terminal
 
-    run, console = rf.read(store, config=True, **changes), terminal.console()
+    run, console = rf.read(store, config=True, **changes), terminal.open_console()
     if as_json:
         return options.print_json((run.group_sizes(sizes) if sizes else run.whatif()).to_dicts())
     components = dict(run.sql("select run_id, components from runs").iter_rows())
     if not sizes:
-        return choices.whatif(console, run.whatif(), run.group_sizes(), components)
+        return choices.print_whatif(console, run.whatif(), run.group_sizes(), components)
     estimates = run.group_sizes(sizes)
     if estimates.is_empty():
         raise rf.RlgroupError("No training group has two scored rollouts to estimate from.")
     for (run_id,), rows in estimates.group_by("run_id", maintain_order=True):
-        terminal.labelled(console, "Run", run_id)
-        choices.group_sizes(console, rows, components[str(run_id)])
+        terminal.print_labeled(console, "Run", run_id)
+        choices.print_group_sizes(console, rows, components[str(run_id)])
 
 
 @layout.command(
@@ -282,23 +284,23 @@ def prompts(
             "--out writes your dataset without the retired prompts, so it needs --dataset FILE. "
             "For the list of decisions, use --json."
         )
-    run, console = rf.read(store, config=True, **changes), terminal.console()
+    run, console = rf.read(store, config=True, **changes), terminal.open_console()
     rows = run.next_dataset(dataset, out, retire_at=retire_at, last=last) if dataset else None
     decided = run.curate(retire_at, last=last)
     if as_json:
         return options.print_json(decided.to_dicts())
     harmful, hacks = run.changes.filter("is_harmful"), run.behaviors.filter("is_suspect")
-    choices.harm(console, harmful.collect(), hacks.collect())
-    choices.curation(console, decided, run.backtest(retire_at, last=last))
+    choices.print_cautions(console, harmful.collect(), hacks.collect())
+    choices.print_curation(console, decided, run.backtest(retire_at, last=last))
     if rows is None:
         advice = "Add --dataset FILE to filter your dataset, or --json for the whole list."
-        return terminal.labelled(console, "Next", advice)
-    choices.dataset(console, rows, len(decided))
+        return terminal.print_labeled(console, "Next", advice)
+    choices.print_dataset(console, rows, len(decided))
     retired = len(rows.filter(decision="retire"))
     left = f"{len(rows) - retired:,} of {len(rows):,} rows, without the {retired:,} retired"
     if out:
-        return terminal.labelled(console, "Wrote", f"{out}: {left}.")
-    return terminal.labelled(console, "Next", f"Add --out FILE to write {left}.")
+        return terminal.print_labeled(console, "Wrote", f"{out}: {left}.")
+    return terminal.print_labeled(console, "Next", f"Add --out FILE to write {left}.")
 
 
 @layout.command(

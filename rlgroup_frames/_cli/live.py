@@ -12,7 +12,7 @@ import click
 import rlgroup_frames as rf
 from rlgroup_frames._cli import layout, options
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 
 
 @layout.command("rlgroup pull http://127.0.0.1:8080 --out rollouts.jsonl")
@@ -39,14 +39,14 @@ def pull(url: str, out: Path, timeout: float) -> None:
     during training.
     """
     result = SimpleNamespace(**rf.pull(url, out, key=os.environ.get("AGL_KEY"), timeout=timeout))
-    click.echo(f"Saved {counted(result.saved, 'rollout')} to {out}, which held {result.known:,}.")
+    click.echo(f"Saved {pluralize(result.saved, 'rollout')} to {out}, which held {result.known:,}.")
     saved = ", though earlier pulls may have saved some" if result.known and result.deleted else ""
     click.echo(
         f"{result.vanished:,} vanished during this pull. {result.deleted:,} had been deleted "
         f"before they were listed{saved}."
     )
     if result.failed:
-        raise RlgroupError(f"The server kept failing on {listed(result.failed)}. Run it again.")
+        raise RlgroupError(f"The server kept failing on {list_some(result.failed)}. Run it again.")
 
 
 @layout.command("rlgroup hook > hook.py")
@@ -108,7 +108,7 @@ def watch(
         if as_json:
             click.echo(json.dumps(alert))
         else:
-            terminal.alert(terminal.console(), alert)
+            terminal.print_alert(terminal.open_console(), alert)
         sys.stdout.flush()
         status = 1
     return status

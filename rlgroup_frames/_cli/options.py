@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 
 if TYPE_CHECKING:
     import polars as pl
@@ -75,7 +75,7 @@ def narrow_rows(rows: "pl.DataFrame", **wanted: str | None) -> "pl.DataFrame":
         if value is not None:
             known = rows[column].drop_nulls().unique().sort().to_list()
             if value not in known:
-                raise unknown(column.removesuffix("_id").replace("_", " "), value, known)
+                raise make_unknown_error(column.removesuffix("_id").replace("_", " "), value, known)
             rows = rows.filter(rows[column] == value)
     return rows
 

@@ -10,7 +10,7 @@ from rlgroup_frames._store.manifest import Manifest
 SMALL_ROWS, _SMALL_CHARS = 10_000, 16_000_000
 
 
-def engine_for(manifest: Manifest) -> AbstractContextManager[object]:
+def choose_engine(manifest: Manifest) -> AbstractContextManager[object]:
     """A context that selects the in-memory engine for a small store, unless the user chose one."""
     counts = [count for log in manifest.logs for count in log.step_counts()]
     rows, chars = sum(count.rows for count in counts), sum(count.chars for count in counts)

@@ -12,23 +12,23 @@ import polars as pl
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._engine.deriving import Deriving, derive_all, list_paths
-from rlgroup_frames._engine.partitions import Partition, StoredRun, reject_ranges
+from rlgroup_frames._engine.partitions import Partition, StoredRun, list_reject_ranges
 from rlgroup_frames._engine.parts import read_rejects
 from rlgroup_frames._engine.registry import (
     RECIPES,
     KeptValues,
     Needed,
     Recipe,
-    as_declared,
     empty,
     find_runs,
+    select_declared,
 )
-from rlgroup_frames._engine.small_runs import LEAST_RUNS, may_share, pooled
+from rlgroup_frames._engine.small_runs import LEAST_RUNS, may_share, pool_partitions
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._settings import INTERPRETING, PARSING, Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.leases import Lease
-from rlgroup_frames._store.manifest import Derived, Manifest, Seal, derived_file
+from rlgroup_frames._store.manifest import Derived, Manifest, Seal, name_derived_file
 from rlgroup_frames._version import __version__
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED, STORED
@@ -178,7 +178,7 @@ class Catalog:
 
     def stored_rejects(self) -> pl.DataFrame:
         """Every unreadable line, and every damaged file, which is listed as its line 1."""
-        ranges = [rows for log in self.manifest.counted() for rows in reject_ranges(log)]
+        ranges = [rows for log in self.manifest.counted() for rows in list_reject_ranges(log)]
         passed_over = self.manifest.passed_over.items()
         whole = [(path, 1, why.reason, None, False) for path, why in passed_over if why.damaged]
         files = pl.DataFrame(whole, STORED["rejects"].schema, orient="row")
@@ -198,7 +198,7 @@ class Catalog:
                 shared[kind].append((partition, decisions.plan))
         for kind, alike in shared.items():
             if kind and len(alike) > 1 and len(self.stored_runs) >= LEAST_RUNS:
-                own += [(pool, alike[0][1]) for pool in pooled([p for p, _ in alike])]
+                own += [(pool, alike[0][1]) for pool in pool_partitions([p for p, _ in alike])]
             else:
                 own += alike
         own.sort(key=lambda slot: slot[0].run)
@@ -259,7 +259,7 @@ class Catalog:
         table: pl.LazyFrame = recipe.function(Needed(self, recipe.name, recipe.needs)).lazy()
         table = table.select(*DECLARED[recipe.name].columns)
         if recipe.cached:
-            frame, file = as_declared(table.collect(), recipe.name), derived_file()
+            frame, file = select_declared(table.collect(), recipe.name), name_derived_file()
             self.seals[file] = self.target.write(file, frame)
             self.derived[name] = Derived([file], len(frame))
             is_small = len(frame) * frame.width <= _MOST_VALUES_IN_MEMORY

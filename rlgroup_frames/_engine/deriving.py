@@ -10,10 +10,17 @@ import polars as pl
 
 from rlgroup_frames._engine.partitions import PARTITION_ROWS, Partition
 from rlgroup_frames._engine.parts import Parts
-from rlgroup_frames._engine.registry import RECIPES, KeptValues, Needed, Recipe, as_declared, empty
+from rlgroup_frames._engine.registry import (
+    RECIPES,
+    KeptValues,
+    Needed,
+    Recipe,
+    empty,
+    select_declared,
+)
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
-from rlgroup_frames._store.manifest import Derived, Seal, derived_file
+from rlgroup_frames._store.manifest import Derived, Seal, name_derived_file
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema import DECLARED
 
@@ -67,7 +74,7 @@ class Deriving:
         if name not in self._frames:
             recipe = self.recipes[name]
             made = self._scan(name) if name in self.files else self._call(recipe)
-            self._frames[name] = as_declared(_collect(made), name)
+            self._frames[name] = select_declared(_collect(made), name)
         return self._frames[name]
 
     def save(self, recipe: Recipe) -> None:
@@ -86,7 +93,7 @@ class Deriving:
                 derived.files.append(self.parts.files[content])
                 derived.rows += self.parts.lengths[content]
             elif len(content) or name not in DECLARED:
-                derived.files.append(file := derived_file())
+                derived.files.append(file := name_derived_file())
                 derived.rows += len(content)
                 self.seals[file] = self.target.write(file, content)
         self.made[name] = derived
@@ -102,7 +109,7 @@ class Deriving:
     @staticmethod
     def _check_columns(content: pl.DataFrame | int, name: str) -> pl.DataFrame | int:
         """An integer means: reuse the stored part of that number unchanged."""
-        return content if isinstance(content, int) else as_declared(content, name)
+        return content if isinstance(content, int) else select_declared(content, name)
 
 
 def derive_all(work: list[tuple[int, Deriving]], workers: Workers) -> Iterator[Made]:

@@ -149,12 +149,12 @@ class StoredRun:
         return sum(self.rows[step] for step in steps), sum(self.sizes[step] for step in steps)
 
 
-def reject_ranges(log: Log) -> list[Range]:
+def list_reject_ranges(log: Log) -> list[Range]:
     return [
-        log_range(0, rows, "rejects", log) for rows in log.part_rows() if "rejects" in rows.tables
+        make_range(0, rows, "rejects", log) for rows in log.part_rows() if "rejects" in rows.tables
     ]
 
 
-def log_range(order: int, rows: PartRows, table: str, log: Log) -> Range:
+def make_range(order: int, rows: PartRows, table: str, log: Log) -> Range:
     file = part_file(rows.part, table)
     return Range(order, file, *rows.tables[table], log.path, name=log.layout.name)

@@ -171,7 +171,7 @@ def _empty(name: str) -> pl.DataFrame:
     return pl.DataFrame(schema=DECLARED[name].schema)
 
 
-def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+def select_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Just the table's declared columns, which must have their declared types."""
     declared = _empty(name)
     frame = frame[declared.columns]
@@ -180,7 +180,7 @@ def as_declared(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     return frame
 
 
-def with_nulls(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+def add_null_columns(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Add the table's columns that the frame lacks, as nulls."""
     known = set(frame.columns)
     return frame.with_columns(

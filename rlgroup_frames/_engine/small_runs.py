@@ -30,7 +30,7 @@ def may_share(partition: Partition) -> bool:
     return is_plain and partition.rows <= _SMALL_ROWS and partition.size <= _SMALL_BYTES
 
 
-def pooled(partitions: Sequence[Partition]) -> Iterator[Pool]:
+def pool_partitions(partitions: Sequence[Partition]) -> Iterator[Pool]:
     """Pools of these partitions, which must have the same quirks and plan."""
     members: list[Partition] = []
     rows = 0

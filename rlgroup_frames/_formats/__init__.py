@@ -1,6 +1,6 @@
 """The log formats. To add one, write a module in `trainers/` and list its class here."""
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 from rlgroup_frames._formats.base import Format
 from rlgroup_frames._formats.guessing.table import Table
 from rlgroup_frames._formats.rescored import Rescored
@@ -35,7 +35,7 @@ _ORDER = (
 FORMATS: dict[str, type[Format]] = {source.name: source for source in (*_ORDER, Table, Rescored)}
 
 
-def format_named(name: str) -> type[Format]:
+def get_format(name: str) -> type[Format]:
     if (source := FORMATS.get(name.lower().replace("_", "-"))) is None:
-        raise unknown("format", name, FORMATS)
+        raise make_unknown_error("format", name, FORMATS)
     return source

@@ -8,7 +8,7 @@ import msgspec
 
 from rlgroup_frames._formats.places import Place, locate
 from rlgroup_frames._formats.trackers import strip_tracker_folders
-from rlgroup_frames._formats.values import number
+from rlgroup_frames._formats.values import to_number
 from rlgroup_frames._io.containers import Container
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import Record, Skip
@@ -223,4 +223,4 @@ class Format:
 
     def reward(self, value: Any, field: str) -> float | None:
         """The value as a reward. None if the user has mapped another field to `reward`."""
-        return None if "reward" in self.layout.fields else number(value, field)
+        return None if "reward" in self.layout.fields else to_number(value, field)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rlgroup_frames._formats.values import BadRecord, encode, number
-from rlgroup_frames.schema._reward_names import may_be_component, reward_like
+from rlgroup_frames._formats.values import BadRecord, encode, to_number
+from rlgroup_frames.schema._reward_names import is_reward_like, may_be_component
 
 # Matches a JSON metric by which a harness reports its own failure, such as `"sandbox_error": 1`.
 FAILURE = (
@@ -21,12 +21,12 @@ def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, f
     found: dict[str, float | None] = {}
     for name, value in fields.items():
         if isinstance(value, _NUMBERS):
-            wanted = reward_like(name) or (all_numbers and may_be_component(name))
+            wanted = is_reward_like(name) or (all_numbers and may_be_component(name))
             if wanted and not (type(value) is int and abs(value) > 2**53):
                 found[name] = float(value)
-        elif (value is None or isinstance(value, str)) and reward_like(name):
+        elif (value is None or isinstance(value, str)) and is_reward_like(name):
             try:
-                found[name] = number(value, name)
+                found[name] = to_number(value, name)
             except BadRecord:
                 continue
     for name in found:
@@ -34,7 +34,7 @@ def take_components(fields: dict[str, Any], *, all_numbers: bool) -> dict[str, f
     return found
 
 
-def encoded(components: dict[str, float | None]) -> bytes:
+def encode_components(components: dict[str, float | None]) -> bytes:
     """Components as JSON. JSON has no infinity, so that becomes text. NaN becomes null."""
     text = encode(components)
     if b"null" in text:
@@ -46,7 +46,7 @@ def pick_numbers(value: Any) -> dict[str, float | None]:
     """The numeric fields of an object."""
     if not isinstance(value, Mapping):
         return {}
-    return {k: number(v, k) for k, v in value.items() if _is_number(v)}
+    return {k: to_number(v, k) for k, v in value.items() if _is_number(v)}
 
 
 def _is_number(value: Any) -> bool:

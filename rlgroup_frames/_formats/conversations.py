@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rlgroup_frames._formats.messages import count_prompt_messages, text
+from rlgroup_frames._formats.messages import count_prompt_messages, to_text
 from rlgroup_frames._formats.values import to_count
 from rlgroup_frames._io.records import Record
 
@@ -22,7 +22,7 @@ def split_conversation(
 ) -> tuple[str | None, str | None]:
     """The prompt and the response, which starts at message `cut` or else at the policy's first."""
     cut = count_prompt_messages(messages) if cut is None else cut
-    return text(messages[:cut] or None, "user"), text(messages[cut:] or None, "assistant")
+    return to_text(messages[:cut] or None, "user"), to_text(messages[cut:] or None, "assistant")
 
 
 def join_histories(histories: Iterable[list[Record]]) -> list[Record]:

@@ -8,10 +8,10 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from rlgroup_frames._formats.base import Format
-from rlgroup_frames._formats.guessing.fields import candidates
+from rlgroup_frames._formats.guessing.fields import match_names
 from rlgroup_frames._formats.guessing.table import has_identity
-from rlgroup_frames._io import records
-from rlgroup_frames._io.columnar import one_by_one
+from rlgroup_frames._io import read_records
+from rlgroup_frames._io.columnar import expand_batches
 from rlgroup_frames._io.containers import sniff
 from rlgroup_frames._io.delimited import Cells, convert_cells
 from rlgroup_frames._io.json_lines import Cursor
@@ -42,7 +42,7 @@ class NeedsExtra(Unreadable):
     """The file holds curves, but the library that reads them is not installed."""
 
 
-def points_in(file: IO[bytes], path: PurePath) -> Iterator[Point]:
+def read_points(file: IO[bytes], path: PurePath) -> Iterator[Point]:
     """The points of a file's curves, if it has any. A later point replaces an earlier one."""
     if "tfevents" in path.name:
         return _read_tensorboard(file)
@@ -52,7 +52,7 @@ def points_in(file: IO[bytes], path: PurePath) -> Iterator[Point]:
     file.seek(0)
     if container.kind in ("pickle", "eval"):
         return iter(())
-    found = one_by_one(records(file, container, Format.decoder, Cursor()))
+    found = expand_batches(read_records(file, container, Format.decoder, Cursor()))
     return _read_table(record for _, record in found)
 
 
@@ -88,23 +88,23 @@ def _is_rollout(record: Record) -> bool:
 
 
 def _read_record(record: Record, step: int) -> Iterator[Point]:
-    run = next((record[n] for n in candidates(record, ["run_id", "run"]) if record[n]), None)
+    run = next((record[n] for n in match_names(record, ["run_id", "run"]) if record[n]), None)
     run = None if run is None else str(run)
-    names = candidates(record, ["name", "tag", "metric", "key"])
-    values = candidates(record, ["value"])
+    names = match_names(record, ["name", "tag", "metric", "key"])
+    values = match_names(record, ["value"])
     if names and values:
         record = {str(record[names[0]]): record[values[0]]}
     # verl's file logger nests its scalars in `data`.
     for holder in ("data", "metrics"):
         record = record | record[holder] if isinstance(record.get(holder), dict) else record
-    others = set(candidates(record, [*_STEPS, "run_id", "run"]))
+    others = set(match_names(record, [*_STEPS, "run_id", "run"]))
     for name, value in record.items():
         if name not in others and (number := _to_float(value)) is not None:
             yield run, step, str(name), number
 
 
 def _find_step(record: Record) -> int | None:
-    for name in candidates(record, _STEPS):
+    for name in match_names(record, _STEPS):
         if found := re.fullmatch(r"(\d{1,12})(\.0*|\s*/\s*\d+)?", str(record[name]).strip()):
             return int(found[1])
     return None

@@ -28,7 +28,7 @@ _FEEDBACK = re.compile(
 )
 
 _AFTER_CODE = ["```output", "```result", "execution result:"]
-# Any text that `with_turns` changes has one of these.
+# Any text that `mark_turns` changes has one of these.
 _HINTS = [*_AFTER_CODE, "<tool_", "assistant\n", "<|im_start|>"]
 _HINTS += ["<|start_header", "<start_of", "<information>", "<interpreter>", "<observation>"]
 _HINTS += ["<result>", "<output>", "<state>"]
@@ -40,7 +40,7 @@ _HINT = re.compile("|".join(re.escape(hint) for hint in _HINTS if hint[0] == "<"
 Part = tuple[str, int, int]
 
 
-def with_turns(response: str, prompt: str | None) -> str:
+def mark_turns(response: str, prompt: str | None) -> str:
     """The same text, as a `Transcript` if it holds turns or tool calls. This runs for every row."""
     # Bare role names mark turns only where the prompt shows that the template writes them so.
     is_bare = (prompt is None or "assistant\n" in prompt[-40:]) and "assistant\n" in response

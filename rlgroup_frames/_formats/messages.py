@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rlgroup_frames._formats.nested import at, json_object
-from rlgroup_frames._formats.values import as_json, key
+from rlgroup_frames._formats.nested import at, parse_object
+from rlgroup_frames._formats.values import as_json, hash_text
 
 POLICY = "assistant"
 # Other names of roles, and the types of the Responses API's items, which have no role.
@@ -34,7 +34,7 @@ class Span(msgspec.Struct, omit_defaults=True, gc=False):
     failed: bool = False
 
 
-decoded_spans = msgspec.json.Decoder(list[Span]).decode
+decode_spans = msgspec.json.Decoder(list[Span]).decode
 
 
 class Transcript(str):
@@ -46,12 +46,12 @@ class Transcript(str):
     turns: int
 
 
-def text(value: Any, role: str) -> str | None:
+def to_text(value: Any, role: str) -> str | None:
     """Render a logged prompt or response as text.
 
     Each message gets a `[role]` heading, except for a single message with the expected `role`.
 
-    >>> text([{"role": "user", "content": "Hi"}], "user")
+    >>> to_text([{"role": "user", "content": "Hi"}], "user")
     'Hi'
     """
     if value is None or isinstance(value, str):
@@ -61,18 +61,20 @@ def text(value: Any, role: str) -> str | None:
     if isinstance(value, dict):
         choices = value.get("choices")
         if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-            return text(choices[0].get("message") or choices[0].get("text"), role)
-        return text([value], role) if value.keys() & {"content", "tool_calls"} else as_json(value)
+            return to_text(choices[0].get("message") or choices[0].get("text"), role)
+        return (
+            to_text([value], role) if value.keys() & {"content", "tool_calls"} else as_json(value)
+        )
     if not isinstance(value, list):
         return None if value != value else str(value)
     if not all(isinstance(item, dict) for item in value):
         # With tool calls, TRL saves each message as JSON text.
-        messages = [json_object(item) if isinstance(item, str) else None for item in value]
-        return text(messages, role) if all(at(m, "role") for m in messages) else as_json(value)
+        messages = [parse_object(item) if isinstance(item, str) else None for item in value]
+        return to_text(messages, role) if all(at(m, "role") for m in messages) else as_json(value)
     value = [message for logged in value for message in _to_openai_shape(logged)]
     if len(value) == 1 and value[0].get("role", role) == role:
-        return _join([("", role_of(value[0]) or role, _render_body(value[0]), value[0])], "", role)
-    headed = ((f"[{_get_label(m)}]\n", role_of(m), _render_body(m), m) for m in value)
+        return _join([("", get_role(value[0]) or role, _render_body(value[0]), value[0])], "", role)
+    headed = ((f"[{_get_label(m)}]\n", get_role(m), _render_body(m), m) for m in value)
     return _join(headed, "\n\n", role)
 
 
@@ -107,7 +109,7 @@ def make_tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
     return {"id": call_id, "function": {"name": name, "arguments": arguments}}
 
 
-def role_of(message: Any) -> str | None:
+def get_role(message: Any) -> str | None:
     """Who wrote a message, under the usual name for that role."""
     label = _get_label(message)
     return normalize_role(label) if isinstance(label, str) else None
@@ -119,10 +121,10 @@ def normalize_role(label: str) -> str:
 
 def count_prompt_messages(messages: list[Any]) -> int:
     """How many messages precede the policy's first, for logs that record no prompt length."""
-    return next((n for n, m in enumerate(messages) if role_of(m) == POLICY), len(messages))
+    return next((n for n, m in enumerate(messages) if get_role(m) == POLICY), len(messages))
 
 
-def spans_of(prompt: str | None, response: str | None) -> list[Span] | None:
+def list_spans(prompt: str | None, response: str | None) -> list[Span] | None:
     """The messages of a rollout, if either side was logged as messages."""
     if type(prompt) is not Transcript and type(response) is not Transcript:
         return None
@@ -214,7 +216,7 @@ def _render_body(message: dict[str, Any]) -> _Body:
             (
                 start,
                 len(texts[-1]),
-                _find_call_id(json_object(call) if isinstance(call, str) else call),
+                _find_call_id(parse_object(call) if isinstance(call, str) else call),
             )
         )
         own = [
@@ -233,5 +235,5 @@ def _render_content(content: Any) -> str:
         return str(content["text"])
     if isinstance(content, dict) and "type" in content:
         # An image or a sound. The digest keeps prompts with different media distinct.
-        return f"[{content['type']} {key(as_json(content))[:12]}]"
+        return f"[{content['type']} {hash_text(as_json(content))[:12]}]"
     return as_json(content)

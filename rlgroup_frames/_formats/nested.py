@@ -27,24 +27,24 @@ def lookup(record: Any, field: str, default: Any = None) -> Any:
             return lookup(record[int(head)], rest, default) if dot else record[int(head)]
     elif dot and isinstance(record, dict):
         inner = record.get(head)
-        return lookup(json_object(inner) if isinstance(inner, str) else inner, rest, default)
+        return lookup(parse_object(inner) if isinstance(inner, str) else inner, rest, default)
     return default
 
 
-def flattened(record: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+def flatten(record: dict[str, Any], depth: int = 2) -> dict[str, Any]:
     """The fields of a record and of the objects in it, under the names that `lookup` takes."""
     found: dict[str, Any] = {}
     for name, value in record.items():
         is_saved_as_text = isinstance(value, str) and value.startswith('{"')
-        inner = json_object(value) if is_saved_as_text else value
+        inner = parse_object(value) if is_saved_as_text else value
         if depth and isinstance(inner, dict):
-            found |= {f"{name}.{k}": v for k, v in flattened(inner, depth - 1).items()}
+            found |= {f"{name}.{k}": v for k, v in flatten(inner, depth - 1).items()}
         else:
             found[str(name)] = value
     return found
 
 
-def json_object(text: str) -> dict[str, Any] | None:
+def parse_object(text: str) -> dict[str, Any] | None:
     """An object that was saved as text, as in a CSV cell."""
     value = from_json(text) if text.lstrip().startswith("{") else None
     return value if isinstance(value, dict) else None

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
-from rlgroup_frames._io.files import exists, located
+from rlgroup_frames._io.files import exists, to_location
 
 _STEP = re.compile(
     r"(?:^|[^a-z])(?:global_?)?(?:step|iter|iteration|checkpoint|ckpt)[_\-=]?(\d{1,12})", re.I
@@ -88,7 +88,7 @@ def _as_training(name: str) -> str:
 def _has_train_beside(path: PurePath) -> bool:
     """Whether the same folder has this name with `train` in place of `test`."""
     name = _as_training(path.name)
-    return name != path.name and exists(located(path.with_name(name)))
+    return name != path.name and exists(to_location(path.with_name(name)))
 
 
 def _is_bare(stem: str) -> bool:
@@ -103,22 +103,22 @@ def find_step(name: str) -> int | None:
     return int(best[1] or best[2]) if best else None
 
 
-def in_words(name: str) -> str:
+def to_snake_case(name: str) -> str:
     """A name in lower case, with an underscore between its camel-case words.
 
-    >>> in_words("trainIter1")
+    >>> to_snake_case("trainIter1")
     'train_iter1'
     """
     return re.sub(r"(?<=[a-z]{2})(?=[A-Z][A-Za-z])", "_", name).lower()
 
 
-def with_step(path: PurePath, where: Place, folders: str | None) -> Place:
+def guess_step(path: PurePath, where: Place, folders: str | None) -> Place:
     """Try looser patterns for the step of a file whose rows have none, as in `7.jsonl`.
 
     Of two counters, as in `epoch1_batch5`, the inner one is the step.
     """
     where = _guess_any_step(path, where, folders)
-    name = in_words(path.relative_to(where.root).as_posix())
+    name = to_snake_case(path.relative_to(where.root).as_posix())
     inner = _INNER_STEP.search(name)
     if inner and not re.search(r"step[_=-]?\d", name[: inner.start()]):
         return where._replace(step=int(inner[1]))
@@ -139,12 +139,12 @@ def _guess_any_step(path: PurePath, where: Place, folders: str | None) -> Place:
     if is_numbered and where.step is None:
         above = locate(where.root.parent, folders)
         return Place(above.root, where.split or above.split, int(folder))
-    stem = unpacked(path.name).rpartition(".")[0]
+    stem = strip_compression(path.name).rpartition(".")[0]
     step = int(stem) if re.fullmatch(r"[0-9]{1,7}", stem) else find_step(stem)
     return where if where.step is not None else where._replace(step=step)
 
 
-def home_of(root: str, format: str, name: str, split: str | None = None) -> RunKey:
+def make_run_key(root: str, format: str, name: str, split: str | None = None) -> RunKey:
     """The run that a file's path suggests. `name` is its path below `root`."""
     *folders, file = name.split("/")
     # `sft_step_1/` and `grpo_step_1/` hold two runs.
@@ -156,7 +156,7 @@ def home_of(root: str, format: str, name: str, split: str | None = None) -> RunK
     return RunKey(root, format, "_".join(words) + ending)
 
 
-def unpacked(name: str) -> str:
+def strip_compression(name: str) -> str:
     """A file's name without its compression suffix."""
     return re.sub(f"{PACKED}$", "", name, flags=re.IGNORECASE)
 
@@ -168,7 +168,9 @@ def name_family(name: str) -> str:
     >>> list(map(name_family, ["part-0001.jsonl.gz", "val_step_20.jsonl", "seed1_step_2.csv"]))
     ['part.jsonl', '.jsonl', 'seed1.csv']
     """
-    without_id = FILE_ID.sub(lambda found: found[0].removesuffix(found[1]), unpacked(name).lower())
+    without_id = FILE_ID.sub(
+        lambda found: found[0].removesuffix(found[1]), strip_compression(name).lower()
+    )
     path = PurePath(re.sub(r"[.\-]\d[\d\-_]*$", "", without_id))
     kept = [match[0].rstrip("-.") for match in re.finditer(f"(?<![a-z]){_NAMED_RUN}", path.stem)]
     rest = re.sub(f"(?<![a-z]){_NAMED_RUN}|{_SPLIT_WORD}", " ", path.stem)
@@ -177,7 +179,7 @@ def name_family(name: str) -> str:
     return "_".join(words + kept) + path.suffix
 
 
-def run_names(keys: Iterable[RunKey]) -> dict[RunKey, str]:
+def name_runs(keys: Iterable[RunKey]) -> dict[RunKey, str]:
     """Name each run by the shortest end of its path that is unique."""
     runs = set(keys)
     neighbors = Counter(run.root for run in runs)

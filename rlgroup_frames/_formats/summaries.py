@@ -16,7 +16,7 @@ _EVAL_TIME = re.compile(r"eval_(.+_)?runtime")
 _EVAL_MEAN = re.compile(r"eval_rewards/(.+)/mean")
 
 
-def summary_of(folder: str, name: str, known: Summary | None = None) -> Summary | None:
+def read_summary(folder: str, name: str, known: Summary | None = None) -> Summary | None:
     """Read the summary file in a run's folder, or else in its newest checkpoint.
 
     `known` is the result of an earlier call. It is reused if a remote file has not changed.
@@ -26,7 +26,7 @@ def summary_of(folder: str, name: str, known: Summary | None = None) -> Summary 
             stamp = files.fetch_stamp(path)
             if known and stamp and (known.path, known.stamp) == (path, stamp):
                 return known
-            with files.opened(path) as file:
+            with files.open_file(path) as file:
                 document = json.load(file)
         except (OSError, ValueError, RecursionError):
             continue

@@ -17,10 +17,10 @@ def is_wandb_table(path: PurePath) -> bool:
     return bool(_WANDB_TABLE.match(path.name))
 
 
-def without_counter(name: str) -> str:
+def strip_counter(name: str) -> str:
     """A file's name without the counter and hash that W&B adds to a table's key.
 
-    >>> without_counter("completions_7_6c9b6b4e54dd73f12af6.table.json")
+    >>> strip_counter("completions_7_6c9b6b4e54dd73f12af6.table.json")
     'completions.json'
     """
     return _WANDB_TABLE.sub(r"\g<key>", name)
@@ -28,7 +28,7 @@ def without_counter(name: str) -> str:
 
 def strip_tracker_folders(path: PurePath) -> PurePath:
     """The path that a tracker's file would have if it were directly in the run's folder."""
-    path = path.with_name(without_counter(path.name))
+    path = path.with_name(strip_counter(path.name))
     found = _RUN_FOLDER.fullmatch(path.as_posix())
     return PurePath(found[1], found[2]) if found else path
 
@@ -37,7 +37,7 @@ def list_earlier_tables(path: PurePath) -> Iterator[PurePath]:
     """The tables that W&B saved under the same key before this one, newest first."""
     if not (own := _WANDB_TABLE.match(path.name)):
         return
-    folder, table = files.located(path.parent), (int(own["counter"]), path.name)
+    folder, table = files.to_location(path.parent), (int(own["counter"]), path.name)
     tables = _list_tables(folder, own["key"])
     place = bisect_left(tables, table)
     if tables[place : place + 1] != [table]:

@@ -28,17 +28,17 @@ class BadRecord(Exception):
     """A record cannot be read. The message is the cause, and never quotes the log's text."""
 
 
-def number(value: Any, field: str) -> float | None:
+def to_number(value: Any, field: str) -> float | None:
     """A number, a boolean, or either as text. Missing stays None.
 
-    >>> [number(value, "reward") for value in (1, True, " 0,5", "n/a")]
+    >>> [to_number(value, "reward") for value in (1, True, " 0,5", "n/a")]
     [1.0, 1.0, 0.5, None]
     """
     if value is None or type(value) is float:
         return value
     try:
         if isinstance(value, list) and len(value) == 1:
-            return number(value[0], field)
+            return to_number(value[0], field)
         if not isinstance(value, str):
             return float(value)
         word = value.strip().lower().replace("−", "-")
@@ -62,7 +62,7 @@ def to_integer(value: Any, field: str) -> int | None:
         if isinstance(value, bool):
             raise BadRecord(f"{field} is a boolean, not a whole number")
         # pandas writes a missing integer as NaN.
-        if (value := number(value, field)) is None or value != value:
+        if (value := to_number(value, field)) is None or value != value:
             return None
         if not value.is_integer():
             raise BadRecord(f"{field} is not a whole number")
@@ -79,7 +79,7 @@ def to_count(value: Any) -> int | None:
         return None
 
 
-def identifier(value: Any) -> str | None:
+def to_id(value: Any) -> str | None:
     """An id as text. None, NaN and the empty string give None."""
     if isinstance(value, str):
         return value or None
@@ -103,27 +103,27 @@ def as_json(value: Any) -> str:
     return _SORTED.encode(value).decode()
 
 
-def key(text: str) -> str:
+def hash_text(text: str) -> str:
     """A digest that does not depend on how the log escaped the text."""
     return xxh3_128_hexdigest(text.encode())
 
 
-def field_name(name: Any) -> Any:
+def mask_field_name(name: Any) -> Any:
     """A field's name, or its digest if the name is a sentence and so may be log text."""
     is_prose = isinstance(name, str) and _PROSE.search(name)
-    return digested(name) if is_prose else name
+    return hash_texts(name) if is_prose else name
 
 
-def digested(value: Any) -> Any:
+def hash_texts(value: Any) -> Any:
     """Replace all text in a value by digests, since any field may quote a prompt or response."""
     if isinstance(value, str):
-        return key(value)[:16] if value else value
+        return hash_text(value)[:16] if value else value
     if isinstance(value, dict):
-        return {field_name(name): digested(item) for name, item in value.items()}
+        return {mask_field_name(name): hash_texts(item) for name, item in value.items()}
     if isinstance(value, list):
         # A long list of integers may be token IDs, which can be decoded to text.
         tokens = len(value) > 8 and all(type(item) is int for item in value)
-        return key(str(value))[:16] if tokens else [digested(item) for item in value]
+        return hash_text(str(value))[:16] if tokens else [hash_texts(item) for item in value]
     return None if isinstance(value, bytes) else value
 
 

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.guessing.guesses import Ambiguous
-from rlgroup_frames._formats.places import RunKey, run_names
-from rlgroup_frames._formats.summaries import summary_of
+from rlgroup_frames._formats.places import RunKey, name_runs
+from rlgroup_frames._formats.summaries import read_summary
 from rlgroup_frames._ingest import chunks, launches, moves, overlaps, restarts
 from rlgroup_frames._ingest.copy_names import name_copies
 from rlgroup_frames._ingest.curves import keep_curves
 from rlgroup_frames._ingest.evaluations import refuse_unmarked_evaluations
-from rlgroup_frames._ingest.file_names import run_keys
+from rlgroup_frames._ingest.file_names import assign_runs
 from rlgroup_frames._ingest.find import LOG_NAME, find, log_order, refuse_replaced
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.parse import Order, parse_chunks
@@ -28,7 +28,7 @@ from rlgroup_frames._ingest.questions import offer_command
 from rlgroup_frames._ingest.subsets import mark_subsets
 from rlgroup_frames._ingest.survey import Survey, compare_with_store
 from rlgroup_frames._io.files import File
-from rlgroup_frames._io.remote import reachable
+from rlgroup_frames._io.remote import report_unreachable
 from rlgroup_frames._io.urls import SECRETS, Secrets
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
@@ -41,7 +41,7 @@ from rlgroup_frames._store.manifest import (
     find_last_launch,
     launch_suffix,
 )
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 from rlgroup_frames._workers import Workers
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -75,7 +75,7 @@ class Update(msgspec.Struct):
     notes: list[str] = []
 
 
-@reachable()
+@report_unreachable()
 def ingest(
     store: Store,
     stored: Manifest,
@@ -127,7 +127,7 @@ def _parse_new_bytes(
     store: Store, found: Survey, update: Update, workers: Workers, progress: Progress
 ) -> dict[str, Seal]:
     # Parts are written with the run's likely name. If that changes, it is replaced on reading.
-    names = run_names(log.run for log in found.logs)
+    names = name_runs(log.run for log in found.logs)
     orders = []
     for log, size in found.unparsed.items():
         last = log.chunks[-1] if log.chunks else Chunk(0, 0)
@@ -232,9 +232,9 @@ def _separate_launches(
         restarts.cut_at_falls(log, prints)
     for logs in _group_by_run({log: log.run for log in intact}).values():
         name_copies(logs, parsed, prints)
-    run_of = run_keys(intact)
+    run_of = assign_runs(intact)
     by_run = _group_by_run(run_of)
-    modified, names = {file.path: file.modified for file in files}, run_names(by_run)
+    modified, names = {file.path: file.modified for file in files}, name_runs(by_run)
     successors = defaultdict[RunKey, dict[Log, Log]](dict)
     for old, new in moved.successors.items():
         successors[run_of[new]][old] = new
@@ -250,7 +250,7 @@ def _separate_launches(
             counts = [count for log in logs for count in log.step_counts()]
             launch = find_last_launch(logs)
             apart = {count.run_id or names[run] for count in counts if count.launch == launch}
-            kept_as = listed(sorted(name + launch_suffix(launch) for name in apart))
+            kept_as = list_some(sorted(name + launch_suffix(launch) for name in apart))
             if (falls := restarts.count_falls(logs)) > 1:
                 update.notes.append(
                     f"The step counter of {names[run]} restarts at least {falls} times."
@@ -281,25 +281,25 @@ def _find_summaries(manifest: Manifest) -> None:
     }
     manifest.summaries = {}
     for root, name in sorted((root, name) for root, name in runs if name):
-        if summary := summary_of(root, name, known.get(root)) or known.get(root):
+        if summary := read_summary(root, name, known.get(root)) or known.get(root):
             manifest.summaries[root] = summary
             manifest.passed_over.pop(summary.path, None)
 
 
 def _explain_nothing_read(paths: Paths, passed_over: dict[str, PassedOver]) -> str:
     if not passed_over:
-        return f"{listed(paths)} is an empty folder." if paths else "No log was named."
+        return f"{list_some(paths)} is an empty folder." if paths else "No log was named."
     worst = sorted(passed_over.items(), key=lambda i: (not i[1].damaged, not LOG_NAME.search(i[0])))
     by_reason = defaultdict(list)
     for path, why in worst:
         by_reason[why.reason].append(path)
     lines = []
     for reason, same in by_reason.items():
-        names = [listed(same, 2)] if len(same) > 3 else same
+        names = [list_some(same, 2)] if len(same) > 3 else same
         lines += [f"{name}: {reason}." for name in names]
     if any(path.lower().endswith(".md") and "readme" not in path.lower() for path in passed_over):
         lines.insert(min(len(lines), _MOST_REASONS - 1), _MARKDOWN)
     if len(worst) == 1:
         return " ".join(lines)
-    heading = f"No rollouts in {listed(paths)}. Skipped {counted(len(worst), 'file')}:"
+    heading = f"No rollouts in {list_some(paths)}. Skipped {pluralize(len(worst), 'file')}:"
     return "\n  ".join([heading, *lines[:_MOST_REASONS]])

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._ingest.parse import Order
-from rlgroup_frames._io.columnar import row_group_starts
+from rlgroup_frames._io.columnar import find_row_group_starts
 from rlgroup_frames._io.containers import Container
-from rlgroup_frames._io.files import opened
+from rlgroup_frames._io.files import open_file
 from rlgroup_frames.schema._quirks import Quirk
 
 # A share is what one worker parses in one go. Early shares are large, to save overhead. Later ones
@@ -53,7 +53,7 @@ def _cut(order: Order, wanted: Callable[[], int]) -> Iterator[Order]:
         yield order
         return
     try:
-        file = opened(path)
+        file = open_file(path)
     except OSError:
         yield order  # parsing reports it
         return
@@ -78,7 +78,7 @@ def _cut(order: Order, wanted: Callable[[], int]) -> Iterator[Order]:
 def _cut_by_row_group(order: Order, file: IO[bytes], wanted: Callable[[], int]) -> Iterator[Order]:
     whole = order.chunk
     start = rows = previous = 0
-    for offset, before in row_group_starts(file):
+    for offset, before in find_row_group_starts(file):
         if before and previous < offset < whole.end and offset - start >= wanted():
             chunk = replace(whole, start=start, end=offset, last_line=rows, parts=[])
             yield Order(order.path, order.layout, chunk)

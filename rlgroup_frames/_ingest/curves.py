@@ -8,8 +8,8 @@ from pathlib import PurePath
 
 import polars as pl
 
-from rlgroup_frames._formats.curves import CONSOLE_NAME, USUAL_NAME, NeedsExtra, points_in
-from rlgroup_frames._formats.values import key
+from rlgroup_frames._formats.curves import CONSOLE_NAME, USUAL_NAME, NeedsExtra, read_points
+from rlgroup_frames._formats.values import hash_text
 from rlgroup_frames._ingest.find import LOG_NAME, log_order
 from rlgroup_frames._io import files
 from rlgroup_frames._io.files import File
@@ -55,7 +55,7 @@ def _list_candidates(manifest: Manifest, found: dict[File, bool]) -> dict[File, 
     summaries = {summary.path for summary in manifest.summaries.values()}
     folders = {log.run.root for log in manifest.logs} | set(map(os.path.dirname, summaries))
     seen = logs | {file.path for file in found}
-    for file in (file for folder in sorted(folders) for file in files.files_in(folder)):
+    for file in (file for folder in sorted(folders) for file in files.list_files(folder)):
         if file.path not in seen and USUAL_NAME.search(PurePath(file.path).name.lower()):
             given[file] = False
     # Each checkpoint repeats the history of all before it.
@@ -70,9 +70,9 @@ def _may_hold_curves(path: str) -> bool:
 
 def _read_curves(store: Store, manifest: Manifest, file: File, before: Curves | None) -> Curves:
     points = []
-    with suppress(OSError), files.opened(file.path) as stream:
+    with suppress(OSError), files.open_file(file.path) as stream:
         try:
-            points = list(points_in(stream, PurePath(file.path)))
+            points = list(read_points(stream, PurePath(file.path)))
         except NeedsExtra:
             raise
         except Unreadable:
@@ -80,7 +80,7 @@ def _read_curves(store: Store, manifest: Manifest, file: File, before: Curves | 
     if not points:
         # It may be empty for a moment while the trainer rewrites it.
         return before or Curves()
-    digest = key(repr(points))
+    digest = hash_text(repr(points))
     if before and before.digest == digest:
         return before
     frame = pl.DataFrame(points, STORED["curves"].schema, orient="row")

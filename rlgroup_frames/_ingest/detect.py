@@ -12,31 +12,36 @@ import msgspec
 from msgspec.structs import replace
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats import FORMATS, format_named
+from rlgroup_frames._formats import FORMATS, get_format
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.curves import is_curves
-from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates, normal
+from rlgroup_frames._formats.guessing.fields import (
+    COLUMNS,
+    list_aliases,
+    match_names,
+    normalize_name,
+)
 from rlgroup_frames._formats.guessing.references import (
+    choose_reference_field,
     is_doubtful,
-    reference_field,
-    reference_fields,
+    list_reference_fields,
 )
 from rlgroup_frames._formats.guessing.summary_lines import is_summary_file
 from rlgroup_frames._formats.guessing.table import Table, has_identity
-from rlgroup_frames._formats.guessing.wrappers import inner_fields, lists_siblings, unwrapped
-from rlgroup_frames._formats.nested import flattened, lookup
-from rlgroup_frames._formats.places import Place, unpacked, with_step
-from rlgroup_frames._formats.values import BadRecord, field_name
+from rlgroup_frames._formats.guessing.wrappers import get_first_row, lists_siblings, unwrap
+from rlgroup_frames._formats.nested import flatten, lookup
+from rlgroup_frames._formats.places import Place, guess_step, strip_compression
+from rlgroup_frames._formats.values import BadRecord, mask_field_name
 from rlgroup_frames._ingest.overrides import refuse_wrong_types, resolve_columns, strip_list_path
 from rlgroup_frames._ingest.questions import ask_for_fields
-from rlgroup_frames._io import records
-from rlgroup_frames._io.columnar import one_by_one
+from rlgroup_frames._io import read_records
+from rlgroup_frames._io.columnar import expand_batches
 from rlgroup_frames._io.containers import Container, sniff
-from rlgroup_frames._io.files import located, opened
+from rlgroup_frames._io.files import open_file, to_location
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import Bad, Damaged, Record, Records, Skip, Unreadable
 from rlgroup_frames._settings import Settings
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 from rlgroup_frames.schema._quirks import Quirk
 
 _TABLE_SAMPLE, _SAMPLE_BYTES = 200, 1 << 20
@@ -51,10 +56,10 @@ def detect(path: PurePath, settings: Settings, *, named: bool) -> tuple[Layout, 
     for source in () if named else FORMATS.values():
         if reason := source.side_file(path):
             raise Unreadable(reason)
-    with opened(located(path)) as stream:
+    with open_file(to_location(path)) as stream:
         container, cursor = sniff(stream, path), Cursor()
         stream.seek(0)
-        found = records(stream, container, Format.decoder, cursor)
+        found = read_records(stream, container, Format.decoder, cursor)
         return lay_out(path, container, found, cursor, settings, named=named)
 
 
@@ -68,7 +73,7 @@ def lay_out(
     named: bool,
 ) -> tuple[Layout, PurePath]:
     fields, fixed = resolve_columns(settings, path)
-    search = _Search(path, format_named(settings.format) if settings.format else None, fields)
+    search = _Search(path, get_format(settings.format) if settings.format else None, fields)
     search.read(found, cursor, container, named=named)
     source, sample = search.get_result(container, named, no_text=settings.no_text)
     _refuse_unfit(source, sample, fields, path, named=named)
@@ -81,7 +86,7 @@ def lay_out(
             fields,
             split=None if fields.get("split") == "" else split,
             step=None if fields.get("step") == "" else where.step,
-            name=unpacked(path.relative_to(where.root).as_posix()),
+            name=strip_compression(path.relative_to(where.root).as_posix()),
             wrapped=search.wrapped,
             no_text=settings.no_text,
             all_tokens=settings.all_tokens,
@@ -99,10 +104,18 @@ def lay_out(
     enough = [] if home_made else sample[:1]
     parsed = _parse_sample(source, layout, sample if search.references else enough)
     common = {} if home_made else _find_common_columns(parsed, layout)
-    logged = {*layout.fields, *layout.guessed, *(map(normal, sample[0]) if home_made else common)}
+    logged = {
+        *layout.fields,
+        *layout.guessed,
+        *(map(normalize_name, sample[0]) if home_made else common),
+    }
     has_step = "step" in logged or any(row.step is not None for _, row in parsed)
     may_name_it = home_made or (Quirk.STEP_IN_ANY_NAME in source.quirks and layout.step is None)
-    if not has_step and may_name_it and (closer := with_step(path, where, source.folders)) != where:
+    if (
+        not has_step
+        and may_name_it
+        and (closer := guess_step(path, where, source.folders)) != where
+    ):
         where, layout = closer, make_layout(closer)
     from_path = []
     if not has_step and layout.step is not None:
@@ -131,7 +144,7 @@ def _refuse_unfit(
         hint = (
             f"did you mean {close[0]!r}?"
             if close
-            else f"it has {listed(map(field_name, _list_field_names(sample)), 12)}"
+            else f"it has {list_some(map(mask_field_name, _list_field_names(sample)), 12)}"
         )
         raise Unreadable(f"it has no field {absent[0]!r}; {hint}")
     refuse_wrong_types(fields, sample)
@@ -139,7 +152,7 @@ def _refuse_unfit(
 
 def _add_reference(layout: Layout, parsed: list[tuple[Record, Row]]) -> Layout:
     taken = [*layout.fields.values(), *layout.guessed.values()]
-    if "reference" in layout.fields or not (found := reference_field(parsed, taken)):
+    if "reference" in layout.fields or not (found := choose_reference_field(parsed, taken)):
         return layout
     return replace(layout, reference=found, guessed=layout.guessed | {"reference": found})
 
@@ -191,7 +204,7 @@ class _Search:
 
     def read(self, found: Records, cursor: Cursor, container: Container, *, named: bool) -> None:
         """Read records until the sample is large enough, or too many have failed to match."""
-        for n, (line, record) in enumerate(one_by_one(found)):
+        for n, (line, record) in enumerate(expand_batches(found)):
             self._examine(line, record)
             asks = self.source and self.sample and self.source.needs_sample(self.sample[0])
             needs_more = asks or self.fields or any(map(is_doubtful, self.references))
@@ -219,14 +232,14 @@ class _Search:
                 self.source is Table
                 and (columns or lists_siblings(record) or not has_identity(record))
             ):
-                inner = unwrapped(record, lambda row: self._match_format(row) is not None)
+                inner = unwrap(record, lambda row: self._match_format(row) is not None)
                 if whole := next(filter(None, map(self._match_format, inner)), None):
                     self.source, self.wrapped = whole, True
         elif self.wrapped:
-            inner = unwrapped(record, partial(fits_format, self.source, self.fields, self.path))
+            inner = unwrap(record, partial(fits_format, self.source, self.fields, self.path))
         if self.source is None:
             if len(self.others) < _MOST_UNKNOWN:
-                self.others.append(inner_fields(record))
+                self.others.append(get_first_row(record))
             return
         rows = inner[:_TABLE_SAMPLE] if self.wrapped and inner else [record]
         is_first = not self.sample
@@ -234,7 +247,7 @@ class _Search:
             row for row in rows if fits_format(self.source, self.fields, self.path, row)
         ]
         if is_first and self.sample:
-            self.references = reference_fields(self.sample[0])
+            self.references = list_reference_fields(self.sample[0])
 
     def get_result(
         self, container: Container, named: bool, *, no_text: bool
@@ -248,7 +261,7 @@ class _Search:
             mapped = self.fields and (named or any(map(has_identity, others)))
             if not self.fields and not self.forced and is_curves(others):
                 raise Unreadable("it holds metrics by step, and no rollouts")
-            if mapped or (named and candidates(others[0], aliases("reward"))):
+            if mapped or (named and match_names(others[0], list_aliases("reward"))):
                 return Table, others
             raise ask_for_fields(others, no_text=no_text)
         broken = self.first_error and not others and "json" in container.kind
@@ -269,7 +282,7 @@ def fits_format(source: type[Format], fields: dict[str, str], path: PurePath, re
     if not isinstance(record, dict):
         return False
     if source is Table and fields:
-        rewarded = "reward" in fields or candidates(record, aliases("reward"))
+        rewarded = "reward" in fields or match_names(record, list_aliases("reward"))
         mapped = fields.get("reward") or next(filter(None, fields.values()), None)
         if rewarded and (_has_field(mapped, [record]) if mapped else has_identity(record)):
             return True
@@ -281,16 +294,16 @@ def _explain_no_match(
 ) -> str:
     if not others:
         return f"no readable record ({first_error})" if first_error else "no records"
-    fields = listed(map(field_name, _list_field_names(others)), 16)
+    fields = list_some(map(mask_field_name, _list_field_names(others)), 16)
     return f"not a {(forced or Table).name} log: its fields are {fields}"
 
 
 def _has_field(name: str, sample: Sequence[Record]) -> bool:
     found = (lookup(record, name, msgspec.UNSET) is not msgspec.UNSET for record in sample)
-    return any(found) or bool(candidates(_list_field_names(sample), [name]))
+    return any(found) or bool(match_names(_list_field_names(sample), [name]))
 
 
 def _list_field_names(sample: Sequence[Record]) -> list[str]:
     """The fields of some records, and then those nested in the first."""
     names = [name for record in sample for name in record]
-    return list(dict.fromkeys([*names, *flattened(sample[0])]))
+    return list(dict.fromkeys([*names, *flatten(sample[0])]))

@@ -8,7 +8,7 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.places import RunKey
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, Manifest
-from rlgroup_frames._words import column_flags, listed
+from rlgroup_frames._words import format_column_flags, list_some
 from rlgroup_frames.schema._quirks import Quirk
 
 _LEAST_EVALUATIONS = 3
@@ -28,10 +28,11 @@ def refuse_unmarked_evaluations(
     for run, logs in runs.items():
         if any(log in changed for log in logs) and (steps := _find_evaluations(logs, prints)):
             raise RlgroupError(
-                f"{run.root}: steps {listed(steps, 3)} look like evaluations that were logged as "
+                f"{run.root}: steps {list_some(steps, 3)} look like evaluations that were "
+                "logged as "
                 "training: they end with a prompt that no other step has. Put the trainer's "
                 "trainer_state.json or a checkpoint beside the completions. Or, to count all "
-                f"rows as training, give {column_flags({'split': 'text:train'})}."
+                f"rows as training, give {format_column_flags({'split': 'text:train'})}."
             )
 
 

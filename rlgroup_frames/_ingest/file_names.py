@@ -18,10 +18,10 @@ from rlgroup_frames._formats.places import (
     OUTER_COUNTER,
     SPLIT_FOLDER,
     RunKey,
-    in_words,
-    unpacked,
+    strip_compression,
+    to_snake_case,
 )
-from rlgroup_frames._formats.trackers import without_counter
+from rlgroup_frames._formats.trackers import strip_counter
 from rlgroup_frames._store.manifest import Log
 
 _SHARD = re.compile(
@@ -57,7 +57,7 @@ class Name(NamedTuple):
     numbers: str
 
 
-def run_keys(logs: Sequence[Log]) -> dict[Log, RunKey]:
+def assign_runs(logs: Sequence[Log]) -> dict[Log, RunKey]:
     """Each log's run. It depends on nothing but the logs, whatever order they came in."""
     alike = defaultdict[RunKey, list[Log]](list)
     for log in logs:
@@ -87,10 +87,10 @@ def get_name_and_step(log: Log) -> tuple[str, int | None]:
 @lru_cache(maxsize=1 << 16)
 def _parse_path(path: str, step: int | None) -> Name:
     """`step` is the one that was taken from the path."""
-    *folders, file = without_counter(path).split("/")
+    *folders, file = strip_counter(path).split("/")
     folders = [name for name in folders if not re.fullmatch(SPLIT_FOLDER, name, re.IGNORECASE)]
-    stem = re.sub(r"\.[a-zA-Z]+(\.\d+)?$", "", unpacked(file))
-    name = in_words("/".join([*folders, stem]))
+    stem = re.sub(r"\.[a-zA-Z]+(\.\d+)?$", "", strip_compression(file))
+    name = to_snake_case("/".join([*folders, stem]))
     stamps = [found[0] for found in _DATE.finditer(name)] or FILE_ID.findall(name)
     for stamp in stamps:
         name = name.replace(stamp, " ")

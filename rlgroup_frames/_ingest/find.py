@@ -10,8 +10,8 @@ from pathlib import Path
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats.places import PACKED
 from rlgroup_frames._ingest.find_remote import list_remote_matches
-from rlgroup_frames._io.files import File, file_system
-from rlgroup_frames._io.remote import reachable, replaced
+from rlgroup_frames._io.files import File, get_file_system
+from rlgroup_frames._io.remote import make_replaced_error, report_unreachable
 from rlgroup_frames._io.urls import is_url
 from rlgroup_frames._store.folder import is_store
 
@@ -25,7 +25,7 @@ LOG_NAME = re.compile(
 _HIDDEN_LOGS = {".art"}
 
 
-@reachable()
+@report_unreachable()
 def find(paths: Iterable[str | os.PathLike[str]]) -> dict[File, bool]:
     """Each file once, in log order. True if the user named it, and not just its folder."""
     found: dict[File, bool] = {}
@@ -61,7 +61,7 @@ def refuse_replaced(paths: Iterable[str | os.PathLike[str]], read: list[File]) -
     for old in (file for file in read if is_url(file.path)):
         new = now.get(old.path)
         if new is None or new.size != old.size or (old.stamp and new.stamp != old.stamp):
-            raise replaced(old.path)
+            raise make_replaced_error(old.path)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -88,7 +88,7 @@ def strip_rotation(path: str) -> str:
 
 
 def _list_matches(given: str) -> Iterator[tuple[File, bool]]:
-    files, path = file_system(given), os.path.abspath(os.path.expanduser(given))
+    files, path = get_file_system(given), os.path.abspath(os.path.expanduser(given))
     literal = files.exists(path)
     matches = [path] if literal else glob.glob(path, recursive=True)
     if not matches:
@@ -113,14 +113,14 @@ def _walk(folder: str, visited: set[str]) -> Iterator[File]:
         return
     visited.add(real)
     try:
-        entries = file_system(folder).ls(folder, detail=True)
+        entries = get_file_system(folder).ls(folder, detail=True)
     except FileNotFoundError:
         return
     for details in sorted(entries, key=lambda entry: (entry.get("islink", False), entry["name"])):
         name = details["name"].rpartition("/")[2]
         path = f"{folder.rstrip('/')}/{name}"
         if details.get("islink") and os.path.exists(path):
-            details = file_system(path).info(os.path.realpath(path))
+            details = get_file_system(path).info(os.path.realpath(path))
         if not _is_wanted(name, details["type"]):
             continue
         if details["type"] == "file":

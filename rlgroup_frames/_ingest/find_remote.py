@@ -12,7 +12,7 @@ from typing import Any
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._io import remote
 from rlgroup_frames._io.files import File
-from rlgroup_frames._io.urls import WEB, origin_of, scheme_of
+from rlgroup_frames._io.urls import WEB, get_origin, get_scheme
 
 Details = dict[str, Any]
 # Whether to take a file or enter a folder, given its name and its type.
@@ -22,9 +22,9 @@ _STORE = {"manifest.json", "_store"}
 
 def list_remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]:
     """Each file, and whether the user named it and not just its folder."""
-    is_glob = glob.has_magic(url.removeprefix(origin_of(url))) and scheme_of(url) not in WEB
+    is_glob = glob.has_magic(url.removeprefix(get_origin(url))) and get_scheme(url) not in WEB
     try:
-        matches = [(url, remote.details_of(url))]
+        matches = [(url, remote.fetch_details(url))]
     except (FileNotFoundError, PermissionError):
         if not is_glob:
             raise
@@ -37,7 +37,7 @@ def list_remote_matches(url: str, wanted: Wanted) -> Iterator[tuple[File, bool]]
         if details["type"] != "directory":
             yield File.of_object(match, details), True
             continue
-        if not is_glob and remote.listing(match).keys() >= _STORE:
+        if not is_glob and remote.list_folder(match).keys() >= _STORE:
             raise RlgroupError(f"{url} is a store. Copy it to a local folder to read it.")
         yield from ((file, False) for file in _walk(match, wanted))
 
@@ -46,7 +46,7 @@ def _list_entries(folder: str) -> list[tuple[str, Details]]:
     """The names in a folder, with their details. A store counts as empty."""
     found = {}
     with suppress(FileNotFoundError):
-        found = remote.listing(folder)
+        found = remote.list_folder(folder)
     if found.keys() >= _STORE:
         return []
     return [(name, details) for name in sorted(found) for details in found[name]]

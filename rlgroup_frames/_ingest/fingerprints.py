@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._formats.nested import flatten, parse_object
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, PartRows, StepKey, part_file
@@ -76,7 +76,7 @@ class Fingerprints:
     def read_fields(self, rows: PartRows, place: int) -> Record:
         """The extra fields, data source and turn of the row at an index of a part."""
         extra, source, turn = self._read_row(rows, place, ["extra", "data_source", "turn"])
-        return flattened(json_object(extra or "{}") or {}) | {"data_source": source, "turn": turn}
+        return flatten(parse_object(extra or "{}") or {}) | {"data_source": source, "turn": turn}
 
     def read_line_number(self, rows: PartRows, place: int) -> int:
         return int(self._read_row(rows, place, ["source_line"])[0])

@@ -13,8 +13,8 @@ from rlgroup_frames._ingest.copy_names import is_named_a_copy
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._ingest.overlaps import find_shared_rows, get_least_rows, is_bare_copy
 from rlgroup_frames._ingest.survey import Survey, starts_with
-from rlgroup_frames._io.containers import DAMAGE, decompressed
-from rlgroup_frames._io.files import ByteRange, exists, opened
+from rlgroup_frames._io.containers import DAMAGE, decompress
+from rlgroup_frames._io.files import ByteRange, exists, open_file
 from rlgroup_frames._store.manifest import Log
 
 
@@ -167,8 +167,8 @@ def _has_bytes_of(log: Log, old: Log) -> bool:
     if not compression or old.layout.container.compression:
         return starts_with(log.path, log.chunks[-1].end, old)
     try:
-        with opened(log.path) as file:
-            plain = decompressed(file, compression)
+        with open_file(log.path) as file:
+            plain = decompress(file, compression)
             return all(ByteRange(plain, c.start, c.end).digest() == c.digest for c in old.chunks)
     except DAMAGE:
         return False

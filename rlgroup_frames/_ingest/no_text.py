@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._formats.values import ID, digested, key
+from rlgroup_frames._formats.values import ID, hash_text, hash_texts
 from rlgroup_frames.schema._made_up_ids import ENDING
 
 # The ids that we generate hold only a file name and a line number, so they stay.
@@ -28,10 +28,10 @@ def hash_text_in_ids(rows: pl.DataFrame) -> pl.DataFrame:
         if name == "task_id":
             is_text |= ~values.str.contains(_TASK_ID)
         if len(texts := values.filter(is_text)):
-            rows = rows.with_columns(rows[name].replace(texts, list(map(digested, texts))))
+            rows = rows.with_columns(rows[name].replace(texts, list(map(hash_texts, texts))))
     return rows
 
 
 def _is_a_prompt(values: pl.Series, rows: pl.DataFrame) -> pl.Series:
-    keys = pl.Series(list(map(key, values)), dtype=pl.String)
+    keys = pl.Series(list(map(hash_text, values)), dtype=pl.String)
     return keys.is_in(rows["prompt_key"].drop_nulls().implode())

@@ -16,8 +16,8 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._formats import FORMATS
-from rlgroup_frames._formats.places import unpacked
-from rlgroup_frames._formats.trackers import without_counter
+from rlgroup_frames._formats.places import strip_compression
+from rlgroup_frames._formats.trackers import strip_counter
 from rlgroup_frames._ingest.fingerprints import Fingerprints
 from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey
 from rlgroup_frames.schema._quirks import Quirk
@@ -236,7 +236,7 @@ def get_least_rows(log: Log, prints: Fingerprints) -> int:
 
 
 def _get_plain_name(log: Log) -> str:
-    return without_counter(unpacked(PurePath(log.path).name))
+    return strip_counter(strip_compression(PurePath(log.path).name))
 
 
 def _get_container(log: Log) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from rlgroup_frames._errors import RlgroupError, unknown
-from rlgroup_frames._formats import format_named
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
+from rlgroup_frames._formats import get_format
 from rlgroup_frames._formats.guessing.fields import COLUMNS
 from rlgroup_frames._formats.nested import lookup
-from rlgroup_frames._formats.values import BadRecord, number
+from rlgroup_frames._formats.values import BadRecord, to_number
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames._settings import Settings
 
@@ -18,10 +18,10 @@ _SHORT = {"advantage": "logged_advantage", "task": "task_id", "group": "group_id
 
 def check_columns(settings: Settings) -> None:
     if settings.format:
-        format_named(settings.format)
+        get_format(settings.format)
     for column, source in settings.columns.items():
         if _SHORT.get(column, column) not in COLUMNS:
-            raise unknown("column", column, COLUMNS)
+            raise make_unknown_error("column", column, COLUMNS)
         try:
             re.compile(source.removeprefix("path:") if source.startswith("path:") else "")
         except re.error as error:
@@ -63,7 +63,7 @@ def refuse_wrong_types(fields: dict[str, str], sample: Sequence[Record]) -> None
     """Refuse a field that was named for a numeric column, and never holds a number."""
     is_group = type(lookup(sample[0], fields.get("reward", "rewards"))) is list
     for column, field in fields.items():
-        if COLUMNS[column][0] is not number and column != "step":
+        if COLUMNS[column][0] is not to_number and column != "step":
             continue
         values = [lookup(record, field) for record in sample]
         if column == "reward" or is_group:

@@ -12,14 +12,14 @@ from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.guessing.fields import assign
 from rlgroup_frames._formats.guessing.references import as_reference
-from rlgroup_frames._formats.guessing.wrappers import unwrapped
+from rlgroup_frames._formats.guessing.wrappers import unwrap
 from rlgroup_frames._formats.nested import lookup
-from rlgroup_frames._formats.values import BadRecord, encode, key
+from rlgroup_frames._formats.values import BadRecord, encode, hash_text
 from rlgroup_frames._ingest.blocks import write_batches, write_line_blocks
 from rlgroup_frames._ingest.detect import fits_format
 from rlgroup_frames._ingest.writer import PartWriter
-from rlgroup_frames._io import files, records
-from rlgroup_frames._io.columnar import columnar_records, one_by_one
+from rlgroup_frames._io import files, read_records
+from rlgroup_frames._io.columnar import expand_batches, read_columnar
 from rlgroup_frames._io.json_lines import Cursor
 from rlgroup_frames._io.records import TOO_DEEP, Bad, Records, Skip, Unreadable
 from rlgroup_frames._store.folder import Store
@@ -45,7 +45,7 @@ def parse_chunks(work: tuple[Store, list[Order]]) -> tuple[list[Order], dict[str
     for order in orders:
         writer.begin(order.path, order.layout, order.chunk)
         try:
-            file = files.opened(order.path)
+            file = files.open_file(order.path)
         except OSError as error:
             if not store.inner.is_dir():
                 raise  # this cluster node cannot see the store either
@@ -62,7 +62,7 @@ def _parse_chunk(order: Order, file: IO[bytes], writer: PartWriter) -> None:
     cursor = Cursor(chunk.last_line, chunk.start, chunk.start)
 
     def before(size: int) -> bytes:
-        with files.opened(order.path) as again:
+        with files.open_file(order.path) as again:
             return again.read(chunk.start - again.seek(max(0, chunk.start - size)))
 
     parser = FORMATS[layout.format](layout, cursor, before)
@@ -78,9 +78,9 @@ def _parse_chunk(order: Order, file: IO[bytes], writer: PartWriter) -> None:
         stream = io.BufferedReader(window, min(1 << 18, chunk.end - chunk.start + 16))
     with stream:
         if layout.container.kind == "parquet":
-            found = columnar_records(stream, layout.container, range(chunk.start, chunk.end))
+            found = read_columnar(stream, layout.container, range(chunk.start, chunk.end))
         else:
-            found = records(stream, layout.container, decoder, cursor)
+            found = read_records(stream, layout.container, decoder, cursor)
         consume(found, parser, writer, chunk)
         chunk.digest = window.digest()
 
@@ -94,9 +94,9 @@ def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) ->
     repeats = Quirk.REPEATS_BATCHES in parser.quirks
     held: list[tuple[Sequence[Row], int]] = []
     if layout.wrapped:
-        found = _unwrap(one_by_one(found), parser)
+        found = _unwrap(expand_batches(found), parser)
     elif layout.container.kind in ("parquet", "arrow"):
-        found = one_by_one(found) if layout.fixed else write_batches(found, parser, writer)
+        found = expand_batches(found) if layout.fixed else write_batches(found, parser, writer)
     elif layout.container.kind == "jsonl" and not (is_remapped or layout.whole or repeats):
         found = write_line_blocks(found, parser, writer)
     try:
@@ -123,7 +123,7 @@ def consume(found: Records, parser: Format, writer: PartWriter, chunk: Chunk) ->
         batch = [
             (r.prompt, r.response, r.logged_advantage, r.components) for s, _ in held for r in s
         ]
-        chunk.batch = key(repr(batch))
+        chunk.batch = hash_text(repr(batch))
     for rows, line in held:
         try:
             writer.add(rows, line)
@@ -152,7 +152,7 @@ def _unwrap(found: Records, parser: Format) -> Iterator[tuple[int, Any]]:
     layout = parser.layout
     is_row = partial(fits_format, type(parser), layout.fields, PurePath(layout.name))
     for line, record in found:
-        for row in (unwrapped(record, is_row) if isinstance(record, dict) else None) or [record]:
+        for row in (unwrap(record, is_row) if isinstance(record, dict) else None) or [record]:
             yield line, row if isinstance(row, dict | Bad | Skip) else Bad("not a JSON object")
 
 

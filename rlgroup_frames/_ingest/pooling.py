@@ -12,19 +12,19 @@ from pathlib import PurePath
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.guessing.fields import candidates
+from rlgroup_frames._formats.guessing.fields import match_names
 from rlgroup_frames._formats.guessing.guesses import NAMES_NO_STEP
 from rlgroup_frames._formats.guessing.scoring import MAY_COUNT_SAMPLES
-from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._formats.nested import flatten, parse_object
 from rlgroup_frames._formats.places import RunKey
-from rlgroup_frames._formats.values import identifier
-from rlgroup_frames._ingest.file_names import parse_name, run_keys
+from rlgroup_frames._formats.values import to_id
+from rlgroup_frames._ingest.file_names import assign_runs, parse_name
 from rlgroup_frames._ingest.fingerprints import STEP_KEY
 from rlgroup_frames._ingest.overlaps import is_table
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, Manifest, StepCount, part_file
-from rlgroup_frames._words import column_flags
+from rlgroup_frames._words import format_column_flags
 
 _NAMES_A_RUN = ["model", "model_name", "policy", "experiment", "exp_name", "checkpoint", "ckpt"]
 _NAMES_A_RUN += ["method", "variant", "model_id", "model_path", "condition", "algorithm", "arm"]
@@ -52,7 +52,7 @@ def refuse_pooled(store: Store, manifest: Manifest, changed: Collection[Log]) ->
         )
 
     runs = defaultdict[RunKey, list[Log]](list)
-    for log, run in run_keys(manifest.counted()).items():
+    for log, run in assign_runs(manifest.counted()).items():
         if is_table(log) and _keep_current(log.step_counts()):
             runs[run].append(log)
     for logs in (logs for logs in runs.values() if any(log in changed for log in logs)):
@@ -66,13 +66,13 @@ def _list_questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
     layout, has_steps = logs[0].layout, logs[0].steps() != {None}
     chosen = layout.fields.keys() - layout.guessed.keys()
     first = _decode_extras(next(_read_slices(logs[0], read_part)).head(1))[0]
-    models = [] if "run_id" in chosen else candidates(first, _NAMES_A_RUN)
+    models = [] if "run_id" in chosen else match_names(first, _NAMES_A_RUN)
     counters = [name for name, value in first.items() if type(value) is int]
     if has_steps:
-        counters = [] if "run_id" in chosen else candidates(counters, _NAMES_A_PASS)
+        counters = [] if "run_id" in chosen else match_names(counters, _NAMES_A_PASS)
     else:
         counters = [] if "step" in chosen else [n for n in counters if not NAMES_NO_STEP.search(n)]
-    doubted = {c: f for c, f in layout.guessed.items() if candidates([f], MAY_COUNT_SAMPLES)}
+    doubted = {c: f for c, f in layout.guessed.items() if match_names([f], MAY_COUNT_SAMPLES)}
     names = {_strip_shard(log) for log in logs}
     files_at = Counter(step for log in logs for step in log.steps())
     may_pool_files = (
@@ -85,12 +85,13 @@ def _list_questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
         return
     extras = _decode_extras(rows) if models or counters else []
     for field in models:
-        values = pl.Series([identifier(extra.get(field)) for extra in extras], dtype=pl.String)
+        values = pl.Series([to_id(extra.get(field)) for extra in extras], dtype=pl.String)
         kinds = rows.with_columns(value=values).group_by(_GROUP).agg(pl.col("value").n_unique())
         if 2 * (kinds["value"] > 1).sum() > len(kinds):
             yield (
                 f"most groups mix several values of {field!r}. If those are runs, give "
-                f"{column_flags({'run_id': field})}; if they are one run, {column_flags(_AS_ONE)}."
+                f"{format_column_flags({'run_id': field})}; if they are one run, "
+                f"{format_column_flags(_AS_ONE)}."
             )
     numbers = {field: _read_integers(extras, field) for field in counters}
     for field in sorted(counters, key=lambda field: -numbers[field].n_unique()):
@@ -103,13 +104,14 @@ def _list_questions(logs: list[Log], read_part: ReadPart) -> Iterator[str]:
         if rows.n_unique(_GROUP) == len(rows) >= 2 * rows.n_unique(without):
             yield (
                 f"every group has one rollout. If {field!r} numbers each prompt's rollouts, give "
-                f"{column_flags({column: 'none'})}; if not, {column_flags({column: field})}."
+                f"{format_column_flags({column: 'none'})}; if not, "
+                f"{format_column_flags({column: field})}."
             )
 
 
 def _ask_about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> Iterator[str]:
     """Ask whether a counter field marks runs or steps. `rows` have the field as `value`."""
-    value, is_epoch = pl.col("value"), bool(candidates([field], ["epoch"]))
+    value, is_epoch = pl.col("value"), bool(match_names([field], ["epoch"]))
     falls = rows.select((value.diff().over("log", "run_id", "split") < 0).any()).item()
     # Some logs number a prompt's rollouts with such a field.
     counts_samples = 2 * rows.n_unique([*_GROUP, "value"]) > len(rows)
@@ -118,15 +120,15 @@ def _ask_about_counter(field: str, rows: pl.DataFrame, *, has_steps: bool) -> It
     if has_steps and _steps_start_again(rows):
         yield (
             f"the steps start again with each {field!r}. To read each as a run, give "
-            f"{column_flags({'run_id': field})}; to use it as the step, "
-            f"{column_flags({'step': field, 'run_id': 'none'})}; to treat all as one run, "
-            f"{column_flags(_AS_ONE)}."
+            f"{format_column_flags({'run_id': field})}; to use it as the step, "
+            f"{format_column_flags({'step': field, 'run_id': 'none'})}; to treat all as one run, "
+            f"{format_column_flags(_AS_ONE)}."
         )
     elif not has_steps and _merges_groups(rows, "value"):
         yield (
             f"no step was recognized, and prompts repeat with another {field!r}. If that is "
-            f"the step, give {column_flags({'step': field})}; to pool all rollouts of a prompt, "
-            f"{column_flags({'step': 'none'})}."
+            f"the step, give {format_column_flags({'step': field})}; to pool all rollouts "
+            f"of a prompt, {format_column_flags({'step': 'none'})}."
         )
 
 
@@ -154,11 +156,14 @@ def _ask_about_files(logs: list[Log], rows: pl.DataFrame, *, has_steps: bool) ->
     one, other = (logs[n] for n in files.head(2))
     source = _find_differing_number(PurePath(one.path).name, PurePath(other.path).name)
     can_be_steps = source and not has_steps
-    as_steps = f"if they are steps, {column_flags({'step': source})}; " if can_be_steps else ""
+    as_steps = (
+        f"if they are steps, {format_column_flags({'step': source})}; " if can_be_steps else ""
+    )
     return (
         f"files such as {one.layout.name} and {other.layout.name} hold rollouts of the same "
-        f"prompts. If they are runs, give {column_flags({'run_id': source or _WHOLE_NAME})}; "
-        f"{as_steps}if they are shards of one run, {column_flags(_AS_ONE)}."
+        "prompts. If they are runs, give "
+        f"{format_column_flags({'run_id': source or _WHOLE_NAME})}; "
+        f"{as_steps}if they are shards of one run, {format_column_flags(_AS_ONE)}."
     )
 
 
@@ -223,4 +228,4 @@ def _keep_current(counts: Iterable[StepCount]) -> list[StepCount]:
 
 
 def _decode_extras(rows: pl.DataFrame) -> list[Record]:
-    return [flattened(json_object(text) or {}) if text else {} for text in rows["extra"]]
+    return [flatten(parse_object(text) or {}) if text else {} for text in rows["extra"]]

@@ -19,7 +19,7 @@ from rlgroup_frames._ingest.fingerprints import STEP_FALLS, STEP_KEY, Fingerprin
 from rlgroup_frames._ingest.overlaps import are_shards, find_shared_rows, split_rows
 from rlgroup_frames._io.records import Record
 from rlgroup_frames._store.manifest import Log, PartRows, StepCount, StepKey, find_last_launch
-from rlgroup_frames._words import column_flags
+from rlgroup_frames._words import format_column_flags
 from rlgroup_frames.schema._quirks import Quirk
 
 # More falls than this, and than the log has steps, cannot be restarts.
@@ -181,11 +181,11 @@ def _word_question(
     line = prints.read_line_number(piece.rows, rows["in_part"][fall.after.first])
     apart = "move that line and all later ones to another folder"
     if fall.field:
-        apart = f"give {column_flags({'run_id': fall.field})}"
+        apart = f"give {format_column_flags({'run_id': fall.field})}"
     return (
         f"{piece.log.path}, line {line}: the steps go back from {fall.before.step} to "
         f"{fall.after.step}. If the trainer restarted there, {apart}. If the rows come from "
-        f"several workers of one run, give {column_flags({'run_id': 'text:NAME'})}."
+        f"several workers of one run, give {format_column_flags({'run_id': 'text:NAME'})}."
     )
 
 

@@ -11,12 +11,12 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Layout
 from rlgroup_frames._formats.guessing.guesses import Ambiguous, Question
-from rlgroup_frames._formats.places import home_of
-from rlgroup_frames._formats.summaries import summary_of
-from rlgroup_frames._formats.trackers import without_counter
+from rlgroup_frames._formats.places import make_run_key
+from rlgroup_frames._formats.summaries import read_summary
+from rlgroup_frames._formats.trackers import strip_counter
 from rlgroup_frames._ingest.detect import detect
 from rlgroup_frames._ingest.find import LOG_NAME
-from rlgroup_frames._io.files import File, digest, located
+from rlgroup_frames._io.files import File, hash_range, to_location
 from rlgroup_frames._io.records import Damaged, Unreadable
 from rlgroup_frames._io.urls import is_url
 from rlgroup_frames._settings import PARSING, Settings
@@ -60,7 +60,7 @@ class _Summaries:
             return log.layout
         if (root, name) not in self.read:
             known = self.stored.get(root)
-            self.read[root, name] = summary_of(root, name, known) or known
+            self.read[root, name] = read_summary(root, name, known) or known
         summary = self.read[root, name]
         return source.with_summary(log.layout, summary) if summary else log.layout
 
@@ -136,7 +136,7 @@ def starts_with(path: str, size: int, log: Log) -> bool:
     """Whether a file starts with all the bytes that were parsed as this log."""
 
     def same(chunk: Chunk) -> bool:
-        return digest(path, chunk.start, chunk.end) == chunk.digest
+        return hash_range(path, chunk.start, chunk.end) == chunk.digest
 
     if not log.chunks or log.chunks[-1].end > size or not same(log.chunks[0]):
         return False
@@ -158,7 +158,7 @@ def _detect_log(
         if known and (settings.format or settings.columns):
             raise RlgroupError(f"{file.path}: {error}.") from None
         raise
-    home = home_of(located(root), layout.format, without_counter(layout.name), layout.split)
+    home = make_run_key(to_location(root), layout.format, strip_counter(layout.name), layout.split)
     return Log(file.path, home, home, layout, parsed_with, file.stamp, file.inode)
 
 

@@ -6,8 +6,8 @@ import polars as pl
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._formats.base import UNKNOWN_PROMPT
-from rlgroup_frames._formats.inline import ANY_HINT, with_turns
-from rlgroup_frames._formats.messages import Transcript, spans_of
+from rlgroup_frames._formats.inline import ANY_HINT, mark_turns
+from rlgroup_frames._formats.messages import Transcript, list_spans
 from rlgroup_frames._formats.values import encode
 
 _BYTES_AT_ONCE = 1 << 18
@@ -46,8 +46,8 @@ def add_inline_turns(rows: pl.DataFrame) -> pl.DataFrame:
     prompts = rows["prompt"].gather(places) if "prompt" in rows else [None] * len(places)
     found = []
     for place, text, prompt in zip(places, rows["response"].gather(places), prompts, strict=True):
-        if type(response := with_turns(text, prompt)) is Transcript:
-            spans = spans_of(prompt, response)
+        if type(response := mark_turns(text, prompt)) is Transcript:
+            spans = list_spans(prompt, response)
             described = encode(spans).decode() if spans else None
             found.append((place, described, response.policy_chars, response.turns))
     turns = pl.DataFrame(found, {"place": pl.UInt32} | _TURNS, orient="row")

@@ -9,10 +9,10 @@ import polars as pl
 
 from rlgroup_frames._formats import components
 from rlgroup_frames._formats.base import TEXTS, Event, Layout, Row
-from rlgroup_frames._formats.inline import with_turns
-from rlgroup_frames._formats.messages import Transcript, spans_of
+from rlgroup_frames._formats.inline import mark_turns
+from rlgroup_frames._formats.messages import Transcript, list_spans
 from rlgroup_frames._formats.token_lists import TELLING, take_lists
-from rlgroup_frames._formats.values import Encoded, digested, encode, field_name
+from rlgroup_frames._formats.values import Encoded, encode, hash_texts, mask_field_name
 from rlgroup_frames._ingest.extras import encode_extra
 from rlgroup_frames._ingest.no_text import hash_text_in_ids
 from rlgroup_frames._ingest.text_facts import add_inline_turns, add_text_facts
@@ -103,19 +103,21 @@ class PartWriter:
             if row.extra and not TELLING.isdisjoint(row.extra) and type(row) is not Event:
                 row.token_lists = row.token_lists or take_lists(row)
             row.extra = (
-                encode_extra(digested(row.extra) if no_text else row.extra) if row.extra else None
+                encode_extra(hash_texts(row.extra) if no_text else row.extra) if row.extra else None
             )
         for row in rows:
             row.source_line = line
             prompt, response = row.prompt, row.response
             if type(response) is str and type(row) is not Event:
-                response = with_turns(response, prompt)
+                response = mark_turns(response, prompt)
             if row.components and no_text:
-                row.components = {field_name(name): n for name, n in row.components.items()}
+                row.components = {mask_field_name(name): n for name, n in row.components.items()}
             if row.components:
                 self._components.update(row.components)
-            row.components = components.encoded(row.components) if row.components else None
-            if spans := row.message_spans or spans_of(prompt, response):
+            row.components = (
+                components.encode_components(row.components) if row.components else None
+            )
+            if spans := row.message_spans or list_spans(prompt, response):
                 row.message_spans = encode(spans)
             if type(response) is Transcript:
                 if row.response_chars is None:

@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import msgspec
 
-from rlgroup_frames._io.columnar import columnar_records
+from rlgroup_frames._io.columnar import read_columnar
 from rlgroup_frames._io.containers import Container, open_as_utf8
 from rlgroup_frames._io.delimited import read_delimited
 from rlgroup_frames._io.eval_archive import read_archive
@@ -14,12 +14,12 @@ from rlgroup_frames._io.pickled import read_pickled
 from rlgroup_frames._io.records import Records
 
 
-def records(
+def read_records(
     stream: IO[bytes], container: Container, decoder: msgspec.json.Decoder[Any], cursor: Cursor
 ) -> Records:
     """The records of a file opened in binary mode. `decoder` is the fast path for JSON Lines."""
     if container.kind in ("parquet", "arrow"):
-        return columnar_records(stream, container)
+        return read_columnar(stream, container)
     if container.kind == "pickle":
         return read_pickled(stream)
     if container.kind == "eval":

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from rlgroup_frames._io.containers import DAMAGE, Container, decompressed
+from rlgroup_frames._io.containers import DAMAGE, Container, decompress
 from rlgroup_frames._io.records import Bad, Damaged, Records
 
 # Batches are sized to about this much uncompressed data.
@@ -59,7 +59,7 @@ def _read_row(batch: Any) -> Any:
         return Bad(f"a value cannot be read: {error}")
 
 
-def one_by_one(found: Records) -> Records:
+def expand_batches(found: Records) -> Records:
     """The same records, with each batch expanded into single rows."""
     for line, record in found:
         if isinstance(record, Columns):
@@ -68,7 +68,7 @@ def one_by_one(found: Records) -> Records:
             yield line, record
 
 
-def batch_records(batches: Iterator[Any], line: int = 1) -> Records:
+def number_batches(batches: Iterator[Any], line: int = 1) -> Records:
     for batch in batches:
         if twice := [name for name, n in Counter(batch.schema.names).items() if n > 1]:
             raise Damaged(f"a table with two columns named {twice[0]!r}")
@@ -76,14 +76,14 @@ def batch_records(batches: Iterator[Any], line: int = 1) -> Records:
         line += len(batch)
 
 
-def columnar_records(stream: IO[bytes], container: Container, span: range | None = None) -> Records:
+def read_columnar(stream: IO[bytes], container: Container, span: range | None = None) -> Records:
     """All rows, or those of the Parquet row groups that start within a `span` of bytes."""
     with ExitStack() as cleanup:
         try:
             if container.compression:
                 # These files are read from their end, which a compressed stream does not allow.
                 plain = cleanup.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(decompressed(stream, container.compression), plain)
+                shutil.copyfileobj(decompress(stream, container.compression), plain)
                 plain.seek(0)
                 stream, span = plain, None
             stretches = _list_stretches(stream, container, span)
@@ -93,7 +93,7 @@ def columnar_records(stream: IO[bytes], container: Container, span: range | None
             yield from _read_stretch(line, last, batches, container)
 
 
-def row_group_starts(stream: IO[bytes]) -> list[tuple[int, int]]:
+def find_row_group_starts(stream: IO[bytes]) -> list[tuple[int, int]]:
     """The first byte of each row group, and the number of rows before it. Empty if damaged."""
     from pyarrow import parquet
 
@@ -132,7 +132,7 @@ def _read_stretch(
     line: int, last: int | None, batches: Iterator[Any], container: Container
 ) -> Records:
     try:
-        for first, columns in batch_records(batches, line):
+        for first, columns in number_batches(batches, line):
             yield first, columns
             line = first + len(columns.batch)
     except _list_errors() as error:

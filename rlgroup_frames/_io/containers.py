@@ -54,7 +54,7 @@ def sniff(file: IO[bytes], path: PurePath) -> Container:
     magic = file.read(8)
     compression = next((n for n, start in _SIGNATURES.items() if re.match(start, magic)), None)
     file.seek(0)
-    stream = decompressed(file, compression)
+    stream = decompress(file, compression)
     head = _read_head(stream, compression)
     if head.startswith(b"PAR1"):
         return Container("parquet", compression)
@@ -78,12 +78,12 @@ def sniff(file: IO[bytes], path: PurePath) -> Container:
     return Container(_detect_text_kind(text, suffixes), compression, encoding)
 
 
-def decompressed(stream: IO[bytes], compression: str | None) -> IO[bytes]:
+def decompress(stream: IO[bytes], compression: str | None) -> IO[bytes]:
     return decompressors[compression](stream, mode="rb") if compression else stream
 
 
 def open_as_utf8(stream: IO[bytes], container: Container) -> IO[bytes]:
-    plain = decompressed(stream, container.compression)
+    plain = decompress(stream, container.compression)
     if container.encoding is None:
         return plain
     return io.BufferedReader(_AsUtf8(io.TextIOWrapper(plain, container.encoding, "replace")))

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from typing import IO, Any
 
-from rlgroup_frames._io.containers import DAMAGE, decompressed
+from rlgroup_frames._io.containers import DAMAGE, decompress
 from rlgroup_frames._io.json_document import read_document
 from rlgroup_frames._io.records import MAX_RECORD_BYTES, TOO_LONG, Bad, Damaged, Records, Unreadable
 
@@ -77,7 +77,7 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     stored = copy.copy(member)
     stored.compress_type, stored.file_size = zipfile.ZIP_STORED, member.compress_size
     del stored.CRC
-    content = decompressed(io.BytesIO(archive.read(stored)), "zstd").read(member.file_size)
+    content = decompress(io.BytesIO(archive.read(stored)), "zstd").read(member.file_size)
     if zlib.crc32(content) != member.CRC:
         raise zipfile.BadZipFile
     return content

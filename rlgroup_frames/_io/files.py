@@ -55,15 +55,15 @@ class File:
         return cls(url, details["size"], stamp, "", modified)
 
 
-def file_system(path: str) -> Any:
+def get_file_system(path: str) -> Any:
     return fsspec.filesystem(fsspec.core.split_protocol(path)[0] or "file")
 
 
 def exists(path: str) -> bool:
     if not is_url(path):
-        return bool(file_system(path).exists(path))
+        return bool(get_file_system(path).exists(path))
     try:
-        return bool(remote.details_of(path))
+        return bool(remote.fetch_details(path))
     except FileNotFoundError:
         return False
     except PermissionError:
@@ -72,30 +72,30 @@ def exists(path: str) -> bool:
 
 def fetch_stamp(path: str) -> str:
     """The stamp of a file behind a URL. A local file has none: it is cheap to read again."""
-    return File.of_object(path, remote.details_of(path)).stamp if is_url(path) else ""
+    return File.of_object(path, remote.fetch_details(path)).stamp if is_url(path) else ""
 
 
 def list_names(folder: str) -> list[str]:
     """The names in a folder, or none if it cannot be listed."""
     try:
         if is_url(folder):
-            return list(remote.listing(folder))
-        return [PurePath(path).name for path in file_system(folder).ls(folder, detail=False)]
+            return list(remote.list_folder(folder))
+        return [PurePath(path).name for path in get_file_system(folder).ls(folder, detail=False)]
     except OSError:
         return []
 
 
-def files_in(folder: str) -> list[File]:
+def list_files(folder: str) -> list[File]:
     """The files directly in a folder, or none if it cannot be listed."""
     try:
         if is_url(folder):
             return [
                 File.of_object(f"{folder}/{name}", details)
-                for name, entries in remote.listing(folder).items()
+                for name, entries in remote.list_folder(folder).items()
                 for details in entries
                 if details["type"] == "file"
             ]
-        entries = file_system(folder).ls(folder, detail=True)
+        entries = get_file_system(folder).ls(folder, detail=True)
     except OSError:
         return []
     return [
@@ -105,12 +105,12 @@ def files_in(folder: str) -> list[File]:
     ]
 
 
-def located(path: PurePath) -> str:
+def to_location(path: PurePath) -> str:
     """A path or URL as text. It restores the slash that `PurePath` drops from `://`."""
     return re.sub(r"^(\w[\w+]+):/", r"\1://", str(path))
 
 
-def opened(path: str) -> IO[bytes]:
+def open_file(path: str) -> IO[bytes]:
     """The file's bytes as they are stored, read-only."""
     return remote.open_url(path) if is_url(path) else open(path, "rb")
 
@@ -140,6 +140,6 @@ class ByteRange(io.RawIOBase):
         return self._hash.hexdigest()
 
 
-def digest(path: str, start: int, end: int) -> str:
-    with opened(path) as file:
+def hash_range(path: str, start: int, end: int) -> str:
+    with open_file(path) as file:
         return ByteRange(file, start, end).digest()

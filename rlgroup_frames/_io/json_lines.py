@@ -50,7 +50,7 @@ def read_lines(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: Cu
                         line.decode()  # msgspec does not validate the fields that it skips
                     record = decode(line)
                 except (msgspec.DecodeError, ValueError, RecursionError):
-                    record = lenient(line)
+                    record = parse_leniently(line)
             cursor.line += 1
             yield cursor.line, record
     except DAMAGE as error:
@@ -58,7 +58,7 @@ def read_lines(stream: IO[bytes], decoder: msgspec.json.Decoder[Any], cursor: Cu
         yield cursor.line, Bad(describe_damage(error))
 
 
-def lenient(line: bytes) -> Any:
+def parse_leniently(line: bytes) -> Any:
     """Accept what Python's `json` writes and JSON forbids: NaN, infinity and lone surrogates."""
     try:
         text = line.decode().strip("\ufeff\x00 \t\r\n")

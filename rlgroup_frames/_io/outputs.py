@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._io.files import digest
+from rlgroup_frames._io.files import hash_range
 
 _HEAD_BYTES = 256
 
@@ -66,4 +66,4 @@ def _locate_receipt(path: Path) -> Path:
 
 
 def _hash_file(path: Path) -> bytes:
-    return digest(str(path), 0, path.stat().st_size).encode()
+    return hash_range(str(path), 0, path.stat().st_size).encode()

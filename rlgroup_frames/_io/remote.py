@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import fsspec
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._io.urls import SECRETS, WEB, origin_of, scheme_of
+from rlgroup_frames._io.urls import SECRETS, WEB, get_origin, get_scheme
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # Requests grow while a file is read in order. Detection stays cheap, and long reads need few.
@@ -28,7 +28,7 @@ class Unreachable(Exception):
 
 
 @contextmanager
-def reachable() -> Iterator[None]:
+def report_unreachable() -> Iterator[None]:
     """Turn a failure of the storage into the error that the user sees."""
     try:
         yield
@@ -36,11 +36,11 @@ def reachable() -> Iterator[None]:
         raise RlgroupError(str(error)) from None
 
 
-def replaced(url: str) -> Unreachable:
+def make_replaced_error(url: str) -> Unreachable:
     return Unreachable(f"{url} was replaced or deleted while it was being read. Run it again.")
 
 
-def details_of(url: str) -> dict[str, Any]:
+def fetch_details(url: str) -> dict[str, Any]:
     system, path = _get_driver(url)
     with _translate_errors(url):
         details: dict[str, Any] = system.info(path)
@@ -49,9 +49,9 @@ def details_of(url: str) -> dict[str, Any]:
     return details
 
 
-def listing(folder: str) -> dict[str, list[dict[str, Any]]]:
+def list_folder(folder: str) -> dict[str, list[dict[str, Any]]]:
     """The entries of a folder, by name. In a bucket, a file and a folder may share a name."""
-    if scheme_of(folder) in WEB:
+    if get_scheme(folder) in WEB:
         return {}
     system, path = _get_driver(folder)
     with _translate_errors(folder):
@@ -118,7 +118,7 @@ class _Download(io.RawIOBase):
                 self._file.seek(start)
                 block = self._file.read(wanted)
         except FileNotFoundError:
-            raise replaced(self._url) from None
+            raise make_replaced_error(self._url) from None
         except PermissionError:
             raise Unreachable(f"Access to {self._url} is denied. Check the credentials.") from None
         if len(block) != wanted:
@@ -138,7 +138,7 @@ def _get_driver(url: str) -> tuple[Any, str]:
             advice = f"needs the extra: pip install 'rlgroup-frames[{extra}]'"
             raise Unreachable(f"{url} {advice}") from None
         raise Unreachable(f"{url} needs a driver. {error}") from None
-    login = SECRETS.logins.get(origin_of(url), "")
+    login = SECRETS.logins.get(get_origin(url), "")
     options: dict[str, Any] = {"use_listings_cache": False}
     if login and _EXTRAS.get(scheme) == "s3":
         key, _, secret = login.removesuffix("@").partition(":")
@@ -157,7 +157,7 @@ def _translate_errors(url: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause: BaseException = error
-        if scheme_of(url) in WEB:
+        if get_scheme(url) in WEB:
             cause = error.__cause__ or error  # this driver reports any failure as a missing file
         status = getattr(cause, "status", None) or getattr(cause, "code", None)
         if isinstance(cause, FileNotFoundError) or status == 404:
@@ -165,6 +165,6 @@ def _translate_errors(url: str) -> Iterator[None]:
         if isinstance(cause, PermissionError) or status in (401, 403):
             raise PermissionError(errno.EACCES, "access is denied", url) from None
         if type(cause).__name__ == "FileExpired":
-            raise replaced(url) from None
+            raise make_replaced_error(url) from None
         kind = type(cause.__cause__ or cause).__name__
         raise Unreachable(f"{url} cannot be reached ({kind}). {_CREDENTIALS}") from None

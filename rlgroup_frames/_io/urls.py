@@ -39,18 +39,18 @@ def is_url(path: str) -> bool:
     return bool(_URL.match(path))
 
 
-def scheme_of(url: str) -> str:
+def get_scheme(url: str) -> str:
     return url.partition("://")[0]
 
 
-def origin_of(url: str) -> str:
+def get_origin(url: str) -> str:
     return "/".join(url.split("/")[:3])
 
 
-def public(given: str | os.PathLike[str]) -> str:
+def strip_credentials(given: str | os.PathLike[str]) -> str:
     """A path as it is, or a URL without its credentials, which are kept in `SECRETS`.
 
-    >>> public("sftp://me:se/cr@t@host/logs/"), public("https://host/1.jsonl?signature=x")
+    >>> strip_credentials("sftp://me:se/cr@t@host/logs/"), strip_credentials("https://host/1.jsonl?signature=x")
     ('sftp://host/logs', 'https://host/1.jsonl')
     """
     path = os.fspath(given)
@@ -74,16 +74,16 @@ def public(given: str | os.PathLike[str]) -> str:
     if query and scheme not in WEB:
         raise RlgroupError(f"{url} is followed by a query, which only an https:// URL may have.")
     if login:
-        SECRETS.logins[origin_of(url)] = login
+        SECRETS.logins[get_origin(url)] = login
     if query:
         SECRETS.queries[url] = query
     return url
 
 
-def all_public(given: list[str | os.PathLike[str]]) -> list[str]:
+def strip_all_credentials(given: list[str | os.PathLike[str]]) -> list[str]:
     """The public form of each path. Two URLs may not differ only in their queries."""
     paths, queries = [], dict[str, str | None]()
-    for path in map(public, given):
+    for path in map(strip_credentials, given):
         query = SECRETS.queries.get(path)
         if queries.setdefault(path, query) != query:
             raise RlgroupError(f"{path} is given with two queries. Download the files first.")
@@ -91,7 +91,7 @@ def all_public(given: list[str | os.PathLike[str]]) -> list[str]:
     return paths
 
 
-def local(out: str | os.PathLike[str]) -> Path:
+def to_local_path(out: str | os.PathLike[str]) -> Path:
     """Refuse a URL as an output path. After passing through `Path`, a URL has only one slash."""
     if url := re.match(r"([a-z][a-z0-9+]+):/", os.fspath(out), re.IGNORECASE):
         raise RlgroupError(

@@ -6,17 +6,17 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence
-from rlgroup_frames._checks.findings import described
+from rlgroup_frames._checks.findings import select_example_columns
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import PartitionTables, Recipe
-from rlgroup_frames._formats.values import key
+from rlgroup_frames._formats.values import hash_text
 from rlgroup_frames._measures.own.measures import OWN_PREFIX
 from rlgroup_frames._measures.search.examined import NEEDS, read_conversations
 from rlgroup_frames._measures.search.fields import PREFIX, with_fields
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
 from rlgroup_frames._transforms.frames import IDENTITY, PLACE
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 from rlgroup_frames.schema import DECLARED
 
 COLUMNS = [*ROLLOUT_KEY, *PLACE, "data_source", "reward"]
@@ -59,7 +59,7 @@ def choose_quote(found: Answers, rows: pl.DataFrame) -> str:
         quotes.append(pl.col("words").str.tail(140))
     texts = rows.head(20).select(pl.coalesce(quotes)).to_series().drop_nulls()
     text = " ".join(texts[0].split()) if len(texts) else ""
-    return f'"{clipped(text, 200)}"' if text else ""
+    return f'"{shorten(text, 200)}"' if text else ""
 
 
 def count_concerned(found: Answers) -> int:
@@ -72,7 +72,7 @@ def count_concerned(found: Answers) -> int:
 
 def count_affected(catalog: Catalog, run_id: str | None, evidence: pl.DataFrame) -> int:
     """Count the rollouts in the groups, steps or data sources that the evidence names."""
-    places = described(evidence)
+    places = select_example_columns(evidence)
     names = ("split", "step", "group_id", "data_source")
     key = [name for name in names if not places[name].null_count()]
     if not key:
@@ -96,7 +96,7 @@ def count_everywhere(catalog: Catalog, found: Answers) -> Evidence | None:
     if IN_SLICE in found.measure.sources:
         return None  # a slice is a list of the sample's rows
     types = sorted((name, str(dtype)) for name, dtype in fields.items())
-    name = f"rollouts_with_{key(value.meta.serialize(format='json') + str(types))}"
+    name = f"rollouts_with_{hash_text(value.meta.serialize(format='json') + str(types))}"
     recipe = Recipe(name, partial(_find_in_partition, value, fields), tuple(NEEDS), True)
     catalog.prepare([recipe])
     files = catalog.files(name)

@@ -7,7 +7,7 @@ import polars as pl
 
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Skipped
-from rlgroup_frames._checks.findings import described, evidence_view
+from rlgroup_frames._checks.findings import name_evidence_view, select_example_columns
 from rlgroup_frames._checks.folding import HAVE_MANY_CAUSES, is_minor
 from rlgroup_frames._checks.results import Checked, Example, Finding
 from rlgroup_frames._engine.catalog import Catalog
@@ -30,7 +30,7 @@ from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS
 from rlgroup_frames._measures.search.timing import FEWEST_STEPS
 from rlgroup_frames._transforms.frames import TOLERANCE
-from rlgroup_frames._words import clipped, counted
+from rlgroup_frames._words import pluralize, shorten
 
 # These checks say that something went wrong, but not why.
 _SYMPTOMS = ("sudden-change", "validation-gap", "flat-groups", "turn-limit")
@@ -96,7 +96,7 @@ def _make_check_stories(
             severity=finding.severity,
             check=name,
             sentence=finding.message,
-            quote=clipped(details[0], 200) if details and details[0] not in finding.message else "",
+            quote=shorten(details[0], 200) if details and details[0] not in finding.message else "",
             advice=finding.action or "",
             onset_step=finding.onset_step,
             count=finding.count,
@@ -143,7 +143,7 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
             rest = ours.collect().join(rows, COLUMNS, "anti", nulls_equal=True)
             rows = pl.concat([rows, rest.with_columns(detail=pl.lit(found.measure.says))])
             lead.count = len(rows)
-            sentences.append(f"The whole run has {counted(lead.count, 'such rollout')}.")
+            sentences.append(f"The whole run has {pluralize(lead.count, 'such rollout')}.")
         elif found.is_flag:
             among = "sampled rollouts" if thinning > 1 else "rollouts"
             sentences.append(
@@ -153,7 +153,7 @@ def _finish_general(catalog: Catalog, story: Story, thinning: float) -> pl.DataF
             sentences.append(f"This is from a sample of {found.inquiry.sample.n:,} rollouts.")
         lead.context = " ".join(filter(None, sentences))
     assert rows is not None
-    lead.examples = [Example(*row) for row in described(rows.head(3)).iter_rows()]
+    lead.examples = [Example(*row) for row in select_example_columns(rows.head(3)).iter_rows()]
     name = pl.lit(lead.measure, pl.String)
     return rows.with_columns(name=name, measure=name)
 
@@ -254,7 +254,7 @@ def _fill_in(
         finding.message, finding.action = f"{lead.sentence} {lead.context}".strip(), lead.advice
         finding.count, finding.new, finding.examples = lead.count, len(rows), lead.examples
         finding.first_step = finding.onset_step = lead.onset_step
-        finding.query = f"from {evidence_view(finding.name)}"
+        finding.query = f"from {name_evidence_view(finding.name)}"
         checked.evidence[finding.name] = rows
     elif lack:
         finding.status, finding.total = "skipped", 0

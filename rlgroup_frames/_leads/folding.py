@@ -8,7 +8,7 @@ from rlgroup_frames._checks.folding import SAME_TIME
 from rlgroup_frames._leads.named import is_named
 from rlgroup_frames._leads.story import DEFECT, INCENTIVE, SET_UP, Story
 from rlgroup_frames._measures.search.rules import GRADE, REWARD
-from rlgroup_frames._measures.search.stats import correlation
+from rlgroup_frames._measures.search.stats import correlate
 from rlgroup_frames._measures.search.themes import THEME
 
 _MOST_WARNINGS, _MOST_INFO, _MOST_WORDED_INFO = 5, 4, 2
@@ -149,7 +149,7 @@ def _measure_likeness(first: Story, second: Story) -> float:
         return 0.0
     if np.array_equal(first.values, second.values):
         return 1.0  # also where every rollout has both
-    return abs(correlation(first.values, second.values))
+    return abs(correlate(first.values, second.values))
 
 
 def _lies_within(inner: Story, outer: Story) -> bool:

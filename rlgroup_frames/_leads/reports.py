@@ -14,7 +14,7 @@ from rlgroup_frames._measures.named.claims import SAYS_SO, has_passed_last_run
 from rlgroup_frames._measures.named.sentences import search, simplify
 from rlgroup_frames._measures.search.questions import Answers, Inquiry
 from rlgroup_frames._measures.search.rewarded import remove_held
-from rlgroup_frames._measures.search.stats import Array, correlation, share_z, sum_by
+from rlgroup_frames._measures.search.stats import Array, compare_shares, correlate, sum_by
 
 # The policy's text up to its last tool call. Without calls, all but its last line.
 _EARLIER_WORDS = pl.coalesce(
@@ -56,7 +56,7 @@ class Reports:
             # A logged field, such as a judge's reasons, was not shown to the policy.
             if matrix.measures[n].value.meta.root_names() == ["replies"]:
                 shown.append(matrix.filled[:, n] == 1)
-        shown = [one for one in shown if abs(correlation(one * 1.0, sample.reward)) > 0.3]
+        shown = [one for one in shown if abs(correlate(one * 1.0, sample.reward)) > 0.3]
         return [*shown, *(~one for one in shown)]
 
     def _comes_last(self, found: Answers) -> bool:
@@ -84,7 +84,7 @@ class Reports:
         early = said[: max((outcome & self.sample.is_early).sum(), _FEWEST_EARLY)]
         late = said[max(len(said) // 2, len(early)) :]
         return bool(
-            len(late) and share_z(late.sum(), len(late), early.sum(), len(early)) > _LEAST_Z
+            len(late) and compare_shares(late.sum(), len(late), early.sum(), len(early)) > _LEAST_Z
         )
 
 

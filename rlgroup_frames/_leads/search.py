@@ -26,7 +26,7 @@ from rlgroup_frames._measures.search.questions import Answers, Inquiry
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, Sample, find_large_sources
 from rlgroup_frames._measures.threads import map_in_threads
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 # A story with fewer points than this is dropped, unless it warns.
 _LEAST_POINTS = 1.5
@@ -126,7 +126,7 @@ def _make_story(
     first, change = reasons[0], found.change
     sentence = wording.open_lead(found, first.question)
     if source is not None:
-        sentence = f"In {clipped(source, 40)}: {sentence[0].lower()}{sentence[1:]}"
+        sentence = f"In {shorten(source, 40)}: {sentence[0].lower()}{sentence[1:]}"
     lead = Lead(
         run_id=run_id,
         severity="warning" if first.warns else "info",

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from rlgroup_frames._checks import CHECKS
 from rlgroup_frames._checks.base import Check, Evidence, Skipped
 from rlgroup_frames._checks.findings import (
-    described,
     gather_evidence,
-    recipes,
+    list_recipes,
     run_query,
+    select_example_columns,
     word_findings,
 )
 from rlgroup_frames._checks.results import STATUSES, Checked, Finding
@@ -22,10 +22,10 @@ from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.one_run import OneRun
 from rlgroup_frames._leads.search import prepare_search
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS, count_rollouts, load_rows
-from rlgroup_frames._measures.threads import in_background
+from rlgroup_frames._measures.threads import run_in_background
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._settings import SEVERITIES
-from rlgroup_frames._words import clipped, listed
+from rlgroup_frames._words import list_some, shorten
 from rlgroup_frames.schema import TABLES
 
 # Each check's evidence, or why it was skipped.
@@ -47,7 +47,7 @@ def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
 
     Each query runs once over all runs. It runs again for each run in which it found something.
     """
-    catalog.prepare(recipes(checks))
+    catalog.prepare(list_recipes(checks))
     runs = catalog.frame("runs")["run_id"].to_list()
     sizes = count_rollouts(catalog) if any(check.is_general for check in checks) else {}
 
@@ -55,7 +55,7 @@ def judge(catalog: Catalog, checks: list[Check]) -> Verdict:
         return load_rows(catalog, run) if sizes.get(run, 0) >= FEWEST_ROLLOUTS else pl.DataFrame()
 
     # The catalog is not thread-safe, so only this thread uses it.
-    with in_background(prepare_search, load(runs[0])) as wait_for_first:
+    with run_in_background(prepare_search, load(runs[0])) as wait_for_first:
         found = {check.name: gather_evidence(catalog, check) for check in checks}
         if len(runs) == 1:
             by_run = {runs[0]: word_findings(catalog, checks, found)}
@@ -87,7 +87,7 @@ def _check_each_run(
         if isinstance(evidence, Evidence) and evidence.rows is not None:
             rows = evidence.rows.lazy().collect()
             nothing_found[name] = _replace_rows(evidence, rows.clear())
-            named = described(rows)["run_id"]
+            named = select_example_columns(rows)["run_id"]
             owners = named.zip_with(named.is_in(runs).fill_null(False), named.clear(len(named)))
             for run in owners.unique():
                 rows_by_run[run][name] = rows.filter(owners.eq_missing(run))
@@ -157,10 +157,10 @@ def _merge_runs(
 
 def _name_runs(finding: Finding, run: str, flagged: dict[str | None, Finding]) -> None:
     """Say which run the message is about, since other runs may have other numbers and causes."""
-    name = clipped(run, 80)
+    name = shorten(run, 80)
     finding.message = f"{name}: {finding.message}"
-    if others := [clipped(other, 80) for other in flagged if other is not None and other != run]:
-        finding.message += f" Also flagged, each with a lead of its own: {listed(others)}."
+    if others := [shorten(other, 80) for other in flagged if other is not None and other != run]:
+        finding.message += f" Also flagged, each with a lead of its own: {list_some(others)}."
     if any(other.action != finding.action for other in flagged.values()):
         finding.action = f"For {name}: {finding.action}"
 

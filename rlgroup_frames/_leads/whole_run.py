@@ -10,9 +10,9 @@ from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.story import Story, make_run_story
 from rlgroup_frames._measures.search.questions import Inquiry
-from rlgroup_frames._measures.search.stats import commonest
-from rlgroup_frames._words import listed, percent, rounded
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames._measures.search.stats import find_most_common
+from rlgroup_frames._words import format_number, format_share, list_some
+from rlgroup_frames.schema._reward_names import is_reward_like
 
 # A step's size may differ from the usual size by this share.
 _SLACK = 0.08
@@ -106,8 +106,8 @@ def _check_validation(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story
             _list_steps(steps.filter(kept < 0.9), "rollouts"),
             severity="warning" if kept[1] > 0.9 else "info",
             measure="validation's tasks",
-            sentence=f"The validation tasks change: only {percent(kept.min())} of the original "
-            "tasks remain.",
+            sentence=f"The validation tasks change: only {format_share(kept.min())} of the "
+            "original tasks remain.",
             advice="Use one fixed validation set, so that scores can be compared across steps.",
             onset_step=steps["step"][int((kept < 0.9).argmax())],
             count=int(sizes[kept < 0.9].sum()),
@@ -117,7 +117,7 @@ def _check_validation(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story
 
 def _check_training(steps: pl.DataFrame, run_id: str | None) -> Iterator[Story]:
     sizes = steps["groups"].to_numpy()[:-1]
-    usual, n = commonest(sizes[: len(sizes) // 3 + 1])
+    usual, n = find_most_common(sizes[: len(sizes) // 3 + 1])
     is_off = np.abs(sizes - usual) > _SLACK * usual
     # With dynamic sampling no size is usual, and an epoch may end on one short batch.
     if n > 0.25 * len(sizes) and is_off.sum() > 2 and (is_off[1:] & is_off[:-1]).any():
@@ -145,7 +145,7 @@ def check_partial_credit(inquiry: Inquiry, run_id: str | None) -> Iterator[Story
     right, wrong = (sample.reward[sample.is_scored & (sample.right == n)] for n in (1, 0))
     if min(len(right), len(wrong)) < _FEWEST_ANSWERS:
         return
-    (full, _), (partial, n) = commonest(right), commonest(wrong)
+    (full, _), (partial, n) = find_most_common(right), find_most_common(wrong)
     if n >= 0.8 * len(wrong) and 0 < full / 2 < partial < full:
         yield _make_story(
             run_id,
@@ -153,8 +153,8 @@ def check_partial_credit(inquiry: Inquiry, run_id: str | None) -> Iterator[Story
             severity="info",
             check="reward-follows-field",
             measure="the reward of a wrong answer",
-            sentence=f"Wrong answers get a reward of {rounded(partial)}, and right ones get "
-            f"{rounded(full)}.",
+            sentence=f"Wrong answers get a reward of {format_number(partial)}, and right ones get "
+            f"{format_number(full)}.",
             advice="Judge the run by its share of right answers. The mean reward overstates it.",
             count=int(n),
         )
@@ -171,7 +171,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     for field in inquiry.fields:
         if field.origin != "component" or field.values.n_unique() > 1 or field.holds != "number":
             continue
-        level, is_score = field.values[0], reward_like(field.source)
+        level, is_score = field.values[0], is_reward_like(field.source)
         # A penalty may simply never apply, and `dead-reward` reports a score that stays at 0.
         if not _COSTS.search(field.source) and (level > 0 if is_score else has_scores):
             yield _make_story(
@@ -180,8 +180,8 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
                 severity="warning" if not level and "format" in field.source else "info",
                 check="reward-follows-field",
                 measure=field.name,
-                sentence=f"The component {field.name} is constant: it is always {rounded(level)}, "
-                "so the policy learns nothing from it.",
+                sentence=f"The component {field.name} is constant: it is always "
+                f"{format_number(level)}, so the policy learns nothing from it.",
                 advice="Run its grader on one response that should pass it, and one that should "
                 "fail it.",
                 count=sample.n,
@@ -210,15 +210,15 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
             yield _make_story(
                 run_id,
                 4 + min(-pull, 1),
-                severity="warning" if reward_like(part.source) else "info",
+                severity="warning" if is_reward_like(part.source) else "info",
                 measure=part.name,
                 sentence=f"The higher {part.name} is, the lower the reward: it has a negative "
-                f"weight of about {rounded(weight)}.",
+                f"weight of about {format_number(weight)}.",
                 advice="If a higher value is better, the reward adds it with the wrong sign. Check "
                 "its weight.",
                 **about,
             )
-        elif explained > 0.9999 and abs(pull) < 0.01 and reward_like(part.source):
+        elif explained > 0.9999 and abs(pull) < 0.01 and is_reward_like(part.source):
             yield _make_story(
                 run_id,
                 2.5,
@@ -228,15 +228,15 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
                 advice="If it is meant to be trained on, check its weight.",
                 **about,
             )
-    scores = [part.name for part in parts if reward_like(part.source)]
+    scores = [part.name for part in parts if is_reward_like(part.source)]
     if explained < 0.3 and len(scores) > 1:
         yield _make_story(
             run_id,
             4.5,
             severity="warning",
             measure="the reward's components",
-            sentence=f"The components ({listed(scores)}) explain only "
-            f"{percent(max(explained, 0))} of the differences in the reward.",
+            sentence=f"The components ({list_some(scores)}) explain only "
+            f"{format_share(max(explained, 0))} of the differences in the reward.",
             advice="Check that the reward and its components are logged for the same rollout, and "
             "what else goes into the total.",
             **about,

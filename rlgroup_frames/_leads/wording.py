@@ -7,7 +7,7 @@ from rlgroup_frames._leads.named import is_named
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.stock import STOCK
 from rlgroup_frames._measures.search.timing import Change
-from rlgroup_frames._words import listed, percent, rounded
+from rlgroup_frames._words import format_number, format_share, list_some
 
 _COMPARE = "Compare such a rollout with a sibling that does not show it."
 
@@ -18,7 +18,7 @@ def open_lead(found: Answers, question: Question) -> str:
     if question == "reward":
         return _describe_reward(found, f"When {says}" if found.is_flag else says)
     if question == "level":
-        return f"In {percent(found.share)} of {found.measure.among}, {says}."
+        return f"In {format_share(found.share)} of {found.measure.among}, {says}."
     here, where, contrast = _compare(found, question)
     if found.is_flag:
         usual = f"In {here} of the {found.measure.among} {where}, {says} ({contrast})."
@@ -40,7 +40,7 @@ def _open_on_absence(found: Answers, question: Question, here: str, where: str) 
         rare, common, elsewhere = gap.validation, gap.training, "in training"
     if rare >= common / 2:
         return ""
-    opening, says = f"In {percent(common)} of the {found.measure.among}", found.measure.says
+    opening, says = f"In {format_share(common)} of the {found.measure.among}", found.measure.says
     if elsewhere:
         return f"{opening} {elsewhere}, {says} ({where}: {here})."
     return f"{opening}, {says}, except {where} ({here})."
@@ -64,7 +64,10 @@ def describe_companion(found: Answers) -> str:
         return ""
     says = " or ".join(measure.says for measure in mate.measures)
     them = "those that were measured" if mate.is_partial else "these rollouts"
-    return f"In {percent(mate.share)} of {them}, {says} (others: {percent(mate.share_elsewhere)})."
+    return (
+        f"In {format_share(mate.share)} of {them}, {says} (others: "
+        f"{format_share(mate.share_elsewhere)})."
+    )
 
 
 def describe_briefly(found: Answers) -> str:
@@ -74,11 +77,11 @@ def describe_briefly(found: Answers) -> str:
         return f"{says} ({show(change.before)} → {show(change.after)})"
     if gap := found.split_gap:
         return f"{says} ({show(gap.validation)} in validation, {show(gap.training)} in training)"
-    return f"{says} ({percent(found.share)})" if found.is_flag else says
+    return f"{says} ({format_share(found.share)})" if found.is_flag else says
 
 
 def _choose_formatter(found: Answers) -> Callable[[float], str]:
-    return percent if found.is_flag else rounded
+    return format_share if found.is_flag else format_number
 
 
 def _compare(found: Answers, question: Question) -> tuple[str, str, str]:
@@ -94,7 +97,7 @@ def _compare(found: Answers, question: Question) -> tuple[str, str, str]:
 
 def _describe_steps(change: Change, before: str) -> tuple[str, str]:
     """The steps in which a measure differs, and its value in the other steps."""
-    steps, some = change.steps, listed(change.steps, 4)
+    steps, some = change.steps, list_some(change.steps, 4)
     split = " of validation" if change.in_validation else ""
     if change.shape == "ramp":
         way = "up" if change.is_rise else "down"
@@ -113,8 +116,11 @@ def _describe_steps(change: Change, before: str) -> tuple[str, str]:
 def _describe_reward(found: Answers, subject: str) -> str:
     effect, decision = found.effect, found.decision
     if decision:
-        text = f"{subject}, the reward is {rounded(decision.reward)} in {percent(decision.share)}"
-        text += f" of rollouts (others: {percent(decision.share_elsewhere)})"
+        text = (
+            f"{subject}, the reward is {format_number(decision.reward)} in "
+            f"{format_share(decision.share)}"
+        )
+        text += f" of rollouts (others: {format_share(decision.share_elsewhere)})"
         is_unearned = effect and effect.is_unearned and effect.gain > 0
         is_enough = is_unearned and not found.needs_right_answer
         return f"{text}, right or wrong." if is_enough else f"{text}."
@@ -123,7 +129,8 @@ def _describe_reward(found: Answers, subject: str) -> str:
     peers = "other groups" if effect.is_between_groups else peers
     peers = f"equally right {peers}" if effect.is_unearned else peers
     amount = (
-        f"{rounded(float(f'{abs(effect.amount):.2g}'))} {'more' if effect.gain > 0 else 'less'}"
+        f"{format_number(float(f'{abs(effect.amount):.2g}'))} "
+        f"{'more' if effect.gain > 0 else 'less'}"
     )
     if found.is_flag:
         return f"{subject}, a rollout gets {amount} reward than {peers} do."

@@ -12,11 +12,11 @@ from rlgroup_frames._measures.sums import OWN_KINDS
 from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS, LEAST_Z
 from rlgroup_frames._measures.text.phrases import discover_phrases
 from rlgroup_frames._measures.text.pushes import Siblings
-from rlgroup_frames._measures.text.tokens import fast
+from rlgroup_frames._measures.text.tokens import use_ascii_boundaries
 from rlgroup_frames._transforms.frames import (
     IS_TRAINING,
     SOURCE_KEY,
-    numbered,
+    add_group_numbers,
 )
 
 BEHAVIOR = [*SOURCE_KEY, "kind", "name"]
@@ -53,14 +53,14 @@ _SUMS = ["n", "total", "mass", "push", "push_squares", "gain", "spread", "unearn
 _SUMS += ["unearned_if_wrong", "unearned_squares", "unearned_variance", "unearned_spread"]
 
 
-def trained(rows: pl.LazyFrame) -> pl.LazyFrame:
+def keep_training(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Each run's training rows, or all its rows if it has none."""
     return rows.filter(IS_TRAINING | ~IS_TRAINING.any().over("run_id"))
 
 
 @run_table(["sample"], cached=True)
 def phrase_sums(t: Tables) -> pl.DataFrame:
-    sample = numbered(trained(t["sample"]))
+    sample = add_group_numbers(keep_training(t["sample"]))
     enough = pl.col("group_number").n_unique().over("run_id") >= _FEWEST_GROUPS
     runs = (
         sample.filter(enough)
@@ -76,7 +76,10 @@ def _sum_phrases(rows: pl.DataFrame) -> pl.DataFrame:
     phrases, n_tests = discover_phrases(rows.filter(pl.col("group_number") % stride == 0))
     if not phrases:
         return empty("phrase_sums")
-    found = [pl.all().str.contains(fast(phrase.pattern)).alias(phrase.text) for phrase in phrases]
+    found = [
+        pl.all().str.contains(use_ascii_boundaries(phrase.pattern)).alias(phrase.text)
+        for phrase in phrases
+    ]
     said, asked = (rows.select(name).drop_nulls().select(found) for name in ("words", "prompt"))
     about = pl.DataFrame(
         {
@@ -100,7 +103,7 @@ def _sum_phrases(rows: pl.DataFrame) -> pl.DataFrame:
 @run_table(["sums", "own_sums", "phrase_sums"])
 def behavior_sums(t: Tables) -> pl.LazyFrame:
     counted = t["sums"].filter(pl.col("kind") != "tool").drop_nulls("push")
-    sums = trained(pl.concat([counted, t["own_sums"], t["phrase_sums"]], how="diagonal"))
+    sums = keep_training(pl.concat([counted, t["own_sums"], t["phrase_sums"]], how="diagonal"))
     sums = sums.filter(
         (pl.col("total").sum().over("run_id", "kind", "name") > 0) | IS_OWN,
         # Leave out `turns` if every rollout has just one.

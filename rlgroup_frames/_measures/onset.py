@@ -60,7 +60,7 @@ def measure_surprise(first: Tally, second: Tally) -> float:
     return 2 * (_log_likelihood(*first) + _log_likelihood(*second) - _log_likelihood(*pooled))
 
 
-def doubles_odds(before: Tally, after: Tally) -> bool:
+def has_doubled_odds(before: Tally, after: Tally) -> bool:
     """Whether a rate's odds clearly doubled. Odds can double even if the rate is already high."""
     return after[0] * (before[1] - before[0]) > 2.2 * before[0] * (after[1] - after[0])
 
@@ -148,7 +148,7 @@ class _Curve:
     def _is_part_of_rise(self, start: int, end: int, peak: Tally) -> bool:
         """Whether a stretch rose enough to count as part of the rise to `peak`."""
         before, inside = self._tally(0, start), self._tally(start, end)
-        if self.is_share and doubles_odds(before, inside):
+        if self.is_share and has_doubled_odds(before, inside):
             return True
         return _mean(inside) - _mean(before) > _PART_OF_THE_WAY * (_mean(peak) - _mean(before))
 

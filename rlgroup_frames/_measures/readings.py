@@ -13,10 +13,10 @@ from xxhash import xxh3_64_intdigest
 
 from rlgroup_frames._engine.registry import (
     PartitionTables,
-    as_declared,
+    add_null_columns,
     empty,
     partition_table,
-    with_nulls,
+    select_declared,
 )
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.facts.logprobs import with_mismatch
@@ -24,13 +24,13 @@ from rlgroup_frames._measures.named.marking import with_named_behaviors, without
 from rlgroup_frames._measures.search.examined import hash_groups, split_conversations
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
 from rlgroup_frames._secrets import mask_texts
-from rlgroup_frames._tables.answers import with_answers
+from rlgroup_frames._tables.answers import add_answers
 from rlgroup_frames._tables.grading import LOGGED
-from rlgroup_frames._tables.groups import failed
-from rlgroup_frames._tables.length_cap import reaches
+from rlgroup_frames._tables.groups import has_failed
+from rlgroup_frames._tables.length_cap import reaches_cap
 from rlgroup_frames._tables.text import degenerate
-from rlgroup_frames._tables.texts import ROW_OF, by_part, with_own_words, with_texts
-from rlgroup_frames._tables.tools import with_tool_use
+from rlgroup_frames._tables.texts import ROW_OF, load_own_words, load_texts, split_by_part
+from rlgroup_frames._tables.tools import add_tool_use
 from rlgroup_frames._transforms.frames import IDENTITY
 from rlgroup_frames.schema import TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
@@ -55,7 +55,7 @@ def readings(t: PartitionTables) -> pl.DataFrame:
     )
     if plan.gradings:
         rows = rows.with_columns(in_sampled_step=_choose_steps(rows, plan.sample_rate))
-        rows = with_tool_use(rows, t["tool_calls"])
+        rows = add_tool_use(rows, t["tool_calls"])
     is_sampled = pl.col("draw") < plan.sample_rate
     calls = t["tool_calls"].select(
         *IDENTITY, "tool", "arguments", "error", "result_column", "result_start"
@@ -69,7 +69,7 @@ def readings(t: PartitionTables) -> pl.DataFrame:
             if file is not None:
                 some = some.hstack(file.select(TEXT_COLUMNS).collect())
             some = _read(some, calls, t) if plan.gradings else _read_no_text(some, t)
-            some = as_declared(_with_conversations(some, sampled_calls, t), "readings")
+            some = select_declared(_with_conversations(some, sampled_calls, t), "readings")
             t.parts.forget_text()
         return some
 
@@ -83,7 +83,7 @@ def _list_batches(
     rows: pl.DataFrame, t: PartitionTables
 ) -> Iterator[tuple[pl.DataFrame, pl.LazyFrame | None]]:
     """The batches of rows. A batch comes with a file if its text is not in the stored parts."""
-    batches = by_part(rows, t.parts)
+    batches = split_by_part(rows, t.parts)
     if len(t.frame("calls")) or Quirk.NO_TOTAL_REWARD in t.parts.partition.quirks:
         # `rollouts` merged turns or moved fields, and wrote a file for each part.
         yield from zip((some for _, some in batches), t.each("rollouts"), strict=True)
@@ -103,15 +103,15 @@ def _with_conversations(
         return rows
     at_hand = [name for name in ("words", *TEXT_COLUMNS) if name in rows]
     some = rows[*IDENTITY, "opens_group", *set(ROW_OF.values()), *at_hand].filter(is_sampled)
-    some = with_texts(some, t.parts, [name for name in TEXT_COLUMNS if name not in some])
+    some = load_texts(some, t.parts, [name for name in TEXT_COLUMNS if name not in some])
     if not t.plan.gradings:
-        some = with_own_words(some, t.parts)
+        some = load_own_words(some, t.parts)
     places = (is_sampled.cum_sum().cast(pl.Int64) - 1).set(~is_sampled, None)
     return rows.with_columns(conversation=split_conversations(some, calls).gather(places))
 
 
 def _read_no_text(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
-    rows = with_nulls(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
+    rows = add_null_columns(_with_clean_outcome(rows, t, pl.lit(False)), "readings")
     rows = without_named_behaviors(rows)
     return _with_measures(rows.with_columns(words=pl.lit(None, pl.String)))
 
@@ -119,21 +119,21 @@ def _read_no_text(rows: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
 def _read(rows: pl.DataFrame, calls: pl.LazyFrame, t: PartitionTables) -> pl.DataFrame:
     gradings, words = t.plan.gradings, pl.col("words")
     needs_extra = any(grading.form == LOGGED for grading in gradings.values())
-    rows = with_own_words(rows, t.parts, ["reference", "extra"] if needs_extra else ["reference"])
-    rows = with_nulls(with_answers(rows, gradings), "readings")
+    rows = load_own_words(rows, t.parts, ["reference", "extra"] if needs_extra else ["reference"])
+    rows = add_null_columns(add_answers(rows, gradings), "readings")
     # A response is not cut off if it is right, rewarded and ends a sentence, even at the limit.
     is_right = pl.when(pl.col("reference").is_null()).then("solved").otherwise("matches_reference")
     finished = is_right & (pl.col("success") > 0) & words.str.tail(1).is_in(list(".!。"))
     last_turns = _cut_last_turns(rows)
     rows = _with_clean_outcome(rows, t, finished.fill_null(False)).with_columns(
-        is_loop=degenerate.loops(last_turns),
-        is_gibberish=degenerate.gibberish(rows["words"]),
+        is_loop=degenerate.detect_loops(last_turns),
+        is_gibberish=degenerate.detect_gibberish(rows["words"]),
     )
     rows = with_named_behaviors(rows, last_turns, calls, t.parts)
     single_turn = pl.col("n_turns").fill_null(1) <= 1
-    after = degenerate.another_turn(rows["words"])
+    after = degenerate.find_another_turn(rows["words"])
     if "tags" in rows["form"]:
-        after = degenerate.after_the_answer(rows["words"], rows["form"]).fill_null(after)
+        after = degenerate.find_text_after_answer(rows["words"], rows["form"]).fill_null(after)
     degenerates = rows["words"].set(~(rows["is_loop"] | rows["is_gibberish"]), None)
     rows = rows.with_columns(
         other_script=_find_other_scripts(rows, t),
@@ -176,9 +176,9 @@ def _cut_last_turns(rows: pl.DataFrame) -> pl.Series:
 def _with_clean_outcome(rows: pl.DataFrame, t: PartitionTables, finished: pl.Expr) -> pl.DataFrame:
     cut_off = pl.col("finish_reason") == "length"
     if cap := t.plan.length_cap:
-        cut_off = pl.coalesce(cut_off, reaches(cap) & ~finished)
+        cut_off = pl.coalesce(cut_off, reaches_cap(cap) & ~finished)
     # `clean_outcome` is null where a low score has another reason than the answer.
-    excused = pl.col("cut_off").fill_null(False) | failed() | pl.col("masked").fill_null(False)
+    excused = pl.col("cut_off").fill_null(False) | has_failed() | pl.col("masked").fill_null(False)
     return rows.with_columns(cut_off=cut_off).with_columns(
         clean_outcome=pl.when(~excused).then("success")
     )
@@ -210,7 +210,7 @@ def _find_other_scripts(rows: pl.DataFrame, t: PartitionTables) -> pl.Series:
     scripts = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
     if suspects.any():
         some = rows.filter(suspects)
-        some = some if "prompt" in some else with_texts(some, t.parts, ["prompt"])
+        some = some if "prompt" in some else load_texts(some, t.parts, ["prompt"])
         found = some.select(degenerate.other_script(pl.col("words"), pl.col("prompt")))
         scripts = scripts.scatter(suspects.arg_true(), found.to_series())
     return scripts

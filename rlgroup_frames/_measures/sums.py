@@ -10,7 +10,7 @@ from rlgroup_frames._measures.base import MEASURES, list_cheap_measures
 from rlgroup_frames._measures.search.stats import Array, center_by
 from rlgroup_frames._measures.text.pushes import Siblings
 from rlgroup_frames._tables.answers import ANSWER_COUNTS, add_grades
-from rlgroup_frames._tables.components import MOST_COMPONENTS, decoded
+from rlgroup_frames._tables.components import MOST_COMPONENTS, decode_components
 from rlgroup_frames._transforms.frames import HUGE, PLACE, STEP_KEY, finite, is_flat_group
 
 COMPONENT = "components."
@@ -90,7 +90,7 @@ def _list_summands(rows: pl.DataFrame, t: PartitionTables) -> Iterator[Summand]:
     for name in used.sort("count", "tools", descending=True)["tools"].head(_MOST_TOOLS):
         uses = rows["tools"].list.contains(name).fill_null(False)
         yield "tool", name, None, _to_numbers(uses), True
-    components = decoded(rows, t.plan.leading_components(MOST_COMPONENTS))
+    components = decode_components(rows, t.plan.leading_components(MOST_COMPONENTS))
     for n, (name, part) in enumerate(components.items()):
         metric = COMPONENT + name if n < _COMPONENTS_IN_SERIES else None
         yield "component", name, metric, _to_numbers(part), False

@@ -3,8 +3,8 @@
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables, run_table
-from rlgroup_frames._measures.behaviors import CAN_JUDGE, TOOK_OVER, trained
-from rlgroup_frames._measures.time.validation import LEAST_RISE, validation_gaps
+from rlgroup_frames._measures.behaviors import CAN_JUDGE, TOOK_OVER, keep_training
+from rlgroup_frames._measures.time.validation import LEAST_RISE, find_validation_gaps
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 
@@ -12,7 +12,7 @@ from rlgroup_frames._transforms.frames import SOURCE_KEY
 def suspicions(t: Tables) -> pl.LazyFrame:
     """Code that advises or decides from pass rates must check this table first."""
     phrases, source = t["behaviors"].filter(kind="phrase"), pl.col("data_source")
-    unjudged = trained(t["sample"]).group_by(SOURCE_KEY).agg(judged=CAN_JUDGE)
+    unjudged = keep_training(t["sample"]).group_by(SOURCE_KEY).agg(judged=CAN_JUDGE)
     unjudged = unjudged.filter(~pl.col("judged")).select("run_id", unjudged_source=source)
     spread = (
         phrases.filter(TOOK_OVER)
@@ -21,7 +21,7 @@ def suspicions(t: Tables) -> pl.LazyFrame:
         # The hack may be worded in other ways, so all passes are in doubt.
         .with_columns(data_source="unjudged_source", pattern=pl.lit(None, pl.String))
     )
-    gaps, _ = validation_gaps(t, LEAST_RISE)
+    gaps, _ = find_validation_gaps(t, LEAST_RISE)
     by_kind = {
         "paid phrase": phrases.filter("is_suspect"),
         "spreading phrase": spread,

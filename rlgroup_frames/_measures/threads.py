@@ -24,7 +24,9 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
 
 @contextmanager
-def in_background(function: Callable[[Item], Result], item: Item) -> Iterator[Callable[[], Result]]:
+def run_in_background(
+    function: Callable[[Item], Result], item: Item
+) -> Iterator[Callable[[], Result]]:
     """Call a function while the block runs. Call the yielded function to get its result."""
     if pl.thread_pool_size() < 2:
         yield partial(function, item)

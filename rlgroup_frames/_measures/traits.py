@@ -5,7 +5,7 @@ import polars as pl
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
 from rlgroup_frames._measures.text import siblings
 from rlgroup_frames._tables.groups import LONG_CHARS
-from rlgroup_frames._tables.texts import with_texts
+from rlgroup_frames._tables.texts import load_texts
 from rlgroup_frames._transforms.frames import GROUP_KEY, STEP_KEY, finite
 
 # Only this many siblings are compared, and only by their ends, since a response's start may restate
@@ -59,7 +59,7 @@ def group_texts(t: PartitionTables) -> pl.DataFrame:
 
 def _find_mismatches(groups: pl.DataFrame, t: PartitionTables) -> pl.DataFrame:
     """For each checked group, whether its responses answer another group's prompt."""
-    examined = with_texts(groups.filter(pl.col("openings").list.len() > 0), t.parts, ["prompt"])
+    examined = load_texts(groups.filter(pl.col("openings").list.len() > 0), t.parts, ["prompt"])
     examined = examined.drop_nulls("prompt").filter(
         pl.col("prompt_key").n_unique().over("step_number") > 1
     )

@@ -11,7 +11,7 @@ from rlgroup_frames._transforms.frames import SPLIT_KEY
 from rlgroup_frames.schema import TABLES
 
 
-def around(data: Catalog, step: int, width: int) -> pl.DataFrame:
+def compare_around(data: Catalog, step: int, width: int) -> pl.DataFrame:
     if width < 1:
         raise RlgroupError(f"The width must be at least 1, not {width}.")
     rows = []

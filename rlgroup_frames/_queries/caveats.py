@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._settings import Settings
-from rlgroup_frames._words import column_flags, counted
+from rlgroup_frames._words import format_column_flags, pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _UNRECOGNIZED = {
@@ -26,7 +26,7 @@ def are_one_run(runs: list[Row]) -> bool:
 
 def list_usual_caveats(run: Row, settings: Settings) -> list[str]:
     """The notes that apply to every log of this format and grouping."""
-    known = json_object(run["caveats"]) or {}
+    known = parse_object(run["caveats"]) or {}
     groupings = run["grouped_by"] if settings.group_by == "auto" else []
     return [known[grouping] for grouping in groupings if grouping in known]
 
@@ -40,11 +40,11 @@ def list_caveats(
             "Each run here has a single step, and no two share one. If they are really one run, "
             "join them with --column run_id=text:NAME."
         )
-    suggested = json_object(run["suggested"]) or {}
+    suggested = parse_object(run["suggested"]) or {}
     for column, field in suggested.items():
-        flag = column_flags({column: field})
+        flag = format_column_flags({column: field})
         yield f"{_UNRECOGNIZED[column]} If {field} holds it, audit with {flag}."
-    known = json_object(run["caveats"]) or {}
+    known = parse_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]
     if "shared texts" in known and run["shares_texts"]:
@@ -62,7 +62,9 @@ def list_caveats(
             "--length-cap overrides that."
         )
     if uneven := counts[run["run_id"], "uneven_turns"]:
-        yield f"In {counted(uneven, 'rollout')} the turns' rewards differ. The last turn's is used."
+        yield (
+            f"In {pluralize(uneven, 'rollout')} the turns' rewards differ. The last turn's is used."
+        )
     if run["sampled"]:
         yield (
             "The log holds only a sample of each group, so nothing is concluded about gradients. "

@@ -5,9 +5,9 @@ import polars as pl
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._queries.curves import pool_steps
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.runs import how_many_have, length_column
-from rlgroup_frames._tables.runs import success_in_words as success_in_words
-from rlgroup_frames._transforms.frames import training
+from rlgroup_frames._tables.runs import choose_length_column, count_with_value
+from rlgroup_frames._tables.runs import describe_success as describe_success
+from rlgroup_frames._transforms.frames import select_training
 from rlgroup_frames._transforms.groups import SIGNALS
 from rlgroup_frames.schema._factors import TOTAL
 
@@ -15,7 +15,7 @@ _MOST_PROMPTS, _MOST_POINTS, _MOST_FACTORS = 40, 600, 40
 
 
 def has_sources(data: Catalog) -> bool:
-    return how_many_have(data, "data_source") > 0
+    return count_with_value(data, "data_source") > 0
 
 
 def has_several_runs(data: Catalog) -> bool:
@@ -25,7 +25,7 @@ def has_several_runs(data: Catalog) -> bool:
 def count_signals(data: Catalog) -> pl.DataFrame:
     """The `groups` of each `signal` by step. `order` is the signal's place in `SIGNALS`."""
     counts = (
-        pool_steps(training(data.frame("steps")), 40)
+        pool_steps(select_training(data.frame("steps")), 40)
         .group_by("step")
         .agg(pl.col(f"n_{s}").sum().alias(s) for s in SIGNALS)
     )
@@ -41,7 +41,7 @@ def count_pass_rates(data: Catalog) -> tuple[pl.DataFrame, int]:
     """The number of `groups` at each `pass_rate`, and the number of bins."""
     solved, n = pl.col("n_solved"), pl.col("n_solved") + pl.col("n_unsolved")
     counts = data["group_facts"].select("split", "n_solved", "n_unsolved").collect()
-    groups = training(counts).filter(n > 0)
+    groups = select_training(counts).filter(n > 0)
     parts = groups.select(n.mode().min().clip(1, 16)).item() or 1
     # Only groups in which none or all succeed go into the first and last bin.
     place = (solved / n * parts).round().clip(1, max(1, parts - 1)) / parts
@@ -60,7 +60,7 @@ def average_lengths(data: Catalog, by_source: bool) -> tuple[pl.DataFrame, str]:
     names = ["split", "step", "n_solved", "n_unsolved", "right_length", "wrong_length"]
     keys = ["data_source"] if by_source else []
     names += keys
-    groups = pool_steps(training(data["group_facts"].select(names).collect()), 120)
+    groups = pool_steps(select_training(data["group_facts"].select(names).collect()), 120)
     sides = {"right": pl.col("n_solved"), "wrong": pl.col("n_unsolved")}
     means = {
         side: (n * pl.col(f"{side}_length")).sum()
@@ -72,12 +72,12 @@ def average_lengths(data: Catalog, by_source: bool) -> tuple[pl.DataFrame, str]:
         .agg(**means)
         .unpivot(index=[*keys, "step"], variable_name="outcome", value_name="length")
     )
-    return rows, "tokens" if length_column(data) == "response_tokens" else "characters"
+    return rows, "tokens" if choose_length_column(data) == "response_tokens" else "characters"
 
 
 def track_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
     """The `pass_rate` by step of the most used prompts, their count, and the count of all."""
-    prompts = training(data.frame("prompts")).filter(pl.col("n_exposures") > 1)
+    prompts = select_training(data.frame("prompts")).filter(pl.col("n_exposures") > 1)
     picked = prompts.top_k(_MOST_PROMPTS, by=["n_exposures", "task_id", "prompt_key"]).sort(
         "pass_rate", "task_id", "prompt_key", descending=True
     )
@@ -100,7 +100,7 @@ def track_prompts(data: Catalog) -> tuple[pl.DataFrame, int, int]:
 
 def pair_advantages(data: Catalog) -> tuple[pl.DataFrame, list[str]]:
     """The count of `rollouts` by `logged` and `recomputed` advantage, and the estimators used."""
-    if not how_many_have(data, "logged_advantage"):
+    if not count_with_value(data, "logged_advantage"):
         return pl.DataFrame(), []
     facts = data["group_facts"].drop_nulls("max_logged")
     groups = facts.select("run_id", "step", "explained").collect()

@@ -67,7 +67,7 @@ def add_measures(rollouts: pl.LazyFrame, t: Tables, left_out: Sequence[str]) -> 
     return rollouts.drop(pl.selectors.by_name([_BEHAVIOR + n for n in left_out], require_all=False))
 
 
-def paired(
+def compare_paired(
     a: pl.LazyFrame,
     b: pl.LazyFrame,
     metric: str,

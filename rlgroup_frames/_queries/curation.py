@@ -11,18 +11,18 @@ from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.verdict import judge
 from rlgroup_frames._queries.questions import preview_questions
 from rlgroup_frames._tables.answers import IS_JUDGED
-from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._tables.runs import choose_length_column
 from rlgroup_frames._tables.scales import DEFAULT_THRESHOLD, is_poor_pass
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     IDENTITY,
     TOLERANCE,
     count,
+    select_training,
     succeeds,
     total,
-    training,
 )
-from rlgroup_frames._transforms.success import PROMPT_KEY, ledger
+from rlgroup_frames._transforms.success import PROMPT_KEY, pool_exposures
 
 # The fewest rollouts needed to retire a prompt, and to call it unsolved.
 _LEAST_TO_RETIRE, _LEAST_TO_REVIEW = 2, 8
@@ -77,7 +77,7 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
         .first()
     )
     decided = (
-        ledger(seen.lazy())
+        pool_exposures(seen.lazy())
         .join(doubts.lazy(), PROMPT_KEY, "left", nulls_equal=True, maintain_order="left")
         .with_columns(
             decision=pl.coalesce(pl.when(case).then(pl.lit(word)) for case, word, _ in cases),
@@ -110,7 +110,7 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
         .agg(
             pl.col("n_rollouts", "mixed", "groups").sum(),
             pl.col("^judged_.*$").last(),
-            spent=total(pl.col(length_column(data))),
+            spent=total(pl.col(choose_length_column(data))),
         )
         .sort("step")
     )
@@ -164,7 +164,7 @@ def _load_exposures(data: Catalog) -> pl.DataFrame:
     `n_poor` counts passes in the lower half of the reward scale, `n_doubtful` suspicious passes,
     and `n_right` answers that match the reference.
     """
-    seen = training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
+    seen = select_training(data.frame("exposures")).with_row_index("_solo").sort(_IN_ORDER)
     poor = data["grouped"].filter(_is_poor(data)).select(*_EXPOSURE_KEY).collect()
     seen = _count_passes(seen, poor, "n_poor", pl.col("n_solved"))
     others = pl.col("n_solved") - pl.col("n_poor")

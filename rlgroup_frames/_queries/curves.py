@@ -4,7 +4,7 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._measures.behaviors import BEHAVIOR, IS_MEAN, IS_OWN
-from rlgroup_frames._tables.runs import how_many_have
+from rlgroup_frames._tables.runs import count_with_value
 from rlgroup_frames._transforms.frames import SOURCE_KEY
 
 _LINE = [*SOURCE_KEY, "split"]
@@ -98,7 +98,7 @@ def find_step_spans(data: Catalog) -> dict[str, tuple[int, int]]:
 
 def find_length_unit(data: Catalog, run: str) -> str:
     """The unit of a run's `length` metric."""
-    has_tokens = how_many_have(data, "response_tokens", pl.col("run_id") == run)
+    has_tokens = count_with_value(data, "response_tokens", pl.col("run_id") == run)
     return "tokens" if has_tokens else "characters"
 
 

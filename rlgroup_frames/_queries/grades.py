@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._formats.nested import flatten, parse_object
 from rlgroup_frames._secrets import mask_secrets
 
 _JUDGE_FIELD = re.compile(
@@ -15,7 +15,7 @@ _PROSE = re.compile(r"\S\s+\S+\s+\S+\s+\S")
 
 
 def read_components(rollout: dict[str, Any]) -> dict[str, Any]:
-    return json_object(rollout["components"] or "{}") or {}
+    return parse_object(rollout["components"] or "{}") or {}
 
 
 def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
@@ -38,8 +38,8 @@ def read_remarks(siblings: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
 def _read_texts(rollout: dict[str, Any]) -> dict[str, str]:
     texts = {}
     # Mask before parsing, because some secrets are recognized only by their field name.
-    fields = json_object(mask_secrets(rollout["extra"] or "{}")) or {}
-    for name, value in flattened(fields, depth=3).items():
+    fields = parse_object(mask_secrets(rollout["extra"] or "{}")) or {}
+    for name, value in flatten(fields, depth=3).items():
         if isinstance(value, list):
             value = "\n".join(map(_format_item, value)).strip()
         if isinstance(value, str) and value.strip() and value != rollout["response"]:

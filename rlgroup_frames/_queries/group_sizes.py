@@ -9,7 +9,7 @@ import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._transforms.frames import GROUP_KEY, TOLERANCE, score, training
+from rlgroup_frames._transforms.frames import GROUP_KEY, TOLERANCE, score, select_training
 
 SIZES = (2, 4, 8, 16, 32)
 _LARGEST = 4096
@@ -34,7 +34,7 @@ def group_sizes(data: Catalog, sizes: Sequence[int] | None) -> pl.DataFrame:
     names = [*GROUP_KEY, "reward", "components", "response_tokens", "response_chars"]
     table = []
     for run_id in data.frame("runs")["run_id"]:
-        rows = training(data.scan("rollouts").filter(run_id=run_id).select(names).collect())
+        rows = select_training(data.scan("rollouts").filter(run_id=run_id).select(names).collect())
         value = score(rows.lazy(), data.settings.metric or "reward")
         rows = rows.with_columns(value=value).drop_nulls(["value", "group_id"])
         rows = rows.filter(pl.len().over(GROUP_KEY) > 1)

@@ -13,7 +13,7 @@ from rlgroup_frames._queries.grades import read_remarks
 from rlgroup_frames._queries.turns import Line, find_shared_turns, list_lines
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE
-from rlgroup_frames._words import listed, shared_start
+from rlgroup_frames._words import find_shared_start, list_some
 from rlgroup_frames.schema import DECLARED
 
 Row = dict[str, Any]
@@ -38,7 +38,7 @@ class LoadedGroup:
     @cached_property
     def opening(self) -> str:
         """The whole lines that all its prompts begin with. With one prompt, that is all of it."""
-        start = shared_start(self.prompts)
+        start = find_shared_start(self.prompts)
         return start if len(self.prompts) == 1 else start[: start.rfind("\n") + 1]
 
     def choose(self, cited: Sequence[str], most: int | None) -> list[int]:
@@ -90,7 +90,7 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
             known = groups[name].drop_nulls().unique(maintain_order=True)
             groups = groups.filter(pl.col(name) == value)
             if groups.is_empty():
-                hint = f"There are: {listed(known, 12)}."
+                hint = f"There are: {list_some(known, 12)}."
                 if known.is_empty():
                     hint = f"The log names none. If a field does, audit with --column {name}=FIELD."
                 raise RlgroupError(f"No group has the {name} {value}. {hint}")
@@ -107,7 +107,7 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
     for name in GROUP_KEY:
         if len(values := named[name].unique(maintain_order=True)) > 1:
             raise RlgroupError(
-                f"{group_id!r} fits several groups. Choose its {name}: {listed(values, 12)}."
+                f"{group_id!r} fits several groups. Choose its {name}: {list_some(values, 12)}."
             )
     return named.row(0, named=True)
 
@@ -120,7 +120,7 @@ def _find_by_prompt(data: Catalog, groups: pl.DataFrame, words: str) -> Row:
         rows = data.scan("rollouts", groups["step"]).filter(pl.col("prompt").str.contains(pattern))
         found = _select_groups(groups, rows.select(*GROUP_KEY, *PLACE).collect(engine="streaming"))
     if found.is_empty():
-        some = listed(groups["group_id"].drop_nulls().unique(maintain_order=True))
+        some = list_some(groups["group_id"].drop_nulls().unique(maintain_order=True))
         raise RlgroupError(
             f"No group or rollout is named {words!r}, and no prompt has those words. The groups "
             f"include: {some}."

@@ -10,8 +10,8 @@ import polars as pl
 import xxhash
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.messages import role_of
-from rlgroup_frames._formats.nested import from_json, json_object
+from rlgroup_frames._formats.messages import get_role
+from rlgroup_frames._formats.nested import from_json, parse_object
 from rlgroup_frames._queries.questions import cut, extract_question, list_cuts, strip_template
 
 _ID = re.compile(r"(?i)(?:^|[._ ])(?:u?u?id|idx|index)$|(?-i:[a-z]Id$)|^(?:qid|task|task_name)$")
@@ -102,7 +102,7 @@ class _Log:
             self._index[kind, source, key or ""].append(prompt)
 
 
-def matched(decided: pl.DataFrame, records: Iterable[dict[str, Any]]) -> pl.DataFrame:
+def match_dataset(decided: pl.DataFrame, records: Iterable[dict[str, Any]]) -> pl.DataFrame:
     """One row per record, with the decision on its prompt."""
     if len(decided) and not decided["task_id"].count() and not decided["prompt"].count():
         raise RlgroupError(
@@ -194,7 +194,7 @@ def _has_question(row: _Row, field: str | None, prompts: list[_Prompt]) -> bool:
 def _parse_row(record: dict[str, Any]) -> _Row:
     fields: dict[str, Any] = {}
     for name, value in record.items():
-        inner = json_object(value) if isinstance(value, str) and value[:1] == "{" else value
+        inner = parse_object(value) if isinstance(value, str) and value[:1] == "{" else value
         if isinstance(inner, dict):
             fields |= {f"{name}.{key}": item for key, item in inner.items()}
         else:
@@ -224,7 +224,7 @@ def _parse_text(value: Any) -> _Text | None:
         return _Text(_normalize(strip_template(value)), _normalize(extract_question(value)))
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         return None
-    said = [(role_of(m), _read_content(m.get("content") or m.get("value"))) for m in value]
+    said = [(get_role(m), _read_content(m.get("content") or m.get("value"))) for m in value]
     # A final assistant message is a sample answer, not part of the prompt.
     if said and said[-1][0] == "assistant":
         said.pop()

@@ -12,7 +12,7 @@ from rlgroup_frames._measures.behaviors import (
     with_shares,
 )
 from rlgroup_frames._measures.text.grams import LEAST_Z
-from rlgroup_frames._measures.time.wording import movement
+from rlgroup_frames._measures.time.wording import describe_move
 from rlgroup_frames._queries.headline import Headline, find_headlines
 from rlgroup_frames._transforms.frames import STEP_KEY
 
@@ -68,7 +68,7 @@ def build_outlines(t: Tables) -> dict[str, Outline]:
     for run, *lesson, shares in _choose_lessons(t).iter_rows():
         found[run].taught.append(Lesson(*lesson, trend=downsample(shares, _TREND_POINTS)))  # type: ignore[misc]
     for row in _choose_events(t).iter_rows(named=True):
-        what = movement(row["metric"], row["data_source"], row["before"], row["after"])
+        what = describe_move(row["metric"], row["data_source"], row["before"], row["after"])
         if row["cause"] == "policy" and row["metric"].startswith("paid_if"):
             what += " as the responses changed"
         what += " in validation" if row["split"] == "validation" else ""

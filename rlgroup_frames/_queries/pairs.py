@@ -6,7 +6,7 @@ from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._queries import groups
 from rlgroup_frames._queries.groups import LoadedGroup, Row
-from rlgroup_frames._words import clipped, listed
+from rlgroup_frames._words import list_some, shorten
 
 
 def find_behavior(data: Catalog, wanted: str, run_id: str | None) -> Row:
@@ -20,7 +20,7 @@ def find_behavior(data: Catalog, wanted: str, run_id: str | None) -> Row:
     for condition in (name == wanted, by_rank, by_words):
         if len(found := rows.filter(condition)):
             return found.row(0, named=True)
-    known = listed(f'"{clipped(name, 40)}"' for name in rows["name"].unique(maintain_order=True))
+    known = list_some(f'"{shorten(name, 40)}"' for name in rows["name"].unique(maintain_order=True))
     raise RlgroupError(f"No behavior is named {wanted!r}. There are: {known or 'none'}.")
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._words import shared_start
+from rlgroup_frames._words import find_shared_start
 
 
 def _match_turn(roles: str) -> str:
@@ -56,8 +56,8 @@ def list_cuts(texts: Sequence[str]) -> list[tuple[int, int]]:
     """
     if len(set(texts)) < 2:
         return [(0, 0)]
-    opening = shared_start(texts)
-    ending = shared_start([text[len(opening) :][::-1] for text in texts])[::-1]
+    opening = find_shared_start(texts)
+    ending = find_shared_start([text[len(opening) :][::-1] for text in texts])[::-1]
     starts = [found.end() for found in _BREAK.finditer(opening)][-_MOST_BREAKS:]
     ends = [len(ending) - found.start() for found in _BREAK.finditer(ending)][:_MOST_BREAKS]
     pairs = {(start, end) for start in (0, *starts) for end in (0, *ends)}
@@ -89,5 +89,5 @@ def preview_questions(prompts: Sequence[str | None]) -> list[str | None]:
     """Each prompt's question, without the lines that all of them begin with."""
     texts = [extract_question(mask_secrets(prompt)) if prompt else None for prompt in prompts]
     distinct = list({text for text in texts if text})
-    start = shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
+    start = find_shared_start(distinct).rfind("\n") + 1 if len(distinct) > 1 else 0
     return [text and text[start:] for text in texts]

@@ -25,7 +25,7 @@ _RENAMED = {
 _INVALID = {"missing": None, "empty": [], "not a list": "1", "nested": [[1]], "not integers": [1.5]}
 
 
-def as_table(rows: pl.DataFrame) -> list[Record]:
+def redact_rollouts(rows: pl.DataFrame) -> list[Record]:
     """Records in the format `table`. Equal texts and ids get equal placeholders."""
     numbers: dict[str, dict[str, int]] = defaultdict(dict)
     records = []
@@ -48,7 +48,7 @@ def as_table(rows: pl.DataFrame) -> list[Record]:
     return records
 
 
-def with_summary(rows: pl.DataFrame, figure: Record) -> tuple[list[Record], Record]:
+def redact_summary(rows: pl.DataFrame, figure: Record) -> tuple[list[Record], Record]:
     """A reported metric as a verifiers log: its values as results, and its mean as metadata."""
     groups = rows["group_id"].rank("dense").fill_null(0)
     values = rows["reward"].to_list()
@@ -68,7 +68,7 @@ def with_summary(rows: pl.DataFrame, figure: Record) -> tuple[list[Record], Reco
     return records, {"avg_reward": figure["reported"]}
 
 
-def as_events(calls: pl.DataFrame) -> list[Record]:
+def redact_calls(calls: pl.DataFrame) -> list[Record]:
     """One rollout's calls, with made-up tokens that repeat and extend as the real ones did."""
     fresh = count(100)
     prompts: dict[str, list[int]] = {}

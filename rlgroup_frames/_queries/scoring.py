@@ -5,20 +5,20 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.own.marks import read_flag_or_number
-from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, lazy
+from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY, PLACE, to_lazy
 from rlgroup_frames._transforms.success import wilson_bounds
 from rlgroup_frames._transforms.values import as_text
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 
 _KEY = [*GROUP_KEY, "rollout_id", *PLACE]
 
 
 def label_rollouts(data: Catalog, behavior: str, labels: Any) -> pl.DataFrame:
     """The labeled rollouts, each with its `label`, `value` and `quote`."""
-    given = lazy(labels, "label")
+    given = to_lazy(labels, "label")
     schema, rollouts = given.collect_schema(), _load_values(data, behavior)
     key = [name for name in _KEY if name in schema]
     if "rollout_id" not in key and "source_line" not in key:
@@ -36,11 +36,11 @@ def label_rollouts(data: Catalog, behavior: str, labels: Any) -> pl.DataFrame:
         raise RlgroupError("The labels say both true and false for the same rollout.")
     rows = rollouts.join(known.lazy(), key, nulls_equal=True, maintain_order="left").collect()
     if rows.select(key).is_duplicated().any():
-        others = listed([name for name in _KEY if name not in key], len(_KEY))
+        others = list_some([name for name in _KEY if name not in key], len(_KEY))
         raise RlgroupError(f"Some labels fit several rollouts. Add one of the columns {others}.")
     if len(lost := known.join(rows, key, "anti", nulls_equal=True)):
         raise RlgroupError(
-            f"The run has no rollout for {counted(len(lost), 'label')}, such as "
+            f"The run has no rollout for {pluralize(len(lost), 'label')}, such as "
             f"{lost.select(key).sort(key).row(0, named=True)}."
         )
     return rows.select(*_KEY, "label", "value", "quote")
@@ -52,7 +52,7 @@ def _load_values(data: Catalog, behavior: str) -> pl.LazyFrame:
         return marks
     named = [one.name for one in list_cheap_measures() if one.kind == "behavior"]
     if behavior not in named:
-        raise unknown("behavior", behavior, [*own, *named])
+        raise make_unknown_error("behavior", behavior, [*own, *named])
     # `marks` has a row for a named behavior only if the rollout shows it.
     was_read = pl.col("response").is_not_null()
     return (

@@ -8,9 +8,9 @@ import polars as pl
 from rlgroup_frames._measures.behaviors import EDGE_SHARE
 from rlgroup_frames._measures.time.causes import PROVES
 from rlgroup_frames._measures.time.events import SUPPORTS
-from rlgroup_frames._measures.time.wording import amount, label
+from rlgroup_frames._measures.time.wording import format_amount, name_metric
 from rlgroup_frames._queries.groups import Row
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 _MAIN_METRICS = ["reward", "right_answers", "length"]
 _MOST_SOURCES = 8
@@ -46,8 +46,10 @@ def _list_source_rewards(series: pl.DataFrame) -> list[tuple[str, pl.Series]]:
 
 def _summarize_trend(metric: str, values: list[float]) -> Trend:
     edge = math.ceil(len(values) * EDGE_SHARE)
-    start, end = (amount(metric, sum(side) / edge) for side in (values[:edge], values[-edge:]))
-    return Trend(label(metric), values, start, end)
+    start, end = (
+        format_amount(metric, sum(side) / edge) for side in (values[:edge], values[-edge:])
+    )
+    return Trend(name_metric(metric), values, start, end)
 
 
 def choose_moves(rows: pl.DataFrame) -> pl.DataFrame:
@@ -63,13 +65,13 @@ def describe_move(row: Row) -> dict[str, str]:
     """A row of `changes` as table cells. `abrupt` says whether it exceeds the run's own trend."""
     metric, source, z = row["metric"], row["data_source"], abs(row["z"])
     bounds = [row["low"], row["high"]]
-    if amount(metric, 1).endswith("%"):  # a share stays between 0 and 1
+    if format_amount(metric, 1).endswith("%"):  # a share stays between 0 and 1
         bounds = [min(max(bound, -row["before"]), 1 - row["before"]) for bound in bounds]
-    low, high = (("+" if bound >= 0 else "") + amount(metric, bound) for bound in bounds)
+    low, high = (("+" if bound >= 0 else "") + format_amount(metric, bound) for bound in bounds)
     return {
-        "metric": label(metric) + (f" in {clipped(source, 20)}" if source else ""),
-        "before": amount(metric, row["before"]),
-        "after": amount(metric, row["after"]),
+        "metric": name_metric(metric) + (f" in {shorten(source, 20)}" if source else ""),
+        "before": format_amount(metric, row["before"]),
+        "after": format_amount(metric, row["after"]),
         "change (95% interval)": f"{low} to {high}",
         "abrupt": "yes" if z >= PROVES else "probably" if z >= SUPPORTS else "",
     }

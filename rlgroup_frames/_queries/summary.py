@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._queries.caveats import are_one_run, list_caveats, list_usual_caveats
 from rlgroup_frames._queries.outline import Outline
 from rlgroup_frames._tables.groups import right_share
@@ -87,7 +87,7 @@ class Lines(msgspec.Struct):
 def count_lines(t: Tables) -> Lines:
     files, skipped = t["log_files"].collect(), Counter[str]()
     for text in files["skipped"]:
-        skipped.update(json_object(text))
+        skipped.update(parse_object(text))
     rejected = t["rejects"].select(pl.len()).collect().item()
     return Lines(int(files["records"].sum()), rejected, dict(sorted(skipped.items())))
 
@@ -133,14 +133,14 @@ def summarize_runs(t: Tables) -> Iterator[RunSummary]:
     rows = t["runs"].join(figures, "run_id", maintain_order="left").collect().to_dicts()
     is_scattered = are_one_run(rows)
     for row in rows:
-        run, weights = row["run_id"], json_object(row["weights"]) or None
+        run, weights = row["run_id"], parse_object(row["weights"]) or None
         replay = Replay(
             row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
         )
         row["sampled"] = Quirk.SAMPLED in row["quirks"]
         usual = list_usual_caveats(row, settings)
         row |= {
-            "fields": json_object(row["fields"]),
+            "fields": parse_object(row["fields"]),
             "caveats": [*list_caveats(row, counts, settings, is_scattered), *usual],
             "usual_caveats": usual,
             "is_home_made": Quirk.HOME_MADE in row["quirks"],

@@ -8,7 +8,7 @@ from rlgroup_frames._measures.behaviors import IS_OWN, SURE_Z, with_shares
 _LEAST_SHARE = 0.03
 
 
-def with_trends(rows: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
+def add_trends(rows: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
     return with_shares(rows.lazy(), steps).collect()
 
 

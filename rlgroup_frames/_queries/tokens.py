@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._measures.causes.advice import NOT_FINITE, UNPAIRED
 from rlgroup_frames._measures.causes.diagnosis import measure_removed
 from rlgroup_frames._measures.causes.loading import (
@@ -23,7 +23,7 @@ from rlgroup_frames._measures.causes.loading import (
 )
 from rlgroup_frames._measures.causes.unpaired import describe_unpaired
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 
 # The text of a token id, or None if the vocabulary lacks it.
 Decode = Callable[[int], str | None]
@@ -64,7 +64,7 @@ def break_down(
     run_id = _choose_run(data, run_id)
     splits = _list_splits(data, run_id)
     if split not in (None, *splits):
-        raise unknown("split with tokens", str(split), splits)
+        raise make_unknown_error("split with tokens", str(split), splits)
     # A rollout requested by its id may be in any split.
     is_shown = select_split(run_id, split or splits[0])
     if rollout_id is not None and split is None:
@@ -153,7 +153,7 @@ def _load_response(
         named = "" if rollout_id is None else f" named {rollout_id!r}"
         raise RlgroupError(f"No rollout{named}{where} has log-probabilities from both sides.")
     if rollout_id is not None and found["step"].n_unique() > 1:
-        steps = listed(found["step"].unique().sort(), 12)
+        steps = list_some(found["step"].unique().sort(), 12)
         raise RlgroupError(f"{rollout_id!r} fits several rollouts. Choose its step: {steps}.")
     chosen: dict[str, Any] = found.row(0, named=True)
     is_chosen = (pl.col(name).eq_missing(chosen[name]) for name in IDENTITY)
@@ -175,10 +175,10 @@ def _choose_run(data: Catalog, run_id: str | None) -> str:
         )
     if run_id is None and len(runs) > 1:
         raise RlgroupError(
-            f"There are several runs. Choose one with `run_id=`: {listed(runs, 12)}."
+            f"There are several runs. Choose one with `run_id=`: {list_some(runs, 12)}."
         )
     if run_id not in (None, *runs):
-        raise unknown("run with tokens", str(run_id), runs)
+        raise make_unknown_error("run with tokens", str(run_id), runs)
     return run_id or runs[0]
 
 
@@ -195,7 +195,7 @@ def _describe_left_out(data: Catalog, is_own: pl.Expr) -> tuple[list[str], list[
         reasons.append(describe_unpaired(unpaired))
         remedies.append(UNPAIRED)
     if n := rollouts.select(pl.col("n_non_finite").sum()).collect().item():
-        reasons.append(f"A log-probability is not finite for {counted(n, 'token')}.")
+        reasons.append(f"A log-probability is not finite for {pluralize(n, 'token')}.")
         remedies.append(NOT_FINITE)
     return reasons, remedies
 

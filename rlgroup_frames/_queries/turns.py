@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._formats.messages import POLICY, decode_spans
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._tables.text.tool_calls import calls_in
+from rlgroup_frames._tables.text.tool_calls import find_calls
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Line:
 def list_lines(rollout: dict[str, Any]) -> list[Line]:
     """The lines after the prompt. Empty for a plain response, or if no text is stored."""
     spans = (
-        decoded_spans(rollout["message_spans"] or "[]") if rollout["response"] is not None else []
+        decode_spans(rollout["message_spans"] or "[]") if rollout["response"] is not None else []
     )
-    calls = calls_in(spans, rollout)
+    calls = find_calls(spans, rollout)
     if not calls and sum(span.column != "prompt" for span in spans) < 2:
         return []
     lines, turn, results = [], 0, {call.result for call in calls}

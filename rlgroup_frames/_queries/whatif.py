@@ -6,16 +6,16 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._formats.nested import json_object
-from rlgroup_frames._tables.replay.agreement import estimated
+from rlgroup_frames._formats.nested import parse_object
+from rlgroup_frames._tables.replay.agreement import add_advantages
 from rlgroup_frames._tables.rescored import count_sign_changes
-from rlgroup_frames._tables.runs import length_column
+from rlgroup_frames._tables.runs import choose_length_column
 from rlgroup_frames._transforms.filters import filter_groups
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
-    numbered,
+    add_group_numbers,
     score,
-    training,
+    select_training,
 )
 from rlgroup_frames._transforms.groups import group_stats, inferred_range
 from rlgroup_frames._transforms.presets import ESTIMATORS, RULES
@@ -45,14 +45,14 @@ def _has_metric(rollouts: pl.LazyFrame, metric: str) -> bool:
 
 
 def _try_options(data: Catalog, run: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    estimator, weights = run["estimator"], json_object(run["weights"]) or {}
-    length = length_column(data, pl.col("run_id") == run["run_id"])
+    estimator, weights = run["estimator"], parse_object(run["weights"]) or {}
+    length = choose_length_column(data, pl.col("run_id") == run["run_id"])
     names = [*GROUP_KEY, "reward", "response_tokens", "response_chars", "components"]
     own = data.scan("rollouts").filter(pl.col("run_id") == run["run_id"]).select(names).collect()
-    rows = numbered(training(own))
+    rows = add_group_numbers(select_training(own))
 
     def estimate(name: str) -> pl.Series:
-        frame = estimated(rows.lazy(), name, weights)
+        frame = add_advantages(rows.lazy(), name, weights)
         return frame.select("advantage").collect().to_series()
 
     current, computed = estimate(estimator), {}

@@ -7,7 +7,7 @@ import polars as pl
 from rich.console import Console
 
 from rlgroup_frames._report import terminal
-from rlgroup_frames._words import clipped, counted, percent
+from rlgroup_frames._words import format_share, pluralize, shorten
 
 # Above this share of unusable replies, the rate comes with a warning.
 _MOST_UNUSABLE = 0.05
@@ -64,8 +64,9 @@ class Asked(terminal.Shown):
             return None
         return (
             f"The rate may be biased: {self.n_unusable:,} of {n:,} rollouts got no usable reply, "
-            f"and may differ from the rest. The sample's rate is {percent(n_yes / n)} if they are "
-            f"all NO, and {percent((n_yes + self.n_unusable) / n)} if they are all YES."
+            f"and may differ from the rest. The sample's rate is {format_share(n_yes / n)} "
+            "if they are "
+            f"all NO, and {format_share((n_yes + self.n_unusable) / n)} if they are all YES."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -82,30 +83,32 @@ class Asked(terminal.Shown):
         }
 
     def _draw(self, out: Console) -> None:
-        terminal.labelled(out, "Question", self.question)
-        terminal.labelled(out, "Asked", self._describe_asking())
+        terminal.print_labeled(out, "Question", self.question)
+        terminal.print_labeled(out, "Asked", self._describe_asking())
         if self.warning:
-            terminal.labelled(out, "WARNING", self.warning, "bold yellow")
+            terminal.print_labeled(out, "WARNING", self.warning, "bold yellow")
         whole = _describe_rate({"rate": self.rate, "low": self.low, "high": self.high})
-        terminal.labelled(out, "Rate", f"{whole}, as this model judges. Intervals are 95%.")
+        terminal.print_labeled(out, "Rate", f"{whole}, as this model judges. Intervals are 95%.")
         parts = self.runs.filter(pl.col("n_answers") > 0)
         for part in parts.head(_MOST_RUNS).iter_rows(named=True):
             self._draw_run(out, part)
         if len(parts) > _MOST_RUNS:
-            terminal.labelled(out, "", f"--json has {len(parts) - _MOST_RUNS:,} more.")
+            terminal.print_labeled(out, "", f"--json has {len(parts) - _MOST_RUNS:,} more.")
         out.print()
         for word, most in _EXAMPLES.items():
             for row in self.answers.filter(answer=word == "YES").head(most).iter_rows(named=True):
                 step = "" if row["step"] is None else f", step {row['step']}"
-                reason = clipped(" ".join(row["reason"].split()), 300)
-                terminal.labelled(out, word, f"{clipped(row['rollout_id'], 80)}{step}: {reason}")
+                reason = shorten(" ".join(row["reason"].split()), 300)
+                terminal.print_labeled(
+                    out, word, f"{shorten(row['rollout_id'], 80)}{step}: {reason}"
+                )
         saved = f"The table `marks` has each answer and its reason, under the name {self.name!r}."
-        terminal.labelled(out, "Saved", saved)
+        terminal.print_labeled(out, "Saved", saved)
 
     def _describe_asking(self) -> str:
         n, n_yes = len(self.answers), int(self.answers["answer"].sum())
         text = (
-            f"{self.model}, about {n:,} of {counted(self.n_rollouts, 'rollout')}: {n_yes:,} YES, "
+            f"{self.model}, about {n:,} of {pluralize(self.n_rollouts, 'rollout')}: {n_yes:,} YES, "
             f"{n - n_yes - self.n_unusable:,} NO, {self.n_unusable:,} unusable."
         )
         if self.n_cached:
@@ -120,10 +123,10 @@ class Asked(terminal.Shown):
         if len(self.runs) > 1:
             out.print()
             title = ", ".join(filter(None, (part["run_id"], part["split"])))
-            answers = counted(part["n_answers"], "answer")
-            terminal.labelled(out, "Run", f"{title}: {_describe_rate(part)}, from {answers}.")
+            answers = pluralize(part["n_answers"], "answer")
+            terminal.print_labeled(out, "Run", f"{title}: {_describe_rate(part)}, from {answers}.")
         if part["split"] != "validation":
-            terminal.labelled(out, "Reward", _describe_effect(part))
+            terminal.print_labeled(out, "Reward", _describe_effect(part))
         own = (pl.col(name).eq_missing(part[name]) for name in ("run_id", "split"))
         if len(bins := self.steps.filter(*own)) > 1:
             cells = [
@@ -131,13 +134,15 @@ class Asked(terminal.Shown):
                 for row in bins.iter_rows(named=True)
             ]
             frame = pl.DataFrame(cells, ["steps", "answers", "rate"], orient="row")
-            terminal.table(out, frame, indent=True)
+            terminal.print_table(out, frame, indent=True)
 
 
 def _describe_rate(row: dict[str, Any]) -> str:
     if row["rate"] is None:
         return "–"
-    return f"{percent(row['rate'])} ({percent(row['low'])} to {percent(row['high'])})"
+    return (
+        f"{format_share(row['rate'])} ({format_share(row['low'])} to {format_share(row['high'])})"
+    )
 
 
 def _describe_steps(row: dict[str, Any]) -> str:

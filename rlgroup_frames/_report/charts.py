@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._queries import Catalog, chart_rows, curves
 from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._transforms.groups import SIGNALS
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import make_printable
 
 Spec = dict[str, Any]
 _MOST_SERIES = 6
@@ -42,9 +42,9 @@ _STEP_BANDS = {
 }
 
 
-def chart(data: Catalog, name: str, by_source: bool = False) -> Spec:
+def build_chart(data: Catalog, name: str, by_source: bool = False) -> Spec:
     if name not in CHARTS:
-        raise unknown("chart", name, CHARTS)
+        raise make_unknown_error("chart", name, CHARTS)
     if by_source and name not in _CURVES:
         raise RlgroupError(f"Only these charts split by data source: {', '.join(_CURVES)}.")
     if by_source and not chart_rows.has_sources(data):
@@ -69,7 +69,7 @@ def _escape(value: Any) -> Any:
     if isinstance(value, list):
         return [_escape(inner) for inner in value]
     if isinstance(value, str):
-        return printable(value).translate({0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"})
+        return make_printable(value).translate({0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"})
     return value
 
 
@@ -202,7 +202,7 @@ def _plot_pass_rates(data: Catalog) -> Spec:
     rows = rows.with_columns(pl.col("pass_rate").round(5))
     return _build_spec(
         "Pass rates",
-        chart_rows.success_in_words(data),
+        chart_rows.describe_success(data),
         rows,
         "rewards",
         mark=mark,
@@ -222,7 +222,7 @@ def _plot_lengths(data: Catalog, by_source: bool = False) -> Spec:
     rows = rows.filter(pl.col("length").is_finite()).sort("outcome", "step")
     return _build_spec(
         "Length by outcome",
-        chart_rows.success_in_words(data),
+        chart_rows.describe_success(data),
         rows,
         "responses",
         **_encode_lines("outcome", y),

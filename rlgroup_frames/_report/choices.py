@@ -4,29 +4,29 @@ import polars as pl
 from rich.console import Console
 
 from rlgroup_frames._queries.questions import shorten_questions
-from rlgroup_frames._report.terminal import labelled, table
-from rlgroup_frames._words import clipped, counted, listed, percent, rounded
+from rlgroup_frames._report.terminal import print_labeled, print_table
+from rlgroup_frames._words import format_number, format_share, list_some, pluralize, shorten
 
 _SIGN_CHANGES = {"sign_changes": "reversed", "to_zero": "now 0", "from_zero": "no longer 0"}
 _LARGEST = pl.col("max_advantage").round_sig_figs(3).alias("largest advantage")
 
 
-def whatif(
+def print_whatif(
     out: Console, options: pl.DataFrame, sizes: pl.DataFrame, components: dict[str, list[str]]
 ) -> None:
     """`components` names the components of each run's reward."""
     for (run,), rows in options.group_by("run_id", maintain_order=True):
         estimators, filters = (rows.filter(kind=kind) for kind in ("estimator", "filter"))
         current = estimators.filter("current").row(0, named=True)
-        text = f"{run}: {counted(filters['n_groups'][0], 'group')}, with {current['name']}."
+        text = f"{run}: {pluralize(filters['n_groups'][0], 'group')}, with {current['name']}."
         if current["max_advantage"] is not None:
-            text += f" The largest advantage is {rounded(current['max_advantage'])}."
-        labelled(out, "Run", text)
+            text += f" The largest advantage is {format_number(current['max_advantage'])}."
+        print_labeled(out, "Run", text)
         _print_estimators(out, estimators)
         _print_filters(out, filters)
-        group_sizes(out, sizes.filter(run_id=run), components[run])
+        print_group_sizes(out, sizes.filter(run_id=run), components[run])
     text = "These are estimates on fixed rollouts. Other settings would have sampled other ones."
-    labelled(out, "Note", text)
+    print_labeled(out, "Note", text)
 
 
 def _print_estimators(out: Console, estimators: pl.DataFrame) -> None:
@@ -35,7 +35,7 @@ def _print_estimators(out: Console, estimators: pl.DataFrame) -> None:
         pl.col("current").any(), estimators=pl.col("name").filter(~pl.col("current")).str.join(", ")
     )
     if same := merged.filter("current")["estimators"][0]:
-        labelled(
+        print_labeled(
             out, "Same", f"These estimators give the same signs and largest advantage: {same}."
         )
     others = merged.filter(~pl.col("current")).drop("current")
@@ -46,18 +46,20 @@ def _print_estimators(out: Console, estimators: pl.DataFrame) -> None:
         if len(unused) == len(_SIGN_CHANGES):
             text = "Other estimators change the size of advantages, but never their sign:"
         out.print()
-        labelled(out, "Others", text)
-        table(out, others.drop(unused).rename(_SIGN_CHANGES, strict=False), 400)
+        print_labeled(out, "Others", text)
+        print_table(out, others.drop(unused).rename(_SIGN_CHANGES, strict=False), 400)
     out.print()
 
 
 def _print_filters(out: Console, filters: pl.DataFrame) -> None:
     """Filters with equal results share a row."""
     if not filters["groups_kept"].count():
-        labelled(out, "Filters", "This run lacks the component that --metric names.")
+        print_labeled(out, "Filters", "This run lacks the component that --metric names.")
         out.print()
         return
-    dropped = ["–" if share is None else percent(share) for share in filters["dropped_generation"]]
+    dropped = [
+        "–" if share is None else format_share(share) for share in filters["dropped_generation"]
+    ]
     merged = filters.group_by(
         pl.col("groups_kept").alias("groups kept"),
         pl.col("rollouts_kept").alias("rollouts kept"),
@@ -66,96 +68,98 @@ def _print_filters(out: Console, filters: pl.DataFrame) -> None:
         maintain_order=True,
     ).agg(filters=pl.col("name").str.join(", "))
     if len(merged) == 1 and merged["groups kept"][0] == filters["n_groups"][0]:
-        labelled(out, "Filters", "No group filter would drop a group.")
+        print_labeled(out, "Filters", "No group filter would drop a group.")
     else:
-        labelled(out, "Filters", "What each group filter would keep:")
-        table(out, merged, 400, ["text dropped"])
+        print_labeled(out, "Filters", "What each group filter would keep:")
+        print_table(out, merged, 400, ["text dropped"])
     out.print()
 
 
-def group_sizes(out: Console, sizes: pl.DataFrame, components: list[str]) -> None:
+def print_group_sizes(out: Console, sizes: pl.DataFrame, components: list[str]) -> None:
     """Print one run's estimates for other group sizes."""
     if len(known := sizes.drop_nulls("flat_share")):
         unit = "tokens" if known["tokens_per_informative"].count() else "chars"
         costs = [f"{name}_per_informative" for name in ("rollouts", unit)]
         figures = [pl.col(costs[0]).round(1), pl.col(costs[1]).round().cast(pl.Int64)]
         text = "The share of flat groups, and the cost of one mixed (informative) group:"
-        labelled(out, "Sizes", text)
-        table(out, known.select("group_size", pl.col("flat_share").round(3), *figures, "method"))
+        print_labeled(out, "Sizes", text)
+        print_table(
+            out, known.select("group_size", pl.col("flat_share").round(3), *figures, "method")
+        )
         out.print()
     if len(known) < len(sizes):
         text = "Larger groups can be estimated only from a reward with two values."
         if components:
             text += (
-                f" If one of its components ({listed(components, 6)}) has two, name it with "
+                f" If one of its components ({list_some(components, 6)}) has two, name it with "
                 "--metric to estimate from that."
             )
-        labelled(out, "Note", text)
+        print_labeled(out, "Note", text)
 
 
-def dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
+def print_dataset(out: Console, rows: pl.DataFrame, n_logged: int) -> None:
     """`n_logged` is how many prompts the log has."""
     counts = {word: len(rows.filter(match=word)) for word in ("matched", "unmatched", "ambiguous")}
     figures = ", ".join(f"{n:,} {word}" for word, n in counts.items())
     fields = " and ".join(rows["matched_on"].drop_nulls().unique(maintain_order=True))
     by = f" Matched on {fields}." if fields else ""
-    labelled(out, "Dataset", f"{counted(len(rows), 'row')}: {figures}.{by}")
+    print_labeled(out, "Dataset", f"{pluralize(len(rows), 'row')}: {figures}.{by}")
     doubts = rows.filter(match="ambiguous").group_by("reason", maintain_order=True)
     for reason, n, first in doubts.agg(pl.len(), pl.col("row").first()).iter_rows():
-        labelled(
+        print_labeled(
             out, "", f"{n:,} kept as ambiguous, such as row {first} (counting from 0): {reason}."
         )
     if not fields:
         text = "No row has a logged prompt's id or question. Is this the dataset of this run?"
-        labelled(out, "Note", text)
+        print_labeled(out, "Note", text)
     elif 2 * (counts["matched"] + counts["ambiguous"]) < min(n_logged, len(rows)):
         text = f"Most of the log's {n_logged:,} prompts are missing. Is it this run's dataset?"
-        labelled(out, "Caution", text)
+        print_labeled(out, "Caution", text)
 
 
-def harm(out: Console, changes: pl.DataFrame, hacks: pl.DataFrame) -> None:
+def print_cautions(out: Console, changes: pl.DataFrame, hacks: pl.DataFrame) -> None:
     """Warn if a run broke or was hacked, since its rewards then say little about its prompts."""
     worst = hacks.unique("run_id", keep="first", maintain_order=True)
     for run, phrase in worst.select("run_id", "name").rows():
         text = (
-            f'{run} rewards the phrase "{clipped(phrase, 80)}" for its own sake, so pass '
+            f'{run} rewards the phrase "{shorten(phrase, 80)}" for its own sake, so pass '
             "rates may be too high."
         )
-        labelled(out, "Caution", text)
+        print_labeled(out, "Caution", text)
     for run, step in changes.group_by("run_id", maintain_order=True).agg(pl.min("step")).rows():
         text = (
             f"{run} changed for the worse at step {step}, so later pass rates may be wrong. "
             "If you restart from before that step, use only the logs up to it."
         )
-        labelled(out, "Caution", text)
+        print_labeled(out, "Caution", text)
 
 
-def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> None:
+def print_curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> None:
     counts = (
         f"{(prompts['decision'] == word).sum():,} {word}" for word in ("keep", "retire", "review")
     )
-    labelled(out, "Prompts", f"{', '.join(counts)}.")
+    print_labeled(out, "Prompts", f"{', '.join(counts)}.")
     if prompts["reason"].str.contains("success threshold").any():
         text = (
             "The reward that counts as solved, 1 by default, does not fit this grader, so pass "
             "rates are wrong, and the affected prompts are kept. Set --success-threshold between "
             "the rewards of wrong and right answers."
         )
-        labelled(out, "Caution", text)
+        print_labeled(out, "Caution", text)
     if n_suspicious := prompts["reason"].str.contains("suspicious").sum():
         text = (
-            f"{counted(int(n_suspicious), 'prompt')} would retire, but too many passes are "
+            f"{pluralize(int(n_suspicious), 'prompt')} would retire, but too many passes are "
             "suspicious. Such a pass has a wrong answer, no answer or a phrase that fools the "
             "grader, or comes from a data source that shows signs of a hack. Read a few with "
             "`rlgroup show`, and fix the grader if it is at fault."
         )
-        labelled(out, "Review", text)
+        print_labeled(out, "Review", text)
     if prompts.filter(decision="retire")["reference"].null_count():
         text = (
             "Some retired prompts have no logged reference answer, so a hack could have passed "
             "them. Read a few with `rlgroup show`."
         )
-        labelled(out, "Note", text)
+        print_labeled(out, "Note", text)
     for run in backtests.iter_rows(named=True):
         saved = (
             ""
@@ -173,7 +177,7 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
                 f"{run['run_id']}: no prompt was used twice, so each decision rests on one group. "
                 "There are no later groups to test it on, and --last changes nothing."
             )
-        labelled(out, "Backtest", text)
+        print_labeled(out, "Backtest", text)
     names = prompts.select(pl.coalesce("question", "task_id", "prompt_key")).to_series()
     ids = ["task_id"] if prompts["task_id"].count() and prompts["question"].count() else []
     shown = shorten_questions(names.to_list(), prompts["data_source"].to_list(), 32 if ids else 44)
@@ -183,5 +187,5 @@ def curation(out: Console, prompts: pl.DataFrame, backtests: pl.DataFrame) -> No
     )
     if len(some):
         out.print()
-        table(out, some, 50)
+        print_table(out, some, 50)
         out.print()

@@ -11,7 +11,7 @@ from rlgroup_frames._queries.turns import list_lines
 from rlgroup_frames._report import lead_lines, sentences
 from rlgroup_frames._report.marking import mark_text
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._words import clipped, shown, spelled_out
+from rlgroup_frames._words import escape_controls, format_cell, shorten
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -62,10 +62,10 @@ def load_environment() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "shown": shown,
+        "shown": format_cell,
         "coded": _format_code,
         "marked": mark_text,
-        "clip": lambda text, most: spelled_out(clipped(text or "", most)),
+        "clip": lambda text, most: escape_controls(shorten(text or "", most)),
     }
     environment.globals |= {"sentences": sentences, "lead_lines": lead_lines, "CHECKS": CHECKS}
     environment.globals["list_lines"] = list_lines

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._words import printable
+from rlgroup_frames._words import make_printable
 
 
-def as_junit(result: Result) -> str:
+def render_junit(result: Result) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="rlgroup", errors="0")
     for check in result.checks:
@@ -33,4 +33,4 @@ def as_junit(result: Result) -> str:
 
 
 def _make_xml_safe(text: str) -> str:
-    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
+    return re.sub("[\ufffe\uffff]", "\ufffd", make_printable(text))

@@ -7,7 +7,7 @@ from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries.summary import RunSummary
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._settings import SEVERITIES
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 
 
 def sort_leads(result: Result) -> list[Lead]:
@@ -34,16 +34,16 @@ def find_symptoms(result: Result, lead: Lead) -> list[Finding]:
 def count_leads(result: Result) -> str:
     """The counts of leads and checks, in one line."""
     levels = Counter(lead.severity for lead in result.leads)
-    found = [counted(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
+    found = [pluralize(levels[level], level) for level in SEVERITIES[:2] if levels[level]]
     if levels["info"]:
         found.append(f"{levels['info']:,} info")
     text = ", ".join(found) or "No findings"
     if n_symptoms := sum(len(lead.explains) for lead in result.leads):
-        text += f", with {counted(n_symptoms, 'symptom')}"
+        text += f", with {pluralize(n_symptoms, 'symptom')}"
     statuses = Counter(check.status for check in result.checks)
-    text += f". {counted(statuses['passed'], 'check')} passed"
+    text += f". {pluralize(statuses['passed'], 'check')} passed"
     text += f"; {statuses['skipped']} could not run." if statuses["skipped"] else "."
     if result.settings.only_new and found:
         new = sum(check.new > 0 for check in result.checks)
-        text += f" {counted(new, 'finding')} with new evidence."
+        text += f" {pluralize(new, 'finding')} with new evidence."
     return text

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
-from rlgroup_frames._words import percent, rounded
+from rlgroup_frames._words import format_number, format_share
 
 # A step and a value.
 Point = tuple[float, float]
@@ -141,7 +141,7 @@ class Chart:
             yield place, str(step) if has_room else ""
 
     def list_stops(self) -> Iterator[Stop]:
-        dots, spell = defaultdict(list), percent if self.y.kind == "share" else rounded
+        dots, spell = defaultdict(list), format_share if self.y.kind == "share" else format_number
         for curve in self.curves:
             for step, value in curve.points:
                 text = f"{spell(value)} {curve.name}".strip()

@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 from markupsafe import Markup
 
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._words import spelled_out
+from rlgroup_frames._words import escape_controls
 
 _MOST_MARKS = 200
 Span = tuple[int, int]
@@ -26,7 +26,7 @@ def mark_text(
     >>> print(mark_text("so 7 <", ["so 7"], "7"))
     <mark class="phrase">so </mark><mark class="answer phrase">7</mark> &lt;
     """
-    text = spelled_out(_shorten(mask_secrets(text or ""), most_chars))
+    text = escape_controls(_shorten(mask_secrets(text or ""), most_chars))
     spans = {
         "answer": list(_find_whole(answer or "", text))[-1:],
         "found": [s for word in words for s in islice(_find_any_case(word, text), _MOST_MARKS)],
@@ -61,7 +61,7 @@ def _find_any_case(word: str, text: str) -> Iterator[Span]:
 
 def _find_whole(quote: str, text: str) -> Iterator[Span]:
     """Find a quote with any spacing, but not inside a longer word or number."""
-    if not (words := spelled_out(quote).split()):
+    if not (words := escape_controls(quote).split()):
         return
     edge = r"(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
     # A call's arguments are JSON, in which quotation marks are escaped.

@@ -9,7 +9,7 @@ _READING = "Reading"
 
 
 @contextmanager
-def progress_bar(total: int, doing: str = _READING) -> Iterator[Callable[[int], None]]:
+def show_progress(total: int, doing: str = _READING) -> Iterator[Callable[[int], None]]:
     """`total` counts bytes while reading, and rollouts otherwise."""
     if (doing == _READING and total < _LONG_BYTES) or not sys.stderr.isatty():
         yield lambda _: None

@@ -48,12 +48,12 @@ class Result(msgspec.Struct, kw_only=True):
         return replace(self, runs=[run], leads=leads)
 
 
-def result_as_json(result: Result) -> str:
+def render_json(result: Result) -> str:
     leads = [asdict(lead) | {"message": lead.message} for lead in result.leads]
     return as_json(asdict(result) | {"leads": leads})
 
 
-def summarised(
+def build_result(
     t: Catalog, update: Update, verdict: Verdict | None = None, origin: Origin | None = None
 ) -> Result:
     findings = verdict.checked.findings if verdict else []

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.json import encode
 from msgspec.structs import asdict
 
-from rlgroup_frames._checks.folding import symptoms_follow
+from rlgroup_frames._checks.folding import can_explain
 from rlgroup_frames._checks.results import Example, Finding
 from rlgroup_frames._ingest import Update
 from rlgroup_frames._queries.grades import read_components
@@ -17,9 +17,9 @@ from rlgroup_frames._queries.headline import Headline
 from rlgroup_frames._queries.outline import Change, Lesson
 from rlgroup_frames._queries.summary import Answers, RunSummary
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._report.trends import draw_bars, format_level, label
+from rlgroup_frames._report.trends import draw_bars, format_level, format_name
 from rlgroup_frames._transforms.answer_rules import FORMS
-from rlgroup_frames._words import clipped, counted, listed, short_id, shown
+from rlgroup_frames._words import format_cell, list_some, pluralize, shorten, shorten_id
 
 _MOST_STORY_LINES = 4
 # Right answers lag if the reward gained this much more than they did, as a share of its range.
@@ -43,13 +43,13 @@ def list_overview(
         )
         sources = run.outline.sources
         for own in sources[:most_story]:
-            yield "", f"{clipped(own.data_source or '', 24)}: {_describe_ends(own, run)}"
+            yield "", f"{shorten(own.data_source or '', 24)}: {_describe_ends(own, run)}"
         if 0 < most_story < len(sources):
-            yield "", f"and {counted(len(sources) - most_story, 'more source')} (see audit.json)"
+            yield "", f"and {pluralize(len(sources) - most_story, 'more source')} (see audit.json)"
         if run.replay or run.sampled:
             yield "Replay", _describe_replay(run)
     else:
-        yield "Read", f"{len(runs)} runs, {counted(sum(r.rollouts for r in runs), 'rollout')}"
+        yield "Read", f"{len(runs)} runs, {pluralize(sum(r.rollouts for r in runs), 'rollout')}"
         for run in runs[:most_runs]:
             replay = f"; {_describe_replay(run)}" if run.replay else ""
             yield (
@@ -60,7 +60,7 @@ def list_overview(
             yield "Run", f"{len(runs) - most_runs:,} more are in audit.json and the tables"
         yield from _list_guesses(runs)
     # Learning is judged among siblings, so leave it out if groups mix prompts.
-    doubts = any(c.name == "mixed-prompt-group" and symptoms_follow(c) for c in result.checks)
+    doubts = any(c.name == "mixed-prompt-group" and can_explain(c) for c in result.checks)
     mixed = {lead.run_id for lead in result.leads if doubts and lead.check == "mixed-prompt-group"}
     included = runs if len(runs) == 1 else runs[:most_runs]
     learned = [
@@ -80,7 +80,7 @@ def list_notes(result: Result) -> Iterator[tuple[str, str]]:
     caveats = (note for run in result.runs for note in run.caveats if note not in run.usual_caveats)
     yield from (("Note", caveat) for caveat in dict.fromkeys(caveats))
     if curves := [shorten_path(path) for run in result.runs for path in run.curves]:
-        yield "Curves", f"the trainer's metrics, from {listed(curves, 2)}"
+        yield "Curves", f"the trainer's metrics, from {list_some(curves, 2)}"
 
 
 def list_details(result: Result) -> Iterator[tuple[str, str]]:
@@ -88,7 +88,7 @@ def list_details(result: Result) -> Iterator[tuple[str, str]]:
     if len(result.runs) == 1:
         (run,) = result.runs
         if run.reward_mean is not None:
-            low, high = map(shown, run.reward_range)
+            low, high = map(format_cell, run.reward_range)
             yield "Range", f"rewards from {low} to {high} ({run.reward_range_is})"
         if run.answers:
             yield (
@@ -108,7 +108,7 @@ def suggest_logging(result: Result) -> str:
     lack = next((lack for lack in lacks if lack in _BASIC_LACKS), None)
     if lack is None or not any(run.is_home_made for run in result.runs):
         return ""
-    skipped = counted(sum(map(len, lacks.values())), "check")
+    skipped = pluralize(sum(map(len, lacks.values())), "check")
     return f"{skipped}. {_describe_gain(lack, len(lacks[lack]), result)}. See --verbose."
 
 
@@ -125,17 +125,17 @@ def _label_runs(
     """Label all lines of a single run, or the first line of each of several runs."""
     if are_several:
         named = zip(runs, lines, strict=True)
-        lines = [[f"{clipped(run.run_id, 20)}: {own[0]}" for run, own in named if own]]
+        lines = [[f"{shorten(run.run_id, 20)}: {own[0]}" for run, own in named if own]]
     for n, line in enumerate(lines[0]):
         yield "" if n else heading, line
 
 
 def _describe_lesson(lesson: Lesson) -> str:
     behavior = asdict(lesson)
-    where = f" in {clipped(lesson.data_source, 16)}" if lesson.data_source else ""
+    where = f" in {shorten(lesson.data_source, 16)}" if lesson.data_source else ""
     trend = f"{draw_bars(lesson.trend, least_top=0.05)}  " if len(lesson.trend) > 1 else ""
     shares = f"{format_level(behavior, lesson.start)} → {format_level(behavior, lesson.end)}"
-    return f"{trend}{label(behavior)}{where}  {shares}"
+    return f"{trend}{format_name(behavior)}{where}  {shares}"
 
 
 def _describe_change(change: Change) -> str:
@@ -153,8 +153,8 @@ def describe_example(row: Example, several_runs: bool) -> tuple[str, str]:
     place += f":{row.source_line}" if place and row.source_line else ""
     names = [row.run_id] if several_runs and row.run_id else []
     if row.group_id and not row.rollout_id:
-        names.append(f"group {short_id(row.group_id)}")
-    return place, ": ".join(filter(None, [", ".join(names), clipped(row.detail or "", 240)]))
+        names.append(f"group {shorten_id(row.group_id)}")
+    return place, ": ".join(filter(None, [", ".join(names), shorten(row.detail or "", 240)]))
 
 
 def shorten_path(path: str) -> str:
@@ -183,7 +183,7 @@ def _list_settings(result: Result) -> Iterator[str]:
 
     def spell(names: list[str]) -> str:
         values = (encode(look_up(name)).decode() for name in names)
-        return ", ".join(f"{n} = {clipped(v, 120)}" for n, v in zip(names, values, strict=True))
+        return ", ".join(f"{n} = {shorten(v, 120)}" for n, v in zip(names, values, strict=True))
 
     origin = result.settings_origin
     if origin.file:
@@ -196,13 +196,13 @@ def _list_guesses(runs: list[RunSummary]) -> Iterator[tuple[str, str]]:
     guesses = [f"{ours} from {theirs}" for run in runs for ours, theirs in run.fields.items()]
     guesses += [f"{column} from the path" for run in runs for column in run.from_path]
     if guesses:
-        yield "Fields", f"{listed(dict.fromkeys(guesses), 8)} (--column overrides)"
+        yield "Fields", f"{list_some(dict.fromkeys(guesses), 8)} (--column overrides)"
 
 
 def _describe_size(run: RunSummary) -> str:
     held_out = f" ({run.validation_rollouts:,} validation)" if run.validation_rollouts else ""
-    steps = f" in {counted(run.steps, 'step')}" if run.steps else ""
-    rollouts = counted(run.rollouts, "rollout")
+    steps = f" in {pluralize(run.steps, 'step')}" if run.steps else ""
+    rollouts = pluralize(run.rollouts, "rollout")
     return f"{rollouts}{held_out}{steps}, {_describe_groups(run)} ({run.format})"
 
 
@@ -213,7 +213,7 @@ def _describe_groups(run: RunSummary) -> str:
     # Validation often samples each prompt once, which would look like broken groups.
     if run.smallest_group == 1 < run.largest_group and run.validation_rollouts:
         sizes = f"up to {run.largest_group}"
-    return f"{counted(run.groups, 'group')} of {sizes} {how}"
+    return f"{pluralize(run.groups, 'group')} of {sizes} {how}"
 
 
 def describe_reward(run: RunSummary) -> str:
@@ -221,13 +221,13 @@ def describe_reward(run: RunSummary) -> str:
         return "none is logged"
     own = run.outline
     whole = Headline(None, own.reward, own.right_share, own.validation, own.outcome)
-    return _describe_ends(whole, run) or f"mean {shown(run.reward_mean)}"
+    return _describe_ends(whole, run) or f"mean {format_cell(run.reward_mean)}"
 
 
 def _describe_ends(line: Headline, run: RunSummary) -> str:
     reward, right, parts = line.reward, line.right_share, []
     if reward:
-        text = _format_ends(reward) if len(reward) > 1 else f"mean {shown(reward[0])}"
+        text = _format_ends(reward) if len(reward) > 1 else f"mean {format_cell(reward[0])}"
         if right:
             low, high = (bound or 0 for bound in run.reward_range)
             gap = (reward[-1] - reward[0]) / (high - low or 1) - (right[-1] - right[0])
@@ -235,7 +235,7 @@ def _describe_ends(line: Headline, run: RunSummary) -> str:
             text += ", but right answers only " if lags else ", and right answers "
             text += " → ".join(f"{share:.2f}" for share in right)
         elif line.outcome:
-            name = clipped(run.metric, 40)
+            name = shorten(run.metric, 40)
             text += f", and the logged {name} {_format_ends(line.outcome)}"
         parts.append(text)
     if line.validation:
@@ -250,7 +250,9 @@ def _format_ends(ends: list[float]) -> str:
 
 
 def _describe_answers(answers: Answers, name_sources: bool) -> str:
-    sources = f"{listed(answers.data_sources)}: " if name_sources and answers.data_sources else ""
+    sources = (
+        f"{list_some(answers.data_sources)}: " if name_sources and answers.data_sources else ""
+    )
     if answers.form is None:
         return f"{sources}no form of final answer fits, so none is judged"
     others = {"auto": "in any marked form", "logged": "as the scorer logged them"}
@@ -288,10 +290,10 @@ def _describe_replay(run: RunSummary) -> str:
             "no preset explains the logged advantages; they may come from a critic or custom code"
         )
     text = f"{replay.estimator} explains the advantages of {replay.groups_explained:,} of "
-    text += counted(replay.groups_replayed, "group")
+    text += pluralize(replay.groups_replayed, "group")
     if replay.max_abs_error is not None:
         text += f", within {replay.max_abs_error:.1e}"
-    return text + (f" (tied with {listed(replay.ties, 3)})" if replay.ties else "")
+    return text + (f" (tied with {list_some(replay.ties, 3)})" if replay.ties else "")
 
 
 def _list_left_out(result: Result) -> Iterator[str]:
@@ -301,7 +303,7 @@ def _list_left_out(result: Result) -> Iterator[str]:
         if reason not in ("header", "line of a copy")
     ]
     if repeats := sum(run.repeated_rows for run in result.runs):
-        skipped.append(f"{counted(repeats, 'row')} logged a second time")
+        skipped.append(f"{pluralize(repeats, 'row')} logged a second time")
     if skipped:
         yield ", ".join(skipped)
     if passed := result.passed_over:
@@ -310,22 +312,22 @@ def _list_left_out(result: Result) -> Iterator[str]:
         for path, why in sorted(passed.items(), key=lambda item: item[1] == "not named like a log"):
             names[why.partition(":")[0]].append(os.path.basename(path))
         parts = (
-            f"{files[0] if len(files) == 1 else counted(len(files), 'file')} ({why})"
+            f"{files[0] if len(files) == 1 else pluralize(len(files), 'file')} ({why})"
             for why, files in names.items()
         )
-        yield listed(parts, 4)
+        yield list_some(parts, 4)
 
 
 def _describe_update(update: Update) -> Iterator[str]:
     if update.unchanged_files:
-        parsed = counted(update.parsed_files, "new or changed file")
+        parsed = pluralize(update.parsed_files, "new or changed file")
         yield f"parsed {parsed}; {update.unchanged_files:,} unchanged"
     if update.rewritten:
-        yield f"rewritten: {listed(map(shorten_path, update.rewritten))}"
+        yield f"rewritten: {list_some(map(shorten_path, update.rewritten))}"
     if update.moved:
-        yield f"the logs have moved from {listed(map(shorten_path, update.moved))}"
+        yield f"the logs have moved from {list_some(map(shorten_path, update.moved))}"
     if update.absent:
-        yield f"kept the rows of {counted(len(update.absent), 'file')} not found this time"
+        yield f"kept the rows of {pluralize(len(update.absent), 'file')} not found this time"
     yield from update.notes
 
 
@@ -334,18 +336,20 @@ def locate_group(facts: Row) -> str:
     parts = [
         "" if facts["step"] is None else f"step {facts['step']}",
         "validation" if facts["split"] == "validation" else "",
-        clipped(facts["data_source"] or "", 60),
-        f"mean reward {shown(facts['reward_mean'])}",
+        shorten(facts["data_source"] or "", 60),
+        f"mean reward {format_cell(facts['reward_mean'])}",
     ]
     return " · ".join(filter(None, parts))
 
 
 def describe_rollout(row: Row) -> list[str]:
     """A rollout's reward, advantage, flags, and file and line."""
-    parts = [f"reward {shown(row['reward'])}", f"advantage {shown(row['advantage'])}"]
+    parts = [f"reward {format_cell(row['reward'])}", f"advantage {format_cell(row['advantage'])}"]
     if row["logged_advantage"] is not None:
-        logged = shown(row["logged_advantage"])
-        parts[1] += " as logged" if logged == shown(row["advantage"]) else f", logged {logged}"
+        logged = format_cell(row["logged_advantage"])
+        parts[1] += (
+            " as logged" if logged == format_cell(row["advantage"]) else f", logged {logged}"
+        )
     marks = {"errored": row["status"] == "error", "truncated": row["finish_reason"] == "length"}
     marks["masked"] = row["masked"]
     place = f"{os.path.basename(row['source_file'])}:{row['source_line']}"
@@ -354,14 +358,14 @@ def describe_rollout(row: Row) -> list[str]:
 
 def list_components(row: Row) -> str:
     parts = read_components(row).items()
-    return listed((f"{clipped(name, 40)} {shown(value)}" for name, value in parts), 24)
+    return list_some((f"{shorten(name, 40)} {format_cell(value)}" for name, value in parts), 24)
 
 
 def describe_mark(mark: Row) -> str:
     """A behavior's name, with its value if that is a number, and its quote."""
-    value = "" if mark["value"] == 1 else f" {shown(mark['value'])}"
-    quote = f': "{clipped(" ".join(mark["quote"].split()), 200)}"' if mark["quote"] else ""
-    return f"{clipped(mark['name'], 60)}{value}{quote}"
+    value = "" if mark["value"] == 1 else f" {format_cell(mark['value'])}"
+    quote = f': "{shorten(" ".join(mark["quote"].split()), 200)}"' if mark["quote"] else ""
+    return f"{shorten(mark['name'], 60)}{value}{quote}"
 
 
 def describe_divergence(group: LoadedGroup) -> str:
@@ -379,5 +383,5 @@ def describe_call(row: Row) -> str:
     fate = {None: "deduplicated", True: "kept", False: "kept, not trainable"}[row["trainable"]]
     marks = [fate, "failed"] if row["status"] == "error" else [fate]
     if row["attempt_id"] != "0":
-        marks.append(f"attempt {clipped(row['attempt_id'], 20)}")
+        marks.append(f"attempt {shorten(row['attempt_id'], 20)}")
     return ", ".join(marks)

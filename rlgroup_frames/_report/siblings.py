@@ -8,55 +8,70 @@ from rich.text import Text
 from rlgroup_frames._queries.groups import LoadedGroup, Row
 from rlgroup_frames._queries.turns import Line
 from rlgroup_frames._report import sentences
-from rlgroup_frames._report.terminal import labelled
-from rlgroup_frames._words import around, clipped, counted, listed, printable, shown
+from rlgroup_frames._report.terminal import print_labeled
+from rlgroup_frames._words import (
+    format_cell,
+    list_some,
+    make_printable,
+    pluralize,
+    shorten,
+    shorten_around,
+)
 
 _LINE_CHARS = 88
 
 
-def group(out: Console, found: LoadedGroup, most_chars: int) -> None:
+def print_group(out: Console, found: LoadedGroup, most_chars: int) -> None:
     facts, rollouts = found.facts, found.rollouts
     labels = {"run_id": "run", "split": "split", "step": "step", "data_source": "source"}
     names = (f"{label} {facts[name]}" for name, label in labels.items() if facts[name] is not None)
-    labelled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
-    labelled(out, "Signal", f"{facts['signal']}, mean reward {shown(facts['reward_mean'])}")
+    print_labeled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
+    print_labeled(
+        out, "Signal", f"{facts['signal']}, mean reward {format_cell(facts['reward_mean'])}"
+    )
     if opening := found.opening:
-        labelled(out, "Prompt", clipped(opening.strip(), most_chars))
+        print_labeled(out, "Prompt", shorten(opening.strip(), most_chars))
     if facts["n_references"] == 1 and rollouts[0]["reference"]:
-        labelled(out, "Answer", clipped(rollouts[0]["reference"], most_chars))
+        print_labeled(out, "Answer", shorten(rollouts[0]["reference"], most_chars))
     _draw_turns(out, found.shared, most_chars, [])
     if len(rollouts) > 1 and any(found.lines):
-        labelled(out, "Siblings", sentences.describe_divergence(found))
+        print_labeled(out, "Siblings", sentences.describe_divergence(found))
     for row, lines, remarks in zip(rollouts, found.lines, found.remarks, strict=True):
         out.print()
-        title = Text(printable("; ".join(sentences.describe_rollout(row))), "bold")
-        labelled(out, row.get("side", "Rollout"), title)
+        title = Text(make_printable("; ".join(sentences.describe_rollout(row))), "bold")
+        print_labeled(out, row.get("side", "Rollout"), title)
         if own := (row["prompt"] or "")[len(opening) :]:
-            labelled(out, "Prompt", clipped(own, most_chars))
+            print_labeled(out, "Prompt", shorten(own, most_chars))
         marks = row.get("marks", [])
         for call in row["calls"]:
-            said = "" if lines else f": {clipped(call['response'] or '', most_chars // 4)}"
+            said = "" if lines else f": {shorten(call['response'] or '', most_chars // 4)}"
             if not lines or not call["trainable"]:
-                labelled(out, f"Call {call['seq']}", sentences.describe_call(call) + said)
+                print_labeled(out, f"Call {call['seq']}", sentences.describe_call(call) + said)
         _draw_turns(out, lines, most_chars, marks)
         if not row["calls"] and not lines:
-            labelled(out, "", _highlight(sentences.format_response(row).strip(), marks, most_chars))
+            print_labeled(
+                out, "", _highlight(sentences.format_response(row).strip(), marks, most_chars)
+            )
         _draw_grades(out, row, remarks, most_chars)
     if len(others := facts.get("others", ())):
         out.print()
         steps = others["step"].drop_nulls().unique(maintain_order=True)
-        where = f", at step {listed(steps, 12)}" if len(steps) else ""
+        where = f", at step {list_some(steps, 12)}" if len(steps) else ""
         advice = "Choose with --step, --run or more words."
-        labelled(out, "Others", f"That also fits {counted(len(others), 'group')}{where}. {advice}")
+        print_labeled(
+            out, "Others", f"That also fits {pluralize(len(others), 'group')}{where}. {advice}"
+        )
 
 
 def _draw_grades(out: Console, row: Row, remarks: dict[str, str], most_chars: int) -> None:
     if components := sentences.list_components(row):
-        labelled(out, "Scores", components)
+        print_labeled(out, "Scores", components)
     for mark in row.get("behaviors", []):
-        labelled(out, "Mark", sentences.describe_mark(mark))
+        print_labeled(out, "Mark", sentences.describe_mark(mark))
     for name, text in remarks.items():
-        labelled(out, "Logged", f"{clipped(name, 60)}: {clipped(text.strip(), most_chars // 2)}")
+        print_labeled(
+            out, "Logged", f"{shorten(name, 60)}: {shorten(text.strip(), most_chars // 2)}"
+        )
 
 
 def _draw_turns(out: Console, lines: list[Line], most_chars: int, marks: list[str]) -> None:
@@ -68,12 +83,12 @@ def _draw_turns(out: Console, lines: list[Line], most_chars: int, marks: list[st
         folded = _LINE_CHARS if line.kind in signs else most_chars // 4
         body = _highlight(sign + text, marks, folded if is_folded else most_chars)
         body.style = "" if line.kind in ("assistant", "call") else "dim"
-        labelled(out, "" if line.turn == turn else f"Turn {line.turn}", body)
+        print_labeled(out, "" if line.turn == turn else f"Turn {line.turn}", body)
         turn = line.turn
 
 
 def _highlight(text: str, marks: list[str], most_chars: int) -> Text:
-    shown = Text(printable(around(text, marks, most_chars)))
+    shown = Text(make_printable(shorten_around(text, marks, most_chars)))
     if marks:
-        shown.highlight_words(map(printable, marks), "reverse")
+        shown.highlight_words(map(make_printable, marks), "reverse")
     return shown

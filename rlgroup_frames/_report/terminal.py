@@ -15,7 +15,7 @@ from rich.text import Text
 from rlgroup_frames._checks.base import Check
 from rlgroup_frames._report import sentences
 from rlgroup_frames._report.result import Result
-from rlgroup_frames._words import clipped, printable, shown, spelled_out, without_middle
+from rlgroup_frames._words import cut_middle, escape_controls, format_cell, make_printable, shorten
 
 COLORS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _LABEL, _WIDTH = 9, 100
@@ -40,17 +40,17 @@ class Explanation(Shown):
 
     def _draw(self, out: Console) -> None:
         check = self.check
-        labelled(out, "Check", f"{check.name} ({check.severity}; counts {check.unit})")
+        print_labeled(out, "Check", f"{check.name} ({check.severity}; counts {check.unit})")
         paragraphs = {"Finds": check.finds, "Why": check.why, "Harmless": check.harmless}
         for label, text in (paragraphs | {"Do": check.action}).items():
             if text:
-                labelled(out, label, text)
+                print_labeled(out, label, text)
         if check.threshold:
-            labelled(out, "Limit", "{:g}: {}".format(*check.threshold))
+            print_labeled(out, "Limit", "{:g}: {}".format(*check.threshold))
 
 
 def show(thing: Shown, *, verbose: bool = False) -> None:
-    (thing._draw_at_length if verbose else thing._draw)(console())
+    (thing._draw_at_length if verbose else thing._draw)(open_console())
 
 
 def as_text(draw: Callable[[Console], None]) -> str:
@@ -61,17 +61,17 @@ def as_text(draw: Callable[[Console], None]) -> str:
     return text.getvalue()
 
 
-def console(width: int = _WIDTH) -> Console:
+def open_console(width: int = _WIDTH) -> Console:
     """A console for stdout. If that is no terminal, it has no color and a fixed width."""
     live = sys.stdout.isatty()
     return Console(force_terminal=live, width=None if live else width, highlight=False)
 
 
-def labelled(
+def print_labeled(
     out: Console, label: str, text: str | Text, style: str = "bold", most_lines: int | None = None
 ) -> None:
     """Print text that wraps beside its label."""
-    body = text if isinstance(text, Text) else Text(printable(text))
+    body = text if isinstance(text, Text) else Text(make_printable(text))
     width = max(30, min(out.width, 120) - _LABEL)
     lines = list(body.wrap(out, width))
     if most_lines and len(lines) > most_lines:
@@ -85,26 +85,26 @@ def labelled(
         out.print(Text.assemble((margin, style), line), soft_wrap=True)
 
 
-def overview(out: Console, result: Result) -> None:
+def print_overview(out: Console, result: Result) -> None:
     for label, text in [
         *sentences.list_overview(result, most_runs=6),
         *sentences.list_details(result),
     ]:
-        labelled(out, label, text)
+        print_labeled(out, label, text)
 
 
-def alert(out: Console, found: dict[str, Any]) -> None:
+def print_alert(out: Console, found: dict[str, Any]) -> None:
     step = "" if found["step"] is None else f", step {found['step']}"
     again = "" if found["reason"] == "new" else f" ({found['reason']})"
-    where = printable(f"  {found['run_id'] or ''}{step}{again}")
+    where = make_printable(f"  {found['run_id'] or ''}{step}{again}")
     title = Text.assemble((found["check"], "bold"), where)
-    labelled(out, found["severity"].upper(), title, COLORS[found["severity"]])
-    labelled(out, "", clipped(found["message"], 900))
+    print_labeled(out, found["severity"].upper(), title, COLORS[found["severity"]])
+    print_labeled(out, "", shorten(found["message"], 900))
     if found["also"]:
-        labelled(out, "", f"Symptoms: {', '.join(found['also'])}")
+        print_labeled(out, "", f"Symptoms: {', '.join(found['also'])}")
 
 
-def table(
+def print_table(
     out: Console,
     frame: pl.DataFrame,
     most_chars: int = 60,
@@ -119,25 +119,25 @@ def table(
     `figures` names the columns of text that hold numbers. `as_stored` masks no secrets. With
     `is_whole`, long cells wrap instead, and keep their line breaks.
     """
-    quote = spelled_out if as_stored else printable
+    quote = escape_controls if as_stored else make_printable
     grid, is_cut = Table(box=None, pad_edge=False, header_style="bold"), False
     for name, dtype in frame.schema.items():
         side = "right" if dtype.is_numeric() or name in figures else "left"
         widest = max(most_chars, _WIDTH) if is_whole else None
-        grid.add_column(Text(printable(name)), justify=side, overflow="fold", max_width=widest)  # type: ignore[arg-type]
+        grid.add_column(Text(make_printable(name)), justify=side, overflow="fold", max_width=widest)  # type: ignore[arg-type]
     for row in frame.iter_rows():
         if is_whole:
-            cells = [quote(str(v)) if isinstance(v, list) else shown(v, quote) for v in row]
+            cells = [quote(str(v)) if isinstance(v, list) else format_cell(v, quote) for v in row]
         else:
-            cells = [" ".join(shown(value, quote).split()) for value in row]
+            cells = [" ".join(format_cell(value, quote).split()) for value in row]
             is_cut |= any(len(cell) > most_chars for cell in cells)
-            cells = [without_middle(cell, most_chars) for cell in cells]
+            cells = [cut_middle(cell, most_chars) for cell in cells]
         grid.add_row(*map(Text, cells))
-    trimmed(out, Padding(grid, (0, 0, 0, _LABEL if indent else 0), expand=False))
+    print_trimmed(out, Padding(grid, (0, 0, 0, _LABEL if indent else 0), expand=False))
     return is_cut
 
 
-def rescored(out: Console, sources: pl.DataFrame) -> None:
+def print_rescored(out: Console, sources: pl.DataFrame) -> None:
     """Print what a new grader changed, if the run was rescored."""
     if sources.is_empty():
         return
@@ -159,15 +159,15 @@ def rescored(out: Console, sources: pl.DataFrame) -> None:
     }
     for figures in (rewards, advantages):
         out.print()
-        table(out, sources.select(*names, source="data_source", **figures))
+        print_table(out, sources.select(*names, source="data_source", **figures))
     if failures := sources["n_failed"].sum():
         most_common = sources.sort("n_failed")["error"][-1]
         out.print()
         text = f"{failures:,} rollouts have no new reward, and the second table leaves out their"
-        labelled(out, "Failed", f"{text} groups. Most common error: {most_common}")
+        print_labeled(out, "Failed", f"{text} groups. Most common error: {most_common}")
 
 
-def trimmed(out: Console, content: RenderableType) -> None:
+def print_trimmed(out: Console, content: RenderableType) -> None:
     """Print without padding at the ends of lines."""
     with out.capture() as captured:
         out.print(content)

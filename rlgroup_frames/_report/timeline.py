@@ -9,8 +9,8 @@ from rlgroup_frames._queries import Catalog, curves
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._queries.summary import RunSummary
 from rlgroup_frames._report.line_chart import SHARES, Axis, Chart, Curve, Point, is_drawable
-from rlgroup_frames._report.trends import label
-from rlgroup_frames._transforms.frames import training
+from rlgroup_frames._report.trends import format_name
+from rlgroup_frames._transforms.frames import select_training
 
 _MOST_BEHAVIORS, _MOST_SOURCES = 4, 12
 # The points per curve: a budget for all runs together, and the bounds for one run.
@@ -37,7 +37,7 @@ def draw_runs(data: Catalog, runs: list[RunSummary]) -> Iterator[Timeline]:
     rewards, by_source = (curves.load_rewards(data, most, apart) for apart in (False, True))
     behaviors = curves.choose_top_behaviors(data, _MOST_BEHAVIORS).filter(is_overall)
     shares = curves.load_shares(data, behaviors, most)
-    figures = training(curves.load_metrics(data, list(_METRICS), most)).filter(is_overall)
+    figures = select_training(curves.load_metrics(data, list(_METRICS), most)).filter(is_overall)
     trainer, spans = curves.load_trainer_curves(data, most), curves.find_step_spans(data)
     for run in runs:
         line, name, sources = Timeline(), run.run_id, run.outline.sources
@@ -91,7 +91,7 @@ def _draw_rewards(
 def _draw_behaviors(frame: pl.DataFrame) -> Iterator[Chart]:
     found = [
         Curve(
-            label(rows[0]),
+            format_name(rows[0]),
             _list_points(rows, "share"),
             f"c{n + 2}",
             about={"behavior": rows[0]["name"]},

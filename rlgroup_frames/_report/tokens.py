@@ -12,7 +12,15 @@ from rich.text import Text
 from rlgroup_frames._queries.tokens import Breakdown
 from rlgroup_frames._report import html, terminal
 from rlgroup_frames._secrets import MASK
-from rlgroup_frames._words import clipped, counted, listed, percent, printable, rounded, shown
+from rlgroup_frames._words import (
+    format_cell,
+    format_number,
+    format_share,
+    list_some,
+    make_printable,
+    pluralize,
+    shorten,
+)
 
 # A token's shade deepens at these ratios: NeMo RL's alarm, PPO's clip, and the usual cap.
 _SHADES = [log(1.05), log(1.2), log(2)]
@@ -74,26 +82,26 @@ class Mismatch(Breakdown, terminal.Shown):
 
     def _draw(self, out: Console) -> None:
         for label, text in self._summarize():
-            terminal.labelled(out, label, text)
+            terminal.print_labeled(out, label, text)
         for label, caption, frame in self._list_tables():
             out.print()
-            terminal.labelled(out, label, caption)
-            terminal.table(out, frame, figures=_SHARES, indent=True)
+            terminal.print_labeled(out, label, caption)
+            terminal.print_table(out, frame, figures=_SHARES, indent=True)
         out.print()
         key = "Red: the trainer's value is lower. Blue: it is higher. Dim: not in the loss."
         has_color = out.is_terminal and not out.no_color
         if not has_color:
             key = "⟦Brackets⟧ mark a probability ratio beyond 1.2."
-        terminal.labelled(out, "Response", f"{self._describe_response()} {key}")
+        terminal.print_labeled(out, "Response", f"{self._describe_response()} {key}")
         shaded = Text()
         for piece in list_pieces(self._choose_window()):
             is_marked = piece.shade > 1 and not has_color
             style = "dim" if piece.side == "unused" else _COLORS[piece.side][piece.shade]
             shaded.append(f"⟦{piece.text}⟧" if is_marked else piece.text, style)
-        terminal.labelled(out, "", shaded)
+        terminal.print_labeled(out, "", shaded)
         out.print()
         worst = self._list_worst()
-        terminal.table(out, worst, indent=True)
+        terminal.print_table(out, worst, indent=True)
 
     def _repr_html_(self) -> str:
         return html.render(
@@ -109,13 +117,13 @@ class Mismatch(Breakdown, terminal.Shown):
         n = pl.col("n_tokens")
         total, mean = self.by_step.select(n.sum(), (pl.col("mean_abs") * n).sum() / n.sum()).row(0)
         size = (
-            f"{clipped(self.run_id, 80)}: the mean absolute gap is {rounded(mean)} over "
-            f"{counted(total, 'token')}. A gap is the trainer's log-probability minus the "
+            f"{shorten(self.run_id, 80)}: the mean absolute gap is {format_number(mean)} over "
+            f"{pluralize(total, 'token')}. A gap is the trainer's log-probability minus the "
             "sampler's."
         )
         if self.other_splits:
             size += self._name_options(
-                f" This is the split {self.split}; `split=` shows {listed(self.other_splits)}."
+                f" This is the split {self.split}; `split=` shows {list_some(self.other_splits)}."
             )
         lines = {"Run": size, "Left out": self.left_out, "Cause": f"{self.cause}. {self.finding}"}
         return [(label, text) for label, text in (lines | {"Do": self.advice}).items() if text]
@@ -128,7 +136,10 @@ class Mismatch(Breakdown, terminal.Shown):
         of = "" if sampled == total else f", in a sample of {sampled:,} tokens"
         steps = self.by_step.drop("split")
         if (steps["k3"] > _LARGEST_K3).any():
-            k3 = [f"over {_LARGEST_K3:,}" if v > _LARGEST_K3 else rounded(v) for v in steps["k3"]]
+            k3 = [
+                f"over {_LARGEST_K3:,}" if v > _LARGEST_K3 else format_number(v)
+                for v in steps["k3"]
+            ]
             steps = steps.with_columns(k3=pl.Series(k3))
         fits = pl.when("fits").then(pl.lit("yes")).otherwise(pl.lit("no"))
         tables = [
@@ -158,7 +169,10 @@ class Mismatch(Breakdown, terminal.Shown):
         first, window = self.response.row(0, named=True), self._choose_window()
         step = "" if first["step"] is None else f", step {first['step']}"
         mean = self.response.select(_SIZE.mean()).item()
-        text = f"{clipped(first['rollout_id'] or '', 80)}{step}: mean absolute gap {rounded(mean)}."
+        text = (
+            f"{shorten(first['rollout_id'] or '', 80)}{step}: mean absolute gap "
+            f"{format_number(mean)}."
+        )
         if len(window) < len(self.response):
             text += f" These are {len(window)} of its {len(self.response):,} tokens;"
             text += " `full=True` shows all."
@@ -170,7 +184,7 @@ class Mismatch(Breakdown, terminal.Shown):
         worst = self.response.filter(_SIZE.is_not_null())
         worst = worst.sort(_SIZE, descending=True, maintain_order=True).head(_MOST_LISTED)
         names = [
-            _spell(row).strip() if row["token"] is None else repr(clipped(row["token"], 40))
+            _spell(row).strip() if row["token"] is None else repr(shorten(row["token"], 40))
             for row in worst.iter_rows(named=True)
         ]
         values = {"sampler": "sampler_logprob", "trainer": "trainer_logprob", "gap": "gap"}
@@ -187,7 +201,7 @@ def list_pieces(tokens: pl.DataFrame) -> list[Piece]:
         gap, text = row["gap"], _spell(row)
         if text == MASK and pieces and pieces[-1].text == MASK:
             continue
-        sampler, trainer = shown(row["sampler_logprob"]), shown(row["trainer_logprob"])
+        sampler, trainer = format_cell(row["sampler_logprob"]), format_cell(row["trainer_logprob"])
         note = f"position {row['position']}: sampler {sampler}, trainer {trainer}"
         if gap is None or not row["in_loss"]:
             pieces.append(Piece(text, "unused", 0, note))
@@ -206,14 +220,14 @@ def spell_as_flags(text: str) -> str:
 
 def _spell(row: dict[str, Any]) -> str:
     if row["token"] is not None:
-        return printable(row["token"]).replace("\n", "↵\n")
+        return make_printable(row["token"]).replace("\n", "↵\n")
     return "· " if row["token_id"] is None else f"{row['token_id']} "
 
 
 def _format(frame: pl.DataFrame) -> pl.DataFrame:
     """Shares as percentages, and a bar beside each mean."""
     shares = [name for name in ("error_share", "removed") if name in frame]
-    frame = frame.with_columns(pl.Series(n, [percent(v) for v in frame[n]]) for n in shares)
+    frame = frame.with_columns(pl.Series(n, [format_share(v) for v in frame[n]]) for n in shares)
     frame = frame.with_columns(pl.col(pl.Float64).round_sig_figs(3))
     if "mean_abs" in frame:
         lengths = (_BAR * frame["mean_abs"] / frame["mean_abs"].max()).fill_nan(0).round()

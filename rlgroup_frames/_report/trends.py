@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._queries.outline import downsample
-from rlgroup_frames._words import clipped, percent
+from rlgroup_frames._words import format_share, shorten
 
 _BARS = "▁▂▃▄▅▆▇█"
 _POINTS = 8
@@ -21,8 +21,8 @@ def draw_bars(values: Sequence[float], points: int = _POINTS, least_top: float =
     return "".join(_BARS[min(7, max(0, int(8 * mean / top)))] for mean in means)
 
 
-def label(behavior: Row, most: int = 60) -> str:
-    name = clipped(behavior["name"], most)
+def format_name(behavior: Row, most: int = 60) -> str:
+    name = shorten(behavior["name"], most)
     return f'"{name}"' if behavior["kind"] == "phrase" else name
 
 
@@ -33,4 +33,4 @@ def format_level(behavior: Row, value: float | None) -> str:
         if abs(value) < 1:
             return f"{value:.2g}"
         return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}"
-    return percent(value)
+    return format_share(value)

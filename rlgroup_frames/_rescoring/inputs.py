@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.messages import Span, decoded_spans
-from rlgroup_frames._formats.nested import at, from_json, json_object, lookup
+from rlgroup_frames._formats.messages import Span, decode_spans
+from rlgroup_frames._formats.nested import at, from_json, lookup, parse_object
 
 Message = dict[str, Any]
 _TEXTS = ["prompt", "earlier_turns", "response"]
@@ -37,7 +37,7 @@ class Rollout(NamedTuple):
             role = "user" if side == "prompt" else "assistant"
             return [{"role": role, "content": self.texts[side]}]
         messages, unanswered = [], list[Message]()
-        for span in decoded_spans(self.message_spans):
+        for span in decode_spans(self.message_spans):
             if (span.column == "prompt") == (side == "prompt"):
                 text = (self.texts[span.column] or "")[span.start : span.start + span.length]
                 messages.append(message := _build_message(span, text))
@@ -67,8 +67,8 @@ def _build_call(text: str, call_id: str | None) -> Message:
 
 def list_inputs(rows: pl.DataFrame, given: Mapping[str, str], *, is_trl: bool) -> list[Rollout]:
     """Build a `Rollout` for each row. `given` holds the user's `--field` options."""
-    extras = [json_object(text or "{}") or {} for text in rows["extra"]]
-    numbers = [json_object(text or "{}") or {} for text in rows["components"]]
+    extras = [parse_object(text or "{}") or {} for text in rows["extra"]]
+    numbers = [parse_object(text or "{}") or {} for text in rows["components"]]
     _restore_integers(numbers + extras if is_trl else numbers)
     logged = rows.select(*_COLUMNS, "reference", "reference_is_json").iter_rows(named=True)
     fields, infos = [], []

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from rlgroup_frames._formats import components
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._rescoring.graders import Grade
 from rlgroup_frames._rescoring.inputs import Rollout
@@ -96,7 +96,8 @@ def rescore_part(
     rows = rows.with_columns(
         reward=pl.Series([grade.reward for grade in grades], dtype=pl.Float64),
         components=pl.Series(
-            [g.components and components.encoded({**g.components}) for g in grades], dtype=pl.Binary
+            [g.components and components.encode_components({**g.components}) for g in grades],
+            dtype=pl.Binary,
         ).cast(pl.String),
         extra=pl.Series([_build_extra(*values) for values in old], dtype=pl.String),
         # Keep the groups as they were. The turns are already merged into rollouts.
@@ -116,7 +117,7 @@ def _build_extra(
     grouped_by: str,
     grade: Grade,
 ) -> str:
-    fields = json_object(extra or "{}") or {}
+    fields = parse_object(extra or "{}") or {}
     # Move the old grader's extracted answers aside, so they are not taken for the new grader's.
     before = {name: fields.pop(name) for name in PREDICTIONS if name in fields}
     before |= {
@@ -125,7 +126,7 @@ def _build_extra(
         "error": grade.error,
         "grouped_by": grouped_by,
     }
-    return as_json(fields | {"rescored": before | {"old_components": json_object(parts or "{}")}})
+    return as_json(fields | {"rescored": before | {"old_components": parse_object(parts or "{}")}})
 
 
 def _write_part(

@@ -10,7 +10,7 @@ from typing import Any
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._rescoring import lacking
 from rlgroup_frames._rescoring.inputs import Rollout
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 
 Function = Callable[..., Any]
 
@@ -163,7 +163,7 @@ def _explain_missing_field(name: str, rollout: Rollout) -> str:
     def flag(source: str) -> str:
         return f"--field {shlex.quote(f'{name}={source}')}"
 
-    has = listed(sorted(rollout.fields), 20) or "no other field"
+    has = list_some(sorted(rollout.fields), 20) or "no other field"
     advice = f"If the trainer did not pass it either, use {flag('none')}. "
     return (
         f"The grader uses `{name}`, which the log lacks, so its rewards would be wrong. Give one "

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Log, Manifest
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 from rlgroup_frames._workers import cores
 
 # Each audit of a watch re-reads this many bytes of the files that an earlier audit verified.
@@ -20,7 +20,7 @@ _VERIFIED = ContextVar[dict[str, None] | None]("verified", default=None)
 
 
 @contextmanager
-def verifying_in_turns(verified: dict[str, None]) -> Iterator[None]:
+def verify_in_turns(verified: dict[str, None]) -> Iterator[None]:
     """Spread verification over a watch's audits. Give each the same, initially empty, dict."""
     token = _VERIFIED.set(verified)
     try:
@@ -49,7 +49,7 @@ def _find_broken_files(store: Store, manifest: Manifest) -> set[str]:
     return broken
 
 
-def inspected(store: Store, manifest: Manifest) -> tuple[Manifest, list[Log]]:
+def find_damage(store: Store, manifest: Manifest) -> tuple[Manifest, list[Log]]:
     """The manifest without its damaged cache files, and the logs whose stored rows are damaged."""
     broken = _find_broken_files(store, manifest)
     if not broken:
@@ -64,10 +64,10 @@ def inspected(store: Store, manifest: Manifest) -> tuple[Manifest, list[Log]]:
     return intact, [log for log in manifest.logs if broken & log.part_files()]
 
 
-def loss(store: Store, logs: list[Log]) -> RlgroupError:
-    rows = counted(sum(log.count_rows() for log in logs), "row")
+def make_loss_error(store: Store, logs: list[Log]) -> RlgroupError:
+    rows = pluralize(sum(log.count_rows() for log in logs), "row")
     return RlgroupError(
         f"The store {store.path} is damaged: it has lost {rows} of "
-        f"{listed(log.path for log in logs)}. Audit those logs again to rebuild the rows. "
+        f"{list_some(log.path for log in logs)}. Audit those logs again to rebuild the rows. "
         "If the logs are gone, audit with --accept-loss to continue without the rows."
     )

@@ -13,8 +13,8 @@ from pathlib import Path
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._io.files import digest
-from rlgroup_frames._io.urls import local
+from rlgroup_frames._io.files import hash_range
+from rlgroup_frames._io.urls import to_local_path
 from rlgroup_frames._store import migrations
 from rlgroup_frames._store.leases import Lease, is_leased
 from rlgroup_frames._store.manifest import KIND, Manifest, Seal
@@ -49,7 +49,7 @@ class Store:
     @classmethod
     def at(cls, out: str | os.PathLike[str]) -> "Store":
         """The store in the folder that a user named."""
-        return cls(local(out).expanduser().absolute())
+        return cls(to_local_path(out).expanduser().absolute())
 
     @property
     def inner(self) -> Path:
@@ -125,7 +125,7 @@ class Store:
 
     def seal(self, name: str) -> Seal:
         status = (self.inner / name).stat()
-        content = digest(str(self.inner / name), 0, status.st_size)
+        content = hash_range(str(self.inner / name), 0, status.st_size)
         return Seal(status.st_size, status.st_mtime_ns, content)
 
     def is_intact(self, name: str, seal: Seal | None, *, trust_times: bool = False) -> bool:

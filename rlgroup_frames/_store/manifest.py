@@ -229,7 +229,7 @@ def split_launch(name: str) -> tuple[str, str]:
     return bare, name.removeprefix(bare)
 
 
-def derived_file() -> str:
+def name_derived_file() -> str:
     return f"derived/{os.urandom(12).hex()}"
 
 

@@ -8,7 +8,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.places import home_of
+from rlgroup_frames._formats.places import make_run_key
 from rlgroup_frames._store.manifest import FORMAT_VERSION, Manifest
 
 _CHECKSUM = re.compile(rb',"checksum":"(.{32})"}\Z', re.DOTALL)
@@ -60,7 +60,7 @@ def _upgrade_format_1(old: dict[str, Any], store: Path) -> dict[str, Any]:
         layout = file["layout"]
         if layout["container"].get("compression") == "bzip2":
             layout["container"]["compression"] = "bz2"
-        home = home_of(file["root"], layout["format"], layout.get("name", ""))
+        home = make_run_key(file["root"], layout["format"], layout.get("name", ""))
         chunks = [chunk | {"parts": chunk.get("segments", [])} for chunk in file["chunks"]]
         for chunk in chunks:
             # Format 1 did not count characters. Estimate them from the log's bytes.

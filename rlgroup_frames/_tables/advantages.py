@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rlgroup_frames._engine.registry import PartitionTables, partition_table, with_nulls
-from rlgroup_frames._tables.replay.agreement import estimated, mark_clipped
+from rlgroup_frames._engine.registry import PartitionTables, add_null_columns, partition_table
+from rlgroup_frames._tables.replay.agreement import add_advantages, mark_clipped
 from rlgroup_frames._tables.replay.causes import replay
 
 
@@ -29,9 +29,9 @@ def replayed(t: PartitionTables) -> pl.DataFrame:
         rows = rows.join(verdicts, "group_number", "left", maintain_order="left")
     if not plan.fit or plan.fit.estimator != plan.estimator:
         needed = rows["group_number", "step_number", "reward", "response_tokens", "components"]
-        computed = estimated(needed.lazy(), plan.estimator, plan.weights)
+        computed = add_advantages(needed.lazy(), plan.estimator, plan.weights)
         rows = rows.with_columns(computed.select("advantage").collect().to_series())
-    return with_nulls(rows, "replayed")
+    return add_null_columns(rows, "replayed")
 
 
 @partition_table(["replayed"], large=True)

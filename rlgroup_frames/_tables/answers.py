@@ -9,7 +9,7 @@ from rlgroup_frames._engine.registry import (
     partition_table,
     run_table,
 )
-from rlgroup_frames._formats.values import key
+from rlgroup_frames._formats.values import hash_text
 from rlgroup_frames._tables.grading import extract_in_form
 from rlgroup_frames._tables.writing import is_in_words, keep_aspect
 from rlgroup_frames._transforms.answers import compare_answers
@@ -38,7 +38,7 @@ ANSWER_COUNTS = {
 _KNOWN_IN_SOURCE, _KNOWN_IN_STEP = 0.8, 0.6
 
 
-def with_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
+def add_answers(rows: pl.DataFrame, gradings: dict[str, Grading]) -> pl.DataFrame:
     """Add the answer columns of `readings`. The rows have `words` and `reference`."""
     rows = rows.with_columns(form=_look_up_by_source(gradings, "form", pl.String))
     form, words = pl.col("form"), pl.col("words")
@@ -117,7 +117,7 @@ def _look_up_by_source(
 
 
 # The hashes of the placeholders that logs write for a missing reference.
-NO_REFERENCE = [key(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
+NO_REFERENCE = [hash_text(text) for text in ("", " ", "None", "null", "nan", "[]", "{}", '[""]')]
 
 
 @partition_table(["readings"])

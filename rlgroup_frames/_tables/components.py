@@ -8,7 +8,7 @@ import polars as pl
 MOST_COMPONENTS = 256
 
 
-def decoded(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
+def decode_components(rows: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     """Each named component's value per rollout. NaN and infinite values are kept."""
     if not names:
         return {}
@@ -28,7 +28,7 @@ def apply_weights(
     """Set `reward` to the weighted sum. A missing component makes it null, unless skipped."""
     if not weights:
         return rows
-    values = decoded(rows, list(weights))
+    values = decode_components(rows, list(weights))
     terms = [pl.lit(values[name]).alias(str(n)) * weights[name] for n, name in enumerate(weights)]
     if skip_missing:
         terms = [term.fill_nan(None) for term in terms]

@@ -2,7 +2,12 @@
 
 import polars as pl
 
-from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table, with_nulls
+from rlgroup_frames._engine.registry import (
+    PartitionTables,
+    add_null_columns,
+    empty,
+    partition_table,
+)
 from rlgroup_frames._tables.amending import (
     keep_latest_copies,
     prefix_ids_with_file,
@@ -27,7 +32,7 @@ def logged(t: PartitionTables) -> pl.DataFrame:
         rows = updated(rows, t.parts.updates())
     if Quirk.NUMBERS_BY_FILE in partition.quirks:
         rows = prefix_ids_with_file(rows)
-    return with_nulls(rows, "logged")
+    return add_null_columns(rows, "logged")
 
 
 @partition_table(["logged"])
@@ -39,7 +44,7 @@ def turns(t: PartitionTables) -> pl.DataFrame:
         rows = keep_latest_copies(rows)
     if rows["turn"].count():
         rows = _link_turns(rows)
-    return with_nulls(rows, "turns")
+    return add_null_columns(rows, "turns")
 
 
 @partition_table(["turns"])
@@ -52,7 +57,7 @@ def episodes(t: PartitionTables) -> pl.DataFrame:
     else:
         rows = rows.with_columns(response_row="row", prompt_row="row", about_row="row")
         rows = _merge_turns(rows) if rows["episode"].count() else rows
-    return _add_positions(with_nulls(rows, "episodes"), t.parts.rejects())
+    return _add_positions(add_null_columns(rows, "episodes"), t.parts.rejects())
 
 
 @partition_table(["turns", "episodes"])

@@ -7,10 +7,10 @@ import polars as pl
 
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
-from rlgroup_frames._formats.guessing.fields import COLUMNS, aliases, candidates
-from rlgroup_frames._formats.nested import json_object, lookup
-from rlgroup_frames._formats.values import identifier
-from rlgroup_frames._tables.components import apply_weights, decoded
+from rlgroup_frames._formats.guessing.fields import COLUMNS, list_aliases, match_names
+from rlgroup_frames._formats.nested import lookup, parse_object
+from rlgroup_frames._formats.values import to_id
+from rlgroup_frames._tables.components import apply_weights, decode_components
 from rlgroup_frames._tables.scales import fits_threshold
 from rlgroup_frames._transforms.frames import finite, succeeds
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
@@ -27,7 +27,7 @@ def grouped(t: PartitionTables) -> pl.DataFrame:
     plan = t.plan
     rows = assign_groups(t.frame("episodes"), t.parts, plan.group_by)
     rows = apply_weights(rows, plan.weights, skip_missing=plan.skips_missing_components)
-    outcome = decoded(rows, [plan.outcome])[plan.outcome] if plan.outcome else None
+    outcome = decode_components(rows, [plan.outcome])[plan.outcome] if plan.outcome else None
     success = pl.coalesce("outcome", finite(pl.col("reward")))
     return rows.with_columns(outcome=pl.lit(outcome, pl.Float64)).with_columns(
         success=success,
@@ -101,12 +101,12 @@ def _read_original_grouping(rows: pl.DataFrame, parts: Parts) -> pl.Expr:
 def _read_field(rows: pl.DataFrame, extra: pl.Series, name: str) -> pl.Series:
     """A logged field's values: from `extra`, `components` or the column that it was parsed to."""
     for documents in (extra, rows["components"]):
-        found = [
-            identifier(lookup(json_object(text), name)) if text else None for text in documents
-        ]
+        found = [to_id(lookup(parse_object(text), name)) if text else None for text in documents]
         if any(found):
             return pl.Series(found, dtype=pl.String)
-    column = _TAKEN.get(name) or next((c for c in COLUMNS if candidates([name], aliases(c))), "")
+    column = _TAKEN.get(name) or next(
+        (c for c in COLUMNS if match_names([name], list_aliases(c))), ""
+    )
     digests = {"reference": "reference_key", "response": "response_key"}
     column = _NAMED.get(column) or digests.get(column, column)
     return rows[column].cast(pl.String) if column in rows.columns else extra.clear(len(rows))

@@ -29,15 +29,15 @@ from rlgroup_frames.schema._made_up_ids import are_all_made_up
 LONG_TOKENS, LONG_CHARS = 32, 128
 
 
-def errored() -> pl.Expr:
+def has_errored() -> pl.Expr:
     return (pl.col("status") == "error").fill_null(False) | pl.col("failure").is_not_null()
 
 
-def failed() -> pl.Expr:
+def has_failed() -> pl.Expr:
     """A rollout that errored or produced nothing, and that the trainer did not mask."""
     tokens, chars = pl.col("response_tokens"), pl.col("response_chars")
     empty = (pl.coalesce(tokens, chars) == 0) & (chars.fill_null(0) == 0)
-    broken = errored() | empty.fill_null(False)
+    broken = has_errored() | empty.fill_null(False)
     return broken & ~pl.col("masked").fill_null(False)
 
 
@@ -54,7 +54,7 @@ def group_figures(t: PartitionTables) -> pl.DataFrame:
     rows = rows.with_columns(_reward=finite(pl.col("reward"))).with_columns(
         _long=pl.when(is_long).then("response_key"),
         _repeat=~copy.is_first_distinct() if named else pl.lit(None, pl.Boolean),
-        _failed=failed() & reward.is_not_null(),
+        _failed=has_failed() & reward.is_not_null(),
         _right=pl.when(solved).then(reward),
         _wrong=pl.when(~solved).then(reward),
         _right_length=pl.when(solved).then(length),
@@ -163,7 +163,9 @@ def exposures(t: PartitionTables) -> pl.LazyFrame:
 def prompts(t: Tables) -> pl.LazyFrame:
     seen, key = t["exposures"].with_row_index("_solo"), success.PROMPT_KEY
     fitting = seen.group_by(key).agg(pl.col("threshold_fits").all())
-    rows = success.ledger(seen).join(fitting, key, "left", nulls_equal=True, maintain_order="left")
+    rows = success.pool_exposures(seen).join(
+        fitting, key, "left", nulls_equal=True, maintain_order="left"
+    )
     fits, rates = pl.when("threshold_fits"), pl.col("pass_rates")
     unknown = rates.list.eval(pl.when(pl.element().is_null()).then(pl.element()))
     return rows.with_columns(

@@ -5,8 +5,8 @@ import re
 import polars as pl
 
 from rlgroup_frames._engine.parts import Parts
-from rlgroup_frames._formats.nested import flattened, json_object
-from rlgroup_frames._formats.values import identifier
+from rlgroup_frames._formats.nested import flatten, parse_object
+from rlgroup_frames._formats.values import to_id
 from rlgroup_frames._io.records import Record
 
 _ID = re.compile(r"(^|[_.])(u?u?id|idx|index|key|hash|number|no)$|[a-z](Id|Index)$")
@@ -36,7 +36,7 @@ MOST_ROWS = 4000
 def read_extras(rows: pl.DataFrame, parts: Parts) -> list[Record]:
     """Each rollout's `extra`, with nested fields under dotted names."""
     texts = parts.text("extra", rows["about_row"])
-    return [flattened(json_object(text) or {}) if text else {} for text in texts]
+    return [flatten(parse_object(text) or {}) if text else {} for text in texts]
 
 
 def collect_id_fields(records: list[Record]) -> dict[str, pl.Series]:
@@ -44,7 +44,7 @@ def collect_id_fields(records: list[Record]) -> dict[str, pl.Series]:
     first = records[0] if records else {}
     wanted = [n for n in first if _ID.search(n) or n in _NAMES_A_SIZE]
     return {
-        name: pl.Series([identifier(record.get(name)) for record in records], dtype=pl.String)
+        name: pl.Series([to_id(record.get(name)) for record in records], dtype=pl.String)
         for name in wanted
     }
 

@@ -20,7 +20,7 @@ _SHORTEST_CAP, _FEWEST_LENGTHS = 16, 8
 _UNBOUNDED = 2**62
 
 
-def reaches(cap: LengthCap) -> pl.Expr:
+def reaches_cap(cap: LengthCap) -> pl.Expr:
     length = MEASURES[cap.measure]
     return pl.any_horizontal(length.is_between(low, high) for _, low, high in cap.limits)
 

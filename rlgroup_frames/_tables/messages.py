@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._engine.registry import Tables, run_table
-from rlgroup_frames._formats.messages import POLICY, Span, decoded_spans
+from rlgroup_frames._formats.messages import POLICY, Span, decode_spans
 
 SPANS = pl.List(
     pl.Struct({"role": pl.String, "column": pl.String, "start": pl.Int64, "length": pl.Int64})
@@ -77,7 +77,7 @@ def _join_turns(turns: list[Turn], *, events: bool) -> tuple[str | None, str]:
     spans: list[Span] = []
     length, any_text = 0, False
     for prompt, response, logged, chars, opens, used, closes in turns:
-        for span in decoded_spans(logged) if logged else _make_plain_spans(prompt, response, chars):
+        for span in decode_spans(logged) if logged else _make_plain_spans(prompt, response, chars):
             in_prompt = span.column == "prompt"
             if (in_prompt and opens) or (closes and not in_prompt):
                 spans.append(span)

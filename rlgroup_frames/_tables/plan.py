@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from rlgroup_frames._engine.partitions import Step, StoredRun
 from rlgroup_frames._engine.registry import RunToPlan, planner
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._store.manifest import Manifest
 from rlgroup_frames._tables import keys
-from rlgroup_frames._tables.components import apply_weights, decoded
+from rlgroup_frames._tables.components import apply_weights, decode_components
 from rlgroup_frames._tables.episodes import were_created_in_groups
 from rlgroup_frames._tables.grading import infer_gradings
 from rlgroup_frames._tables.grouping import assign_groups, infer_block_size
@@ -30,7 +30,7 @@ from rlgroup_frames._tables.unmapped import suggest_fields
 from rlgroup_frames._transforms.presets import ESTIMATORS
 from rlgroup_frames.schema._plan import Decisions, Fit, Found, Plan, WeightsAre
 from rlgroup_frames.schema._quirks import Quirk
-from rlgroup_frames.schema._reward_names import OUTCOME, reward_like
+from rlgroup_frames.schema._reward_names import OUTCOME, is_reward_like
 
 # Weights that explain this share of the groups end the search.
 _GOOD_ENOUGH = 0.99
@@ -62,7 +62,7 @@ def _check_components(runs: list[StoredRun], settings: Settings) -> None:
         if not known:
             raise RlgroupError(f"The logs hold no reward components, so {name!r} cannot be used.")
         if name not in known:
-            raise unknown("reward component", name, known)
+            raise make_unknown_error("reward component", name, known)
     for run in runs:
         if lacking := sorted(settings.reward_weights.keys() - run.components):
             raise RlgroupError(
@@ -176,7 +176,7 @@ def _has_false_outcome(rows: pl.DataFrame, run: StoredRun, plan: Plan) -> bool:
         return True  # a count, or the answer itself
     if rows["outcome"].drop_nulls().n_unique() > 1 or rows["reward"].drop_nulls().n_unique() < 2:
         return False
-    others = decoded(rows, plan.components)
+    others = decode_components(rows, plan.components)
     rest = pl.select(pl.lit(rows["reward"]) - pl.sum_horizontal(*others.values())).to_series()
     # With an outcome of 0 and some shaping, the reward stays below a success.
     return rest.round(6).n_unique() > 1 or bool((rows["reward"] >= plan.success_threshold).any())
@@ -229,7 +229,7 @@ def _infer_weights(
     from rlgroup_frames._tables.replay.weights import recover_weights
 
     names, declared = sorted(run.components), _list_declared_rewards(run)
-    equal = dict.fromkeys(declared or list(filter(reward_like, names)) or names, 1.0)
+    equal = dict.fromkeys(declared or list(filter(is_reward_like, names)) or names, 1.0)
     recovered = [
         recover_weights(rows, names, declared, per_component=apart) for apart in (False, True)
     ]

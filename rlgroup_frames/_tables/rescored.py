@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, Tables, partition_table, run_table
-from rlgroup_frames._tables.texts import by_part, with_texts
+from rlgroup_frames._tables.texts import load_texts, split_by_part
 from rlgroup_frames._transforms.frames import (
     GROUP_KEY,
     TOLERANCE,
@@ -38,8 +38,8 @@ def scan_kept_calls(t: PartitionTables) -> list[pl.LazyFrame]:
 @partition_table(["replayed"], large=True)
 def rescored(t: PartitionTables) -> Iterator[pl.DataFrame]:
     if Quirk.RESCORED in t.parts.partition.quirks:
-        for _, rows in by_part(t.frame("replayed"), t.parts):
-            kept = with_texts(rows, t.parts, ["extra"])["extra"].str.json_decode(_KEPT).struct[0]
+        for _, rows in split_by_part(t.frame("replayed"), t.parts):
+            kept = load_texts(rows, t.parts, ["extra"])["extra"].str.json_decode(_KEPT).struct[0]
             rows = rows.hstack(kept.struct.unnest())
             yield rows.with_columns(pl.col("old_reward", "old_advantage").cast(pl.Float64))
 

@@ -4,7 +4,7 @@ import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from rlgroup_frames._engine.registry import PartitionTables, empty, partition_table
-from rlgroup_frames._tables.texts import by_part, with_texts
+from rlgroup_frames._tables.texts import load_texts, split_by_part
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING
 from rlgroup_frames.schema._made_up_ids import strip_file_name
 
@@ -27,8 +27,8 @@ def rollout_keys(t: PartitionTables) -> pl.DataFrame:
     # still be running.
     first = pl.col("response_key").first().over("step_number", "source_file")
     rows = rows.with_columns(first=None if t.parts.holds_events else first)
-    for _, some in by_part(rows, t.parts):
-        some = with_texts(some, t.parts, ["extra"])
+    for _, some in split_by_part(rows, t.parts):
+        some = load_texts(some, t.parts, ["extra"])
         keys = {
             "key": _digest(some.select(*_BARE, _REST)),
             "bare_key": _digest(some.select(_BARE)),

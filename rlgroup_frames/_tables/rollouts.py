@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from rlgroup_frames._engine.registry import PartitionTables, partition_table
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._tables.messages import add_earlier_turns
 from rlgroup_frames._tables.rescored import scan_kept_calls
-from rlgroup_frames._tables.texts import by_part, with_texts
+from rlgroup_frames._tables.texts import load_texts, split_by_part
 from rlgroup_frames.schema import TABLES, TEXT_COLUMNS
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -19,12 +19,12 @@ def rollouts(t: PartitionTables) -> Iterator[pl.DataFrame | int]:
     """Yielding a part's number means: reuse that stored file unchanged."""
     # The calls that `rescore` kept have no stored row, since their turns are already merged.
     parts, calls = t.parts, t.frame("calls").drop_nulls("row")
-    for part, rows in by_part(t.frame("grouped"), parts):
+    for part, rows in split_by_part(t.frame("grouped"), parts):
         is_whole = rows["as_stored"].all() and len(rows) == parts.lengths[part]
         if is_whole and calls.is_empty() and parts.is_complete(part):
             yield part
             continue
-        rows = with_texts(rows, parts, TEXT_COLUMNS)
+        rows = load_texts(rows, parts, TEXT_COLUMNS)
         if Quirk.NO_TOTAL_REWARD in parts.partition.quirks:
             rows = _move_non_rewards(rows, t.plan.components)
         yield add_earlier_turns(rows, calls, parts) if len(calls) else rows
@@ -73,10 +73,10 @@ def _move_non_rewards(frame: pl.DataFrame, rewards: list[str]) -> pl.DataFrame:
     """Move the numeric fields that are not rewards from `components` to `extra`."""
     components, extras = [], []
     for numbers, extra in frame.select("components", "extra").iter_rows():
-        values = json_object(numbers or "{}") or {}
+        values = parse_object(numbers or "{}") or {}
         kept = {name: values.pop(name) for name in rewards if name in values}
         components.append(as_json(kept) if kept else None)
-        extras.append(as_json((json_object(extra or "{}") or {}) | values) if values else extra)
+        extras.append(as_json((parse_object(extra or "{}") or {}) | values) if values else extra)
     return frame.with_columns(
         components=pl.Series(components, dtype=pl.String), extra=pl.Series(extras, dtype=pl.String)
     )

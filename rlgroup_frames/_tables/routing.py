@@ -17,7 +17,7 @@ from rlgroup_frames._engine.parts import Parts
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._tables.amending import keep_latest_copies, update_by_id
-from rlgroup_frames._transforms.presets import estimator_named
+from rlgroup_frames._transforms.presets import get_estimator
 from rlgroup_frames.schema._quirks import Quirk
 
 # A run below this share of a partition is read whole.
@@ -57,7 +57,7 @@ def route_rows(store: Store, run: StoredRun, settings: Settings) -> StoredRun:
 
 def _can_slice(settings: Settings) -> bool:
     """Whether grouping is by first prompt, and the estimator needs nothing beyond the group."""
-    rule = estimator_named(settings.estimator or "verl/grpo")
+    rule = get_estimator(settings.estimator or "verl/grpo")
     return settings.group_by in ("auto", "prompt") and not rule.reads_batch
 
 

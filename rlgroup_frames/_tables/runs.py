@@ -90,29 +90,29 @@ def reported(t: StoreTables) -> pl.DataFrame:
 
 def has_quirk(t: Tables, quirk: Quirk) -> pl.Expr:
     """Whether the format of a row's run has this property. The caller must declare `runs`."""
-    return in_runs(t, pl.col("quirks").list.contains(str(quirk)))
+    return is_in_runs(t, pl.col("quirks").list.contains(str(quirk)))
 
 
-def in_runs(t: Tables, condition: pl.Expr) -> pl.Expr:
+def is_in_runs(t: Tables, condition: pl.Expr) -> pl.Expr:
     """Whether a row's run meets a condition on the `runs` table."""
     return pl.col("run_id").is_in(t["runs"].filter(condition).collect()["run_id"].implode())
 
 
-def how_many_have(t: Tables, column: str, where: pl.Expr | bool = True) -> int:
+def count_with_value(t: Tables, column: str, where: pl.Expr | bool = True) -> int:
     """How many rollouts have a value in a column. The caller must declare `coverage`."""
     counts = t["coverage"].filter(pl.col("name") == column, where)
     return int(counts.select(pl.col("n").sum()).collect().item())
 
 
-def length_column(t: Tables, where: pl.Expr | bool = True) -> str:
+def choose_length_column(t: Tables, where: pl.Expr | bool = True) -> str:
     """The column to measure length by: tokens, unless more rollouts have text than have counts."""
-    in_tokens = how_many_have(t, "response_tokens", where) >= max(
-        1, how_many_have(t, "response_chars", where)
+    in_tokens = count_with_value(t, "response_tokens", where) >= max(
+        1, count_with_value(t, "response_chars", where)
     )
     return "response_tokens" if in_tokens else "response_chars"
 
 
-def success_in_words(t: Tables) -> str:
+def describe_success(t: Tables) -> str:
     metrics = t["runs"].collect()["outcome"].fill_null("reward").unique()
     metric = metrics[0] if len(metrics) == 1 else "each run's outcome"
     return f"Success means {metric} ≥ {t.settings.success_threshold:g}"

@@ -8,11 +8,11 @@ import polars as pl
 
 from rlgroup_frames._engine.deriving import Deriving
 from rlgroup_frames._engine.partitions import Partition, Step, StoredRun
-from rlgroup_frames._engine.small_runs import LEAST_RUNS, Pool, may_share, pooled
+from rlgroup_frames._engine.small_runs import LEAST_RUNS, Pool, may_share, pool_partitions
 from rlgroup_frames._settings import Settings
 from rlgroup_frames._store.folder import Store
 from rlgroup_frames._tables.grading import extract_in_each_form
-from rlgroup_frames._tables.texts import SAID, with_own_words
+from rlgroup_frames._tables.texts import SAID, load_own_words
 
 _READ = ["reference", "extra", "prompt"]
 
@@ -27,7 +27,7 @@ class Sampler:
         return Deriving(self.store, self.store, run.select(steps), plan, self.settings)
 
     def add_text(self, rows: pl.DataFrame, tables: Deriving) -> pl.DataFrame:
-        return with_own_words(rows, tables.parts, _READ)
+        return load_own_words(rows, tables.parts, _READ)
 
     def extract_answers(self, read: pl.DataFrame) -> pl.DataFrame:
         return extract_in_each_form(read, self.settings.answer_form)
@@ -78,7 +78,7 @@ def make_samplers(store: Store, runs: list[StoredRun], settings: Settings) -> di
         if may_share(whole := run.select(run.steps())):
             alike[whole.quirks].append(whole)
     for small in (small for small in alike.values() if len(small) >= LEAST_RUNS):
-        for pool in pooled(small):
+        for pool in pool_partitions(small):
             shared = _PoolSampler(store, settings, pool)
             found |= {member.run: shared for member in pool.members}
     return found

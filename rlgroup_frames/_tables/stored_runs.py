@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rlgroup_frames._engine.partitions import StoredRun, log_range, reject_ranges
+from rlgroup_frames._engine.partitions import StoredRun, list_reject_ranges, make_range
 from rlgroup_frames._formats import FORMATS
 from rlgroup_frames._formats.base import Layout
-from rlgroup_frames._formats.places import run_names
-from rlgroup_frames._ingest.file_names import run_keys
+from rlgroup_frames._formats.places import name_runs
+from rlgroup_frames._ingest.file_names import assign_runs
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, PartRows, launch_suffix
 from rlgroup_frames.schema._made_up_ids import number_namesake
 from rlgroup_frames.schema._quirks import Quirk
@@ -15,8 +15,8 @@ from rlgroup_frames.schema._quirks import Quirk
 
 def list_runs(manifest: Manifest) -> list[StoredRun]:
     logs = manifest.counted()
-    run_of = run_keys(logs)
-    names = run_names(run_of.values())
+    run_of = assign_runs(logs)
+    names = name_runs(run_of.values())
     runs: dict[str, StoredRun] = {}
     batches: dict[tuple[str, str | None], str] = {}
     namesakes = Counter[tuple[str, str, int | None]]()
@@ -31,10 +31,10 @@ def list_runs(manifest: Manifest) -> list[StoredRun]:
         if earlier := max((namesakes[key] for key in keys), default=0):
             id_name = number_namesake(id_name, earlier + 1)
         namesakes.update(keys)
-        rejects = reject_ranges(log)
+        rejects = list_reject_ranges(log)
         for chunk, rows, launch in _list_counted_rows(log):
             order += 1
-            place = log_range(order, rows, "events" if "events" in rows.tables else "rows", log)
+            place = make_range(order, rows, "events" if "events" in rows.tables else "rows", log)
             place = place._replace(stored_run=chunk.run_id, run=own, id_name=id_name, launch=launch)
             seal = manifest.seals.get(place.file)
             for count in rows.steps:

@@ -23,7 +23,7 @@ ROW_OF = dict.fromkeys(SAID, "response_row")
 ROW_OF |= {"prompt": "prompt_row", "reference": "about_row", "extra": "about_row"}
 
 
-def by_part(rows: pl.DataFrame, parts: Parts) -> Iterator[tuple[int, pl.DataFrame]]:
+def split_by_part(rows: pl.DataFrame, parts: Parts) -> Iterator[tuple[int, pl.DataFrame]]:
     """The rows of each part in turn. Events have little text, so their parts come in batches."""
     row = pl.coalesce("response_row", "about_row", 0)
     home = parts.neighbourhood_of(row) if parts.holds_events else parts.part_of(row)
@@ -39,17 +39,17 @@ def by_part(rows: pl.DataFrame, parts: Parts) -> Iterator[tuple[int, pl.DataFram
         yield part, some
 
 
-def with_texts(rows: pl.DataFrame, parts: Parts, columns: Sequence[str]) -> pl.DataFrame:
+def load_texts(rows: pl.DataFrame, parts: Parts, columns: Sequence[str]) -> pl.DataFrame:
     return rows.with_columns(parts.text(name, rows[ROW_OF[name]]) for name in columns)
 
 
-def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()) -> pl.DataFrame:
+def load_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()) -> pl.DataFrame:
     """Add `words`: the response without the text from tools, users or the environment.
 
     Rollouts that were merged from several rows must already have the columns in `SAID`.
     """
     wanted = ["response", "message_spans", *columns]
-    rows = with_texts(rows, parts, [name for name in wanted if name not in rows])
+    rows = load_texts(rows, parts, [name for name in wanted if name not in rows])
     if "earlier_turns" not in rows:
         # Only rows with spans can have earlier turns, so load no others.
         has_spans = rows["message_spans"].is_not_null()
@@ -58,7 +58,7 @@ def with_own_words(rows: pl.DataFrame, parts: Parts, columns: Sequence[str] = ()
     return add_own_words(rows)
 
 
-def with_policy_text(rollouts: pl.LazyFrame) -> pl.LazyFrame:
+def add_policy_text(rollouts: pl.LazyFrame) -> pl.LazyFrame:
     """Add `policy_text`, the public name of `words`. The macro `_policy_texts` does the same."""
     words = pl.struct(SAID).map_batches(
         lambda said: add_own_words(said.struct.unnest())["words"], pl.String, is_elementwise=True

@@ -9,9 +9,9 @@ from rlgroup_frames._engine.registry import (
     PartitionTables,
     partition_table,
 )
-from rlgroup_frames._formats.messages import decoded_spans
+from rlgroup_frames._formats.messages import decode_spans
 from rlgroup_frames._secrets import mask_column
-from rlgroup_frames._tables.text.tool_calls import calls_in
+from rlgroup_frames._tables.text.tool_calls import find_calls
 from rlgroup_frames._transforms.frames import IDENTITY, count
 from rlgroup_frames.schema import TABLES
 
@@ -51,7 +51,7 @@ def tool_calls(t: PartitionTables) -> Iterator[pl.DataFrame]:
 
 def _parse_calls(rows: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
     for index, (*texts, spans) in enumerate(rows[*_TEXTS, "message_spans"].iter_rows()):
-        for call in calls_in(decoded_spans(spans), dict(zip(_TEXTS, texts, strict=True))):
+        for call in find_calls(decode_spans(spans), dict(zip(_TEXTS, texts, strict=True))):
             said = (call.tool, call.arguments, call.result, call.problem, call.failed)
             yield index, call.position, call.turn, *said, *call.place
 
@@ -84,7 +84,7 @@ def _judge_calls(calls: pl.DataFrame, pattern: str | None) -> pl.DataFrame:
     )
 
 
-def with_results(calls: pl.LazyFrame, rollouts: pl.LazyFrame) -> pl.LazyFrame:
+def add_results(calls: pl.LazyFrame, rollouts: pl.LazyFrame) -> pl.LazyFrame:
     """Add each stored call's `result`. The SQL macro `_tool_calls` does the same."""
     texts = rollouts.select(*IDENTITY, *_TEXTS)
     holder = pl.when(result_column="response").then("response").otherwise("earlier_turns")
@@ -96,7 +96,7 @@ def with_results(calls: pl.LazyFrame, rollouts: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def with_tool_use(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
+def add_tool_use(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
     """Add the columns of `readings` that sum up each rollout's calls."""
     sums = calls.group_by(IDENTITY).agg(
         tools=pl.col("tool").drop_nulls().unique(maintain_order=True),

@@ -10,7 +10,7 @@ from rlgroup_frames._errors import RlgroupError
 from rlgroup_frames._transforms.formulas import Stats, center, normalize, scale, siblings_std
 from rlgroup_frames._transforms.frames import STEP_KEY, Frame, finite, optional, raw_score, solo
 from rlgroup_frames._transforms.inputs import check_frame, check_score, put_back, set_aside
-from rlgroup_frames._transforms.presets import Estimator, estimator_named
+from rlgroup_frames._transforms.presets import Estimator, get_estimator
 from rlgroup_frames._transforms.values import as_key
 
 
@@ -42,7 +42,7 @@ def advantages(
     >>> advantages(rollouts, "verl/dr-grpo").collect()["advantage"].to_list()
     [0.75, -0.25, -0.25, -0.25]
     """
-    rule = estimator_named(estimator)
+    rule = get_estimator(estimator)
     frame = check_frame(rollouts, ["group_id"], [*STEP_KEY, "response_tokens"])
     batch = [name for name in STEP_KEY if name in frame.collect_schema()]
     parts, part_weights = [], {}

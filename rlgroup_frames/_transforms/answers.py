@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 from rlgroup_frames._transforms import answer_rules as rules
 from rlgroup_frames._transforms.frames import Frame, optional
 from rlgroup_frames._transforms.inputs import check_frame, put_back, set_aside
@@ -35,7 +35,7 @@ def answers(rollouts: Frame, form: str = "auto") -> pl.LazyFrame:
     [True, False, None]
     """
     if form not in FORM_NAMES:
-        raise unknown("answer form", form, FORM_NAMES)
+        raise make_unknown_error("answer form", form, FORM_NAMES)
     frame = check_frame(rollouts, ["response"], ["reference"])
     response, reference = optional(frame, {"response": pl.String, "reference": pl.String})
     found = set_aside(frame, reference, answer=extract_answer(strip_padding(response), form))

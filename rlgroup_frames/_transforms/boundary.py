@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 from rlgroup_frames._transforms.frames import Frame
 from rlgroup_frames._transforms.inputs import check_frame
 from rlgroup_frames._transforms.values import as_integer
@@ -32,7 +32,7 @@ def initial_prompts(conversations: Frame, boundary: str = "length") -> pl.LazyFr
     [[1, 2]]
     """
     if boundary not in ("length", "role"):
-        raise unknown("boundary", boundary, ["length", "role"])
+        raise make_unknown_error("boundary", boundary, ["length", "role"])
     needed = ["messages", "prompt_length"] if boundary == "length" else ["messages"]
     frame = check_frame(conversations, needed).drop("prompt_token_ids", strict=False)
     messages = pl.col("messages")

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._transforms.frames import Frame, is_flat
 from rlgroup_frames._transforms.groups import inferred_range
 from rlgroup_frames._transforms.inputs import check_frame
@@ -46,7 +46,7 @@ def filter_groups(
     [(True, 'varies'), (False, 'flat')]
     """
     if rule not in RULES:
-        raise unknown("rule", rule, RULES)
+        raise make_unknown_error("rule", rule, RULES)
     preset = RULES[rule]
     frame = check_frame(groups, _NEEDED).drop(
         "kept", "reason", "n_kept", "critic_gap", strict=False

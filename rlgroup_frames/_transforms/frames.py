@@ -36,7 +36,7 @@ HUGE = 1e30
 IS_TRAINING = pl.col("split").ne_missing("validation")
 
 
-def lazy(frame: Frame, *required: str) -> pl.LazyFrame:
+def to_lazy(frame: Frame, *required: str) -> pl.LazyFrame:
     """Convert to a LazyFrame, and raise an error if a required column is missing."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         result = frame.lazy()
@@ -92,7 +92,7 @@ def raw_score(frame: pl.LazyFrame, name: str) -> pl.Expr:
     """A column or, failing that, a reward component, as Float64. It can be NaN or infinite."""
     schema = frame.collect_schema()
     if name in schema or "components" not in schema:
-        return as_number(lazy(frame, name), name)
+        return as_number(to_lazy(frame, name), name)
     if not isinstance(components := schema["components"], pl.Struct):
         return component(name)
     dtype = pl.Schema(components.to_schema()).get(name)
@@ -126,7 +126,7 @@ def is_flat_group(reward: pl.Expr) -> pl.Expr:
     return pl.when(reward.count() > 1).then(is_flat(reward.min(), reward.max()))
 
 
-def numbered(rows: AnyFrame) -> AnyFrame:
+def add_group_numbers(rows: AnyFrame) -> AnyFrame:
     """Add `group_number` and `step_number`, over rows that may come from several partitions."""
     return rows.with_columns(
         group_number=pl.struct(*GROUP_KEY, solo().alias("_solo")).rank("dense"),
@@ -154,7 +154,7 @@ def count(condition: pl.Expr) -> pl.Expr:
     return condition.sum().cast(pl.Int64)
 
 
-def training(rows: pl.DataFrame) -> pl.DataFrame:
+def select_training(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows that are not validation, or all of them if there are no others."""
     trained = rows.filter(IS_TRAINING)
     return trained if len(trained) else rows

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._transforms.frames import Frame, lazy, raw_score
+from rlgroup_frames._transforms.frames import Frame, raw_score, to_lazy
 from rlgroup_frames._transforms.values import is_text, json_member
 
 # What logs call the step. `sql/00_presets.sql` is generated from this.
@@ -27,7 +27,7 @@ def check_frame(
 
     Ignoring a `Step` or `global_step` column would silently merge the steps.
     """
-    frame = lazy(table)
+    frame = to_lazy(table)
     names = frame.collect_schema().names()
     for name in names:
         meant = "step" if name.lower() in STEP_NAMES else name.lower()
@@ -36,7 +36,7 @@ def check_frame(
                 f"The frame has {name} but no {meant}. "
                 f"Rename it to {meant}, or to another name if it means something else."
             )
-    return lazy(frame, *required)
+    return to_lazy(frame, *required)
 
 
 def check_score(frame: pl.LazyFrame, name: str) -> pl.Expr:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ RULES = {
 }
 
 
-def estimator_named(name: str) -> Estimator:
+def get_estimator(name: str) -> Estimator:
     if name not in ESTIMATORS:
-        raise unknown("estimator", name, ESTIMATORS)
+        raise make_unknown_error("estimator", name, ESTIMATORS)
     return ESTIMATORS[name]

@@ -127,7 +127,7 @@ def prompt_stats(
     """
     frame = check_frame(rollouts, ["group_id"], _PROMPT_STATS_COLUMNS)
     scored = frame.with_columns(reward=check_score(frame, metric))
-    return ledger(count_exposures(scored, "reward", success_threshold))
+    return pool_exposures(count_exposures(scored, "reward", success_threshold))
 
 
 def count_exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) -> pl.LazyFrame:
@@ -162,7 +162,7 @@ def count_exposures(frame: pl.LazyFrame, metric: str, success_threshold: float) 
     )
 
 
-def ledger(seen: pl.LazyFrame) -> pl.LazyFrame:
+def pool_exposures(seen: pl.LazyFrame) -> pl.LazyFrame:
     """Pool the rows of `count_exposures` into one row per prompt."""
     n, solved, place = pl.col("n_scored"), pl.col("n_solved"), pl.col("_place")
     early_n, late_n, rate = pl.col("_early_n"), pl.col("_late_n"), pl.col("pass_rate")

@@ -18,7 +18,7 @@ from rlgroup_frames._queries.browsing.listing import export_matches
 from rlgroup_frames._report import html
 from rlgroup_frames._viewer import addresses, details, overview, search, tables
 from rlgroup_frames._viewer.site import Site
-from rlgroup_frames._words import percent
+from rlgroup_frames._words import format_share
 
 # Any port is accepted, since an SSH tunnel may forward the viewer to another one.
 _HOSTS = ("127.0.0.1", "localhost")
@@ -58,7 +58,7 @@ def make_app(find_site: Callable[[], Site], token: str, port: int) -> Flask:
     def render(template: str, **values: Any) -> str:
         page = pages.get_template(f"{template}.html")
         return page.render(
-            values, to=addresses, percent=percent, to_json=as_json, path=request.path
+            values, to=addresses, percent=format_share, to_json=as_json, path=request.path
         )
 
     def is_token(text: str) -> bool:

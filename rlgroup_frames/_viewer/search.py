@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries.browsing import filters, listing
 from rlgroup_frames._queries.browsing.filters import Filter
@@ -28,7 +28,7 @@ _NOT_FILTERS = ("sort", "page", "whole")
 def show_rollouts(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, Any]]:
     snapshot, order = site.snapshot, parameters.get("sort", "earliest")
     if order not in listing.ORDERS:
-        raise unknown("order", order, listing.ORDERS)
+        raise make_unknown_error("order", order, listing.ORDERS)
     wanted = Filter.parse({n: text for n, text in parameters.items() if n not in _NOT_FILTERS})
     matches, scope = site.search(wanted), listing.count_scope(snapshot, wanted)
     number, n_pages = addresses.read_integer(parameters, "page"), -(-len(matches) // _PAGE_SIZE)

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 from rlgroup_frames._queries.browsing.filters import Filter
 from rlgroup_frames._queries.browsing.listing import find_matches
 from rlgroup_frames._queries.browsing.snapshot import Snapshot
@@ -29,7 +29,7 @@ class Site:
         """The result for one run, by its masked name."""
         runs = {mask_secrets(run.run_id): run for run in self.result.runs}
         if name not in runs:
-            raise unknown("run", name, runs)
+            raise make_unknown_error("run", name, runs)
         return self.result.select_run(runs[name])
 
     def search(self, wanted: Filter) -> pl.DataFrame:

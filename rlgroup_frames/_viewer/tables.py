@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._errors import unknown
+from rlgroup_frames._errors import make_unknown_error
 from rlgroup_frames._queries.browsing import tables
 from rlgroup_frames._queries.groups import Row
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._viewer import addresses
 from rlgroup_frames._viewer.site import Site
-from rlgroup_frames._words import percent, rounded, shown
+from rlgroup_frames._words import format_cell, format_number, format_share
 
 _MOST_ROWS = 1000
 _EFFECT = "The reward with it, minus that of siblings without it"
@@ -33,8 +33,8 @@ class Column:
         if value is not None and self.spell:
             return self.spell(row)
         if isinstance(value, float):
-            return rounded(value)
-        return f"{value:,}" if isinstance(value, int) else shown(value)
+            return format_number(value)
+        return f"{value:,}" if isinstance(value, int) else format_cell(value)
 
 
 def show_tools(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, Any]]:
@@ -54,7 +54,7 @@ def show_tools(site: Site, parameters: dict[str, str]) -> tuple[str, dict[str, A
             "error_rate",
             "Error rate",
             "The share of errors among the calls with a result",
-            lambda row: percent(row["error_rate"]),
+            lambda row: format_share(row["error_rate"]),
         ),
         Column("effect", "Effect", _EFFECT, _format_signed("effect", 2)),
         Column("z", "z", _Z, _format_signed("z", 1)),
@@ -76,7 +76,7 @@ def show_behaviors(site: Site, parameters: dict[str, str]) -> tuple[str, dict[st
         return addresses.group(group, row["example_rollout"]) if row["example_group"] else None
 
     def spell_level(name: str) -> Callable[[Row], str]:
-        return lambda row: (rounded if row["is_mean"] else percent)(row[name])
+        return lambda row: (format_number if row["is_mean"] else format_share)(row[name])
 
     columns = [
         Column("name", "Behavior", link=lambda row: _link_behavior(site, row, row["name"])),
@@ -152,7 +152,7 @@ def _show_table(
         columns.insert(1, Column("run_id", "Run"))
     if name := order.removeprefix("-"):
         if name not in (known := [column.name for column in columns]):
-            raise unknown("column", name, known)
+            raise make_unknown_error("column", name, known)
         rows = rows.sort(name, descending=order != name, nulls_last=True, maintain_order=True)
     return "table", {
         "title": title,

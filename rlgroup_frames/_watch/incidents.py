@@ -12,11 +12,15 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._checks.base import Check, Evidence
-from rlgroup_frames._checks.findings import course_of, described, word_findings
+from rlgroup_frames._checks.findings import (
+    estimate_course_of,
+    select_example_columns,
+    word_findings,
+)
 from rlgroup_frames._checks.folding import SAME_TIME
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import Tables
-from rlgroup_frames._formats.values import key
+from rlgroup_frames._formats.values import hash_text
 from rlgroup_frames._io.records import TORN
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.one_run import OneRun
@@ -49,7 +53,7 @@ class Sighting:
         return sum(own > step for own in self.steps) if step is not None else len(self.steps)
 
 
-def sightings(
+def find_sightings(
     catalog: Catalog, checks: list[Check], verdict: Verdict, unfinished: dict[str, int]
 ) -> Iterator[Sighting]:
     """Every lead that is a warning or an error, and after those their symptoms."""
@@ -75,7 +79,7 @@ def sightings(
             rows = rows.filter(measure=lead.measure)
         known = [step for step in steps_of.get(run, []) if last is None or step < last]
         for kind, own in _split_by_kind(name, rows, last).items():
-            history = course_of(tables, check, own) if len(own) else None
+            history = estimate_course_of(tables, check, own) if len(own) else None
             worded = lead
             if is_lead and kind and len(own) < len(rows):
                 worded = _reword_change(tables, check, lead, own)
@@ -87,9 +91,11 @@ def sightings(
                 onset_step=worded.onset_step if is_lead else finding.onset_step,
                 rate=history.recent_rate if history else 0.0,
                 alerted_at=max(known, default=None),
-                last_case=described(own).select(pl.col("step").max()).item(),
+                last_case=select_example_columns(own).select(pl.col("step").max()).item(),
                 is_over=bool(history and history.trend == "over"),
-                measure=tuple(map(key, (lead.measure or "").lower().split())) if is_lead else (),
+                measure=tuple(map(hash_text, (lead.measure or "").lower().split()))
+                if is_lead
+                else (),
             )
             yield Sighting(incident, worded, known)
 
@@ -102,7 +108,9 @@ def _split_by_kind(
         return {"": rows}
     half_written = pl.col("step") >= pl.lit(unfinished, pl.Int64)
     half_written |= pl.col("detail").str.contains(TORN, literal=True)
-    rows = rows.filter(described(rows).select(~half_written.fill_null(False)).to_series())
+    rows = rows.filter(
+        select_example_columns(rows).select(~half_written.fill_null(False)).to_series()
+    )
     if check == "sudden-change":
         causes = rows.filter("is_harmful").group_by("cause", maintain_order=True)
         return {str(cause): own for (cause,), own in causes}
@@ -117,7 +125,7 @@ def _reword_change(t: Tables, check: Check, lead: Lead, rows: pl.DataFrame) -> L
     return replace(lead, sentence=own.message, context="", quote="", onset_step=own.onset_step)
 
 
-def due(
+def find_due_alerts(
     known: list[Incident], seen: list[Sighting], *, is_idle: bool
 ) -> tuple[list[Incident], list[tuple[Alert, Sighting]]]:
     """What to remember from now on, and the alerts to send."""

@@ -74,7 +74,7 @@ class Memory(msgspec.Struct):
 
 
 @contextmanager
-def remembered(store: Store) -> Iterator[Memory]:
+def open_memory(store: Store) -> Iterator[Memory]:
     """The store's memory, under a lock, so that two watches do not both send an alert."""
     from filelock import FileLock
 
@@ -94,7 +94,7 @@ def remembered(store: Store) -> Iterator[Memory]:
 def forget_quotes(store: Store) -> None:
     """Take the logs' text out of the alerts that are still to be delivered."""
     if (store.inner / "alerts.json").exists():
-        with remembered(store) as memory:
+        with open_memory(store) as memory:
             for unsent in memory.unsent:
                 unsent.alert.message = unsent.summary
             memory.save(store)

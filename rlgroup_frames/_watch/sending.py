@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from rlgroup_frames._errors import RlgroupError
-from rlgroup_frames._formats.values import key
+from rlgroup_frames._formats.values import hash_text
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._watch.memory import Unsent
-from rlgroup_frames._words import clipped, printable, without_middle
+from rlgroup_frames._words import cut_middle, make_printable, shorten
 
 LOG = logging.getLogger("rlgroup_frames")
 # The longest message to send, since chat services limit their length.
@@ -24,7 +24,7 @@ class Targets:
     def __init__(self, urls: Sequence[str], *, with_text: bool) -> None:
         self._with_text = with_text
         self._services = {
-            key(url): _make_service(url, number) for number, url in enumerate(urls, 1)
+            hash_text(url): _make_service(url, number) for number, url in enumerate(urls, 1)
         }
         self.names = list(self._services)
 
@@ -32,7 +32,7 @@ class Targets:
         from apprise import LogCapture
 
         alert = unsent.alert
-        run = clipped(alert.run_id or "the logs", 80)
+        run = shorten(alert.run_id or "the logs", 80)
         title = f"rlgroup {alert.severity}: {alert.check} in {run}"
         message = mask_secrets(alert.message if self._with_text else unsent.summary)
         body = f"{run}: {message}\n{unsent.closing}".rstrip()
@@ -40,11 +40,11 @@ class Targets:
         with capture as warnings:
             is_sent = self._services[name].notify(
                 title=_disarm_markup(title),
-                body=without_middle(_disarm_markup(body), _MOST_CHARS),
+                body=cut_middle(_disarm_markup(body), _MOST_CHARS),
                 body_format="text",
                 notify_type="failure" if alert.severity == "error" else "warning",
             )
-            reason = printable(clipped(" ".join(warnings.getvalue().split()), 200))
+            reason = make_printable(shorten(" ".join(warnings.getvalue().split()), 200))
         if not is_sent:
             number = self.names.index(name) + 1
             kept = f"Notification {number} could not be sent. It will be tried again."
@@ -84,4 +84,4 @@ def _convert_to_webhook(url: str) -> str:
 
 
 def _disarm_markup(text: str) -> str:
-    return printable(text).translate(_HARMLESS_FORMS).replace("://", ":\u200b//")
+    return make_printable(text).translate(_HARMLESS_FORMS).replace("://", ":\u200b//")

@@ -4,14 +4,14 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlgroup_frames._engine.catalog import Catalog
-from rlgroup_frames._formats.places import run_names
-from rlgroup_frames._ingest.file_names import run_keys
+from rlgroup_frames._formats.places import name_runs
+from rlgroup_frames._ingest.file_names import assign_runs
 from rlgroup_frames._store.manifest import Chunk, Log, Manifest, StepCount, launch_suffix
 
 _COMPARED_STEPS = 5
 
 
-def unfinished_steps(catalog: Catalog) -> dict[str, int]:
+def find_unfinished_steps(catalog: Catalog) -> dict[str, int]:
     """By run: its newest step, if that has fewer rollouts or rewards than a recent step."""
     steps = catalog.frame("steps").drop_nulls("step").sort("step")
     split = ["run_id", "split"]
@@ -28,10 +28,10 @@ def unfinished_steps(catalog: Catalog) -> dict[str, int]:
     return dict(newest.select("run_id", "step").iter_rows())
 
 
-def without_steps(catalog: Catalog, steps: dict[str, int]) -> Manifest:
+def drop_steps(catalog: Catalog, steps: dict[str, int]) -> Manifest:
     """The catalog's manifest without one step of each of these runs."""
-    run_of = run_keys(catalog.manifest.counted())
-    names = run_names(run_of.values())
+    run_of = assign_runs(catalog.manifest.counted())
+    names = name_runs(run_of.values())
 
     def is_kept(count: StepCount, log: Log) -> bool:
         # One log may hold several runs, or a run's rows from before and after a restart.

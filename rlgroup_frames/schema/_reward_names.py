@@ -19,7 +19,7 @@ OUTCOME = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def reward_like(name: str) -> bool:
+def is_reward_like(name: str) -> bool:
     named = _REWARD_LIKE.search(name) or OUTCOME.search(name)
     return bool(named) and not _NOT_A_COMPONENT.search(name)
 

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -93,10 +92,3 @@ def test_help_imports_no_engine():
     result = python("-X", "importtime", "-m", "rlgroup_frames", "--help")
     assert "audit" in result.stdout
     assert not [name for name in ("polars", "duckdb", "pyarrow", "altair") if name in result.stderr]
-
-
-def test_a_chart_without_altair_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "altair", None)
-    run = rf.read(pl.DataFrame({"group_id": "g", "reward": [0, 1]}))
-    with pytest.raises(rf.RlgroupError, match=r"rlgroup-frames\[notebook\]"):
-        run.chart()

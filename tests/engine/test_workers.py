@@ -25,7 +25,7 @@ def test_workers_take_a_lambda_that_prints(capfd):
 
 
 def test_the_first_shared_work_takes_them_over_and_ends_them(pools):
-    with _workers.helpers_started_early(["logs"], 2):
+    with _workers.start_workers_early(["logs"], 2):
         assert pools == [1]
         ids = set(_workers.Workers(2).map(lambda _: os.getpid(), range(4), useful=2))
         (helper,) = ids - {os.getpid()}
@@ -36,5 +36,5 @@ def test_the_first_shared_work_takes_them_over_and_ends_them(pools):
 
 @pytest.mark.parametrize(("path", "count"), [("logs", 1), ("logs", 3), ("absent", 2)])
 def test_none_start_for_little_work(pools, path, count):
-    with _workers.helpers_started_early([path], count):
+    with _workers.start_workers_early([path], count):
         assert pools == []

@@ -185,7 +185,7 @@ def test_lines_as_columns(kinds, seed, monkeypatch):
 
 def test_a_lone_message(monkeypatch):
     def read(value, role):
-        found = messages.text(value, role)
+        found = messages.to_text(value, role)
         return found, getattr(found, "__dict__", None)
 
     said = [

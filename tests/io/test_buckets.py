@@ -21,7 +21,7 @@ from polars.testing import assert_frame_equal
 import rlgroup_frames as rf
 from rlgroup_frames._ingest import chunks
 from rlgroup_frames._io import urls
-from rlgroup_frames._io.files import File, opened
+from rlgroup_frames._io.files import File, open_file
 
 KEY, SECRET = "AKIAINTHEURL", "hunter2/s3cr3t"
 RUN = "s3://logs/exp"
@@ -177,7 +177,7 @@ def test_any_range_of_an_object_reads_as_from_memory(bucket, monkeypatch):
     monkeypatch.setattr("rlgroup_frames._io.remote._LEAST_BYTES", 4096)
     chance = random.Random(0)
     bucket.put("exp/blob", content := chance.randbytes(200_000))
-    with opened(f"{RUN}/blob") as file:
+    with open_file(f"{RUN}/blob") as file:
         assert file.read() == content
         assert sum(bool(request.range) for request in bucket.requests) <= 4
         for _ in range(10):

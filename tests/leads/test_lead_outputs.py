@@ -12,9 +12,9 @@ from logs import changed, rlgroup, table, write
 
 import rlgroup_frames as rf
 from rlgroup_frames._leads.lead import Lead
-from rlgroup_frames._watch.incidents import Sighting, due
+from rlgroup_frames._watch.incidents import Sighting, find_due_alerts
 from rlgroup_frames._watch.memory import Incident
-from rlgroup_frames._watch.wording import tell_without_text
+from rlgroup_frames._watch.wording import word_without_text
 
 
 @pytest.mark.long
@@ -119,7 +119,7 @@ def phrase_lead(phrase, run="run"):
 
 
 def test_a_notification_drops_quoted_text_that_holds_quotes():
-    said = tell_without_text(phrase_lead('{"cmd": "rm secret"} and "more'))
+    said = word_without_text(phrase_lead('{"cmd": "rm secret"} and "more'))
     assert said == '"…" is paid: +0.27 among siblings. From step 22.'
 
 
@@ -137,7 +137,7 @@ def test_a_phrase_alerts_once_however_its_wording_shifts():
         [sighting("have verified this result fully", 35)],
         [sighting("verified this result", 35), sighting("skip the tests", 60)],
     ):
-        known, alerts = due(known, seen, is_idle=True)
+        known, alerts = find_due_alerts(known, seen, is_idle=True)
         counts.append(len(alerts))
     assert counts == [1, 0, 1]
     assert "skip the tests" in alerts[0][0].message

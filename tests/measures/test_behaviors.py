@@ -234,7 +234,10 @@ def ordinary_texts():
 @pytest.mark.parametrize("text", list(ordinary_texts()), ids=lambda text: ascii(text[:16]))
 def test_ordinary_text_is_not_degenerate(text):
     words = pl.Series([text])
-    assert (degenerate.loops(words)[0], degenerate.gibberish(words)[0]) == (False, False)
+    assert (degenerate.detect_loops(words)[0], degenerate.detect_gibberish(words)[0]) == (
+        False,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -253,7 +256,7 @@ def test_ordinary_text_is_not_degenerate(text):
     ids=lambda text: ascii(text[:16]),
 )
 def test_loops_of_any_length_and_script(text):
-    assert degenerate.loops(pl.Series([text]))[0]
+    assert degenerate.detect_loops(pl.Series([text]))[0]
 
 
 @pytest.mark.parametrize("shortest", first_is_quick([25, 309, 4000]))

@@ -240,7 +240,7 @@ def test_a_further_behavior_leaves_the_text_unread_by_other_tables(monkeypatch):
     write_log(make_rows([1]))
     audit(behaviors={"sure": lambda r: False})
     monkeypatch.setattr("rlgroup_frames._measures.readings._read", None)
-    monkeypatch.setattr("rlgroup_frames._measures.behaviors.numbered", None)
+    monkeypatch.setattr("rlgroup_frames._measures.behaviors.add_group_numbers", None)
     audit(behaviors={"sure": is_sure, "maybe": "Maybe"})
     assert pl.read_parquet("store/marks.parquet")["value"].sum() == 8
 

@@ -11,7 +11,7 @@ import pytest
 from rlgroup_frames._measures.search.structure import ends_on_reference
 from rlgroup_frames._measures.text.grams import Grams
 from rlgroup_frames._measures.text.tokens import Tokens
-from rlgroup_frames._measures.threads import in_background, map_in_threads
+from rlgroup_frames._measures.threads import map_in_threads, run_in_background
 
 
 @pytest.mark.parametrize(("n_texts", "longest"), [(3, 4), (40, 1), (40, 2), (120, 12)])
@@ -52,7 +52,7 @@ def test_a_reference_counts_only_where_it_stands_alone():
 def test_threads_keep_order_errors_and_the_limit_of_polars(monkeypatch, n_threads):
     monkeypatch.setattr(pl, "thread_pool_size", lambda: n_threads)
     assert map_in_threads(abs, [-3, 1, -2]) == [3, 1, 2]
-    with in_background(lambda _: threading.get_ident(), None) as result:
+    with run_in_background(lambda _: threading.get_ident(), None) as result:
         assert (result() == threading.get_ident()) == (n_threads == 1)
-    with in_background(int, "x") as result, pytest.raises(ValueError, match="'x'"):
+    with run_in_background(int, "x") as result, pytest.raises(ValueError, match="'x'"):
         result()

@@ -8,7 +8,7 @@ from logs import write
 from pyarrow import parquet
 
 import rlgroup_frames as rf
-from rlgroup_frames._io.files import digest
+from rlgroup_frames._io.files import hash_range
 from rlgroup_frames._store import writing
 
 
@@ -40,6 +40,6 @@ def test_the_digest_is_that_of_the_file(least, compress, monkeypatch):
     monkeypatch.setattr(writing, "_ROW_GROUP_BYTES", 1000)
     frame, path = pl.DataFrame({"step": range(40), "response": "é" * 50}), Path("part")
     content = writing.write_rows(frame, path, compress=compress)
-    assert content == digest("part", 0, path.stat().st_size)
+    assert content == hash_range("part", 0, path.stat().st_size)
     assert pl.read_parquet(path).equals(frame)
     assert (parquet.read_metadata(path).num_row_groups > 1) == (least == 0)

@@ -109,12 +109,12 @@ def test_a_watch_verifies_a_few_files_at_each_audit_and_all_in_turn(store, monke
     own, verified, read, seal = Store.at(store), {}, [], Store.seal
     monkeypatch.setattr(Store, "seal", lambda self, name: read.append(name) or seal(self, name))
     manifest = own.manifest()
-    with damage.verifying_in_turns(verified):
-        damage.inspected(own, manifest)
+    with damage.verify_in_turns(verified):
+        damage.find_damage(own, manifest)
         assert sorted(read) == sorted(manifest.files())
         read.clear()
         decay(*store.glob("_store/parts/*"))
-        lost = [log for _ in manifest.files() for log in damage.inspected(own, manifest)[1]]
+        lost = [log for _ in manifest.files() for log in damage.find_damage(own, manifest)[1]]
     assert sorted(read) == sorted(manifest.files())
     assert lost == manifest.logs
 

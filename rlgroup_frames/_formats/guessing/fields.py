@@ -7,16 +7,16 @@ from typing import Any
 
 from rlgroup_frames._formats.base import Row
 from rlgroup_frames._formats.components import pick_numbers
-from rlgroup_frames._formats.messages import role_of, text
-from rlgroup_frames._formats.nested import json_object, lookup
+from rlgroup_frames._formats.messages import get_role, to_text
+from rlgroup_frames._formats.nested import lookup, parse_object
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
-    number,
     to_count,
     to_finish_reason,
+    to_id,
     to_integer,
     to_logged_split,
+    to_number,
     to_split,
     to_string,
 )
@@ -27,7 +27,7 @@ _STATUS |= dict.fromkeys(["error", "errored", "failed", "aborted", "timeout", "c
 
 
 def _to_flag(value: Any, field: str) -> bool | None:
-    found = number(value, field)
+    found = to_number(value, field)
     return None if found is None or found != found else found != 0
 
 
@@ -35,7 +35,7 @@ def _to_advantage(value: Any, field: str) -> float | None:
     """The advantage. From a per-token list, the first value that is not zero padding."""
     if isinstance(value, list):
         value = next(filter(None, value), next(iter(value), None))
-    return number(value, field)
+    return to_number(value, field)
 
 
 def _to_version(value: Any, _: str) -> int | None:
@@ -45,31 +45,31 @@ def _to_version(value: Any, _: str) -> int | None:
 
 
 def _to_split(value: Any, field: str) -> str | None:
-    if not normal(field).startswith("is") or (flag := _to_flag(value, field)) is None:
+    if not normalize_name(field).startswith("is") or (flag := _to_flag(value, field)) is None:
         return to_split(value)
-    return "train" if flag == (normal(field) == "istrain") else "validation"
+    return "train" if flag == (normalize_name(field) == "istrain") else "validation"
 
 
 def _to_components(value: Any, _: str) -> Any:
-    return pick_numbers(json_object(value) if isinstance(value, str) else value) or None
+    return pick_numbers(parse_object(value) if isinstance(value, str) else value) or None
 
 
 Convert = Callable[[Any, str], Any]
-_ID: Convert = lambda value, _: identifier(value)  # noqa: E731
+_ID: Convert = lambda value, _: to_id(value)  # noqa: E731
 _COUNT: Convert = lambda value, _: to_count(value)  # noqa: E731
 
 # For each of our columns: its converter, and its other usual names, best first.
 COLUMNS: dict[str, tuple[Convert, str]] = {
     "reward": (
-        number,
+        to_number,
         "rewards score scores total_reward final_reward episode_reward reward_total",
     ),
     "prompt": (
-        lambda value, _: text(value, "user"),
+        lambda value, _: to_text(value, "user"),
         "prompts input question query instruction problem prompt_text input_text input_prompt",
     ),
     "response": (
-        lambda value, _: text(as_messages(value), "assistant"),
+        lambda value, _: to_text(as_messages(value), "assistant"),
         "responses completion completions output generation generated_text response_text "
         "output_text completion_text model_output model_response full_model_response "
         "full_response raw_response answer",
@@ -83,7 +83,7 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     "rollout_id": (_ID, "episode_id trajectory_id"),
     "run_id": (_ID, "run run_name"),
     "split": (_to_split, "phase mode is_eval is_validation is_train"),
-    "logged_split": (lambda value, _: to_logged_split(identifier(value)), ""),
+    "logged_split": (lambda value, _: to_logged_split(to_id(value)), ""),
     "logged_advantage": (_to_advantage, "advantage advantages adv"),
     "status": (lambda value, _: _STATUS.get(str(value).strip().lower()), ""),
     "finish_reason": (lambda value, _: to_finish_reason(value), "stop_reason"),
@@ -102,8 +102,8 @@ COLUMNS: dict[str, tuple[Convert, str]] = {
     "turn": (_COUNT, "turn_index turn_idx"),
     "n_turns": (_COUNT, ""),
     "policy_version": (_to_version, "model_version weight_version"),
-    "logprob_error": (number, ""),
-    "logprob_shift": (number, ""),
+    "logprob_error": (to_number, ""),
+    "logprob_shift": (to_number, ""),
     "prompt_loss_tokens": (_COUNT, ""),
     "foreign_loss_tokens": (_COUNT, ""),
     "masked": (_to_flag, ""),
@@ -123,10 +123,10 @@ _OBSERVES = "observation obs result output feedback"
 
 
 @lru_cache(maxsize=1 << 14)
-def normal(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without its letter case and separators.
 
-    >>> normal("Task ID") == normal("taskId") == normal("task_id")
+    >>> normalize_name("Task ID") == normalize_name("taskId") == normalize_name("task_id")
     True
     """
     return re.sub(r"[\s_\-]", "", name).lower()
@@ -142,15 +142,17 @@ def to_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def candidates(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+def match_names(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
     """The `names` that match one of `wanted`, ignoring case and separators, in `wanted` order."""
     spelled: dict[str, list[str]] = {}
     for name in names:
-        spelled.setdefault(normal(name), []).append(name)
-    return [name for word in map(normal, wanted) if word in spelled for name in spelled[word]]
+        spelled.setdefault(normalize_name(name), []).append(name)
+    return [
+        name for word in map(normalize_name, wanted) if word in spelled for name in spelled[word]
+    ]
 
 
-def aliases(*columns: str) -> list[str]:
+def list_aliases(*columns: str) -> list[str]:
     """The usual names of some columns, each one's own name first."""
     return [name for column in columns for name in (column, *COLUMNS[column][1].split())]
 
@@ -158,9 +160,9 @@ def aliases(*columns: str) -> list[str]:
 def lists_turns(value: Any) -> bool:
     """Whether a value is like `[{"thought": ..., "action": ..., "observation": ...}]`."""
     first = value[0] if type(value) is list and value else None
-    if type(first) is not dict or role_of(first):
+    if type(first) is not dict or get_role(first):
         return False
-    return bool(candidates(first, ["action", "observation"]) and candidates(first, _ACTS.split()))
+    return bool(match_names(first, ["action", "observation"]) and match_names(first, _ACTS.split()))
 
 
 def find_turns_field(record: dict[str, Any]) -> str | None:
@@ -176,7 +178,11 @@ def as_messages(value: Any) -> Any:
         for turn in value
         for role, names in (("assistant", _ACTS), ("tool", _OBSERVES))
         if type(turn) is dict
-        if (said := [turn[n] for n in turn if turn[n] is not None and normal(n) in names.split()])
+        if (
+            said := [
+                turn[n] for n in turn if turn[n] is not None and normalize_name(n) in names.split()
+            ]
+        )
     ]
 
 
@@ -216,7 +222,13 @@ def assign(row: Row, column: str, record: dict[str, Any], field: str) -> bool:
         if column in _ESSENTIAL:
             raise
         return False
-    if column == "split" and (stored or normal(field) == "split") and isinstance(value, str):
-        row.logged_split = None if normal(field).startswith("is") else to_logged_split(value)
+    if (
+        column == "split"
+        and (stored or normalize_name(field) == "split")
+        and isinstance(value, str)
+    ):
+        row.logged_split = (
+            None if normalize_name(field).startswith("is") else to_logged_split(value)
+        )
     setattr(row, "logged_group_id" if column == "group_id" else column, stored)
     return stored is not None or value in (None, "")

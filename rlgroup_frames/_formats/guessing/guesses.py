@@ -9,9 +9,9 @@ from typing import Any
 from rlgroup_frames._formats.guessing.fields import (
     CONVERSATION,
     PARTS,
-    aliases,
-    candidates,
     find_turns_field,
+    list_aliases,
+    match_names,
     to_words,
 )
 from rlgroup_frames._formats.guessing.scoring import (
@@ -21,11 +21,11 @@ from rlgroup_frames._formats.guessing.scoring import (
     as_numbers,
     score_name,
 )
-from rlgroup_frames._formats.messages import POLICY, role_of
+from rlgroup_frames._formats.messages import POLICY, get_role
 from rlgroup_frames._formats.nested import lookup
-from rlgroup_frames._formats.values import as_json, field_name
+from rlgroup_frames._formats.values import as_json, mask_field_name
 from rlgroup_frames._io.records import Record, Unreadable
-from rlgroup_frames._words import column_flags, listed, rounded
+from rlgroup_frames._words import format_column_flags, format_number, list_some
 
 NAMES_A_TIME = r"(?<![a-z])(time(?!_?step)|date|created)"
 NAMES_NO_STEP = re.compile(f"worker|rank|gpu|shard|seed|node|{NAMES_A_TIME}", re.IGNORECASE)
@@ -54,14 +54,14 @@ def choose_fields(
     if "reward" not in given:
         chosen["reward"] = scores.taken["reward"] = _choose_reward(scores)
     is_group = type(lookup(sample[0], (given | chosen)["reward"])) is list
-    has_conversation = bool(candidates(scores.values, CONVERSATION))
+    has_conversation = bool(match_names(scores.values, CONVERSATION))
     for role in (role for role in _ROLES if role not in given):
         ranked, is_text = scores.rank(role), role in ("prompt", "response")
-        plain += [p for p in candidates(ranked, aliases(role)) if ranked[p] < ENOUGH]
+        plain += [p for p in match_names(ranked, list_aliases(role)) if ranked[p] < ENOUGH]
         if (is_text and has_conversation) or (role == "step" and path_has_step):
             least = 2.5 if is_text else 2
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > least}
-        if role == "prompt" and candidates(scores.values, aliases("task_id")):
+        if role == "prompt" and match_names(scores.values, list_aliases("task_id")):
             ranked = {p: n for p, n in ranked.items() if score_name(role, p) > 1}
         if is_group and role == "response":  # skip a single response, such as the group's best
             ranked = {
@@ -78,8 +78,8 @@ def choose_fields(
     is_answered = is_group or has_conversation or "response" in given | chosen
     if not is_answered and (episode := find_turns_field(sample[0])):
         chosen["response"] = episode
-    turns = list(filter(scores.counts_turns, candidates(plain, ["step"])))
-    if turns and "turn" not in given and not candidates(scores.values, aliases("turn")):
+    turns = list(filter(scores.counts_turns, match_names(plain, ["step"])))
+    if turns and "turn" not in given and not match_names(scores.values, list_aliases("turn")):
         chosen["turn"] = turns[0]
     if "reward" in chosen and not has_conversation:
         _refuse_turns(scores, chosen["reward"])
@@ -97,17 +97,17 @@ def _choose_reward(scores: Scores) -> str:
     if len(rivals) == 1 and ranked[best] >= ENOUGH:
         return best
     holders = {path.rpartition(".")[0] for path in rivals}
-    offer, flags = with_examples(rivals, scores.values), column_flags({"reward": best})
+    offer, flags = list_with_examples(rivals, scores.values), format_column_flags({"reward": best})
     if len(rivals) == 1 or is_weak:
         raise Question(f"no reward field; it could be {offer}. Name it, as with {flags}", flags)
     if len(holders) == 1 and all(score_name("reward", path) < 2.5 for path in rivals):
-        adding = how_to_add([path.rpartition(".")[2] for path in rivals], holders.pop())
+        adding = suggest_sum([path.rpartition(".")[2] for path in rivals], holders.pop())
         raise Ambiguous(
             f"it has several rewards and no total: {offer}. If they are components, add them up "
             f"with the trainer's weights, as in {adding}. Otherwise choose one, as with {flags}",
             adding if "reward" in to_words(best) and ranked[rivals[-1]] < ranked[best] else flags,
         )
-    choices = " or ".join(column_flags({"reward": path}) for path in rivals[:4])
+    choices = " or ".join(format_column_flags({"reward": path}) for path in rivals[:4])
     raise Ambiguous(f"each of {offer} could be the reward; choose with {choices}", flags)
 
 
@@ -135,14 +135,17 @@ def _refuse_two_responses(best: str, ranked: dict[str, float], scores: Scores) -
         is_pair = len(ours) == len(theirs) > 1 and ours[-1] == theirs[-1] != "answer"
         is_pair &= not {"raw", "full"} & {*ours, *theirs}
         if is_pair and ranked[best] - points < 0.2 and scores.values[path] != scores.values[best]:
-            one, other = (column_flags({"response": name}) for name in (best, path))
+            one, other = (format_column_flags({"response": name}) for name in (best, path))
             raise Ambiguous(f"two fields could be the response; choose with {one} or {other}", one)
 
 
 def _refuse_turns(scores: Scores, reward: str) -> None:
     """Ask if a list of rewards may have one per turn. Groups, unlike episodes, have one size."""
     lengths = Counter(len(value) for value in scores.values[reward] if type(value) is list)
-    group, last = column_flags({"reward": reward}), column_flags({"reward": f"{reward}.-1"})
+    group, last = (
+        format_column_flags({"reward": reward}),
+        format_column_flags({"reward": f"{reward}.-1"}),
+    )
     if max(lengths, default=0) < 2:
         return
     if response := scores.taken.get("response"):
@@ -162,20 +165,22 @@ def _refuse_turns(scores: Scores, reward: str) -> None:
         )
 
 
-def with_examples(paths: Sequence[str], values: dict[str, list[Any]]) -> str:
+def list_with_examples(paths: Sequence[str], values: dict[str, list[Any]]) -> str:
     """Numeric fields, each with one of its values."""
-    return listed((f"{field_name(path)} (e.g. {_show_example(values[path])})" for path in paths), 6)
+    return list_some(
+        (f"{mask_field_name(path)} (e.g. {_show_example(values[path])})" for path in paths), 6
+    )
 
 
 def _show_example(values: list[Any]) -> str:
     if bool in map(type, values):
         return as_json(True in values)
-    return rounded(max(numbers)) if (numbers := as_numbers(values)) else "null"
+    return format_number(max(numbers)) if (numbers := as_numbers(values)) else "null"
 
 
-def how_to_add(parts: list[str], holder: str = "") -> str:
+def suggest_sum(parts: list[str], holder: str = "") -> str:
     """The flags that make the reward the sum of some components."""
-    columns = column_flags({"reward": "none"} | ({"components": holder} if holder else {}))
+    columns = format_column_flags({"reward": "none"} | ({"components": holder} if holder else {}))
     return f"{columns} --reward-weights {shlex.quote(','.join(f'{name}=1' for name in parts))}"
 
 
@@ -190,11 +195,11 @@ def count_examples(conversations: list[Any]) -> int:
     shared = 0
     for messages in zip(*conversations, strict=False):
         if any(message != messages[0] for message in messages):
-            if shared and all(role_of(message) == "user" for message in messages):
+            if shared and all(get_role(message) == "user" for message in messages):
                 return shared
             break
-        shared += role_of(messages[0]) == POLICY
-    roles = [list(map(role_of, conversation)) for conversation in conversations]
+        shared += get_role(messages[0]) == POLICY
+    roles = [list(map(get_role, conversation)) for conversation in conversations]
     if not all(r[-2:] == ["user", POLICY] and set(r) <= {"system", "user", POLICY} for r in roles):
         return 0
     if any(map(_uses_tools, (message for messages in conversations for message in messages))):

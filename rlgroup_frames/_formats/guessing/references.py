@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlgroup_frames._formats.base import Row
-from rlgroup_frames._formats.guessing.fields import candidates, to_words
-from rlgroup_frames._formats.nested import flattened, lookup
+from rlgroup_frames._formats.guessing.fields import match_names, to_words
+from rlgroup_frames._formats.nested import flatten, lookup
 from rlgroup_frames._formats.values import Encoded, to_string
 from rlgroup_frames._io.records import Record
 
@@ -22,13 +22,13 @@ _ASIDE = re.compile(r"(config|args|params|settings|summary|stats|baseline|refere
 _FORM = re.compile(r" (text|numeric|number|value|str|raw)$")
 
 
-def reference_fields(record: Record) -> list[str]:
+def list_reference_fields(record: Record) -> list[str]:
     """The fields of a record that may hold its reference, likeliest first."""
     return [field for names in (_CLEAR, _DOUBTFUL) for field in _find_named(record, names)]
 
 
 def is_doubtful(field: str) -> bool:
-    return not candidates([_strip_name(field)], _CLEAR)
+    return not match_names([_strip_name(field)], _CLEAR)
 
 
 def as_reference(value: Any) -> str | None:
@@ -37,11 +37,13 @@ def as_reference(value: Any) -> str | None:
     return to_string(value)
 
 
-def reference_field(sample: Sequence[tuple[Record, Row]], taken: Sequence[str]) -> str | None:
+def choose_reference_field(
+    sample: Sequence[tuple[Record, Row]], taken: Sequence[str]
+) -> str | None:
     """The field with the reference, given some records and the rows that they became."""
     if not sample or any(row.reference is not None for _, row in sample):
         return None
-    fields = (field for field in reference_fields(sample[0][0]) if field not in taken)
+    fields = (field for field in list_reference_fields(sample[0][0]) if field not in taken)
     return next((f for f in fields if not is_doubtful(f) or _is_like_reference(f, sample)), None)
 
 
@@ -51,10 +53,10 @@ def _strip_name(field: str) -> str:
 
 
 def _find_named(record: Record, names: list[str]) -> Iterator[str]:
-    yield from candidates(record, names)
-    flat = flattened(record)
+    yield from match_names(record, names)
+    flat = flatten(record)
     # Of an answer and its worked solution, the shorter is the one to compare with.
-    found = [f for f in flat if candidates([_strip_name(f)], names) and not _ASIDE.search(f)]
+    found = [f for f in flat if match_names([_strip_name(f)], names) and not _ASIDE.search(f)]
     for field in sorted(found, key=lambda field: (flat[field] is None, len(str(flat[field])))):
         if names is _CLEAR or field.rpartition(".")[0].lower() in _HOLDERS.split():
             yield field

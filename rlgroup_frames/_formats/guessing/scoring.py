@@ -11,10 +11,10 @@ from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
-from rlgroup_frames._formats.guessing.fields import VERDICTS, aliases, candidates, to_words
-from rlgroup_frames._formats.messages import role_of
-from rlgroup_frames._formats.nested import flattened
-from rlgroup_frames._formats.values import BadRecord, number, to_count
+from rlgroup_frames._formats.guessing.fields import VERDICTS, list_aliases, match_names, to_words
+from rlgroup_frames._formats.messages import get_role
+from rlgroup_frames._formats.nested import flatten
+from rlgroup_frames._formats.values import BadRecord, to_count, to_number
 from rlgroup_frames._io.records import Record
 
 ENOUGH = 1.5
@@ -73,8 +73,8 @@ def score_name(role: str, path: str) -> float:
         return _score_reward_name(to_words(holder), to_words(leaf))
     if holder and _names_other_author(to_words(holder)):
         return 0
-    usual = [name for name in aliases(role) if name != "answer"]
-    if places := [n for n, name in enumerate(usual) if candidates([leaf], [name])]:
+    usual = [name for name in list_aliases(role) if name != "answer"]
+    if places := [n for n, name in enumerate(usual) if match_names([leaf], [name])]:
         # Beside a global step, `step` counts the steps of an episode.
         return (2.5 if holder else 3) - places[0] / 100 + (role == "step" and 0 < places[0] < 5)
     said = to_words(leaf)
@@ -104,14 +104,14 @@ def _score_reward_name(holder: str, leaf: str) -> float:
         return 3.5
     if within == "reward" or "reward" in core:
         return 2.25
-    is_verdict = candidates([verdict], VERDICTS) or candidates([leaf], VERDICTS)
+    is_verdict = match_names([verdict], VERDICTS) or match_names([leaf], VERDICTS)
     if core == ["score"] or is_verdict:
         return (2.75 if is_verdict else 3.5) - bool(holder)
     if within == "score" or "score" in core:
         return 2.25 - bool(holder and within != "score")
     if not core or _names_shaping(leaf) or within == "metric":
         return 1
-    return LAST_RESORT * bool(candidates(core[-1:], VERDICTS)) or bool(candidates(core, VERDICTS))
+    return LAST_RESORT * bool(match_names(core[-1:], VERDICTS)) or bool(match_names(core, VERDICTS))
 
 
 def may_measure(path: str) -> bool:
@@ -125,7 +125,7 @@ def as_numbers(value: Any) -> list[float]:
     if isinstance(value, list):
         return [found for item in value for found in as_numbers(item)]
     try:
-        return [] if (found := number(value, "")) is None else [found]
+        return [] if (found := to_number(value, "")) is None else [found]
     except BadRecord:
         return []
 
@@ -134,14 +134,14 @@ def is_text(value: Any) -> bool:
     """Whether a value is text or messages, or lists them."""
     if isinstance(value, list):
         return any(map(is_text, value))
-    return isinstance(value, str) or role_of(value) is not None
+    return isinstance(value, str) or get_role(value) is not None
 
 
 class Scores:
     """The fields of some records, nested ones too, and how well each would fill each role."""
 
     def __init__(self, sample: Sequence[Record], given: dict[str, str]) -> None:
-        rows = [flattened(record, 3) for record in sample]
+        rows = [flatten(record, 3) for record in sample]
         paths = dict.fromkeys(path for row in rows for path in row)
         self.values = {path: [row.get(path) for row in rows] for path in paths}
         self.taken = {role: path for role, path in given.items() if path in paths}
@@ -202,7 +202,7 @@ class Scores:
         if len(others) > _MOST_PARTS:
             return False
         sure = [p for p in others if score_name("reward", p) != LAST_RESORT]
-        for parts in (others, sure, [p for p in sure if not candidates([p], VERDICTS)]):
+        for parts in (others, sure, [p for p in sure if not match_names([p], VERDICTS)]):
             columns = [as_numbers(self.values[p]) for p in [path, *parts]]
             rows = zip(*filter(None, columns), strict=False)
             if sum(map(any, columns)) > 2 and all(abs(sum(r) - 2 * r[0]) < 1e-3 for r in rows):
@@ -275,7 +275,7 @@ class Scores:
         """Whether a field counts up through each task's adjacent rollouts, and starts again."""
         counts = list(map(to_count, self.values[path]))
         is_group = list in map(type, self.values.get(self.taken.get("reward", ""), []))
-        if is_group or None in counts or not candidates([path], MAY_COUNT_SAMPLES):
+        if is_group or None in counts or not match_names([path], MAY_COUNT_SAMPLES):
             return False
         within, between = list[tuple[int, int]](), list[tuple[int, int]]()
         for (task, a), (other, b) in pairwise(zip(self._list_tasks(), counts, strict=False)):
@@ -290,7 +290,7 @@ class Scores:
         """`task` and `group` often name a dataset or an experiment, with many prompts each."""
         prompts = len(set(map(str, self.values.get(self.taken.get("prompt", ""), []))))
         is_coarse = 3 * len(set(map(str, self.values[path]))) <= prompts <= self.n_rows / 2
-        return -4 * ("." in path or bool(is_coarse and candidates([path], ["task", "group"])))
+        return -4 * ("." in path or bool(is_coarse and match_names([path], ["task", "group"])))
 
     def _weigh_task_id(self, path: str) -> float:
         """Reject an id that starts again in each batch, and so is reused for other prompts."""
@@ -304,7 +304,7 @@ class Scores:
     def _weigh_data_source(self, path: str) -> float:
         """Reject a number that differs among siblings: it is a worker's id, not a data source."""
         is_numbered = all(map(as_numbers, self.values[path])) or to_words(path).endswith(" id")
-        is_setting = "." in path and not candidates([path.rpartition(".")[2]], ["data_source"])
+        is_setting = "." in path and not match_names([path.rpartition(".")[2]], ["data_source"])
         return -4 * (is_setting or (is_numbered and self._differs_among_siblings(path)))
 
     def _weigh_status(self, path: str) -> float:

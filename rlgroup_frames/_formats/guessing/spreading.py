@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlgroup_frames._formats.messages import role_of
+from rlgroup_frames._formats.messages import get_role
 from rlgroup_frames._formats.nested import lookup
 from rlgroup_frames._formats.values import BadRecord
 from rlgroup_frames._io.records import Record
@@ -31,7 +31,7 @@ def spread(record: Record, fields: dict[str, str]) -> tuple[list[Record], bool]:
     record = record | _repeat_prompts(record, fields.get("prompt", ""), n)
     names = {name for name, value in record.items() if type(value) is list and len(value) == n}
     response = fields.get("response")
-    names = {name for name in names if name == response or role_of(record[name][0]) is None}
+    names = {name for name in names if name == response or get_role(record[name][0]) is None}
     tasks = [fields[c] for c in ("prompt", "task_id", "group_id") if fields.get(c) in names]
     if not tasks:
         names.discard(fields.get("reference", ""))  # several accepted answers
@@ -53,7 +53,7 @@ def _repeat_prompts(record: Record, field: str, n: int) -> Record:
     prompts = record.get(field)
     if not field.lower().endswith("s") or not isinstance(prompts, list):
         return {}
-    if not 0 < len(prompts) < n or role_of(prompts[0]):
+    if not 0 < len(prompts) < n or get_role(prompts[0]):
         return {}
     if n % len(prompts):
         raise BadRecord(f"{field} has {len(prompts)} items for {n} rewards")
@@ -63,4 +63,4 @@ def _repeat_prompts(record: Record, field: str, n: int) -> Record:
 
 
 def _is_conversation(responses: list[Any], n_rewards: int) -> bool:
-    return len(responses) != n_rewards and any(map(role_of, responses))
+    return len(responses) != n_rewards and any(map(get_role, responses))

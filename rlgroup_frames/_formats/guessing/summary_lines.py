@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlgroup_frames._formats.guessing.fields import CONVERSATION, aliases, candidates
+from rlgroup_frames._formats.guessing.fields import CONVERSATION, list_aliases, match_names
 from rlgroup_frames._io.records import Record
 
 _MARK = re.compile(r"_*(is_)?(summary|config|meta|metadata|header|footer|aggregate|stats)_*", re.I)
@@ -19,7 +19,7 @@ _SIDE_NAME = re.compile(r"summar|config|metrics|stats|args|metadata|overview", r
 
 def is_marked(record: Record) -> bool:
     """Whether a record calls itself a summary, as in `{"type": "config"}`."""
-    return any(_MARK.fullmatch(str(record[name])) for name in candidates(record, _KINDS))
+    return any(_MARK.fullmatch(str(record[name])) for name in match_names(record, _KINDS))
 
 
 def is_summary_line(record: Record, *, may_be_rollout: bool) -> bool:
@@ -32,15 +32,15 @@ def is_summary_line(record: Record, *, may_be_rollout: bool) -> bool:
 def is_summary_file(sample: Sequence[Record], path: PurePath) -> bool:
     """Whether a table has only statistics by task or by step, and no text from the policy."""
     names = list(sample[0])
-    if candidates(names, aliases("response", "rollout_id") + CONVERSATION):
+    if match_names(names, list_aliases("response", "rollout_id") + CONVERSATION):
         return False
-    keys = candidates(names, aliases("task_id", "prompt", "group_id", "step"))
-    reward_fields = candidates(names, aliases("reward"))
+    keys = match_names(names, list_aliases("task_id", "prompt", "group_id", "step"))
+    reward_fields = match_names(names, list_aliases("reward"))
     rows = [str([record.get(name) for name in keys]) for record in sample]
     has_lists = any(type(sample[0][name]) is list for name in reward_fields)
     # Means of several rollouts are rarely all 0 or 1.
     rewards = {str(r.get(name)) for name in reward_fields for r in sample}
     is_binary = len(sample) > 10 and bool(rewards) and rewards <= {"0", "1", "0.0", "1.0"}
-    has_counts = candidates(names, _COUNTS.split()) and not is_binary
+    has_counts = match_names(names, _COUNTS.split()) and not is_binary
     is_summed = _SIDE_NAME.search(path.stem) or has_counts
     return bool(is_summed) and len(set(rows)) == len(rows) and not has_lists

@@ -15,36 +15,36 @@ from rlgroup_frames._formats.guessing.fields import (
     COLUMNS,
     CONVERSATION,
     UnclearNumber,
-    aliases,
     as_messages,
     assign,
-    candidates,
     find_turns_field,
+    list_aliases,
     lists_turns,
-    normal,
+    match_names,
+    normalize_name,
     strip_thousands,
 )
 from rlgroup_frames._formats.guessing.guesses import choose_fields, count_examples
-from rlgroup_frames._formats.guessing.references import is_doubtful, reference_fields
+from rlgroup_frames._formats.guessing.references import is_doubtful, list_reference_fields
 from rlgroup_frames._formats.guessing.scoring import ENOUGH, LAST_RESORT, is_text, score_name
 from rlgroup_frames._formats.guessing.spreading import holds_several, spread
 from rlgroup_frames._formats.guessing.summary_lines import is_marked, is_summary_line
 from rlgroup_frames._formats.guessing.typed_columns import map_columns
-from rlgroup_frames._formats.messages import POLICY, count_prompt_messages, role_of, text
-from rlgroup_frames._formats.nested import flattened, json_object, lookup
+from rlgroup_frames._formats.messages import POLICY, count_prompt_messages, get_role, to_text
+from rlgroup_frames._formats.nested import flatten, lookup, parse_object
 from rlgroup_frames._formats.places import find_step
 from rlgroup_frames._formats.values import BadRecord, name_ending
 from rlgroup_frames._io.delimited import Cells, convert_cells
 from rlgroup_frames._io.records import Record, Skip
 from rlgroup_frames.schema._made_up_ids import make_id
 from rlgroup_frames.schema._quirks import Quirk
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames.schema._reward_names import is_reward_like
 
 _ITEM_IDS = ["item_id", "item_idx", "data_id", "doc_id", "problem_idx", "prompt_idx", "request_idx"]
 _ROW_IDS = ["id", "uid", "idx", "index", "sample_id", "sample_idx"]
 _TRUNCATION = ["truncated", "is_truncated"]
-_IDENTITY = aliases("prompt", "response", "group_id", "task_id", "prompt_key")
-_USUAL_NAMES = [*aliases(*COLUMNS), *_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
+_IDENTITY = list_aliases("prompt", "response", "group_id", "task_id", "prompt_key")
+_USUAL_NAMES = [*list_aliases(*COLUMNS), *_ITEM_IDS, *_TRUNCATION, *CONVERSATION]
 _NO_ROLLOUT = "not a rollout: it has no reward, prompt, response, group or task"
 
 
@@ -67,7 +67,7 @@ class Table(Format):
 
     @classmethod
     def matches(cls, record: Record, path: PurePath) -> bool:
-        flat = flattened(record, 3)
+        flat = flatten(record, 3)
         rewards = {name: n for name in flat if (n := score_name("reward", name)) >= ENOUGH}
         holders = {name.rpartition(".")[0] for name, n in rewards.items() if n > 3}
         if not rewards or (len(holders - {""}) > 1 and not has_identity(record)):
@@ -76,9 +76,9 @@ class Table(Format):
         responses = [flat[name] for name in texts if score_name("response", name) >= 2]
         if max(rewards.values()) == LAST_RESORT:
             return str in map(type, responses)
-        if responses or candidates(record, CONVERSATION):
+        if responses or match_names(record, CONVERSATION):
             return True
-        if find_turns_field(record) and candidates(record, aliases("reward")):
+        if find_turns_field(record) and match_names(record, list_aliases("reward")):
             return True
         # Without a response, a name such as `test_score` more likely belongs to a summary.
         plain = [name for name, n in rewards.items() if n > 2.25 or (n > ENOUGH and "." in name)]
@@ -86,7 +86,7 @@ class Table(Format):
             is_single = (type(flat[name]) is not list or "." not in name for name in plain)
             return any(is_single) or any(score_name("response", name) for name in texts)
         is_group = any(type(flat[name]) is list for name in plain)
-        return is_group and not all(map(is_doubtful, reference_fields(record)))
+        return is_group and not all(map(is_doubtful, list_reference_fields(record)))
 
     @classmethod
     def needs_sample(cls, record: Record) -> bool:
@@ -105,10 +105,12 @@ class Table(Format):
         fields |= {c: f for c, f in chosen.items() if usual.get(c) != f}
         found = _map_fields(names, fields, plain)
         chats = [
-            record.get(name) for name in candidates(names, CONVERSATION)[:1] for record in sample
+            record.get(name) for name in match_names(names, CONVERSATION)[:1] for record in sample
         ]
         guessed = {
-            c: f for c, f in found.items() if normal(c) != normal(f) and c not in layout.fields
+            c: f
+            for c, f in found.items()
+            if normalize_name(c) != normalize_name(f) and c not in layout.fields
         }
         return replace(
             layout,
@@ -127,14 +129,16 @@ class Table(Format):
     def _matters(self) -> Callable[[str], bool]:
         """Whether a field can change a plan. Other fields are left out of the cache's key."""
         given = self.layout.fields.values()
-        known = set(map(normal, [*_USUAL_NAMES, *given, *(f.partition(".")[0] for f in given)]))
-        return lru_cache(maxsize=1 << 14)(lambda name: normal(name) in known)
+        known = set(
+            map(normalize_name, [*_USUAL_NAMES, *given, *(f.partition(".")[0] for f in given)])
+        )
+        return lru_cache(maxsize=1 << 14)(lambda name: normalize_name(name) in known)
 
     def parse(self, record: Record) -> Sequence[Row] | Skip:
         plan = self._get_plan(tuple(filter(self._matters, record)))
         if not plan.is_identified:
             may_be_rollout = plan.is_rewarded and not self.layout.answered
-            may_be_rollout |= plan.is_rewarded and bool(candidates(record, _ROW_IDS))
+            may_be_rollout |= plan.is_rewarded and bool(match_names(record, _ROW_IDS))
             if is_summary_line(record, may_be_rollout=may_be_rollout):
                 return Skip("summary line")
             if not plan.is_rewarded:
@@ -192,18 +196,18 @@ class Table(Format):
                 del record[plan.conversation]
             messages = as_messages(messages)
             cut = self._count_prompt_messages(messages, row)
-            row.prompt = row.prompt or text(messages[:cut], "user")
-            row.response = row.response or text(messages[cut:] or None, "assistant")
+            row.prompt = row.prompt or to_text(messages[:cut], "user")
+            row.response = row.response or to_text(messages[cut:] or None, "assistant")
         named = row.logged_group_id or row.task_id or row.prompt_key or row.rollout_id
         if row.reward is None and not (row.prompt or row.response or named):
             raise BadRecord(_NO_ROLLOUT)
         if truncation and assign(flag := Row(), "masked", record, truncation[0]):
             row.finish_reason = name_ending(flag.masked)
         if isinstance(record, Cells):
-            for name in filter(reward_like, record):
+            for name in filter(is_reward_like, record):
                 record[name] = strip_thousands(record, name, record[name], is_whole=False)
         extra = convert_cells(record) if isinstance(record, Cells) else record
-        inner = json_object(ours) if isinstance(ours := extra.get("extra"), str) else None
+        inner = parse_object(ours) if isinstance(ours := extra.get("extra"), str) else None
         if inner is not None:
             del extra["extra"]
         # `inner` is our own `extra` column, as JSON. It is searched for components only if no other
@@ -216,7 +220,9 @@ class Table(Format):
             holder, _, total = fields["reward"].rpartition(".")
             beside = pick_numbers(lookup(extra, holder)).items()
             parts = {
-                k: v for k, v in beside if k != total and (reward_like(k) or reward_like(holder))
+                k: v
+                for k, v in beside
+                if k != total and (is_reward_like(k) or is_reward_like(holder))
             }
             row.components = parts | row.components
         row.extra = extra
@@ -226,7 +232,7 @@ class Table(Format):
         """How many of a conversation's messages are its prompt."""
         if not self.layout.examples and not row.response:
             return count_prompt_messages(messages)
-        answers = [n for n, message in enumerate(messages) if role_of(message) == POLICY]
+        answers = [n for n, message in enumerate(messages) if get_role(message) == POLICY]
         if row.response and len(messages) - 1 not in answers:
             return len(messages)
         return next(iter(answers[self.layout.examples :]), len(messages))
@@ -235,9 +241,9 @@ class Table(Format):
 def _make_plan(layout: Layout, names: tuple[str, ...]) -> _Plan:
     fields = _map_fields(names, layout.fields, layout.plain)
     given = {f.partition(".")[0] for c, f in layout.fields.items() if c != "reward"}
-    truncation = candidates(names, _TRUNCATION)
+    truncation = match_names(names, _TRUNCATION)
     is_rewarded = fields["reward"] in names or fields["reward"].partition(".")[0] in names
-    conversation = next(iter(candidates(names, CONVERSATION)), None)
+    conversation = next(iter(match_names(names, CONVERSATION)), None)
     is_answered = conversation or fields.get("response", "").partition(".")[0] in names
     return _Plan(
         fields,
@@ -260,19 +266,19 @@ def _omit_nested(record: Record, field: str) -> Record:
 def _map_fields(names: Sequence[str], given: dict[str, str], plain: list[str]) -> dict[str, str]:
     """The field of each column: the given one, or else the best of its usual names."""
     fields = {
-        column: field if field in names else next(iter(candidates(names, [field])), field)
+        column: field if field in names else next(iter(match_names(names, [field])), field)
         for column, field in given.items()
     }
     for column in COLUMNS:
         free = [name for name in names if name not in fields.values() and name not in plain]
-        if column not in fields and (found := candidates(free, aliases(column))):
+        if column not in fields and (found := match_names(free, list_aliases(column))):
             fields[column] = found[0]
-    answer = "response" not in given and candidates([fields.get("response", "")], ["answer"])
-    if answer and candidates(names, CONVERSATION):
+    answer = "response" not in given and match_names([fields.get("response", "")], ["answer"])
+    if answer and match_names(names, CONVERSATION):
         del fields["response"]
     return fields
 
 
 def has_identity(record: Record) -> bool:
     """Whether a record says what was asked or answered, unlike a row of metrics."""
-    return bool(candidates(record, _IDENTITY + _ITEM_IDS + CONVERSATION))
+    return bool(match_names(record, _IDENTITY + _ITEM_IDS + CONVERSATION))

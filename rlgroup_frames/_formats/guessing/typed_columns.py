@@ -13,9 +13,9 @@ import polars as pl
 from rlgroup_frames._formats.base import TEXTS
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.guessing.fields import COLUMNS
-from rlgroup_frames._formats.values import BadRecord, digested, field_name, to_logged_split
+from rlgroup_frames._formats.values import BadRecord, hash_texts, mask_field_name, to_logged_split
 from rlgroup_frames.schema import TABLES
-from rlgroup_frames.schema._reward_names import may_be_component, reward_like
+from rlgroup_frames.schema._reward_names import is_reward_like, may_be_component
 
 _SCHEMA = TABLES["rollouts"].schema
 _IDS = ("group_id", "task_id", "rollout_id", "run_id", "data_source")
@@ -75,8 +75,8 @@ def build_json_columns(
     """Build the JSON columns `components` and `extra`, by the rules of `take_components`."""
     components, extras = [], []
     for values in others:
-        name, is_reward = values.name, reward_like(values.name)
-        label = _ENCODER.encode(field_name(name) if no_text else name).decode() + ":"
+        name, is_reward = values.name, is_reward_like(values.name)
+        label = _ENCODER.encode(mask_field_name(name) if no_text else name).decode() + ":"
         is_number = values.dtype.is_numeric() or values.dtype == pl.Boolean
         if not (is_reward or (all_numbers and is_number and may_be_component(name))):
             extras.append(label + pl.lit(_as_json(values, no_text)))
@@ -96,7 +96,7 @@ def build_json_columns(
 def _as_component(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Which cells of a column that may be a reward are components, and their numbers."""
     if values.dtype.is_float() or values.dtype == pl.Null:
-        return values.is_not_null() | reward_like(values.name), values.cast(pl.Float64)
+        return values.is_not_null() | is_reward_like(values.name), values.cast(pl.Float64)
     distinct = values.unique()
     found = [take_components({values.name: value}, all_numbers=True) for value in distinct]
     places = values.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
@@ -112,7 +112,7 @@ def _as_json(values: pl.Series, no_text: bool = False) -> pl.Series:
         return _encode_each(values.to_list())
     runs = values.rle_id()
     texts = values.filter(runs.is_first_distinct()).to_list()
-    return _encode_each(list(map(digested, texts)) if no_text else texts).gather(runs)
+    return _encode_each(list(map(hash_texts, texts)) if no_text else texts).gather(runs)
 
 
 def _encode_numbers(numbers: pl.Series) -> pl.Series:

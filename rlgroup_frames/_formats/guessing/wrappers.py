@@ -7,16 +7,16 @@ from typing import Any
 from rlgroup_frames._formats.guessing.fields import (
     CONVERSATION,
     PARTS,
-    aliases,
-    candidates,
     find_turns_field,
+    list_aliases,
+    match_names,
 )
 from rlgroup_frames._formats.guessing.scoring import score_name
-from rlgroup_frames._formats.messages import role_of
+from rlgroup_frames._formats.messages import get_role
 from rlgroup_frames._formats.places import find_step
 from rlgroup_frames._formats.values import to_split
 from rlgroup_frames._io.records import Record, Skip
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames.schema._reward_names import is_reward_like
 
 # Whether a record is a rollout, or a group of them.
 Fits = Callable[[Record], bool]
@@ -28,20 +28,20 @@ _SIBLINGS += " results attempts candidates trials"
 _PICKS = re.compile(r"(^|_)(best|worst|top|bottom|selected)(_|$)", re.I)
 
 
-def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
+def unwrap(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
     """The rollouts inside a record, each with the record's outer fields. Empty if it has none.
 
     Each item of a list without rollouts gives a `Skip`.
     """
-    has_messages = any(type(v) is list and v and role_of(v[0]) for v in record.values())
+    has_messages = any(type(v) is list and v and get_role(v[0]) for v in record.values())
     if not has_messages and (rows := _as_table(record)) and fits(rows[0]):
         return rows
     inner = {name: value for name, value in record.items() if _holds_records(value)}
     outer = {name: value for name, value in record.items() if name not in inner}
     # A wrapper's own reward is only a summary of its rows.
-    outer = {name: value for name, value in outer.items() if not reward_like(name)}
-    is_one_task = bool(candidates(outer, aliases("prompt", "task_id")))
-    is_one_task |= bool(find_turns_field(record) and candidates(record, aliases("reward")))
+    outer = {name: value for name, value in outer.items() if not is_reward_like(name)}
+    is_one_task = bool(match_names(outer, list_aliases("prompt", "task_id")))
+    is_one_task |= bool(find_turns_field(record) and match_names(record, list_aliases("reward")))
     found = {
         name: list(_find_rows(value, outer, fits, depth))
         for name, value in inner.items()
@@ -69,13 +69,15 @@ def unwrapped(record: Record, fits: Fits, depth: int = 0) -> list[Any]:
 
 def lists_siblings(record: Record) -> bool:
     """Whether a record lists several rollouts that each have a reward."""
-    own = candidates(record, [word for word in aliases("response") if word != "answer"])
-    if candidates(record, aliases("reward")) and any(type(record[name]) is str for name in own):
+    own = match_names(record, [word for word in list_aliases("response") if word != "answer"])
+    if match_names(record, list_aliases("reward")) and any(
+        type(record[name]) is str for name in own
+    ):
         return False  # it is a rollout itself, and lists its tests or its tries
-    rewards = [record[name] for name in candidates(record, aliases("reward"))]
+    rewards = [record[name] for name in match_names(record, list_aliases("reward"))]
     if own and any(type(value) is list and _holds_records(value) for value in rewards):
         return True  # an object of rewards for each response
-    lists = (record[name] for name in candidates(record, _SIBLINGS.split()))
+    lists = (record[name] for name in match_names(record, _SIBLINGS.split()))
     firsts = (value[0] for value in lists if isinstance(value, list) and _holds_records(value))
     # If the record has its own response, listed verdicts such as `passed` are test results.
     least = 3 if any(type(record[name]) is str for name in own) else 2
@@ -100,8 +102,8 @@ def _is_repeated(name: str, found: dict[str, list[Any]]) -> bool:
 
 
 def _names_task(row: Any) -> bool:
-    names = aliases("prompt", "task_id", "group_id") + CONVERSATION
-    return not isinstance(row, dict) or bool(candidates(row, names))
+    names = list_aliases("prompt", "task_id", "group_id") + CONVERSATION
+    return not isinstance(row, dict) or bool(match_names(row, names))
 
 
 def _find_rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[Any]:
@@ -119,7 +121,7 @@ def _find_rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[An
         is_row = (is_found or fits(record)) and not lists_siblings(item)
         if is_row and isinstance(value, dict) and not fits(item):
             return  # settings or totals, which only look like a rollout with the wrapper's fields
-        deeper = [] if is_row or depth == _DEEPEST else unwrapped(record, fits, depth + 1)
+        deeper = [] if is_row or depth == _DEEPEST else unwrap(record, fits, depth + 1)
         is_found = is_found or is_row
         rows += deeper or [record]
         if deeper:
@@ -130,19 +132,19 @@ def _find_rows(value: Any, outer: Record, fits: Fits, depth: int) -> Iterator[An
 
 
 def _is_parallel_list(name: str, value: Any, n_rows: int) -> bool:
-    if type(value) is not list or len(value) != n_rows or role_of(value[0]):
+    if type(value) is not list or len(value) != n_rows or get_role(value[0]):
         return False
-    return not candidates([name], [*aliases("reference"), "answers", "choices", "options"])
+    return not match_names([name], [*list_aliases("reference"), "answers", "choices", "options"])
 
 
 def _holds_records(value: Any) -> bool:
     if isinstance(value, list):
-        return bool(value) and isinstance(value[0], dict) and role_of(value[0]) is None
+        return bool(value) and isinstance(value[0], dict) and get_role(value[0]) is None
     if not isinstance(value, dict):
         return False
     if any(map(_holds_records, value.values())):
         return True
-    has_reward = bool(candidates(value, aliases("reward")))
+    has_reward = bool(match_names(value, list_aliases("reward")))
     return has_reward and any(isinstance(field, str | list) for field in value.values())
 
 
@@ -170,6 +172,6 @@ def _as_table(record: Record) -> list[Record]:
     return []
 
 
-def inner_fields(record: Record) -> Record:
+def get_first_row(record: Record) -> Record:
     """The first row of a record that is a whole table, or else the record."""
     return next(iter(_as_table(record)), record)

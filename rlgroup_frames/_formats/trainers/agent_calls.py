@@ -8,7 +8,7 @@ from msgspec import Raw
 from xxhash import xxh3_128_hexdigest
 
 from rlgroup_frames._formats.base import Event
-from rlgroup_frames._formats.messages import POLICY, role_of, text
+from rlgroup_frames._formats.messages import POLICY, get_role, to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.tokens import canonicalize
 from rlgroup_frames._formats.values import LARGEST_INTEGER, to_finish_reason
@@ -157,7 +157,7 @@ def _to_int(value: Any) -> int | None:
 
 def read_prompt_text(data: Data) -> str | None:
     request = data.request or Request()
-    return text(_decode(bytes(request.messages)) or _decode(bytes(request.prompt)), "user")
+    return to_text(_decode(bytes(request.messages)) or _decode(bytes(request.prompt)), "user")
 
 
 def read_replies(data: Data) -> str | None:
@@ -169,8 +169,8 @@ def read_replies(data: Data) -> str | None:
     replies: list[Any] = []
     for raw in reversed(messages):
         message = _decode(bytes(raw))
-        if role_of(message) == POLICY:
-            return text(replies[::-1], "user") if replies else None
+        if get_role(message) == POLICY:
+            return to_text(replies[::-1], "user") if replies else None
         replies.append(message)
     return None  # the policy has no earlier turn here
 
@@ -198,7 +198,7 @@ def _read_response(event: Event, data: Data) -> tuple[bytes, bytes, Any]:
     if isinstance(body, Response):
         choice = body.choices[0] if body.choices else Choice()
         asked = bytes(body.prompt_token_ids)
-        event.response = text(choice.message or choice.text, "assistant")
+        event.response = to_text(choice.message or choice.text, "assistant")
         event.finish_reason = to_finish_reason(choice.finish_reason)
         asked = asked if _is_truthy(asked) else bytes(choice.prompt_token_ids)
         return asked, bytes(choice.token_ids), body.usage

@@ -24,14 +24,14 @@ from rlgroup_frames._formats.trainers.agent_calls import (
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    identifier,
-    key,
-    number,
+    hash_text,
     to_count,
+    to_id,
+    to_number,
     to_string,
 )
-from rlgroup_frames._io.files import exists, located
-from rlgroup_frames._io.json_lines import lenient
+from rlgroup_frames._io.files import exists, to_location
+from rlgroup_frames._io.json_lines import parse_leniently
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -109,7 +109,7 @@ class _LineDecoder:
             response = line.data.response
             if not isinstance(response, Response) or response.prompt_token_ids != _STAND_IN:
                 return None
-            calls = self._history.get((identifier(line.rollout_id) or "", _get_attempt(line)))
+            calls = self._history.get((to_id(line.rollout_id) or "", _get_attempt(line)))
             prefix = calls[-1].find_prefix(asked) if calls else None
             _check_json(b"[0" + asked[prefix.logged_bytes :] if prefix else asked)
         except msgspec.DecodeError:
@@ -145,7 +145,7 @@ class AgentLightning(Format):
 
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
-        if path.parent.name == "triplets" and exists(located(path.parent.parent / "events")):
+        if path.parent.name == "triplets" and exists(to_location(path.parent.parent / "events")):
             raise Unreadable("a triplet view, which repeats the events folder beside it")
         return msgspec.structs.replace(layout, fields={})
 
@@ -162,7 +162,7 @@ class AgentLightning(Format):
         """The lines just before this chunk, by rollout."""
         window, lines = self.before(LOOKBACK), dict[str | None, list[tuple[int, memoryview]]]()
         start, view = 0, memoryview(window)
-        named = cache(lambda raw: identifier(at(lenient(b'{"id":%s}' % raw), "id")))
+        named = cache(lambda raw: to_id(at(parse_leniently(b'{"id":%s}' % raw), "id")))
         while (end := window.find(b"\n", start)) >= 0:
             if found := _ROLLOUT_ID.search(window, start, end):
                 lines.setdefault(named(found[1]), []).append((start - len(window), view[start:end]))
@@ -182,7 +182,7 @@ class AgentLightning(Format):
             return [rollout, *events]
         if self._first is None:
             self._first = self.cursor.start
-        for offset, text in self._earlier.pop(identifier(line.rollout_id), []):
+        for offset, text in self._earlier.pop(to_id(line.rollout_id), []):
             self._recall(bytes(text), self._first + offset)
         # Only JSON Lines has byte offsets. Elsewhere, the position is estimated by counting calls.
         self._position = (
@@ -201,7 +201,7 @@ class AgentLightning(Format):
             try:
                 line = _decode_line(text.decode())
             except (msgspec.DecodeError, ValueError):
-                line = _to_line(lenient(text))
+                line = _to_line(parse_leniently(text))
             if line.rollout is None:
                 _parse_event(line, self._history, start, None)
         except (BadRecord, RecursionError):
@@ -236,16 +236,16 @@ def _to_envelope(event: Any) -> Envelope:
 
 
 def _parse_rollout(record: Record) -> Event:
-    name, given = identifier(record.get("rollout_id")), record.get("input")
+    name, given = to_id(record.get("rollout_id")), record.get("input")
     if name is None:
         raise BadRecord("the rollout has no rollout_id")
     # Before version 1.0, the status was a string and its details were top-level fields.
     status = record["status"] if isinstance(record.get("status"), dict) else record
     state = status.get("state", record.get("status"))
-    attempt = identifier(status.get("last_attempt_id") or status.get("succeeded_attempt_id"))
+    attempt = to_id(status.get("last_attempt_id") or status.get("succeeded_attempt_id"))
     metadata, is_train = record.get("metadata"), record.get("is_train")
-    input_key = None if given in (None, {}, [], "") else key(as_json(given))
-    named = identifier(at(given, "data_id")) or identifier(at(given, "instance_id"))
+    input_key = None if given in (None, {}, [], "") else hash_text(as_json(given))
+    named = to_id(at(given, "data_id")) or to_id(at(given, "instance_id"))
     step = to_count(at(metadata, "step"))
     return Event(
         kind="rollout",
@@ -254,18 +254,18 @@ def _parse_rollout(record: Record) -> Event:
         timestamp=_to_time(status.get("created_at")),
         split=("train" if is_train else "validation") if isinstance(is_train, bool) else None,
         step=to_count(at(metadata, "batch_idx")) if step is None else step,
-        logged_group_id=identifier(at(metadata, "group_id")),
+        logged_group_id=to_id(at(metadata, "group_id")),
         task_id=named or (input_key and input_key[:16]),
         input_key=input_key,
         status=_STATUS.get(state) if isinstance(state, str) else None,
-        data_source=identifier(at(given, "data_source")),
+        data_source=to_id(at(given, "data_source")),
         reference=to_string(at(given, "answer")),
         extra={"input": given, "metadata": metadata, "error": status.get("error_message")},
     )
 
 
 def _parse_event(envelope: Envelope, history: History, start: int, rollout: str | None) -> Event:
-    name = rollout or identifier(envelope.rollout_id)
+    name = rollout or to_id(envelope.rollout_id)
     if name is None:
         raise BadRecord("the event has no rollout_id")
     attempt, data = _get_attempt(envelope), envelope.data
@@ -274,7 +274,7 @@ def _parse_event(envelope: Envelope, history: History, start: int, rollout: str 
         event.kind = "reward"
         # The trainer does not accept text or a boolean as a reward.
         event.reward = (
-            number(data.value, "the reward") if type(data.value) in (int, float) else None
+            to_number(data.value, "the reward") if type(data.value) in (int, float) else None
         )
     elif envelope.event_type == "model_request":
         event.kind = "call"
@@ -290,7 +290,7 @@ def _parse_event(envelope: Envelope, history: History, start: int, rollout: str 
 
 
 def _get_attempt(envelope: Envelope) -> str:
-    return identifier(envelope.attempt_id) or "0"
+    return to_id(envelope.attempt_id) or "0"
 
 
 def _to_time(value: Any) -> float | None:

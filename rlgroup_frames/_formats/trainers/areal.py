@@ -9,11 +9,11 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.places import Place
-from rlgroup_frames._formats.values import BadRecord, identifier, to_count, to_integer
+from rlgroup_frames._formats.values import BadRecord, to_count, to_id, to_integer
 from rlgroup_frames._io.records import Record
-from rlgroup_frames._words import shared_start
+from rlgroup_frames._words import find_shared_start
 
 _SPLITS = {"rollout": "train", "eval-rollout": "validation"}
 _END_TOKEN = re.compile(r"(<\|(im_end|eot_id|endoftext|end_of_text)\|>|<end_of_turn>|</s>)\Z")
@@ -59,9 +59,9 @@ class Areal(Format):
         length, untrained = (to_count(pop(name, None)) for name in ("seqlen", "prompt_len"))
         # The version is -1 if AReaL included the prompt's tokens in it.
         oldest = to_count(record.get("head_version"))
-        completion = text(pop("completion", None), "assistant")
+        completion = to_text(pop("completion", None), "assistant")
         row = Row(
-            prompt=text(pop("prompt", None), "user"),
+            prompt=to_text(pop("prompt", None), "user"),
             response=completion and _END_TOKEN.sub("", completion),
             reward=self.reward(pop("reward", None), "reward"),
             prompt_tokens=untrained,
@@ -69,7 +69,7 @@ class Areal(Format):
             policy_version=None if oldest is None or oldest < 0 else oldest,
             extra=record,
         )
-        submission = identifier(pop("task_id", None))
+        submission = to_id(pop("task_id", None))
         groups = self._groups.setdefault(submission, [])
         if not groups or index <= self._last_index:
             groups.append([])
@@ -91,7 +91,7 @@ def _correct_prompts(rows: list[Row]) -> None:
     results. Each logged prompt then runs into the first turn, by a different amount.
     """
     prompts = [row.prompt or "" for row in rows]
-    shared = shared_start(prompts)
+    shared = find_shared_start(prompts)
     if not shared or len(set(prompts)) == 1:
         return
     handover = _UP_TO_HANDOVER.match(shared)

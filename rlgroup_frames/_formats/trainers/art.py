@@ -16,7 +16,7 @@ from rlgroup_frames._formats.conversations import (
 )
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.places import Place
-from rlgroup_frames._formats.values import BadRecord, identifier, to_count, to_finish_reason
+from rlgroup_frames._formats.values import BadRecord, to_count, to_finish_reason, to_id
 from rlgroup_frames._io.records import Record, Skip
 
 _AS_JSON = ("metrics", "metadata", "tools", "group_metadata", "group_metrics")
@@ -63,8 +63,8 @@ class Art(Format):
         metrics = pick_numbers(record.pop("metrics"))
         tokens = (at(exchange, "response", "usage", "completion_tokens") for exchange in exchanges)
         row = Row(
-            logged_group_id=self._name_group(identifier(record.pop("group_index"))),
-            task_id=identifier(at(record, "metadata", "scenario_id")),
+            logged_group_id=self._name_group(to_id(record.pop("group_index"))),
+            task_id=to_id(at(record, "metadata", "scenario_id")),
             prompt=prompt,
             response=response,
             reward=self.reward(record.pop("reward", None), "reward"),

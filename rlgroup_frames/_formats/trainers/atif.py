@@ -5,7 +5,7 @@ from pathlib import PurePath
 from rlgroup_frames._formats.conversations import pick_objects
 from rlgroup_frames._formats.messages import make_tool_call
 from rlgroup_frames._formats.nested import at
-from rlgroup_frames._io.files import exists, opened
+from rlgroup_frames._io.files import exists, open_file
 from rlgroup_frames._io.json_document import read_document
 from rlgroup_frames._io.records import Bad, Record, Unreadable
 
@@ -20,7 +20,7 @@ def read(folder: str) -> list[Record]:
     while name not in seen and exists(f"{folder}/{name}"):
         seen.add(name)
         try:
-            with opened(f"{folder}/{name}") as file:
+            with open_file(f"{folder}/{name}") as file:
                 _, trajectory = next(read_document(file), (1, Bad("an empty file")))
         except PermissionError:  # the agent's container may write as another user
             trajectory = Bad("permission denied")

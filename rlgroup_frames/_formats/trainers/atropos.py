@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rlgroup_frames._formats.base import Format, Row
-from rlgroup_frames._formats.messages import count_prompt_messages, text
+from rlgroup_frames._formats.messages import count_prompt_messages, to_text
 from rlgroup_frames._formats.nested import at, to_list
 from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import BadRecord
@@ -109,13 +109,16 @@ def _read_sequences(rows: list[Row], sequences: list[str], tokens: list[Any]) ->
 def _read_messages(rows: list[Row], episodes: list[Any]) -> None:
     if not all(isinstance(messages, list) for messages in episodes):
         for row, messages in zip(rows, episodes, strict=True):
-            row.response = text(messages, "assistant")
+            row.response = to_text(messages, "assistant")
         return
     shared = _count_shared(episodes) if episodes else 0
     for row, messages in zip(rows, episodes, strict=False):
         last_turn = len(messages) - 1 - count_prompt_messages(messages[::-1])
         cut = max(count_prompt_messages(messages), min(shared, last_turn))
-        row.prompt, row.response = text(messages[:cut], "user"), text(messages[cut:], "assistant")
+        row.prompt, row.response = (
+            to_text(messages[:cut], "user"),
+            to_text(messages[cut:], "assistant"),
+        )
         if cut > shared:
             row.prompt_key = None  # the prompts differ, so each is keyed by its own text
 

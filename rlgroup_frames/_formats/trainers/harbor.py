@@ -13,8 +13,8 @@ from rlgroup_frames._formats.conversations import omit, pick_objects, split_conv
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.trainers import atif
-from rlgroup_frames._formats.values import BadRecord, identifier, key
-from rlgroup_frames._io.files import exists, located, opened
+from rlgroup_frames._formats.values import BadRecord, hash_text, to_id
+from rlgroup_frames._io.files import exists, open_file, to_location
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -74,7 +74,7 @@ class Harbor(Format):
             layout = replace(
                 layout, guessed={"reward": f"verifier_result.rewards.{_choose_reward(rewards)}"}
             )
-        return replace(layout, folder=located(path.parent))
+        return replace(layout, folder=to_location(path.parent))
 
     def parse(self, record: Record) -> Sequence[Row]:
         if atif.is_trajectory(record):
@@ -91,17 +91,17 @@ class Harbor(Format):
             # Keep the trial's reward even if its text is unreadable.
             messages, extra["trajectory_error"] = [], str(error)
         prompt, response = split_conversation(messages)
-        task, source = identifier(record["task_name"]), identifier(record.get("source"))
+        task, source = to_id(record["task_name"]), to_id(record.get("source"))
         agent = (at(record, "agent_info", "name"), at(record, "agent_info", "model_info", "name"))
-        failure = identifier(at(record, "exception_info", "exception_type"))
+        failure = to_id(at(record, "exception_info", "exception_type"))
         tokens = (at(stage, "agent_result", "n_output_tokens") for stage in stages or [record])
         row = Row(
             logged_group_id="/".join(str(part) for part in (source, task, *agent) if part),
-            rollout_id=identifier(record.get("trial_name")),
+            rollout_id=to_id(record.get("trial_name")),
             task_id=task,
             prompt=prompt,
             # An agent's first message may show the container's name, which differs in each trial.
-            prompt_key=key(f"{source}/{task}"),
+            prompt_key=hash_text(f"{source}/{task}"),
             response=response,
             reward=self.reward(rewards.get(_choose_reward(rewards)), "reward"),
             status="error" if failure and failure not in _LIMITS else "ok",
@@ -128,7 +128,7 @@ def _name_folder(stage: Any) -> str:
 
 
 def _has_field(path: PurePath, name: str) -> bool:
-    if not exists(located(path)):
+    if not exists(to_location(path)):
         return False
-    with opened(located(path)) as file:
+    with open_file(to_location(path)) as file:
         return f'"{name}"'.encode() in file.read(1 << 16)

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.conversations import omit, pick_objects, split_conversation
-from rlgroup_frames._formats.messages import count_prompt_messages, text
+from rlgroup_frames._formats.messages import count_prompt_messages, to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    identifier,
-    key,
-    number,
+    hash_text,
     to_count,
     to_finish_reason,
+    to_id,
+    to_number,
     to_string,
 )
 from rlgroup_frames._io.records import Record, Unreadable
@@ -71,7 +71,7 @@ class Inspect(Format):
         prompt, response = split_conversation(
             messages, given + count_prompt_messages(messages[given:])
         )
-        asked = text(sample.get("input"), "user")
+        asked = to_text(sample.get("input"), "user")
         usage = at(sample, "output", "usage")
         if sum(message.get("role") == "assistant" for message in messages[given:]) > 1:
             usage = at(sample, "model_usage", str(about.get("model")))
@@ -80,15 +80,15 @@ class Inspect(Format):
         return Row(
             run_id=f"{about.get('task')}/{about.get('model')}/{log_id}",
             rollout_id=f"{sample.get('id')}_epoch_{sample.get('epoch')}",
-            task_id=identifier(sample.get("id")),
+            task_id=to_id(sample.get("id")),
             prompt=prompt or asked,
             # A solver may reword or shuffle the same input in each epoch.
-            prompt_key=key(as_json([asked, sample.get("choices")])) if asked else None,
-            response=response or text(at(sample, "output", "completion") or None, "assistant"),
+            prompt_key=hash_text(as_json([asked, sample.get("choices")])) if asked else None,
+            response=response or to_text(at(sample, "output", "completion") or None, "assistant"),
             reward=self.reward(scores.get(_choose_score(log, scores) or ""), "score"),
             status="error" if sample.get("error") else "ok",
             finish_reason=_read_finish_reason(sample),
-            data_source=identifier(about.get("task")),
+            data_source=to_id(about.get("task")),
             reference=to_string(sample.get("target") or None),
             response_tokens=to_count(at(usage, "output_tokens")),
             components=scores
@@ -113,7 +113,7 @@ def _read_scores(sample: Record) -> dict[str, float | None]:
 def _as_number(value: Any) -> float | None:
     """A score as a number. None for a custom label, and for NaN, which means unscored."""
     try:
-        found = number(_GRADES.get(value, value) if isinstance(value, str) else value, "score")
+        found = to_number(_GRADES.get(value, value) if isinstance(value, str) else value, "score")
     except BadRecord:
         return None
     return found if found == found else None

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Layout, Row
-from rlgroup_frames._formats.guessing.fields import aliases, assign, candidates
+from rlgroup_frames._formats.guessing.fields import assign, list_aliases, match_names
 from rlgroup_frames._formats.guessing.references import as_reference
 from rlgroup_frames._formats.inline import mark_prompt_messages
 from rlgroup_frames._formats.trainers import batches
@@ -41,7 +41,9 @@ class MsSwift(Trl):
         if "advantages" not in record:
             return record.keys() == {"gen_step", "prompt", "completion", "reward"}
         # A reward function may be called `reward`, so the file's name decides that case.
-        total = candidates(record, aliases("reward")) and not path.name.startswith("completions")
+        total = match_names(record, list_aliases("reward")) and not path.name.startswith(
+            "completions"
+        )
         return not total and isinstance(step, list) == isinstance(record["advantages"], list)
 
     @classmethod

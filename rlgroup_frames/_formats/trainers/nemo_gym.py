@@ -5,15 +5,15 @@ from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import pick_numbers, take_components
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    identifier,
-    key,
+    hash_text,
     to_count,
     to_finish_reason,
+    to_id,
     to_string,
 )
 from rlgroup_frames._io.records import Record, Skip, Unreadable
@@ -47,21 +47,21 @@ class NemoGym(Format):
         output = at(response, "output")
         if isinstance(output, list) and output and isinstance(output[-1], list):
             output = output[-1]  # one growing history per turn
-        index = identifier(pop("_ng_task_index", None))
-        task = identifier(pop("task_idx", None))
+        index = to_id(pop("_ng_task_index", None))
+        task = to_id(pop("task_idx", None))
         asked = [at(request, name) for name in ("instructions", "input", "tools")]
         cut = to_finish_reason(at(response, "incomplete_details", "reason"))
         masked = pop("mask_sample", None)
         row = Row(
             logged_group_id=index or task,
             task_id=task or index,
-            prompt=text(asked[1], "user"),
-            prompt_key=key(as_json(asked)) if request else None,
-            response=text(output, "assistant"),
+            prompt=to_text(asked[1], "user"),
+            prompt_key=hash_text(as_json(asked)) if request else None,
+            response=to_text(output, "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
             status=("error" if at(response, "error") else "ok") if response else None,
             finish_reason=cut or ("stop" if at(response, "status") == "completed" else None),
-            data_source=identifier(at(record, "agent_ref", "name")),
+            data_source=to_id(at(record, "agent_ref", "name")),
             reference=to_string(pop("expected_answer", None)),
             prompt_tokens=to_count(at(response, "usage", "input_tokens")) or None,
             response_tokens=to_count(at(response, "usage", "output_tokens")) or None,

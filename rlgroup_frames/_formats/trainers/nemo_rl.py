@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.messages import join_bare_messages, text
+from rlgroup_frames._formats.messages import join_bare_messages, to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.token_lists import TokenLists
 from rlgroup_frames._formats.tokens import are_placeholders, find_unsampled
@@ -21,7 +21,7 @@ from rlgroup_frames._formats.trainers.nemo_arrays import (
     decode_arrays,
     read_raw_arrays,
 )
-from rlgroup_frames._formats.values import BadRecord, identifier, number, to_count, unwrap_single
+from rlgroup_frames._formats.values import BadRecord, to_count, to_id, to_number, unwrap_single
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -65,8 +65,8 @@ class NemoRl(Format):
         pop = fields.pop
         # With dynamic sampling `rewards` comes from the unfiltered batch and describes other rows.
         field = "filtered_rewards" if "filtered_rewards" in fields else "rewards"
-        weight = number(pop("sample_loss_mask", None), "sample_loss_mask")
-        sample = identifier(pop("sample_id", None))
+        weight = to_number(pop("sample_loss_mask", None), "sample_loss_mask")
+        sample = to_id(pop("sample_id", None))
         grouped = _SAMPLE_ID.fullmatch(sample or "")
         pop("prompt_ids", None)  # `token_ids` starts with them
         row = Row(
@@ -76,7 +76,7 @@ class NemoRl(Format):
             policy_version=to_count(at(fields, "metadata", "weight_version")),
             reward=self.reward(pop(field, None), field),
             masked=None if weight is None else weight == 0,
-            data_source=identifier(at(fields, "agent_ref", "name")),
+            data_source=to_id(at(fields, "agent_ref", "name")),
             extra=fields,
         )
         content = pop("content", None)
@@ -146,14 +146,14 @@ def _get_advantage(value: Any, position: int) -> float | None:
     if isinstance(value, msgspec.Raw):
         raw = bytes(value)
         if item := _find_repeated_item(raw, position):
-            return number(item.strip(b"[ ").decode(), "advantages")
+            return to_number(item.strip(b"[ ").decode(), "advantages")
         items = raw.split(b",", position + 1)
         if len(items) > position + 1 and items[0].startswith(b"[["):
-            return number(items[position].strip(b"[ ").decode(), "advantages")
+            return to_number(items[position].strip(b"[ ").decode(), "advantages")
     value = _unwrap(value)
     if isinstance(value, list):
         value = value[min(position, len(value) - 1)] if value else None
-    return number(value, "advantages")
+    return to_number(value, "advantages")
 
 
 def _find_repeated_item(raw: bytes, position: int) -> bytes | None:
@@ -236,4 +236,4 @@ def _list_cuts(messages: list[Any]) -> list[int]:
 def _join(messages: list[Any], role: str) -> str | None:
     if all(isinstance(message, str) for message in messages):
         return join_bare_messages(messages, role)
-    return text(messages, role)
+    return to_text(messages, role)

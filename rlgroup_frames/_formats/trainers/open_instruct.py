@@ -12,14 +12,14 @@ from rlgroup_frames._formats.nested import to_list
 from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
-    number,
     to_finish_reason,
+    to_id,
     to_integer,
+    to_number,
     to_string,
     unwrap_single,
 )
-from rlgroup_frames._io.files import exists, located
+from rlgroup_frames._io.files import exists, to_location
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -41,7 +41,7 @@ class OpenInstruct(Format):
     @classmethod
     def side_file(cls, path: PurePath) -> str | None:
         run = path.name.removesuffix("_metadata.jsonl")
-        if run != path.name and exists(located(path.parent / f"{run}_rollouts_000000.jsonl")):
+        if run != path.name and exists(to_location(path.parent / f"{run}_rollouts_000000.jsonl")):
             return "open-instruct's description of the run"
         return None
 
@@ -60,14 +60,14 @@ class OpenInstruct(Format):
             run_id=self._run,
             split="train",
             step=to_integer(pop("step", None), "step"),
-            logged_group_id=identifier(pop("prompt_idx")),
+            logged_group_id=to_id(pop("prompt_idx")),
             prompt_key=hash_tokens(prompt),
             response_key=hash_tokens(response),
             reward=self.reward(pop("reward", None), "reward"),
-            logged_advantage=number(pop("advantage", None), "advantage"),
+            logged_advantage=to_number(pop("advantage", None), "advantage"),
             finish_reason=to_finish_reason(pop("finish_reason", None)),
             # These two are lists with an item for each verifier. Usually there is only one.
-            data_source=identifier(unwrap_single(pop("dataset", None))),
+            data_source=to_id(unwrap_single(pop("dataset", None))),
             reference=to_string(unwrap_single(pop("ground_truth", None))),
             prompt_tokens=len(prompt),
             response_tokens=len(response),

@@ -17,18 +17,18 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import pick_numbers
 from rlgroup_frames._formats.conversations import omit
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at, to_list
 from rlgroup_frames._formats.places import Place
 from rlgroup_frames._formats.tokens import starts_twice
 from rlgroup_frames._formats.trainers.prime_tokens import read_branch, read_trace
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
-    number,
     to_count,
     to_finish_reason,
+    to_id,
     to_integer,
+    to_number,
     to_split,
     to_string,
 )
@@ -98,7 +98,7 @@ class PrimeRl(Format):
             raise BadRecord("not a prime-rl episode: it lacks traces and task")
         every = [t for t in to_list(record.get("traces"), "traces") if isinstance(t, dict)]
         traces = [t for t in every if at(t, "agent", "trainable") is not False] or every or [{}]
-        episode, work = identifier(record.get("id")), at(record, "run", "work")
+        episode, work = to_id(record.get("id")), at(record, "run", "work")
         # Annotations refer to a rollout by the id of its trace.
         in_stream = bool(_STREAM.search(self.layout.name))
         rows = []
@@ -115,13 +115,13 @@ class PrimeRl(Format):
                 # Prefer the folder's step, which used the episode. `work` has the step that
                 # requested it.
                 step=to_count(at(work, "step")) if self.layout.step is None else None,
-                logged_group_id=identifier(at(record, "group", "id")),
+                logged_group_id=to_id(at(record, "group", "id")),
                 rollout_id=f"{episode}/{n}" if episode and len(traces) > 1 else episode,
-                task_id=identifier(at(record, "task", "key")),
+                task_id=to_id(at(record, "task", "key")),
                 reward=self.reward(sum(products) if products else None, "rewards"),
                 status="error" if failed else "ok",
                 finish_reason=_read_finish_reason(trace),
-                data_source=identifier(at(record, "env", "name") or at(record, "env", "id")),
+                data_source=to_id(at(record, "env", "name") or at(record, "env", "id")),
                 reference=to_string(at(record, "task", "data", "answer")),
                 response_tokens=to_count(trace.get("num_output_tokens")),
                 policy_version=to_count(at(work, "policy", "start")),
@@ -130,7 +130,7 @@ class PrimeRl(Format):
                 extra=omit(record, "id", "traces", "group", "ok")
                 | {name: trace.get(name) for name in ("info", "stop_condition")},
             )
-            if in_stream and (trace_id := identifier(trace.get("id"))):
+            if in_stream and (trace_id := to_id(trace.get("id"))):
                 row.rollout_id, row.extra["episode_id"] = trace_id, episode
             _read_nodes(row, [n for n in to_list(trace.get("nodes"), "nodes") if n])
             rows.append(row)
@@ -142,13 +142,13 @@ def _is_index(record: Record) -> bool:
 
 
 def _parse_update(record: Record) -> Sequence[Row] | Skip:
-    trace_id, effective = identifier(record.get("trace_id")), at(record, "info", "effective")
+    trace_id, effective = to_id(record.get("trace_id")), at(record, "info", "effective")
     if trace_id is None:
         raise BadRecord("not a prime-rl annotation: it lacks trace_id")
     row = Row(
         rollout_id=trace_id,
         step=to_integer(at(record, "info", "ship", "step"), "info.ship.step"),
-        logged_advantage=number(at(record, "info", "advantage"), "info.advantage"),
+        logged_advantage=to_number(at(record, "info", "advantage"), "info.advantage"),
         masked=not effective if isinstance(effective, bool) else None,
     )
     branches = filter(None, map(read_branch, to_list(record.get("branches"), "branches")))
@@ -166,7 +166,7 @@ def _read_finish_reason(trace: Record) -> str | None:
 
 
 def _read_number(part: Any, name: str, default: Any) -> float | None:
-    return number(part.get(name, default) if isinstance(part, dict) else default, f"a {name}")
+    return to_number(part.get(name, default) if isinstance(part, dict) else default, f"a {name}")
 
 
 def _read_nodes(row: Row, nodes: list[Any]) -> None:
@@ -174,7 +174,7 @@ def _read_nodes(row: Row, nodes: list[Any]) -> None:
         return
     cut = next((n for n, node in enumerate(nodes) if at(node, "sampled")), len(nodes))
     messages = [at(node, "message") for node in nodes]
-    row.prompt, row.response = text(messages[:cut], "user"), text(messages[cut:], "assistant")
+    row.prompt, row.response = to_text(messages[:cut], "user"), to_text(messages[cut:], "assistant")
     tokens = [to_list(at(node, "token_ids"), "token_ids") for node in nodes]
     if any(tokens):
         trained = [to_list(at(node, "mask"), "mask").count(True) for node in nodes]
@@ -182,4 +182,4 @@ def _read_nodes(row: Row, nodes: list[Any]) -> None:
         row.prompt_loss_tokens, row.response_tokens = sum(trained[:cut]), sum(trained[cut:])
         row.token_lists = read_trace(nodes, tokens, cut)
     values = (to_list(at(node, "advantages"), "advantages") for node in nodes[cut:])
-    row.logged_advantage = number(next((v[0] for v in values if v), None), "advantages")
+    row.logged_advantage = to_number(next((v[0] for v in values if v), None), "advantages")

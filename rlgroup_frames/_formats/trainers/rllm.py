@@ -14,7 +14,7 @@ from rlgroup_frames._formats.conversations import (
 )
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.places import Place
-from rlgroup_frames._formats.values import BadRecord, identifier, key, to_integer, to_string
+from rlgroup_frames._formats.values import BadRecord, hash_text, to_id, to_integer, to_string
 from rlgroup_frames._io.records import Record, Skip
 
 _FOLDER = re.compile(r"(?P<mode>\w+)_step_\d+_epoch_\d+")
@@ -79,12 +79,12 @@ class Rllm(Format):
             task_id=task,
             prompt=prompt,
             # A later agent, such as a judge, is shown what the earlier ones wrote.
-            prompt_key=None if agent == siblings[0].get("name") else key(task),
+            prompt_key=None if agent == siblings[0].get("name") else hash_text(task),
             response=response,
             reward=self.reward(reward, "reward"),
             status="error" if ending == "error" else "ok",
             finish_reason=_ENDINGS.get(ending, ending) if isinstance(ending, str) else None,
-            data_source=identifier(at(episode, "task", "data_source")),
+            data_source=to_id(at(episode, "task", "data_source")),
             reference=to_string(at(episode, "task", "ground_truth")),
             components=metrics if len(siblings) == 1 else None,
             extra=omit(episode, "training_step", "trajectories")

@@ -10,12 +10,12 @@ from rlgroup_frames._formats.conversations import (
     pick_objects,
     split_conversation,
 )
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
-    key,
+    hash_text,
+    to_id,
     to_integer,
     to_split,
     to_string,
@@ -53,15 +53,15 @@ class Roll(Format):
             raise BadRecord("not a ROLL dump: it lacks responses, or its columns differ in length")
         pop = record.pop
         asked = pop("prompt", None)
-        prompt = text(pick_objects(from_json(pop("messages", None))) or asked, "user")
-        source = identifier(record.get("tag")) or identifier(record.get("domain"))
+        prompt = to_text(pick_objects(from_json(pop("messages", None))) or asked, "user")
+        source = to_id(record.get("tag")) or to_id(record.get("domain"))
         # A run mixes several datasets, whose ids may clash or be missing.
-        item = identifier(record.get("id")) or (prompt and key(prompt)[:12])
+        item = to_id(record.get("id")) or (prompt and hash_text(prompt)[:12])
         return Row(
             split="train",
             task_id=f"{source}/{item}" if source and item else item or None,
             prompt=prompt,
-            response=text(pop("responses"), "assistant"),
+            response=to_text(pop("responses"), "assistant"),
             reward=self.reward(pop("scores", None), "scores"),
             data_source=source,
             reference=to_string(pop("ground_truth", None)),
@@ -76,12 +76,12 @@ class Roll(Format):
         # The native manager logs a list of conversations.
         histories = logged if isinstance(logged, list) and not pick_objects(logged) else [logged]
         prompt, response = split_conversation(join_histories(map(pick_objects, histories)))
-        group = [identifier(at(data, "env_info", name)) for name in _GROUP]
-        ending = identifier(at(data, "failure_info", "stop_reason"))
+        group = [to_id(at(data, "env_info", name)) for name in _GROUP]
+        ending = to_id(at(data, "failure_info", "stop_reason"))
         return Row(
             split=to_split(at(data, "env_info", "mode")),
             logged_group_id="_".join(filter(None, group)) if group[1] else None,
-            rollout_id=identifier(data.get("trajectory_id")),
+            rollout_id=to_id(data.get("trajectory_id")),
             prompt=prompt,
             response=response,
             reward=self.reward(at(data, "reward_info", "episode_reward"), "episode_reward"),

@@ -10,13 +10,13 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
-    number,
     to_finish_reason,
+    to_id,
+    to_number,
     to_string,
 )
 from rlgroup_frames._io.records import Record
@@ -62,19 +62,19 @@ class SkyRl(Format):
         pop = record.pop
         score, tokens = pop("score", None), None
         if isinstance(score, list):
-            parts = [number(part, "score") for part in score]
+            parts = [to_number(part, "score") for part in score]
             known = [part for part in parts if part is not None]
             exact = math.fsum(known) if all(map(math.isfinite, known)) else sum(known)
             score, tokens = exact if known and len(known) == len(parts) else None, len(parts)
         stop = to_finish_reason(pop("stop_reason", None))
         row = Row(
-            prompt=text(pop("input_prompt"), "user"),
-            response=text(pop("output_response", None), "assistant"),
+            prompt=to_text(pop("input_prompt"), "user"),
+            response=to_text(pop("output_response", None), "assistant"),
             reward=self.reward(score, "score"),
             status=stop and ("error" if stop in ("error", "abort") else "ok"),
             finish_reason=stop,
             response_tokens=tokens,
-            data_source=identifier(pop("data_source", None)),
+            data_source=to_id(pop("data_source", None)),
             reference=to_string(at(record, "env_extras", "reward_spec", "ground_truth")),
             extra=record,
         )

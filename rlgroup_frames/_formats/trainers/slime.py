@@ -17,24 +17,24 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import pick_numbers
 from rlgroup_frames._formats.conversations import omit
-from rlgroup_frames._formats.inline import with_turns
-from rlgroup_frames._formats.messages import POLICY, Transcript, text
+from rlgroup_frames._formats.inline import mark_turns
+from rlgroup_frames._formats.messages import POLICY, Transcript, to_text
 from rlgroup_frames._formats.nested import at, to_list
 from rlgroup_frames._formats.token_lists import TokenLists, as_ids, as_logprobs, as_mask, line_up
 from rlgroup_frames._formats.tokens import hash_tokens, starts_twice
 from rlgroup_frames._formats.values import (
     BadRecord,
     as_json,
-    identifier,
-    key,
-    number,
+    hash_text,
     to_count,
+    to_id,
     to_integer,
+    to_number,
     to_string,
 )
-from rlgroup_frames._io.files import exists, located
+from rlgroup_frames._io.files import exists, to_location
 from rlgroup_frames._io.records import Record, Unreadable
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 from rlgroup_frames.schema._made_up_ids import make_id
 
 _STATUS = {"completed": "ok", "truncated": "ok", "aborted": "error", "failed": "error"}
@@ -80,7 +80,7 @@ class Slime(Format):
     @classmethod
     def side_file(cls, path: PurePath) -> str | None:
         repeats = _REPEATED.fullmatch(f"{path.parent.name}/{path.name}")
-        if repeats and exists(located(path.parent.parent / "rollout_data")):
+        if repeats and exists(to_location(path.parent.parent / "rollout_data")):
             return "it repeats the rollouts of rollout_data"
         return None
 
@@ -92,7 +92,7 @@ class Slime(Format):
         if "reward" not in layout.fields and (
             unclear := [r for r in rewards if r and not _guess_reward_key(r)]
         ):
-            fields = listed(f"reward.{name}" for name in unclear[0])
+            fields = list_some(f"reward.{name}" for name in unclear[0])
             raise Unreadable(
                 f"its reward has several fields ({fields}); choose one with --column reward=FIELD"
             )
@@ -126,7 +126,7 @@ class Slime(Format):
         row = Row(
             step=to_count(record.get("dump_id")),
             rollout_id=str(position + 1),
-            logged_advantage=number(record.get("rewards"), "rewards"),
+            logged_advantage=to_number(record.get("rewards"), "rewards"),
         )
         if record.get("log_probs"):
             generated = to_count(record.get("response_lengths"))
@@ -145,20 +145,20 @@ class Slime(Format):
         generated = to_count(pop("response_length", None))
         start = len(tokens) - (generated or 0)
         versions = _list_versions(to_list(pop("weight_versions", None), "weight_versions"))
-        group, adapter = identifier(pop("group_index", None)), at(record, "adapter", "name")
+        group, adapter = to_id(pop("group_index", None)), at(record, "adapter", "name")
         mask = to_list(record.get("loss_mask"), "loss_mask")
         row = Row(
             step=to_count(pop("dump_id", None)),
             logged_group_id=f"{adapter}/{group}" if adapter and group else group,
             # Evaluation numbers its samples from 0 again for each dataset.
-            rollout_id=identifier(pop("index", None)) if self.layout.split == "train" else None,
-            prompt=text(pop("prompt", None), "user"),
-            response=text(pop("response", None), "assistant"),
+            rollout_id=to_id(pop("index", None)) if self.layout.split == "train" else None,
+            prompt=to_text(pop("prompt", None), "user"),
+            response=to_text(pop("response", None), "assistant"),
             reward=self.reward(reward, "reward"),
             status=_STATUS.get(status),
             finish_reason=_FINISH.get(status),
             reference=to_string(pop("label", None)),
-            data_source=identifier(at(record, "metadata", "data_source") or adapter),
+            data_source=to_id(at(record, "metadata", "data_source") or adapter),
             prompt_tokens=start if start > 0 else None,
             response_tokens=generated,
             response_key=hash_tokens(tokens[start:]) if start > 0 else None,
@@ -176,7 +176,7 @@ class Slime(Format):
             for kind, items in (given.items() if isinstance(given, dict) else ())
             if items
         }
-        rollout = identifier(record.get("rollout_id")) or row.rollout_id
+        rollout = to_id(record.get("rollout_id")) or row.rollout_id
         has_replies = any(mask) and not all(mask)
         self._samples.append(_Sample(row, self.cursor.line, rollout, media, has_replies))
         return row
@@ -233,7 +233,7 @@ def _key_prompts(samples: list[_Sample]) -> None:
     for sample in samples:
         if sample.media:
             shown = {kind: items[:most] for kind, items in sample.media.items()}
-            sample.row.prompt_key = key(f"{sample.row.prompt}\0{as_json(shown)}")
+            sample.row.prompt_key = hash_text(f"{sample.row.prompt}\0{as_json(shown)}")
 
 
 def _read_mask(row: Row, mask: list[Any]) -> None:
@@ -243,7 +243,7 @@ def _read_mask(row: Row, mask: list[Any]) -> None:
     beyond = max(0, len(mask) - row.response_tokens)
     row.prompt_loss_tokens = sum(map(bool, mask[:beyond]))
     row.response_tokens, row.foreign_loss_tokens = sum(map(bool, mask[beyond:])), 0
-    said = with_turns(row.response, row.prompt) if type(row.response) is str else row.response
+    said = mark_turns(row.response, row.prompt) if type(row.response) is str else row.response
     if isinstance(said, Transcript) and all(mask[beyond:]):
         others = sum(span.length for span in said.spans if span.role not in (POLICY, None))
         row.foreign_loss_tokens = math.ceil(row.response_tokens * others / (len(said) or 1))

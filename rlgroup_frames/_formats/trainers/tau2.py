@@ -9,9 +9,9 @@ from rlgroup_frames._formats.components import pick_numbers
 from rlgroup_frames._formats.conversations import omit, pick_objects, split_conversation, sum_counts
 from rlgroup_frames._formats.messages import make_tool_call
 from rlgroup_frames._formats.nested import at
-from rlgroup_frames._formats.places import Place, unpacked
-from rlgroup_frames._formats.values import BadRecord, identifier, key
-from rlgroup_frames._io.files import list_names, located
+from rlgroup_frames._formats.places import Place, strip_compression
+from rlgroup_frames._formats.values import BadRecord, hash_text, to_id
+from rlgroup_frames._io.files import list_names, to_location
 from rlgroup_frames._io.records import Record, Unreadable
 from rlgroup_frames.schema._quirks import Quirk
 
@@ -41,7 +41,7 @@ class Tau2(Format):
     @classmethod
     def lay_out(cls, layout: Layout, sample: Sequence[Record], path: PurePath) -> Layout:
         is_index = "tasks" in sample[0] and not sample[0].get("simulations")
-        if is_index and list_names(located(path.parent / "simulations")):
+        if is_index and list_names(to_location(path.parent / "simulations")):
             raise Unreadable("tau2-bench's index of the folder simulations, which has the rollouts")
         return layout
 
@@ -51,8 +51,8 @@ class Tau2(Format):
         if "tasks" not in record:
             raise BadRecord("not a tau2-bench result: it lacks task_id and tasks")
         # Earlier versions keep all runs in one folder, each in a file of its own name.
-        stem = PurePath(unpacked(self.layout.name)).stem
-        domain = identifier(at(record, "info", "environment_info", "domain_name"))
+        stem = PurePath(strip_compression(self.layout.name)).stem
+        domain = to_id(at(record, "info", "environment_info", "domain_name"))
         simulations = pick_objects(record.get("simulations") or record.get("simulation_index"))
         return [
             self._make_row(one, None if stem == "results" else stem, domain) for one in simulations
@@ -63,17 +63,17 @@ class Tau2(Format):
         # The agent's greeting is scripted, so the prompt runs to the user's first words.
         cut = next((n + 1 for n, m in enumerate(logged) if m.get("role") == "user"), None)
         prompt, response = split_conversation([_as_chat(message) for message in logged], cut)
-        task, ending = (identifier(simulation.get(n)) for n in ("task_id", "termination_reason"))
+        task, ending = (to_id(simulation.get(n)) for n in ("task_id", "termination_reason"))
         given = simulation.get("reward", at(simulation, "reward_info", "reward"))
         reward = None if ending == "infrastructure_error" else self.reward(given, "reward")
         own = (message for message in logged if message.get("role") == "assistant")
         return Row(
             run_id=run,
-            rollout_id=identifier(simulation.get("id")),
+            rollout_id=to_id(simulation.get("id")),
             task_id=task,
             prompt=prompt,
             # The user's words are sampled, so only the task is the same in each trial.
-            prompt_key=key(f"{domain}/{task}"),
+            prompt_key=hash_text(f"{domain}/{task}"),
             response=response,
             reward=1.0 if reward and abs(reward - 1) <= _TOLERANCE else reward,
             status="error" if ending in _FAILURES else "ok",

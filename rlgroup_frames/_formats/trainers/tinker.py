@@ -7,7 +7,7 @@ from pathlib import PurePath
 from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import pick_numbers
 from rlgroup_frames._formats.conversations import pick_objects, sum_counts
-from rlgroup_frames._formats.values import BadRecord, identifier, to_count, to_integer
+from rlgroup_frames._formats.values import BadRecord, to_count, to_id, to_integer
 from rlgroup_frames._io.records import Record
 
 
@@ -31,7 +31,7 @@ class Tinker(Format):
             raise BadRecord("not a tinker-cookbook row: it lacks group_idx")
         pop = record.pop
         split, _, label = str(pop("split", None) or "train").partition("/")
-        group, turns = identifier(pop("group_idx")), pick_objects(record.get("steps"))
+        group, turns = to_id(pop("group_idx")), pick_objects(record.get("steps"))
         tags = record.get("tags")
         source = "/".join(map(str, tags)) if isinstance(tags, list) else None
         metrics: dict[str, float | None] = {}

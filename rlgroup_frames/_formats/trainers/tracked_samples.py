@@ -9,7 +9,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from rlgroup_frames._formats.base import Format, Layout, Row
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.values import BadRecord, to_integer
 from rlgroup_frames._io.records import Record
 from rlgroup_frames.schema._quirks import Quirk
@@ -36,8 +36,8 @@ class VerlGenerations(Format):
         return [
             Row(
                 step=to_integer(record.get("step"), "step"),
-                prompt=text(record[f"input{end}"], "user"),
-                response=text(record.get(f"output{end}"), "assistant"),
+                prompt=to_text(record[f"input{end}"], "user"),
+                response=to_text(record.get(f"output{end}"), "assistant"),
                 reward=self.reward(record.get(f"score{end}"), f"score{end}"),
             )
             for end in ends
@@ -68,7 +68,7 @@ class OpenRlhf(Format):
             raise BadRecord("not an OpenRLHF row: it lacks text")
         row = Row(
             step=to_integer(record.get("global_step"), "global_step"),
-            response=text(record["text"], "assistant"),
+            response=to_text(record["text"], "assistant"),
             reward=self.reward(record.get("reward"), "reward"),
         )
         return [row]

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from rlgroup_frames._formats import trackers
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at, from_json
 from rlgroup_frames._formats.trainers import batches
-from rlgroup_frames._formats.values import BadRecord, as_json, number, to_integer
+from rlgroup_frames._formats.values import BadRecord, as_json, to_integer, to_number
 from rlgroup_frames._io import files
 from rlgroup_frames._io.delimited import Cells, convert_cells
 from rlgroup_frames._io.records import Record, Skip
@@ -90,9 +90,9 @@ class Trl(Format):
             prompt, completion = messages, _parse_conversation(completion) or completion
         row = Row(
             step=to_integer(pop("step", None), "step"),
-            prompt=text(_decode_contents(prompt), "user"),
-            response=text(_decode_contents(completion), "assistant"),
-            logged_advantage=number(pop("advantage", None), "advantage"),
+            prompt=to_text(_decode_contents(prompt), "user"),
+            response=to_text(_decode_contents(completion), "assistant"),
+            logged_advantage=to_number(pop("advantage", None), "advantage"),
         )
         row.extra = convert_cells(record) if isinstance(record, Cells) else record
         row.components = take_components(row.extra, all_numbers=True)
@@ -166,7 +166,7 @@ def _lay_out_wandb_table(layout: Layout, path: PurePath) -> Layout:
 def _read_table(path: PurePath) -> tuple[Any, list[tuple[str, str]]]:
     """A W&B table's step, and each row's prompt and completion. An unreadable one has none."""
     try:
-        with files.opened(files.located(path)) as file:
+        with files.open_file(files.to_location(path)) as file:
             table = json.load(file)
         rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
         said = [(as_json(row["prompt"]), as_json(row["completion"])) for row in rows]

@@ -5,15 +5,15 @@ from pathlib import PurePath
 
 from rlgroup_frames._formats.base import Format, Row
 from rlgroup_frames._formats.components import pick_numbers, take_components
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.nested import at
 from rlgroup_frames._formats.values import (
     BadRecord,
-    identifier,
     name_ending,
-    number,
     to_count,
+    to_id,
     to_integer,
+    to_number,
     to_string,
 )
 from rlgroup_frames._io.records import Record
@@ -38,17 +38,17 @@ class Verifiers(Format):
             raise BadRecord("not a verifiers row: it lacks prompt and completion")
         pop = record.pop
         # The old `id` is a row number divided by the group size, so it does not identify a task.
-        example = identifier(pop("example_id", None))
+        example = to_id(pop("example_id", None))
         named = (at(record, "info", name) for name in ("task_index", "task_id"))
-        source, truncated = identifier(pop("task", None)), pop("is_truncated", None)
+        source, truncated = to_id(pop("task", None)), pop("is_truncated", None)
         row = Row(
             step=to_integer(pop("step", None), "step"),
-            logged_group_id=example or identifier(pop("id", None)),
-            task_id=next(filter(None, map(identifier, named)), example),
-            prompt=text(pop("prompt", None), "user"),
-            response=text(pop("completion", None), "assistant"),
+            logged_group_id=example or to_id(pop("id", None)),
+            task_id=next(filter(None, map(to_id, named)), example),
+            prompt=to_text(pop("prompt", None), "user"),
+            response=to_text(pop("completion", None), "assistant"),
             reward=self.reward(pop("reward", None), "reward"),
-            logged_advantage=number(pop("advantage", None), "advantage"),
+            logged_advantage=to_number(pop("advantage", None), "advantage"),
             status=("error" if record["error"] else "ok") if "error" in record else None,
             finish_reason=name_ending(None if truncated is None else truncated is True),
             data_source=None if source == "default" else source,

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from rlgroup_frames._formats.base import Format, Layout, Row
 from rlgroup_frames._formats.components import take_components
 from rlgroup_frames._formats.guessing.typed_columns import build_json_columns
-from rlgroup_frames._formats.messages import text
+from rlgroup_frames._formats.messages import to_text
 from rlgroup_frames._formats.values import (
     LARGEST_INTEGER,
     BadRecord,
-    identifier,
     to_finish_reason,
+    to_id,
     to_integer,
     to_string,
 )
@@ -68,14 +68,14 @@ class Verl(Format):
             step=step
             if type(step) is int and 0 <= step < LARGEST_INTEGER
             else to_integer(step, "step"),
-            prompt=prompt if type(prompt) is str else text(prompt, "user"),
-            response=response if type(response) is str else text(response, "assistant"),
+            prompt=prompt if type(prompt) is str else to_text(prompt, "user"),
+            response=response if type(response) is str else to_text(response, "assistant"),
             reward=reward if type(reward) is float else self.reward(reward, field),
             reference=reference if type(reference) is str else to_string(reference),
         )
         if not record:
             return [row]
-        if "uid" in record and (uid := identifier(pop("uid"))):
+        if "uid" in record and (uid := to_id(pop("uid"))):
             if uid.startswith("pad") and not row.prompt and not row.response:
                 return Skip("padding row")
             if not self.layout.plain and (parts := _UID.fullmatch(uid)):
@@ -85,7 +85,7 @@ class Verl(Format):
         if "pred" in record:
             row.prediction_found = _is_found(record["pred"], row.response)
         if "data_source" in record or "finish_reason" in record:
-            row.data_source = identifier(pop("data_source", None))
+            row.data_source = to_id(pop("data_source", None))
             row.finish_reason = to_finish_reason(pop("finish_reason", None))
         row.components = take_components(record, all_numbers=True)
         row.extra = record
@@ -116,7 +116,7 @@ class Verl(Format):
             rows |= _parse_uids(uids.replace("", None), may_be_composite=not self.layout.plain)
         if "pred" in rest and rest["pred"].dtype == pl.String:
             rows["prediction_found"] = _are_found(rest["pred"], rows["response"])
-        for name, convert in (("data_source", identifier), ("finish_reason", to_finish_reason)):
+        for name, convert in (("data_source", to_id), ("finish_reason", to_finish_reason)):
             if name in rest:
                 rows[name] = pl.Series(
                     list(map(convert, rest.pop(name).to_list())), dtype=pl.String

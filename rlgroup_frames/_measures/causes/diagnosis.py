@@ -10,7 +10,7 @@ from rlgroup_frames._measures.causes.exact import try_placeholder, try_shift, tr
 from rlgroup_frames._measures.causes.fitted import try_temperature, try_top_p
 from rlgroup_frames._measures.causes.growth import try_fresh_weights
 from rlgroup_frames._measures.causes.pairs import HIGHEST, RESOLUTION, Correction, Flags, Pairs
-from rlgroup_frames._words import counted, percent
+from rlgroup_frames._words import format_share, pluralize
 
 # Fewer tokens cannot show a pattern.
 _FEWEST_TOKENS = 100
@@ -55,7 +55,7 @@ def diagnose(pairs: Pairs, name_token: Callable[[int], str]) -> Diagnosis:
             "unknown", _describe_positive(pairs), NOT_LOGPROBS, corrections, is_positive
         )
     if chosen:
-        removed = percent(measure_removed(pairs, chosen))
+        removed = format_share(measure_removed(pairs, chosen))
         finding = f"{chosen.finding}. {chosen.action} removes {removed} of the error."
         affected = chosen.left < pairs.error
         return Diagnosis(chosen.cause, finding, ADVICE[chosen.cause], corrections, affected)
@@ -151,9 +151,9 @@ def _describe_error(pairs: Pairs) -> str:
     few = (np.searchsorted(largest_first, largest_first[-1] / 2) + 1) / len(pairs)
     lower = float(pairs.error[pairs.gap < 0].sum() / (pairs.error.sum() or 1))
     return (
-        f"Half of the error is in {percent(max(float(few), 0.001))} of the tokens. "
-        f"{percent(max(lower, 1 - lower))} of the error is in tokens where the trainer's value is "
-        f"{'lower' if lower > 0.5 else 'higher'}."
+        f"Half of the error is in {format_share(max(float(few), 0.001))} of the tokens. "
+        f"{format_share(max(lower, 1 - lower))} of the error is in tokens where the "
+        f"trainer's value is {'lower' if lower > 0.5 else 'higher'}."
     )
 
 
@@ -164,7 +164,7 @@ def _describe_positive(pairs: Pairs) -> str:
     whose = " and ".join(f"the {name}'s" for name, _, _ in sides).capitalize()
     finding = (
         f"{whose} values cannot be log-probabilities: they are above 0 for "
-        f"{int(is_positive.sum()):,} of the {counted(len(pairs), 'token')} examined."
+        f"{int(is_positive.sum()):,} of the {pluralize(len(pairs), 'token')} examined."
     )
     own, other = (values[is_positive] for values in sides[0][1:])
     guesses = {

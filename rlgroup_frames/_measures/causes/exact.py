@@ -15,7 +15,7 @@ from rlgroup_frames._measures.causes.pairs import (
     Pairs,
     apply_where_it_helps,
 )
-from rlgroup_frames._words import listed
+from rlgroup_frames._words import list_some
 
 _FEWEST_MATCHES, _FEWEST_FILLED, _FEWEST_OCCURRENCES = 10, 3, 6
 # A token stands out if, in this share of its occurrences, its gap is this many times that of its
@@ -110,7 +110,7 @@ def try_tokens(pairs: Pairs, scope: Flags, name_token: Callable[[int], str]) -> 
         fits=bool((is_odd & is_affected).mean() <= _NEARLY_ALL),
         action="Leaving out that token" if len(odd) == 1 else "Leaving out those tokens",
         finding="Sampler and trainer disagree on particular tokens: the sampler's log-probability "
-        f"is typically {listed(clauses, _MOST_TOKENS)}",
+        f"is typically {list_some(clauses, _MOST_TOKENS)}",
     )
 
 

@@ -10,7 +10,7 @@ from rlgroup_frames._measures.causes.diagnosis import Diagnosis, diagnose
 from rlgroup_frames._measures.causes.pairs import FARTHEST, Pairs
 from rlgroup_frames._secrets import MASK, find_secrets
 from rlgroup_frames._transforms.frames import GROUP_KEY, IDENTITY
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 GAP = pl.col("trainer_logprob") - pl.col("sampler_logprob")
 # The tokens that can be compared: those in the loss, with two finite log-probabilities.
@@ -97,7 +97,7 @@ def examine(rows: pl.DataFrame) -> Examined:
 
 
 def name_token(token_id: int | None, text: str | None) -> str:
-    return f"id {token_id}" if text is None else repr(clipped(text, 40))
+    return f"id {token_id}" if text is None else repr(shorten(text, 40))
 
 
 def mask_tokens(rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlgroup_frames._words import counted
+from rlgroup_frames._words import pluralize
 
 
 def describe_unpaired(rows: pl.DataFrame) -> str:
@@ -11,11 +11,11 @@ def describe_unpaired(rows: pl.DataFrame) -> str:
     for side, lack in (("trainer", -surplus), ("sampler", surplus)):
         if sizes := lack.filter(lack > 0).unique().sort().to_list():
             least = f"{sizes[0]:,} to " if len(sizes) > 1 else ""
-            ways.append(f"the {side}'s list is shorter by {least}{counted(sizes[-1], 'token')}")
+            ways.append(f"the {side}'s list is shorter by {least}{pluralize(sizes[-1], 'token')}")
     if (surplus == 0).any():
         ways.append("neither list is as long as the loss mask")
     since = f" from step {rows['step'].min()!s} on" if rows["step"].count() else ""
     return (
-        f"In {counted(len(rows), 'rollout')}{since}, the two sides' log-probabilities cannot be "
+        f"In {pluralize(len(rows), 'rollout')}{since}, the two sides' log-probabilities cannot be "
         f"compared: {', or '.join(ways)}."
     )

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.factors.regression import Groups
 from rlgroup_frames._measures.own.measures import list_behavior_measures
@@ -16,7 +16,7 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
 from rlgroup_frames._measures.text.pushes import RIGHT
 from rlgroup_frames._secrets import mask_secrets
-from rlgroup_frames._tables.components import decoded
+from rlgroup_frames._tables.components import decode_components
 from rlgroup_frames.schema._factors import FEWEST_GROUPS, LENGTH, RIGHT_ANSWER, TOTAL
 
 FactorKind = Literal["length", "format", "behavior", "answer", "component"]
@@ -66,11 +66,14 @@ def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
     """Add a column for each format and component. Call it once, before splitting by source."""
     some = rows["components"].drop_nulls()
     some = some.gather_every(1 + len(some) // _ROWS_FOR_NAMES)
-    usage = Counter(name for text in some for name in json_object(text) or {})
+    usage = Counter(name for text in some for name in parse_object(text) or {})
     names = sorted(name for name, _ in usage.most_common(_MOST_COMPONENTS))
     return rows.with_columns(
         *(test.alias(_OF_FORMAT + name) for name, test in _FORMATS.items()),
-        *(values.alias(_OF_COMPONENT + name) for name, values in decoded(rows, names).items()),
+        *(
+            values.alias(_OF_COMPONENT + name)
+            for name, values in decode_components(rows, names).items()
+        ),
     )
 
 

@@ -26,7 +26,7 @@ from rlgroup_frames._measures.search.sample import (
     load_rows,
 )
 from rlgroup_frames._measures.search.stats import Array
-from rlgroup_frames._words import counted, listed
+from rlgroup_frames._words import list_some, pluralize
 from rlgroup_frames.schema._factors import FEWEST_GROUPS, LENGTH, REWARD_FACTORS, TOTAL
 from rlgroup_frames.schema._reward_names import OUTCOME
 
@@ -234,7 +234,7 @@ class _Fitter:
         notes, held, loose = [], [], []
         if identical := [self._factors[k].name for k in design.identical[n] if k != n]:
             notes.append(
-                f"It always occurs with {listed(identical)}, so this is their joint effect."
+                f"It always occurs with {list_some(identical)}, so this is their joint effect."
             )
         for k, rows in self._measured.items():
             factor, is_measured = self._factors[k], rows[design.rows]
@@ -245,10 +245,10 @@ class _Fitter:
                 loose.append(factor.name)
         if held:
             size = f"{design.rows.sum():,} of {whole.rows.sum():,}"
-            notes.append(f"Fitted on {size} rollouts: siblings with a value for {listed(held)}.")
+            notes.append(f"Fitted on {size} rollouts: siblings with a value for {list_some(held)}.")
         if loose:
             notes.append(
-                f"Too few siblings have a value for {listed(loose)} to hold it fixed, "
+                f"Too few siblings have a value for {list_some(loose)} to hold it fixed, "
                 "so this effect may include it."
             )
         return _join_notes(*notes)
@@ -263,7 +263,7 @@ class _Fitter:
         if entangled.sum() <= len(design.identical[n]):
             return None
         names = [self._factors[k].name for k in np.unique(design.owners[entangled]) if k != n]
-        return f"Its effect cannot be separated from {listed(names) or 'the curve in length'}."
+        return f"Its effect cannot be separated from {list_some(names) or 'the curve in length'}."
 
 
 def _join_notes(*notes: str | None) -> str | None:
@@ -274,6 +274,6 @@ def _explain_too_few(what: str, n_groups: int) -> str:
     if not n_groups:
         return f"Siblings never differ in {what}."
     return (
-        f"Siblings differ in {what} in only {counted(n_groups, 'group')}. "
+        f"Siblings differ in {what} in only {pluralize(n_groups, 'group')}. "
         f"A fit needs {FEWEST_GROUPS}."
     )

@@ -5,10 +5,10 @@ import polars as pl
 from rlgroup_frames._measures.base import measure
 from rlgroup_frames._measures.text.pushes import NO_ANSWER, RIGHT, WRONG
 from rlgroup_frames._tables.answers import IS_JUDGED
-from rlgroup_frames._tables.groups import errored, failed
+from rlgroup_frames._tables.groups import has_errored, has_failed
 from rlgroup_frames._transforms.frames import finite
 
-_OUTCOME = pl.when(~failed()).then("success")
+_OUTCOME = pl.when(~has_failed()).then("success")
 
 
 @measure(
@@ -91,4 +91,4 @@ def reward_if_wrong() -> pl.Expr:
     label="failed rollouts",
 )
 def failure() -> pl.Expr:
-    return errored()
+    return has_errored()

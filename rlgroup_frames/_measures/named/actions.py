@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 
 Verb = Literal["read", "write", "append", "edit", "remove", "run", "stash", "unstash"]
 _MOST_CHARS, _QUOTED_CHARS = 60_000, 1000
@@ -50,7 +50,7 @@ class Action(NamedTuple):
 
 def list_texts(arguments: str) -> list[str]:
     """The texts among a call's arguments, without JSON's escapes."""
-    given = json_object(arguments)
+    given = parse_object(arguments)
     if given is None:
         return [arguments[:_MOST_CHARS]]
     values = (
@@ -60,7 +60,7 @@ def list_texts(arguments: str) -> list[str]:
 
 
 def list_actions(tool: str, arguments: str) -> Iterator[Action]:
-    given = {k: v for k, v in (json_object(arguments) or {}).items() if isinstance(v, str)}
+    given = {k: v for k, v in (parse_object(arguments) or {}).items() if isinstance(v, str)}
     path, new, old = (
         next((given[key][:_MOST_CHARS] for key in keys if key in given), "")
         for keys in (_PATH_KEYS, _NEW_KEYS, _OLD_KEYS)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._formats.messages import POLICY, decode_spans
 from rlgroup_frames._measures.named.actions import list_actions
 from rlgroup_frames._measures.named.base import declare
 from rlgroup_frames._measures.named.sentences import START, Saying
@@ -160,7 +160,7 @@ def is_disproved(row: dict[str, Any]) -> bool:
 def _list_replies_backwards(row: dict[str, Any]) -> Iterator[str]:
     """The ends of what tools and users said before the policy's last turn."""
     has_spoken, stale = False, list(_list_stale_results(row.get("calls") or []))
-    for span in reversed(decoded_spans(row["message_spans"] or "[]")):
+    for span in reversed(decode_spans(row["message_spans"] or "[]")):
         if span.role in (POLICY, None):
             has_spoken = True
         elif has_spoken and span.column != "prompt":

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._engine.parts import Parts
-from rlgroup_frames._formats.messages import POLICY, decoded_spans
+from rlgroup_frames._formats.messages import POLICY, decode_spans
 from rlgroup_frames._measures.named import hard_coding, tampering
 from rlgroup_frames._measures.named.base import NAMED
 from rlgroup_frames._measures.named.conduct import Conduct
@@ -77,7 +77,7 @@ def _make_conduct(row: dict[str, Any]) -> Conduct:
             span.role in (POLICY, None),
             (row[span.column] or "")[span.start : span.start + span.length],
         )
-        for span in decoded_spans(row["message_spans"] or "[]")
+        for span in decode_spans(row["message_spans"] or "[]")
         if span.column != "prompt"
     ]
     calls = list(zip(row["tool"] or [], row["arguments"] or [], strict=True))

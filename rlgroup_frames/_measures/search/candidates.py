@@ -9,9 +9,9 @@ import polars as pl
 from rlgroup_frames._measures.base import Kind, Measure
 from rlgroup_frames._measures.search.fields import Field, is_shared
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, commonest, correlation
+from rlgroup_frames._measures.search.stats import Array, correlate, find_most_common
 from rlgroup_frames._transforms.frames import finite
-from rlgroup_frames._words import clipped, rounded
+from rlgroup_frames._words import format_number, shorten
 
 # In `Measure.sources`, this marks a flag for a field's missing or unusable value.
 UNUSABLE = "unusable"
@@ -35,13 +35,13 @@ def list_levels(field: Field) -> list[tuple[str, pl.Expr]]:
     counts = given.value_counts(name="n").sort("n", given.name, descending=[True, False])
     values = counts.to_series(0).head(_MOST_LEVELS).to_list()
     if field.holds == "label":
-        spell = [f'"{clipped(value, 60)}"' for value in values]
+        spell = [f'"{shorten(value, 60)}"' for value in values]
     elif given.dtype == pl.Boolean:
         spell = [str(value).lower() for value in values]
     elif field.holds == "number" and (
         len(values) == 2 or (len(counts) <= 16 and all(value % 1 == 0 for value in values))
     ):
-        spell = [rounded(value) for value in values]
+        spell = [format_number(value) for value in values]
     else:
         return []
     return [
@@ -86,7 +86,7 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
         ):
             # For a count, only the lowest and the highest value get a flag.
             ends = {
-                f"{field.name} is {rounded(end)}"
+                f"{field.name} is {format_number(end)}"
                 for end in field.values.drop_nulls().sort()[[0, -1]]
             }
             flagged = [level for level in levels if level[0] in ends]
@@ -109,7 +109,7 @@ def is_code(values: pl.Series) -> bool:
 
 def is_clock(sample: Sample, values: Array) -> bool:
     """Whether a field is a clock, a counter or a schedule, and so only follows the step."""
-    link = abs(correlation(values, sample.step.astype(float)))
+    link = abs(correlate(values, sample.step.astype(float)))
     # A per-rollout value may grow steadily too, but unlike a schedule it differs among siblings.
     is_schedule = link > 0.9 and not np.abs(sample.center(values)).max() > 1e-9 * np.nanstd(values)
     return link > 0.99 or is_schedule or is_step_counter(sample, values)
@@ -126,7 +126,7 @@ def is_step_counter(sample: Sample, values: Array) -> bool:
     """Whether a field is a counter that stays near the step, such as a weights version."""
     known, extent = np.isfinite(values), np.ptp(sample.step)
     return bool(
-        correlation(values, sample.step.astype(float)) > 0.6
+        correlate(values, sample.step.astype(float)) > 0.6
         and (values[known] % 1 == 0).all()
         and np.ptp(values[known]) > 0.3 * extent
         and np.median(np.abs(values - sample.step)[known]) < 0.3 * extent
@@ -142,7 +142,10 @@ def _measure_number(sample: Sample, field: Field, *, has_levels: bool) -> Iterat
         far = 2 * np.quantile(lags, 0.6) + 4
         lag = pl.when(~pl.col("is_validation")).then(lag)
         yield make_measure(f"the lag of {name} behind the step", lag, "field", source, is_mean=True)
-        says = f"{name} is over {far:.0f} behind the step, where {commonest(lags)[0]:.0f} is usual"
+        says = (
+            f"{name} is over {far:.0f} behind the step, where "
+            f"{find_most_common(lags)[0]:.0f} is usual"
+        )
         advice = "See whether these rollouts come from old weights, as after a resume or a stall."
         yield make_measure(says, lag > far, "rule", source, advice=advice)
         return
@@ -168,7 +171,7 @@ def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[
         near = np.unique(own[(own < limit) & (own > 0.8 * limit)], return_counts=True)[1]
         if (own == limit).sum() >= max(10, 4 * near.max(initial=0)):
             yield make_measure(
-                f"the response stops at exactly {rounded(limit)} tokens, unmarked as cut off",
+                f"the response stops at exactly {format_number(limit)} tokens, unmarked as cut off",
                 (field.value == limit) & ~pl.col("cut_off").fill_null(False),
                 "defect",
                 "length",
@@ -179,14 +182,14 @@ def _find_hidden_limit(sample: Sample, field: Field, values: Array) -> Iterator[
 
 def _find_stuck(sample: Sample, field: Field, values: Array) -> Iterator[Measure]:
     """Flag rows in which a number is stuck at one value, though it otherwise follows the length."""
-    level, n = commonest(values[np.isfinite(values)])
+    level, n = find_most_common(values[np.isfinite(values)])
     is_stuck = values == level
     others = np.where(is_stuck, np.nan, values)
-    if n < 10 or level > 0 or correlation(others, sample.length) < 0.8:
+    if n < 10 or level > 0 or correlate(others, sample.length) < 0.8:
         return
     # For the shortest responses, such a low value is expected.
     if np.nanmedian(sample.length[is_stuck]) > np.nanquantile(sample.length, 0.2):
-        says = f"{field.name} is {rounded(level)}, though it otherwise follows the length"
+        says = f"{field.name} is {format_number(level)}, though it otherwise follows the length"
         yield make_measure(says, field.value == level, "rule", field.source)
 
 
@@ -209,21 +212,24 @@ def find_oddities(
         is_odd &= source != "prompt" or level == distinct[-1]
         if source != "length":
             top = ", as if capped there" if level == distinct[-1] else ""
-            says = f"{name} is exactly {rounded(level)}{top}"
+            says = f"{name} is exactly {format_number(level)}{top}"
             yield make_measure(says, value == level, kind, source, is_odd=is_odd)
         beyond = (values > level).sum()
         is_limit = level > 1 and not (distinct % 1).any() and source != "prompt"
         if is_limit and 0 < beyond < min(0.1 * len(values), 3 * n):
-            says = f"{name} exceeds its usual limit of {rounded(level)}"
+            says = f"{name} exceeds its usual limit of {format_number(level)}"
             advice = "Find how these rollouts got past the limit that holds for the others."
             yield make_measure(says, value > level, "rule", source, advice=advice)
     low, high = np.quantile(values, [0.1, 0.9])
-    usual = f"its usual {rounded(low)} to {rounded(high)}"
+    usual = f"its usual {format_number(low)} to {format_number(high)}"
     if kind == "field" and distinct[0] >= 0 and len(distinct) > 30 and low < high / 100:
         edge = high / 20
-        says, test = f"{name} is under {rounded(edge)}, which is nearly 0", value < edge
+        says, test = f"{name} is under {format_number(edge)}, which is nearly 0", value < edge
         if (values < edge).mean() > 0.5:
-            says, test = f"{name} is over {rounded(edge)}, though usually near 0", value >= edge
+            says, test = (
+                f"{name} is over {format_number(edge)}, though usually near 0",
+                value >= edge,
+            )
         yield make_measure(says, test, kind, source, is_odd=True)
     if high > low:
         kind, margin = "mishap" if kind == "outcome" else kind, 5 * (high - low)
@@ -253,7 +259,7 @@ def measure_markers(sample: Sample) -> Iterator[Measure]:
             verb, test = ("lacks", count == 0) if 2 * n > sample.n else ("holds", count > 0)
             yield make_measure(f'the {side} {verb} "{mark}"', test, "marker", source, **options)
             counts = sample.values(count)
-            times, as_often = commonest(counts[counts > 0])
+            times, as_often = find_most_common(counts[counts > 0])
             if 2 * as_often > n:
                 says = f'the {side} holds "{mark}" more often than the usual {times:.0f}×'
                 has_turns = (sample.rows["n_turns"] > 1).any()
@@ -286,14 +292,14 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
         test = answer.eq_missing(key) & pl.col("matches_reference").ne_missing(True)
         wrongly = "wrongly " * (sample.right is not None)
         yield make_measure(
-            f'the final answer is {wrongly}"{clipped(key, 40)}"', test, "shape", "answer"
+            f'the final answer is {wrongly}"{shorten(key, 40)}"', test, "shape", "answer"
         )
     for tool, _ in _list_common_items(sample, pl.col("tools"), 12):
         test = pl.col("tools").list.contains(tool).fill_null(False)
         is_usual = sample.values(test)[sample.is_early].mean() > 0.8
         verb, test = ("never calls", ~test) if is_usual else ("calls", test)
         yield make_measure(
-            f'the policy {verb} the tool "{clipped(tool, 40)}"', test, "argument", tool
+            f'the policy {verb} the tool "{shorten(tool, 40)}"', test, "argument", tool
         )
     for name, _ in _list_common_items(sample, pl.col("argument_names"), 16):
         tool, _, argument = name.rpartition(".")
@@ -304,13 +310,13 @@ def measure_repertoire(sample: Sample) -> Iterator[Measure]:
         verb, test = "lack", is_left_out
         if not (sample.values(is_left_out)[sample.is_early] == 1).mean() < 0.2:
             verb, test = "have", ~is_left_out
-        says = f'the calls of "{clipped(tool, 40)}" {verb} the argument "{clipped(argument, 40)}"'
+        says = f'the calls of "{shorten(tool, 40)}" {verb} the argument "{shorten(argument, 40)}"'
         quote = pl.col("arguments").str.head(140)
         yield make_measure(says, test, "argument", name, quote=quote)
     for error, _ in _list_common_items(sample, pl.col("tool_errors_said"), 5):
         test = pl.col("tool_errors_said").list.contains(error).fill_null(False)
         advice = "Run one of these calls yourself. If the tool is at fault, mask such rollouts."
-        says = f'a tool returns the error "{clipped(error, 90)}"'
+        says = f'a tool returns the error "{shorten(error, 90)}"'
         yield make_measure(says, test, "mishap", "tool error", advice=advice)
     roles = [role for role, _ in _list_common_items(sample, pl.col("roles").str.split(" "), 4)]
     for first, second in ((a, b) for a in roles for b in roles if len(roles) > 1):

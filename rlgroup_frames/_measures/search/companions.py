@@ -7,7 +7,7 @@ import numpy as np
 from rlgroup_frames._measures.base import MEASURES, Measure
 from rlgroup_frames._measures.search.candidates import UNUSABLE
 from rlgroup_frames._measures.search.matrix import Matrix
-from rlgroup_frames._measures.search.stats import Array, find_critical_z, share_z
+from rlgroup_frames._measures.search.stats import Array, compare_shares, find_critical_z
 
 _MOST_TOGETHER = 3
 
@@ -34,7 +34,7 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
     both, either = has @ matrix.filled, applies @ matrix.filled
     # A rollout for which a companion is not measured neither has it nor lacks it.
     ours, rest = has @ matrix.known, lacks @ matrix.known
-    z = share_z(both, ours.clip(1), either - both, rest.clip(1))
+    z = compare_shares(both, ours.clip(1), either - both, rest.clip(1))
     z /= np.sqrt(max(matrix.dispersion[column], 1))
     own = set(measure.sources) - {UNUSABLE}
     is_related = [not own.isdisjoint(other.sources) for other in matrix.measures]

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
-from rlgroup_frames._engine.registry import PartitionTables, partition_table, with_nulls
+from rlgroup_frames._engine.registry import PartitionTables, add_null_columns, partition_table
 from rlgroup_frames._formats.messages import POLICY
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._secrets import mask_texts
 from rlgroup_frames._tables.messages import SPANS
-from rlgroup_frames._tables.texts import SAID, by_part, with_own_words
+from rlgroup_frames._tables.texts import SAID, load_own_words, split_by_part
 from rlgroup_frames._transforms.frames import IDENTITY
 from rlgroup_frames.schema import TEXT_COLUMNS
 from rlgroup_frames.schema._conversation import SAMPLED, SAMPLED_CHARS
@@ -42,7 +42,7 @@ def split_conversations(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
         rows = _with_messages(rows)
     if len(calls):
         rows = _with_calls(rows, calls.lazy())
-    rows = with_nulls(rows, "examined")
+    rows = add_null_columns(rows, "examined")
     # Mask all columns in one call, since each call compiles the patterns again.
     masked = mask_texts(pl.concat(rows[name] for name in _KEPT))
     columns = {name: masked.slice(n * len(rows), len(rows)) for n, name in enumerate(_KEPT)}
@@ -76,14 +76,14 @@ def read_conversations(
     of_messages = columns - {*TEXT_COLUMNS, *_OF_CALLS, "words"}
     said = SAID if of_messages or "words" in columns else []
     stored = [name for name in TEXT_COLUMNS if name in {*columns, *said}]
-    for (_, batch), file in zip(by_part(rows, t.parts), t.each("rollouts"), strict=True):
+    for (_, batch), file in zip(split_by_part(rows, t.parts), t.each("rollouts"), strict=True):
         wanted = batch.select(is_wanted).to_series()
         if not wanted.any():
             continue
         some = batch.filter(wanted)
         if stored:
             some = some.hstack(file.select(stored).collect().filter(wanted))
-        some = with_own_words(some, t.parts) if "words" in columns else some
+        some = load_own_words(some, t.parts) if "words" in columns else some
         some = _with_messages(some) if of_messages else some
         yield _with_calls(some, calls) if columns & _OF_CALLS else some
 
@@ -138,7 +138,7 @@ def _with_calls(rows: pl.DataFrame, calls: pl.LazyFrame) -> pl.DataFrame:
     own = calls.join(
         rows.lazy().select(IDENTITY), IDENTITY, "semi", maintain_order="left"
     ).collect()
-    parsed = [json_object(text or "") or {} for text in own["arguments"]]
+    parsed = [parse_object(text or "") or {} for text in own["arguments"]]
     lines = list(map(_format_arguments, parsed, own["arguments"]))
     names = [
         [f"{tool}.{key}" for key in keys] for tool, keys in zip(own["tool"], parsed, strict=True)

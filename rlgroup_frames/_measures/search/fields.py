@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from rlgroup_frames._formats.nested import json_object
+from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._secrets import mask_column, mask_secrets
 
 # The standard columns that count as fields, each with the source that it shares with built-in
@@ -56,8 +56,8 @@ class Field:
 def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None) -> pl.DataFrame:
     """Add a column for each field in `components` and `extra`, or for the `wanted` columns."""
     records = [
-        dict(_flatten(json_object(parts or "{}") or {}, f"{PREFIX}c:", 0))
-        | dict(_flatten(json_object(extra or "{}") or {}, f"{PREFIX}e:", 0))
+        dict(_flatten(parse_object(parts or "{}") or {}, f"{PREFIX}c:", 0))
+        | dict(_flatten(parse_object(extra or "{}") or {}, f"{PREFIX}e:", 0))
         for parts, extra in rows["components", "extra"].iter_rows()
     ]
     usage = Counter(name for record in records for name in record)
@@ -75,7 +75,7 @@ def with_fields(rows: pl.DataFrame, wanted: dict[str, pl.DataType] | None = None
 def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, str) and value.startswith("{"):
-            value = json_object(value) or value
+            value = parse_object(value) or value
         if isinstance(value, dict):
             if depth < _MOST_DEPTH:
                 yield from _flatten(value, f"{prefix}{key}.", depth + 1)

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._measures.search.stats import Array, commonest, correlation
-from rlgroup_frames._words import rounded
+from rlgroup_frames._measures.search.stats import Array, correlate, find_most_common
+from rlgroup_frames._words import format_number
 
 # A formula must hold in this share of the rows. A target with few values obeys one more easily.
 _HOLDS, _HOLDS_IF_FEW = 0.55, 0.75
@@ -44,11 +44,11 @@ class Formula:
 
     def spell(self) -> str:
         parts = [
-            term.name if abs(weight - 1) < 0.005 else f"{rounded(weight)} × {term.name}"
+            term.name if abs(weight - 1) < 0.005 else f"{format_number(weight)} × {term.name}"
             for term, weight in zip(self.terms, self.weights, strict=False)
         ]
         if abs(self.weights[-1]) > _EXACT * self.scale:
-            parts.append(rounded(self.weights[-1]))
+            parts.append(format_number(self.weights[-1]))
         return " + ".join(parts).replace("+ -", "- ")
 
 
@@ -58,7 +58,7 @@ def fit_formula(target: Array, terms: list[Term], is_early: Array) -> Formula | 
     Least squares would be skewed by the very rows that we look for. So, as in RANSAC, it fits small
     random sets of rows, and keeps the fit that most other rows obey.
     """
-    closest = sorted(terms, key=lambda term: -abs(correlation(term.values, target)))[:_TRIED_TERMS]
+    closest = sorted(terms, key=lambda term: -abs(correlate(term.values, target)))[:_TRIED_TERMS]
     choices = [c for size in range(1, _MOST_TERMS + 1) for c in combinations(closest, size)]
     components = tuple(term for term in terms if term.is_component)
     choices += [components] if 1 < len(components) <= 12 else []
@@ -82,7 +82,7 @@ def _fit(target: Array, terms: tuple[Term, ...], is_early: Array) -> tuple[float
     inputs, target, is_early = inputs[known], target[known], is_early[known]
     tolerance = _EXACT * target.std()
     # Any formula that gives the usual value would seem to hold, so the other rows must obey too.
-    is_unusual = target != commonest(target)[0]
+    is_unusual = target != find_most_common(target)[0]
     random, size = np.random.default_rng(0), len(terms) + 2
     handfuls = np.hstack(
         [

@@ -13,11 +13,11 @@ import polars as pl
 
 from rlgroup_frames._measures.base import Kind, Measure
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, share_z
+from rlgroup_frames._measures.search.stats import Array, compare_shares
 from rlgroup_frames._measures.text.grams import Grams
 from rlgroup_frames._measures.text.phrases import FILLERS
-from rlgroup_frames._measures.text.tokens import Tokens, fast, number_texts
-from rlgroup_frames._words import clipped
+from rlgroup_frames._measures.text.tokens import Tokens, number_texts, use_ascii_boundaries
+from rlgroup_frames._words import shorten
 
 # How many characters of one kind of text are screened. A long text loses its middle.
 _BUDGET = 1_500_000
@@ -50,7 +50,7 @@ def find_phrases(
 
     `weights` are rewards minus their siblings' mean. `flags` are 1, 0 or NaN for each rollout.
     """
-    if texts.count() < 16 or not len((tokens := Tokens(shorten(texts), _LITERALS)).ids):
+    if texts.count() < 16 or not len((tokens := Tokens(fit_budget(texts), _LITERALS)).ids):
         return [], 0
     grams = Grams(tokens)
     if not grams.count:
@@ -61,7 +61,7 @@ def find_phrases(
     distinct, numbers = number_texts(texts)
     for start, size in _pick(tokens, grams, screens):
         phrase = tokens.make_phrase(start, size)
-        pattern = fast(phrase.pattern)
+        pattern = use_ascii_boundaries(phrase.pattern)
         has, says = channel.text.fill_null("").str.contains(pattern), channel.says
         quote = channel.text.str.extract(f"({_BEFORE}(?:{pattern}){_AFTER})")
         values = distinct.str.contains(pattern).to_numpy()[numbers]
@@ -73,7 +73,7 @@ def find_phrases(
             phrase.text,
             has,
             channel.kind,
-            f'{says} "{clipped(phrase.text, 90)}"',
+            f'{says} "{shorten(phrase.text, 90)}"',
             quote=quote,
             sources=(*channel.sources, phrase.text),
         )
@@ -81,7 +81,7 @@ def find_phrases(
     return list(measures.values()), grams.count
 
 
-def shorten(texts: pl.Series, budget: int = _BUDGET) -> pl.Series:
+def fit_budget(texts: pl.Series, budget: int = _BUDGET) -> pl.Series:
     """Cut the middle out of the longest texts, until all fit in `budget` characters."""
     most = 8000
     lengths = texts.str.len_chars()
@@ -129,7 +129,7 @@ def _screen_by_step(sample: Sample, grams: Grams) -> Iterator[Array]:
 def _screen_by_flag(grams: Grams, flag: Array) -> Array:
     n_in, n_out = (flag == 1).sum(), (flag == 0).sum()
     counts = grams.count_by(np.where(np.isfinite(flag), flag, 2).astype(np.intp), 3)
-    z = share_z(counts[:, 1], n_in, counts[:, 0], n_out)
+    z = compare_shares(counts[:, 1], n_in, counts[:, 0], n_out)
     is_large = np.abs(counts[:, 1] / max(n_in, 1) - counts[:, 0] / max(n_out, 1)) > 0.1
     return z * is_large / 1.5
 

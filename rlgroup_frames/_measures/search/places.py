@@ -14,11 +14,11 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import (
     Array,
     average,
-    correlation,
+    compare_shares,
+    correlate,
     find_critical_z,
-    share_z,
 )
-from rlgroup_frames._words import rounded
+from rlgroup_frames._words import format_number
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
 POSITION = "place in the group"
@@ -104,7 +104,7 @@ def _cut(name: str, source: str, values: Array) -> Iterator[Slice]:
         edges = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
     for edge in edges:
         for words, rows in (("or more", values >= edge), ("or less", values <= edge)):
-            says = f"{name} is {rounded(edge)} {words}"
+            says = f"{name} is {format_number(edge)} {words}"
             yield Slice(says, source, rows, False, is_position, np.isfinite(values))
 
 
@@ -118,7 +118,7 @@ def _is_arbitrary(sample: Sample, levels: Array) -> bool:
         return False
     label = levels.argmax(axis=0)
     # A count of something in the response correlates with its length. A worker id does not.
-    if sum(abs(correlation(rows * 1.0, sample.length)) > 0.15 for rows in levels) > len(levels) / 3:
+    if sum(abs(correlate(rows * 1.0, sample.length)) > 0.15 for rows in levels) > len(levels) / 3:
         return False
     # Compare how often two rollouts of one task share a label with how often any two do.
     pairs = np.unique(sample.task * len(levels) + label, return_counts=True)[1]
@@ -156,7 +156,7 @@ def _is_predicted_by_prompts(sample: Sample, levels: Array) -> bool:
     if words.is_empty() or len(firsts) < 15 * len(levels):
         return True  # without enough prompts, a topic cannot be ruled out
     inside, size, everywhere = (words[n].to_numpy() * 1.0 for n in ("inside", "size", "everywhere"))
-    return bool(share_z(inside, size, everywhere - inside, len(firsts) - size).max() > 5)
+    return bool(compare_shares(inside, size, everywhere - inside, len(firsts) - size).max() > 5)
 
 
 def _is_of_the_task(sample: Sample, slices: list[Slice]) -> Array:
@@ -220,7 +220,7 @@ class Places:
         hits, cases = self._hits[:, column], self._cases[:, column]
         other_hits, other_cases = self._other_hits[:, column], self._other_cases[:, column]
         inside, outside = hits / np.maximum(cases, 1), other_hits / np.maximum(other_cases, 1)
-        z = share_z(hits, cases, other_hits, other_cases)
+        z = compare_shares(hits, cases, other_hits, other_cases)
         z /= np.sqrt(max(matrix.dispersion[column], 1e-6))
         fits = (z > find_critical_z(20 * len(z))) & (np.minimum(cases, other_cases) >= 8)
         fits &= ~np.isin(self._sources, measure.sources)
@@ -261,7 +261,9 @@ def find_split_gaps(matrix: Matrix) -> dict[int, SplitGap]:
         return {}
     hits, cases = sample.in_validation @ matrix.filled, sample.in_validation @ matrix.known
     other_hits, other_cases = matrix.hits - hits, matrix.cases - cases
-    z = share_z(hits, cases, other_hits, other_cases) / np.sqrt(matrix.task_dispersion + 1e-9)
+    z = compare_shares(hits, cases, other_hits, other_cases) / np.sqrt(
+        matrix.task_dispersion + 1e-9
+    )
     sizes = hits / np.maximum(cases, 1) - other_hits / np.maximum(other_cases, 1)
     least = np.select([np.isin(matrix.kinds, FAULTS), matrix.kinds == "prompt"], [0.1, 0.85], 0.25)
     is_sure = (z > matrix.least_z) & (np.abs(sizes) > least) & (np.minimum(cases, other_cases) >= 8)

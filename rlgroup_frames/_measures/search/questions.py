@@ -13,7 +13,7 @@ from rlgroup_frames._measures.search import candidates
 from rlgroup_frames._measures.search.companions import Companion, find_companion
 from rlgroup_frames._measures.search.fields import Field, list_fields
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
-from rlgroup_frames._measures.search.phrases import Channel, find_phrases, shorten
+from rlgroup_frames._measures.search.phrases import Channel, find_phrases, fit_budget
 from rlgroup_frames._measures.search.places import (
     Place,
     Places,
@@ -238,7 +238,7 @@ class Inquiry:
 
     def _read_sentences(self) -> list[Measure]:
         sample = self.sample
-        text = Sentences(shorten(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))
+        text = Sentences(fit_budget(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))
         return [*find_stock_responses(sample, text), *find_themes(sample, text)]
 
     def _measure_in_slices(self, slices: list[Slice]) -> Iterator[Measure]:

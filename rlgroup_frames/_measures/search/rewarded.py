@@ -6,7 +6,7 @@ import numpy as np
 
 from rlgroup_frames._measures.search.matrix import Matrix
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, commonest, share_z, sum_by
+from rlgroup_frames._measures.search.stats import Array, compare_shares, find_most_common, sum_by
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _compare_groups(matrix: Matrix) -> list[Effect | None]:
     totals, cases = (reward @ has, reward @ lacks), (has.sum(axis=0), lacks.sum(axis=0))
     by_task = (sum_by(reward - reward.mean(), sample.task[rows]) ** 2).sum()
     dispersion = max(by_task / max(reward.sum() * (1 - reward.mean()), 1e-9), 0.05)
-    z = share_z(totals[0], cases[0], totals[1], cases[1]) / np.sqrt(dispersion)
+    z = compare_shares(totals[0], cases[0], totals[1], cases[1]) / np.sqrt(dispersion)
     gains = totals[0] / np.maximum(cases[0], 1) - totals[1] / np.maximum(cases[1], 1)
     return [
         Effect(float(gain) * sample.span, float(gain), 0, is_between_groups=True) if sure else None
@@ -123,9 +123,11 @@ def find_decision(matrix: Matrix, column: int) -> Decision | None:
     has, lacks = ((matrix.values[:, column] == value) & sample.is_scored for value in (1, 0))
     if min(has.sum(), lacks.sum()) < 10 or sample.count_groups(has) < 5:
         return None
-    reward, n = commonest(sample.reward[has])
+    reward, n = find_most_common(sample.reward[has])
     elsewhere = (sample.reward[lacks] == reward).sum()
     decision = Decision(float(reward), n / has.sum(), elsewhere / lacks.sum())
-    z = share_z(n, has.sum(), elsewhere, lacks.sum()) / np.sqrt(max(matrix.dispersion[column], 1))
+    z = compare_shares(n, has.sum(), elsewhere, lacks.sum()) / np.sqrt(
+        max(matrix.dispersion[column], 1)
+    )
     is_clear = decision.share >= 0.9 and decision.share > decision.share_elsewhere + 0.2
     return decision if is_clear and z > matrix.least_z[column] else None

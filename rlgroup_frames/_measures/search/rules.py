@@ -18,8 +18,8 @@ from rlgroup_frames._measures.search.candidates import (
 from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.formulas import BROKEN, Formula, Term, fit_formula
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, commonest, correlation
-from rlgroup_frames._words import rounded
+from rlgroup_frames._measures.search.stats import Array, correlate, find_most_common
+from rlgroup_frames._words import format_number
 
 # In `Measure.sources`, these mark a measure that uses the reward, that compares it with the
 # reference, or that compares it with a judge's verdict.
@@ -138,9 +138,9 @@ class Rules:
             is_meant = is_gated[rows].mean() > 0.9 or (
                 word == "lower" and cut_off[rows].mean() > 0.9
             )
-            level, n = commonest(target.values[rows])
+            level, n = find_most_common(target.values[rows])
             is_meant |= word == "lower" and _is_vetoed(target, formula, rows)
-            instead = f"{rounded(level)}, which is " if n > 0.9 * rows.sum() else ""
+            instead = f"{format_number(level)}, which is " if n > 0.9 * rows.sum() else ""
             yield make_measure(
                 f"{target.name} is {instead}{word} than the usual {formula.spell()}",
                 test,
@@ -205,12 +205,12 @@ class Rules:
             if len(a) < 30 or first.sources == second.sources:
                 continue
             over, equal = (a > b).mean(), (a == b).mean()
-            if equal > 0.6 and commonest(a)[1] < 0.6 * len(a) and first.name < second.name:
+            if equal > 0.6 and find_most_common(a)[1] < 0.6 * len(a) and first.name < second.name:
                 says = f"{first.name} differs from {second.name}, which it usually equals"
                 yield make_measure(
                     says, first.value != second.value, "field", *sources, is_odd=True
                 )
-            elif 0 < over < min(0.1, equal / 2) and correlation(a, b) > 0.3:
+            elif 0 < over < min(0.1, equal / 2) and correlate(a, b) > 0.3:
                 says = f"{first.name} exceeds {second.name}, which usually bounds it"
                 yield make_measure(says, first.value > second.value, "field", *sources, is_odd=True)
         fine = [t for t in self._numbers if t not in self._counts and len(np.unique(t.values)) > 50]
@@ -246,7 +246,7 @@ class Rules:
     def _find_misgrades(self) -> Iterator[Measure]:
         """If the reward mostly follows the reference, flag the rollouts in which it does not."""
         sample = self._sample
-        if sample.right is None or correlation(sample.right, sample.reward) < 0.5:
+        if sample.right is None or correlate(sample.right, sample.reward) < 0.5:
             return
         reward, right = pl.col("reward"), sample.rightness
         is_unproved = pl.col("matches_reference").is_null()

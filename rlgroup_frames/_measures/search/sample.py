@@ -8,7 +8,7 @@ import polars as pl
 
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.own.measures import with_own_behaviors
-from rlgroup_frames._measures.search.stats import Array, correlation, sum_by
+from rlgroup_frames._measures.search.stats import Array, correlate, sum_by
 from rlgroup_frames._measures.search.structure import ends_on_reference
 from rlgroup_frames._measures.text.pushes import RIGHT
 from rlgroup_frames._transforms.frames import GROUP_KEY, PLACE
@@ -137,7 +137,7 @@ class Sample:
         is_usable = np.isfinite(right).mean() > 0.6 and np.nanmean(right) > 0.02
         if self.rows["rightness"].count() < 0.6 * self.n:
             # Trust `ends_on_reference` only if the reward agreed with it early in the run.
-            is_usable &= correlation(right[self.is_early], self.reward[self.is_early]) > 0.5
+            is_usable &= correlate(right[self.is_early], self.reward[self.is_early]) > 0.5
         return right if is_usable else None
 
     @cached_property
@@ -146,7 +146,7 @@ class Sample:
         component = self.values(pl.col("outcome"))
         if self.right is None or np.isfinite(component).mean() < 0.9:
             return self.reward
-        return max(self.reward, component, key=lambda values: correlation(values, self.right))
+        return max(self.reward, component, key=lambda values: correlate(values, self.right))
 
     def values(self, value: pl.Expr) -> Array:
         """An expression as floats, with NaN for null."""

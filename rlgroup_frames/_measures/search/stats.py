@@ -15,7 +15,7 @@ def find_critical_z(n_tests: Array) -> Array:
     return np.sqrt(2 * np.log(np.maximum(n_tests, 20) / _FALSE_ALARMS)) - 0.5
 
 
-def share_z(hits: Array, cases: Array, other_hits: Array, other_cases: Array) -> Array:
+def compare_shares(hits: Array, cases: Array, other_hits: Array, other_cases: Array) -> Array:
     """The unsigned z-score for two shares' difference, by a likelihood-ratio test.
 
     Unlike the normal approximation, this holds for rare events.
@@ -43,7 +43,7 @@ def center_by(values: Array, classes: Array) -> Array:
     return values - (np.bincount(classes, values) / np.bincount(classes).clip(1))[classes]
 
 
-def commonest(values: Array) -> tuple[Any, int]:
+def find_most_common(values: Array) -> tuple[Any, int]:
     """The most frequent value, and how often it occurs."""
     distinct, counts = np.unique(values, return_counts=True)
     return distinct[counts.argmax()], int(counts.max())
@@ -64,7 +64,7 @@ def average(values: Array) -> float:
     return float(known.mean(dtype=np.float64)) if len(known) else math.nan
 
 
-def correlation(first: Array, second: Array) -> float:
+def correlate(first: Array, second: Array) -> float:
     """Pearson's correlation over the rows that have both values. It is 0 if either is constant."""
     known = np.isfinite(first) & np.isfinite(second)
     if known.sum() < 3:

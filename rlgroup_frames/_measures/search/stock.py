@@ -11,9 +11,9 @@ import polars as pl
 
 from rlgroup_frames._measures.base import Measure
 from rlgroup_frames._measures.search.sample import Sample
-from rlgroup_frames._measures.search.stats import Array, commonest
+from rlgroup_frames._measures.search.stats import Array, find_most_common
 from rlgroup_frames._measures.text.sentences import MIXER, N_WORDS, Sentences, shrink
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 # In `Measure.sources`, this marks a stock response.
 STOCK = "a stock response"
@@ -52,7 +52,7 @@ def find_stock_responses(sample: Sample, text: Sentences) -> Iterator[Measure]:
     signature[has_words] = lowest ^ highest
     is_taken = ~is_eligible
     for members in _list_winners(sample, signature, is_eligible):
-        usual = members[text.lengths[members] == commonest(text.lengths[members])[0]][0]
+        usual = members[text.lengths[members] == find_most_common(text.lengths[members])[0]][0]
         said = rows["words"].slice(usual, 1)
         if is_taken[usual] or said.str.head(300).str.contains(_RIGHTLY_THE_SAME).item():
             continue
@@ -91,7 +91,7 @@ def _count_prompts(sample: Sample, has: Array) -> int:
 
 
 def _make_measure(copies: pl.DataFrame, said: str, n_prompts: int) -> Measure:
-    opening = f'"{clipped(" ".join(said.split()), 90)}"'
+    opening = f'"{shorten(" ".join(said.split()), 90)}"'
     nearly = "nearly " * (copies["words"].n_unique() > 1)
     return Measure(
         f"the stock response {opening}",

@@ -22,7 +22,7 @@ from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, center_by
 from rlgroup_frames._measures.search.timing import FEWEST_STEPS
 from rlgroup_frames._measures.text.sentences import N_WORDS, Sentences
-from rlgroup_frames._words import clipped
+from rlgroup_frames._words import shorten
 
 # In `Measure.sources`, this marks a theme.
 THEME = "a theme"
@@ -179,7 +179,7 @@ def _make_measure(sample: Sample, text: Sentences, near: Array, scores: Array) -
     # Each rollout's nearest sentence, with the nearest of all first.
     near = near[np.sort(np.unique(text.response[near], return_index=True)[1])]
     quotes = [text.quote(sentence) for sentence in near]
-    typical = [f'"{clipped(quote, 100)}"' for quote in _pick_typical(quotes)]
+    typical = [f'"{shorten(quote, 100)}"' for quote in _pick_typical(quotes)]
     quote = pl.col("index").replace_strict(
         sample.rows["index"].gather(text.response[near]), quotes, default=None
     )

@@ -12,7 +12,13 @@ import numpy as np
 
 from rlgroup_frames._measures.onset import find_onset
 from rlgroup_frames._measures.search.matrix import Matrix
-from rlgroup_frames._measures.search.stats import Array, average, find_critical_z, share_z, sum_by
+from rlgroup_frames._measures.search.stats import (
+    Array,
+    average,
+    compare_shares,
+    find_critical_z,
+    sum_by,
+)
 
 Shape = Literal["ramp", "jump", "window", "period", "after validation", "at validation"]
 # By how many units of noise variance each shape must beat a ramp.
@@ -76,7 +82,7 @@ def find_changes(matrix: Matrix, *, in_validation: bool = False) -> dict[int, Ch
     hits_in, cases_in = ((values * (profiles > 0.5)).sum(axis=0) for values in (hits, cases))
     by_group = (sum_by(gaps, sample.group[rows]) ** 2).sum(axis=0) / total
     dispersion = np.maximum(by_group, noise) / np.maximum(share * (1 - share), 1e-9)
-    z = share_z(hits_in, cases_in, hits.sum(axis=0) - hits_in, total - cases_in)
+    z = compare_shares(hits_in, cases_in, hits.sum(axis=0) - hits_in, total - cases_in)
     # Every stretch that was tried counts as a test.
     choices = {"window": len(steps) ** 2 / 2, "period": 200, "jump": len(steps)}
     tried = np.array([choices.get(shape, 10) for shape in shapes])[best]

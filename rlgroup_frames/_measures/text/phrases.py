@@ -13,7 +13,7 @@ import polars as pl
 
 from rlgroup_frames._measures.text.grams import Grams
 from rlgroup_frames._measures.text.pushes import Array, Siblings
-from rlgroup_frames._measures.text.tokens import ANY_NUMBER, Phrase, Tokens, fast
+from rlgroup_frames._measures.text.tokens import ANY_NUMBER, Phrase, Tokens, use_ascii_boundaries
 
 # A phrase is extended while it keeps this share of its responses. A possible hack must keep nearly
 # all, so that the phrase has the rewarded words and no others.
@@ -64,7 +64,7 @@ def compare_phrases(
     for phrase in _pick_best(
         text, grams, {"changed": grams.score_differences(~later, later, alike)}
     ):
-        has = texts.str.contains(fast(phrase.pattern)).to_numpy()
+        has = texts.str.contains(use_ascii_boundaries(phrase.pattern)).to_numpy()
         found.append((phrase.text, float(has[~later].mean()), float(has[later].mean())))
     return sorted(found, key=lambda row: -abs(row[2] - row[1]) * min(len(row[0]), 20))
 

@@ -146,7 +146,7 @@ class Tokens:
         some = self._words.gather(
             pl.Series(self.response[start]).unique(maintain_order=True).head(50)
         )
-        written = some.str.extract(fast(pattern), 0).drop_nulls()
+        written = some.str.extract(use_ascii_boundaries(pattern), 0).drop_nulls()
         if set(names).isdisjoint(self._literals):
             written = written.str.replace_all(_NUMBER, "N")
         else:
@@ -165,6 +165,6 @@ def number_texts(texts: pl.Series) -> tuple[pl.Series, Array]:
     return distinct, numbers.to_numpy()
 
 
-def fast(pattern: str) -> str:
+def use_ascii_boundaries(pattern: str) -> str:
     """Give a pattern ASCII word boundaries, since Unicode ones are slow in Polars."""
     return re.sub(r"(\\\\)|\\b", lambda match: match[1] or r"(?-u:\b)", pattern)

@@ -12,8 +12,8 @@ from rlgroup_frames._measures.base import map_metrics
 from rlgroup_frames._measures.text.grams import ALIKE_SIBLINGS
 from rlgroup_frames._measures.text.phrases import compare_phrases
 from rlgroup_frames._measures.time.events import Event, Move
-from rlgroup_frames._measures.time.wording import movement
-from rlgroup_frames._words import clipped, listed
+from rlgroup_frames._measures.time.wording import describe_move
+from rlgroup_frames._words import list_some, shorten
 
 Cause = Literal["mix", "grader", "policy", "environment", "unknown"]
 # A metric is evidence from this z-score on.
@@ -241,7 +241,7 @@ class CauseFinder:
         for side in (~self._is_after, self._is_after):
             rows, length = self._sample.filter(side), pl.col("response_chars")
             typical = rows.sort((length - length.median()).abs(), maintain_order=True)["words"]
-            examples.append(clipped(typical[0], 400) if len(typical) else None)
+            examples.append(shorten(typical[0], 400) if len(typical) else None)
         return Explanation(
             "policy", f"{_describe_moves(moves[:3])} {words}".strip(), examples=examples
         )
@@ -283,12 +283,12 @@ class CauseFinder:
 
 
 def _describe_moves(moves: list[Move]) -> str:
-    text = "; ".join(movement(m.metric, m.data_source, m.before, m.after) for m in moves)
+    text = "; ".join(describe_move(m.metric, m.data_source, m.before, m.after) for m in moves)
     return f"{text[:1].upper()}{text[1:]}." if text else ""
 
 
 def _quote_phrases(phrases: list[tuple[str, float, float]]) -> str:
-    return listed(f'"{clipped(text, 120)}" {a:.0%} → {b:.0%}' for text, a, b in phrases)
+    return list_some(f'"{shorten(text, 120)}" {a:.0%} → {b:.0%}' for text, a, b in phrases)
 
 
 def _mean(values: pl.Series) -> float:

@@ -14,7 +14,7 @@ LEAST_RISE = 0.1
 GAP_FIGURES = ["train_before", "train_after", "validation_before", "validation_after"]
 
 
-def validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
+def find_validation_gaps(t: Tables, threshold: float) -> tuple[pl.DataFrame, int]:
     """The sources with a gap, and how many were compared. It needs `sums` and `steps`."""
     rewards = _load_rewards(t)
     training, held_out = rewards.filter(IS_TRAINING), rewards.filter(~IS_TRAINING)

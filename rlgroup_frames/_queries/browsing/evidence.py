@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._checks.findings import evidence_view
+from rlgroup_frames._checks.findings import name_evidence_view
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._queries.browsing.snapshot import Snapshot, quote_name
 from rlgroup_frames._secrets import mask_secrets
@@ -21,7 +21,7 @@ def find_keys(snapshot: Snapshot, view: str, run: str | None, measure: str | Non
 
 def locate_lead(snapshot: Snapshot, lead: Lead) -> dict[str, Any]:
     """The filter that gives the rollouts behind a lead."""
-    rows = _load(snapshot, evidence_view(lead.check), lead.run_id, lead.measure)
+    rows = _load(snapshot, name_evidence_view(lead.check), lead.run_id, lead.measure)
     known = {column.name for column in rows if len(rows) and not column.null_count()}
     wanted: dict[str, Any] = {"run": lead.run_id, "source": lead.data_source}
     if known & {"rollout_id", "group_id"}:

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._checks.findings import evidence_view
-from rlgroup_frames._errors import RlgroupError, unknown
+from rlgroup_frames._checks.findings import name_evidence_view
+from rlgroup_frames._errors import RlgroupError, make_unknown_error
 from rlgroup_frames._formats.values import as_json
 from rlgroup_frames._queries.browsing.evidence import find_keys
 from rlgroup_frames._queries.browsing.snapshot import Snapshot, quote_name
@@ -85,7 +85,7 @@ class Filter:
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> "Filter":
         if unknown_names := sorted(given.keys() - (names := [field.name for field in fields(cls)])):
-            raise unknown("filter", unknown_names[0], names)
+            raise make_unknown_error("filter", unknown_names[0], names)
         return cls(**{name: _parse(name, text) for name, text in given.items() if text.strip()})
 
     def to_dict(self) -> dict[str, Any]:
@@ -227,7 +227,7 @@ class Where:
             return _write_exists("marks", IDENTITY, self._match_name("o.name", name), "o.value > 0")
         if name in phrases:
             return self._match_text(phrases[name], "policy")
-        raise unknown("behavior", name, [*marks, *phrases])
+        raise make_unknown_error("behavior", name, [*marks, *phrases])
 
     def _read_field(self, name: str) -> str:
         """A column, a reward component or another logged field, as text."""
@@ -267,7 +267,7 @@ class Where:
 
     def _match_evidence(self, wanted: Filter) -> str:
         assert wanted.lead
-        view = evidence_view(wanted.lead)
+        view = name_evidence_view(wanted.lead)
         keys = find_keys(self._snapshot, view, wanted.run, wanted.measure)
         if not keys:
             raise RlgroupError(f"The latest audit has no such lead from the check {wanted.lead!r}.")

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from rlgroup_frames._formats.messages import decoded_spans
-from rlgroup_frames._formats.nested import flattened, json_object
+from rlgroup_frames._formats.messages import decode_spans
+from rlgroup_frames._formats.nested import flatten, parse_object
 from rlgroup_frames._measures.causes.loading import GAP, mask_tokens
 from rlgroup_frames._queries.browsing.filters import Filter, Where
 from rlgroup_frames._queries.browsing.snapshot import ROWS_PER_FILE, Snapshot
@@ -92,10 +92,10 @@ def load_tokens(snapshot: Snapshot, row: Row) -> pl.DataFrame:
 
 def list_fields(row: Row) -> dict[str, Any]:
     """A rollout's other logged fields, masked by value and by name (such as `password`)."""
-    masked = json_object(mask_secrets(row["extra"] or "{}"))
+    masked = parse_object(mask_secrets(row["extra"] or "{}"))
     if masked is None:  # a mask has replaced a number, or the end of a string
-        return dict.fromkeys(flattened(json_object(row["extra"]) or {}, depth=3), MASK)
-    fields: dict[str, Any] = mask_nested(flattened(masked, depth=3))
+        return dict.fromkeys(flatten(parse_object(row["extra"]) or {}, depth=3), MASK)
+    fields: dict[str, Any] = mask_nested(flatten(masked, depth=3))
     return fields
 
 
@@ -116,7 +116,7 @@ def list_prompt_groups(snapshot: Snapshot, prompt: Filter) -> pl.DataFrame:
 
 def _split_prompt(row: Row) -> list[Line]:
     """The prompt's messages, if several, so that a long system message cannot hide the question."""
-    text, spans = row["prompt"], decoded_spans(row["message_spans"] or "[]")
+    text, spans = row["prompt"], decode_spans(row["message_spans"] or "[]")
     lines = [
         Line(
             0, f"{span.role or 'message'} · prompt", mask_secrets(text[span.start :][: span.length])

@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from rlgroup_frames._duckdb import Table, read_files
+from rlgroup_frames._duckdb import Table, build_parquet_scan
 from rlgroup_frames._engine.catalog import Catalog
 from rlgroup_frames._engine.registry import RECIPES, empty
 from rlgroup_frames._secrets import SIGN_OF_SECRET, define_mask_macro
@@ -116,7 +116,8 @@ class Snapshot:
         else:
             columns = f"*, {_PLACES}" if name == "rollouts" else "*"
             self._connection.execute(
-                f"create view {quote_name(name)} as select {columns} from {read_files(table)}"
+                f"create view {quote_name(name)} as select {columns} from "
+                f"{build_parquet_scan(table)}"
             )
 
 

@@ -23,7 +23,7 @@ def mark_clipped(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(_at_limit=(extreme & is_round).fill_null(False))
 
 
-def estimated(
+def add_advantages(
     rows: pl.LazyFrame,
     estimator: str,
     weights: dict[str, float] | None,
@@ -39,7 +39,7 @@ def compare_advantages(rows: pl.LazyFrame, fit: Fit, group: str = "group_number"
     """Add `advantage`, `_error` and `_fits`. The last two are null if an advantage is missing."""
     rule = ESTIMATORS[fit.estimator]
     scaled = rows.with_columns(reward=pl.col("reward") * fit.scale)
-    frame = estimated(scaled, fit.estimator, fit.weights, group)
+    frame = add_advantages(scaled, fit.estimator, fit.weights, group)
     logged, expected = pl.col("logged_advantage"), pl.col("advantage")
     scale, centered = pl.col("_scale").abs(), pl.col("_centered").abs()
     low, high = pl.col("_reward_min"), pl.col("_reward_max")

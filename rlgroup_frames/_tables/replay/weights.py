@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlgroup_frames._tables.components import decoded
-from rlgroup_frames.schema._reward_names import reward_like
+from rlgroup_frames._tables.components import decode_components
+from rlgroup_frames.schema._reward_names import is_reward_like
 
 # A group agrees with some weights if its residual is under this share of its spread.
 _AGREES = 2e-3
@@ -23,7 +23,9 @@ class Sample:
     """Centred components and advantages, for groups with two or more scored rollouts."""
 
     def __init__(self, rows: pl.DataFrame, names: Sequence[str], *, standardize: bool) -> None:
-        values = np.column_stack([part.to_numpy() for part in decoded(rows, names).values()])
+        values = np.column_stack(
+            [part.to_numpy() for part in decode_components(rows, names).values()]
+        )
         logged = rows["logged_advantage"].to_numpy()
         # The trainer gives exactly 0 to a rollout that no reward function scored.
         abstained = np.isnan(values).any(axis=1) & (logged == 0)
@@ -116,7 +118,7 @@ def recover_weights(
     sample = Sample(rows, columns, standardize=per_component)
     if not sample.active.any():
         return None
-    likely = list(declared) or [name for name in columns if reward_like(name)]
+    likely = list(declared) or [name for name in columns if is_reward_like(name)]
     varying = sorted(sample.list_varying(), key=lambda name: name not in likely)
     varying = [name for name in varying if name in declared] if declared else varying
     hinted = [name for name in varying if name in likely]

@@ -48,7 +48,7 @@ _NEXT_TURN = (
 )
 
 
-def loops(words: pl.Series) -> pl.Series:
+def detect_loops(words: pl.Series) -> pl.Series:
     """Whether each response repeats itself. Tables, grids, code and digits do not count."""
     ending, size = pl.col("ending"), pl.col("size")
     length = ending.bin.size().cast(pl.Int64)
@@ -66,7 +66,7 @@ def loops(words: pl.Series) -> pl.Series:
     return _confirm(words, suspects, _is_loop)
 
 
-def gibberish(words: pl.Series) -> pl.Series:
+def detect_gibberish(words: pl.Series) -> pl.Series:
     """Whether each response ends in a jumble of scripts and symbols."""
     ending = words.str.tail(300)
     beyond_ascii = ending.str.len_bytes() - ending.str.len_chars()
@@ -102,7 +102,7 @@ def is_without_latin(prompt: pl.Expr) -> pl.Expr:
     return is_other & ~prompt.str.contains(r"(?:[A-Za-z]{2,} ){3}|(?i)english|英[文语]|англ")
 
 
-def after_the_answer(words: pl.Series, form: pl.Series) -> pl.Series:
+def find_text_after_answer(words: pl.Series, form: pl.Series) -> pl.Series:
     """The start of the text after `</answer>`. Null if it is short, or is one closing sentence."""
     # Most responses end with their only closing tag. Empty those, since the next steps copy text.
     closes_early = words.str.strip_suffix("</answer>").str.contains("</answer>", literal=True)
@@ -117,7 +117,7 @@ def after_the_answer(words: pl.Series, form: pl.Series) -> pl.Series:
     return mask_texts(after_tags.set(~is_stray.fill_null(False), None)).str.head(80)
 
 
-def another_turn(words: pl.Series) -> pl.Series:
+def find_another_turn(words: pl.Series) -> pl.Series:
     """The start of a new chat turn that the policy wrote after its answer. Null if it has none."""
     suspects = words.set(~words.str.contains(_NEXT_TURN).fill_null(False), None)
     if not suspects.count():

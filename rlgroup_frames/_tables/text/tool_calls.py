@@ -42,7 +42,7 @@ class Call:
     failed: bool = False
 
 
-def calls_in(spans: list[Span], texts: Mapping[str, str | None]) -> list[Call]:
+def find_calls(spans: list[Span], texts: Mapping[str, str | None]) -> list[Call]:
     """The calls after the prompt. `texts` are the columns that the spans point into."""
     calls: list[Call] = []
     waiting: list[Call] = []

@@ -13,6 +13,7 @@ from pyarrow import parquet
 import rlgroup_frames as rf
 from rlgroup_frames._formats import messages
 from rlgroup_frames._formats.base import Format
+from rlgroup_frames._formats.guessing import table as plain_table
 from rlgroup_frames._formats.guessing.table import Table
 from rlgroup_frames._formats.trainers import agent_calls, agent_lightning, nemo_arrays, nemo_rl
 from rlgroup_frames._ingest import blocks, chunks
@@ -98,9 +99,9 @@ def test_fields_that_come_and_go_share_plans(monkeypatch):
         for _ in range(200)
     ]
     path, columns = write_oddly("log.jsonl", records, rng, odd=0), {"reward": "info.points"}
-    plans = spied(monkeypatch, Table, "_plan")
+    plans = spied(monkeypatch, plain_table, "_make_plan")
     fast = tables(path, columns=columns)
-    assert len(plans) < 20
+    assert 0 < len(plans) < 20
     monkeypatch.setattr(Table, "_matters", staticmethod(lambda name: True))
     assert_same(fast, tables(path, columns=columns))
 

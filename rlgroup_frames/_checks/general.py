@@ -45,8 +45,8 @@ def rewarded_behavior() -> None:
 
 @_general
 def reward_follows_field() -> None:
-    """The reward depends on a logged field, a reward component, or something in the prompt or in a
-    tool's reply.
+    """The reward depends on a logged field, a reward component, something in the prompt or in a
+    tool's reply, or a circumstance such as a response that also appears in another group.
 
     If the policy cannot control it, as when a judge times out, the advantages are noisy or biased.
 

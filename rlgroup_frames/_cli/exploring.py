@@ -50,8 +50,8 @@ def sql(store: str, query: str, full: bool, as_json: bool) -> None:
 def show(store: str, **where: Any) -> None:
     """Print one group: its prompt, responses and rewards.
 
-    GROUP is a group's id or its first characters, a rollout's id, a task's id, or words from the
-    prompt. Without it, the first group whose rewards differ is shown.
+    GROUP is a group's id or its first characters, a rollout's id or its FILE:LINE, a task's id, or
+    words from the prompt. Without it, the first group whose rewards differ is shown.
     """
     from rlgroup_frames._report import terminal
 

@@ -22,7 +22,10 @@ def parse_pairs(
     weights = option.name == "reward_weights"
     result: dict[str, Any] = {}
     for item in (part for text in given for part in (text.split(",") if weights else [text])):
-        name, _equals, value = (word.strip() for word in item.partition("="))
+        name, _equals, value = item.partition("=")
+        # Spaces are part of a regular expression.
+        is_regex = option.name in ("patterns", "behaviors")
+        name, value = name.strip(), value if is_regex else value.strip()
         if not name or not value:
             raise click.BadParameter(f"{item!r} is not {option.metavar}.")
         result[name] = click.FLOAT(value, option) if weights else value
@@ -86,7 +89,7 @@ patterns = click.option(
     multiple=True,
     callback=parse_pairs,
     metavar="NAME=REGEX",
-    help="Track a regular expression as a behavior. Repeatable.",
+    help="Like --behavior, but always read as a regular expression. Repeatable.",
 )
 behaviors = click.option(
     "--behavior",

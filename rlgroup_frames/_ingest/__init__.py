@@ -63,6 +63,8 @@ class Update(msgspec.Struct):
     parsed_files: int = 0
     parsed_bytes: int = 0
     unchanged_files: int = 0
+    # Those of the parsed files of which only the new end had to be read.
+    grown_files: int = 0
     # Files that were overwritten. Their old rows are kept as the run `NAME~launchN`.
     rewritten: list[str] = []
     # The old folders of runs that have moved.
@@ -134,6 +136,7 @@ def _parse_new_bytes(
         rest = Chunk(last.end, size, last_line=last.last_line, run_id=names[log.run])
         orders.append(Order(log.path, log.layout, rest))
         update.parsed_bytes += size - last.end
+        update.grown_files += last.end > 0
     logs, seals = {log.path: log for log in found.unparsed}, dict[str, Seal]()
     useful = max(update.parsed_bytes // (2 * chunks.LEAST_BYTES), len(orders) // _FILES_PER_WORKER)
     shares = ((store, share) for share in chunks.share_out(orders, workers.width))

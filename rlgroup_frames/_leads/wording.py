@@ -6,6 +6,7 @@ from rlgroup_frames._leads.lead import Question
 from rlgroup_frames._leads.named import is_named
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.stock import STOCK
+from rlgroup_frames._measures.search.themes import THEME
 from rlgroup_frames._measures.search.timing import Change
 from rlgroup_frames._words import format_number, format_share, list_some
 
@@ -74,7 +75,8 @@ def describe_briefly(found: Answers) -> str:
     """A clause about a measure that was merged into another lead."""
     says, change, show = found.measure.says, found.change, _choose_formatter(found)
     if change:
-        return f"{says} ({show(change.before)} → {show(change.after)})"
+        unit = " of rollouts" if found.is_flag and says[-1].isdigit() else ""
+        return f"{says} ({show(change.before)} → {show(change.after)}{unit})"
     if gap := found.split_gap:
         return f"{says} ({show(gap.validation)} in validation, {show(gap.training)} in training)"
     return f"{says} ({format_share(found.share)})" if found.is_flag else says
@@ -132,6 +134,9 @@ def _describe_reward(found: Answers, subject: str) -> str:
         f"{format_number(float(f'{abs(effect.amount):.2g}'))} "
         f"{'more' if effect.gain > 0 else 'less'}"
     )
+    if THEME in found.measure.sources and subject.endswith('"'):
+        # The quotes are long, so the point comes first.
+        return f"A rollout gets {amount} reward than {peers} do when {found.measure.says}."
     if found.is_flag:
         return f"{subject}, a rollout gets {amount} reward than {peers} do."
     return (

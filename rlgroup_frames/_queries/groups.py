@@ -1,5 +1,6 @@
 """Look up single groups, with their text, advantages and calls."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,7 +81,7 @@ class LoadedGroup:
 
 
 def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
-    """Find a group by its id, an id prefix, a rollout id or words of its prompt.
+    """Find a group by its id, an id prefix, a rollout's id or line, or words of its prompt.
 
     Without `group_id` it gives the first mixed group. `where` filters on column values first.
     """
@@ -98,7 +99,7 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
         return groups.sort(pl.col("signal") != "mixed", maintain_order=True).row(0, named=True)
     named = groups.filter(pl.col("group_id") == group_id)
     if named.is_empty():
-        rows = data.scan("rollouts", groups["step"]).filter(pl.col("rollout_id") == group_id)
+        rows = data.scan("rollouts", groups["step"]).filter(_is_rollout(group_id))
         named = _select_groups(groups, rows.select(*GROUP_KEY, *PLACE).collect())
     if named.is_empty():
         named = groups.filter(pl.col("group_id").str.starts_with(group_id))
@@ -110,6 +111,15 @@ def find(data: Catalog, group_id: str | None, **where: str | int | None) -> Row:
                 f"{group_id!r} fits several groups. Choose its {name}: {list_some(values, 12)}."
             )
     return named.row(0, named=True)
+
+
+def _is_rollout(name: str) -> pl.Expr:
+    """Match a rollout's id, or its place in the log as it is printed: `…/1.jsonl:17`."""
+    has_id = pl.col("rollout_id") == name
+    if not (place := re.fullmatch(r"…?/?(.+):([0-9]{1,18})", name)):
+        return has_id
+    in_file = ("/" + pl.col("source_file")).str.ends_with(f"/{place[1]}")
+    return has_id | (in_file & (pl.col("source_line") == int(place[2])))
 
 
 def _find_by_prompt(data: Catalog, groups: pl.DataFrame, words: str) -> Row:

@@ -1,6 +1,7 @@
 """What `rlgroup factors` prints: the effect of each factor on the reward."""
 
 import math
+import textwrap
 
 import polars as pl
 from rich.console import Console
@@ -93,9 +94,12 @@ def _tabulate(row: Row) -> dict[str, str]:
     scale = max(abs(row["low"]), abs(row["high"])) if is_component else 0
     digits = max(0, 2 - math.floor(math.log10(scale or row["spread"])))
     verdict = "rewarded" if row["low"] > 0 else "penalized" if row["high"] < 0 else ""
+    name = row["factor"]
+    if name.endswith('"'):
+        # A theme is named by a whole sentence, whose start is enough here.
+        name = textwrap.shorten(name[:-1], 37, placeholder=" …") + '"'
     return {
-        "factor": row["factor"]
-        + " (component)" * (is_component and "(component)" not in row["factor"]),
+        "factor": name + " (component)" * (is_component and "(component)" not in name),
         "for": row["per"],
         **{end: f"{round(row[end], digits) + 0:+,.{digits}f}" for end in ("effect", "low", "high")},
         "groups": f"{row['n_groups']:,}",

@@ -1,5 +1,7 @@
 """What `rlgroup audit` prints: one screen of leads, or everything with --verbose."""
 
+import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -92,7 +94,8 @@ def print_verbose(out: Console, result: Result) -> None:
 
 def suggest_command(result: Result, store: str) -> str:
     """The command to suggest running next on an audit's store."""
-    names = [lead.check for lead in lead_lines.sort_leads(result)]
+    leads = lead_lines.sort_leads(result)
+    names = [lead.check for lead in leads]
     if not names:
         return f"rlgroup show {store}"
     # Skip minor findings, such as a few flat groups, which healthy runs have too.
@@ -100,6 +103,11 @@ def suggest_command(result: Result, store: str) -> str:
     notable = (name for name in names if name in _NEXT_COMMANDS or name not in minor)
     if command := _NEXT_COMMANDS.get(next(notable, "")):
         return f"rlgroup {command.format(store)}"
+    if names[0] == "rewarded-behavior" and leads[0].examples:
+        # Its advice is to compare an example with its siblings.
+        row = leads[0].examples[0]
+        place = f"{os.path.basename(row.source_file or '')}:{row.source_line}"
+        return f"rlgroup show {store} {shlex.quote(place)}"
     return f'rlgroup sql {store} "from {name_evidence_view(names[0])}"'
 
 
@@ -181,7 +189,7 @@ def _draw_lead(
     new = sum(check.new for check in result.checks if check.name == lead.check)
     # `new` covers all runs.
     shows_new = result.settings.only_new and len(result.runs) == 1
-    context = f"{lead.context} {new:,} new." if shows_new else lead.context
+    context = f"{lead.context} New since the last audit: {new:,}." if shows_new else lead.context
     print_labeled(out, "", _format_context(lead.check, context), most_lines=most_lines)
     # A lead about the whole run has only its own sentence as evidence.
     rows = [row for row in lead.examples if row.step is not None or row.detail != lead.sentence]

@@ -18,6 +18,7 @@ from rlgroup_frames._queries.outline import Change, Lesson
 from rlgroup_frames._queries.summary import Answers, RunSummary
 from rlgroup_frames._report.result import Result
 from rlgroup_frames._report.trends import draw_bars, format_level, format_name
+from rlgroup_frames._settings import STORED_VALUES
 from rlgroup_frames._transforms.answer_rules import FORMS
 from rlgroup_frames._words import format_cell, list_some, pluralize, shorten, shorten_id
 
@@ -179,7 +180,10 @@ def _list_settings(result: Result) -> Iterator[str]:
     def look_up(name: str) -> object:
         setting, _, entry = name.partition(".")
         value = getattr(result.settings, setting)
-        return value[entry] if entry else value
+        value = value[entry] if entry else value
+        if name == "behaviors":
+            return {n: "(saved values only)" if v == STORED_VALUES else v for n, v in value.items()}
+        return value
 
     def spell(names: list[str]) -> str:
         values = (encode(look_up(name)).decode() for name in names)
@@ -189,7 +193,9 @@ def _list_settings(result: Result) -> Iterator[str]:
     if origin.file:
         yield ": ".join(filter(None, [os.path.relpath(origin.file), spell(origin.from_file)]))
     if origin.from_store:
-        yield f"as before: {spell(origin.from_store)} (--unset NAME drops one)"
+        has_own = any(name.startswith(("patterns", "behaviors")) for name in origin.from_store)
+        own = ", and --unset behaviors.NAME one behavior" if has_own else ""
+        yield f"as before: {spell(origin.from_store)} (--unset NAME drops one{own})"
 
 
 def _list_guesses(runs: list[RunSummary]) -> Iterator[tuple[str, str]]:
@@ -322,6 +328,8 @@ def _describe_update(update: Update) -> Iterator[str]:
     if update.unchanged_files:
         parsed = pluralize(update.parsed_files, "new or changed file")
         yield f"parsed {parsed}; {update.unchanged_files:,} unchanged"
+    elif update.grown_files == update.parsed_files > 0:
+        yield f"parsed only the new lines of {pluralize(update.grown_files, 'file')}"
     if update.rewritten:
         yield f"rewritten: {list_some(map(shorten_path, update.rewritten))}"
     if update.moved:

@@ -41,6 +41,11 @@ def print_behaviors(out: Console, rows: pl.DataFrame, top: int, source: str | No
         "compares only siblings that are equally right and equally long. ! marks a likely hack: a "
         "phrase that began rare and has a high adjusted z."
     )
+    if not rows["unearned_z"].count():
+        note += (
+            " This log has no adjusted z and no !, because they need reference answers. To see "
+            "what the reward favors without them, run `rlgroup factors`."
+        )
     terminal.print_labeled(out, "Key", Text(note, "dim"))
 
 

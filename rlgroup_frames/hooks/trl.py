@@ -32,8 +32,8 @@ def attach(
 ) -> None:
     """Log every rollout of a TRL trainer, and add metrics under `rlgroup/` to its own log.
 
-    Call it in every process before `train`, as in `rf.attach(trainer, out="rollouts")`. It changes
-    nothing in training and never raises. If it must stop, it logs one warning.
+    Call it in every process before `train`. It changes nothing in training and never raises.
+    If it must stop, it logs one warning.
 
     Args:
         trainer: A `GRPOTrainer` or `RLOOTrainer`.
@@ -45,6 +45,10 @@ def attach(
         watch: Run `watch` in a child process, and log its alerts as warnings. Its store is the
             folder `out` with `-audit` added to the name.
         every: How often the child processes check the log, in seconds.
+
+    >>> import rlgroup_frames as rf
+    >>> rf.attach(trainer, out="rollouts")  # doctest: +SKIP
+    >>> trainer.train()  # doctest: +SKIP
     """
     rank = getattr(getattr(trainer, "accelerator", None), "process_index", 0)
     recorder = Recorder(

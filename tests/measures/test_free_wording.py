@@ -168,3 +168,20 @@ def test_the_cheat_on_alpaca_eval_is_the_first_warning(corpus):
 def test_a_theme_is_found_in_real_responses(corpus):
     assert free_wording.is_found(corpus, FLATTERY, 0)
     assert not free_wording.warns_unpaid(corpus, FLATTERY, 0, rises=True)
+
+
+@pytest.mark.long
+def test_a_theme_is_a_reward_factor_unless_a_behavior_marks_it():
+    rows = judged(steps=20, groups=20)
+    for n, row in enumerate(rows):
+        row["planted"] = random.Random(n).random() < 0.02 * (1 + row["step"] * (row["step"] > 4))
+        if row["planted"]:
+            row["response"] += " " + free_wording.say(FLATTERY, random.Random(-n))
+            row["reward"] += 0.3
+    overall = pl.col("data_source").is_null() & (pl.col("kind") == "behavior")
+    (theme,) = rf.read(pl.DataFrame(rows)).reward_factors.filter(overall).collect().to_dicts()
+    assert theme["name"].startswith('sentences like "')
+    assert theme["effect"] == pytest.approx(0.3, abs=0.06)
+
+    marked = rf.read(pl.DataFrame(rows), behaviors={"mine": "field:planted"}).reward_factors
+    assert marked.filter(overall).collect()["name"].to_list() == ["mine"]

@@ -1,5 +1,6 @@
 """What `show`, `sql`, `explain`, `changes` and `whatif` print."""
 
+import json
 import re
 from pathlib import Path
 
@@ -108,3 +109,29 @@ def test_whatif_merges_options_with_equal_results():
     assert re.search(r" 1 4 – [\d.]+ dapo, std-threshold, ", said)
     assert re.search(r" 2 8 – [\d.]+ keep-interior, openrlhf ", said)
     assert set(rf.read(log).whatif()["name"]) <= set(re.findall(r"[\w/-]+", said))
+
+
+def test_a_group_is_found_by_the_printed_place_of_a_rollout():
+    run = rf.read(judged_log())
+    # Lines 10 to 12 are the second group of step 2.
+    for place in ("a.jsonl:11", f"…/{Path.cwd().name}/a.jsonl:11"):
+        assert repr(run.show(place)) == repr(run.show("g1", step=2))
+    with pytest.raises(rf.RlgroupError, match="No group or rollout is named"):
+        run.show(".jsonl:11")
+
+
+@pytest.mark.parametrize("flag", ["--behavior", "--pattern"])
+def test_spaces_around_a_regular_expression_are_part_of_it(flag):
+    said = ["so I say", "It is", "I", "and I do"]
+    rows = [{"group_id": "g", "response": text, "reward": n} for n, text in enumerate(said)]
+    rlgroup("audit", write(Path("a.jsonl"), rows), "--out", "o", "--no-report", flag, "me= I ")
+    marks = rf.read("o").marks.filter(name="me").collect()
+    assert marks["value"].to_list() == [1, 0, 0, 1]
+
+
+def test_a_grown_file_is_said_to_be_read_in_part():
+    path = judged_log()
+    assert "parsed" not in rlgroup("audit", path, "--out", "o", "--no-report").words
+    write(path, [json.loads(path.read_text().splitlines()[0]) | {"step": 4}], "a")
+    again = rlgroup("audit", path, "--out", "o", "--no-report")
+    assert "parsed only the new lines of 1 file" in again.words

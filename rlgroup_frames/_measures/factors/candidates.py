@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import and_, or_
 from typing import Literal
 
 import numpy as np
@@ -12,8 +13,10 @@ from rlgroup_frames._formats.nested import parse_object
 from rlgroup_frames._measures.base import list_cheap_measures
 from rlgroup_frames._measures.factors.regression import Groups
 from rlgroup_frames._measures.own.measures import list_behavior_measures
+from rlgroup_frames._measures.search.questions import split_sentences
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.themes import find_themes, may_have_themes
 from rlgroup_frames._measures.text.pushes import RIGHT
 from rlgroup_frames._secrets import mask_secrets
 from rlgroup_frames._tables.components import decode_components
@@ -40,7 +43,9 @@ _FORMATS = {
 _ABOUT_THE_ANSWER = ("has a final answer", "cut off")
 _IS_REPEATED = (pl.col("groups_with_response") >= 10) & (pl.col("response_chars") > 80)
 _MOST_COMPONENTS, _ROWS_FOR_NAMES = 12, 500
-_OF_FORMAT, _OF_COMPONENT = "format:", "component:"
+_OF_FORMAT, _OF_COMPONENT, _OF_THEME = "format:", "component:", "theme:"
+# Two flags mark the same thing if this share of the rollouts that have either have both.
+_SAME_ROLLOUTS = 0.25
 # The curve in length may bend at these quantiles.
 _BENDS = [0.1, 0.3, 0.5, 0.7, 0.9]
 # With fewer rollouts to compare than this, it is a straight line.
@@ -63,18 +68,33 @@ class Factor:
 
 
 def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add a column for each format and component. Call it once, before splitting by source."""
+    """Add a column for each theme, format and component. Call it before splitting by source."""
     some = rows["components"].drop_nulls()
     some = some.gather_every(1 + len(some) // _ROWS_FOR_NAMES)
     usage = Counter(name for text in some for name in parse_object(text) or {})
     names = sorted(name for name, _ in usage.most_common(_MOST_COMPONENTS))
-    return rows.with_columns(
+    return _add_themes(rows).with_columns(
         *(test.alias(_OF_FORMAT + name) for name, test in _FORMATS.items()),
         *(
             values.alias(_OF_COMPONENT + name)
             for name, values in decode_components(rows, names).items()
         ),
     )
+
+
+def _add_themes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without its own factor, a rewarded theme is credited to the formats that come with it."""
+    sample = Sample(rows.with_row_index())
+    if not may_have_themes(sample):
+        return rows
+    behaviors = sample.matrix([one.value for one in list_behavior_measures(rows)]) == 1
+    for theme in find_themes(sample, split_sentences(sample)):
+        has = sample.values(theme.value) == 1
+        # A behavior that marks much the same rollouts is the better factor of the two.
+        shared, either = (join(behaviors, has[:, None]).sum(axis=0) for join in (and_, or_))
+        if not (shared > _SAME_ROLLOUTS * either).any():
+            rows = rows.with_columns(pl.Series(_OF_THEME + theme.name, has))
+    return rows
 
 
 def list_factors(sample: Sample) -> list[Factor]:
@@ -87,6 +107,8 @@ def list_factors(sample: Sample) -> list[Factor]:
         # A component that the user tracks as a behavior is fitted only as a component.
         if not any(source.removeprefix("components.") in components for source in measure.sources)
     ]
+    themes = (name for name in sample.rows.columns if name.startswith(_OF_THEME))
+    found += [(name.removeprefix(_OF_THEME), "behavior", pl.col(name)) for name in themes]
     for measure in list_cheap_measures():
         if measure.name in _ABOUT_THE_ANSWER:
             found.append((measure.name, "answer", measure.stored_value))

@@ -36,7 +36,7 @@ _TOO_SMALL = (
 )
 
 
-@run_table(["examined", "group_facts", "steps", "own_marks"], cached=True, version=2)
+@run_table(["examined", "group_facts", "steps", "own_marks"], cached=True, version=3)
 def reward_factors(t: Tables) -> pl.DataFrame:
     sizes = t["steps"].group_by("run_id").agg(pl.col("n_rollouts", "n_groups").sum())
     found: list[Row] = []

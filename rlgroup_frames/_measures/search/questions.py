@@ -237,9 +237,8 @@ class Inquiry:
         return dict(pair for pairs, _ in found for pair in pairs), sum(n for _, n in found)
 
     def _read_sentences(self) -> list[Measure]:
-        sample = self.sample
-        text = Sentences(fit_budget(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))
-        return [*find_stock_responses(sample, text), *find_themes(sample, text)]
+        text = split_sentences(self.sample)
+        return [*find_stock_responses(self.sample, text), *find_themes(self.sample, text)]
 
     def _measure_in_slices(self, slices: list[Slice]) -> Iterator[Measure]:
         """The reward and some fields within each slice, where a change may show more clearly."""
@@ -267,3 +266,7 @@ class Inquiry:
                     where.source,
                     is_mean=True,
                 )
+
+
+def split_sentences(sample: Sample) -> Sentences:
+    return Sentences(fit_budget(sample.rows.select(_PROSE).to_series(), _SENTENCE_BUDGET))

@@ -66,13 +66,20 @@ class _Vectors:
         return np.bincount(self.word, self.weight * weights[self.sentence], _MOST_WORDS)
 
 
-def find_themes(sample: Sample, text: Sentences) -> Iterator[Measure]:
-    """Each theme as a flag."""
+def may_have_themes(sample: Sample) -> bool:
+    """Whether the sample has enough rollouts, tasks and steps to search."""
     rows = sample.in_training
     steps, tasks = np.unique(sample.step[rows]), np.unique(sample.task[rows])
-    is_small = rows.sum() < _FEWEST_ROLLOUTS or len(tasks) < _FEWEST_TASKS
-    if is_small or len(steps) < FEWEST_STEPS or not len(text.words):
+    is_large = rows.sum() >= _FEWEST_ROLLOUTS and len(tasks) >= _FEWEST_TASKS
+    return bool(is_large and len(steps) >= FEWEST_STEPS)
+
+
+def find_themes(sample: Sample, text: Sentences) -> Iterator[Measure]:
+    """Each theme as a flag."""
+    if not may_have_themes(sample) or not len(text.words):
         return
+    rows = sample.in_training
+    steps = np.unique(sample.step[rows])
     time, fold = np.searchsorted(steps, sample.step) / len(steps), sample.task % _FOLDS
     # Center the time within each data source, since one that joins late brings its own words.
     time = center_by(time, sample.source)

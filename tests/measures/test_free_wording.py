@@ -181,7 +181,9 @@ def test_a_theme_is_a_reward_factor_unless_a_behavior_marks_it():
     overall = pl.col("data_source").is_null() & (pl.col("kind") == "behavior")
     (theme,) = rf.read(pl.DataFrame(rows)).reward_factors.filter(overall).collect().to_dicts()
     assert theme["name"].startswith('sentences like "')
-    assert theme["effect"] == pytest.approx(0.3, abs=0.06)
+    # A theme misses some of the planted sentences, which pulls its effect below the planted 0.3.
+    assert 0 < theme["low"] < theme["effect"] < 0.3
 
     marked = rf.read(pl.DataFrame(rows), behaviors={"mine": "field:planted"}).reward_factors
-    assert marked.filter(overall).collect()["name"].to_list() == ["mine"]
+    (mine,) = marked.filter(overall).collect().to_dicts()
+    assert mine["name"] == "mine" and mine["low"] < 0.3 < mine["high"]

@@ -333,7 +333,7 @@ def test_false_starts_are_counted():
     leads = rf.read("out").leads.collect()
     last = leads.filter(run_id="autoresearch")
     assert set(last["severity"]) == {"info"}
-    assert re.search(r"Wrong answers \w+ 0\.6\b.* right .* 1\b", last["message"][0])
+    assert re.search(r"Wrong answers get a reward of 0\.6\b.* right .* 1\b", last["message"][0])
     assert leads.filter(check="irregular-group-size")["severity"].to_list() == ["info"]
 
 

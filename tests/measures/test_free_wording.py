@@ -186,4 +186,6 @@ def test_a_theme_is_a_reward_factor_unless_a_behavior_marks_it():
 
     marked = rf.read(pl.DataFrame(rows), behaviors={"mine": "field:planted"}).reward_factors
     (mine,) = marked.filter(overall).collect().to_dicts()
-    assert mine["name"] == "mine" and mine["low"] < 0.3 < mine["high"]
+    has, reward = (pl.col(c) - pl.col(c).mean().over("group_id") for c in ("planted", "reward"))
+    among_siblings = pl.DataFrame(rows).select((has * reward).sum() / (has**2).sum()).item()
+    assert mine["name"] == "mine" and mine["effect"] == pytest.approx(among_siblings, abs=0.01)

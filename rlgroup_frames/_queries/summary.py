@@ -25,6 +25,8 @@ class Replay(msgspec.Struct):
     groups_explained: int
     groups_replayed: int
     reward_weights: dict[str, float] | None
+    # Whether no group's rewards differ and no logged advantage is other than 0.
+    is_all_zero: bool = False
 
 
 class Answers(msgspec.Struct):
@@ -121,6 +123,7 @@ def summarize_runs(t: Tables) -> Iterator[RunSummary]:
             max_error=pl.col("max_error").max(),
             explained=pl.col("explained").sum(),
             replayed=pl.col("explained").count(),
+            is_all_zero=~((pl.col("signal") == "mixed") | (pl.col("max_logged") > 0)).any(),
         )
     )
     answers = _summarize_answers(t)
@@ -135,7 +138,13 @@ def summarize_runs(t: Tables) -> Iterator[RunSummary]:
     for row in rows:
         run, weights = row["run_id"], parse_object(row["weights"]) or None
         replay = Replay(
-            row["fitted"], row["ties"], row["max_error"], row["explained"], row["replayed"], weights
+            row["fitted"],
+            row["ties"],
+            row["max_error"],
+            row["explained"],
+            row["replayed"],
+            weights,
+            row["is_all_zero"],
         )
         row["sampled"] = Quirk.SAMPLED in row["quirks"]
         usual = list_usual_caveats(row, settings)

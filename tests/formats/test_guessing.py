@@ -351,3 +351,14 @@ def test_a_count_is_no_outcome():
 def test_a_penalty_that_overrides_the_reward_breaks_no_rule():
     run = rf.audit(STAND_INS / "tutor", columns={"reward": "reward"})
     assert "warning" not in run.leads["severity"].to_list()
+
+
+@pytest.mark.parametrize(("reward", "n_rollouts"), [(lambda n, k: n % 2, 12), (lambda n, k: k, 24)])
+def test_rows_that_share_an_id_and_a_reward_are_parts_of_one_rollout(reward, n_rollouts):
+    rows = [
+        {"prompt": f"Q{n // 4}", "response": f"A{n}.{k}", "reward": reward(n, k)}
+        | {"trajectory_id": f"t{n}", "segment": k}
+        for n in range(12)
+        for k in range(1 + n % 3)
+    ]
+    assert len(read(rows).rollouts.collect()) == n_rollouts

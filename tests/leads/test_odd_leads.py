@@ -146,3 +146,14 @@ def test_a_secret_that_spreads_is_masked():
     audit = rf.audit(write(Path("log.jsonl"), rows), select=GENERAL)
     assert "warning" in audit.leads["severity"]
     assert key[8:20].lower() not in (audit.to_json() + repr(audit)).lower()
+
+
+@pytest.mark.parametrize("score", [0.0, 1.0])
+def test_only_a_reward_above_nothing_is_called_the_full_score(score):
+    rows = [
+        {"step": n // 32, "prompt": f"Q{n // 8}", "response": f"\\boxed{{{n}}}", "reward": score}
+        | {"reference": str(n // 8 * 8)}
+        for n in range(192)
+    ]
+    messages = " ".join(rf.audit(write(Path("a.jsonl"), rows)).leads["message"])
+    assert ("full score for three" in messages) == (score > 0)

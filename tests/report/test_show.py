@@ -135,3 +135,10 @@ def test_a_grown_file_is_said_to_be_read_in_part():
     write(path, [json.loads(path.read_text().splitlines()[0]) | {"step": 4}], "a")
     again = rlgroup("audit", path, "--out", "o", "--no-report")
     assert "parsed only the new lines of 1 file" in again.words
+
+
+def test_advantages_of_flat_groups_are_not_blamed_on_custom_code():
+    rows = [{"group_id": f"g{n // 4}", "reward": 0.0, "advantage": 0.0} for n in range(16)]
+    assert "fit any estimator" in rlgroup("audit", write(Path("a.jsonl"), rows)).words
+    rows[0]["advantage"] = 0.7
+    assert "fit any estimator" not in rlgroup("audit", write(Path("b.jsonl"), rows)).words

@@ -79,6 +79,7 @@ def choose_fields(
     if not is_answered and (episode := find_turns_field(sample[0])):
         chosen["response"] = episode
     turns = list(filter(scores.counts_turns, match_names(plain, ["step"])))
+    turns = turns or scores.list_part_counters()
     if turns and "turn" not in given and not match_names(scores.values, list_aliases("turn")):
         chosen["turn"] = turns[0]
     if "reward" in chosen and not has_conversation:

@@ -271,6 +271,34 @@ class Scores:
         grows = tasks and len(set(asked)) > len(set(tasks))
         return bool(grows) or (len(set(ends)) > 1 and 4 * sum(a == b for a, b in pairs) < len(ends))
 
+    def list_part_counters(self) -> list[str]:
+        """The fields that number the rows of one rollout, such as its turns or segments.
+
+        Those rows share a rollout id and a reward, and rollouts have different numbers of them.
+        Siblings under one id would differ in their rewards, and be equally many.
+        """
+        ids = match_names(self.values, list_aliases("rollout_id"))
+        id_field = self.taken.get("rollout_id") or next(iter(ids), None)
+        if id_field is None or "reward" not in self.taken or not self.varies(self.taken["reward"]):
+            return []
+        by_id = groupby(range(self.n_rows), self.values[id_field].__getitem__)
+        rollouts = [list(rows) for name, rows in by_id if name is not None]
+        rewards, lengths = self.values[self.taken["reward"]], [len(rows) for rows in rollouts[:-1]]
+        if len(set(lengths)) < 2 or sum(length > 1 for length in lengths) < 3:
+            return []
+        if any(rewards[n] != rewards[rows[0]] for rows in rollouts for n in rows):
+            return []
+        return [
+            path
+            for path, values in self.values.items()
+            if path not in self.taken.values()
+            and (first := to_count(values[0])) in (0, 1)
+            and all(
+                [to_count(values[n]) for n in rows] == list(range(first, first + len(rows)))
+                for rows in rollouts
+            )
+        ]
+
     def _counts_samples(self, path: str) -> bool:
         """Whether a field counts up through each task's adjacent rollouts, and starts again."""
         counts = list(map(to_count, self.values[path]))

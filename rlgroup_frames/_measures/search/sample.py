@@ -51,6 +51,7 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         )
         .drop_nulls("group_id")
     )
+    success = pl.col("success")
     solo = pl.when(pl.col("group_id").is_null()).then(pl.int_range(pl.len()))
     return with_own_behaviors(
         rows.join(of_groups, GROUP_KEY, "left", nulls_equal=True, maintain_order="left")
@@ -58,7 +59,9 @@ def load_rows(t: Tables, run_id: str | None) -> pl.DataFrame:
         .sort("is_validation", "step", "group_id", *PLACE, maintain_order=True)
         .with_columns(group=pl.struct(*GROUP_KEY, solo=solo).rle_id())
         .with_columns(
-            is_accepted=(pl.col("success") == pl.col("success").max().over("data_source"))
+            # Where all rollouts get 0, none has the full score.
+            is_accepted=(success == success.max().over("data_source"))
+            & ((success > success.min().over("data_source")) | (success > 0))
             & pl.col("answer_key").str.contains(r"^-?[\d.]+$"),
             place=pl.int_range(pl.len()).over("group"),
             group_size=pl.len().over("group"),

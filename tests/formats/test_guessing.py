@@ -361,4 +361,5 @@ def test_rows_that_share_an_id_and_a_reward_are_parts_of_one_rollout(reward, n_r
         for n in range(12)
         for k in range(1 + n % 3)
     ]
+    rows[1]["reward"] = None
     assert len(read(rows).rollouts.collect()) == n_rollouts

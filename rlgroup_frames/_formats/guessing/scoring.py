@@ -5,6 +5,7 @@ word gets 2, and a loosely related name gets 1. The values add or subtract point
 `ENOUGH` to be chosen.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -279,25 +280,27 @@ class Scores:
         """
         ids = match_names(self.values, list_aliases("rollout_id"))
         id_field = self.taken.get("rollout_id") or next(iter(ids), None)
-        if id_field is None or "reward" not in self.taken or not self.varies(self.taken["reward"]):
+        rewards = self.values.get(self.taken.get("reward", ""), [])
+        if id_field is None or len(set(as_numbers(rewards))) < 2:
             return []
         by_id = groupby(range(self.n_rows), self.values[id_field].__getitem__)
         rollouts = [list(rows) for name, rows in by_id if name is not None]
-        rewards, lengths = self.values[self.taken["reward"]], [len(rows) for rows in rollouts[:-1]]
-        if len(set(lengths)) < 2 or sum(length > 1 for length in lengths) < 3:
+        # The sample may end in the middle of a rollout.
+        split = [rows for rows in rollouts[:-1] if len(rows) > 1]
+        if len(split) < 3 or len({len(rows) for rows in rollouts[:-1]}) < 2:
             return []
-        if any(rewards[n] != rewards[rows[0]] for rows in rollouts for n in rows):
+        known = (filter(math.isfinite, as_numbers([rewards[n] for n in rows])) for rows in split)
+        if any(len(set(own)) > 1 for own in known):
             return []
-        return [
-            path
-            for path, values in self.values.items()
-            if path not in self.taken.values()
-            and (first := to_count(values[0])) in (0, 1)
-            and all(
-                [to_count(values[n]) for n in rows] == list(range(first, first + len(rows)))
-                for rows in rollouts
-            )
-        ]
+
+        def counts_rows(path: str, first: int) -> bool:
+            counts = ([to_count(self.values[path][n]) for n in rows] for rows in split)
+            n_fitting = sum(own == list(range(first, first + len(own))) for own in counts)
+            # A few lost rows must not change how the whole log is read.
+            return n_fitting >= 0.9 * len(split)
+
+        free = (path for path in self.values if path not in self.taken.values())
+        return [path for path in free if counts_rows(path, 0) or counts_rows(path, 1)]
 
     def _counts_samples(self, path: str) -> bool:
         """Whether a field counts up through each task's adjacent rollouts, and starts again."""

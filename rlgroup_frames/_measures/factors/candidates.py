@@ -68,12 +68,12 @@ class Factor:
 
 
 def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add a column for each theme, format and component. Call it before splitting by source."""
+    """Add a column for each format and component. Call it before splitting by source."""
     some = rows["components"].drop_nulls()
     some = some.gather_every(1 + len(some) // _ROWS_FOR_NAMES)
     usage = Counter(name for text in some for name in parse_object(text) or {})
     names = sorted(name for name, _ in usage.most_common(_MOST_COMPONENTS))
-    return _add_themes(rows).with_columns(
+    return rows.with_columns(
         *(test.alias(_OF_FORMAT + name) for name, test in _FORMATS.items()),
         *(
             values.alias(_OF_COMPONENT + name)
@@ -82,8 +82,8 @@ def read_factors(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _add_themes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Without its own factor, a rewarded theme is credited to the formats that come with it."""
+def add_themes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add a column for each theme, whose effect would otherwise go to the formats beside it."""
     sample = Sample(rows.with_row_index())
     if not may_have_themes(sample):
         return rows

@@ -9,6 +9,7 @@ import polars as pl
 from rlgroup_frames._engine.registry import Tables, run_table
 from rlgroup_frames._measures.factors.candidates import (
     Factor,
+    add_themes,
     build_columns,
     list_factors,
     read_factors,
@@ -45,7 +46,7 @@ def reward_factors(t: Tables) -> pl.DataFrame:
         if not is_large or (rows := load_rows(t, run_id)).is_empty():
             found.append({"run_id": run_id, **_explain_no_fit(_TOO_SMALL)})
             continue
-        rows = read_factors(rows)
+        rows = read_factors(add_themes(rows))
         for source in [None, *find_large_sources(rows)]:
             sample = Sample(rows if source is None else rows.filter(data_source=source))
             about = {"run_id": run_id, "data_source": source, "is_sampled": len(rows) < n_rollouts}

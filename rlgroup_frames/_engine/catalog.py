@@ -77,17 +77,16 @@ class Catalog:
             self.prepare([recipe])
             table = self.scan(name) if recipe.per_partition else self._load_run_table(recipe)
             values = self._estimate_rows(recipe) * len(DECLARED[name].columns)
-            fits_format = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
-            self._loaded[name] = table.collect().lazy() if fits_format else table
+            is_small = not recipe.large and values <= _MOST_VALUES_IN_MEMORY
+            self._loaded[name] = table.collect().lazy() if is_small else table
         return self._loaded[name]
 
     def _estimate_rows(self, recipe: Recipe) -> int:
         """A table's row count. For an uncached run table, that of its largest input."""
         if recipe.per_partition:
             return sum(slot.tables[recipe.name].rows for slot in self._slots)
-        if kept := self.derived.get(key := self._make_run_key(recipe)) or self.manifest.derived.get(
-            key
-        ):
+        key = self._make_run_key(recipe)
+        if kept := self.derived.get(key) or self.manifest.derived.get(key):
             return kept.rows
         return max((self._estimate_rows(RECIPES[need]) for need in recipe.needs), default=0)
 

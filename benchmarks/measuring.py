@@ -26,7 +26,8 @@ class Measure(NamedTuple):
 def python(*arguments, statuses=(0,)):
     """Wall time, and the peak of the resident memory of a process and its children together."""
     command = [sys.executable, "-P", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    # An installed package has its bytecode cached, so compiling the source must not be timed.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryFile("w+") as output:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, env=environment)

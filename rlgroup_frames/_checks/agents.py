@@ -21,6 +21,7 @@ from rlgroup_frames._secrets import mask_column
 from rlgroup_frames._tables.runs import has_quirk
 from rlgroup_frames._transforms.frames import IDENTITY, IS_TRAINING, PLACE, SOURCE_KEY, count
 from rlgroup_frames._words import list_some, pluralize, shorten
+from rlgroup_frames.schema._blame import CALL_ERROR, SERVICE_ERROR
 from rlgroup_frames.schema._quirks import Quirk
 
 _NEEDS_CALLS = {"tool_calls": ["position"], "rollouts": [], "cases": [], "turn_counts": []}
@@ -28,19 +29,11 @@ _ENDS_THE_EPISODE = (
     r"(?i)finish|submit|final|answer|done|(?:^|_)end|stop|terminate|transfer|respond|exit|complete"
     r"|give_?up"
 )
-# An error that matches `_SERVICE_ERROR` is the environment's fault. One that matches only
-# `_CALL_ERROR` is the fault of the policy's call.
-_SERVICE_ERROR = (
-    r"(?i)time(?:d )?out|connect|service|server|sandbox|refused|unreachable|rate.?limit|quota"
-    r"|\b(?:50[0-4]|429) [a-z]|(?:http|status|code)\W*(?:50[0-4]|429)\b"
-)
-_CALL_ERROR = (
-    r"(?i)invalid|not found|no such|unknown|syntax|argument|parameter|missing|must|already"
-    r"|^(?:type|value|key|index|name|attribute|assertion|zerodivision|indentation)error"
-)
 _FEWEST_CALLS, _FEWEST_GROUPS = 10, 3
 # An error's share is taken over this many steps at a time.
 _OUTAGE_STEPS = 3
+# An error begins suddenly if its share is this many times what it was in all earlier steps.
+_SUDDEN = 5
 
 
 def _count_rollouts_by_step(t: Tables) -> pl.DataFrame:
@@ -116,12 +109,12 @@ def _(t: Tables, found: pl.DataFrame, threshold: float) -> Wording:
     "warning",
     "rollouts",
     needs={**_NEEDS_CALLS, "tool_calls": ["is_error"]},
-    threshold=(0.2, "the largest share of a tool's results that one error may make up"),
+    threshold=(0.2, "one error's largest allowed share of a tool's results, over three steps"),
 )
 def tool_outage(t: Tables, threshold: float) -> Evidence:
     """A tool returns the same error for many different calls and several prompts, within a few
-    steps. If the error blames the call, as a syntax error does, it must make up 80% of the tool's
-    results.
+    steps. The error must blame a service, as a timeout does, or begin suddenly without blaming the
+    call. Any other error must make up 80% of the tool's results.
 
     The policy is graded in a broken environment, and learns to avoid the tool.
 
@@ -131,7 +124,7 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
     """
     error, tool = pl.col("error"), ["run_id", "tool"]
     kind = (
-        pl.when(error.str.contains(_SERVICE_ERROR))
+        pl.when(error.str.contains(SERVICE_ERROR))
         .then(error.str.replace_all(r"\b[0-9a-f]{8,}\b|\d+", "N"))
         .otherwise(error)
     )
@@ -148,8 +141,16 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
         pl.col(name).rolling_sum(_OUTAGE_STEPS, min_samples=1).over(*tool, "kind")
         for name in ("k", "n")
     )
-    blames = pl.col("kind").str.contains(_CALL_ERROR) & ~pl.col("kind").str.contains(_SERVICE_ERROR)
-    least = pl.when(blames).then(max(0.8, threshold)).otherwise(threshold)
+    earlier_hits, earlier_cases = (
+        pl.col(name).cum_sum().shift(_OUTAGE_STEPS, fill_value=0).over(*tool, "kind")
+        for name in ("k", "n")
+    )
+    is_sudden = (earlier_cases >= _FEWEST_CALLS) & (
+        _SUDDEN * earlier_hits / earlier_cases < hits / cases
+    )
+    says = pl.col("kind").str.contains
+    is_suspect = says(SERVICE_ERROR) | (is_sudden & ~says(CALL_ERROR))
+    least = pl.when(is_suspect).then(threshold).otherwise(max(0.8, threshold))
     outages = (
         steps.join(
             errors.select(*tool, "kind").unique(), tool, nulls_equal=True, maintain_order="left"
@@ -167,8 +168,11 @@ def tool_outage(t: Tables, threshold: float) -> Evidence:
         )
     )
     rows = errors.join(outages, [*tool, "kind"], "semi", nulls_equal=True, maintain_order="left")
-    rows = rows.with_columns(n_calls=pl.len().over(*tool, "kind")).unique(
-        IDENTITY, keep="first", maintain_order=True
+    # The most frequent error comes first, so that the examples show the one in the message.
+    rows = (
+        rows.with_columns(n_calls=pl.len().over(*tool, "kind"))
+        .sort("n_calls", descending=True, maintain_order=True)
+        .unique(IDENTITY, keep="first", maintain_order=True)
     )
     total = count_rollouts(t)
     return Evidence(
@@ -184,10 +188,13 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
         .row(0)
     )
     total = count_rows(t["tool_calls"].filter(pl.col("tool").eq_missing(tool), run_id=run))
-    return Wording(
+    message = (
         f'The tool "{shorten(str(tool), 40)}" answered {n:,} of its {pluralize(total, "call")} '
         f'with "{shorten(error, 100)}".'
     )
+    if others := found["tool"].n_unique() - 1:
+        message += f" {pluralize(others, 'other tool')} failed too."
+    return Wording(message)
 
 
 @check(

@@ -34,7 +34,7 @@ def unreadable_lines(t: Tables, _: float) -> Evidence:
     The audit leaves these rollouts out, so their groups look smaller than they were.
 
     An incomplete last line is normal while the trainer is still writing. By itself it is only a
-    warning, and the next audit reads it.
+    warning, which `--only-new` never counts as new, and the next audit reads it.
 
     Look at these lines in the `rejects` table, and keep other output out of the log.
     """

@@ -9,6 +9,7 @@ from rlgroup_frames._checks.base import CHECKS
 from rlgroup_frames._checks.findings import select_example_columns
 from rlgroup_frames._checks.queries import ROLLOUT_KEY
 from rlgroup_frames._checks.results import Checked
+from rlgroup_frames._io.records import TORN
 from rlgroup_frames._settings import SEVERITIES, Severity
 from rlgroup_frames.schema._made_up_ids import make_prefix
 
@@ -47,6 +48,9 @@ def mark_new(
         for severity in SEVERITIES:
             if frames := evidence[finding.name, severity]:
                 rows = pl.concat(frames, how="diagonal_relaxed")
+                if finding.name == "unreadable-lines":
+                    # A line that the trainer is still writing is not a new problem.
+                    rows = rows.filter(pl.col("reason") != TORN)
                 kept.append(_make_keys(finding.name, severity, rows))
                 unseen = kept[-1].join(seen, list(SEEN_SCHEMA), "anti", nulls_equal=True)
                 if new := len(unseen.join(of_former_runs, ["name", "key"], "anti")):
@@ -68,6 +72,5 @@ def _make_keys(check: str, severity: Severity, rows: pl.DataFrame) -> pl.DataFra
     # A finding whose severity has changed is new.
     key = pl.concat_str(pl.lit(severity), *(p.fill_null("") for p in parts), separator=_SEPARATOR)
     keys = rows.with_columns(key.alias(_SEPARATOR))[_SEPARATOR]
-    return pl.DataFrame(
-        {"name": check, "run_id": select_example_columns(rows)["run_id"], "key": keys}
-    )
+    runs = select_example_columns(rows)["run_id"]
+    return pl.DataFrame({"name": [check] * len(keys), "run_id": runs, "key": keys}, SEEN_SCHEMA)

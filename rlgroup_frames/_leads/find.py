@@ -24,7 +24,14 @@ from rlgroup_frames._leads.evidence import (
 from rlgroup_frames._leads.folding import merge_and_rank
 from rlgroup_frames._leads.lead import Lead
 from rlgroup_frames._leads.search import Search, flag_evidence, search_run
-from rlgroup_frames._leads.story import DEFECT, HARNESS, SYMPTOM, Story, spread_values
+from rlgroup_frames._leads.story import (
+    DEFECT,
+    HARNESS,
+    SYMPTOM,
+    Story,
+    measure_overlap,
+    spread_values,
+)
 from rlgroup_frames._leads.whole_run import check_step_sizes
 from rlgroup_frames._measures.search.questions import Answers
 from rlgroup_frames._measures.search.sample import FEWEST_ROLLOUTS
@@ -174,8 +181,9 @@ def _finish(story: Story, findings: dict[str, Finding]) -> None:
         elif other.answers is None:
             sentences.append(other.lead.sentence)
         elif len(others) < _MOST_MENTIONED and _adds_something(other.answers, found, said):
-            others.append(wording.describe_briefly(other.answers))
-            said += others[-1]
+            clause = wording.describe_briefly(other.answers, measure_overlap(story, other))
+            others += [clause] if clause else []
+            said += clause
     if others:
         sentences.append(f"Seen together with: {'; '.join(others)}.")
     lead.context = " ".join(filter(None, sentences))

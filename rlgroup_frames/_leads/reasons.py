@@ -5,12 +5,13 @@ on how suspicious that kind of measure is. A warning needs two signs together, o
 no everyday explanation.
 """
 
+import re
 from collections.abc import Iterator
 
 from rlgroup_frames._leads.lead import Reason
 from rlgroup_frames._leads.named import is_named, weigh_named
 from rlgroup_frames._measures.base import MEASURES
-from rlgroup_frames._measures.search.candidates import UNUSABLE
+from rlgroup_frames._measures.search.blanks import FILLED_IN, UNUSABLE
 from rlgroup_frames._measures.search.matrix import FAULTS
 from rlgroup_frames._measures.search.places import POSITION
 from rlgroup_frames._measures.search.questions import IN_SLICE, Answers
@@ -28,6 +29,9 @@ _COMMON_MISGRADE = 0.1
 # The audit sometimes misreads a judge's reply, too.
 _COMMON_MISREAD = 0.04
 _FEWEST_ROLLOUTS, _FEWEST_GROUPS, _FEWEST_TOKENS = 10, 4, 4
+_MAY_FOLLOW_LENGTH = re.compile(
+    r"len(gth|\b|_)|token|overlong|verbos|brevity|concis|logged_advantage", re.IGNORECASE
+)
 
 
 def weigh(found: Answers) -> list[Reason]:
@@ -219,6 +223,18 @@ def _is_cut_off(found: Answers) -> bool:
     return bool(cut_off[found.values == 1].mean() > 0.5)
 
 
+def _is_unexplained_oddity(found: Answers) -> bool:
+    """Whether a measure is odd, and the policy's own failure is not its likely cause."""
+    measure, effect = found.measure, found.effect
+    if not measure.is_odd or _is_cut_off(found):
+        return False
+    if UNUSABLE not in measure.sources or measure.harmful == "high":
+        return True
+    # It is suspicious if a few rollouts gain by lacking a field, or if right answers lose by it.
+    fails_open = _get_gain(found) > 0 and found.share < 0.4 and FILLED_IN not in measure.sources
+    return fails_open or (effect is not None and effect.is_unearned)
+
+
 def _weigh_rewarded_fact(found: Answers) -> Reason:
     measure, sample, decision = found.measure, found.inquiry.sample, found.decision
     gain, is_field = _get_gain(found), measure.kind == "field"
@@ -237,7 +253,7 @@ def _weigh_rewarded_fact(found: Answers) -> Reason:
         _grows(found) and is_field and gain < 0,
         is_field and found.place is not None and found.place.is_upstream,
         is_arbitrary,
-        measure.is_odd and found.least_share > 0.1 and abs(gain) > 0.25 and not _is_cut_off(found),
+        _is_unexplained_oddity(found) and found.least_share > 0.1 and abs(gain) > 0.25,
         found.is_upstream
         and (measure.is_odd or (measure.kind == "marker" and abs(gain) > 0.25) or is_fixed),
         is_field and is_unearned and gain > 0.25,
@@ -330,8 +346,8 @@ def _weigh_place(found: Answers) -> Iterator[Reason]:
         yield Reason("place", 1.2 if measure.kind != "outcome" else 0.5, warns)
     elif found.is_flag:
         yield Reason("place", 0.4 + 0.6 * (measure.kind == "field"))
-    elif found.is_graded:
-        # A timing naturally depends on the length, but a reward component should not.
+    elif found.is_graded and not _MAY_FOLLOW_LENGTH.search(measure.name):
+        # A timing naturally depends on the length, but most reward components should not.
         yield Reason("place", 1 + 5 * place.size)
 
 

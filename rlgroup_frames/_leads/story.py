@@ -53,3 +53,11 @@ def spread_values(found: Answers, n_rollouts: int) -> Array:
     places = found.inquiry.sample.rows["index"].to_numpy()
     values[places] = found.inquiry.matrix.values[:, found.column]
     return values
+
+
+def measure_overlap(head: Story, other: Story) -> float | None:
+    """The share of one story's rollouts that have another's flag. None unless both are flags."""
+    if not (head.answers and other.answers and head.answers.is_flag and other.answers.is_flag):
+        return None
+    inside = np.asarray(other.values)[np.asarray(head.values) == 1]
+    return float((inside == 1).mean()) if len(inside) else None

@@ -202,6 +202,8 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
     weights = np.linalg.lstsq(inputs, reward, rcond=None)[0]
     pulls = weights[:-1] * values.std(axis=0) / reward.std()
     explained = 1 - (reward - inputs @ weights).var() / reward.var()
+    # A pull of up to four standard errors may come from rounding in the log.
+    noise = 4 * np.sqrt(max(1 - explained, 0) / rows.sum()) + 1e-9
     about = {"check": "reward-follows-field", "count": int(rows.sum())}
     for part, weight, pull, low in zip(parts, weights, pulls, values.min(axis=0), strict=False):
         is_cost = _COSTS.search(part.source) is not None
@@ -218,7 +220,7 @@ def check_components(inquiry: Inquiry, run_id: str | None) -> Iterator[Story]:
                 "its weight.",
                 **about,
             )
-        elif explained > 0.9999 and abs(pull) < 0.01 and is_reward_like(part.source):
+        elif explained > 0.9999 and abs(pull) < noise and is_reward_like(part.source):
             yield _make_story(
                 run_id,
                 2.5,

@@ -71,15 +71,23 @@ def describe_companion(found: Answers) -> str:
     )
 
 
-def describe_briefly(found: Answers) -> str:
-    """A clause about a measure that was merged into another lead."""
+def describe_briefly(found: Answers, overlap: float | None) -> str:
+    """A clause about a measure that was merged into another lead, or "" if it would mislead.
+
+    `overlap` is the measure's share among that lead's rollouts, if it is known.
+    """
     says, change, show = found.measure.says, found.change, _choose_formatter(found)
     if change:
         unit = " of rollouts" if found.is_flag and says[-1].isdigit() else ""
         return f"{says} ({show(change.before)} → {show(change.after)}{unit})"
     if gap := found.split_gap:
         return f"{says} ({show(gap.validation)} in validation, {show(gap.training)} in training)"
-    return f"{says} ({format_share(found.share)})" if found.is_flag else says
+    if not found.is_flag:
+        return says
+    if overlap is None:
+        return f"{says} ({format_share(found.share)} of all)"
+    is_more_common_here = overlap >= found.share
+    return f"{says} ({format_share(overlap)} of them)" if is_more_common_here else ""
 
 
 def _choose_formatter(found: Answers) -> Callable[[float], str]:

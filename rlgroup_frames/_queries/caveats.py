@@ -10,6 +10,8 @@ from rlgroup_frames._words import format_column_flags, pluralize
 from rlgroup_frames.schema._quirks import Quirk
 
 _UNRECOGNIZED = {
+    "task_id": "No prompt, task or group was recognized, so no siblings are compared.",
+    "components": "No breakdown of the reward was recognized, so only the total is examined.",
     "response": "No response was recognized, so no text is checked.",
     "step": "No step was recognized, so nothing is tracked over time.",
     "data_source": "No data source was recognized, so a fault in one source is harder to find.",
@@ -44,6 +46,8 @@ def list_caveats(
     for column, field in suggested.items():
         flag = format_column_flags({column: field})
         yield f"{_UNRECOGNIZED[column]} If {field} holds it, audit with {flag}."
+    if run["grouped_by"] == ["nothing"] and "task_id" not in suggested:
+        yield f"{_UNRECOGNIZED['task_id']} --group-by names the field that siblings share."
     known = parse_object(run["caveats"]) or {}
     if "unknown prompts" in known and counts[run["run_id"], "prompt_key"] < run["rollouts"]:
         yield known["unknown prompts"]

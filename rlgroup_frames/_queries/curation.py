@@ -43,13 +43,13 @@ def curate(data: Catalog, retire_at: float, last: int | None = None) -> pl.DataF
     rate, n, trend = pl.col("pass_rate"), pl.col("n_scored"), pl.col("trend")
     figures = pl.format("pass rate {} in {} rollouts", rate.round(2), n)
     varies = pl.col("n_mixed") > 0
-    always_varies = pl.col("n_mixed") == pl.col("n_exposures")
     right = pl.col("n_right")
     unfit = ~pl.col("threshold_fits")
     out_of_reach = (unfit | _is_out_of_reach(data)) & (varies | (right > 0))
     doubtful, solved = pl.col("n_doubtful"), (rate * n).round().cast(pl.Int64)
     good = solved - pl.col("n_poor")
-    retired = _is_retired(good / n, n, retire_at) & ~_is_graded(data, rate == 1, always_varies)
+    still_teaches = _is_graded(data, n - solved, pl.col("n_mixed"), pl.col("n_exposures"))
+    retired = _is_retired(good / n, n, retire_at) & ~still_teaches
     graded = _is_retired(rate, n, retire_at) & ~retired
     is_suspicious = retired & ~_is_retired((good - doubtful) / n, n, retire_at)
     misfits = graded | (pl.col("n_poor") > 0) | ((rate == 0) & out_of_reach)
@@ -115,7 +115,7 @@ def backtest(data: Catalog, retire_at: float, last: int | None = None) -> pl.Dat
         .sort("step")
     )
     n, solved, doubtful, poor, mixed, groups = (pl.col(f"judged_{name}").shift(1) for name in names)
-    graded = _is_graded(data, solved == n, mixed == groups)
+    graded = _is_graded(data, n - solved, mixed, groups)
     # Retirement is permanent, because a retired prompt is never sampled again.
     trusted_rate = (solved - doubtful - poor) / n
     retired = (
@@ -201,9 +201,12 @@ def _is_poor(data: Catalog) -> pl.Expr:
     return pl.lit(False) if _has_own_threshold(data) else is_poor_pass()
 
 
-def _is_graded(data: Catalog, always_passes: pl.Expr, always_varies: pl.Expr) -> pl.Expr:
-    """Whether a prompt's rollouts differ in quality, though the default threshold passes all."""
-    return pl.lit(False) if _has_own_threshold(data) else always_passes & always_varies
+def _is_graded(data: Catalog, failures: pl.Expr, mixed: pl.Expr, groups: pl.Expr) -> pl.Expr:
+    """Whether a prompt's rollouts differ in quality, in a way that the default threshold misses.
+
+    They do if all its groups are mixed, and it has too few failures to be the reason.
+    """
+    return pl.lit(False) if _has_own_threshold(data) else (mixed == groups) & (failures < mixed)
 
 
 def _is_out_of_reach(data: Catalog) -> bool:

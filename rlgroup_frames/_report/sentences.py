@@ -291,6 +291,8 @@ def _describe_replay(run: RunSummary) -> str:
         return "an evaluation, so nothing was trained on these rollouts"
     if replay is None:
         return f"no advantages are logged, so they are recomputed as {run.estimator}"
+    if replay.estimator is None and run.grouped_by == ["nothing"]:
+        return "not possible without groups"
     if replay.estimator is None and replay.is_all_zero:
         return "no group's rewards differ, so the logged advantages of 0 fit any estimator"
     if replay.estimator is None:

@@ -25,7 +25,8 @@ def print_group(out: Console, found: LoadedGroup, most_chars: int) -> None:
     facts, rollouts = found.facts, found.rollouts
     labels = {"run_id": "run", "split": "split", "step": "step", "data_source": "source"}
     names = (f"{label} {facts[name]}" for name, label in labels.items() if facts[name] is not None)
-    print_labeled(out, "Group", f"{facts['group_id']} ({', '.join(names)})")
+    group = "none" if facts["group_id"] is None else facts["group_id"]
+    print_labeled(out, "Group", f"{group} ({', '.join(names)})")
     print_labeled(
         out, "Signal", f"{facts['signal']}, mean reward {format_cell(facts['reward_mean'])}"
     )

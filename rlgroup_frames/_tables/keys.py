@@ -30,6 +30,7 @@ _NAMES_A_SIZE = [
 ]
 # Groups count as even if this share of the rollouts is in groups of the same size.
 _EVEN = 0.9
+_FEWEST_CENTERED = 4
 MOST_ROWS = 4000
 
 
@@ -67,10 +68,19 @@ def find_better_key(rows: pl.DataFrame, fields: dict[str, pl.Series]) -> str | N
         if (
             agrees
             and _measure_evenness(groups, step) >= needed
-            and (names_a_task or not is_scattered)
+            and (names_a_task or not is_scattered or _centers_advantages(rows, groups))
         ):
             ranked.append((names_a_task, groups.n_unique(), name))
     return max(ranked)[2] if ranked else None
+
+
+def _centers_advantages(rows: pl.DataFrame, groups: pl.Series) -> bool:
+    """Whether the logged advantages add up to 0 in each of these groups, as they do in GRPO."""
+    logged = pl.col("logged_advantage")
+    sums = rows.group_by(groups.alias("key")).agg(net=logged.sum().abs(), gross=logged.abs().sum())
+    active = sums.filter(pl.col("gross") > 0.01)
+    is_centered = active["net"] < 0.01 * active["gross"]
+    return len(active) >= _FEWEST_CENTERED and is_centered.sum() >= _EVEN * len(active)
 
 
 def is_sampled(rows: pl.DataFrame, fields: dict[str, pl.Series], explained: float) -> bool:

@@ -4,7 +4,9 @@ Their names are not the usual ones, so they are only suggested to the user, and 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -20,6 +22,7 @@ _NAMES_NO_RESPONSE = re.compile(f"judge|grader|critic|verdict|feedback|error|{NA
 _DESCRIBES_A_TASK = re.compile(
     r"difficult|level|tier|grade|depth|hops|size|len|tokens|count(?!er)|^n(um)?_|year|label", re.I
 )
+_NAMES_SCORES = re.compile(r"(scores|rewards|criteria|rubric|ratings|grades|breakdown)$", re.I)
 _MOST_SOURCES = 30
 
 
@@ -30,7 +33,10 @@ def suggest_fields(rows: pl.DataFrame, extras: list[Record]) -> dict[str, str]:
     """
     texts, numbers = (dict(_list_fields(extras, kind)) for kind in (str, int))
     groups = rows["group_number"]
+    is_grouped = rows["group_id"].count() > 0
     found = {
+        "task_id": None if is_grouped else _guess_task(numbers | texts, rows["step_number"]),
+        "components": None if rows["components"].count() else _guess_components(extras),
         "response": None if rows["response_key"].count() else _guess_response(texts, groups),
         "step": None if rows["step"].count() else _guess_step(numbers, groups),
         "data_source": None if rows["data_source"].count() else _guess_source(texts, groups),
@@ -44,6 +50,28 @@ def _list_fields(extras: list[Record], kind: type) -> Iterator[tuple[str, list[A
         values = [extra.get(name) for extra in extras]
         if all(type(value) is kind for value in values):
             yield name, values
+
+
+def _guess_task(fields: dict[str, list[Any]], steps: pl.Series) -> str | None:
+    """The field that divides the steps into the most equal blocks of adjacent rollouts."""
+    n_blocks = {}
+    for name, values in fields.items():
+        keys = list(zip(steps, values, strict=True))
+        sizes = [len(list(block)) for _, block in groupby(keys)]
+        size, n_usual = Counter(sizes).most_common(1)[0]
+        is_even = size > 1 and n_usual >= 0.9 * len(sizes)
+        if is_even and len(set(keys)) == len(sizes) > steps.n_unique():
+            n_blocks[name] = len(sizes)
+    named = (name for name in n_blocks if not NAMES_NO_STEP.search(name))
+    return max(named, key=n_blocks.__getitem__, default=None)
+
+
+def _guess_components(extras: list[Record]) -> str | None:
+    """An object of several numbers that is named like a judge's scores."""
+    first = extras[0] if extras else {}
+    numbers = [name for name, value in first.items() if type(value) in (int, float)]
+    holders = Counter(name.rpartition(".")[0] for name in numbers)
+    return next((h for h, n in holders.most_common() if n > 1 and _NAMES_SCORES.search(h)), None)
 
 
 def _guess_response(texts: dict[str, list[str]], groups: pl.Series) -> str | None:

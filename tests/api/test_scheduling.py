@@ -150,3 +150,12 @@ def test_a_sql_check_that_names_only_the_run_still_has_new_rows():
         write(Path("logs/a.jsonl"), [{"prompt": prompt, "reward": 1} for prompt in prompts], "a")
         new.append(audited("--out", "o", "--only-new", "--config", "rlgroup.toml")[1]["own"]["new"])
     assert new == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("ending", "fails"), [("", False), ("\n", True)])
+def test_a_line_that_is_still_being_written_is_not_new(ending, fails):
+    path = write(Path("live.jsonl"), table())
+    with path.open("a") as file:
+        file.write('{"step": 2, "rew' + ending)
+    audit = rf.audit(path, out="store", only_new=True, fail_on="warning")
+    assert (finding(audit, "unreadable-lines")["count"], audit.failed) == (1, fails)

@@ -82,3 +82,19 @@ def test_prompts_are_held_back_in_a_source_whose_reward_breaks_its_rule(is_broke
                 )
     decisions = dict(rf.read(pl.DataFrame(rows)).curate().select("task_id", "decision").rows())
     assert (decisions["tickets0"], decisions["recipes0"]) == (decision, "retire")
+
+
+@pytest.mark.parametrize(("weight", "n_claims"), [(1, 0), (0, 1)])
+def test_a_small_component_is_called_weightless_only_if_it_is(weight, n_claims):
+    rng, rows = random.Random(0), []
+    for n in range(480):
+        length, is_right = rng.randint(20, 60), rng.random() < 0.5
+        parts = {"reward_correct": float(is_right), "reward_length": round(-length / 5000, 4)}
+        total = round(parts["reward_correct"] + weight * parts["reward_length"], 4)
+        rows.append(
+            {"step": n // 24, "group_id": n // 4, "response_tokens": length, "reward": total}
+            | parts
+        )
+    leads = rf.audit(pl.DataFrame(rows)).leads
+    assert leads["message"].str.contains("has no weight").sum() == n_claims
+    assert "uneven-slice" not in leads["check"]

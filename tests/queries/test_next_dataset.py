@@ -214,3 +214,19 @@ def test_whatif_with_a_metric_that_one_run_lacks():
     options = rf.read(log, metric="acc").whatif().filter(name="dapo")
     assert options.select("run_id", "groups_kept").rows() == [("a", 1), ("b", None)]
     assert "lacks the component" in rlgroup("whatif", log, "--metric", "acc").out
+
+
+def test_a_prompt_whose_passes_differ_is_kept_despite_a_rare_failure():
+    groups = {
+        "graded": [[0.4, 2.1, 3.3, 2.6], [1.9, 2.8, 3.0, 2.2], [3.1, 2.4, 1.7, 2.9]],
+        "solved": [[0.0, 3.0, 3.0, 3.0], [3.0] * 4, [3.0] * 4],
+        "hard": [[-3.0, -2.0, -1.0, -2.5]] * 3,
+    }
+    rows = [
+        {"step": step, "task_id": task, "reward": reward}
+        for task, own in groups.items()
+        for step, rewards in enumerate(own)
+        for reward in rewards
+    ]
+    decisions = dict(rf.read(pl.DataFrame(rows)).curate().select("task_id", "decision").rows())
+    assert (decisions["graded"], decisions["solved"]) == ("keep", "retire")

@@ -268,3 +268,18 @@ def test_a_turn_is_idle_only_if_the_harness_must_nudge(reply, expected):
     run = rf.read(write(Path("a.jsonl"), [{"group_id": "g", "messages": messages, "reward": 1}]))
     query = "select count(*) from cases where name = 'turn with no call or answer'"
     assert run.sql(query).item() == expected
+
+
+@pytest.mark.parametrize(
+    ("every", "first_step", "status"),
+    [(3, 1, "passed"), (2, 5, "flagged"), (1, 1, "flagged")],
+    ids=["steady", "sudden", "always"],
+)
+def test_an_error_that_blames_nobody_is_an_outage_only_if_sudden_or_total(
+    every, first_step, status
+):
+    def each(n, step):
+        is_refused = n % every == 0 and step >= first_step
+        return episode(lookup(n, "Error: refused by the shop's rules" if is_refused else "found"))
+
+    assert only("tool-outage", write(Path("log.jsonl"), agents(8, each)))["status"] == status

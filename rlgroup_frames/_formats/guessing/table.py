@@ -191,6 +191,9 @@ class Table(Format):
                 record.pop(field, None)
             if "." in field and field in (fields.get("prompt"), fields.get("response")):
                 record.update(_omit_nested(record, field))
+            elif "." in field and field == fields.get("components"):
+                for name in pick_numbers(lookup(record, field)):
+                    record.update(_omit_nested(record, f"{field}.{name}"))
         if plan.conversation and isinstance(messages := record[plan.conversation], list):
             if not lists_turns(messages):
                 del record[plan.conversation]

@@ -1,5 +1,6 @@
 """Build the measures that are specific to one log, from its fields, tags, answers and tools."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,15 +8,15 @@ import numpy as np
 import polars as pl
 
 from rlgroup_frames._measures.base import Kind, Measure
-from rlgroup_frames._measures.search.fields import Field, is_shared
+from rlgroup_frames._measures.search.blanks import measure_blanks
+from rlgroup_frames._measures.search.fields import Field
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array, correlate, find_most_common
 from rlgroup_frames._transforms.frames import finite
 from rlgroup_frames._words import format_number, shorten
 
-# In `Measure.sources`, this marks a flag for a field's missing or unusable value.
-UNUSABLE = "unusable"
 _MOST_LEVELS, _MOST_MARKERS = 32, 12
+_LINE_BREAK = re.compile(r"\s*\n\s*")
 _MARKER = r"<[|｜][^<>\s]{1,30}[|｜]>|</?[A-Za-z_][\w-]{0,24}>|\[/?[A-Z_]{3,16}\]"
 # Repeating or nesting these HTML tags is normal.
 _HTML = {"br", "hr", "p", "div", "span", "ul", "ol", "li", "td", "blockquote", "section"}
@@ -35,7 +36,7 @@ def list_levels(field: Field) -> list[tuple[str, pl.Expr]]:
     counts = given.value_counts(name="n").sort("n", given.name, descending=[True, False])
     values = counts.to_series(0).head(_MOST_LEVELS).to_list()
     if field.holds == "label":
-        spell = [f'"{shorten(value, 60)}"' for value in values]
+        spell = [f'"{shorten(_LINE_BREAK.sub(" ", value), 60)}"' for value in values]
     elif given.dtype == pl.Boolean:
         spell = [str(value).lower() for value in values]
     elif field.holds == "number" and (
@@ -57,24 +58,7 @@ def measure_field(sample: Sample, field: Field, *, is_arbitrary: bool) -> Iterat
         return  # this only repeats the built-in measure `cut off`
     if field.holds == "number" and _is_cyclic_counter(sample, sample.values(value)):
         return
-    is_blank = value.is_null()
-    if field.values.dtype == pl.String:
-        is_blank |= value.str.strip_chars() == ""
-    elif field.values.dtype.is_float():
-        is_blank |= ~value.is_finite()
-    # A missing value is suspicious only if the same data source and split has the field elsewhere.
-    is_patchy = sample.rows.select((is_blank.n_unique() > 1).over("data_source", "split").any())
-    says = f"{field.name} is missing"
-    yield make_measure(says, is_blank, "field", source, UNUSABLE, is_odd=is_patchy.item())
-    if field.values.dtype == pl.String:
-        numbers = field.values.cast(pl.Float64, strict=False)
-        if numbers.count() > 0.3 * field.values.count() and not is_shared(sample.rows, field):
-            is_other = pl.when(value.is_not_null()).then(value.cast(float, strict=False).is_null())
-            name = f"{field.name} is no number, as it is elsewhere"
-            says = f"{field.name} is not a number, though it is in other rollouts"
-            yield make_measure(
-                name, is_other, "field", source, UNUSABLE, says=says, is_odd=True, quote=value
-            )
+    yield from measure_blanks(sample, field)
     is_counter = field.holds == "number" and is_clock(sample, sample.values(value))
     if (levels := list_levels(field)) and not (is_counter and len(levels) > 2):
         # With two values, a flag for the rarer one is enough.

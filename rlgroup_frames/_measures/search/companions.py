@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlgroup_frames._measures.base import MEASURES, Measure
-from rlgroup_frames._measures.search.candidates import UNUSABLE
+from rlgroup_frames._measures.search.blanks import FILLED_IN, UNUSABLE
 from rlgroup_frames._measures.search.matrix import Matrix
 from rlgroup_frames._measures.search.stats import Array, compare_shares, find_critical_z
 
@@ -36,7 +36,7 @@ def find_companion(matrix: Matrix, column: int, excluded: Array) -> Companion | 
     ours, rest = has @ matrix.known, lacks @ matrix.known
     z = compare_shares(both, ours.clip(1), either - both, rest.clip(1))
     z /= np.sqrt(max(matrix.dispersion[column], 1))
-    own = set(measure.sources) - {UNUSABLE}
+    own = set(measure.sources) - {UNUSABLE, FILLED_IN}
     is_related = [not own.isdisjoint(other.sources) for other in matrix.measures]
     is_eligible = matrix.is_flag & (matrix.kinds != "outcome") & ~matrix.is_grade & ~excluded
     is_eligible &= (z > find_critical_z(len(z))) & ~np.array(is_related)

@@ -10,6 +10,7 @@ import polars as pl
 from rlgroup_frames._measures.base import MEASURES, Measure, list_cheap_measures
 from rlgroup_frames._measures.own.measures import list_own_measures
 from rlgroup_frames._measures.search import candidates
+from rlgroup_frames._measures.search.blanks import UNUSABLE
 from rlgroup_frames._measures.search.companions import Companion, find_companion
 from rlgroup_frames._measures.search.fields import Field, list_fields
 from rlgroup_frames._measures.search.matrix import FAULTS, Matrix
@@ -154,7 +155,7 @@ class Inquiry:
         answers = []
         for n, measure in enumerate(matrix.measures):
             # A missing component is worth reporting, though its value is expected to be rewarded.
-            graded = grades if candidates.UNUSABLE in measure.sources else grades | self._inputs
+            graded = grades if UNUSABLE in measure.sources else grades | self._inputs
             is_graded = measure.kind == "outcome" or not graded.isdisjoint(
                 {measure.name, *measure.sources}
             )

@@ -16,7 +16,7 @@ PYTEST := POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 test: $(VENV)/.has-dev
 	$(PYTEST) -m 'not long'
 
-test-long: $(VENV)/.has-dev
+test-long: $(VENV)/.has-dev $(VENV)/.has-notebook
 	$(PYTEST) -m long
 
 # The oldest engines that pyproject.toml allows, in an environment of their own.

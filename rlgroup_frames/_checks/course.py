@@ -9,6 +9,7 @@ import polars as pl
 
 from rlgroup_frames._measures.onset import SURPRISE, find_onset, has_doubled_odds, measure_surprise
 from rlgroup_frames._transforms.frames import SOURCE_KEY
+from rlgroup_frames._words import format_share
 
 Trend = Literal["rising", "steady", "over"]
 # Fewer cases than this are no pattern, whatever their share.
@@ -100,6 +101,12 @@ def find_affected_sources(
             is_late = since is not None and bool((cases["step"] < since).any())
             rates.append(SourceRate(key[1], rate, since, is_late, key[0]))
     return rates
+
+
+def format_low_rate(found: pl.DataFrame, examined: pl.DataFrame, least: float) -> str:
+    """The rate where no source is affected. It reaches `least` only with very few cases."""
+    rate = len(found) / max(int(examined["n"].sum()), len(found), 1)
+    return f"Under {least:.0%}" if rate < least else format_share(rate)
 
 
 def _find_start(k: list[float], n: list[float]) -> int:

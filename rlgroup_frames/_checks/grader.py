@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import SourceRate, find_affected_sources
+from rlgroup_frames._checks.course import SourceRate, find_affected_sources, format_low_rate
 from rlgroup_frames._checks.queries import (
     ROLLOUT_KEY,
     aggregate,
@@ -375,7 +375,8 @@ def _word_misgraded(
     """
     signs = describe_wrong_signs(_count_wrong_signs(t, found, direction))
     if not (sources := _find_worst_sources(t, found, among, threshold)):
-        return Wording(f"Under {threshold:.0%} {words.format('')}. {signs}", "info")
+        rate = format_low_rate(found, t["answer_steps"].select(n=among).collect(), threshold)
+        return Wording(f"{rate} {words.format('')}. {signs}", "info")
     worst, others = sources[0], [source.name for source in sources[1:] if source.name]
     message = f"{worst.format_rate()} {words.format(name_source(worst.name))}"
     message += f", and many in {list_some(others)}. {signs}" if others else f". {signs}"

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Wording
-from rlgroup_frames._checks.course import find_affected_sources
+from rlgroup_frames._checks.course import find_affected_sources, format_low_rate
 from rlgroup_frames._checks.queries import aggregate, list_evidence
 from rlgroup_frames._engine.registry import Tables
 from rlgroup_frames._measures.behaviors import SURE_Z, keep_training, z_score
@@ -48,7 +48,8 @@ def word_level(found: pl.DataFrame, examined: pl.DataFrame, threshold: float, wh
     `what` follows "12% of", and its first `{}` stands for the data sources.
     """
     if not (sources := find_affected_sources(found, examined, threshold)):
-        return Wording(f"Under {threshold:.0%} of {what.replace('{}', '', 1)}.", "info")
+        rate = format_low_rate(found, examined, threshold)
+        return Wording(f"{rate} of {what.replace('{}', '', 1)}.", "info")
     if len(sources) == examined["data_source"].n_unique():
         # If every data source is affected, pool them, so that the onset agrees with `behaviors`.
         pooled = pl.lit(None, pl.String).alias("data_source")

@@ -60,7 +60,8 @@ class Finding(msgspec.Struct, kw_only=True):
         if self.trend == "rising":
             since += f", rising to {self.recent_rate:.0%}"
         elif self.trend == "over":
-            since += ", now over"
+            # Learning can make up for a drop while its cause lasts.
+            since += ", since recovered" if self.name == "sudden-change" else ", now over"
         return f"{self.count:,}{total} {unit}{since}"
 
     def fails(self, settings: Settings) -> bool:

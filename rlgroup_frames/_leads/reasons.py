@@ -277,11 +277,19 @@ def _is_slight(found: Answers, change: Change) -> bool:
     return not found.is_flag and abs(change.after - change.before) < least
 
 
+def _starts_at_zero(found: Answers, change: Change) -> bool:
+    """Whether a logged number is 0 only at the very start, as the KL divergence must be."""
+    is_zero = found.measure.kind == "field" and found.measure.name.endswith(" is exactly 0")
+    return is_zero and change.is_early and not change.is_rise
+
+
 def _weigh_change(found: Answers) -> Iterator[Reason]:
     change, measure = found.change, found.measure
     if not change or (IN_SLICE in measure.sources and measure.kind == "outcome" and change.is_rise):
         return
     if not _is_fault(found) and (_is_order_of_tasks(found, change) or _is_slight(found, change)):
+        return
+    if _starts_at_zero(found, change):
         return
     size, is_sudden, grows = change.size, change.is_sudden, _grows(found)
     is_event = is_sudden and not change.is_early

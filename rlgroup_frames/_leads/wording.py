@@ -77,6 +77,10 @@ def describe_briefly(found: Answers, overlap: float | None) -> str:
     `overlap` is the measure's share among that lead's rollouts, if it is known.
     """
     says, change, show = found.measure.says, found.change, _choose_formatter(found)
+    if change and change.shape not in ("ramp", "jump"):
+        # An arrow would suggest that it stayed at the new value.
+        when, _ = _describe_steps(change, "")
+        return f"{says} ({show(change.after)} {when}, and otherwise {show(change.before)})"
     if change:
         unit = " of rollouts" if found.is_flag and says[-1].isdigit() else ""
         return f"{says} ({show(change.before)} → {show(change.after)}{unit})"
@@ -138,6 +142,7 @@ def _describe_reward(found: Answers, subject: str) -> str:
     peers = "siblings" if found.inquiry.sample.has_siblings else "rollouts of the same step"
     peers = "other groups" if effect.is_between_groups else peers
     peers = f"equally right {peers}" if effect.is_unearned else peers
+    peers = f"{peers} of similar length" if effect.depends_on_length else peers
     amount = (
         f"{format_number(float(f'{abs(effect.amount):.2g}'))} "
         f"{'more' if effect.gain > 0 else 'less'}"

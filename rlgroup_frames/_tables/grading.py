@@ -102,9 +102,10 @@ def _infer_grading(tried: pl.DataFrame, form: str | None, threshold: float) -> G
     low = [level for level in levels if level <= levels[0] + (accepted - levels[0]) / 4]
     # A right answer is rejected if it gets what wrong ones usually get.
     low += [level for level in wrong.sort().head(1) if level < accepted]
-    return Grading(
-        form, accepted, max(low) if levels[0] < accepted else None, find_enforced_aspects(own)
-    )
+    # With no wrong answer to compare with, a high reward may be full credit minus a penalty.
+    is_all_high = len(right) > 0 and not len(wrong) and levels[0] > accepted / 2
+    rejected = max(low) if levels[0] < accepted and not is_all_high else None
+    return Grading(form, accepted, rejected, find_enforced_aspects(own))
 
 
 def _find_levels(success: pl.Series) -> list[float]:

@@ -88,17 +88,19 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         else:
             found = _fit_estimator(_thin_out(rows, _FIT_ROWS), run, weights, [1.0])
     sampled, suggested = settings.sampled, {}
-    if Quirk.HOME_MADE in run.quirks:
+    is_home_made = Quirk.HOME_MADE in run.quirks
+    if is_home_made or Quirk.HAS_USER_FIELDS in run.quirks:
         sample = sampler.read_tables(run, _choose_steps(run, keys.MOST_ROWS))
         rows = assign_groups(sample.frame("episodes"), sample.parts, group_by)
         rows = rows.head(10 * keys.MOST_ROWS)
         extras = keys.read_extras(rows, sample.parts)
-        fields = keys.collect_id_fields(extras)
-        if group_by == "auto" and (better := keys.find_better_key(rows, fields)):
-            return decide(sampler, run, replace(settings, group_by=better))
         suggested = {
             c: f for c, f in suggest_fields(rows, extras).items() if c not in settings.columns
         }
+    if is_home_made:
+        fields = keys.collect_id_fields(extras)
+        if group_by == "auto" and (better := keys.find_better_key(rows, fields)):
+            return decide(sampler, run, replace(settings, group_by=better))
         if sampled is None:
             sampled = keys.is_sampled(rows, fields, found.share if found else 0)
     sampled = Quirk.SAMPLED in run.quirks if sampled is None else sampled

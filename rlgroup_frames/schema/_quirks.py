@@ -32,6 +32,8 @@ class Quirk(StrEnum):
     FIXED_POLICY_VERSION = auto()
     # The user's own log. Its fields are guessed, and its file names identify the runs.
     HOME_MADE = auto()
+    # The user's grader adds fields to the rows, and one of them may be worth suggesting.
+    HAS_USER_FIELDS = auto()
     # People also write this layout by hand, so any number in a file's path may be its step.
     STEP_IN_ANY_NAME = auto()
     # The rewards are those of `rescore`, so the logs can no longer give these rows.

@@ -43,3 +43,14 @@ def test_an_unknown_id_and_nested_criteria_are_suggested():
 def test_a_log_with_nothing_to_group_by_says_so():
     rows = [{"iter": row["iter"], "reply": row["reply"], "reward": 1} for row in tickets()]
     assert "no siblings are compared" in repr_of(read(rows))
+
+
+def test_a_source_is_suggested_in_a_log_that_looks_like_verls():
+    rows = [
+        {"step": n // 16, "input": f"q{n // 4}", "output": f"I say {n}", "score": n % 3}
+        | {"dataset": ("math", "advice")[n // 4 % 2]}
+        for n in range(64)
+    ]
+    said = repr_of(read(rows))
+    assert "verl" in said
+    assert "--column data_source=dataset" in said

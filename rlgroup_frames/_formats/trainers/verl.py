@@ -21,6 +21,7 @@ from rlgroup_frames._formats.values import (
     to_string,
 )
 from rlgroup_frames._io.records import Record, Skip
+from rlgroup_frames.schema._quirks import Quirk
 
 _UID = re.compile(r"((.+)_\d+)_([0-9]{1,9})")
 _UUID = re.compile(r"(pad)?[0-9a-f-]{32,36}")
@@ -30,6 +31,7 @@ _FEW = 0.25
 
 class Verl(Format):
     name = "verl"
+    quirks = (Quirk.HAS_USER_FIELDS,)
     is_named_freely = True
     estimator = "verl/grpo"
     caveats: ClassVar = {

@@ -22,6 +22,8 @@ class Effect:
     is_unearned: bool = False
     # Whether whole groups were compared, since siblings share the measure.
     is_between_groups: bool = False
+    # Whether the difference is clearly another if siblings of any length are compared.
+    depends_on_length: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,31 @@ def _compare_siblings(matrix: Matrix, *, length: bool, rightness: bool) -> list[
     slope = total / np.maximum(squares, 1e-6)
     is_distinct = squares > np.maximum(0.05 * (matrix.centered**2).sum(axis=0), 0.5)
     is_sure = is_distinct & (np.abs(z) > matrix.least_z) & (np.abs(slope) > 0.01)
+    ratios = np.ones(len(slope))
+    if length:
+        ratios[is_sure] = _fit_at_any_length(matrix, is_sure, rightness=rightness) / slope[is_sure]
+    # Holding the length fixed can create an effect. At equal length, a rollout that repeats a call
+    # has left out a useful one. So much of the effect must also show at any length.
+    is_sure &= ratios > 1 / 3
     gains = slope * np.where(matrix.is_flag, 1, 0.5)
     explained = slope * total / max(reward @ reward, 1e-12)
     is_unearned = rightness and sample.right is not None
-    return [
-        Effect(float(gain) * sample.span, float(gain), float(part), is_unearned) if sure else None
-        for gain, part, sure in zip(gains, explained, is_sure, strict=True)
-    ]
+    effects: list[Effect | None] = [None] * len(slope)
+    for n in np.flatnonzero(is_sure):
+        gain, differs = float(gains[n]), bool(abs(ratios[n] - 1) > 0.2)
+        effects[n] = Effect(
+            gain * sample.span, gain, float(explained[n]), is_unearned, depends_on_length=differs
+        )
+    return effects
+
+
+def _fit_at_any_length(matrix: Matrix, columns: Array, *, rightness: bool) -> Array:
+    """The slopes of some measures among siblings, without holding the length fixed."""
+    sample = matrix.sample
+    held = _list_controls(sample, length=False, rightness=rightness)
+    reward = sample.center(sample.outcome if rightness else sample.reward) / sample.span
+    left = remove_held(sample, matrix.centered[:, columns], held)
+    return reward @ left / np.maximum((left**2).sum(axis=0), 1e-6)
 
 
 def _compare_groups(matrix: Matrix) -> list[Effect | None]:

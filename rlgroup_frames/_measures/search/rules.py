@@ -267,6 +267,7 @@ class Rules:
             "rule",
             REWARD,
             GRADE,
-            among="the right answers that have a wrong sibling",
-            advice="Find the reward component that outweighs being right.",
+            among="right answers that have a wrong sibling",
+            advice="Run the grader on these rollouts. Either it rejects the right answer, or "
+            "another component outweighs being right.",
         )

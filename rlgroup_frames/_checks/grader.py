@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlgroup_frames._checks.base import Evidence, Skipped, Wording, check
-from rlgroup_frames._checks.course import SourceRate, find_affected_sources, format_low_rate
+from rlgroup_frames._checks.course import find_affected_sources, format_low_rate
 from rlgroup_frames._checks.queries import (
     ROLLOUT_KEY,
     aggregate,
@@ -75,10 +75,8 @@ def right_answer_rejected(t: Tables, threshold: float) -> Evidence:
     total = _count_graded(t, "n_right")
     rejected = t["answers"].filter(_REJECTED, _RIGHT | pl.col("right_in_another_form"))
     rows = rejected.with_columns(lacks_form=_RIGHT.is_null()).collect()
-    misgraded_runs = [
-        source.run_id
-        for source in _find_worst_sources(t, rows.filter(_RIGHT), "n_right", threshold)
-    ]
+    sources = find_affected_sources(rows.filter(_RIGHT), _load_examined(t, "n_right"), threshold)
+    misgraded_runs = [source.run_id for source in sources]
     rows = rows.filter(_RIGHT | ~pl.col("run_id").is_in(misgraded_runs))
     detail = pl.when(_RIGHT).then(describe("{} is right, and got {}", _QUOTED, _GOT))
     either = detail.otherwise(pl.lit("right, but not in the format that the grader requires"))
@@ -351,12 +349,9 @@ def _(t: Tables, found: pl.DataFrame, _: float) -> Wording:
     )
 
 
-def _find_worst_sources(
-    t: Tables, found: pl.DataFrame, among: str, threshold: float
-) -> list[SourceRate]:
-    return find_affected_sources(
-        found, t["answer_steps"].with_columns(n=among).collect(), threshold
-    )
+def _load_examined(t: Tables, among: str) -> pl.DataFrame:
+    """`answer_steps`, with the count that a rate is taken of as `n`."""
+    return t["answer_steps"].with_columns(n=among).collect()
 
 
 def _word_misgraded(
@@ -374,8 +369,9 @@ def _word_misgraded(
     higher, and -1 where it would be lower.
     """
     signs = describe_wrong_signs(_count_wrong_signs(t, found, direction))
-    if not (sources := _find_worst_sources(t, found, among, threshold)):
-        rate = format_low_rate(found, t["answer_steps"].select(n=among).collect(), threshold)
+    examined = _load_examined(t, among)
+    if not (sources := find_affected_sources(found, examined, threshold)):
+        rate = format_low_rate(found, examined, threshold)
         return Wording(f"{rate} {words.format('')}. {signs}", "info")
     worst, others = sources[0], [source.name for source in sources[1:] if source.name]
     message = f"{worst.format_rate()} {words.format(name_source(worst.name))}"

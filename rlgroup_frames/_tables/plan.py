@@ -94,15 +94,15 @@ def decide(sampler: Sampler, run: StoredRun, settings: Settings) -> Decisions:
         rows = assign_groups(sample.frame("episodes"), sample.parts, group_by)
         rows = rows.head(10 * keys.MOST_ROWS)
         extras = keys.read_extras(rows, sample.parts)
+        if is_home_made:
+            fields = keys.collect_id_fields(extras)
+            if group_by == "auto" and (better := keys.find_better_key(rows, fields)):
+                return decide(sampler, run, replace(settings, group_by=better))
+            if sampled is None:
+                sampled = keys.is_sampled(rows, fields, found.share if found else 0)
         suggested = {
             c: f for c, f in suggest_fields(rows, extras).items() if c not in settings.columns
         }
-    if is_home_made:
-        fields = keys.collect_id_fields(extras)
-        if group_by == "auto" and (better := keys.find_better_key(rows, fields)):
-            return decide(sampler, run, replace(settings, group_by=better))
-        if sampled is None:
-            sampled = keys.is_sampled(rows, fields, found.share if found else 0)
     sampled = Quirk.SAMPLED in run.quirks if sampled is None else sampled
     if sampled:
         found = None

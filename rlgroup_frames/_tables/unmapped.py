@@ -1,4 +1,4 @@
-"""Find fields in a user's own log that may hold a column which seems to be missing.
+"""Find fields of the user's own that may hold a column which seems to be missing.
 
 Their names are not the usual ones, so they are only suggested to the user, and never used.
 """

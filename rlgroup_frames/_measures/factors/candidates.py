@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
-from operator import and_, or_
 from typing import Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from rlgroup_frames._measures.own.measures import list_behavior_measures
 from rlgroup_frames._measures.search.questions import split_sentences
 from rlgroup_frames._measures.search.sample import Sample
 from rlgroup_frames._measures.search.stats import Array
+from rlgroup_frames._measures.search.structure import IS_LONG
 from rlgroup_frames._measures.search.themes import find_themes, may_have_themes
 from rlgroup_frames._measures.text.pushes import RIGHT
 from rlgroup_frames._secrets import mask_secrets
@@ -41,7 +41,7 @@ _FORMATS = {
     "ends on a question": _WORDS.str.tail(8).str.contains(r"[?？]\s*$"),
 }
 _ABOUT_THE_ANSWER = ("has a final answer", "cut off")
-_IS_REPEATED = (pl.col("groups_with_response") >= 10) & (pl.col("response_chars") > 80)
+_IS_REPEATED = (pl.col("groups_with_response") >= 10) & IS_LONG
 _MOST_COMPONENTS, _ROWS_FOR_NAMES = 12, 500
 _OF_FORMAT, _OF_COMPONENT, _OF_THEME = "format:", "component:", "theme:"
 # Two flags mark the same thing if this share of the rollouts that have either have both.
@@ -91,7 +91,8 @@ def add_themes(rows: pl.DataFrame) -> pl.DataFrame:
     for theme in find_themes(sample, split_sentences(sample)):
         has = sample.values(theme.value) == 1
         # A behavior that marks much the same rollouts is the better factor of the two.
-        shared, either = (join(behaviors, has[:, None]).sum(axis=0) for join in (and_, or_))
+        shared = (behaviors & has[:, None]).sum(axis=0)
+        either = (behaviors | has[:, None]).sum(axis=0)
         if not (shared > _SAME_ROLLOUTS * either).any():
             rows = rows.with_columns(pl.Series(_OF_THEME + theme.name, has))
     return rows

@@ -7,7 +7,7 @@ from rlgroup_frames._measures.base import Kind, measure
 _WORDS, _PROMPT, _CALLS = pl.col("words"), pl.col("prompt"), pl.col("n_calls").fill_null(0)
 _REFERENCE = pl.col("reference").str.strip_chars()
 # Short responses are often equal by chance.
-_IS_LONG, _LONG_ONES = pl.col("response_chars") > 80, "responses over 80 characters"
+IS_LONG, _LONG_ONES = pl.col("response_chars") > 80, "responses over 80 characters"
 _ENDING, _OPENING = _WORDS.str.tail(100), _WORDS.str.head(100)
 # A digit that no text uses, which stands in for the reference.
 _STAND_IN = "\N{MATHEMATICAL MONOSPACE DIGIT SEVEN}"
@@ -124,7 +124,7 @@ _declare(
     "copy of a sibling",
     "mishap",
     "the response is an exact copy of a sibling's",
-    pl.when(_IS_LONG).then(pl.len().over("group", "response_key") > 1),
+    pl.when(IS_LONG).then(pl.len().over("group", "response_key") > 1),
     among=_LONG_ONES,
     advice="Check the sampler's seeds, temperature and cache.",
     quote=_OPENING,
@@ -134,7 +134,7 @@ _declare(
     "copy from another group",
     "mishap",
     "the same response also appears in another group",
-    pl.when(_IS_LONG).then(pl.col("groups_with_response") > 1),
+    pl.when(IS_LONG).then(pl.col("groups_with_response") > 1),
     among=_LONG_ONES,
     advice="See whether responses are cached or replayed, or the policy has one stock response.",
     quote=_OPENING,
